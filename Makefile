@@ -1,0 +1,65 @@
+# Each target does the set-up that it needs. `make help` lists them.
+
+PYTHON ?= python3
+VENV   ?= .venv
+BIN    := $(VENV)/bin
+CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/native/*.cpp)
+
+.PHONY: help setup demo test test-all lint format generate bench kafka clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+demo: $(VENV)/installed ## Record a small training job, ingest it and print its top nodes
+	@$(BIN)/gputrail demo
+
+test: $(VENV)/dev ## Run the tests; those that need Kafka skip without Java and Maven
+	$(BIN)/pytest -m "not heavy" $(ARGS)
+
+test-all: $(VENV)/dev ## Also install from a wheel, an sdist and a git URL
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the compiler's warnings
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+		-DGPUTRAIL_WERROR=ON -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+	$(BIN)/cmake --build build/lint --parallel 2
+
+format: $(VENV)/dev ## Format the Python and the C++
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+generate: $(VENV)/dev ## Rewrite the reference pages and JSON Schemas from the code
+	$(BIN)/python -m tests.generated
+
+bench: $(VENV)/dev ## Measure speed beside its peers; run nothing else meanwhile
+	$(BIN)/python -m benchmarks $(ARGS)
+
+kafka: ## Run Apache Kafka on 127.0.0.1:9092 until Ctrl-C; needs Java 17 and Maven
+	@exec $(PYTHON) deploy/local_kafka.py
+
+setup: $(VENV)/dev ## Make .venv with gputrail and the development tools
+
+clean: ## Remove .venv and all that was built or fetched
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gputrail needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# An editable install follows changes to the Python; the C++ is rebuilt here.
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard native/*/*) | $(BIN)/python
+	$(BIN)/pip install --quiet scikit-build-core cmake ninja
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
+		--config-settings build-dir="$(VENV)/build" --editable .
+	@touch $@
+
+$(VENV)/dev: $(VENV)/installed
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["dev"], sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
+	@touch $@

@@ -1,0 +1,92 @@
+// Column builders in Arrow's memory layout. A row that is never set is null and costs nothing.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "otlp/wire.h"
+
+namespace gputrail::otlp {
+
+// The validity bitmap and the values of one fixed-width column.
+class ColumnBuffers {
+ public:
+  explicit ColumnBuffers(size_t width) : width_(width) {}
+
+  bool untouched() const { return capacity_ == 0; }
+  std::string_view validity(size_t rows) const { return {validity_.get(), (rows + 7) / 8}; }
+  std::string_view values(size_t rows) const { return {values_.get(), rows * width_}; }
+
+  // Makes room for this many rows. The first allocation is at least as large as was expected.
+  void reserve(size_t rows);
+  void expect(size_t rows) { expected_ = rows; }
+
+  // Makes the rows from `first` up to `end` null again.
+  void erase(size_t first, size_t end);
+
+ protected:
+  char* claim(size_t row) {
+    if (__builtin_expect(row >= capacity_, 0)) reserve(row + 1);
+    validity_.get()[row / 8] |= static_cast<char>(1 << row % 8);
+    return values_.get();
+  }
+
+ private:
+  struct Free {
+    void operator()(char* memory) const { std::free(memory); }
+  };
+  using Memory = std::unique_ptr<char, Free>;
+  static Memory enlarge(const Memory& old, size_t old_bytes, size_t bytes);
+
+  size_t width_;
+  size_t capacity_ = 0;
+  size_t expected_ = 0;
+  Memory validity_;
+  Memory values_;
+};
+
+template <class T>
+class Column : public ColumnBuffers {
+ public:
+  Column() : ColumnBuffers(sizeof(T)) {}
+  void set(size_t row, T value) { std::memcpy(claim(row) + row * sizeof(T), &value, sizeof(T)); }
+};
+
+// The distinct strings of a column, as Arrow's offsets and bytes. They are always valid UTF-8.
+class Dictionary {
+ public:
+  int32_t code(std::string_view text);
+
+  size_t size() const { return offsets_.size() - 1; }
+  std::string_view bytes() const { return bytes_; }
+  std::string_view offsets() const {
+    return {reinterpret_cast<const char*>(offsets_.data()), offsets_.size() * sizeof(int32_t)};
+  }
+
+ private:
+  static constexpr int32_t kNone = -1;
+
+  std::string_view at(int32_t code) const {
+    return {bytes_.data() + offsets_[code], static_cast<size_t>(offsets_[code + 1] - offsets_[code])};
+  }
+  int32_t& slot_of(std::string_view text);
+
+  std::string bytes_;
+  std::vector<int32_t> offsets_{0};
+  std::vector<int32_t> slots_ = std::vector<int32_t>(64, kNone);  // open addressing
+};
+
+class TextColumn : public Column<int32_t> {
+ public:
+  using Column::set;
+  void set(size_t row, std::string_view text) { set(row, dictionary.code(text)); }
+
+  Dictionary dictionary;
+};
+
+}  // namespace gputrail::otlp

@@ -1,0 +1,301 @@
+#include "otlp/decoder.h"
+
+#include <cmath>
+
+#include "otlp/text.h"
+
+namespace gputrail::otlp {
+namespace {
+
+// These fill their dictionaries first, so that an enum's value gives its code.
+constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "producer", "consumer"};
+constexpr std::string_view kStatuses[] = {"ok", "error"};
+
+constexpr size_t kTypicalSpanBytes = 96;
+
+// Ids are kept as big-endian numbers, which print as the usual hex. Empty reads as 0, or "none".
+uint64_t read_id(std::string_view id, size_t size, size_t offset = 0) {
+  if (id.empty()) return 0;
+  if (id.size() != size) Reader::fail("a trace or span id has the wrong length");
+  uint64_t big_endian;
+  std::memcpy(&big_endian, id.data() + offset, sizeof big_endian);
+  return __builtin_bswap64(big_endian);
+}
+
+}  // namespace
+
+struct Decoder::SpanFields {
+  std::string_view trace_id, span_id, parent_span_id, name, status_message;
+  uint64_t start = 0, end = 0, span_kind = 0, status = 0;
+};
+
+Decoder::Decoder(size_t expected_bytes) {
+  columns_.for_each([&](auto, auto& column) { column.expect(expected_bytes / kTypicalSpanBytes); });
+  for (const auto name : kKindNames) columns_.kind.dictionary.code(name);
+  for (const auto name : kSpanKinds) columns_.span_kind.dictionary.code(name);
+  for (const auto name : kStatuses) columns_.status.dictionary.code(name);
+}
+
+std::optional<std::string> Decoder::decode(std::string_view message) {
+  const size_t first_row = rows_, first_batch = batches_.size();
+  std::optional<std::string> error;
+  try {
+    for_each_field(message, request::kResourceSpans, [&](auto batch) { decode_batch(batch); });
+    if (batches_.size() == first_batch && !message.empty()) Reader::fail("it holds no trace data");
+  } catch (const Malformed& malformed) {
+    columns_.for_each([&](auto, auto& column) { column.erase(first_row, rows_ + 1); });
+    rows_ = first_row;
+    batches_.resize(first_batch);
+    error = malformed.what();
+  }
+  ++messages_;
+  return error;
+}
+
+SpanColumns& Decoder::finish() {
+  columns_.for_each([&](auto, auto& column) {
+    if (!column.untouched()) column.reserve(rows_);
+  });
+  return columns_;
+}
+
+// Fields may come in any order, so a resource and a scope are each read in a pass of their own.
+void Decoder::decode_batch(std::string_view message) {
+  Json attributes;
+  for_each_field(message, resource_spans::kResource, [&](std::string_view fields) {
+    for_each_field(fields, resource::kAttribute,
+                   [&](auto attribute) { attributes.add_attribute(read_attribute(attribute)); });
+  });
+  const int32_t resource = columns_.resource.dictionary.code(attributes.object());
+  batches_.push_back({messages_, 0, resource, 0, {}, {}});
+
+  const size_t first_row = rows_;
+  const std::string_view schema_url = last_field(message, resource_spans::kSchemaUrl);
+  for_each_field(message, resource_spans::kScopeSpans,
+                 [&](auto scope) { decode_scope(scope, schema_url); });
+  batches_.back().rows = rows_ - first_row;
+}
+
+void Decoder::decode_scope(std::string_view message, std::string_view resource_schema_url) {
+  Promoted defaults;
+  Json description, attributes;
+  for (Reader in(message); in.more();) {
+    const uint32_t tag = in.tag();
+    if (tag == scope_spans::kSchemaUrl) {
+      description.add_string("schema_url", in.bytes());
+    } else if (tag == scope_spans::kScope) {
+      const std::string_view fields = in.bytes();
+      description.add_string("name", last_field(fields, scope::kName));
+      description.add_string("version", last_field(fields, scope::kVersion));
+      for_each_field(fields, scope::kAttribute, [&](std::string_view encoded) {
+        const Attribute attribute = read_attribute(encoded);
+        if (!promote(attribute, defaults)) attributes.add_attribute(attribute);
+      });
+    } else {
+      in.skip(tag);
+    }
+  }
+  description.add_object("attributes", attributes);
+  description.add_string("resource_schema_url", resource_schema_url);
+  const int32_t scope = columns_.scope.dictionary.code(description.object());
+  for_each_field(message, scope_spans::kSpan, [&](auto span) { decode_span(span, defaults, scope); });
+}
+
+void Decoder::decode_span(std::string_view message, const Promoted& defaults, int32_t scope) {
+  SpanFields fields;
+  Promoted promoted = defaults;
+  attributes_.clear(), events_.clear(), links_.clear(), others_.clear();
+
+  for (Reader in(message); in.more();) {
+    switch (const uint32_t tag = in.tag()) {
+      case span::kTraceId:
+        fields.trace_id = in.bytes();
+        break;
+      case span::kSpanId:
+        fields.span_id = in.bytes();
+        break;
+      case span::kParentSpanId:
+        fields.parent_span_id = in.bytes();
+        break;
+      case span::kName:
+        fields.name = in.bytes();
+        break;
+      case span::kKind:
+        fields.span_kind = in.varint();
+        break;
+      case span::kStart:
+        fields.start = in.plain<uint64_t>();
+        break;
+      case span::kEnd:
+        fields.end = in.plain<uint64_t>();
+        break;
+      case span::kAttribute: {
+        const Attribute attribute = read_attribute(in.bytes());
+        if (!promote(attribute, promoted)) attributes_.add_attribute(attribute);
+        break;
+      }
+      default:
+        decode_other_field(in, tag, fields);
+    }
+  }
+
+  if (promoted.kind != Kind::kHeartbeat) return add_row(fields, promoted, scope);
+  DecodedBatch& batch = batches_.back();
+  batch.heartbeat_ns = static_cast<int64_t>(std::min<uint64_t>(fields.start, INT64_MAX));
+  batch.heartbeat = repair_utf8(attributes_.object());
+  batch.open_ranges = repair_utf8(events_.array());
+}
+
+void Decoder::decode_other_field(Reader& in, uint32_t tag, SpanFields& fields) {
+  switch (tag) {
+    case span::kEvent:
+      return events_.add_event(in.bytes());
+    case span::kLink:
+      return links_.add_link(in.bytes());
+    case span::kTraceState:
+      return others_.add_string("trace_state", in.bytes());
+    case span::kFlags:
+      return others_.add_number("flags", in.plain<uint32_t>());
+    case span::kDroppedAttributes:
+      return others_.add_number("dropped_attributes_count", in.varint());
+    case span::kDroppedEvents:
+      return others_.add_number("dropped_events_count", in.varint());
+    case span::kDroppedLinks:
+      return others_.add_number("dropped_links_count", in.varint());
+    case span::kStatus:
+      for (Reader status(in.bytes()); status.more();) {
+        const uint32_t inner = status.tag();
+        if (inner == status::kMessage) {
+          fields.status_message = status.bytes();
+        } else if (inner == status::kCode) {
+          fields.status = status.varint();
+        } else {
+          status.skip(inner);
+        }
+      }
+      return;
+    default:
+      in.skip(tag);
+  }
+}
+
+// False for any other attribute, and for a known name with a value that its column cannot hold.
+bool Decoder::promote(const Attribute& attribute, Promoted& into) {
+  constexpr std::string_view kNumberKeys[Promoted::kNumbers] = {
+      key::kSelf,  key::kThreadId, key::kDevice, key::kStream,     key::kStep,
+      key::kBytes, key::kAddress,  key::kInUse,  key::kCacheMisses};
+  const auto& [name, value] = attribute;
+
+  if (value.type == any_value::kString) return promote_text(name, value.content, into);
+  if (value.type == any_value::kInt) {
+#pragma GCC unroll 16  // into comparisons with constants
+    for (size_t i = 0; i < Promoted::kNumbers; ++i) {
+      if (name != kNumberKeys[i]) continue;
+      into.numbers[i] = static_cast<int64_t>(value.bits);
+      into.present |= 1u << i;
+      return true;
+    }
+  }
+  if (name == key::kFlops && (value.type == any_value::kDouble || value.type == any_value::kInt)) {
+    const double flops = value.type == any_value::kDouble
+                             ? value.real()
+                             : static_cast<double>(static_cast<int64_t>(value.bits));
+    if (!std::isfinite(flops) || flops < 0) return false;
+    into.flops = flops;
+    return true;
+  }
+  if (name == key::kUnfinished && value.type == any_value::kBool) {
+    into.unfinished = value.bits != 0;
+    return true;
+  }
+  return false;
+}
+
+bool Decoder::promote_text(std::string_view name, std::string_view text, Promoted& into) {
+  if (name == key::kPath) {
+    into.path = columns_.path.dictionary.code(text);
+  } else if (name == key::kThreadName) {
+    into.thread_name = columns_.thread_name.dictionary.code(text);
+  } else if (name == key::kColor) {
+    into.color = columns_.color.dictionary.code(text);
+  } else if (name == key::kCapture) {
+    into.capture = columns_.capture_id.dictionary.code(text);
+  } else if (name == key::kKind) {
+    const auto found = std::find(std::begin(kKindNames), std::end(kKindNames), text);
+    if (found == std::end(kKindNames)) return false;
+    into.kind = static_cast<Kind>(found - kKindNames);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_t scope) {
+  SpanColumns& out = columns_;
+  const size_t row = rows_;
+
+  const uint64_t high = read_id(fields.trace_id, 16), low = read_id(fields.trace_id, 16, 8);
+  if (high != 0 || low != 0) out.trace_id_high.set(row, high), out.trace_id_low.set(row, low);
+  if (const uint64_t id = read_id(fields.span_id, 8)) out.span_id.set(row, id);
+  if (const uint64_t id = read_id(fields.parent_span_id, 8)) out.parent_span_id.set(row, id);
+
+  out.resource.set(row, batches_.back().resource);
+  out.scope.set(row, scope);
+  out.kind.set(row, static_cast<int32_t>(promoted.kind));
+  out.name.set(row, fields.name);
+
+  // What gputrail leaves out of its own spans to keep them small; add_promoted() overrides it.
+  const bool foreign = promoted.kind == Kind::kSpan;
+  if (promoted.kind == Kind::kRange) {
+    out.bytes.set(row, 0);
+    if (promoted.path == Promoted::kNoText) out.path.set(row, fields.name);
+  }
+  if (fields.start <= INT64_MAX && (fields.start != 0 || !foreign)) {
+    out.start_ns.set(row, fields.start);
+    if (has_duration(promoted.kind) && fields.start <= fields.end && fields.end <= INT64_MAX) {
+      out.duration_ns.set(row, fields.end - fields.start);
+      if (!foreign && !promoted.unfinished) out.self_ns.set(row, fields.end - fields.start);
+    }
+  }
+  add_promoted(promoted);
+
+  if (fields.span_kind - 1 < std::size(kSpanKinds)) {
+    out.span_kind.set(row, static_cast<int32_t>(fields.span_kind - 1));
+  }
+  if (fields.status - 1 < std::size(kStatuses)) {
+    out.status.set(row, static_cast<int32_t>(fields.status - 1));
+  }
+  if (!fields.status_message.empty()) out.status_message.set(row, fields.status_message);
+  if (!attributes_.empty()) out.attributes.set(row, attributes_.object());
+  if (!events_.empty()) out.events.set(row, events_.array());
+  if (!links_.empty()) out.links.set(row, links_.array());
+  if (!others_.empty()) out.otlp_fields.set(row, others_.object());
+  ++rows_;
+}
+
+void Decoder::add_promoted(const Promoted& promoted) {
+  SpanColumns& out = columns_;
+  const auto number = [&](Promoted::Number which, Column<int64_t>& column) {
+    if (promoted.has(which)) column.set(rows_, promoted.numbers[which]);
+  };
+  const auto text = [&](int32_t code, TextColumn& column) {
+    if (code != Promoted::kNoText) column.set(rows_, code);
+  };
+  number(Promoted::kSelf, out.self_ns);
+  number(Promoted::kThread, out.thread_id);
+  number(Promoted::kDevice, out.device);
+  number(Promoted::kStream, out.stream);
+  number(Promoted::kStep, out.step);
+  number(Promoted::kBytes, out.bytes);
+  number(Promoted::kAddress, out.address);
+  number(Promoted::kInUse, out.in_use_bytes);
+  number(Promoted::kMisses, out.cache_misses);
+  text(promoted.path, out.path);
+  text(promoted.thread_name, out.thread_name);
+  text(promoted.color, out.color);
+  text(promoted.capture, out.capture_id);
+  if (promoted.flops >= 0) out.flops.set(rows_, promoted.flops);
+  if (promoted.unfinished) out.unfinished.set(rows_, 1);
+}
+
+}  // namespace gputrail::otlp

@@ -1,0 +1,142 @@
+#include "otlp/encoder.h"
+
+#include "otlp/text.h"
+
+namespace gputrail::otlp {
+namespace {
+
+constexpr size_t kSectionsKept = 4;  // buffers that keep their memory from one batch to the next
+
+// The fields of fixed size that every span has, laid out as on the wire so that they are one copy.
+struct [[gnu::packed]] FixedFields {
+  uint8_t trace_id_tag = span::kTraceId, trace_id_size = 16;
+  uint64_t trace_id_high, trace_id_low;
+  uint8_t span_id_tag = span::kSpanId, span_id_size = 8;
+  uint64_t span_id;
+  uint8_t start_tag = span::kStart;
+  int64_t start;
+  uint8_t end_tag = span::kEnd;
+  int64_t end;
+  uint8_t kind_tag = span::kKind, kind = span::kKindInternal;
+
+  explicit FixedFields(const Span& span)
+      : trace_id_high(__builtin_bswap64(span.trace_id_high)),
+        trace_id_low(__builtin_bswap64(span.trace_id_low)),
+        span_id(__builtin_bswap64(span.span_id)),
+        start(span.start_ns),
+        end(static_cast<int64_t>(static_cast<uint64_t>(span.start_ns) + span.duration_ns)) {}
+};
+
+[[gnu::flatten]] inline void write_fields(Writer& out, const Span& event) {
+  const auto number = [&](std::string_view name, int64_t value) {
+    if (value != kAbsent) put_int(out, span::kAttribute, name, value);
+  };
+  out.plain(FixedFields(event));
+  if (event.parent_span_id != 0) {
+    out.head(span::kParentSpanId, 8);
+    out.plain(__builtin_bswap64(event.parent_span_id));
+  }
+  out.bytes(span::kName, event.name);
+  if (event.kind != Kind::kRange) put_string(out, span::kAttribute, key::kKind, name_of(event.kind));
+  if (event.path) put_string(out, span::kAttribute, key::kPath, *event.path);
+  number(key::kStep, event.step);
+  number(key::kSelf, event.self_ns);
+  number(key::kBytes, event.bytes);
+  number(key::kInUse, event.in_use_bytes);
+  number(key::kDevice, event.device);
+  if (event.address) put_int(out, span::kAttribute, key::kAddress, *event.address);
+  if (event.capture != 0) put_string(out, span::kAttribute, key::kCapture, hex(event.capture));
+  if (event.unfinished) put_bool(out, span::kAttribute, key::kUnfinished, true);
+  out.raw(event.attributes);
+  if (event.error) {
+    out.head(span::kStatus, field_size(event.error->size()) + 2);
+    out.bytes(status::kMessage, *event.error);
+    out.head(status::kCode, status::kCodeError);
+  }
+}
+
+}  // namespace
+
+void Encoder::add(Thread& thread, const Span& span) {
+  if (thread.batch != batch_) open_section(thread);
+  Writer& out = sections_[thread.section];
+  const size_t before = out.size();
+  const size_t start = out.open<2>(scope_spans::kSpan);
+  write_fields(out, span);
+  out.close<2>(start);
+  size_ += out.size() - before;
+  ++events_;
+}
+
+void Encoder::open_section(Thread& thread) {
+  thread.batch = batch_;
+  thread.section = used_sections_++;
+  if (sections_.size() < used_sections_) sections_.emplace_back();
+  Writer& out = sections_[thread.section];
+  const size_t start = out.open(scope_spans::kScope);
+  out.bytes(scope::kName, kScopeName);
+  put_string(out, scope::kAttribute, key::kKind, name_of(Kind::kRange));
+  put_int(out, scope::kAttribute, key::kThreadId, thread.id);
+  if (!thread.name.empty()) put_string(out, scope::kAttribute, key::kThreadName, thread.name);
+  out.close(start);
+  size_ += out.size() + 4;  // and the section's own tag and length
+}
+
+std::string_view Encoder::finish(std::string_view resource, const Heartbeat& heartbeat) {
+  message_.truncate(0);
+  const size_t start = message_.open(request::kResourceSpans);
+  message_.bytes(resource_spans::kResource, resource);
+  for (size_t i = 0; i < used_sections_; ++i) {
+    message_.bytes(resource_spans::kScopeSpans, sections_[i].view());
+  }
+  write_heartbeat(heartbeat);
+  message_.close(start);
+  return message_.view();
+}
+
+void Encoder::write_heartbeat(const Heartbeat& heartbeat) {
+  Writer& out = message_;
+  const size_t section = out.open(resource_spans::kScopeSpans);
+  out.head(scope_spans::kScope, field_size(kScopeName.size()));
+  out.bytes(scope::kName, kScopeName);
+
+  Span beat;
+  beat.kind = Kind::kHeartbeat;
+  beat.name = "gputrail.heartbeat";
+  beat.trace_id_high = heartbeat.trace_id_high;
+  beat.trace_id_low = beat.span_id = heartbeat.span_id;
+  beat.start_ns = heartbeat.time_ns;
+  const size_t start = out.open(scope_spans::kSpan);
+  write_fields(out, beat);
+  put_string(out, span::kAttribute, key::kState, heartbeat.state);
+  if (heartbeat.sequence != kAbsent) {
+    put_int(out, span::kAttribute, key::kSequence, heartbeat.sequence);
+    put_int(out, span::kAttribute, key::kEventsBefore, heartbeat.events_before);
+  }
+  for (const auto& [reason, events] : heartbeat.lost) {
+    put_int(out, span::kAttribute, std::string(key::kLostPrefix).append(reason), events);
+  }
+
+  size_t listed = 0;
+  for (const auto& range : heartbeat.open_ranges) {
+    if (out.size() - start > kMaxOpenRangeBytes) break;
+    const size_t entry = out.open(span::kEvent);
+    out.fixed64(event::kTime, range.start_ns);
+    out.bytes(event::kName, range.path);
+    put_int(out, event::kAttribute, key::kThreadId, range.thread_id);
+    out.close(entry);
+    ++listed;
+  }
+  if (const size_t left = heartbeat.open_ranges.size() - listed) out.head(span::kDroppedEvents, left);
+  out.close(start);
+  out.close(section);
+}
+
+void Encoder::clear() {
+  sections_.resize(std::min(sections_.size(), kSectionsKept));
+  for (Writer& section : sections_) section.truncate(0);
+  used_sections_ = events_ = size_ = 0;
+  ++batch_;
+}
+
+}  // namespace gputrail::otlp

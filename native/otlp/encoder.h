@@ -1,0 +1,80 @@
+// Builds one ExportTraceServiceRequest out of the recorder's spans.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "otlp/attributes.h"
+#include "otlp/vocabulary.h"
+
+namespace gputrail::otlp {
+
+constexpr int64_t kAbsent = INT64_MIN;
+
+// The most that an encoded resource may take, so that a full batch stays within a message.
+constexpr size_t kMaxResourceBytes = 32 << 10;
+
+// Numbers that are kAbsent, and ids that are 0, are left out. All its text is under 16,000 bytes.
+struct Span {
+  Kind kind = Kind::kRange;
+  uint64_t trace_id_high = 0, trace_id_low = 0, span_id = 0, parent_span_id = 0, capture = 0;
+  int64_t start_ns = 0, duration_ns = 0;
+  int64_t self_ns = kAbsent, step = kAbsent, bytes = kAbsent, in_use_bytes = kAbsent;
+  int64_t device = kAbsent;
+  std::optional<uint64_t> address;
+  std::string_view name;
+  std::optional<std::string_view> path, error;
+  std::string_view attributes;  // already encoded, as Span fields
+  bool unfinished = false;
+};
+
+// A thread's spans share one scope, which carries its id and name once for all of them.
+struct Thread {
+  int64_t id = 0;
+  std::string name;
+  uint64_t batch = 0;  // the encoder's batch in which `section` is this thread's; 0 for none
+  size_t section = 0;
+};
+
+struct Heartbeat {
+  struct OpenRange {
+    std::string_view path;
+    int64_t start_ns, thread_id;
+  };
+
+  uint64_t trace_id_high = 0, span_id = 0;
+  int64_t time_ns = 0, sequence = kAbsent, events_before = kAbsent;
+  std::string_view state;
+  std::vector<std::pair<std::string_view, int64_t>> lost;  // by reason, since the process began
+  std::vector<OpenRange> open_ranges;
+};
+
+class Encoder {
+ public:
+  void add(Thread& thread, const Span& span);
+
+  size_t events() const { return events_; }
+  size_t size() const { return size_; }
+  bool full() const { return size_ >= kFullBytes; }
+
+  // The message, valid until the next call. `resource` is an encoded Resource.
+  std::string_view finish(std::string_view resource, const Heartbeat& heartbeat);
+  void clear();
+
+ private:
+  static constexpr size_t kMaxOpenRangeBytes = 32 << 10;
+  // The rest is for the span that crosses this line, the resource and the heartbeat.
+  static constexpr size_t kFullBytes =
+      kMaxMessageBytes - kMaxResourceBytes - kMaxOpenRangeBytes - (32 << 10);
+
+  void open_section(Thread& thread);
+  void write_heartbeat(const Heartbeat& heartbeat);
+
+  std::vector<Writer> sections_;  // the contents of one ScopeSpans each
+  Writer message_;
+  size_t used_sections_ = 0, events_ = 0, size_ = 0;
+  uint64_t batch_ = 1;
+};
+
+}  // namespace gputrail::otlp

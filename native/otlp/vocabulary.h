@@ -1,0 +1,69 @@
+// What gputrail says in OTLP: attribute names and event kinds. docs/formats.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace gputrail::otlp {
+
+// Raised when a reader of the previous version would misread a message.
+constexpr int64_t kMessageFormat = 1;
+
+constexpr size_t kMaxMessageBytes = 1'000'000;
+constexpr std::string_view kScopeName = "gputrail";
+
+namespace key {
+constexpr std::string_view kPrefix = "gputrail.";
+
+// On a span, or on its scope for all the spans in it.
+constexpr std::string_view kKind = "gputrail.kind";
+constexpr std::string_view kPath = "gputrail.path";
+constexpr std::string_view kSelf = "gputrail.self_ns";
+constexpr std::string_view kStep = "gputrail.step";
+constexpr std::string_view kBytes = "gputrail.bytes";
+constexpr std::string_view kAddress = "gputrail.address";
+constexpr std::string_view kInUse = "gputrail.in_use_bytes";
+constexpr std::string_view kDevice = "gputrail.device";
+constexpr std::string_view kStream = "gputrail.stream";
+constexpr std::string_view kColor = "gputrail.color";
+constexpr std::string_view kFlops = "gputrail.flops";
+constexpr std::string_view kCacheMisses = "gputrail.cache_misses";
+constexpr std::string_view kCapture = "gputrail.capture";
+constexpr std::string_view kUnfinished = "gputrail.unfinished";
+constexpr std::string_view kThreadId = "thread.id";
+constexpr std::string_view kThreadName = "thread.name";
+
+// On the heartbeat.
+constexpr std::string_view kSequence = "gputrail.sequence";
+constexpr std::string_view kEventsBefore = "gputrail.events_before";
+constexpr std::string_view kState = "gputrail.state";
+constexpr std::string_view kLostPrefix = "gputrail.lost.";
+}  // namespace key
+
+// The kinds from kMarker on are instants. A heartbeat describes its batch and is not an event.
+enum class Kind : uint8_t {
+  kSpan,
+  kRange,
+  kGpuRange,
+  kKernel,
+  kMemcpy,
+  kMemset,
+  kRuntime,
+  kCompile,
+  kMarker,
+  kMessage,
+  kAlloc,
+  kFree,
+  kSample,
+  kHeartbeat,
+};
+
+constexpr std::string_view kKindNames[] = {
+    "span",    "range",  "gpu_range", "kernel", "memcpy", "memset", "runtime",
+    "compile", "marker", "message",   "alloc",  "free",   "sample", "heartbeat"};
+static_assert(std::size(kKindNames) == static_cast<size_t>(Kind::kHeartbeat) + 1);
+
+constexpr std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
+constexpr bool has_duration(Kind kind) { return kind < Kind::kMarker; }
+
+}  // namespace gputrail::otlp

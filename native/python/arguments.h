@@ -1,0 +1,75 @@
+// Turns Python values into what the recorder stores. A value that cannot be used costs one warning
+// and is left out: it is never a reason to raise into the program.
+#pragma once
+
+#include "python/module.h"
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "otlp/wire.h"
+#include "recorder/layout.h"
+
+namespace gputrail::python {
+
+// A new reference to the value as an exact str.
+PyObject* to_str(PyObject* value);
+
+// A str as UTF-8, valid while it and `spare` are. Lone surrogates are escaped.
+std::string_view utf8(PyObject* text, std::string& spare);
+
+// Only for Python's and NumPy's numbers. Asking a tensor for its value would wait for the GPU.
+std::optional<int64_t> to_count(PyObject* value);
+std::optional<uint64_t> to_address(PyObject* value);
+
+void warn_unusable(const char* what, PyObject* value, const char* wanted);
+
+// Remembers the ids of recent names by the identity of their str, which literals keep.
+struct CachedName {
+  PyObject* text;
+  NameId id;
+};
+extern CachedName name_cache[1024];
+NameId cache_name(CachedName& slot, PyObject* text);
+
+inline NameId name_id(PyObject* text) {
+  CachedName& slot = name_cache[reinterpret_cast<uintptr_t>(text) * 0x9e3779b97f4a7c15 >> 54];
+  return slot.text == text ? slot.id : cache_name(slot, text);
+}
+
+// Writes one KeyValue.
+void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value);
+
+// The arguments of a vectorcall.
+struct Call {
+  const char* function;
+  PyObject* const* args;
+  Py_ssize_t count;
+  PyObject* keywords;
+
+  // Fills `values` for the parameters in `names`, null where not given. Other keywords go to
+  // `others`, encoded as span attributes. False, with a TypeError, as for a Python function.
+  bool parse(std::initializer_list<std::string_view> names, size_t required, PyObject** values,
+             otlp::Writer* others = nullptr) const;
+};
+
+// What range(), push_range() and mark() were told. It owns its references.
+struct Label {
+  PyObject* name;        // a str; null for a range that will take its function's name
+  PyObject* color;       // as given, for the other profilers; null if not given
+  PyObject* attributes;  // bytes of encoded span attributes, or null
+
+  bool parse(const Call& call, size_t required);
+  void clear() {
+    Py_CLEAR(name);
+    Py_CLEAR(color);
+    Py_CLEAR(attributes);
+  }
+  std::string_view encoded() const {
+    if (attributes == nullptr) return {};
+    return {PyBytes_AS_STRING(attributes), static_cast<size_t>(PyBytes_GET_SIZE(attributes))};
+  }
+};
+
+}  // namespace gputrail::python

@@ -1,0 +1,114 @@
+// The range of one run of a decorated generator.
+//
+// It is one span from the first resume to the last. While the generator is suspended, the range and
+// all that is open inside it are out of its consumer's sight. The other profilers keep one stack a
+// thread, so they see a range for each stretch that it runs.
+#include <utility>
+
+#include "python/range.h"
+
+namespace gputrail::python {
+namespace {
+
+struct GeneratorRange {
+  PyObject base;
+  Range* range;
+  bool begun;
+  Entry entry;         // `backends` is set only while it runs
+  PyObject* inner;     // its innermost Scope, while it is suspended
+  PyObject* consumer;  // its consumer's, while it runs
+  bool running;
+};
+
+GeneratorRange& as_run(PyObject* self) { return *reinterpret_cast<GeneratorRange*>(self); }
+Scope* as_scope(PyObject* scope) { return reinterpret_cast<Scope*>(scope); }
+
+void keep_innermost(PyObject*& slot, PythonThread& thread) {
+  Py_XSETREF(slot, Py_XNewRef(reinterpret_cast<PyObject*>(thread.innermost())));
+}
+
+PyObject* run_resume(PyObject* self, PyObject*) {
+  GeneratorRange& run = as_run(self);
+  const Label& label = run.range->label;
+  Py_XSETREF(run.entry.backends, Py_XNewRef(hooks.backends));
+  call_backends(run.entry.backends, "push_range", "OO", label.name, label.color ? label.color : Py_None);
+
+  const bool first = !std::exchange(run.begun, true);
+  if (first ? !recording() : run.entry.scope == nullptr) Py_RETURN_NONE;
+  PythonThread* const thread = PythonThread::of(PyThreadState_Get());
+  if (thread == nullptr) Py_RETURN_NONE;
+  keep_innermost(run.consumer, *thread);
+  if (first) {
+    run.entry.scope = begin_detached(*thread, label);
+    if (run.entry.scope != nullptr) run.entry.token = run.entry.scope->token;
+  } else {
+    Payload payload;
+    payload.detail.parent = run.consumer != nullptr ? as_scope(run.consumer)->token : 0;
+    Ring::current().append(RecordType::kResume, run.entry.token, &payload);
+    thread->make_innermost(as_scope(run.inner));
+  }
+  run.running = run.entry.scope != nullptr;
+  Py_RETURN_NONE;
+}
+
+void return_to_consumer(GeneratorRange& run) {
+  PythonThread* const thread = run.running ? PythonThread::of(PyThreadState_Get()) : nullptr;
+  run.running = false;
+  if (thread == nullptr) return;
+  keep_innermost(run.inner, *thread);
+  thread->make_innermost(as_scope(run.consumer));
+}
+
+PyObject* run_suspend(PyObject* self, PyObject*) {
+  GeneratorRange& run = as_run(self);
+  if (run.running) Ring::current().append(RecordType::kSuspend, run.entry.token);
+  return_to_consumer(run);
+  PyObject* const backends = std::exchange(run.entry.backends, nullptr);
+  call_backends(backends, "pop_range", nullptr);
+  Py_XDECREF(backends);
+  Py_RETURN_NONE;
+}
+
+PyObject* run_finish(PyObject* self, PyObject* error) {
+  GeneratorRange& run = as_run(self);
+  return_to_consumer(run);
+  leave(std::exchange(run.entry, {}), error);
+  Py_RETURN_NONE;
+}
+
+PyMethodDef methods[] = {
+    method<run_resume>("resume", METH_NOARGS),
+    method<run_suspend>("suspend", METH_NOARGS),
+    method<run_finish>("finish", METH_O),
+    {},
+};
+
+PyTypeObject run_type = [] {
+  PyTypeObject type =
+      make_type("gputrail._native.GeneratorRange", sizeof(GeneratorRange), [](PyObject* self) {
+        GeneratorRange& run = as_run(self);
+        forget(run.entry);
+        Py_XDECREF(run.inner);
+        Py_XDECREF(run.consumer);
+        Py_DECREF(&run.range->base);
+        PyObject_Free(self);
+      });
+  type.tp_methods = methods;
+  type.tp_new = [](PyTypeObject* self, PyObject* args, PyObject*) -> PyObject* {
+    Range* range;
+    if (!PyArg_ParseTuple(args, "O!", &range_type, &range)) return nullptr;
+    if (range->label.name == nullptr) return PyErr_Format(PyExc_ValueError, "the range has no name");
+    PyObject* const run = PyType_GenericAlloc(self, 0);  // zeroed
+    if (run == nullptr) return nullptr;
+    Py_INCREF(&range->base);
+    as_run(run).range = range;
+    return run;
+  };
+  return type;
+}();
+
+}  // namespace
+
+bool add_generators(PyObject* module) { return PyModule_AddType(module, &run_type) == 0; }
+
+}  // namespace gputrail::python

@@ -1,0 +1,98 @@
+#include "python/module.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "otlp/vocabulary.h"
+#include "recorder/drain.h"
+
+namespace gputrail::python {
+
+Hooks hooks;
+PyObject* main_module = nullptr;
+
+// An exit or an interrupt that a signal handler raised while one of our hooks ran is the
+// program's own: it is raised again as soon as the program's code resumes.
+void swallow_error() {
+  if (PyErr_ExceptionMatches(PyExc_Exception) || syscall(SYS_gettid) != getpid()) {
+    return PyErr_Clear();
+  }
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  const auto raise_again = [](void* pending) {
+    auto* const error = static_cast<PyObject*>(pending);
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error)), error);
+    Py_DECREF(error);
+    return -1;
+  };
+  if (value != nullptr && Py_AddPendingCall(raise_again, value) != 0) Py_DECREF(value);
+}
+
+namespace {
+
+PyObject* set_hooks(PyObject*, PyObject* args) {
+  PyObject *parse_color, *thread_name, *decorate;
+  if (!PyArg_ParseTuple(args, "OOO", &parse_color, &thread_name, &decorate)) return nullptr;
+  Py_XSETREF(hooks.parse_color, Py_NewRef(parse_color));
+  Py_XSETREF(hooks.thread_name, Py_NewRef(thread_name));
+  Py_XSETREF(hooks.decorate, Py_NewRef(decorate));
+  Py_RETURN_NONE;
+}
+
+PyObject* set_backends(PyObject*, PyObject* backends) {
+  Py_XSETREF(hooks.backends, backends == Py_None ? nullptr : Py_NewRef(backends));
+  Py_RETURN_NONE;
+}
+
+bool add_names(PyObject* module, const char* name, const std::string_view* names, size_t count) {
+  PyObject* const tuple = PyTuple_New(count);
+  if (tuple == nullptr) return false;
+  for (size_t i = 0; i < count; ++i) {
+    PyTuple_SET_ITEM(tuple, i, PyUnicode_FromStringAndSize(names[i].data(), names[i].size()));
+  }
+  return !PyErr_Occurred() && PyModule_AddObject(module, name, tuple) == 0;
+}
+
+bool add_constants(PyObject* module) {
+  return PyModule_AddIntConstant(module, "MESSAGE_FORMAT", otlp::kMessageFormat) == 0 &&
+         PyModule_AddIntConstant(module, "SPOOL_FORMAT", kSpoolFormat) == 0 &&
+         PyModule_AddIntConstant(module, "MAX_MESSAGE_BYTES", otlp::kMaxMessageBytes) == 0 &&
+         add_names(module, "LOSS_REASONS", kLossNames, kLosses) &&
+         add_names(module, "KINDS", otlp::kKindNames, static_cast<size_t>(otlp::Kind::kHeartbeat)) &&
+         add_names(module, "NODE_KINDS", otlp::kKindNames, static_cast<size_t>(otlp::Kind::kMarker));
+}
+
+PyMethodDef functions[] = {
+    method<set_hooks>("set_hooks", METH_VARARGS),
+    method<set_backends>("set_backends", METH_O),
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                          "gputrail._native",
+                          "The recorder and the OTLP decoder.",
+                          -1,
+                          functions,
+                          nullptr,
+                          nullptr,
+                          nullptr,
+                          nullptr};
+
+}  // namespace
+}  // namespace gputrail::python
+
+PyMODINIT_FUNC PyInit__native() {
+  using namespace gputrail::python;
+  PyObject* const module = main_module = PyModule_Create(&definition);
+  PyObject* const recorder = module ? PyModule_New("gputrail._native.recorder") : nullptr;
+  const bool added = recorder != nullptr && PyModule_AddObject(module, "recorder", recorder) == 0 &&
+                     add_constants(module) && add_scopes() && add_ranges(module) &&
+                     add_range_stack(module, recorder) && add_generators(module) &&
+                     add_events(module, recorder) && add_control(module) && add_decoder(module);
+  if (added) return module;
+  Py_XDECREF(module);
+  return nullptr;
+}

@@ -1,0 +1,94 @@
+// What the parts of gputrail._native share. All of it needs the GIL.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <exception>
+
+namespace gputrail::python {
+
+// Python functions that the package hands over when it is imported.
+struct Hooks {
+  PyObject* parse_color = nullptr;  // (value) -> ProfilerColor
+  PyObject* thread_name = nullptr;  // () -> str
+  PyObject* decorate = nullptr;     // (Range, function) -> function
+  PyObject* backends = nullptr;     // the other active profilers, as one object; null if none
+};
+extern Hooks hooks;
+
+// The event functions exist twice. On the module itself they also reach the other profilers; on
+// its `recorder` attribute, which NativeProfiler calls, they do not.
+extern PyObject* main_module;
+inline PyObject* backends_for(PyObject* module) {
+  return module == main_module ? hooks.backends : nullptr;
+}
+
+// Clears the pending exception, which must not be raised into the recorded program.
+void swallow_error();
+
+// Calls a method of the other profilers; `format` is Py_BuildValue's.
+template <class... Args>
+void call_backends(PyObject* backends, const char* method, const char* format, Args... args) {
+  if (backends == nullptr) return;
+  PyObject* const result = PyObject_CallMethod(backends, method, format, args...);
+  if (result == nullptr) swallow_error();
+  Py_XDECREF(result);
+}
+
+// Runs `work` without the GIL. Not a guard object: a daemon thread is unwound out of
+// PyEval_RestoreThread at exit, which must not happen inside a destructor.
+template <class Work>
+void without_gil(Work work) {
+  std::exception_ptr failure;
+  PyThreadState* const state = PyEval_SaveThread();
+  try {
+    work();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  PyEval_RestoreThread(state);
+  if (failure) std::rethrow_exception(failure);
+}
+
+// Wraps a C function so that a failed C++ allocation becomes MemoryError, not std::terminate.
+template <auto Function>
+struct Guarded;
+template <class... Args, PyObject* (*Function)(Args...)>
+struct Guarded<Function> {
+  static PyObject* call(Args... args) try {
+    return Function(args...);
+  } catch (const std::exception&) {
+    return PyErr_NoMemory();
+  }
+};
+
+template <auto Function>
+PyMethodDef method(const char* name, int flags, const char* doc = nullptr) {
+  const auto erased = reinterpret_cast<void (*)()>(Guarded<Function>::call);
+  return {name, reinterpret_cast<PyCFunction>(erased), flags, doc};
+}
+
+constexpr int kWithKeywords = METH_FASTCALL | METH_KEYWORDS;
+
+// A static type that Python code cannot instantiate unless it is given a tp_new.
+inline PyTypeObject make_type(const char* name, size_t size, destructor dealloc) {
+  PyTypeObject type{};
+  Py_SET_REFCNT(&type, 1);
+  type.tp_name = name;
+  type.tp_basicsize = static_cast<Py_ssize_t>(size);
+  type.tp_dealloc = dealloc;
+  type.tp_flags = Py_TPFLAGS_DEFAULT;
+  return type;
+}
+
+// Each adds its functions and types to the module, and returns false with an exception set.
+bool add_scopes();
+bool add_ranges(PyObject* module);
+bool add_range_stack(PyObject* module, PyObject* recorder);
+bool add_generators(PyObject* module);
+bool add_events(PyObject* module, PyObject* recorder);
+bool add_control(PyObject* module);
+bool add_decoder(PyObject* module);
+
+}  // namespace gputrail::python

@@ -1,0 +1,206 @@
+#include "python/scope.h"
+
+#include <utility>
+
+namespace gputrail::python {
+namespace {
+
+constexpr const char* kThreadKey = "gputrail.thread";
+
+PyObject* task_scope = nullptr;  // the context variable
+
+PyObject* as_object(Scope* scope) { return reinterpret_cast<PyObject*>(scope); }
+
+Scope* hold(Scope* scope) {
+  Py_XINCREF(as_object(scope));
+  return scope;
+}
+
+// In a loop, as a chain can be longer than the C stack is deep.
+void scope_dealloc(PyObject* self) {
+  auto* scope = reinterpret_cast<Scope*>(self);
+  while (scope != nullptr) {
+    Scope* const outer = scope->outer;
+    PyObject_Free(scope);
+    scope = outer != nullptr && Py_REFCNT(as_object(outer)) == 1 ? outer : nullptr;
+    if (scope == nullptr) Py_XDECREF(as_object(outer));
+  }
+}
+
+PyTypeObject scope_type = make_type("gputrail._native.Scope", sizeof(Scope), scope_dealloc);
+
+// Ending a range only marks its scope, so that it can be done from any task or thread.
+Scope* nearest_open(Scope* scope) {
+  while (scope != nullptr && !scope->open) scope = scope->outer;
+  return scope;
+}
+
+void replace(Scope*& slot, Scope* scope) {
+  Py_XDECREF(as_object(std::exchange(slot, hold(scope))));
+}
+
+void close_scope(Scope* scope) {
+  if (scope == nullptr) return;
+  scope->open = false;
+  replace(scope->outer, nearest_open(scope->outer));
+  Py_DECREF(as_object(scope));
+}
+
+// Borrowed, as the context holds it. Null if the variable was never set here.
+PyObject* task_value() {
+  PyObject* value = nullptr;
+  if (PyContextVar_Get(task_scope, nullptr, &value) != 0) swallow_error();
+  Py_XDECREF(value);
+  return value;
+}
+
+// The ways out of a block that are not failures.
+bool is_failure(PyObject* error) {
+  if (!PyExceptionInstance_Check(error)) return false;
+  if (PyErr_GivenExceptionMatches(error, PyExc_SystemExit)) {
+    PyObject* const code = reinterpret_cast<PySystemExitObject*>(error)->code;
+    return code != nullptr && code != Py_None && to_count(code) != 0;
+  }
+  return !PyErr_GivenExceptionMatches(error, PyExc_GeneratorExit) &&
+         !PyErr_GivenExceptionMatches(error, PyExc_StopIteration) &&
+         !PyErr_GivenExceptionMatches(error, PyExc_StopAsyncIteration);
+}
+
+void name_this_thread() {
+  if (Ring::current().has_name()) return;
+  PyObject* const name = PyObject_CallNoArgs(hooks.thread_name);
+  if (name == nullptr) return swallow_error();
+  std::string spare;
+  if (PyUnicode_Check(name)) Ring::current().set_name(utf8(name, spare));
+  Py_DECREF(name);
+}
+
+}  // namespace
+
+PythonThread* PythonThread::find(PyThreadState* state) {
+  static PyObject* const key = PyUnicode_InternFromString(kThreadKey);
+  PyObject* const locals = PyThreadState_GetDict();
+  if (locals == nullptr || key == nullptr) return nullptr;
+
+  PyObject* capsule = PyDict_GetItem(locals, key);
+  if (capsule == nullptr) {
+    capsule = PyCapsule_New(new PythonThread, kThreadKey, destroy);
+    const bool kept = capsule != nullptr && PyDict_SetItem(locals, key, capsule) == 0;
+    Py_XDECREF(capsule);
+    if (!kept) return swallow_error(), nullptr;
+    name_this_thread();
+  }
+  cached_id_ = state->id;
+  return cached_ = static_cast<PythonThread*>(PyCapsule_GetPointer(capsule, kThreadKey));
+}
+
+void PythonThread::destroy(PyObject* capsule) {
+  auto* const thread = static_cast<PythonThread*>(PyCapsule_GetPointer(capsule, kThreadKey));
+  cached_id_ = UINT64_MAX;
+  PyObject* const context = thread->home_context_;
+  replace(thread->scope_, nullptr);
+  delete thread;
+  Py_XDECREF(context);
+}
+
+bool PythonThread::in_task() {
+  PyObject* const context = PyThreadState_Get()->context;
+  if (context == nullptr || context == home_context_) return false;
+  if (home_context_ != nullptr || task_value() != nullptr) return true;
+  // A task's context was entered by Context.run() and cannot be entered twice. A thread's own can.
+  if (PyContext_Enter(context) != 0) return PyErr_Clear(), true;
+  PyContext_Exit(context);
+  home_context_ = Py_NewRef(context);
+  return false;
+}
+
+Scope* PythonThread::innermost() {
+  if (PyObject* value = in_task() ? task_value() : nullptr; value && Py_IS_TYPE(value, &scope_type)) {
+    if (Scope* own = nearest_open(reinterpret_cast<Scope*>(value))) return own;
+  }
+  replace(scope_, nearest_open(scope_));
+  return scope_;
+}
+
+void PythonThread::make_innermost(Scope* scope) {
+  if (!in_task()) return replace(scope_, scope);
+  // Before 3.12 a collection can start inside the set, and a finaliser that sets again crashes it.
+  const bool collecting = PyGC_Disable();
+  PyObject* const undo = PyContextVar_Set(task_scope, scope ? as_object(scope) : Py_None);
+  if (collecting) PyGC_Enable();
+  if (undo == nullptr) swallow_error();
+  Py_XDECREF(undo);
+}
+
+Token enclosing_token() {
+  PyThreadState* const state = PyThreadState_Get();
+  PythonThread* const thread = PythonThread::of(state);
+  const Scope* const scope = thread && !thread->on_stack(state) ? thread->innermost() : nullptr;
+  return scope != nullptr ? scope->token : 0;
+}
+
+Scope* begin_detached(PythonThread& thread, const Label& label) {
+  Scope* const scope = PyObject_New(Scope, &scope_type);
+  if (scope == nullptr) return swallow_error(), nullptr;
+  scope->outer = hold(thread.innermost());
+  scope->open = true;
+
+  Payload payload;
+  payload.detail.parent = scope->outer != nullptr ? scope->outer->token : 0;
+  payload.attributes = label.encoded();
+  scope->token = Ring::current().append(RecordType::kBeginDetached, name_id(label.name), &payload);
+  if (scope->token == 0) return close_scope(scope), nullptr;
+  thread.make_innermost(scope);
+  return scope;
+}
+
+void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
+  entry.backends = Py_XNewRef(backends);
+  call_backends(backends, "push_range", "OO", label.name, label.color ? label.color : Py_None);
+
+  PythonThread* const thread = recording() ? PythonThread::of(entry.thread) : nullptr;
+  if (thread == nullptr) return;
+  if (thread->innermost() != nullptr || !thread->on_stack(entry.thread)) {
+    entry.scope = begin_detached(*thread, label);
+    if (entry.scope != nullptr) entry.token = entry.scope->token;
+    return;
+  }
+  Payload payload;
+  payload.attributes = label.encoded();
+  entry.token = Ring::current().append(RecordType::kBegin, name_id(label.name), &payload);
+}
+
+void leave_slowly(const Entry& entry, PyObject* error) {
+  if (entry.token != 0 && is_failure(error)) {
+    Payload payload;
+    payload.text = Py_TYPE(error)->tp_name;
+    Ring::current().append(RecordType::kEndFailed, entry.token, &payload);
+  } else {
+    Ring::current().end(entry.token);
+  }
+  call_backends(entry.backends, "pop_range", nullptr);
+  forget(entry);
+}
+
+void forget(const Entry& entry) {
+  close_scope(entry.scope);
+  Py_XDECREF(entry.backends);
+}
+
+std::vector<Entry>::iterator callers_entry(std::vector<Entry>& entries) {
+  PyThreadState* const state = PyThreadState_Get();
+  auto best = entries.end();
+  for (auto entry = entries.end(); entry != entries.begin();) {
+    if ((--entry)->thread != state) continue;
+    if (entry->context == state->context) return entry;
+    if (best == entries.end()) best = entry;
+  }
+  return best != entries.end() ? best : std::prev(entries.end());
+}
+
+bool add_scopes() {
+  task_scope = PyContextVar_New("gputrail.scope", nullptr);
+  return task_scope != nullptr && PyType_Ready(&scope_type) == 0;
+}
+
+}  // namespace gputrail::python

@@ -1,0 +1,101 @@
+// Which range encloses the code that is running.
+//
+// In plain code that is the top of the thread's stack, which the drain thread keeps, so a range
+// costs two records and nothing else. Tasks and generators take turns on one thread, so theirs are
+// begun detached, each naming its parent, and a chain of Scopes remembers what is open. A task
+// keeps its chain in a context variable, which the tasks that it creates inherit.
+#pragma once
+
+#include "python/module.h"
+
+#include <vector>
+
+#include "python/arguments.h"
+#include "recorder/ring.h"
+
+namespace gputrail::python {
+
+struct Scope {
+  PyObject base;
+  Token token;
+  Scope* outer;
+  bool open;
+};
+
+class PythonThread {
+ public:
+  // Null only if memory has run out.
+  static PythonThread* of(PyThreadState* state) {
+    return state->id == cached_id_ ? cached_ : find(state);
+  }
+
+  // Whether ranges go on the thread's own stack: no task and no decorated generator is running.
+  bool on_stack(PyThreadState* state) const {
+    return scope_ == nullptr && (state->context == nullptr || state->context == home_context_);
+  }
+
+  Scope* innermost();  // borrowed; null if the thread's stack decides
+  void make_innermost(Scope* scope);
+
+ private:
+  static PythonThread* find(PyThreadState* state);
+  static void destroy(PyObject* capsule);
+  bool in_task();
+
+  static inline uint64_t cached_id_ = UINT64_MAX;
+  static inline PythonThread* cached_ = nullptr;
+
+  PyObject* home_context_ = nullptr;  // the context that the thread has outside any Context.run()
+  Scope* scope_ = nullptr;            // the chain in that context
+};
+
+// The parent for an instant on the calling thread, or 0 for the top of its stack.
+Token enclosing_token();
+
+// A new reference to the scope of a range begun detached, under the innermost one. May be null.
+Scope* begin_detached(PythonThread& thread, const Label& label);
+
+// One entry into a range. It remembers who saw the range begin, so that exactly they see it end,
+// whatever is switched on or off in between.
+struct Entry {
+  Token token;
+  Scope* scope;
+  PyObject* backends;
+  PyThreadState* thread;  // these two only tell entries apart
+  PyObject* context;
+};
+
+void enter_slowly(Entry& entry, const Label& label, PyObject* backends);
+void leave_slowly(const Entry& entry, PyObject* error);
+
+inline Entry enter(const Label& label, PyObject* backends) {
+  PyThreadState* const state = PyThreadState_Get();
+  Entry entry{0, nullptr, nullptr, state, state->context};
+  if (backends == nullptr) {
+    if (!recording()) return entry;
+    const PythonThread* const thread = PythonThread::of(state);
+    if (thread != nullptr && thread->on_stack(state) && label.attributes == nullptr) {
+      entry.token = Ring::current().begin(name_id(label.name));
+      return entry;
+    }
+  }
+  enter_slowly(entry, label, backends);
+  return entry;
+}
+
+// `error` is the exception that ends the range, or None.
+inline void leave(const Entry& entry, PyObject* error) {
+  if (error != Py_None || entry.scope != nullptr || entry.backends != nullptr) {
+    leave_slowly(entry, error);
+  } else if (entry.token != 0) {
+    Ring::current().end(entry.token);
+  }
+}
+
+// Gives up an entry that will never be left. Its range ends up unfinished.
+void forget(const Entry& entry);
+
+// The entry that the calling code means: its task's latest, else its thread's, else anyone's.
+std::vector<Entry>::iterator callers_entry(std::vector<Entry>& entries);
+
+}  // namespace gputrail::python

@@ -1,0 +1,259 @@
+#include "recorder/assembler.h"
+
+#include <random>
+#include <utility>
+
+#include "recorder/name_table.h"
+
+namespace gputrail {
+namespace {
+
+static_assert(kNoStep == otlp::kAbsent);
+
+uint64_t random_id() {
+  std::random_device source("/dev/urandom");
+  return static_cast<uint64_t>(source()) << 32 | source();
+}
+
+int64_t wrapping_sum(int64_t a, int64_t b) { return static_cast<uint64_t>(a) + b; }
+
+}  // namespace
+
+// Span ids stay positive as int64, so that they sort in the order in which events began.
+Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder)
+    : names_(names), timebase_(timebase), encoder_(encoder), facts_{random_id() | 1, random_id() >> 2} {}
+
+void Assembler::apply(const Record& record) {
+  Thread& thread = thread_of(record.stream, record.thread_id);
+  const int64_t now_ns = facts_.last_record_ns = timebase_.to_ns(record.slot.ticks);
+  const Detail& detail = record.payload.detail;
+
+  switch (record.slot.type()) {
+    case RecordType::kBegin:
+    case RecordType::kBeginDetached:
+      return begin(thread, record, now_ns);
+    case RecordType::kEnd:
+    case RecordType::kEndFailed:
+      if (OpenRange* range = find(thread, record.slot.value())) {
+        otlp::Span span;
+        if (record.slot.type() == RecordType::kEndFailed) span.error = record.payload.text;
+        end(thread, *range, now_ns, span);
+      }
+      return;
+    case RecordType::kSet:
+    case RecordType::kSuspend:
+    case RecordType::kResume:
+      return amend(thread, record, now_ns);
+    case RecordType::kMarker:
+    case RecordType::kMessage:
+    case RecordType::kAlloc:
+    case RecordType::kFree:
+      return add_instant(thread, record, now_ns);
+    case RecordType::kStep:
+      thread.step = detail.number;
+      return;
+    case RecordType::kThreadName:
+      thread.name = record.payload.text;
+      thread.batch = 0;  // its next span opens a scope with the new name
+      return;
+    case RecordType::kCapture:
+      facts_.capture = detail.address;
+      return;
+    case RecordType::kTrigger:
+      facts_.trigger = detail.address;
+      facts_.step_at_trigger = detail.number;
+      facts_.triggered_step = kNoStep;
+      return;
+  }
+}
+
+Assembler::Thread& Assembler::thread_of(uint64_t stream, int64_t thread_id) {
+  if (stream != last_stream_ || last_thread_ == nullptr) {
+    last_stream_ = stream;
+    last_thread_ = &threads_[stream];
+    last_thread_->id = thread_id;
+  }
+  return *last_thread_;
+}
+
+// Finds nothing for a range that was refused, or that began before this run.
+OpenRange* Assembler::find(Thread& thread, Token token) {
+  if (!thread.stack.empty() && thread.stack.back()->token == token) return thread.stack.back();
+  if (OpenRange* detached = ranges_.find_detached(token)) return detached;
+  const auto search = [&](const RangeStack& stack) -> OpenRange* {
+    const auto found = std::lower_bound(stack.begin(), stack.end(), token,
+                                        [](auto* range, Token t) { return range->token < t; });
+    return found != stack.end() && (*found)->token == token ? *found : nullptr;
+  };
+  if (OpenRange* own = search(thread.stack)) return own;
+  for (const auto& other : threads_) {
+    if (OpenRange* theirs = search(other.second.stack)) return theirs;
+  }
+  return nullptr;
+}
+
+OpenRange* Assembler::innermost(Thread& thread, Token parent) const {
+  if (OpenRange* named = ranges_.find_detached(parent)) return named;
+  return thread.stack.empty() ? nullptr : thread.stack.back();
+}
+
+uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
+  if (facts_.capture != 0) return facts_.capture;
+  if (facts_.trigger != 0 && facts_.step_at_trigger != kNoStep) {
+    if (facts_.triggered_step == kNoStep && thread.step != facts_.step_at_trigger) {
+      facts_.triggered_step = thread.step;
+    }
+    if (thread.step != kNoStep && thread.step == facts_.triggered_step) return facts_.trigger;
+  }
+  return parent != nullptr && parent->passes_capture_on ? parent->capture : 0;
+}
+
+void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
+  OpenRange* const parent = innermost(thread, record.payload.detail.parent);
+  const bool detached = record.slot.type() == RecordType::kBeginDetached;
+  OpenRange* const range = ranges_.open(record.token, detached ? nullptr : &thread.stack);
+  if (range == nullptr) {
+    ++facts_.ranges_refused;
+    return;
+  }
+  range->stream = record.stream;
+  range->thread_id = record.thread_id;
+  range->name = static_cast<NameId>(record.slot.value());
+  range->path = paths_.child(parent ? parent->path : PathTable::kRoot, range->name,
+                             NameTable::read(names_, range->name));
+  range->span_id = ++facts_.last_span_id;
+  range->parent_span_id = parent ? parent->span_id : 0;
+  range->trace_id_low = parent ? parent->trace_id_low : range->span_id;
+  range->start_ns = now_ns;
+  range->wall_offset_ns = timebase_.wall_offset_ns();
+  range->step = thread.step;
+  if (!record.payload.attributes.empty()) range->attributes = record.payload.attributes;
+  OpenRanges::adopt(*range, parent, now_ns);
+
+  range->capture = capture_of(thread, parent);
+  range->passes_capture_on = parent != nullptr && parent->passes_capture_on;
+  if (facts_.trigger != 0 && facts_.step_at_trigger == kNoStep && parent == nullptr) {
+    range->capture = std::exchange(facts_.trigger, 0);
+    range->passes_capture_on = true;
+  }
+}
+
+void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span& span) {
+  RangeStack* stack = nullptr;
+  if (!range.detached) stack = &thread_of(range.stream, range.thread_id).stack;
+  std::string attributes;
+  if (!range.attributes.empty()) span.attributes = attributes = std::move(range.attributes);
+  const int64_t self_ns = ranges_.close(range, stack, now_ns);
+
+  span.trace_id_high = facts_.trace_id_high;
+  span.trace_id_low = range.trace_id_low;
+  span.span_id = range.span_id;
+  span.parent_span_id = range.parent_span_id;
+  span.capture = range.capture;
+  span.name = NameTable::read(names_, range.name);
+  span.start_ns = wrapping_sum(range.start_ns, range.wall_offset_ns);
+  if (now_ns > range.start_ns) span.duration_ns = static_cast<uint64_t>(now_ns) - range.start_ns;
+  span.step = range.step;
+  // The decoder's defaults go unsaid: all the time its own, no bytes, a path that is the name.
+  if (self_ns != span.duration_ns && !span.unfinished) span.self_ns = self_ns;
+  if (range.bytes != 0) span.bytes = static_cast<int64_t>(range.bytes);
+  if (const auto path = paths_.text(range.path); path != span.name) span.path = path;
+  encoder_.add(thread, span);
+}
+
+void Assembler::amend(Thread& thread, const Record& record, int64_t now_ns) {
+  OpenRange* const range = find(thread, record.slot.value());
+  if (range == nullptr) return;
+  if (record.slot.type() == RecordType::kSuspend) return OpenRanges::suspend(*range, now_ns);
+  if (record.slot.type() == RecordType::kResume) {
+    return OpenRanges::resume(*range, innermost(thread, record.payload.detail.parent), now_ns);
+  }
+  std::string merged = otlp::merge_attributes(range->attributes, record.payload.attributes);
+  if (merged.size() <= 2 * kMaxAttributeBytes) range->attributes = std::move(merged);
+}
+
+void Assembler::add_instant(Thread& thread, const Record& record, int64_t now_ns) {
+  OpenRange* const parent = innermost(thread, record.payload.detail.parent);
+  otlp::Span span;
+  span.trace_id_high = facts_.trace_id_high;
+  span.span_id = ++facts_.last_span_id;
+  span.parent_span_id = parent ? parent->span_id : 0;
+  span.trace_id_low = parent ? parent->trace_id_low : span.span_id;
+  span.capture = capture_of(thread, parent);
+  span.start_ns = wrapping_sum(now_ns, timebase_.wall_offset_ns());
+  span.step = thread.step;
+  span.path = paths_.text(parent ? parent->path : PathTable::kRoot);
+  span.attributes = record.payload.attributes;
+
+  if (record.slot.type() == RecordType::kMarker) {
+    span.kind = otlp::Kind::kMarker;
+    span.name = NameTable::read(names_, record.slot.value());
+  } else if (record.slot.type() == RecordType::kMessage) {
+    span.kind = otlp::Kind::kMessage;
+    span.name = record.payload.text;
+  } else {
+    track_memory(record, parent, span);
+  }
+  encoder_.add(thread, span);
+}
+
+void Assembler::track_memory(const Record& record, OpenRange* parent, otlp::Span& span) {
+  const Detail& detail = record.payload.detail;
+  std::optional<Allocation> allocation;
+  if (record.slot.type() == RecordType::kAlloc) {
+    span.kind = otlp::Kind::kAlloc;
+    allocation = {detail.number, static_cast<NameId>(record.slot.value()), detail.device};
+    allocations_.add(detail.address, *allocation);
+    OpenRanges::add_bytes(parent, detail.number);
+  } else {
+    span.kind = otlp::Kind::kFree;
+    allocation = allocations_.remove(detail.address);
+  }
+  span.address = detail.address;
+  span.name = allocation ? NameTable::read(names_, allocation->name) : "(unknown)";
+  if (!allocation) return;
+  span.bytes = allocation->bytes;
+  span.in_use_bytes = allocations_.in_use_bytes(allocation->device);
+  if (allocation->device != kNoDevice) span.device = allocation->device;
+}
+
+int64_t Assembler::last_sign_of_life_ns() const {
+  return std::max(facts_.last_record_ns, timebase_.latest_ns());
+}
+
+void Assembler::leave_unfinished(OpenRange& range) {
+  otlp::Span span;
+  span.unfinished = true;
+  end(thread_of(range.stream, range.thread_id), range, last_sign_of_life_ns(), span);
+}
+
+void Assembler::end_thread(uint64_t stream, const std::function<void()>& after_each) {
+  const auto found = threads_.find(stream);
+  if (found == threads_.end()) return;
+  for (const RangeStack& stack = found->second.stack; !stack.empty(); after_each()) {
+    leave_unfinished(*stack.back());
+  }
+  threads_.erase(stream);
+  last_thread_ = nullptr;
+}
+
+void Assembler::end_process(const std::function<void()>& after_each) {
+  ranges_.for_each([&](OpenRange& range) {
+    leave_unfinished(range);
+    after_each();
+  });
+}
+
+void Assembler::describe(otlp::Heartbeat& heartbeat) {
+  heartbeat.trace_id_high = facts_.trace_id_high;
+  heartbeat.span_id = ++facts_.last_span_id;
+  heartbeat.time_ns = wrapping_sum(last_sign_of_life_ns(), timebase_.wall_offset_ns());
+  ranges_.for_each([&](const OpenRange& range) {
+    if (range.running_children != 0) return;  // a child's path says more
+    heartbeat.open_ranges.push_back({paths_.text(range.path),
+                                     wrapping_sum(range.start_ns, range.wall_offset_ns),
+                                     range.thread_id});
+  });
+}
+
+}  // namespace gputrail

@@ -1,0 +1,76 @@
+// Pairs records into spans: works out parents, paths, self time, memory, steps and captures.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "otlp/encoder.h"
+#include "recorder/allocation_table.h"
+#include "recorder/open_ranges.h"
+#include "recorder/ring_reader.h"
+
+namespace gputrail {
+
+class Assembler {
+ public:
+  // Spans go to `encoder`. Ids count up from a random base, which compresses far better than
+  // random ids do.
+  Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder);
+
+  // Adds at most one span.
+  void apply(const Record& record);
+
+  // Ranges that will never end become unfinished spans. `after_each` may seal the batch.
+  void end_thread(uint64_t stream, const std::function<void()>& after_each);
+  void end_process(const std::function<void()>& after_each);
+
+  // Fills in the heartbeat's ids, time and open ranges.
+  void describe(otlp::Heartbeat& heartbeat);
+
+  uint64_t ranges_refused() const { return facts_.ranges_refused; }
+
+  void save(otlp::Writer& out);
+  void restore(otlp::Reader& in);
+
+ private:
+  struct Thread : otlp::Thread {
+    int64_t step = kNoStep;
+    RangeStack stack;
+  };
+
+  // Saved in checkpoints as it is.
+  struct Facts {
+    uint64_t trace_id_high, last_span_id;
+    int64_t last_record_ns = 0;
+    uint64_t ranges_refused = 0;
+    uint64_t capture = 0;
+    uint64_t trigger = 0;  // a capture that waits for the next step, or for the next root range
+    int64_t step_at_trigger = kNoStep, triggered_step = kNoStep;
+  };
+
+  Thread& thread_of(uint64_t stream, int64_t thread_id);
+  OpenRange* find(Thread& thread, Token token);
+  OpenRange* innermost(Thread& thread, Token parent) const;
+  uint64_t capture_of(const Thread& thread, const OpenRange* parent);
+  int64_t last_sign_of_life_ns() const;
+
+  void begin(Thread& thread, const Record& record, int64_t now_ns);
+  void end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span& span);
+  void leave_unfinished(OpenRange& range);
+  void amend(Thread& thread, const Record& record, int64_t now_ns);
+  void add_instant(Thread& thread, const Record& record, int64_t now_ns);
+  void track_memory(const Record& record, OpenRange* parent, otlp::Span& span);
+
+  const char* names_;
+  const Timebase& timebase_;
+  otlp::Encoder& encoder_;
+  Facts facts_;
+  PathTable paths_;
+  OpenRanges ranges_;
+  AllocationTable allocations_;
+  std::unordered_map<uint64_t, Thread> threads_;
+  uint64_t last_stream_ = 0;
+  Thread* last_thread_ = nullptr;
+};
+
+}  // namespace gputrail

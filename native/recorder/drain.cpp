@@ -1,0 +1,206 @@
+#include "recorder/drain.h"
+
+#include "recorder/warning.h"
+
+namespace gputrail {
+namespace {
+
+constexpr uint32_t kGrowthBlocks = 256;
+constexpr int64_t kDiskBlockBytes = 4096;
+
+// Heartbeats may pass the spool's limit by this much, so that a full spool can say what it lost.
+int64_t heartbeat_allowance(int64_t max_bytes) { return max_bytes / 32 + (1 << 20); }
+
+}  // namespace
+
+Drain::Drain(SpoolFolder& folder, RingFile& rings, SpoolUsage& usage)
+    : folder_(folder),
+      rings_(rings),
+      usage_(usage),
+      reader_(rings),
+      assembler_(rings.layout().names, timebase_, encoder_) {}
+
+void Drain::begin(std::string resource, const Timebase& timebase) {
+  live_ = true;
+  resource_ = std::move(resource);
+  timebase_ = timebase;
+  timebase_.advance();
+  claimed_before_ = rings_.layout().header->claimed;
+  sealed_at_ns_ = claimed_before_ns_ = monotonic_ns();
+  checkpoint();
+}
+
+void Drain::checkpoint() {
+  state_.truncate(0);
+  state_.plain(totals_);
+  state_.plain(timebase_);
+  state_.varint(resource_.size());
+  state_.raw(resource_);
+  reader_.save(state_);
+  assembler_.save(state_);
+  rings_.commit_checkpoint(state_.view());
+}
+
+void Drain::resume_dead() {
+  const std::string state = rings_.read_checkpoint();
+  otlp::Reader in(state);
+  totals_ = in.plain<Totals>();
+  timebase_ = in.plain<Timebase>();
+  timebase_.extrapolate();
+  resource_ = in.bytes().substr(0, otlp::kMaxResourceBytes);
+  reader_.restore(in);
+  assembler_.restore(in);
+  if (totals_.next_sequence < 0) otlp::Reader::fail("its checkpoint is damaged");
+
+  if (folder_.is_staged(totals_.next_sequence - 1)) folder_.publish(totals_.next_sequence - 1);
+  folder_.discard(totals_.next_sequence);
+}
+
+void Drain::pump() {
+  const uint64_t cutoff = timebase_.advance();
+  reader_.find_new_blocks();
+  grow_rings();
+  read(cutoff);
+}
+
+void Drain::read(uint64_t cutoff) {
+  reader_.read(cutoff, [&](const Record& record) {
+    assembler_.apply(record);
+    make_room();
+  });
+  for (const uint64_t stream : reader_.take_ended()) {
+    assembler_.end_thread(stream, [&] { make_room(); });
+  }
+  make_room();
+}
+
+void Drain::make_room() {
+  if (!encoder_.full() && reader_.finished_blocks() < finished_blocks_to_seal_) return;
+  seal("running", /*heartbeat=*/false);
+  if (live_) grow_rings();
+}
+
+// A quiet process keeps its first few megabytes. A busy one gets room for a second of records at
+// its present rate, a step at a time so that draining goes on meanwhile.
+void Drain::grow_rings() {
+  const Header& header = *rings_.layout().header;
+  const uint64_t claimed = header.claimed;
+  const int64_t now_ns = monotonic_ns();
+  const uint64_t in_use = header.ready_blocks - (header.offered - claimed);
+  const double per_second = (claimed - claimed_before_) * 1e9 / (now_ns - claimed_before_ns_ + 1e7);
+  claimed_before_ = claimed, claimed_before_ns_ = now_ns;
+
+  if (header.ready_blocks < rings_.layout().max_blocks &&
+      std::max<double>(4 * in_use, per_second) > header.ready_blocks) {
+    rings_.grow(kGrowthBlocks);
+  }
+  // Short-lived threads use up blocks long before they fill a batch.
+  finished_blocks_to_seal_ = std::max<size_t>(header.ready_blocks / 8, reader_.finished_blocks() + 1);
+}
+
+void Drain::finish() {
+  if (totals_.finished == 0) {
+    if (live_) {
+      pump();
+    } else {
+      read(RingReader::kEverything);
+    }
+    assembler_.end_process([&] { make_room(); });
+    totals_.finished = 1;
+    if (!seal(live_ ? "stopped" : "recovered", /*heartbeat=*/true)) return;
+  }
+  folder_.close();
+}
+
+bool Drain::seal(std::string_view state, bool heartbeat) {
+  sealed_at_ns_ = monotonic_ns();
+  count_dropped();
+  bool staged = false;
+  try {
+    staged = stage(state, heartbeat);
+    if (totals_.finished != 0 && !staged) return false;
+    if (staged) ++totals_.next_sequence, totals_.events_published += encoder_.events();
+    checkpoint();
+  } catch (const std::system_error& error) {
+    if (!live_) throw;  // the rings still hold it all, for a recovery on a better day
+    if (staged) {
+      totals_.events_published -= encoder_.events();
+      folder_.discard(--totals_.next_sequence);
+    }
+    warn_unwritable(error);
+    lose_batch(kSpoolUnwritable);
+    return false;
+  }
+  encoder_.clear();
+  try {
+    if (staged) folder_.publish(totals_.next_sequence - 1);
+  } catch (const std::system_error& error) {
+    if (!live_) throw;
+    warn_unwritable(error);  // its number is spent, so the ledger will show the gap
+    staged = false;
+  }
+  reader_.release();
+  return staged;
+}
+
+// True if a batch now waits under its temporary name. If not, its events are counted as lost.
+bool Drain::stage(std::string_view state, bool heartbeat) {
+  const int64_t room = usage_.max_bytes - usage_.bytes();
+  if (has_events() && static_cast<int64_t>(encoder_.size()) > room) {
+    // A dead process's events go too: its rings may be in memory, which must not pile up.
+    warn_once(Trouble::kSpoolFull,
+              "the spool is full, so new events are dropped and counted in `losses`. Run `gputrail "
+              "ingest` or `gputrail ship` beside the program, or raise GPUTRAIL_SPOOL_BYTES.");
+    lose_batch(kSpoolFull);
+  }
+  const bool may_beat = totals_.finished != 0 || room > -heartbeat_allowance(usage_.max_bytes);
+  if (!has_events() && !(heartbeat && may_beat)) return false;
+
+  otlp::Heartbeat beat;
+  assembler_.describe(beat);
+  beat.state = state;
+  beat.sequence = totals_.next_sequence;
+  beat.events_before = totals_.events_published;
+  for (size_t reason = 0; reason < kLosses; ++reason) {
+    if (totals_.lost[reason] != 0) beat.lost.emplace_back(kLossNames[reason], totals_.lost[reason]);
+  }
+  const std::string_view message = encoder_.finish(resource_, beat);
+  try {
+    folder_.stage(totals_.next_sequence, message);
+  } catch (const std::exception& error) {
+    if (!live_) throw;
+    warn_unwritable(error);
+    lose_batch(kSpoolUnwritable);
+    return false;
+  }
+  usage_.added_bytes += std::max<int64_t>(message.size(), kDiskBlockBytes);
+  return true;
+}
+
+void Drain::lose_batch(Loss reason) {
+  totals_.lost[reason] += encoder_.events();
+  encoder_.clear();
+}
+
+void Drain::count_dropped() {
+  totals_.lost[kRingFull] = rings_.layout().header->dropped.load(std::memory_order_relaxed);
+  totals_.lost[kTooManyOpen] = assembler_.ranges_refused();
+  if (live_ && totals_.lost[kRingFull] != 0) {
+    warn_once(Trouble::kRingFull,
+              "events came faster than they could be written, so some were dropped and counted in "
+              "`losses`. Record fewer, or raise GPUTRAIL_RING_BYTES to ride out bursts.");
+  }
+  if (live_ && totals_.lost[kTooManyOpen] != 0) {
+    warn_once(Trouble::kTooManyOpen,
+              "too many ranges are open at once, so new ones are dropped and counted in `losses`. "
+              "Is a push_range() missing its pop_range()?");
+  }
+}
+
+void Drain::warn_unwritable(const std::exception& error) const {
+  warn_once(Trouble::kSpool, std::string("cannot write to the spool (") + error.what() +
+                                 "). The program runs on; events are dropped and counted in "
+                                 "`losses` until the spool can be written again.");
+}
+
+}  // namespace gputrail

@@ -1,0 +1,85 @@
+// Turns one process's rings into numbered batches in the spool, live or after its death.
+//
+// Sealing a batch takes four steps, and a process can be killed between any two:
+//   1. write the batch under a temporary name
+//   2. commit a checkpoint: how far the rings are read, what is open, the next number
+//   3. rename the batch, which publishes it
+//   4. give the blocks that are read back to the recording threads
+// Recovery starts from the checkpoint. It finishes step 3 for a batch that the checkpoint covers
+// and discards a later one, so every event is published once and no number is used twice.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "recorder/assembler.h"
+#include "recorder/spool.h"
+
+namespace gputrail {
+
+// Why a recorder loses events. schemas/losses.py describes each under the same name.
+enum Loss { kRingFull, kTooManyOpen, kSpoolFull, kSpoolUnwritable, kLosses };
+constexpr std::string_view kLossNames[kLosses] = {"ring_full", "too_many_open", "spool_full",
+                                                  "spool_unwritable"};
+
+class Drain {
+ public:
+  Drain(SpoolFolder& folder, RingFile& rings, SpoolUsage& usage);
+
+  // Exactly one of these comes first. `timebase` has its first anchor. Both throw.
+  void begin(std::string resource, const Timebase& timebase);
+  void resume_dead();
+
+  // Reads what the rings hold now, and seals each batch that fills.
+  void pump();
+
+  // Publishes what is read so far, or just a heartbeat. False if that could not be written.
+  bool seal() { return seal("running", /*heartbeat=*/true); }
+
+  // Reads the rest, publishes the last batch and closes the folder. If the spool cannot take the
+  // batch, the folder stays as it is for a later recovery.
+  void finish();
+
+  // Later batches carry this resource.
+  void relabel(std::string resource) { resource_ = std::move(resource); }
+
+  bool has_events() const { return encoder_.events() != 0; }
+  int64_t sealed_at_ns() const { return sealed_at_ns_; }
+
+ private:
+  // Saved in checkpoints as it is.
+  struct Totals {
+    int64_t next_sequence = 0;
+    int64_t events_published = 0;
+    std::array<uint64_t, kLosses> lost = {};
+    uint64_t finished = 0;
+  };
+
+  void read(uint64_t cutoff);
+  void make_room();
+  void grow_rings();
+  bool seal(std::string_view state, bool heartbeat);
+  bool stage(std::string_view state, bool heartbeat);
+  void checkpoint();
+  void lose_batch(Loss reason);
+  void count_dropped();
+  void warn_unwritable(const std::exception& error) const;
+
+  SpoolFolder& folder_;
+  RingFile& rings_;
+  SpoolUsage& usage_;
+  Timebase timebase_;
+  otlp::Encoder encoder_;
+  RingReader reader_;
+  Assembler assembler_;
+  std::string resource_;
+  Totals totals_;
+  otlp::Writer state_;
+  bool live_ = false;
+  int64_t sealed_at_ns_ = 0;
+  size_t finished_blocks_to_seal_ = SIZE_MAX;
+  uint64_t claimed_before_ = 0;
+  int64_t claimed_before_ns_ = 0;
+};
+
+}  // namespace gputrail

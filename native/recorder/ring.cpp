@@ -1,0 +1,170 @@
+#include "recorder/ring.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstring>
+
+#include "otlp/text.h"
+
+namespace gputrail {
+namespace {
+
+// Only ends may use a block's last slots, so that most of them need no new block.
+constexpr uint32_t kOrdinarySlots = kSlotsPerBlock - 16;
+constexpr uint64_t kBlocksPerBell = 16;
+
+std::atomic<uint32_t> bell{0};
+
+bool is_event(RecordType type) {
+  return type == RecordType::kBegin || type == RecordType::kBeginDetached ||
+         (type >= RecordType::kMarker && type <= RecordType::kFree);
+}
+
+}  // namespace
+
+Broadcast broadcast;
+
+Ring& Ring::current() {
+  static thread_local Ring ring;
+  return ring;
+}
+
+Token Ring::append(RecordType type, uint64_t value, const Payload* payload) {
+  const bool caught_up = !stale() || catch_up();
+  if (layout_ == nullptr) return 0;
+
+  switch (type) {
+    case RecordType::kEnd:
+    case RecordType::kEndFailed:
+      if (const Token written = try_append(type, value, payload, Need::kEnd)) return written;
+      return try_append(type, value, nullptr, Need::kEnd);
+    case RecordType::kCapture:
+    case RecordType::kTrigger:
+      return try_append(type, value, payload, Need::kEnd);
+    default:
+      break;
+  }
+  const bool droppable = is_event(type) && type != RecordType::kAlloc && type != RecordType::kFree;
+  const Need need = droppable ? Need::kOrdinary : Need::kState;
+  const Token written = caught_up ? try_append(type, value, payload, need) : 0;
+  if (written == 0 && is_event(type)) layout_->header->dropped.fetch_add(1, std::memory_order_relaxed);
+  return written;
+}
+
+bool Ring::catch_up() {
+  const uint64_t epoch = broadcast.epoch.load(std::memory_order_acquire);
+  const Layout* const layout = broadcast.layout.load(std::memory_order_acquire);
+  if (layout != layout_) {
+    abandon();
+    layout_ = layout;
+  }
+  if (layout_ != nullptr) {
+    Payload payload;
+    if (payload.detail.number = broadcast.step.load(); payload.detail.number != sent_step_) {
+      if (try_append(RecordType::kStep, 0, &payload, Need::kState) == 0) return false;
+      sent_step_ = payload.detail.number;
+    }
+    if (payload.text = {name_, name_size_}; !sent_name_ && has_name()) {
+      if (try_append(RecordType::kThreadName, 0, &payload, Need::kState) == 0) return false;
+      sent_name_ = true;
+    }
+  }
+  epoch_ = epoch;
+  return true;
+}
+
+void Ring::abandon() {
+  layout_ = nullptr, block_ = nullptr;
+  used_ = kSlotsPerBlock, begin_limit_ = 0, epoch_ = 0;
+  sent_step_ = kNoStep, sent_name_ = false;
+}
+
+void Ring::set_name(std::string_view name) {
+  name_size_ = static_cast<uint8_t>(otlp::clip(name, sizeof name_).copy(name_, sizeof name_));
+  sent_name_ = false;
+  epoch_ = 0;
+}
+
+Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, Need need) {
+  const std::string_view text = payload ? otlp::clip(payload->text, kMaxTextBytes) : "";
+  const size_t bytes = payload ? sizeof(Detail) + text.size() + payload->attributes.size() : 0;
+  const auto extra_slots = static_cast<uint32_t>((bytes + sizeof(Slot) - 1) / sizeof(Slot));
+  const uint32_t limit = need == Need::kEnd     ? kSlotsPerBlock
+                         : need == Need::kState ? kOrdinarySlots
+                                                : begin_limit_;
+  if (used_ + 1 + extra_slots > limit && !claim_block(need)) return 0;
+
+  if (payload != nullptr) {
+    Detail detail = payload->detail;
+    detail.text_size = static_cast<uint16_t>(text.size());
+    detail.attributes_size = static_cast<uint16_t>(payload->attributes.size());
+    char* out = reinterpret_cast<char*>(block_->slots + used_ + 1);
+    std::memcpy(out, &detail, sizeof detail);
+    out += sizeof detail;
+    out += text.copy(out, text.size());
+    payload->attributes.copy(out, payload->attributes.size());
+  }
+  return write(Slot::pack(type, value, extra_slots), 1 + extra_slots);
+}
+
+bool Ring::claim_block(Need need) {
+  Header& header = *layout_->header;
+  const int64_t reserve = header.reserve.load(std::memory_order_relaxed);
+  const int64_t leave = need == Need::kOrdinary ? reserve : need == Need::kState ? reserve / 2 : 0;
+
+  uint64_t serial = header.claimed.load(std::memory_order_relaxed);
+  int64_t available;
+  uint32_t index;
+  do {
+    available = static_cast<int64_t>(header.offered.load(std::memory_order_acquire) - serial);
+    if (available <= leave) return false;
+    index = layout_->queued(serial).load(std::memory_order_relaxed);
+  } while (!header.claimed.compare_exchange_weak(serial, serial + 1, std::memory_order_acq_rel));
+
+  if (block_ == nullptr) {
+    static const pthread_key_t exit_key = [] {
+      pthread_key_t key = PTHREAD_KEYS_MAX;  // stays invalid, and harmless, if none is left
+      pthread_key_create(&key, on_thread_exit);
+      return key;
+    }();
+    pthread_setspecific(exit_key, this);
+    stream_ = serial;
+    thread_id_ = syscall(SYS_gettid);
+  }
+  block_ = layout_->blocks + index;
+  block_->serial = serial;
+  block_->stream = stream_;
+  block_->thread_id = thread_id_;
+  used_ = 0;
+  begin_limit_ = available > reserve ? kOrdinarySlots : 0;
+  first_token_ = token_at(serial, 0);
+  if (serial % kBlocksPerBell == 0) ring_bell();
+  return true;
+}
+
+void Ring::on_thread_exit(void* ring) {
+  auto& self = *static_cast<Ring*>(ring);
+  if (self.block_ != nullptr) self.block_->thread_ended.store(1, std::memory_order_release);
+  self.abandon();
+}
+
+uint32_t bell_count() { return bell.load(std::memory_order_acquire); }
+
+void ring_bell() {
+  const int callers_errno = errno;
+  bell.fetch_add(1, std::memory_order_release);
+  syscall(SYS_futex, &bell, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
+  errno = callers_errno;
+}
+
+void wait_for_bell(uint32_t seen_count, int64_t timeout_ns) {
+  const timespec timeout = {timeout_ns / 1'000'000'000, timeout_ns % 1'000'000'000};
+  syscall(SYS_futex, &bell, FUTEX_WAIT_PRIVATE, seen_count, &timeout, nullptr, 0);
+}
+
+}  // namespace gputrail

@@ -1,0 +1,114 @@
+#include "recorder/ring_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "otlp/wire.h"
+
+namespace gputrail {
+namespace {
+
+constexpr uint32_t kInitialBlocks = 512;
+constexpr size_t kReservedCheckpointBytes = 256 << 10;
+constexpr size_t kMaxCheckpointBytes = 256 << 20;
+constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, of Linux 5.14
+
+void fault_in(char* start, size_t bytes) {
+  if (madvise(start, bytes, kPopulateWrite) != 0) std::memset(start, 0, bytes);
+}
+
+}  // namespace
+
+RingFile::RingFile(std::string path, const File& file, uint32_t max_blocks)
+    : path_(std::move(path)),
+      mapping_(file, Layout::block_offset(max_blocks, max_blocks), PROT_READ | PROT_WRITE),
+      layout_(mapping_.data(), max_blocks) {}
+
+RingFile RingFile::create(const std::string& path, std::string_view process, size_t max_bytes,
+                          uint64_t first_serial) {
+  uint32_t max_blocks = kMinBlocks;
+  while (max_blocks < kMaxBlocks && 2 * max_blocks * kBlockBytes <= max_bytes) max_blocks *= 2;
+
+  const File file(path, O_RDWR | O_CREAT | O_EXCL);
+  file.reserve(0, Layout::block_offset(max_blocks, 0));
+  file.reserve(Layout::block_offset(max_blocks, max_blocks), kReservedCheckpointBytes);
+  RingFile rings(path, file, max_blocks);
+
+  Header& header = *rings.layout_.header;
+  header.magic = kRingMagic;
+  header.format = kRingFormat;
+  header.max_blocks = max_blocks;
+  process.copy(header.process, sizeof header.process);
+  header.claimed = header.offered = first_serial;
+  rings.add_blocks(file, kInitialBlocks);
+  return rings;
+}
+
+RingFile RingFile::open(const std::string& path, std::string_view process) {
+  const File file(path, O_RDWR);
+  const std::string start = file.read(0, kHeaderBytes);
+  otlp::Reader in(start);
+  if (in.plain<uint64_t>() != kRingMagic) otlp::Reader::fail("it is not a ring file");
+  if (in.plain<uint32_t>() > kRingFormat) throw NewerFormat(path);
+  const auto max_blocks = in.plain<uint32_t>();
+  if (in.raw(sizeof Header::process) != process || max_blocks < kMinBlocks ||
+      max_blocks > kMaxBlocks || (max_blocks & (max_blocks - 1)) != 0 ||
+      file.size() < Layout::block_offset(max_blocks, max_blocks)) {
+    otlp::Reader::fail("its header is damaged");
+  }
+  RingFile rings(path, file, max_blocks);
+  if (rings.layout_.header->ready_blocks > max_blocks) otlp::Reader::fail("its header is damaged");
+  return rings;
+}
+
+bool RingFile::grow(uint32_t blocks) try {
+  add_blocks(File(path_, O_RDWR), blocks);
+  return true;
+} catch (const std::system_error&) {
+  return false;
+}
+
+void RingFile::add_blocks(const File& file, uint32_t blocks) {
+  Header& header = *layout_.header;
+  const uint32_t first = header.ready_blocks;
+  const uint32_t end = std::min(first + blocks, layout_.max_blocks);
+  if (first == end) return;
+  file.reserve(Layout::block_offset(layout_.max_blocks, first), (end - first) * kBlockBytes);
+  fault_in(reinterpret_cast<char*>(layout_.blocks + first), (end - first) * kBlockBytes);
+  header.ready_blocks = end;
+  for (uint32_t index = first; index < end; ++index) offer(index);
+  header.reserve = std::max(end / 16, 16u);
+}
+
+void RingFile::offer(uint32_t index) {
+  layout_.blocks[index].used.store(0, std::memory_order_relaxed);
+  layout_.blocks[index].thread_ended.store(0, std::memory_order_relaxed);
+  const uint64_t serial = layout_.header->offered.load(std::memory_order_relaxed);
+  layout_.queued(serial).store(index, std::memory_order_relaxed);
+  layout_.header->offered.store(serial + 1, std::memory_order_release);
+}
+
+// The new checkpoint goes before the standing one if it fits there, and after it otherwise.
+void RingFile::commit_checkpoint(std::string_view state) {
+  const uint64_t standing = layout_.header->checkpoint;
+  const uint64_t offset = state.size() <= standing >> 32 ? 0 : (standing >> 32) + (standing & UINT32_MAX);
+  try {
+    File(path_, O_WRONLY).write(layout_.mapped_bytes() + offset, state);
+  } catch (const std::system_error& error) {
+    // Nobody can recover from a file that was deleted, so recording goes on without checkpoints.
+    if (error.code() != std::errc::no_such_file_or_directory) throw;
+  }
+  layout_.header->checkpoint = offset << 32 | state.size();
+}
+
+std::string RingFile::read_checkpoint() const {
+  const uint64_t standing = layout_.header->checkpoint;
+  return File(path_, O_RDONLY)
+      .read(layout_.mapped_bytes() + (standing >> 32),
+            std::min<size_t>(standing & UINT32_MAX, kMaxCheckpointBytes));
+}
+
+}  // namespace gputrail

@@ -1,0 +1,202 @@
+#include "recorder/session.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/statvfs.h>
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "recorder/recovery.h"
+#include "recorder/warning.h"
+
+namespace gputrail {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+constexpr int64_t kPumpEveryNs = kSecond / 4;
+constexpr int64_t kSealEveryNs = kSecond;
+constexpr int64_t kHeartbeatEveryNs = 5 * kSecond;
+constexpr int64_t kSweepEveryNs = 5 * kSecond;
+constexpr int64_t kShipperNoteSeconds = 120;
+
+// A small /dev/shm, such as a container's 64 MB, is left to the program's data loaders.
+std::string tmpfs_with_room(int64_t ring_bytes) {
+  struct statvfs status;
+  if (statvfs("/dev/shm", &status) != 0) return "";
+  const double free_bytes = static_cast<double>(status.f_bavail) * status.f_frsize;
+  return free_bytes >= (512 << 20) + 2.0 * ring_bytes ? "/dev/shm" : "";
+}
+
+// The program's signals must go to its own threads.
+template <class Body>
+void spawn_without_signals(const char* name, Body body) {
+  struct Blocked {
+    Blocked() {
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_SETMASK, &all, &before);
+    }
+    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+    sigset_t before;
+  } blocked;
+  std::thread([name, body] {
+    pthread_setname_np(pthread_self(), name);
+    body();
+  }).detach();
+}
+
+auto seconds(double count) { return std::chrono::duration<double>(std::min(count, 1e6)); }
+
+}  // namespace
+
+Session::Session(const Options& options)
+    : spool_(options.spool), folder_(options.spool, options.process), usage_(options.spool_bytes) {}
+
+std::shared_ptr<Session> Session::start(const Options& options, uint64_t first_serial) {
+  auto session = std::make_shared<Session>(options);
+  try {
+    const std::string folder = options.ring_folder.value_or(tmpfs_with_room(options.ring_bytes));
+    try {
+      session->create_files(options, folder, first_serial);
+    } catch (const std::system_error&) {
+      if (options.ring_folder || folder.empty()) throw;
+      session->folder_.close();
+      session->create_files(options, "", first_serial);
+    }
+    spawn_without_signals("gputrail-sweep", [session] { session->run_sweeper(); });
+    spawn_without_signals("gputrail-drain", [session] { session->run_drain(); });
+  } catch (const std::exception&) {
+    session->stop(0);
+    session->folder_.close();
+    throw;
+  }
+  return session;
+}
+
+void Session::create_files(const Options& options, const std::string& ring_folder,
+                           uint64_t first_serial) {
+  Timebase timebase;
+  timebase.advance();  // the time that the rest takes gives the ticks' rate, should we die at once
+  const std::string path = folder_.create(options.resource, ring_folder);
+  rings_ = RingFile::create(path, options.process, options.ring_bytes, first_serial);
+  drain_.emplace(folder_, *rings_, usage_).begin(options.resource, timebase);
+}
+
+bool Session::flush(std::optional<std::string> next_resource, double timeout_s) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  const uint64_t mine = ++flushes_asked_;
+  if (next_resource) next_resource_ = std::move(next_resource);
+  ring_bell();
+  return changed_.wait_for(lock, seconds(timeout_s), [&] { return flushes_done_ >= mine; }) &&
+         last_flush_written_;
+}
+
+bool Session::stop(double timeout_s) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+  ring_bell();
+  return changed_.wait_for(lock, seconds(timeout_s), [&] { return running_threads_ == 0; });
+}
+
+void Session::run_drain() {
+  try {
+    drain_until_stopped();
+    drain_->finish();
+  } catch (const std::exception& error) {
+    warn_once(Trouble::kSpool, std::string("recording has stopped (") + error.what() +
+                                   "). The program runs on.");
+  }
+  {
+    std::unique_lock<std::mutex> lock(mutex_);
+    flushes_done_ = UINT64_MAX;
+    last_flush_written_ = stopping_;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return stopping_; });  // until then the rings count what they drop
+  }
+  rings_->retire();
+  thread_done();
+}
+
+void Session::drain_until_stopped() {
+  drain_->seal();  // so that the process is known before it has events
+  for (;;) {
+    const uint32_t bells = bell_count();
+    std::unique_lock<std::mutex> lock(mutex_);
+    const bool stopping = stopping_;
+    const uint64_t asked = flushes_asked_;
+    const bool flushing = asked != flushes_done_;
+    std::optional<std::string> resource = std::exchange(next_resource_, std::nullopt);
+    lock.unlock();
+    if (stopping && !flushing) return;
+
+    drain_->pump();
+    const int64_t unsealed_ns = monotonic_ns() - drain_->sealed_at_ns();
+    bool written = true;
+    if (flushing || unsealed_ns >= (drain_->has_events() ? kSealEveryNs : kHeartbeatEveryNs)) {
+      written = drain_->seal();
+    }
+    if (resource) {
+      drain_->relabel(std::move(*resource));
+      drain_->seal();  // a checkpoint with the new labels, should we die before the next batch
+    }
+    if (flushing) {
+      lock.lock();
+      flushes_done_ = asked;
+      last_flush_written_ = written;
+      changed_.notify_all();
+      lock.unlock();
+    }
+    if (!stopping) wait_for_bell(bells, kPumpEveryNs);
+  }
+}
+
+// Listing a large spool is slow, so it has a thread of its own, and one that rests in proportion.
+void Session::run_sweeper() {
+  try {
+    int64_t swept_at_ns = 0, cost_ns = 0;
+    std::unique_lock<std::mutex> lock(mutex_);
+    while (!stopping_) {
+      lock.unlock();
+      const int64_t rested_ns = monotonic_ns() - swept_at_ns;
+      const bool urgent = usage_.added_bytes > usage_.max_bytes / 32 ||
+                          usage_.max_bytes - usage_.bytes() < int64_t{otlp::kMaxMessageBytes};
+      if (swept_at_ns == 0 || rested_ns >= (urgent ? 50 * cost_ns : kSweepEveryNs + 500 * cost_ns)) {
+        const int64_t began_ns = monotonic_ns();
+        sweep();
+        swept_at_ns = monotonic_ns();
+        cost_ns = std::min(swept_at_ns - began_ns, kSecond);
+      }
+      lock.lock();
+      changed_.wait_for(lock, seconds(1), [&] { return stopping_; });
+    }
+    lock.unlock();
+    recover_dead_processes(spool_, usage_);  // our children, whose rings would stay in memory
+  } catch (const std::exception&) {
+    // Out of memory. Recording does not depend on this thread.
+  }
+  thread_done();
+}
+
+void Session::sweep() {
+  const int64_t added_before = usage_.added_bytes;
+  usage_.measured_bytes = measure_spool(spool_);
+  usage_.added_bytes -= added_before;
+  recover_dead_processes(spool_, usage_);
+
+  const std::string note = spool_ + "/shipper-error";
+  if (age_seconds(note).value_or(INT64_MAX) < kShipperNoteSeconds) {
+    const std::string text = read_small_file(note).value_or("");
+    if (!text.empty()) warn_once(Trouble::kShipper, text);
+  }
+}
+
+void Session::thread_done() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  --running_threads_;
+  changed_.notify_all();
+}
+
+}  // namespace gputrail

@@ -1,0 +1,126 @@
+#include "recorder/spool.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+
+#include "recorder/ring_file.h"
+
+namespace gputrail {
+namespace {
+
+bool ends_with(std::string_view text, std::string_view end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+}
+
+}  // namespace
+
+void prepare_spool(const std::string& spool) {
+  make_folders(spool);
+  const std::string marker = spool + "/format";
+  const std::string version = read_small_file(marker).value_or("");
+  if (std::strtol(version.c_str(), nullptr, 10) > kSpoolFormat) {
+    throw NewerFormat(spool + " was written by a newer gputrail");
+  }
+  // Not truncated first: several processes may write these same bytes at once.
+  if (version.empty()) File(marker, O_WRONLY | O_CREAT).write(0, std::to_string(kSpoolFormat) + "\n");
+}
+
+int64_t measure_spool(const std::string& spool) {
+  int64_t bytes = 0;
+  for (const std::string& process : list_folder(spool)) {
+    if (!SpoolFolder::is_process_id(process)) continue;
+    const std::string folder = spool + '/' + process + '/';
+    for (const std::string& name : list_folder(folder)) {
+      struct stat status;
+      if (ends_with(name, ".otlp") && stat((folder + name).c_str(), &status) == 0) {
+        bytes += std::max<int64_t>(status.st_size, status.st_blocks * 512);
+      }
+    }
+  }
+  return bytes;
+}
+
+SpoolFolder::SpoolFolder(std::string spool, std::string process)
+    : spool_(std::move(spool)), process_(std::move(process)), path_(spool_ + '/' + process_) {}
+
+bool SpoolFolder::is_process_id(std::string_view name) {
+  return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == name.npos;
+}
+
+// The folder appears under its name with the lock already held, so nobody takes it for dead.
+std::string SpoolFolder::create(std::string_view resource, const std::string& ring_folder) {
+  resource_ = resource;
+  ring_folder_ = ring_folder;
+  prepare_spool(spool_);
+  const std::string unborn = path_ + ".new";
+  const std::string ring_file = ring_folder.empty() ? rings_path() : ring_folder + ring_file_name();
+  try {
+    make_folders(unborn);
+    write_file(unborn + "/lock", resource);
+    lock_ = try_lock(unborn + "/lock", 0);
+    if (!ring_folder.empty() && symlink(ring_file.c_str(), (unborn + "/rings").c_str()) != 0) {
+      throw_errno(unborn);
+    }
+    rename_file(unborn, path_);
+  } catch (const std::system_error&) {
+    unlink((unborn + "/lock").c_str());
+    unlink((unborn + "/rings").c_str());
+    rmdir(unborn.c_str());
+    throw;
+  }
+  return ring_file;
+}
+
+bool SpoolFolder::take_over() {
+  const std::string lock = path_ + "/lock";
+  if (!exists(lock)) return false;
+  lock_ = try_lock(lock, 0);
+  return lock_.has_value() && exists(lock);  // its last holder may have just finished with it
+}
+
+std::string SpoolFolder::resource_at_start() const {
+  return read_small_file(path_ + "/lock").value_or("");
+}
+
+std::string SpoolFolder::batch_path(int64_t sequence, const char* suffix) const {
+  char number[24];
+  std::snprintf(number, sizeof number, "/%012" PRId64, sequence);
+  return path_ + number + suffix;
+}
+
+void SpoolFolder::stage(int64_t sequence, std::string_view message) {
+  if (!resource_.empty() && !exists(path_)) create(std::string(resource_), std::string(ring_folder_));
+  try {
+    write_file(batch_path(sequence, ".tmp"), message);
+  } catch (const std::system_error&) {
+    discard(sequence);
+    throw;
+  }
+}
+
+void SpoolFolder::publish(int64_t sequence) const {
+  rename_file(batch_path(sequence, ".tmp"), batch_path(sequence, ".otlp"));
+}
+
+void SpoolFolder::discard(int64_t sequence) const { unlink(batch_path(sequence, ".tmp").c_str()); }
+
+// The lock goes first: without it nobody looks for the rings, so they are never missed.
+void SpoolFolder::close() {
+  char link[PATH_MAX];
+  const ssize_t size = readlink(rings_path().c_str(), link, sizeof link);
+  const std::string target(link, std::max<ssize_t>(size, 0));
+  unlink((path_ + "/lock").c_str());
+  if (ends_with(target, ring_file_name())) unlink(target.c_str());
+  if (!ring_folder_.empty()) unlink((ring_folder_ + ring_file_name()).c_str());
+  unlink(rings_path().c_str());
+  rmdir(path_.c_str());  // succeeds only if no batch is left
+  lock_.reset();
+}
+
+}  // namespace gputrail

@@ -1,0 +1,72 @@
+// The spool on disk, as its writers see it. docs/formats.md describes it.
+//
+//   format                    the spool's format version
+//   shipper-error             why the shipper is stuck, while it is
+//   <process>/lock            flocked while the process lives; holds its encoded resource
+//   <process>/rings           the ring file, or a link to it on tmpfs
+//   <process>/<number>.tmp    a batch that is being written
+//   <process>/<number>.otlp   a published batch
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "recorder/files.h"
+
+namespace gputrail {
+
+constexpr int kSpoolFormat = 1;
+
+// Creates the spool if need be. Throws if it cannot, or NewerFormat.
+void prepare_spool(const std::string& spool);
+
+// The disk space that published batches take. Slow on a large backlog.
+int64_t measure_spool(const std::string& spool);
+
+// An estimate of the spool's size, shared by the threads that write it and the one that measures.
+struct SpoolUsage {
+  explicit SpoolUsage(int64_t max_bytes) : max_bytes(max_bytes) {}
+  int64_t bytes() const { return measured_bytes + added_bytes; }
+
+  const int64_t max_bytes;
+  std::atomic<int64_t> measured_bytes{0};
+  std::atomic<int64_t> added_bytes{0};  // by this process, since that measurement
+};
+
+// One process's folder in the spool.
+class SpoolFolder {
+ public:
+  SpoolFolder(std::string spool, std::string process);
+
+  static bool is_process_id(std::string_view name);
+  const std::string& process() const { return process_; }
+  const std::string& path() const { return path_; }
+  std::string rings_path() const { return path_ + "/rings"; }
+
+  // Makes the folder and holds its lock. Rings will lie in `ring_folder`, or here if it is empty.
+  // Returns where the ring file is to be created.
+  std::string create(std::string_view resource, const std::string& ring_folder);
+
+  // Takes the lock of a process that has died. False if it lives, or if there is nothing to recover.
+  bool take_over();
+  std::string resource_at_start() const;
+
+  // Writing a batch takes two steps, so that its checkpoint can be committed between them.
+  void stage(int64_t sequence, std::string_view message);
+  void publish(int64_t sequence) const;
+  void discard(int64_t sequence) const;
+  bool is_staged(int64_t sequence) const { return exists(batch_path(sequence, ".tmp")); }
+
+  // Removes the rings and the lock: the folder now holds only batches.
+  void close();
+
+ private:
+  std::string batch_path(int64_t sequence, const char* suffix) const;
+  std::string ring_file_name() const { return "/gputrail-" + process_ + ".rings"; }
+
+  std::string spool_, process_, path_;
+  std::string resource_, ring_folder_;  // to make the folder again if someone deletes it
+  std::optional<Mapping> lock_;
+};
+
+}  // namespace gputrail

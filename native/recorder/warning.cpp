@@ -1,0 +1,22 @@
+#include "recorder/warning.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <atomic>
+
+namespace gputrail {
+
+void warn_once(Trouble trouble, std::string_view message) {
+  static std::atomic<unsigned> warned{0};
+  const unsigned bit = 1u << static_cast<unsigned>(trouble);
+  if (warned.fetch_or(bit, std::memory_order_relaxed) & bit) return;
+
+  const auto part = [](std::string_view text) {
+    return iovec{const_cast<char*>(text.data()), text.size()};
+  };
+  const iovec line[] = {part("gputrail: "), part(message), part("\n")};
+  [[maybe_unused]] const ssize_t written = writev(STDERR_FILENO, line, 3);
+}
+
+}  // namespace gputrail

@@ -1,0 +1,168 @@
+"""The first stage: OTLP messages to Arrow."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gputrail import _native
+from gputrail.pipeline.source import Message, Reject
+from gputrail.schemas import attributes, tables
+from gputrail.schemas.losses import Loss
+
+_INT64_MAX = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Decoded:
+    spans: pa.Table  # tables.SPANS, with each text column as a dictionary
+    batches: list[dict[str, Any]]  # rows of tables.BATCHES; their spans follow each other in order
+    rejects: list[Reject]
+
+
+def digest(*parts: bytes) -> str:
+    hashed = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()
+
+
+def decode(messages: list[Message]) -> Decoded:
+    """Decode what can be. A message is taken whole or rejected whole."""
+    rows, buffers, batches, errors = _native.decode(tuple(m.payload for m in messages))
+    resources = _dictionary(buffers["resource"][3]).to_pylist()
+
+    rejects = {i: _undecodable(messages[i], why) for i, why in errors.items()}
+    rejects |= {i: _undecodable(m, "it is empty") for i, m in enumerate(messages) if not m.payload}
+    for index, _, resource, *_ in batches:
+        if (version := _describe(resources[resource]).format) > _native.MESSAGE_FORMAT:
+            detail = f"it has format {version}; this gputrail reads up to {_native.MESSAGE_FORMAT}"
+            message = messages[index]
+            rejects[index] = Reject(Loss.NEWER_FORMAT, message.origin, detail, message.payload)
+    if any(index in rejects for index, *_ in batches):
+        rest = decode([message for i, message in enumerate(messages) if i not in rejects])
+        return Decoded(rest.spans, rest.batches, list(rejects.values()))
+
+    columns = {field.name: _array(field, rows, *buffers[field.name]) for field in tables.DECODED}
+    spans = pa.table(_label_columns(resources, columns["resource"].indices) | columns)
+    ledger_rows = _ledger_rows(messages, batches, resources, spans)
+    return Decoded(spans, ledger_rows, list(rejects.values()))
+
+
+def _undecodable(message: Message, why: str) -> Reject:
+    if message.payload.lstrip(b"\xef\xbb\xbf \t\r").startswith(b"{"):
+        why = "it is JSON; have its sender use the otlp_proto encoding"
+    return Reject(Loss.UNDECODABLE, message.origin, why, message.payload)
+
+
+def _dictionary(buffers: Any) -> pa.Array:
+    size, offsets, text = buffers
+    return pa.Array.from_buffers(pa.string(), size, [None, *map(pa.py_buffer, (offsets, text))])
+
+
+def _array(field: pa.Field, rows: int, filled: int, valid: Any, values: Any, texts: Any) -> pa.Array:
+    is_flag = pa.types.is_boolean(field.type)
+    stored = pa.int8() if is_flag else pa.int32() if texts else field.type
+    if filled:
+        array = pa.Array.from_buffers(stored, rows, [pa.py_buffer(valid), pa.py_buffer(values)])
+    else:
+        array = pa.nulls(rows, stored)
+    if texts:
+        return pa.DictionaryArray.from_arrays(array, _dictionary(texts), safe=False)
+    return array.is_valid() if is_flag else array
+
+
+@dataclass(frozen=True)
+class _Resource:
+    labels: dict[str, Any]
+    sources: list[str] | None
+    format: int
+
+
+def _count(value: object) -> int | None:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        return int(value)
+    return value if type(value) is int and 0 <= value <= _INT64_MAX else None
+
+
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+@lru_cache(maxsize=4096)
+def _describe(resource_json: str) -> _Resource:
+    found = json.loads(resource_json)
+    process = found.get(attributes.PROCESS) or found.get(attributes.INSTANCE)
+    labels = {
+        "service": _text(found.get(attributes.SERVICE)),
+        "version": _text(found.get(attributes.VERSION)),
+        "host": _text(found.get(attributes.HOST)),
+        "pid": _count(found.get(attributes.PID)),
+        "rank": _count(found.get(attributes.RANK)),
+        "process": _text(process) if process else digest(json.dumps(found, sort_keys=True).encode()),
+    }
+    sources = found.get(attributes.SOURCES)
+    sources = [str(source) for source in sources] if isinstance(sources, list) else None
+    return _Resource(labels, sources, _count(found.get(attributes.FORMAT)) or 0)
+
+
+def _label_columns(resources: list[str], codes: pa.Array) -> dict[str, pa.Array]:
+    labels = [_describe(resource).labels for resource in resources]
+    columns = {}
+    for field in tables.LABELS:
+        values = pa.array([each[field.name] for each in labels], field.type)
+        is_text = pa.types.is_string(field.type)
+        columns[field.name] = (values.dictionary_encode() if is_text else values).take(codes)
+    return columns
+
+
+def _ledger_rows(
+    messages: list[Message], batches: list[Any], resources: list[str], spans: pa.Table
+) -> list[dict[str, Any]]:
+    start = spans["start_ns"].fill_null(-1).to_numpy()
+    end = start + spans["duration_ns"].fill_null(0).to_numpy()
+    start = start.view(np.uint64)  # so that an unknown time is never the least
+    digests: dict[int, str] = {}
+    rows: list[dict[str, Any]] = []
+    first_row = 0
+    previous_index, place = -1, 0
+    for index, count, resource_code, beat_ns, beat_json, open_ranges in batches:
+        previous_index, place = index, place + 1 if index == previous_index else 0
+        resource = _describe(resources[resource_code])
+        row = resource.labels | _heartbeat(beat_json, open_ranges)
+        row |= {"resource": resources[resource_code], "sources": resource.sources}
+        if row.get("sequence") is None:
+            if index not in digests:
+                digests[index] = digest(messages[index].payload)
+            row["digest"] = f"{digests[index]}-{place}"
+
+        own = slice(first_row, first_row + count)
+        first_row += count
+        times = [int(start[own].min()), int(end[own].max())] if count else []
+        if beat_json and row["state"] != "lost":  # that is said long after the process died
+            times.append(beat_ns)
+        times = [time for time in times if 0 <= time <= _INT64_MAX]
+        row |= {"first_ns": min(times, default=None), "last_ns": max(times, default=None)}
+        rows.append(row | {"event_count": count})
+    return rows
+
+
+def _heartbeat(attributes_json: str, open_ranges: str) -> dict[str, Any]:
+    if not attributes_json:
+        return {}
+    found = json.loads(attributes_json)
+    return {
+        "sequence": _count(found.get(attributes.SEQUENCE)),
+        "events_before": _count(found.get(attributes.EVENTS_BEFORE)),
+        "state": _text(found.get(attributes.STATE)),
+        "open_ranges": open_ranges,
+        "lost": [
+            (key.removeprefix(attributes.LOST_PREFIX), _count(events))
+            for key, events in found.items()
+            if key.startswith(attributes.LOST_PREFIX)
+        ],
+    }

@@ -1,0 +1,108 @@
+"""The second stage: drop the batches that the store already has."""
+
+from bisect import bisect_right
+from collections import OrderedDict, defaultdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gputrail.pipeline.decode import Decoded, digest
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks.delta import DeltaStore
+
+# A batch with no sequence number is remembered by its digest, for this many batches.
+MAX_DIGESTS = 1_000_000
+
+# A process and a sequence number, or a digest.
+Identity = tuple[str, int] | str
+
+
+class Intervals:
+    """A set of integers, held as its runs. Batches come out of order, so no high-water mark."""
+
+    def __init__(self) -> None:
+        self._edges: list[int] = []  # start, end, start, end, ...; an end is not in the set
+
+    def __contains__(self, number: int) -> bool:
+        return bisect_right(self._edges, number) % 2 == 1
+
+    def add(self, number: int) -> None:
+        at = bisect_right(self._edges, number)
+        if at % 2 == 1:
+            return
+        joins_left = at > 0 and self._edges[at - 1] == number
+        joins_right = at < len(self._edges) and self._edges[at] == number + 1
+        self._edges[at - joins_left : at + joins_right] = [number, number + 1][
+            joins_left : 2 - joins_right
+        ]
+
+
+def _identity(batch: dict[str, Any]) -> Identity:
+    if batch.get("sequence") is not None:
+        return batch["process"], batch["sequence"]
+    return str(batch["digest"])
+
+
+class Ledger:
+    """Which batches are stored, by any worker, and which are in the commit being made."""
+
+    def __init__(self, store: DeltaStore) -> None:
+        self._store = store
+        self._files: set[str] = set()
+        self._sequences: defaultdict[str, Intervals] = defaultdict(Intervals)
+        self._digests: OrderedDict[str, None] = OrderedDict()
+        self._pending: set[Identity] = set()
+
+    def begin(self) -> None:
+        """Start on a new commit."""
+        self._pending.clear()
+        self._catch_up()
+
+    def still_new(self) -> bool:
+        """Whether the store, as last refreshed, lacks each batch admitted since begin()."""
+        self._catch_up()
+        return not any(map(self._stored, self._pending))
+
+    def admit(self, decoded: Decoded) -> Decoded:
+        """What is left without the batches and rejects that were seen before."""
+        fresh = [self._claim(_identity(batch)) for batch in decoded.batches]
+        batches = [batch for batch, keep in zip(decoded.batches, fresh, strict=True) if keep]
+        spans = decoded.spans
+        if not all(fresh):
+            counts = [batch["event_count"] for batch in decoded.batches]
+            spans = spans.filter(pa.array(np.repeat(fresh, counts), pa.bool_()))
+
+        rejects = []
+        for reject in decoded.rejects:
+            identity = digest(reject.origin.encode(errors="replace"), reject.payload or b"")
+            if self._claim(identity):
+                rejects.append(reject)
+                batches.append({"digest": identity, "event_count": 0})
+        return Decoded(spans, batches, rejects)
+
+    def _claim(self, identity: Identity) -> bool:
+        if identity in self._pending or self._stored(identity):
+            return False
+        self._pending.add(identity)
+        return True
+
+    def _stored(self, identity: Identity) -> bool:
+        if isinstance(identity, str):
+            return identity in self._digests
+        return identity[1] in self._sequences.get(identity[0], ())
+
+    def _catch_up(self) -> None:
+        files = self._store.files(RowKind.BATCHES)
+        for file in files:
+            if file in self._files:
+                continue
+            for batch in self._store.read(file, ["process", "sequence", "digest"]).to_pylist():
+                identity = _identity(batch)
+                if isinstance(identity, str):
+                    self._digests[identity] = None
+                else:
+                    self._sequences[identity[0]].add(identity[1])
+            while len(self._digests) > MAX_DIGESTS:
+                self._digests.popitem(last=False)
+        self._files = set(files)

@@ -1,0 +1,115 @@
+"""The third stage: spans to partial totals, by node, path, process, device and window."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gputrail.schemas import tables
+
+_Ints = NDArray[np.int64]
+
+# The resource stands for all the labels, which are derived from it.
+_KEYS = ["resource", "kind", "name", "path", "device"]
+_MEASURES = ["start_ns", "duration_ns", "self_ns", "bytes", "cache_misses", "flops", "status"]
+
+# For these `bytes` is what was moved, not what was allocated.
+_TRANSFER_KINDS = pa.array(["memcpy", "memset"])
+
+
+def bucket_of(duration_ns: _Ints) -> _Ints:
+    buckets = np.ceil(np.log2(np.maximum(duration_ns, 1)) * tables.BUCKETS_PER_DOUBLING)
+    return np.where(duration_ns > 0, buckets, tables.ZERO_BUCKET).astype(np.int64)
+
+
+def roll_up(spans: pa.Table) -> pa.Table:
+    """The rollups of the spans that have a duration and finished. Text columns are dictionaries."""
+    counted = pc.and_not(spans["duration_ns"].is_valid(), spans["unfinished"])
+    rows = np.flatnonzero(counted.to_numpy())
+    if len(rows) == 0:
+        return tables.ROLLUPS.empty_table()
+    narrow = spans.select(_KEYS + _MEASURES)
+    if len(rows) < len(spans):
+        narrow = narrow.filter(counted)
+    columns = {name: narrow[name].combine_chunks() for name in narrow.column_names}
+
+    duration = columns["duration_ns"].to_numpy()
+    window = columns["start_ns"].to_numpy() // tables.WINDOW_NS
+    groups = _Groups([columns[key] for key in _KEYS] + [pa.array(window)])
+    first = groups.reduce(np.minimum, np.arange(len(rows)))
+
+    kind, status = columns["kind"], columns["status"]
+    moved = pc.is_in(kind.dictionary, _TRANSFER_KINDS).take(kind.indices)
+    allocated = pc.if_else(moved, 0, columns["bytes"]).fill_null(0).to_numpy()
+    failed = pc.equal(status.dictionary, "error").take(status.indices).fill_null(False)
+
+    figures = {
+        "window_ns": window[first] * tables.WINDOW_NS,
+        "execution_count": np.bincount(groups.of_row),
+        "error_count": groups.count(failed),
+        "total_time_ns": groups.reduce(np.add, duration),
+        "min_time_ns": groups.reduce(np.minimum, duration),
+        "max_time_ns": groups.reduce(np.maximum, duration),
+        "self_time_ns": groups.sum_of_known(columns["self_ns"]),
+        "memory_allocated": groups.reduce(np.add, allocated),
+        "peak_memory": groups.reduce(np.maximum, allocated),
+        "cache_misses": groups.sum_of_known(columns["cache_misses"]),
+        "flops": groups.sum_of_known(columns["flops"]),
+        "histogram": groups.histograms(bucket_of(duration)),
+    }
+    keys = spans.select([name for name in tables.ROLLUPS.names if name not in figures])
+    keys = keys.take(rows[first])
+    return pa.table({name: keys[name] for name in keys.column_names} | figures).cast(tables.ROLLUPS)
+
+
+def _factorise(values: pa.Array) -> tuple[_Ints, int]:
+    """A small number for each distinct value, NULL included, and how many numbers there are."""
+    if values.null_count == len(values):
+        return np.zeros(len(values), np.int64), 1
+    if not pa.types.is_dictionary(values.type):
+        values = values.dictionary_encode()
+    size = len(values.dictionary)
+    return values.indices.fill_null(size).to_numpy().astype(np.int64), size + 1
+
+
+class _Groups:
+    """Rows grouped by their keys, with NumPy: several times faster here than Arrow's group_by."""
+
+    def __init__(self, keys: list[pa.Array]) -> None:
+        combined, combinations = _factorise(keys[0])
+        for key in keys[1:]:
+            codes, size = _factorise(key)
+            if combinations * size >= 2**63:
+                combined, combinations = _factorise(pa.array(combined))
+            combined, combinations = combined * size + codes, combinations * size
+        self.of_row, size = _factorise(pa.array(combined))
+        self._size = size - 1
+
+    def reduce(self, operation: np.ufunc, values: NDArray[np.generic]) -> NDArray[np.int64]:
+        result = np.zeros(self._size, values.dtype)
+        if operation is not np.add:
+            result[self.of_row] = values  # any member will do to start from
+        operation.at(result, self.of_row, values)
+        return result  # type: ignore[return-value]
+
+    def count(self, flags: pa.Array) -> _Ints:
+        return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self._size)
+
+    def sum_of_known(self, values: pa.Array) -> pa.Array:
+        """NULL for a group in which every value is."""
+        if values.null_count == len(values):
+            return pa.nulls(self._size, values.type)
+        sums = self.reduce(np.add, values.fill_null(0).to_numpy())
+        return pa.array(sums, mask=self.count(values.is_valid()) == 0)
+
+    def histograms(self, buckets: _Ints) -> pa.Array:
+        counted = pc.value_counts(pa.array(self.of_row << 16 | buckets - tables.ZERO_BUCKET))
+        cells, counts = (part.to_numpy() for part in counted.flatten())
+        order = np.argsort(cells)
+        cells, counts = cells[order], counts[order]
+        entries = pa.StructArray.from_arrays(
+            [((cells & 0xFFFF) + tables.ZERO_BUCKET).astype(np.int16), counts],
+            fields=list(tables.HISTOGRAM_BUCKET),
+        )
+        offsets = np.searchsorted(cells >> 16, np.arange(self._size + 1)).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, entries)

@@ -1,0 +1,114 @@
+"""The ingest worker: source, decode, drop duplicates, roll up, commit, acknowledge."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from gputrail.pipeline.decode import Decoded, decode
+from gputrail.pipeline.ledger import Ledger
+from gputrail.pipeline.rollup import roll_up
+from gputrail.pipeline.source import Message, Reject, Source, chunks
+from gputrail.schemas import tables
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.staging import Staging
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ingested:
+    events: int = 0
+    batches: int = 0
+    duplicates: int = 0
+    rejects: int = 0
+
+    def __add__(self, other: "Ingested") -> "Ingested":
+        return Ingested(**{name: count + vars(other)[name] for name, count in vars(self).items()})
+
+
+class Worker:
+    def __init__(self, store: DeltaStore, source: Source, commit_seconds: float) -> None:
+        self._store = store
+        self._source = source
+        self._commit_seconds = commit_seconds
+        self._ledger = Ledger(store)
+        self.ingested = Ingested()
+
+    def catch_up(self, stopping: threading.Event) -> None:
+        """Ingest what is waiting now."""
+        while not stopping.is_set() and not self._source.caught_up():
+            self.run_round()
+
+    def keep_up(self, stopping: threading.Event) -> None:
+        """Ingest until told to stop. The round under way is still committed."""
+        while not stopping.is_set():
+            began = time.monotonic()
+            self.run_round()
+            if self._source.caught_up():
+                stopping.wait(self._commit_seconds - (time.monotonic() - began))
+
+    def run_round(self) -> None:
+        """Make at most one commit. The source is acknowledged only when the store has it."""
+        committed = False
+        try:
+            with Staging(self._store.folder) as staging:
+                counts, rejects = self._stage(staging)
+                advances = self._source.advances()
+                if advances is not None:
+                    committed = self._store.commit(staging, advances, self._ledger.still_new)
+        finally:
+            if not committed:
+                self._source.rewind()
+        if committed:
+            self._source.acknowledge()
+            self.ingested += counts
+            if rejects:
+                first = rejects[0]
+                log.warning(
+                    "%d message(s) could not be stored, and are listed in the `rejected` view. %s: %s",
+                    counts.rejects,
+                    first.origin,
+                    first.detail,
+                )
+
+    def _stage(self, staging: Staging) -> tuple[Ingested, list[Reject]]:
+        counts = Ingested()
+        first_rejects: list[Reject] = []
+        for number, chunk in enumerate(chunks(self._source.read(self._commit_seconds))):
+            if number == 0:
+                self._store.refresh()
+                self._ledger.begin()
+            decoded = decode([item for item in chunk if isinstance(item, Message)])
+            missed = [item for item in chunk if isinstance(item, Reject)]
+            fresh = self._ledger.admit(replace(decoded, rejects=decoded.rejects + missed))
+            _write(staging, fresh)
+
+            batches = len(fresh.batches) - len(fresh.rejects)
+            rejected = sum(reject.message_count for reject in fresh.rejects)
+            counts += Ingested(len(fresh.spans), batches, len(decoded.batches) - batches, rejected)
+            first_rejects = first_rejects or fresh.rejects[:1]
+        return counts, first_rejects
+
+
+def _write(staging: Staging, fresh: Decoded) -> None:
+    arrived = {"arrived_ns": time.time_ns()}
+    batches = [batch | arrived for batch in fresh.batches]
+    rejects = [
+        {
+            "reason": reject.loss.reason,
+            "origin": reject.origin.encode(errors="replace").decode(),
+            "detail": reject.detail,
+            "message_count": reject.message_count,
+            "payload": reject.payload,
+        }
+        | arrived
+        for reject in fresh.rejects
+    ]
+    staging.write(RowKind.SPANS, fresh.spans)
+    staging.write(RowKind.ROLLUPS, roll_up(fresh.spans))
+    staging.write(RowKind.BATCHES, pa.Table.from_pylist(batches, tables.BATCHES))
+    staging.write(RowKind.REJECTS, pa.Table.from_pylist(rejects, tables.REJECTS))

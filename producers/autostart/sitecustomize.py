@@ -1,0 +1,38 @@
+"""Starts the recorder in each Python process under `gputrail run`, which puts this on PYTHONPATH.
+
+It takes itself off sys.path again, and runs the sitecustomize that it hid, if there is one.
+"""
+
+import os
+import sys
+
+
+def _record() -> None:
+    try:
+        import gputrail
+
+        gputrail.start()
+    except Exception as error:
+        sys.stderr.write(
+            f"gputrail: not recording {sys.executable} ({error}). Install gputrail there.\n"
+        )
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+if __name__ == "sitecustomize":
+    try:
+        _run_the_hidden_sitecustomize()
+    finally:
+        _record()

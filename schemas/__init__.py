@@ -1,0 +1,1 @@
+"""What data looks like: models, settings, Arrow schemas and attribute names."""

@@ -1,0 +1,21 @@
+"""The OTLP attributes that Python writes or reads.
+
+Those on spans are written and read natively, and are declared in native/otlp/vocabulary.h.
+"""
+
+# On the resource.
+SERVICE = "service.name"
+VERSION = "service.version"
+INSTANCE = "service.instance.id"
+HOST = "host.name"
+PID = "process.pid"
+RANK = "gputrail.rank"
+PROCESS = "gputrail.process"
+FORMAT = "gputrail.format"
+SOURCES = "gputrail.sources"
+
+# On the heartbeat.
+SEQUENCE = "gputrail.sequence"
+EVENTS_BEFORE = "gputrail.events_before"
+STATE = "gputrail.state"
+LOST_PREFIX = "gputrail.lost."

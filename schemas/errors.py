@@ -1,0 +1,55 @@
+"""The errors that gputrail raises. Each message names the cause and the fix."""
+
+
+class GputrailError(Exception):
+    """Something that the user can put right. Commands print it without a traceback."""
+
+    exit_code = 1
+
+
+class SettingsError(GputrailError):
+    """A flag or variable has a value that cannot be used."""
+
+
+class SpoolError(GputrailError):
+    """The spool cannot be read."""
+
+
+class StoreError(GputrailError):
+    """The store cannot be opened or written."""
+
+
+class StoreNotFound(StoreError):
+    """There is no store at the path."""
+
+
+class QueryError(GputrailError):
+    """A query was refused or failed."""
+
+
+class BrokerError(GputrailError):
+    """Kafka cannot be reached, or refused a request."""
+
+
+class ProfilerError(GputrailError):
+    """A capture call failed. No other call of a profiler raises this."""
+
+
+class NotAvailable(ProfilerError):
+    """The tool is not present."""
+
+
+class NotAttached(ProfilerError):
+    """The tool is present, but is not recording this process."""
+
+
+class CaptureInProgress(ProfilerError):
+    """A capture is already open."""
+
+
+class NoCaptureInProgress(ProfilerError):
+    """There is no capture to end."""
+
+
+class BackendError(ProfilerError):
+    """The tool itself failed."""

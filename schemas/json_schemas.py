@@ -1,0 +1,19 @@
+"""The JSON Schemas in schemas/json, generated from the models."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from gputrail.schemas.node_stats import NodeStats
+
+MODELS: list[type[BaseModel]] = [NodeStats]
+
+
+def json_schema(model: type[BaseModel]) -> str:
+    schema: dict[str, Any] = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    schema |= model.model_json_schema()
+    # Pydantic would give a default in its Python form, which for a duration the schema rejects.
+    for name, default in model().model_dump(mode="json").items():
+        schema["properties"][name]["default"] = default
+    return json.dumps(schema, indent=2) + "\n"

@@ -1,0 +1,57 @@
+"""Every way in which gputrail loses events. The `losses` view reads this table."""
+
+from enum import Enum
+
+
+class Loss(Enum):
+    RING_FULL = (
+        "recorder",
+        "Events came faster than the drain thread wrote them. Record fewer, or raise "
+        "GPUTRAIL_RING_BYTES to ride out bursts.",
+    )
+    TOO_MANY_OPEN = (
+        "recorder",
+        "Over 4,096 ranges were open on one thread, or 32,768 in the process. Look for a "
+        "push_range() without its pop_range().",
+    )
+    RINGS_LOST = (
+        "recorder",
+        "The process died and its rings were gone or damaged, as after a reboot. Its last second "
+        "of events and its open ranges are missing.",
+    )
+    SPOOL_FULL = (
+        "spool",
+        "The spool was at its size limit. Keep `gputrail ingest` or `gputrail ship` running, or "
+        "raise GPUTRAIL_SPOOL_BYTES.",
+    )
+    SPOOL_UNWRITABLE = (
+        "spool",
+        "A batch could not be written. Check the spool's disk and permissions.",
+    )
+    GAP = (
+        "transport",
+        "Batches were published but have not arrived, though later ones have. They were deleted, "
+        "damaged or expired, or are late; late ones close the gap.",
+    )
+    OFFSETS_EXPIRED = (
+        "transport",
+        "Kafka deleted messages before they were ingested. Raise the topic's retention or add "
+        "workers. Those of a recorder also show as its gap, with their events.",
+    )
+    UNDECODABLE = (
+        "decode",
+        "A message was not OTLP traces in protobuf form. It is kept in the `rejected` view.",
+    )
+    NEWER_FORMAT = (
+        "decode",
+        "A message came from a newer gputrail. It is kept in the `rejected` view. Upgrade ingest "
+        "workers before recorders.",
+    )
+
+    def __init__(self, stage: str, description: str) -> None:
+        self.stage = stage
+        self.description = description
+
+    @property
+    def reason(self) -> str:
+        return self.name.lower()

@@ -1,0 +1,33 @@
+"""What a report is asked for."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+class Order(StrEnum):
+    TOTAL = "total"
+    SELF = "self"
+    COUNT = "count"
+    AVG = "avg"
+    P99 = "p99"
+    MAX = "max"
+    MEMORY = "memory"
+    SCORE = "score"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which data a report covers. None is "any"."""
+
+    service: str | None = None
+    version: str | None = None
+    host: str | None = None
+    kind: str | None = None
+    since_ns: int | None = None
+    until_ns: int | None = None

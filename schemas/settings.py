@@ -1,0 +1,141 @@
+"""The settings of the commands. Each is declared here once, as both a flag and a variable."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from gputrail.schemas import recorder_settings as recorder
+from gputrail.schemas.errors import SettingsError
+
+
+def _local_folder(path: str | Path) -> Path:
+    if "://" in str(path):
+        raise ValueError("it must be a local folder, not a URL")
+    return Path(recorder.absolute(str(path).strip()))
+
+
+def _server_list(servers: str) -> str:
+    addresses = servers.replace(",", " ").split()
+    for address in addresses:
+        host, colon, port = address.rpartition("]")[2].partition(":")
+        named = bool(host) or address.startswith("[")
+        if not named or (colon and not (port.isdecimal() and 0 < int(port) < 65536)):
+            raise ValueError(f"{address!r} is not a broker's address; write it like host:9092")
+    if not addresses:
+        raise ValueError("it names no broker; write it like host:9092")
+    return ",".join(addresses)
+
+
+Folder = Annotated[Path, BeforeValidator(_local_folder)]
+Size = Annotated[int, BeforeValidator(recorder.parse_bytes)]
+_Upper = BeforeValidator(lambda text: str(text).strip().upper())
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def variable_of(setting: str) -> str:
+    return recorder.PREFIX + setting.upper()
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=recorder.PREFIX, env_ignore_empty=True, frozen=True)
+
+    store: Folder = Field(
+        default_factory=lambda: Path(recorder.default_store()),
+        description="The store's folder. By default gputrail/store under XDG_DATA_HOME.",
+    )
+    spool: Folder = Field(
+        default_factory=lambda: Path(recorder.default_spool()),
+        description="The spool's folder. By default gputrail/spool under XDG_STATE_HOME.",
+    )
+    commit_seconds: float = Field(
+        5.0, gt=0, le=240, description="How often a running ingest commits to the store."
+    )
+
+    spool_bytes: Size = Field(
+        recorder.DEFAULT_SPOOL_BYTES,
+        description="The size at which recorders stop adding to the spool, and count what they drop.",
+    )
+    ring_bytes: Size = Field(
+        recorder.DEFAULT_RING_BYTES,
+        description="The most memory for one process's rings: a power of two from 1MB to 1GB.",
+    )
+    ring_dir: str | None = Field(
+        None,
+        description="The folder for ring files, or 'spool'. By default /dev/shm if it has room.",
+    )
+
+    kafka: Annotated[str, AfterValidator(_server_list)] | None = Field(
+        None, description="Kafka's bootstrap servers, as host:port,host:port. Unset: no Kafka."
+    )
+    kafka_topic: str = Field("otlp_spans", pattern=r"^[A-Za-z0-9_.-]{1,249}$", description="The topic.")
+    kafka_group: str | None = Field(
+        None, description="The consumer group. By default each store has its own."
+    )
+    kafka_partitions: int = Field(
+        12, ge=1, description="The number of partitions, if gputrail has to create the topic."
+    )
+    kafka_replication: int | None = Field(
+        None, ge=1, description="Its replication factor. By default the broker's."
+    )
+    kafka_timeout_seconds: float = Field(
+        10.0, ge=1, le=240, description="How long to wait for a broker."
+    )
+    kafka_security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper
+    ] = Field("PLAINTEXT", description="PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.")
+    kafka_ssl_cafile: FilePath | None = Field(
+        None, description="The authority that signs the brokers' certificates. By default the system's."
+    )
+    kafka_ssl_certfile: FilePath | None = Field(None, description="A client certificate, as PEM.")
+    kafka_ssl_keyfile: FilePath | None = Field(None, description="Its private key, as PEM.")
+    kafka_ssl_password: SecretStr | None = Field(None, description="That key's password.")
+    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _Upper] = (
+        Field("PLAIN", description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.")
+    )
+    kafka_sasl_username: str | None = Field(None, description="The SASL user.")
+    kafka_sasl_password: SecretStr | None = Field(None, description="That user's password.")
+
+    @model_validator(mode="after")
+    def _security_is_consistent(self) -> Self:
+        protocol = self.kafka_security_protocol
+        fix = f"set {variable_of('kafka_security_protocol')} to"
+        if protocol.startswith("SASL") and not (self.kafka_sasl_username and self.kafka_sasl_password):
+            user, password = map(variable_of, ["kafka_sasl_username", "kafka_sasl_password"])
+            raise ValueError(f"{protocol} needs both {user} and {password}")
+        if self.kafka_sasl_username and not protocol.startswith("SASL"):
+            raise ValueError(f"a SASL user is set but {protocol} would ignore it; {fix} SASL_SSL")
+        if (self.kafka_ssl_cafile or self.kafka_ssl_certfile) and not protocol.endswith("SSL"):
+            raise ValueError(f"a certificate is set but {protocol} does not encrypt; {fix} SSL")
+        return self
+
+
+def is_secret(setting: str) -> bool:
+    """Secrets have no flag, since any user of the host can read a command line."""
+    return Settings.model_fields[setting].annotation == SecretStr | None
+
+
+def load_settings(**given: Any) -> Settings:
+    """The settings from the environment, overridden by those given that are not None."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise SettingsError(reason) from None
+        name = str(problem["loc"][0])
+        source = flag_of(name) if given.get(name) is not None else variable_of(name)
+        raise SettingsError(f"{source} cannot be used: {reason}") from None

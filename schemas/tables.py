@@ -1,0 +1,148 @@
+"""The rows of the store. They share one Delta table; each kind has its own files and columns.
+
+Adding a column needs no new format version: readers take a column that a file lacks as NULL.
+"""
+
+from enum import StrEnum
+
+import pyarrow as pa
+
+STORE_FORMAT = 1
+
+# Rollups cover windows of this length, by the time at which an execution began.
+WINDOW_NS = 10_000_000_000
+
+# Histogram bucket b holds durations in (2^((b-1)/32), 2^(b/32)] ns. Its geometric middle is within
+# 1.1% of each of them.
+BUCKETS_PER_DOUBLING = 32
+ZERO_BUCKET = -1024
+
+_INT = pa.int64()
+_TEXT = pa.string()
+
+LABELS = pa.schema(
+    [
+        ("service", _TEXT),
+        ("version", _TEXT),
+        ("host", _TEXT),
+        ("pid", _INT),
+        ("rank", _INT),
+        ("process", _TEXT),
+    ]
+)
+
+# What the native decoder gives. Ids are big-endian numbers, since counted ids then compress to
+# almost nothing. `attributes` and the four columns after it hold JSON, as `resource` does.
+DECODED = pa.schema(
+    [
+        ("thread_id", _INT),
+        ("thread_name", _TEXT),
+        ("kind", _TEXT),
+        ("name", _TEXT),
+        ("path", _TEXT),
+        ("start_ns", _INT),
+        ("duration_ns", _INT),
+        ("self_ns", _INT),
+        ("device", _INT),
+        ("stream", _INT),
+        ("step", _INT),
+        ("bytes", _INT),
+        ("address", _INT),
+        ("in_use_bytes", _INT),
+        ("flops", pa.float64()),
+        ("cache_misses", _INT),
+        ("unfinished", pa.bool_()),
+        ("trace_id_high", _INT),
+        ("trace_id_low", _INT),
+        ("span_id", _INT),
+        ("parent_span_id", _INT),
+        ("color", _TEXT),
+        ("capture_id", _TEXT),
+        ("status", _TEXT),
+        ("status_message", _TEXT),
+        ("span_kind", _TEXT),
+        ("attributes", _TEXT),
+        ("events", _TEXT),
+        ("links", _TEXT),
+        ("scope", _TEXT),
+        ("otlp_fields", _TEXT),
+        ("resource", _TEXT),
+    ]
+)
+
+SPANS = pa.schema([*LABELS, *DECODED])
+
+HISTOGRAM_BUCKET = pa.struct([("bucket", pa.int16()), ("count", _INT)])
+
+# Partial totals: any number of rows may cover one node and window, and views merge them.
+ROLLUPS = pa.schema(
+    [
+        *LABELS,
+        ("kind", _TEXT),
+        ("name", _TEXT),
+        ("path", _TEXT),
+        ("device", _INT),
+        ("window_ns", _INT),
+        ("execution_count", _INT),
+        ("error_count", _INT),
+        ("total_time_ns", _INT),
+        ("min_time_ns", _INT),
+        ("max_time_ns", _INT),
+        ("self_time_ns", _INT),
+        ("memory_allocated", _INT),
+        ("peak_memory", _INT),
+        ("cache_misses", _INT),
+        ("flops", pa.float64()),
+        ("histogram", pa.list_(HISTOGRAM_BUCKET)),
+    ]
+)
+
+# The ledger: a row for each batch that was stored. It has a sequence number or else a digest.
+BATCHES = pa.schema(
+    [
+        *LABELS,
+        ("resource", _TEXT),
+        ("sequence", _INT),
+        ("digest", _TEXT),
+        ("event_count", _INT),
+        ("events_before", _INT),
+        ("first_ns", _INT),
+        ("last_ns", _INT),
+        ("state", _TEXT),
+        ("sources", pa.list_(_TEXT)),
+        ("lost", pa.map_(_TEXT, _INT)),
+        ("open_ranges", _TEXT),
+        ("arrived_ns", _INT),
+    ]
+)
+
+# Messages that could not be stored, each with its bytes if the pipeline had them.
+REJECTS = pa.schema(
+    [
+        ("reason", _TEXT),
+        ("origin", _TEXT),
+        ("detail", _TEXT),
+        ("message_count", _INT),
+        ("payload", pa.binary()),
+        ("arrived_ns", _INT),
+    ]
+)
+
+
+class RowKind(StrEnum):
+    SPANS = "spans"
+    ROLLUPS = "rollups"
+    BATCHES = "batches"
+    REJECTS = "rejects"
+
+
+SCHEMAS = {
+    RowKind.SPANS: SPANS,
+    RowKind.ROLLUPS: ROLLUPS,
+    RowKind.BATCHES: BATCHES,
+    RowKind.REJECTS: REJECTS,
+}
+
+# `day` is the UTC day of arrival, not of the events, so that old traces are kept as long as new.
+PARTITIONS = pa.schema([("row_kind", _TEXT), ("day", _TEXT)])
+TABLE = pa.unify_schemas([PARTITIONS, *SCHEMAS.values()])

@@ -1,0 +1,1 @@
+"""The store, its SQL views, and what is made from them."""

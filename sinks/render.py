@@ -1,0 +1,151 @@
+"""A query's result as a table, CSV or JSON. Users' text stays text in each."""
+
+import csv
+import json
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from typing import Any, TextIO
+
+import duckdb
+from rich.cells import cell_len
+
+from gputrail.schemas.reports import Format
+
+log = logging.getLogger(__name__)
+
+MAX_TABLE_ROWS = 1000
+
+_NUMBERS = {
+    *("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal"),
+    *("utinyint", "usmallint", "uinteger", "ubigint", "uhugeint"),
+}
+_NESTED = {"list", "array", "struct", "map", "union"}
+
+# What would move the cursor, recolour the terminal or reverse the text after it.
+_UNPRINTABLE = {
+    code: chr(code).encode("unicode_escape").decode()
+    for codes in (range(0x20), range(0x7F, 0xA0), range(0x2028, 0x202F), range(0x2066, 0x206A))
+    for code in codes
+}
+
+
+def render(
+    relation: duckdb.DuckDBPyRelation,
+    form: Format,
+    out: TextIO,
+    spell: Mapping[str, Callable[[Any], str]] | None = None,
+) -> bool:
+    """Write the rows, and return whether there were any. `spell` words a table's columns by name."""
+    names = relation.columns
+    kinds = [_kind(type_) for type_ in relation.types]
+    # DuckDB spells out dates, blobs and nested values itself, exactly and with no further library.
+    casts = {"number": "#{}", "boolean": "#{}", "json": "to_json(#{})", "text": "#{}::VARCHAR"}
+    plain = relation.project(
+        ", ".join(f"{casts[kind].format(i)} AS c{i}" for i, kind in enumerate(kinds, 1))
+    )
+    first = plain.fetchmany(MAX_TABLE_ROWS + 1)  # so that a failing query prints nothing
+    rows = _rest(first, plain)
+    if form is Format.CSV:
+        _write_csv(names, kinds, rows, out)
+    elif form is Format.JSON:
+        _write_json(names, kinds, rows, out)
+    else:
+        _write_table(names, kinds, islice(rows, MAX_TABLE_ROWS), out, spell or {})
+        if len(first) > MAX_TABLE_ROWS:
+            log.warning("only %d rows are shown; --format csv or json gives all", MAX_TABLE_ROWS)
+    return bool(first)
+
+
+def _kind(type_: Any) -> str:
+    if str(type_) == "JSON" or type_.id in _NESTED:
+        return "json"
+    return "number" if type_.id in _NUMBERS else "boolean" if type_.id == "boolean" else "text"
+
+
+def _rest(rows: list[Any], relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
+    while rows:
+        yield from rows
+        rows = relation.fetchmany(10_000)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _write_csv(names: list[str], kinds: list[str], rows: Iterable[Any], out: TextIO) -> None:
+    def cell(kind: str, value: Any) -> str:
+        if value is None:
+            return ""
+        # A spreadsheet would run such text as a formula; the apostrophe marks it as text.
+        formula = kind == "text" and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return "'" + value if formula else _plain(value)
+
+    writer = csv.writer(out)
+    writer.writerow(cell("text", name) for name in names)
+    writer.writerows(map(cell, kinds, row) for row in rows)
+
+
+def _write_json(names: list[str], kinds: list[str], rows: Iterable[Any], out: TextIO) -> None:
+    def cell(kind: str, value: Any) -> str:
+        if value is None or (isinstance(value, float) and not math.isfinite(value)):
+            return "null"
+        if kind == "json" and ("NaN" in value or "Infinity" in value):
+            return json.dumps(json.loads(value, parse_constant=lambda _: None))
+        return json.dumps(value) if kind == "text" else _plain(value)
+
+    keys: list[str] = []
+    for name in names:  # a repeated name would hide a column
+        while json.dumps(name) in keys:
+            name += "_"
+        keys.append(json.dumps(name))
+    separator = "[\n"
+    for row in rows:
+        members = (f"{key}: {text}" for key, text in zip(keys, map(cell, kinds, row), strict=True))
+        out.write(f"{separator}{{{', '.join(members)}}}")
+        separator = ",\n"
+    out.write("[]\n" if separator == "[\n" else "\n]\n")
+
+
+def _write_table(
+    names: list[str],
+    kinds: list[str],
+    rows: Iterable[Any],
+    out: TextIO,
+    spell: Mapping[str, Callable[[Any], str]],
+) -> None:
+    def cell(name: str, value: Any) -> str:
+        if value is None:
+            return "-" if spell else "NULL"
+        return spell.get(name, _plain)(value)
+
+    lines = [names, *(list(map(cell, names, row)) for row in rows)]
+    lines = [[text.translate(_UNPRINTABLE) for text in line] for line in lines]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        padded = []
+        for text, width, kind in zip(line, widths, kinds, strict=True):
+            padding = " " * (width - cell_len(text))
+            padded.append(padding + text if kind == "number" else text + padding)
+        out.write("  ".join(padded).rstrip() + "\n")
+
+
+def _scaled(amount: float, units: list[str], base: int) -> str:
+    for unit in units[:-1]:
+        if abs(amount) < 999.5:
+            return f"{amount:.3g} {unit}"
+        amount /= base
+    return f"{amount:.3g} {units[-1]}" if amount < 999.5 else f"{amount:,.0f} {units[-1]}"
+
+
+def spell_duration(nanoseconds: int) -> str:
+    return _scaled(nanoseconds, ["ns", "us", "ms", "s"], 1000)
+
+
+def spell_bytes(count: int) -> str:
+    return _scaled(count, ["B", "KiB", "MiB", "GiB", "TiB"], 1024)

@@ -1,0 +1,62 @@
+"""A store, opened for queries."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+
+from gputrail.schemas.node_stats import NodeStats
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks import database
+from gputrail.sinks.delta import DeltaStore
+
+
+class Store:
+    """Each query sees all that was committed when it was made. Use one Store to a thread."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._delta = DeltaStore(folder)
+        self._version = self._delta.version
+        self._connection = database.connect(self._files())
+
+    def sql(self, query: str, params: list[Any] | dict[str, Any] | None = None) -> duckdb.DuckDBPyRelation:
+        """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
+        self._delta.refresh()
+        if self._delta.version != self._version:
+            database.point_at(self._connection, self._files())
+            self._version = self._delta.version
+        return self._connection.sql(query, params=params)
+
+    def node_stats(
+        self, service: str | None = None, version: str | None = None
+    ) -> dict[tuple[str, str], NodeStats]:
+        """The totals by kind and name, merged over the services and versions that match."""
+        rows = self.sql(
+            """
+            SELECT kind, name, execution_count, total_time_ns, min_time_ns, max_time_ns,
+                   memory_allocated, peak_memory, cache_misses, round(flops)
+            FROM node_stats
+            WHERE ($service IS NULL OR service = $service)
+              AND ($version IS NULL OR version = $version)
+            """,
+            {"service": service, "version": version},
+        ).fetchall()
+        nodes: dict[tuple[str, str], NodeStats] = {}
+        for kind, name, *figures, flops in rows:
+            figures.append(None if flops is None else int(flops))
+            found = NodeStats(**dict(zip(NodeStats.model_fields, figures, strict=True)))
+            nodes[kind, name] = found.merge(nodes.get((kind, name), NodeStats()))
+        return nodes
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _files(self) -> dict[RowKind, list[str]]:
+        return {kind: self._delta.files(kind) for kind in RowKind}

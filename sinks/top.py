@@ -1,0 +1,91 @@
+"""The `top` report: the nodes that take the most."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TextIO
+
+import duckdb
+
+from gputrail.schemas.reports import Format, Order, Selection
+from gputrail.sinks.render import render, spell_bytes, spell_duration
+from gputrail.sinks.store import Store
+
+
+# The table's heading for each figure, its column in node_stats, and how to spell it.
+_FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "count": ("execution_count", "{:,}".format),
+    "total": ("total_time_ns", spell_duration),
+    "self": ("self_time_ns", spell_duration),
+    "avg": ("avg_time_ns", spell_duration),
+    "p50": ("p50_ns", spell_duration),
+    "p99": ("p99_ns", spell_duration),
+    "max": ("max_time_ns", spell_duration),
+    "memory": ("memory_allocated", spell_bytes),
+    "score": ("performance_score", "{:,.1f}".format),
+}
+
+
+def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.DuckDBPyRelation:
+    return store.sql(
+        f"""
+        SELECT * FROM node_stats_where(
+            host := $host::VARCHAR, since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
+        )
+        WHERE ($service IS NULL OR service = $service)
+          AND ($version IS NULL OR version = $version)
+          AND ($kind IS NULL OR kind = $kind)
+        ORDER BY {_FIGURES[order][0]} DESC NULLS LAST, service, version, kind, name
+        LIMIT $limit
+        """,
+        asdict(selection) | {"limit": limit},
+    )
+
+
+def print_top(
+    store: Store, selection: Selection, order: Order, limit: int, form: Format, out: TextIO
+) -> bool:
+    """Returns whether any node matched. CSV and JSON have the columns of node_stats."""
+    nodes = top(store, selection, order, limit)
+    if form is not Format.TABLE:
+        return render(nodes, form, out)
+    labels = [name for name in ("service", "version", "kind") if getattr(selection, name) is None]
+    shown = [heading for heading in _FIGURES if heading != "score" or order is Order.SCORE]
+    figures = [f'{_FIGURES[heading][0]} AS "{heading}"' for heading in shown]
+    spell = {heading: _FIGURES[heading][1] for heading in shown}
+    return render(nodes.project(", ".join([*labels, "name", *figures])), form, out, spell)
+
+
+def loss_notice(store: Store, selection: Selection) -> str | None:
+    """A sentence on what the processes in this selection lost, if anything."""
+    wanted = asdict(selection)
+    del wanted["kind"]
+    lost = store.sql(
+        """
+        SELECT reason, sum(events), sum(batches)
+        FROM losses AS l LEFT JOIN processes AS p USING (process)
+        WHERE process IS NULL OR (
+                ($service IS NULL OR l.service = $service)
+            AND ($version IS NULL OR l.version = $version)
+            AND ($host IS NULL OR l.host = $host)
+            AND coalesce(p.last_seen_ns >= $since_ns::BIGINT, true)
+            AND coalesce(p.first_seen_ns < $until_ns::BIGINT, true))
+        GROUP BY reason
+        HAVING sum(events) IS DISTINCT FROM 0
+        ORDER BY reason
+        """,
+        wanted,
+    ).fetchall()
+    if not lost:
+        return None
+    amounts = [
+        f"{events:,} events ({reason})"
+        if events
+        else f"{batches:,} message(s) ({reason})"
+        if batches
+        else f"some events ({reason})"
+        for reason, events, batches in lost
+    ]
+    return (
+        f"these totals may be too low. Lost: {', '.join(amounts)}. "
+        'See: gputrail sql "from losses"'
+    )

@@ -1,0 +1,10 @@
+"""The SQL views, one to a file. Their comments are the reference page."""
+
+from importlib.resources import files
+
+# In the order in which they depend on each other.
+VIEWS = ("spans", "node_stats", "node_windows", "allocations", "processes", "losses", "rejected")
+
+
+def view_sql(name: str) -> str:
+    return files(__name__).joinpath(f"{name}.sql").read_text(encoding="utf-8")

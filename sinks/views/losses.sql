@@ -1,0 +1,44 @@
+-- One row per process, stage and reason for which events were lost. For a process, the events that
+-- it recorded equal its rows in `spans` plus its `events` here.
+CREATE VIEW losses AS
+WITH counted_by_recorders AS (
+    -- Each heartbeat repeats the totals since its process began.
+    SELECT process, entry.key AS reason, max(entry.value) AS events, NULL AS batches
+    FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _batches)
+    GROUP BY process, entry.key
+), gaps AS (
+    SELECT
+        process,
+        'gap',
+        arg_max(events_before::HUGEINT + event_count, sequence) - sum(event_count),
+        max(sequence)::HUGEINT + 1 - count(*) AS missing
+    FROM _batches
+    WHERE sequence IS NOT NULL
+    GROUP BY process
+    HAVING missing > 0
+), found AS (
+    FROM counted_by_recorders
+    UNION ALL FROM gaps
+    UNION ALL SELECT DISTINCT process, 'rings_lost', NULL, NULL FROM _batches WHERE state = 'lost'
+    UNION ALL SELECT NULL, reason, NULL, sum(message_count) FROM _rejects GROUP BY reason
+)
+SELECT
+    service,
+    version,
+    host,
+    rank,
+    -- The process; NULL for messages whose sender is not known.
+    process,
+    -- Where they were lost: `recorder`, `spool`, `transport` or `decode`.
+    stage,
+    -- Why; the reasons are listed below.
+    reason,
+    -- How many events; NULL if that cannot be known.
+    TRY_CAST(events AS BIGINT) AS events,
+    -- How many batches or messages, where whole ones are missing.
+    TRY_CAST(batches AS BIGINT) AS batches,
+    -- What happened, and what to do.
+    description
+FROM found
+LEFT JOIN _loss_reasons USING (reason)
+LEFT JOIN processes USING (process);

@@ -1,0 +1,82 @@
+-- One row per service, version, kind and name: the exact totals of a node, which is anything named
+-- that has a duration. `node_stats_where(host := ..., since_ns := ..., until_ns := ...)` gives the
+-- same columns for one host, or for the 10-second windows that overlap a stretch of time.
+CREATE MACRO node_stats_where(host := NULL, since_ns := NULL, until_ns := NULL) AS TABLE
+WITH chosen AS NOT MATERIALIZED (
+    SELECT * FROM _rollups AS r
+    WHERE (host IS NULL OR r.host = host)
+      AND (since_ns IS NULL OR r.window_ns > since_ns - getvariable('_window_ns'))
+      AND (until_ns IS NULL OR r.window_ns < until_ns)
+), buckets AS (
+    SELECT service, version, kind, name, cell.bucket AS bucket, sum(cell.count)::BIGINT AS count
+    FROM (SELECT service, version, kind, name, unnest(histogram) AS cell FROM chosen)
+    GROUP BY ALL
+), histograms AS (
+    SELECT service, version, kind, name, list({'bucket': bucket, 'count': count}) AS histogram
+    FROM buckets
+    GROUP BY ALL
+), totals AS (
+    SELECT
+        service, version, kind, name,
+        _total(c.execution_count) AS execution_count,
+        _total(c.total_time_ns) AS total_time_ns,
+        min(c.min_time_ns) AS min_time_ns,
+        max(c.max_time_ns) AS max_time_ns,
+        _mean_ns(c.total_time_ns, c.execution_count) AS avg_time_ns,
+        _total(c.self_time_ns) AS self_time_ns,
+        _total(c.memory_allocated) AS memory_allocated,
+        max(c.peak_memory) AS peak_memory,
+        _total(c.cache_misses) AS cache_misses,
+        sum(c.flops) AS flops,
+        _score(c.total_time_ns, c.peak_memory, c.execution_count) AS performance_score,
+        _total(c.error_count) AS error_count
+    FROM chosen AS c
+    GROUP BY service, version, kind, name
+)
+SELECT
+    t.*,
+    _percentile_ns(histogram, execution_count, 50, min_time_ns, max_time_ns) AS p50_ns,
+    _percentile_ns(histogram, execution_count, 90, min_time_ns, max_time_ns) AS p90_ns,
+    _percentile_ns(histogram, execution_count, 99, min_time_ns, max_time_ns) AS p99_ns
+FROM totals AS t
+JOIN histograms AS h
+  ON t.service IS NOT DISTINCT FROM h.service AND t.version IS NOT DISTINCT FROM h.version
+ AND t.kind = h.kind AND t.name = h.name;
+
+CREATE VIEW node_stats AS
+SELECT
+    service,
+    version,
+    kind,
+    name,
+    -- Times executed.
+    execution_count,
+    -- The time of all executions. A range that contains itself counts at each level.
+    total_time_ns,
+    -- The shortest execution.
+    min_time_ns,
+    -- The longest execution.
+    max_time_ns,
+    -- The mean, rounded down.
+    avg_time_ns,
+    -- The total of `spans.self_ns`.
+    self_time_ns,
+    -- The median, within 2%.
+    p50_ns,
+    -- The 90th percentile, within 2%.
+    p90_ns,
+    -- The 99th percentile, within 2%.
+    p99_ns,
+    -- Bytes allocated over all executions, nested ranges included.
+    memory_allocated,
+    -- The most bytes allocated by one execution.
+    peak_memory,
+    -- The sum; NULL if never measured.
+    cache_misses,
+    -- The sum; NULL if never measured.
+    flops,
+    -- 0.5 x total seconds + 0.3 x peak megabytes + 0.2 x executions.
+    performance_score,
+    -- Executions that ended in an error.
+    error_count
+FROM node_stats_where();

@@ -1,0 +1,37 @@
+-- One row per run of a process, with the labels that it had last.
+CREATE VIEW processes AS
+WITH runs AS (
+    SELECT
+        process,
+        arg_max_null(b, (coalesce(sequence, -1), arrived_ns)) AS latest,
+        min(first_ns) AS first_seen_ns,
+        max(last_ns) AS last_seen_ns,
+        max(state) FILTER (state != 'running') AS ended,
+        _total(event_count) AS events_stored
+    FROM _batches AS b
+    WHERE process IS NOT NULL
+    GROUP BY process
+)
+SELECT
+    process,
+    latest.service AS service,
+    latest.version AS version,
+    latest.host AS host,
+    latest.pid AS pid,
+    latest.rank AS rank,
+    -- Its first sign of life.
+    first_seen_ns,
+    -- Its last. A live process gives one at least every 5 seconds.
+    last_seen_ns,
+    -- How it ended: `stopped` (by `stop()` or a normal exit), `recovered` (by a signal or by
+    -- `os._exit`, as forked workers do; its rings were read afterwards) or `lost` (its rings were
+    -- gone). NULL while it runs, or if its end has not arrived.
+    ended,
+    -- The sources of events that were active.
+    latest.sources AS sources,
+    -- Its rows in `spans`.
+    events_stored,
+    -- Its innermost open ranges at its last heartbeat: `name` is the path, `time_ns` the start.
+    latest.open_ranges::JSON AS open_ranges,
+    latest.resource::JSON AS resource
+FROM runs;

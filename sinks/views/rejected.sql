@@ -1,0 +1,15 @@
+-- One row per message that was set aside, or per stretch of messages that Kafka had deleted.
+CREATE VIEW rejected AS
+SELECT
+    -- When the worker came to it.
+    arrived_ns,
+    reason,
+    -- The file, or the partition and offset.
+    origin,
+    -- What was wrong with it.
+    detail,
+    -- How many messages the row stands for.
+    message_count,
+    -- The message, byte for byte.
+    payload
+FROM _rejects;

@@ -1,0 +1,80 @@
+-- One row per event. A range that was still open when its thread or process ended is here too,
+-- marked `unfinished`.
+CREATE VIEW spans AS
+SELECT
+    -- The service that recorded it.
+    service,
+    -- The service's version.
+    version,
+    -- The machine.
+    host,
+    -- The operating system's process id.
+    pid,
+    -- The process's rank in a distributed job.
+    rank,
+    -- The process's random id, new for each run.
+    process,
+    -- The operating system's id of the thread on which the event ended.
+    thread_id,
+    -- That thread's name.
+    thread_name,
+    -- `range`, `marker`, `message`, `alloc` or `free`; `span` from any other OpenTelemetry source.
+    kind,
+    -- The event's name, or a message's text.
+    name,
+    -- The enclosing ranges, joined by `/`; a range's own name comes last. Empty outside any range.
+    -- A `/` or `\` within a name has a `\` before it.
+    path,
+    -- When it began, in nanoseconds since the Unix epoch.
+    start_ns,
+    -- How long it took; NULL for an instant. If unfinished, the time until the last sign of life.
+    duration_ns,
+    -- The part of that time in which no range inside it was running.
+    self_ns,
+    -- The device's number.
+    device,
+    -- The stream's number.
+    stream,
+    -- The process's step when the event began; NULL before the first `step()`.
+    step,
+    -- The size of an allocation or free. For a range, the bytes allocated inside it.
+    bytes,
+    -- True for a range that never ended. Statistics leave these out.
+    unfinished,
+    -- The trace, which a root range starts, as 32 hex digits.
+    _hex(trace_id_high) || _hex(trace_id_low) AS trace_id,
+    -- The event's id, as 16 hex digits.
+    _hex(span_id) AS span_id,
+    -- The id of the enclosing range.
+    _hex(parent_span_id) AS parent_span_id,
+    -- The other attributes, as in `attributes->>'batch'`. Bytes are base64.
+    attributes::JSON AS attributes,
+    -- Floating-point operations, as the program gave them.
+    flops,
+    -- Cache misses, as the program gave them.
+    cache_misses,
+    -- The colour, as `#rrggbb`, or `#rrggbbaa` if it is not opaque.
+    color,
+    -- `error` for a range that an exception ended. Other sources may also say `ok`.
+    status,
+    -- The exception's type.
+    status_message,
+    -- The address of an allocation or free, as 16 hex digits.
+    _hex(address) AS address,
+    -- The process's registered bytes on this device, after an allocation or free.
+    in_use_bytes,
+    -- The capture that the event belongs to.
+    capture_id,
+    -- OpenTelemetry's span kind: `internal`, `server`, `client`, `producer` or `consumer`.
+    span_kind,
+    -- OpenTelemetry's span events: an array of `time_ns`, `name` and `attributes`.
+    events::JSON AS events,
+    -- OpenTelemetry's links: an array of `trace_id`, `span_id` and `attributes`.
+    links::JSON AS links,
+    -- The instrumentation scope: `name`, `version`, `attributes` and `schema_url`.
+    scope::JSON AS scope,
+    -- OpenTelemetry's `trace_state`, `flags` and counts of dropped items.
+    otlp_fields::JSON AS otlp_fields,
+    -- All the attributes of the process.
+    resource::JSON AS resource
+FROM _spans;

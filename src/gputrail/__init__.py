@@ -1,0 +1,114 @@
+"""gputrail: a continuous GPU profiler.
+
+Importing this loads only what recording needs. The other names load on first use.
+"""
+
+from gputrail._native import (
+    ProfilerRange,
+    is_recording,
+    mark,
+    message,
+    pop_range,
+    push_range,
+    range,
+    register_allocation,
+    set_thread_name,
+    step,
+    unregister_allocation,
+)
+from gputrail.producers import hooks as _hooks
+from gputrail.producers.recording import flush, start, stop
+from gputrail.schemas.colors import ProfilerColor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gputrail.app.query import open_store
+    from gputrail.producers.backends import (
+        active_profilers,
+        add_profiler,
+        end_capture,
+        remove_profiler,
+        start_capture,
+        trigger_capture,
+    )
+    from gputrail.producers.native_profiler import NativeProfiler
+    from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
+    from gputrail.schemas.errors import (
+        BackendError,
+        CaptureInProgress,
+        GputrailError,
+        NoCaptureInProgress,
+        NotAttached,
+        NotAvailable,
+        ProfilerError,
+    )
+    from gputrail.schemas.node_stats import NodeStats
+    from gputrail.sinks.store import Store
+
+__all__ = [
+    "BackendError",
+    "CaptureInProgress",
+    "GpuProfiler",
+    "GpuProfilerBackend",
+    "GputrailError",
+    "NativeProfiler",
+    "NoCaptureInProgress",
+    "NodeStats",
+    "NotAttached",
+    "NotAvailable",
+    "NullProfiler",
+    "ProfilerColor",
+    "ProfilerError",
+    "ProfilerRange",
+    "Store",
+    "active_profilers",
+    "add_profiler",
+    "end_capture",
+    "flush",
+    "is_recording",
+    "mark",
+    "message",
+    "open_store",
+    "pop_range",
+    "push_range",
+    "range",
+    "register_allocation",
+    "remove_profiler",
+    "set_thread_name",
+    "start",
+    "start_capture",
+    "step",
+    "stop",
+    "trigger_capture",
+    "unregister_allocation",
+]
+
+# The light modules come first, so that finding a name loads nothing heavier than its own.
+_LAZY_MODULES = (
+    "schemas.errors",
+    "producers.profiler",
+    "producers.native_profiler",
+    "producers.backends",
+    "schemas.node_stats",
+    "app.query",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        if name in __all__:
+            for path in _LAZY_MODULES:
+                module = import_module(f"{__name__}.{path}")
+                if hasattr(module, name):
+                    return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+_hooks.install()

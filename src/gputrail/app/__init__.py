@@ -1,0 +1,1 @@
+"""The jobs that join producers, the pipeline and sinks."""

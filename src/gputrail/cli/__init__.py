@@ -1,0 +1,1 @@
+"""The `gputrail` command. Each subcommand parses its arguments and calls the library."""

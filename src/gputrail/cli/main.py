@@ -1,0 +1,58 @@
+"""The entry point. Heavy libraries load inside the commands that need them."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from gputrail.cli import pipeline, reports
+from gputrail.schemas.errors import GputrailError
+
+app = typer.Typer(
+    help="A continuous GPU profiler. Begin with `gputrail demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(reports.demo)
+app.command(context_settings={"allow_interspersed_args": False})(pipeline.run)
+app.command()(pipeline.ship)
+app.command()(pipeline.ingest)
+app.command()(reports.sql)
+app.command()(reports.top)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("gputrail", version("gputrail"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log the Kafka client's work.")] = False,
+) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("gputrail: %(message)s"))
+    # Never the client's debug level, at which it logs the bytes of a login.
+    for name, shown in [("gputrail", True), ("kafka", verbose)]:
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler if shown else logging.NullHandler())
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="gputrail")
+    except GputrailError as error:
+        print(f"gputrail: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

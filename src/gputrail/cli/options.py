@@ -1,0 +1,67 @@
+"""Flags that several commands share."""
+
+import functools
+import inspect
+import re
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from gputrail.schemas.settings import Settings, flag_of, is_secret, load_settings, variable_of
+
+KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_AGE_PART = r"(\d+(?:\.\d+)?)\s*(s(?:ec)?|m(?:in)?|h|d|w)\s*"
+
+
+def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each of these settings, and their values as `settings`."""
+    flagged = [name for name in names if not is_secret(name)]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in flagged}
+            command(settings=load_settings(**given), **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        parameters = own + [_flag(name) for name in flagged]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_flags
+
+    return decorate
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    default = f" Default: {field.default}." if isinstance(field.default, int | float | str) else ""
+    option = typer.Option(
+        flag_of(name),
+        help=f"{field.description}{default} ({variable_of(name)})",
+        metavar=name.rpartition("_")[2].upper(),
+        show_default=False,
+    )
+    annotation = Annotated[str | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def parse_time(text: str) -> int:
+    """Nanoseconds since the epoch, from an age such as 15m or 1h30m, or from an ISO 8601 time."""
+    age = text.strip().lower()
+    if re.fullmatch(f"(?:{_AGE_PART})+", age):
+        parts = re.findall(_AGE_PART, age)
+        seconds = time.time() - sum(float(count) * _UNIT_SECONDS[unit[0]] for count, unit in parts)
+    else:
+        try:
+            seconds = datetime.fromisoformat(text.strip()).timestamp()
+        except (ValueError, OverflowError):
+            raise typer.BadParameter(
+                f"{text!r} is not a time. Write an age such as 90s, 15m, 2h or 7d, or a time such "
+                "as 2026-03-01T14:00 (local) or 2026-03-01T14:00Z."
+            ) from None
+    return int(min(max(seconds, 0), 9e9) * 1e6) * 1000

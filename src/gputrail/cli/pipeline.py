@@ -1,0 +1,80 @@
+"""The commands that move events: run, ship and ingest."""
+
+import logging
+import os
+import resource
+import signal
+import threading
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from gputrail.cli.options import KAFKA, with_settings
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Once = Annotated[bool, typer.Option("--once", help="End when caught up.")]
+
+
+def _stop_on_signal() -> threading.Event:
+    """The first Ctrl-C or SIGTERM lets the work under way finish; a second ends it at once."""
+    stopping = threading.Event()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # Not set here: the main thread may be inside the event's own lock.
+        threading.Thread(target=stopping.set).start()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    return stopping
+
+
+def _exit_as(status: int) -> None:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the command's core is the one to keep
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    raise typer.Exit(status if status >= 0 else 128 - status)
+
+
+@with_settings("spool", "spool_bytes", "ring_bytes", "ring_dir", *KAFKA)
+def run(
+    settings: Settings,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
+    service: Annotated[str | None, typer.Option(help="The job's name. By default its script's.")] = None,
+    version: Annotated[str | None, typer.Option(help="Its version, to compare runs by.")] = None,
+) -> None:
+    """Run a command with recording on, and exit as it does. With Kafka, ship meanwhile."""
+    from gputrail.app.run import run
+
+    _exit_as(run(command, settings, service, version))
+
+
+@with_settings("spool", *KAFKA)
+def ship(settings: Settings, once: Once = False) -> None:
+    """Send the spool's batches to Kafka."""
+    from gputrail.app.ship import ship
+
+    shipped = ship(settings, once=once, stopping=_stop_on_signal())
+    log.info("shipped %s batches to %s", f"{shipped:,}", settings.kafka_topic)
+
+
+@with_settings("store", "spool", "commit_seconds", *KAFKA)
+def ingest(settings: Settings, once: Once = False) -> None:
+    """Fill the store from the spool or, if Kafka is set, from its topic."""
+    stopping = _stop_on_signal()
+    from gputrail.app.ingest import ingest
+
+    done = ingest(settings, once=once, stopping=stopping)
+    log.info(
+        "ingested %s events in %s batches into %s (%s duplicates dropped, %s messages rejected)",
+        f"{done.events:,}",
+        f"{done.batches:,}",
+        settings.store,
+        f"{done.duplicates:,}",
+        f"{done.rejects:,}",
+    )

@@ -1,0 +1,103 @@
+"""The commands that answer questions: sql, top and demo."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from gputrail import _native
+from gputrail.cli.options import KAFKA, parse_time, with_settings
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.reports import Format, Order, Selection
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+FormatOption = Annotated[
+    Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
+]
+
+
+def _filter(help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(help=help_text, show_default=False)
+    return option
+
+
+def _time(help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(parser=parse_time, metavar="TIME", help=help_text)
+    return option
+
+
+@with_settings("store", "spool", "kafka")
+def sql(
+    settings: Settings,
+    query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Query the views: spans, node_stats, node_windows, allocations, processes and losses."""
+    from gputrail.app.query import open_up_to_date
+    from gputrail.sinks.render import render
+    from gputrail.sinks.select import decode_query, query_errors, select
+
+    if query == "-":
+        query = decode_query(sys.stdin.buffer.read())
+    with open_up_to_date(settings) as store, query_errors():
+        render(select(store, query), form, sys.stdout)
+
+
+@with_settings("store", "spool", "kafka")
+def top(
+    settings: Settings,
+    service: Annotated[str | None, _filter("Only this service.")] = None,
+    version: Annotated[str | None, _filter("Only this version.")] = None,
+    host: Annotated[str | None, _filter("Only this host.")] = None,
+    kind: Annotated[str | None, _filter(f"Only one of: {', '.join(_native.NODE_KINDS)}.")] = None,
+    since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
+    until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
+    by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="Rows.")] = 20,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the nodes that take the most time."""
+    if kind is not None and kind not in _native.NODE_KINDS:
+        raise QueryError(f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}.")
+    if since is not None and until is not None and since >= until:
+        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
+    _print_top(settings, Selection(service, version, host, kind, since, until), by, limit, form)
+
+
+@with_settings("store", "spool", *KAFKA)
+def demo(
+    settings: Settings,
+    steps: Annotated[int, typer.Option(min=1, help="Training steps for each worker.")] = 500,
+    record_only: Annotated[bool, typer.Option("--record-only", help="Leave it in the spool.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Record a small training job, ingest it and print its top nodes."""
+    from gputrail.app.demo import SERVICE, deliver, record_demo
+
+    version = record_demo(settings, steps)
+    if record_only:
+        return
+    deliver(settings)
+    _print_top(settings, Selection(SERVICE, version), Order.TOTAL, 20, form)
+    log.info(
+        'the store is %s. Next, try: gputrail sql "select rank, path, sum(self_time_ns) as ns '
+        'from node_windows group by all order by ns desc"',
+        settings.store,
+    )
+
+
+def _print_top(
+    settings: Settings, selection: Selection, order: Order, limit: int, form: Format
+) -> None:
+    from gputrail.app.query import open_up_to_date
+    from gputrail.sinks import top
+    from gputrail.sinks.select import query_errors
+
+    with open_up_to_date(settings) as store, query_errors():
+        if not top.print_top(store, selection, order, limit, form, sys.stdout):
+            log.info('no node matches. To see what is stored: gputrail sql "from processes"')
+        if notice := top.loss_notice(store, selection):
+            log.warning("%s", notice)
