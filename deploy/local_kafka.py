@@ -104,7 +104,10 @@ class Broker:
             "listener.security.protocol.map": ",".join(
                 f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in ports
             ),
-            "log.dirs": str(folder / "data").encode("unicode_escape").decode().replace("\\x", "\\u00"),
+            "log.dirs": str(folder / "data")
+            .encode("unicode_escape")
+            .decode()
+            .replace("\\x", "\\u00"),
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,

@@ -64,7 +64,9 @@ def _dictionary(buffers: Any) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), size, [None, *map(pa.py_buffer, (offsets, text))])
 
 
-def _array(field: pa.Field, rows: int, filled: int, valid: Any, values: Any, texts: Any) -> pa.Array:
+def _array(
+    field: pa.Field, rows: int, filled: int, valid: Any, values: Any, texts: Any
+) -> pa.Array:
     is_flag = pa.types.is_boolean(field.type)
     stored = pa.int8() if is_flag else pa.int32() if texts else field.type
     if filled:
@@ -103,7 +105,9 @@ def _describe(resource_json: str) -> _Resource:
         "host": _text(found.get(attributes.HOST)),
         "pid": _count(found.get(attributes.PID)),
         "rank": _count(found.get(attributes.RANK)),
-        "process": _text(process) if process else digest(json.dumps(found, sort_keys=True).encode()),
+        "process": _text(process)
+        if process
+        else digest(json.dumps(found, sort_keys=True).encode()),
     }
     sources = found.get(attributes.SOURCES)
     sources = [str(source) for source in sources] if isinstance(sources, list) else None

@@ -96,7 +96,9 @@ class KafkaSource:
         for partition, records in polled.items():
             yield from self._move(partition, records[0].offset, records[-1].offset + 1)
             for record in records:
-                yield Message(f"{self._place(partition)} offset {record.offset}", record.value or b"")
+                yield Message(
+                    f"{self._place(partition)} offset {record.offset}", record.value or b""
+                )
         if polled:
             return
         # Offsets are sparse: the client also steps over transaction markers and deleted messages.

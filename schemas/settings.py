@@ -50,7 +50,9 @@ def variable_of(setting: str) -> str:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=recorder.PREFIX, env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix=recorder.PREFIX, env_ignore_empty=True, frozen=True
+    )
 
     store: Folder = Field(
         default_factory=lambda: Path(recorder.default_store()),
@@ -80,7 +82,9 @@ class Settings(BaseSettings):
     kafka: Annotated[str, AfterValidator(_server_list)] | None = Field(
         None, description="Kafka's bootstrap servers, as host:port,host:port. Unset: no Kafka."
     )
-    kafka_topic: str = Field("otlp_spans", pattern=r"^[A-Za-z0-9_.-]{1,249}$", description="The topic.")
+    kafka_topic: str = Field(
+        "otlp_spans", pattern=r"^[A-Za-z0-9_.-]{1,249}$", description="The topic."
+    )
     kafka_group: str | None = Field(
         None, description="The consumer group. By default each store has its own."
     )
@@ -97,7 +101,8 @@ class Settings(BaseSettings):
         Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper
     ] = Field("PLAINTEXT", description="PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.")
     kafka_ssl_cafile: FilePath | None = Field(
-        None, description="The authority that signs the brokers' certificates. By default the system's."
+        None,
+        description="The authority that signs the brokers' certificates. By default the system's.",
     )
     kafka_ssl_certfile: FilePath | None = Field(None, description="A client certificate, as PEM.")
     kafka_ssl_keyfile: FilePath | None = Field(None, description="Its private key, as PEM.")
@@ -112,7 +117,9 @@ class Settings(BaseSettings):
     def _security_is_consistent(self) -> Self:
         protocol = self.kafka_security_protocol
         fix = f"set {variable_of('kafka_security_protocol')} to"
-        if protocol.startswith("SASL") and not (self.kafka_sasl_username and self.kafka_sasl_password):
+        if protocol.startswith("SASL") and not (
+            self.kafka_sasl_username and self.kafka_sasl_password
+        ):
             user, password = map(variable_of, ["kafka_sasl_username", "kafka_sasl_password"])
             raise ValueError(f"{protocol} needs both {user} and {password}")
         if self.kafka_sasl_username and not protocol.startswith("SASL"):

@@ -21,7 +21,8 @@ def connect(files: Mapping[RowKind, list[str]]) -> duckdb.DuckDBPyConnection:
     connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
     reasons = ", ".join(
-        f"({', '.join(map(_literal, (loss.reason, loss.stage, loss.description)))})" for loss in Loss
+        f"({', '.join(map(_literal, (loss.reason, loss.stage, loss.description)))})"
+        for loss in Loss
     )
     connection.execute(
         f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"

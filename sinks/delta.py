@@ -40,7 +40,9 @@ class Advance:
 
 def store_exists(folder: Path) -> bool:
     try:
-        return any(file.suffix in (".json", ".parquet") for file in (folder / "_delta_log").iterdir())
+        return any(
+            file.suffix in (".json", ".parquet") for file in (folder / "_delta_log").iterdir()
+        )
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError:
@@ -101,7 +103,9 @@ class DeltaStore:
     def files(self, kind: RowKind) -> list[str]:
         """The log's own list, oldest first. A listing of the folder would hold uncommitted files."""
         with self._read_errors():
-            return sorted(self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)]))
+            return sorted(
+                self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)])
+            )
 
     def read(self, file: str, columns: list[str]) -> pa.Table:
         try:

@@ -4,9 +4,9 @@ import csv
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TextIO
 
 import duckdb
@@ -46,8 +46,9 @@ def render(
     plain = relation.project(
         ", ".join(f"{casts[kind].format(i)} AS c{i}" for i, kind in enumerate(kinds, 1))
     )
-    first = plain.fetchmany(MAX_TABLE_ROWS + 1)  # so that a failing query prints nothing
-    rows = _rest(first, plain)
+    rest = iter(plain.iter_rows())
+    first = list(islice(rest, MAX_TABLE_ROWS + 1))  # so that a failing query prints nothing
+    rows = chain(first, rest)
     if form is Format.CSV:
         _write_csv(names, kinds, rows, out)
     elif form is Format.JSON:
@@ -63,12 +64,6 @@ def _kind(type_: Any) -> str:
     if str(type_) == "JSON" or type_.id in _NESTED:
         return "json"
     return "number" if type_.id in _NUMBERS else "boolean" if type_.id == "boolean" else "text"
-
-
-def _rest(rows: list[Any], relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
-    while rows:
-        yield from rows
-        rows = relation.fetchmany(10_000)
 
 
 def _plain(value: Any) -> str:

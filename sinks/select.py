@@ -1,7 +1,6 @@
 """Queries typed by a user: one statement that only reads, and errors that help."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,8 +9,6 @@ import duckdb
 from gputrail.schemas.errors import QueryError
 from gputrail.sinks.store import Store
 from gputrail.sinks.views import VIEWS
-
-_EXPLAIN_OPTIONS = re.compile(r"^\s*explain\s+(analy[sz]e\s+)?", re.IGNORECASE)
 
 
 def decode_query(saved: bytes) -> str:
@@ -26,8 +23,7 @@ def decode_query(saved: bytes) -> str:
 def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
     """Refuses anything else, since a stray COPY could overwrite the store's own files."""
     with query_errors():
-        # EXPLAIN ANALYZE runs its statement, so that is the one to check.
-        statements = duckdb.extract_statements(_EXPLAIN_OPTIONS.sub("", query))
+        statements = duckdb.extract_statements(query)
         if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
             raise QueryError(
                 "give exactly one SELECT, such as: select * from node_stats limit 5. "

@@ -20,7 +20,9 @@ class Store:
         self._version = self._delta.version
         self._connection = database.connect(self._files())
 
-    def sql(self, query: str, params: list[Any] | dict[str, Any] | None = None) -> duckdb.DuckDBPyRelation:
+    def sql(
+        self, query: str, params: list[Any] | dict[str, Any] | None = None
+    ) -> duckdb.DuckDBPyRelation:
         """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
         self._delta.refresh()
         if self._delta.version != self._version:

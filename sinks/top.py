@@ -10,7 +10,6 @@ from gputrail.schemas.reports import Format, Order, Selection
 from gputrail.sinks.render import render, spell_bytes, spell_duration
 from gputrail.sinks.store import Store
 
-
 # The table's heading for each figure, its column in node_stats, and how to spell it.
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "count": ("execution_count", "{:,}".format),
@@ -86,6 +85,5 @@ def loss_notice(store: Store, selection: Selection) -> str | None:
         for reason, events, batches in lost
     ]
     return (
-        f"these totals may be too low. Lost: {', '.join(amounts)}. "
-        'See: gputrail sql "from losses"'
+        f'these totals may be too low. Lost: {", ".join(amounts)}. See: gputrail sql "from losses"'
     )

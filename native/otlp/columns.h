@@ -72,7 +72,8 @@ class Dictionary {
   static constexpr int32_t kNone = -1;
 
   std::string_view at(int32_t code) const {
-    return {bytes_.data() + offsets_[code], static_cast<size_t>(offsets_[code + 1] - offsets_[code])};
+    return {bytes_.data() + offsets_[code],
+            static_cast<size_t>(offsets_[code + 1] - offsets_[code])};
   }
   int32_t& slot_of(std::string_view text);
 

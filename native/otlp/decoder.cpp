@@ -98,7 +98,8 @@ void Decoder::decode_scope(std::string_view message, std::string_view resource_s
   description.add_object("attributes", attributes);
   description.add_string("resource_schema_url", resource_schema_url);
   const int32_t scope = columns_.scope.dictionary.code(description.object());
-  for_each_field(message, scope_spans::kSpan, [&](auto span) { decode_span(span, defaults, scope); });
+  for_each_field(message, scope_spans::kSpan,
+                 [&](auto span) { decode_span(span, defaults, scope); });
 }
 
 void Decoder::decode_span(std::string_view message, const Promoted& defaults, int32_t scope) {

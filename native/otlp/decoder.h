@@ -64,7 +64,18 @@ class Decoder {
  private:
   // The attributes that have a column. A scope's are the defaults for its spans.
   struct Promoted {
-    enum Number { kSelf, kThread, kDevice, kStream, kStep, kBytes, kAddress, kInUse, kMisses, kNumbers };
+    enum Number {
+      kSelf,
+      kThread,
+      kDevice,
+      kStream,
+      kStep,
+      kBytes,
+      kAddress,
+      kInUse,
+      kMisses,
+      kNumbers
+    };
     static constexpr int32_t kNoText = -1;
 
     bool has(Number which) const { return present >> which & 1; }

@@ -37,7 +37,8 @@ struct [[gnu::packed]] FixedFields {
     out.plain(__builtin_bswap64(event.parent_span_id));
   }
   out.bytes(span::kName, event.name);
-  if (event.kind != Kind::kRange) put_string(out, span::kAttribute, key::kKind, name_of(event.kind));
+  if (event.kind != Kind::kRange)
+    put_string(out, span::kAttribute, key::kKind, name_of(event.kind));
   if (event.path) put_string(out, span::kAttribute, key::kPath, *event.path);
   number(key::kStep, event.step);
   number(key::kSelf, event.self_ns);
@@ -127,7 +128,8 @@ void Encoder::write_heartbeat(const Heartbeat& heartbeat) {
     out.close(entry);
     ++listed;
   }
-  if (const size_t left = heartbeat.open_ranges.size() - listed) out.head(span::kDroppedEvents, left);
+  if (const size_t left = heartbeat.open_ranges.size() - listed)
+    out.head(span::kDroppedEvents, left);
   out.close(start);
   out.close(section);
 }

@@ -58,9 +58,9 @@ enum class Kind : uint8_t {
   kHeartbeat,
 };
 
-constexpr std::string_view kKindNames[] = {
-    "span",    "range",  "gpu_range", "kernel", "memcpy", "memset", "runtime",
-    "compile", "marker", "message",   "alloc",  "free",   "sample", "heartbeat"};
+constexpr std::string_view kKindNames[] = {"span",   "range",   "gpu_range", "kernel",   "memcpy",
+                                           "memset", "runtime", "compile",   "marker",   "message",
+                                           "alloc",  "free",    "sample",    "heartbeat"};
 static_assert(std::size(kKindNames) == static_cast<size_t>(Kind::kHeartbeat) + 1);
 
 constexpr std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }

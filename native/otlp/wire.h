@@ -8,7 +8,8 @@
 #include <stdexcept>
 #include <string_view>
 
-static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fixed-width fields are copied as they lie");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+              "fixed-width fields are copied as they lie");
 
 namespace gputrail::otlp {
 

@@ -91,7 +91,8 @@ void put_flops(otlp::Writer& out, PyObject* value) {
   PyObject* const number = plain_number(value);
   const double flops = number != nullptr ? to_double(number) : -1;
   Py_XDECREF(number);
-  if (!std::isfinite(flops) || flops < 0) return warn_unusable("flops", value, "a number from 0 up");
+  if (!std::isfinite(flops) || flops < 0)
+    return warn_unusable("flops", value, "a number from 0 up");
   otlp::put_double(out, otlp::span::kAttribute, otlp::key::kFlops, std::round(flops));
 }
 
@@ -100,8 +101,9 @@ void put_users(otlp::Writer& out, PyObject* name, PyObject* value) {
   if (!PyUnicode_Check(name)) return warn_unusable("an attribute's name", name, "a str");
   const std::string_view key = otlp::clip(utf8(name, spare), kMaxKeyBytes);
   if (key.substr(0, otlp::key::kPrefix.size()) == otlp::key::kPrefix) {
-    return warn_once(Trouble::kArgument, "attribute names that start with \"gputrail.\" are "
-                                         "reserved, and are left out.");
+    return warn_once(Trouble::kArgument,
+                     "attribute names that start with \"gputrail.\" are "
+                     "reserved, and are left out.");
   }
   const size_t before = out.size();
   put_attribute(out, otlp::span::kAttribute, key, value);
@@ -122,7 +124,8 @@ void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObje
   } else if (key == "color") {
     put_color(out, value);
   } else if (key == "cache_misses") {
-    if (!count(otlp::key::kCacheMisses)) warn_unusable("cache_misses", value, "a whole number from 0 up");
+    if (!count(otlp::key::kCacheMisses))
+      warn_unusable("cache_misses", value, "a whole number from 0 up");
   } else if (key == "device") {
     count(otlp::key::kDevice);  // a number labels the event; True and stream objects say nothing
   } else if (key == "stream") {
@@ -144,7 +147,7 @@ void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObje
 CachedName name_cache[1024];
 
 PyObject* to_str(PyObject* value) {
-  PyObject* text = PyBytes_Check(value) ? PyUnicode_FromEncodedObject(value, "utf-8", "replace")
+  PyObject* text = PyBytes_Check(value)     ? PyUnicode_FromEncodedObject(value, "utf-8", "replace")
                    : PyUnicode_Check(value) ? Py_NewRef(value)
                                             : PyObject_Str(value);
   if (text != nullptr) Py_SETREF(text, PyUnicode_FromObject(text));
@@ -155,7 +158,8 @@ PyObject* to_str(PyObject* value) {
 
 std::string_view utf8(PyObject* text, std::string& spare) {
   Py_ssize_t size;
-  if (const char* data = PyUnicode_AsUTF8AndSize(text, &size)) return {data, static_cast<size_t>(size)};
+  if (const char* data = PyUnicode_AsUTF8AndSize(text, &size))
+    return {data, static_cast<size_t>(size)};
   PyErr_Clear();
   PyObject* const escaped = PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace");
   if (escaped == nullptr) {
@@ -173,7 +177,8 @@ std::optional<int64_t> to_count(PyObject* value) {
   int64_t count = -1;
   if (int overflow; PyLong_Check(number)) {
     count = PyLong_AsLongLongAndOverflow(number, &overflow);
-  } else if (const double real = to_double(number); real >= 0 && real < 9e18 && real == std::floor(real)) {
+  } else if (const double real = to_double(number);
+             real >= 0 && real < 9e18 && real == std::floor(real)) {
     count = static_cast<int64_t>(real);
   }
   Py_DECREF(number);

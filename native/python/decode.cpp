@@ -18,12 +18,12 @@ struct Buffer {
 
 Buffer& as_buffer(PyObject* self) { return *reinterpret_cast<Buffer*>(self); }
 
-PyBufferProcs buffer_procs = {
-    [](PyObject* self, Py_buffer* view, int flags) {
-      const Buffer& buffer = as_buffer(self);
-      return PyBuffer_FillInfo(view, self, const_cast<char*>(buffer.data), buffer.size, 1, flags);
-    },
-    nullptr};
+PyBufferProcs buffer_procs = {[](PyObject* self, Py_buffer* view, int flags) {
+                                const Buffer& buffer = as_buffer(self);
+                                return PyBuffer_FillInfo(view, self, const_cast<char*>(buffer.data),
+                                                         buffer.size, 1, flags);
+                              },
+                              nullptr};
 
 PyTypeObject buffer_type = [] {
   PyTypeObject type = make_type("gputrail._native.Buffer", sizeof(Buffer), [](PyObject* self) {
@@ -53,7 +53,8 @@ PyObject* dictionary_of(PyObject* owner, const otlp::TextColumn& column) {
 
 // Sets dict[key] = value, taking over both. On any failure the dict is dropped and becomes null.
 void put(PyObject*& dict, PyObject* key, PyObject* value) {
-  if (dict == nullptr || key == nullptr || value == nullptr || PyDict_SetItem(dict, key, value) != 0) {
+  if (dict == nullptr || key == nullptr || value == nullptr ||
+      PyDict_SetItem(dict, key, value) != 0) {
     Py_CLEAR(dict);
   }
   Py_XDECREF(key);
@@ -76,10 +77,10 @@ PyObject* export_batches(const std::vector<otlp::DecodedBatch>& batches) {
   PyObject* list = PyList_New(batches.size());
   for (size_t i = 0; list != nullptr && i < batches.size(); ++i) {
     const otlp::DecodedBatch& batch = batches[i];
-    PyObject* const entry = Py_BuildValue(
-        "nniLss", static_cast<Py_ssize_t>(batch.message), static_cast<Py_ssize_t>(batch.rows),
-        batch.resource, static_cast<long long>(batch.heartbeat_ns), batch.heartbeat.c_str(),
-        batch.open_ranges.c_str());
+    PyObject* const entry = Py_BuildValue("nniLss", static_cast<Py_ssize_t>(batch.message),
+                                          static_cast<Py_ssize_t>(batch.rows), batch.resource,
+                                          static_cast<long long>(batch.heartbeat_ns),
+                                          batch.heartbeat.c_str(), batch.open_ranges.c_str());
     PyList_SET_ITEM(list, i, entry);
     if (entry == nullptr) Py_CLEAR(list);
   }
@@ -95,7 +96,8 @@ PyObject* decode(PyObject*, PyObject* tuple) {
     if (PyBytes_AsStringAndSize(PyTuple_GET_ITEM(tuple, i), &data, &size) != 0) return nullptr;
     total_bytes += messages.emplace_back(data, size).size();
   }
-  if (!PyTuple_Check(tuple)) return PyErr_Format(PyExc_TypeError, "decode() takes a tuple of bytes");
+  if (!PyTuple_Check(tuple))
+    return PyErr_Format(PyExc_TypeError, "decode() takes a tuple of bytes");
 
   auto decoder = std::make_unique<otlp::Decoder>(total_bytes);
   std::vector<std::pair<size_t, std::string>> failures;
@@ -115,8 +117,9 @@ PyObject* decode(PyObject*, PyObject* tuple) {
   for (const auto& [index, why] : failures) {
     put(errors, PyLong_FromSize_t(index), PyUnicode_FromString(why.c_str()));
   }
-  PyObject* const result = Py_BuildValue("nNNN", static_cast<Py_ssize_t>(done.rows()),
-                                         export_columns(owner, done), export_batches(done.batches()), errors);
+  PyObject* const result =
+      Py_BuildValue("nNNN", static_cast<Py_ssize_t>(done.rows()), export_columns(owner, done),
+                    export_batches(done.batches()), errors);
   Py_DECREF(owner);
   return result;
 }

@@ -21,7 +21,8 @@ PyObject* mark(PyObject* module, PyObject* const* args, Py_ssize_t count, PyObje
   Payload payload;
   payload.attributes = label.encoded();
   record_instant(RecordType::kMarker, label.name, payload);
-  call_backends(backends_for(module), "mark", "OO", label.name, label.color ? label.color : Py_None);
+  call_backends(backends_for(module), "mark", "OO", label.name,
+                label.color ? label.color : Py_None);
   label.clear();
   Py_RETURN_NONE;
 }
@@ -82,8 +83,8 @@ PyObject* register_allocation(PyObject* module, PyObject* const* args, Py_ssize_
     }
   }
   record_instant(RecordType::kAlloc, name, payload);
-  call_backends(backends_for(module), call.function, "KLO", static_cast<unsigned long long>(*address),
-                static_cast<long long>(*size), name);
+  call_backends(backends_for(module), call.function, "KLO",
+                static_cast<unsigned long long>(*address), static_cast<long long>(*size), name);
   Py_DECREF(name);
   Py_RETURN_NONE;
 }
@@ -102,7 +103,8 @@ PyObject* unregister_allocation(PyObject* module, PyObject* const* args, Py_ssiz
   Payload payload;
   payload.detail.address = *address;
   record_instant(RecordType::kFree, nullptr, payload);
-  call_backends(backends_for(module), call.function, "(K)", static_cast<unsigned long long>(*address));
+  call_backends(backends_for(module), call.function, "(K)",
+                static_cast<unsigned long long>(*address));
   Py_RETURN_NONE;
 }
 

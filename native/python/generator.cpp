@@ -31,7 +31,8 @@ PyObject* run_resume(PyObject* self, PyObject*) {
   GeneratorRange& run = as_run(self);
   const Label& label = run.range->label;
   Py_XSETREF(run.entry.backends, Py_XNewRef(hooks.backends));
-  call_backends(run.entry.backends, "push_range", "OO", label.name, label.color ? label.color : Py_None);
+  call_backends(run.entry.backends, "push_range", "OO", label.name,
+                label.color ? label.color : Py_None);
 
   const bool first = !std::exchange(run.begun, true);
   if (first ? !recording() : run.entry.scope == nullptr) Py_RETURN_NONE;
@@ -97,7 +98,8 @@ PyTypeObject run_type = [] {
   type.tp_new = [](PyTypeObject* self, PyObject* args, PyObject*) -> PyObject* {
     Range* range;
     if (!PyArg_ParseTuple(args, "O!", &range_type, &range)) return nullptr;
-    if (range->label.name == nullptr) return PyErr_Format(PyExc_ValueError, "the range has no name");
+    if (range->label.name == nullptr)
+      return PyErr_Format(PyExc_ValueError, "the range has no name");
     PyObject* const run = PyType_GenericAlloc(self, 0);  // zeroed
     if (run == nullptr) return nullptr;
     Py_INCREF(&range->base);

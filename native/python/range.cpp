@@ -86,7 +86,9 @@ PyObject* range_set(PyObject* self, PyObject* const* args, Py_ssize_t count, PyO
   PyObject* none[1];
   if (!Call{"set", args, count, keywords}.parse({}, 0, none, &attributes)) return nullptr;
   const bool in_use = range.shared != nullptr && !range.shared->empty();
-  const Token token = range.entered ? range.entry.token : in_use ? callers_entry(*range.shared)->token : 0;
+  const Token token = range.entered ? range.entry.token
+                      : in_use      ? callers_entry(*range.shared)->token
+                                    : 0;
   Payload payload;
   payload.attributes = attributes.view();
   if (token != 0) Ring::current().append(RecordType::kSet, token, &payload);

@@ -36,16 +36,17 @@ PyMethodDef handle_methods[] = {
 };
 
 PyGetSetDef handle_properties[] = {
-    {"name", [](PyObject* self, void*) { return Py_NewRef(as_handle(self).name); }, nullptr, nullptr,
-     nullptr},
+    {"name", [](PyObject* self, void*) { return Py_NewRef(as_handle(self).name); }, nullptr,
+     nullptr, nullptr},
     {},
 };
 
 PyTypeObject handle_type = [] {
-  PyTypeObject type = make_type("gputrail.ProfilerRange", sizeof(ProfilerRange), [](PyObject* self) {
-    Py_DECREF(as_handle(self).name);
-    PyObject_Free(self);
-  });
+  PyTypeObject type =
+      make_type("gputrail.ProfilerRange", sizeof(ProfilerRange), [](PyObject* self) {
+        Py_DECREF(as_handle(self).name);
+        PyObject_Free(self);
+      });
   type.tp_doc = "ProfilerRange(name)\n--\n\nA range that was pushed: its name and its age.";
   type.tp_methods = handle_methods;
   type.tp_getset = handle_properties;
@@ -60,7 +61,8 @@ PyTypeObject handle_type = [] {
   return type;
 }();
 
-PyObject* push_range(PyObject* module, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+PyObject* push_range(PyObject* module, PyObject* const* args, Py_ssize_t count,
+                     PyObject* keywords) {
   Label label;
   if (!label.parse({"push_range", args, count, keywords}, 1)) return nullptr;
   if (pushed.size() >= kMaxPushed) {

@@ -115,7 +115,8 @@ bool PythonThread::in_task() {
 }
 
 Scope* PythonThread::innermost() {
-  if (PyObject* value = in_task() ? task_value() : nullptr; value && Py_IS_TYPE(value, &scope_type)) {
+  if (PyObject* value = in_task() ? task_value() : nullptr;
+      value && Py_IS_TYPE(value, &scope_type)) {
     if (Scope* own = nearest_open(reinterpret_cast<Scope*>(value))) return own;
   }
   replace(scope_, nearest_open(scope_));

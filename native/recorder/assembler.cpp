@@ -21,7 +21,10 @@ int64_t wrapping_sum(int64_t a, int64_t b) { return static_cast<uint64_t>(a) + b
 
 // Span ids stay positive as int64, so that they sort in the order in which events began.
 Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder)
-    : names_(names), timebase_(timebase), encoder_(encoder), facts_{random_id() | 1, random_id() >> 2} {}
+    : names_(names),
+      timebase_(timebase),
+      encoder_(encoder),
+      facts_{random_id() | 1, random_id() >> 2} {}
 
 void Assembler::apply(const Record& record) {
   Thread& thread = thread_of(record.stream, record.thread_id);

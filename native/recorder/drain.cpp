@@ -95,7 +95,8 @@ void Drain::grow_rings() {
     rings_.grow(kGrowthBlocks);
   }
   // Short-lived threads use up blocks long before they fill a batch.
-  finished_blocks_to_seal_ = std::max<size_t>(header.ready_blocks / 8, reader_.finished_blocks() + 1);
+  finished_blocks_to_seal_ =
+      std::max<size_t>(header.ready_blocks / 8, reader_.finished_blocks() + 1);
 }
 
 void Drain::finish() {

@@ -70,7 +70,8 @@ void OpenRanges::adopt(OpenRange& range, OpenRange* parent, int64_t now_ns) {
   cover(parent, now_ns);
 }
 
-// While it is suspended a range counts as its own child, which keeps that time out of its self time.
+// While it is suspended a range counts as its own child, which keeps that time out of its self
+// time.
 void OpenRanges::suspend(OpenRange& range, int64_t now_ns) {
   if (range.suspended) return;
   range.suspended = true;

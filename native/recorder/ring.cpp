@@ -52,7 +52,8 @@ Token Ring::append(RecordType type, uint64_t value, const Payload* payload) {
   const bool droppable = is_event(type) && type != RecordType::kAlloc && type != RecordType::kFree;
   const Need need = droppable ? Need::kOrdinary : Need::kState;
   const Token written = caught_up ? try_append(type, value, payload, need) : 0;
-  if (written == 0 && is_event(type)) layout_->header->dropped.fetch_add(1, std::memory_order_relaxed);
+  if (written == 0 && is_event(type))
+    layout_->header->dropped.fetch_add(1, std::memory_order_relaxed);
   return written;
 }
 

@@ -35,7 +35,8 @@ class Ring {
 
   // Returns the range's token, or 0 if it is not being recorded or was dropped and counted.
   Token begin(NameId name) {
-    if (__builtin_expect(used_ >= begin_limit_ || stale(), 0)) return append(RecordType::kBegin, name);
+    if (__builtin_expect(used_ >= begin_limit_ || stale(), 0))
+      return append(RecordType::kBegin, name);
     return write(Slot::pack(RecordType::kBegin, name), 1);
   }
 

@@ -94,7 +94,8 @@ void RingFile::offer(uint32_t index) {
 // The new checkpoint goes before the standing one if it fits there, and after it otherwise.
 void RingFile::commit_checkpoint(std::string_view state) {
   const uint64_t standing = layout_.header->checkpoint;
-  const uint64_t offset = state.size() <= standing >> 32 ? 0 : (standing >> 32) + (standing & UINT32_MAX);
+  const uint64_t offset =
+      state.size() <= standing >> 32 ? 0 : (standing >> 32) + (standing & UINT32_MAX);
   try {
     File(path_, O_WRONLY).write(layout_.mapped_bytes() + offset, state);
   } catch (const std::system_error& error) {

@@ -45,7 +45,8 @@ class RingReader {
   size_t finished_blocks() const { return finished_.size(); }
   void release();
 
-  // How far each block is read. restore() finds the blocks of a dead process and goes on from there.
+  // How far each block is read. restore() finds the blocks of a dead process and goes on from
+  // there.
   void save(otlp::Writer& out) const;
   void restore(otlp::Reader& in);
 

@@ -106,8 +106,8 @@ void Session::run_drain() {
     drain_until_stopped();
     drain_->finish();
   } catch (const std::exception& error) {
-    warn_once(Trouble::kSpool, std::string("recording has stopped (") + error.what() +
-                                   "). The program runs on.");
+    warn_once(Trouble::kSpool,
+              std::string("recording has stopped (") + error.what() + "). The program runs on.");
   }
   {
     std::unique_lock<std::mutex> lock(mutex_);
@@ -163,7 +163,8 @@ void Session::run_sweeper() {
       const int64_t rested_ns = monotonic_ns() - swept_at_ns;
       const bool urgent = usage_.added_bytes > usage_.max_bytes / 32 ||
                           usage_.max_bytes - usage_.bytes() < int64_t{otlp::kMaxMessageBytes};
-      if (swept_at_ns == 0 || rested_ns >= (urgent ? 50 * cost_ns : kSweepEveryNs + 500 * cost_ns)) {
+      if (swept_at_ns == 0 ||
+          rested_ns >= (urgent ? 50 * cost_ns : kSweepEveryNs + 500 * cost_ns)) {
         const int64_t began_ns = monotonic_ns();
         sweep();
         swept_at_ns = monotonic_ns();

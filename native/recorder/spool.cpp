@@ -28,7 +28,8 @@ void prepare_spool(const std::string& spool) {
     throw NewerFormat(spool + " was written by a newer gputrail");
   }
   // Not truncated first: several processes may write these same bytes at once.
-  if (version.empty()) File(marker, O_WRONLY | O_CREAT).write(0, std::to_string(kSpoolFormat) + "\n");
+  if (version.empty())
+    File(marker, O_WRONLY | O_CREAT).write(0, std::to_string(kSpoolFormat) + "\n");
 }
 
 int64_t measure_spool(const std::string& spool) {
@@ -95,7 +96,8 @@ std::string SpoolFolder::batch_path(int64_t sequence, const char* suffix) const 
 }
 
 void SpoolFolder::stage(int64_t sequence, std::string_view message) {
-  if (!resource_.empty() && !exists(path_)) create(std::string(resource_), std::string(ring_folder_));
+  if (!resource_.empty() && !exists(path_))
+    create(std::string(resource_), std::string(ring_folder_));
   try {
     write_file(batch_path(sequence, ".tmp"), message);
   } catch (const std::system_error&) {

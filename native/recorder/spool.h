@@ -47,7 +47,8 @@ class SpoolFolder {
   // Returns where the ring file is to be created.
   std::string create(std::string_view resource, const std::string& ring_folder);
 
-  // Takes the lock of a process that has died. False if it lives, or if there is nothing to recover.
+  // Takes the lock of a process that has died. False if it lives, or if there is nothing to
+  // recover.
   bool take_over();
   std::string resource_at_start() const;
 

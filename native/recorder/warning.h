@@ -5,7 +5,16 @@
 
 namespace gputrail {
 
-enum class Trouble { kSpool, kSpoolFull, kRingFull, kTooManyOpen, kNames, kShipper, kArgument, kSlow };
+enum class Trouble {
+  kSpool,
+  kSpoolFull,
+  kRingFull,
+  kTooManyOpen,
+  kNames,
+  kShipper,
+  kArgument,
+  kSlow
+};
 
 void warn_once(Trouble trouble, std::string_view message);
 

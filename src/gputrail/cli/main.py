@@ -38,7 +38,9 @@ def _common(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Log the Kafka client's work.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Log the Kafka client's work.")
+    ] = False,
 ) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("gputrail: %(message)s"))

@@ -47,7 +47,9 @@ def _flag(name: str) -> inspect.Parameter:
         show_default=False,
     )
     annotation = Annotated[str | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
 
 
 def parse_time(text: str) -> int:

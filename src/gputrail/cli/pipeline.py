@@ -45,7 +45,9 @@ def _exit_as(status: int) -> None:
 def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
-    service: Annotated[str | None, typer.Option(help="The job's name. By default its script's.")] = None,
+    service: Annotated[
+        str | None, typer.Option(help="The job's name. By default its script's.")
+    ] = None,
     version: Annotated[str | None, typer.Option(help="Its version, to compare runs by.")] = None,
 ) -> None:
     """Run a command with recording on, and exit as it does. With Kafka, ship meanwhile."""

@@ -25,7 +25,9 @@ def _filter(help_text: str) -> typer.models.OptionInfo:
 
 
 def _time(help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(parser=parse_time, metavar="TIME", help=help_text)
+    option: typer.models.OptionInfo = typer.Option(
+        parser=parse_time, metavar="TIME", help=help_text
+    )
     return option
 
 
@@ -61,7 +63,9 @@ def top(
 ) -> None:
     """List the nodes that take the most time."""
     if kind is not None and kind not in _native.NODE_KINDS:
-        raise QueryError(f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}.")
+        raise QueryError(
+            f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
+        )
     if since is not None and until is not None and since >= until:
         raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
     _print_top(settings, Selection(service, version, host, kind, since, until), by, limit, form)
@@ -71,7 +75,9 @@ def top(
 def demo(
     settings: Settings,
     steps: Annotated[int, typer.Option(min=1, help="Training steps for each worker.")] = 500,
-    record_only: Annotated[bool, typer.Option("--record-only", help="Leave it in the spool.")] = False,
+    record_only: Annotated[
+        bool, typer.Option("--record-only", help="Leave it in the spool.")
+    ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Record a small training job, ingest it and print its top nodes."""

@@ -1,0 +1,70 @@
+"""A million ranges a second, for ten seconds. Its spool is then the ingest benchmark's backlog."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gputrail
+from benchmarks.harness import memory_bytes
+from benchmarks.otel_peer import batching_provider
+
+PER_SECOND = 1_000_000
+
+# A step of 1,000 ranges, three deep, with 334 names and 1,000 paths.
+_LAYERS = [(f"layer{i}", [f"op{(i * 26 + j) % 296}" for j in range(26)]) for i in range(37)]
+_RANGES_PER_STEP = 1 + sum(1 + len(operators) for _, operators in _LAYERS)
+
+
+@dataclass(frozen=True)
+class Load:
+    ranges: int
+    seconds: float
+    added_bytes: int
+    delivered: int | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.ranges / self.seconds
+
+
+def _pace(make: Callable[[str], Any], step: Callable[[], Any], seconds: float) -> tuple[int, float]:
+    """Offer PER_SECOND ranges a second, or as many as can be made, for this long."""
+    began = time.perf_counter()
+    ranges = 0
+    while ranges < PER_SECOND * seconds and time.perf_counter() - began < seconds * 1.01:
+        if (early := began + ranges / PER_SECOND - time.perf_counter()) > 0:
+            time.sleep(early)
+        step()
+        with make("step"):
+            for layer, operators in _LAYERS:
+                with make(layer):
+                    for operator in operators:
+                        with make(operator):
+                            pass
+        ranges += _RANGES_PER_STEP
+    return ranges, time.perf_counter() - began
+
+
+def record(spool: Path, seconds: float) -> Load:
+    before = memory_bytes("VmRSS")
+    assert gputrail.start(service="bench", spool=spool)
+    ranges, elapsed = _pace(gputrail.range, gputrail.step, seconds)
+    gputrail.flush()
+    # Parts of the ring file are reserved and never touched: they take memory, but are not in RSS.
+    untouched = sum(f.stat().st_blocks * 512 for f in spool.glob("*/rings")) - memory_bytes(
+        "RssShmem"
+    )
+    on_tmpfs = any(rings.is_symlink() for rings in spool.glob("*/rings"))
+    added = memory_bytes("VmHWM") - before + (untouched if on_tmpfs else 0)
+    gputrail.stop()
+    return Load(ranges, elapsed, added)
+
+
+def record_with_sdk(seconds: float) -> Load:
+    before = memory_bytes("VmRSS")
+    provider, exporter = batching_provider()
+    ranges, elapsed = _pace(provider.get_tracer("peer").start_as_current_span, int, seconds)
+    provider.force_flush()
+    return Load(ranges, elapsed, memory_bytes("VmHWM") - before, exporter.exported)
