@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gputrail import _native
 from gputrail.pipeline.source import Message, Reject
@@ -31,6 +32,12 @@ def digest(*parts: bytes) -> str:
     return hashed.hexdigest()
 
 
+def numbers(column: pa.Array, null_as: int) -> NDArray[Any]:
+    """The column for NumPy, without a copy unless it has NULLs."""
+    values: NDArray[Any] = (column.fill_null(null_as) if column.null_count else column).to_numpy()
+    return values
+
+
 def decode(messages: list[Message]) -> Decoded:
     """Decode what can be. A message is taken whole or rejected whole."""
     rows, buffers, batches, errors = _native.decode(tuple(m.payload for m in messages))
@@ -48,8 +55,8 @@ def decode(messages: list[Message]) -> Decoded:
         return Decoded(rest.spans, rest.batches, list(rejects.values()))
 
     columns = {field.name: _array(field, rows, *buffers[field.name]) for field in tables.DECODED}
-    spans = pa.table(_label_columns(resources, columns["resource"].indices) | columns)
-    ledger_rows = _ledger_rows(messages, batches, resources, spans)
+    ledger_rows = _ledger_rows(messages, batches, resources, columns)
+    spans = pa.table(_label_columns(ledger_rows) | columns)
     return Decoded(spans, ledger_rows, list(rejects.values()))
 
 
@@ -114,21 +121,35 @@ def _describe(resource_json: str) -> _Resource:
     return _Resource(labels, sources, _count(found.get(attributes.FORMAT)) or 0)
 
 
-def _label_columns(resources: list[str], codes: pa.Array) -> dict[str, pa.Array]:
-    labels = [_describe(resource).labels for resource in resources]
+def _label_columns(batches: list[dict[str, Any]]) -> dict[str, pa.Array]:
+    """Each batch's labels, repeated for each of its spans."""
+    counts = np.array([batch["event_count"] for batch in batches], np.int64)
+
+    def spread(values: pa.Array) -> pa.Array:
+        if values.null_count == len(values):
+            return pa.nulls(counts.sum(), values.type)
+        nulls = values.is_null().to_numpy(zero_copy_only=False)
+        mask = np.repeat(nulls, counts) if values.null_count else None
+        return pa.array(np.repeat(values.fill_null(0).to_numpy(), counts), mask=mask)
+
     columns = {}
     for field in tables.LABELS:
-        values = pa.array([each[field.name] for each in labels], field.type)
-        is_text = pa.types.is_string(field.type)
-        columns[field.name] = (values.dictionary_encode() if is_text else values).take(codes)
+        values = pa.array([batch[field.name] for batch in batches], field.type)
+        if pa.types.is_string(field.type):
+            coded = values.dictionary_encode()
+            columns[field.name] = pa.DictionaryArray.from_arrays(
+                spread(coded.indices), coded.dictionary, safe=False
+            )
+        else:
+            columns[field.name] = spread(values)
     return columns
 
 
 def _ledger_rows(
-    messages: list[Message], batches: list[Any], resources: list[str], spans: pa.Table
+    messages: list[Message], batches: list[Any], resources: list[str], spans: dict[str, pa.Array]
 ) -> list[dict[str, Any]]:
-    start = spans["start_ns"].fill_null(-1).to_numpy()
-    end = start + spans["duration_ns"].fill_null(0).to_numpy()
+    start = numbers(spans["start_ns"], -1)
+    end = start + numbers(spans["duration_ns"], 0)
     start = start.view(np.uint64)  # so that an unknown time is never the least
     digests: dict[int, str] = {}
     rows: list[dict[str, Any]] = []

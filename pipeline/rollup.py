@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gputrail.pipeline.decode import numbers
 from gputrail.schemas import tables
 
 _Ints = NDArray[np.int64]
@@ -31,7 +32,7 @@ def roll_up(spans: pa.Table) -> pa.Table:
     narrow = spans.select(_KEYS + _MEASURES)
     if len(rows) < len(spans):
         narrow = narrow.filter(counted)
-    columns = {name: narrow[name].combine_chunks() for name in narrow.column_names}
+    (columns,) = narrow.combine_chunks().to_batches()
 
     duration = columns["duration_ns"].to_numpy()
     window = columns["start_ns"].to_numpy() // tables.WINDOW_NS
@@ -39,8 +40,9 @@ def roll_up(spans: pa.Table) -> pa.Table:
     first = groups.reduce(np.minimum, np.arange(len(rows)))
 
     kind, status = columns["kind"], columns["status"]
-    moved = pc.is_in(kind.dictionary, _TRANSFER_KINDS).take(kind.indices)
-    allocated = pc.if_else(moved, 0, columns["bytes"]).fill_null(0).to_numpy()
+    moved = pc.is_in(kind.dictionary, _TRANSFER_KINDS).take(kind.indices.take(first))
+    allocates = pc.invert(moved).to_numpy(zero_copy_only=False)
+    size = numbers(columns["bytes"], 0)
     failed = pc.equal(status.dictionary, "error").take(status.indices).fill_null(False)
 
     figures = {
@@ -51,8 +53,8 @@ def roll_up(spans: pa.Table) -> pa.Table:
         "min_time_ns": groups.reduce(np.minimum, duration),
         "max_time_ns": groups.reduce(np.maximum, duration),
         "self_time_ns": groups.sum_of_known(columns["self_ns"]),
-        "memory_allocated": groups.reduce(np.add, allocated),
-        "peak_memory": groups.reduce(np.maximum, allocated),
+        "memory_allocated": groups.reduce(np.add, size) * allocates,
+        "peak_memory": groups.reduce(np.maximum, size) * allocates,
         "cache_misses": groups.sum_of_known(columns["cache_misses"]),
         "flops": groups.sum_of_known(columns["flops"]),
         "histogram": groups.histograms(bucket_of(duration)),
@@ -69,11 +71,11 @@ def _factorise(values: pa.Array) -> tuple[_Ints, int]:
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
     size = len(values.dictionary)
-    return values.indices.fill_null(size).to_numpy().astype(np.int64), size + 1
+    return numbers(values.indices, size).astype(np.int64), size + 1
 
 
 class _Groups:
-    """Rows grouped by their keys, with NumPy: several times faster here than Arrow's group_by."""
+    """Rows grouped by their keys. Text is never hashed again: the decoder's codes are the keys."""
 
     def __init__(self, keys: list[pa.Array]) -> None:
         combined, combinations = _factorise(keys[0])
@@ -99,8 +101,10 @@ class _Groups:
         """NULL for a group in which every value is."""
         if values.null_count == len(values):
             return pa.nulls(self._size, values.type)
-        sums = self.reduce(np.add, values.fill_null(0).to_numpy())
-        return pa.array(sums, mask=self.count(values.is_valid()) == 0)
+        sums = self.reduce(np.add, numbers(values, 0))
+        return pa.array(
+            sums, mask=self.count(values.is_valid()) == 0 if values.null_count else None
+        )
 
     def histograms(self, buckets: _Ints) -> pa.Array:
         counted = pc.value_counts(pa.array(self.of_row << 16 | buckets - tables.ZERO_BUCKET))

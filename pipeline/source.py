@@ -8,7 +8,7 @@ from gputrail.schemas.losses import Loss
 from gputrail.sinks.delta import Advance
 
 # The stages take about this much OTLP at a time, which bounds their memory.
-CHUNK_BYTES = 32 << 20
+CHUNK_BYTES = 16 << 20
 CHUNK_MESSAGES = 10_000
 
 

@@ -134,6 +134,26 @@ def is_secret(setting: str) -> bool:
     return Settings.model_fields[setting].annotation == SecretStr | None
 
 
+def default_of(setting: str) -> str | None:
+    """A setting's default as a user would write it, if it is a constant."""
+    default = Settings.model_fields[setting].default
+    if setting.endswith("_bytes"):
+        return f"{default >> 30}GB" if default >> 30 else f"{default >> 20}MB"
+    if isinstance(default, int | float):
+        return f"{default:g}"
+    return default if isinstance(default, str) else None
+
+
+def settings_table() -> str:
+    """All the settings, in Markdown."""
+    rows = ["| Variable | Flag | Default | Meaning |", "|---|---|---|---|"]
+    for name, field in Settings.model_fields.items():
+        flag = "" if is_secret(name) else f"`{flag_of(name)}`"
+        default = default_of(name) or ""
+        rows.append(f"| `{variable_of(name)}` | {flag} | {default} | {field.description} |")
+    return "\n".join(rows) + "\n"
+
+
 def load_settings(**given: Any) -> Settings:
     """The settings from the environment, overridden by those given that are not None."""
     try:

@@ -32,13 +32,11 @@ int32_t& Dictionary::slot_of(std::string_view text) {
   return slots_[index];
 }
 
-int32_t Dictionary::code(std::string_view text) {
-  int32_t& slot = slot_of(text);
-  if (slot != kNone) return slot;
+int32_t Dictionary::add(std::string_view text) {
   if (!is_utf8(text)) return code(repair_utf8(text));
   if (bytes_.size() + text.size() > INT32_MAX) Reader::fail("it holds more than 2 GB of text");
 
-  const auto added = slot = static_cast<int32_t>(size());
+  const auto added = slot_of(text) = static_cast<int32_t>(size());
   bytes_ += text;
   offsets_.push_back(static_cast<int32_t>(bytes_.size()));
   if (2 * size() > slots_.size()) {

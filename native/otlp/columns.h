@@ -23,14 +23,14 @@ class ColumnBuffers {
   std::string_view values(size_t rows) const { return {values_.get(), rows * width_}; }
 
   // Makes room for this many rows. The first allocation is at least as large as was expected.
-  void reserve(size_t rows);
+  [[gnu::noinline]] void reserve(size_t rows);
   void expect(size_t rows) { expected_ = rows; }
 
   // Makes the rows from `first` up to `end` null again.
   void erase(size_t first, size_t end);
 
  protected:
-  char* claim(size_t row) {
+  [[gnu::always_inline]] char* claim(size_t row) {
     if (__builtin_expect(row >= capacity_, 0)) reserve(row + 1);
     validity_.get()[row / 8] |= static_cast<char>(1 << row % 8);
     return values_.get();
@@ -60,7 +60,10 @@ class Column : public ColumnBuffers {
 // The distinct strings of a column, as Arrow's offsets and bytes. They are always valid UTF-8.
 class Dictionary {
  public:
-  int32_t code(std::string_view text);
+  int32_t code(std::string_view text) {
+    const int32_t known = slot_of(text);
+    return known != kNone ? known : add(text);
+  }
 
   size_t size() const { return offsets_.size() - 1; }
   std::string_view bytes() const { return bytes_; }
@@ -76,6 +79,7 @@ class Dictionary {
             static_cast<size_t>(offsets_[code + 1] - offsets_[code])};
   }
   int32_t& slot_of(std::string_view text);
+  [[gnu::noinline]] int32_t add(std::string_view text);
 
   std::string bytes_;
   std::vector<int32_t> offsets_{0};

@@ -136,7 +136,7 @@ void Decoder::decode_span(std::string_view message, const Promoted& defaults, in
         break;
       }
       default:
-        decode_other_field(in, tag, fields);
+        in = decode_other_field(in, tag, fields);
     }
   }
 
@@ -147,22 +147,29 @@ void Decoder::decode_span(std::string_view message, const Promoted& defaults, in
   batch.open_ranges = repair_utf8(events_.array());
 }
 
-void Decoder::decode_other_field(Reader& in, uint32_t tag, SpanFields& fields) {
+Reader Decoder::decode_other_field(Reader in, uint32_t tag, SpanFields& fields) {
   switch (tag) {
     case span::kEvent:
-      return events_.add_event(in.bytes());
+      events_.add_event(in.bytes());
+      break;
     case span::kLink:
-      return links_.add_link(in.bytes());
+      links_.add_link(in.bytes());
+      break;
     case span::kTraceState:
-      return others_.add_string("trace_state", in.bytes());
+      others_.add_string("trace_state", in.bytes());
+      break;
     case span::kFlags:
-      return others_.add_number("flags", in.plain<uint32_t>());
+      others_.add_number("flags", in.plain<uint32_t>());
+      break;
     case span::kDroppedAttributes:
-      return others_.add_number("dropped_attributes_count", in.varint());
+      others_.add_number("dropped_attributes_count", in.varint());
+      break;
     case span::kDroppedEvents:
-      return others_.add_number("dropped_events_count", in.varint());
+      others_.add_number("dropped_events_count", in.varint());
+      break;
     case span::kDroppedLinks:
-      return others_.add_number("dropped_links_count", in.varint());
+      others_.add_number("dropped_links_count", in.varint());
+      break;
     case span::kStatus:
       for (Reader status(in.bytes()); status.more();) {
         const uint32_t inner = status.tag();
@@ -174,10 +181,11 @@ void Decoder::decode_other_field(Reader& in, uint32_t tag, SpanFields& fields) {
           status.skip(inner);
         }
       }
-      return;
+      break;
     default:
       in.skip(tag);
   }
+  return in;
 }
 
 // False for any other attribute, and for a known name with a value that its column cannot hold.

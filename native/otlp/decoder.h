@@ -92,8 +92,8 @@ class Decoder {
 
   void decode_batch(std::string_view resource_spans);
   void decode_scope(std::string_view scope_spans, std::string_view resource_schema_url);
-  void decode_span(std::string_view span, const Promoted& defaults, int32_t scope);
-  void decode_other_field(Reader& in, uint32_t tag, SpanFields& fields);
+  [[gnu::flatten]] void decode_span(std::string_view span, const Promoted& defaults, int32_t scope);
+  [[gnu::noinline]] Reader decode_other_field(Reader in, uint32_t tag, SpanFields& fields);
   bool promote(const Attribute& attribute, Promoted& into);
   bool promote_text(std::string_view key, std::string_view text, Promoted& into);
   void add_row(const SpanFields& fields, const Promoted& promoted, int32_t scope);

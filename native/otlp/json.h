@@ -19,7 +19,7 @@ class Json {
   void add_string(std::string_view key, std::string_view value);
   void add_number(std::string_view key, uint64_t value);
   void add_object(std::string_view key, Json& members);
-  void add_attribute(const Attribute& attribute);
+  [[gnu::noinline]] void add_attribute(const Attribute& attribute);
 
   // Elements of an array, from an encoded Span.Event or Span.Link.
   void add_event(std::string_view message);

@@ -148,7 +148,14 @@ class Reader {
 
   std::string_view bytes() { return raw(varint()); }
 
-  void skip(uint32_t skipped, int depth = 0) {
+  // By way of a copy, so that the cursor's address never escapes and it can stay in registers.
+  void skip(uint32_t skipped) {
+    Reader rest = *this;
+    rest.skip(skipped, 0);
+    at_ = rest.at_;
+  }
+
+  [[gnu::noinline]] void skip(uint32_t skipped, int depth) {
     switch (skipped & 7) {
       case 0:
         varint();

@@ -26,6 +26,7 @@ void report_lost_rings(SpoolFolder& folder) {
 
 void recover(SpoolFolder& folder, SpoolUsage& usage) {
   if (!folder.take_over()) return;
+  if (folder.resource_at_start().empty()) return folder.close();
   if (!exists(folder.rings_path())) {
     if (age_seconds(folder.path()) >= kSecondsBeforeGivingUp) report_lost_rings(folder);
     return;
@@ -45,6 +46,7 @@ void recover(SpoolFolder& folder, SpoolUsage& usage) {
 std::vector<std::string> recover_dead_processes(const std::string& spool, SpoolUsage& usage) {
   std::vector<std::string> failures;
   for (const std::string& name : list_folder(spool)) {
+    if (SpoolFolder::is_process_id(name.substr(0, 32))) remove_if_stillborn(spool + '/' + name);
     if (!SpoolFolder::is_process_id(name)) continue;
     SpoolFolder folder(spool, name);
     try {

@@ -79,9 +79,10 @@ void Session::create_files(const Options& options, const std::string& ring_folde
                            uint64_t first_serial) {
   Timebase timebase;
   timebase.advance();  // the time that the rest takes gives the ticks' rate, should we die at once
-  const std::string path = folder_.create(options.resource, ring_folder);
+  const std::string path = folder_.create(ring_folder);
   rings_ = RingFile::create(path, options.process, options.ring_bytes, first_serial);
   drain_.emplace(folder_, *rings_, usage_).begin(options.resource, timebase);
+  folder_.announce(options.resource);
 }
 
 bool Session::flush(std::optional<std::string> next_resource, double timeout_s) {

@@ -14,7 +14,7 @@ namespace gputrail {
 struct Options {
   std::string spool;                       // an absolute path
   std::string process;                     // 32 hex digits, random for each run
-  std::string resource;                    // an encoded OTLP Resource
+  std::string resource;                    // an encoded OTLP Resource, not empty
   std::optional<std::string> ring_folder;  // empty: in the spool. None: tmpfs if it has room
   int64_t ring_bytes = 0;
   int64_t spool_bytes = 0;

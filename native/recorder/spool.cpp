@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "otlp/encoder.h"
 #include "recorder/ring_file.h"
 
 namespace gputrail {
@@ -18,7 +19,17 @@ bool ends_with(std::string_view text, std::string_view end) {
   return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
 }
 
+void remove_unborn(const std::string& folder) {
+  unlink((folder + "/lock").c_str());
+  unlink((folder + "/rings").c_str());
+  rmdir(folder.c_str());
+}
+
 }  // namespace
+
+void remove_if_stillborn(const std::string& path) {
+  if (ends_with(path, ".new") && age_seconds(path) > 3600) remove_unborn(path);
+}
 
 void prepare_spool(const std::string& spool) {
   make_folders(spool);
@@ -55,27 +66,28 @@ bool SpoolFolder::is_process_id(std::string_view name) {
 }
 
 // The folder appears under its name with the lock already held, so nobody takes it for dead.
-std::string SpoolFolder::create(std::string_view resource, const std::string& ring_folder) {
-  resource_ = resource;
+std::string SpoolFolder::create(const std::string& ring_folder) {
   ring_folder_ = ring_folder;
   prepare_spool(spool_);
   const std::string unborn = path_ + ".new";
   const std::string ring_file = ring_folder.empty() ? rings_path() : ring_folder + ring_file_name();
   try {
     make_folders(unborn);
-    write_file(unborn + "/lock", resource);
-    lock_ = try_lock(unborn + "/lock", 0);
+    lock_ = try_lock(unborn + "/lock", O_CREAT);
     if (!ring_folder.empty() && symlink(ring_file.c_str(), (unborn + "/rings").c_str()) != 0) {
       throw_errno(unborn);
     }
     rename_file(unborn, path_);
   } catch (const std::system_error&) {
-    unlink((unborn + "/lock").c_str());
-    unlink((unborn + "/rings").c_str());
-    rmdir(unborn.c_str());
+    remove_unborn(unborn);
     throw;
   }
   return ring_file;
+}
+
+void SpoolFolder::announce(std::string_view resource) {
+  resource_ = resource;
+  write_file(path_ + "/lock", resource);
 }
 
 bool SpoolFolder::take_over() {
@@ -86,7 +98,7 @@ bool SpoolFolder::take_over() {
 }
 
 std::string SpoolFolder::resource_at_start() const {
-  return read_small_file(path_ + "/lock").value_or("");
+  return File(path_ + "/lock", O_RDONLY).read(0, otlp::kMaxResourceBytes);
 }
 
 std::string SpoolFolder::batch_path(int64_t sequence, const char* suffix) const {
@@ -96,8 +108,10 @@ std::string SpoolFolder::batch_path(int64_t sequence, const char* suffix) const 
 }
 
 void SpoolFolder::stage(int64_t sequence, std::string_view message) {
-  if (!resource_.empty() && !exists(path_))
-    create(std::string(resource_), std::string(ring_folder_));
+  if (!resource_.empty() && !exists(path_)) {
+    create(std::string(ring_folder_));
+    announce(std::string(resource_));
+  }
   try {
     write_file(batch_path(sequence, ".tmp"), message);
   } catch (const std::system_error&) {

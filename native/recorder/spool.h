@@ -20,6 +20,9 @@ constexpr int kSpoolFormat = 1;
 // Creates the spool if need be. Throws if it cannot, or NewerFormat.
 void prepare_spool(const std::string& spool);
 
+// Removes this entry of the spool if it is a folder that a process died in the middle of making.
+void remove_if_stillborn(const std::string& path);
+
 // The disk space that published batches take. Slow on a large backlog.
 int64_t measure_spool(const std::string& spool);
 
@@ -45,12 +48,15 @@ class SpoolFolder {
 
   // Makes the folder and holds its lock. Rings will lie in `ring_folder`, or here if it is empty.
   // Returns where the ring file is to be created.
-  std::string create(std::string_view resource, const std::string& ring_folder);
+  std::string create(const std::string& ring_folder);
+
+  // Says that the rings are ready. A process that dies before this has recorded nothing.
+  void announce(std::string_view resource);
 
   // Takes the lock of a process that has died. False if it lives, or if there is nothing to
   // recover.
   bool take_over();
-  std::string resource_at_start() const;
+  std::string resource_at_start() const;  // empty if it was never announced
 
   // Writing a batch takes two steps, so that its checkpoint can be committed between them.
   void stage(int64_t sequence, std::string_view message);

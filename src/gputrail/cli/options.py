@@ -10,7 +10,14 @@ from typing import Annotated, Any
 
 import typer
 
-from gputrail.schemas.settings import Settings, flag_of, is_secret, load_settings, variable_of
+from gputrail.schemas.settings import (
+    Settings,
+    default_of,
+    flag_of,
+    is_secret,
+    load_settings,
+    variable_of,
+)
 
 KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
 
@@ -39,7 +46,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
 def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
-    default = f" Default: {field.default}." if isinstance(field.default, int | float | str) else ""
+    default = f" Default: {default_of(name)}." if default_of(name) else ""
     option = typer.Option(
         flag_of(name),
         help=f"{field.description}{default} ({variable_of(name)})",

@@ -1,0 +1,61 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gputrail
+from deploy import local_kafka
+from tests.support.secure_broker import secure_broker
+from tests.support.workspace import Workspace
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    """A spool and a store of the test's own, and none of the caller's settings."""
+    for name in list(os.environ):
+        if name.startswith(("GPUTRAIL_", "OTEL_", "SLURM_")) or name.endswith("RANK"):
+            monkeypatch.delenv(name)
+    space = Workspace(tmp_path)
+    monkeypatch.setenv("GPUTRAIL_SPOOL", str(space.spool))
+    monkeypatch.setenv("GPUTRAIL_STORE", str(space.store))
+    yield space
+    for profiler in gputrail.active_profilers():
+        gputrail.remove_profiler(profiler)
+    gputrail.stop()
+    space.clean_up()
+
+
+@pytest.fixture
+def recording(workspace):
+    """The test's own process records. A query flushes first."""
+    assert gputrail.start(service="test", version="1")
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    if reason := local_kafka.missing_tool():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    started = secure_broker(tmp_path_factory.mktemp("kafka"))
+    started.start()
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def kafka(broker, workspace, monkeypatch):
+    """The workspace, set to go through a topic of its own on a real broker."""
+    monkeypatch.setenv("GPUTRAIL_KAFKA", broker.address())
+    monkeypatch.setenv("GPUTRAIL_KAFKA_TOPIC", f"spans-{uuid.uuid4().hex}")
+    monkeypatch.setenv("GPUTRAIL_KAFKA_PARTITIONS", "3")
+    return workspace

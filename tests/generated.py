@@ -1,0 +1,25 @@
+"""The files that are made from the code. `make generate` runs this to rewrite them."""
+
+import re
+from pathlib import Path
+
+from gputrail.schemas.json_schemas import MODELS, json_schema
+from gputrail.schemas.settings import settings_table
+from gputrail.sinks.reference import reference_page
+
+ROOT = Path(__file__).parents[1]
+
+
+def generated_files():
+    files = {ROOT / "schemas" / "json" / f"{m.__name__}.json": json_schema(m) for m in MODELS}
+    files[ROOT / "docs" / "views.md"] = reference_page()
+    commands = ROOT / "docs" / "commands.md"
+    files[commands] = re.sub(
+        r"(?m)^\| Variable \|.*\n(\|.*\n)*", lambda _: settings_table(), commands.read_text()
+    )
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        path.write_text(text)

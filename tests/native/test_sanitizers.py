@@ -1,0 +1,98 @@
+"""The rings under ThreadSanitizer; the codec and recovery under AddressSanitizer and UBSan."""
+
+import functools
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+
+from tests.support import otlp_strategies, programs
+
+ROOT = Path(__file__).parents[2]
+THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
+
+
+@functools.cache
+def built(sanitizers):
+    """The folder of the test programs. It is kept, so that the next build is quick."""
+    folder = ROOT / "build" / f"sanitize-{sanitizers.partition(',')[0]}"
+    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    options = [f"-DGPUTRAIL_SANITIZE={sanitizers}", "-DGPUTRAIL_WERROR=ON", "-GNinja"]
+    for command in (["-S", ROOT, "-B", folder, *options], ["--build", folder]):
+        subprocess.run(["cmake", *command], env=tools, check=True)
+    return folder / "tests" / "native"
+
+
+def sanitized(workspace, sanitizers, program, *arguments):
+    # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
+    fixed_addresses = ["setarch", platform.machine(), "-R"]
+    if subprocess.run([*fixed_addresses, "true"], capture_output=True).returncode != 0:
+        fixed_addresses = []
+    command = [*fixed_addresses, built(sanitizers) / program, *map(str, arguments)]
+    # A stopped recorder's Layout is left behind on purpose.
+    done = workspace.run(command, ASAN_OPTIONS=f"detect_leaks={int(program != 'ring_stress')}")
+    assert "Sanitizer" not in done.stderr
+    return [int(number) for number in done.stdout.split()]
+
+
+@pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
+def test_many_threads_overflowing_the_rings_are_counted_exactly(workspace, sanitizers):
+    (offered,) = sanitized(workspace, sanitizers, "ring_stress", workspace.spool, "count")
+    stored, distinct = workspace.one("select count(*), count(distinct span_id) from spans")
+    lost = dict(workspace.stored("select reason, events from losses"))
+    assert (stored + lost.pop("ring_full", 0), distinct, lost) == (offered, stored, {})
+    assert stored > 10_000
+
+
+@pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
+def test_stopping_and_starting_under_recording_threads(workspace, sanitizers):
+    sanitized(workspace, sanitizers, "ring_stress", workspace.spool, "restart")
+    assert workspace.sql("select distinct ended from processes") == [("stopped",)]
+    assert workspace.stored("select count(*) > 1 from processes") == [(True,)]
+    assert workspace.stored("from losses where reason != 'ring_full'") == []
+
+
+def test_the_decoder_on_damaged_messages(workspace):
+    workspace.python(programs.EVERYTHING, ROUNDS="3")
+    files = workspace.batches()
+
+    @settings(max_examples=60)
+    @given(otlp_strategies.requests)
+    def keep(request):
+        files.append(workspace.folder / f"{len(files)}.otlp")
+        files[-1].write_bytes(request.SerializeToString())
+
+    keep()
+    taken, rejected = sanitized(workspace, MEMORY, "damaged_input", "decode", 1500, *files)
+    assert min(taken, rejected) > 1000
+
+
+def test_recovery_of_damaged_rings(workspace):
+    workspace.python(
+        """
+        import asyncio
+        gputrail.start()
+        gputrail.step()
+        async def main():
+            with gputrail.range("task", n=1) as task:
+                gputrail.register_allocation(1, 2, "a")
+                generator = gputrail.range("generator")(lambda: (yield))()
+                next(generator)
+                gputrail.flush()
+                task.set(n=2), next(generator, None), gputrail.message("text")
+                gputrail.unregister_allocation(1), gputrail.register_allocation(2, 3)
+                os._exit(0)
+        with gputrail.range("outer"), gputrail.range("inner"):
+            asyncio.run(main())
+        """,
+        GPUTRAIL_RING_DIR="spool",
+        GPUTRAIL_RING_BYTES="1MB",
+    )
+    (rings,) = workspace.spool.glob("*/rings")
+    arguments = ["recover", 1500, rings.parent, workspace.folder / "scratch"]
+    (spans,) = sanitized(workspace, MEMORY, "damaged_input", *arguments)
+    assert spans > 1500

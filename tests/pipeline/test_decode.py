@@ -1,0 +1,258 @@
+"""Our codec against the official opentelemetry-proto classes, in both directions."""
+
+import base64
+import json
+import math
+
+import pytest
+from google.protobuf.message import DecodeError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from gputrail import _native
+from gputrail.pipeline.decode import decode
+from gputrail.pipeline.source import Message
+from gputrail.schemas import tables
+from tests.support import otlp, otlp_strategies, programs
+
+JSON_COLUMNS = ("attributes", "events", "links", "scope", "otlp_fields", "resource")
+SPAN_KINDS = {1: "internal", 2: "server", 3: "client", 4: "producer", 5: "consumer"}
+
+
+def decoded_rows(*payloads):
+    result = decode([Message("test", payload) for payload in payloads])
+    result.spans.validate(full=True)
+    rows = result.spans.to_pylist()
+    for row in rows:
+        row |= {name: json.loads(row[name]) for name in JSON_COLUMNS if row[name]}
+    return rows, result.rejects
+
+
+def plain(value):
+    field = value.WhichOneof("value")
+    content = field and getattr(value, field)
+    if field == "array_value":
+        return [plain(element) for element in content.values]
+    if field == "kvlist_value":
+        return mapping(content.values)
+    if field == "bytes_value":
+        return base64.b64encode(content).decode()
+    if field == "double_value" and not math.isfinite(content):
+        return json.dumps(content)
+    return content
+
+
+def mapping(attributes):
+    return {pair.key: plain(pair.value) for pair in attributes}
+
+
+def present(**fields):
+    return {name: value for name, value in fields.items() if value}
+
+
+def signed(identifier):
+    return int.from_bytes(identifier, signed=True)
+
+
+def expected_row(batch, part, span):
+    start, end = span.start_time_unix_nano, span.end_time_unix_nano
+    has_trace = any(span.trace_id)
+    return {
+        "kind": "span",
+        "name": span.name,
+        "start_ns": start if 0 < start < 2**63 else None,
+        "duration_ns": end - start if 0 < start <= end < 2**63 else None,
+        "unfinished": False,
+        "trace_id_high": signed(span.trace_id[:8]) if has_trace else None,
+        "trace_id_low": signed(span.trace_id[8:]) if has_trace else None,
+        "span_id": signed(span.span_id) or None,
+        "parent_span_id": signed(span.parent_span_id) or None,
+        "status": {1: "ok", 2: "error"}.get(span.status.code),
+        "status_message": span.status.message or None,
+        "span_kind": SPAN_KINDS.get(span.kind),
+        "attributes": mapping(span.attributes) or None,
+        "events": [
+            present(
+                time_ns=event.time_unix_nano,
+                name=event.name,
+                attributes=mapping(event.attributes),
+                dropped_attributes_count=event.dropped_attributes_count,
+            )
+            for event in span.events
+        ]
+        or None,
+        "links": [
+            present(
+                trace_id=link.trace_id.hex(),
+                span_id=link.span_id.hex(),
+                trace_state=link.trace_state,
+                attributes=mapping(link.attributes),
+                dropped_attributes_count=link.dropped_attributes_count,
+                flags=link.flags,
+            )
+            for link in span.links
+        ]
+        or None,
+        "scope": present(
+            name=part.scope.name,
+            version=part.scope.version,
+            attributes=mapping(part.scope.attributes),
+            schema_url=part.schema_url,
+            resource_schema_url=batch.schema_url,
+        ),
+        "otlp_fields": present(
+            trace_state=span.trace_state,
+            flags=span.flags,
+            dropped_attributes_count=span.dropped_attributes_count,
+            dropped_events_count=span.dropped_events_count,
+            dropped_links_count=span.dropped_links_count,
+        )
+        or None,
+        "resource": mapping(batch.resource.attributes),
+    }
+
+
+@settings(max_examples=300)
+@given(st.lists(otlp_strategies.requests, min_size=1, max_size=2))
+def test_any_valid_otlp_decodes_as_the_official_classes_read_it(requests):
+    payloads = [request.SerializeToString() for request in requests]
+    rows, rejects = decoded_rows(*payloads)
+    expected = [
+        dict.fromkeys(tables.DECODED.names) | expected_row(batch, part, span)
+        for payload in payloads
+        for batch in ExportTraceServiceRequest.FromString(payload).resource_spans
+        for part in batch.scope_spans
+        for span in part.spans
+    ]
+    ours = [{name: row[name] for name in tables.DECODED.names} for row in rows]
+    assert rejects == []
+    # As JSON, in which 1, 1.0 and true differ.
+    assert json.dumps(ours, sort_keys=True) == json.dumps(expected, sort_keys=True)
+
+
+@settings(max_examples=200)
+@given(otlp_strategies.requests, st.data())
+def test_a_message_cut_short_is_rejected_whole_as_the_official_classes_do(request, data):
+    payload = request.SerializeToString()
+    cut = payload[: data.draw(st.integers(1, len(payload) - 1))]
+    neighbour = otlp.message([Span(name="neighbour")])
+    rows, rejects = decoded_rows(neighbour, cut, neighbour)
+    try:
+        spans = otlp.spans_of(cut)
+    except DecodeError:
+        assert (len(rejects), rows) == (1, decoded_rows(neighbour, neighbour)[0])
+    else:
+        assert (len(rejects), len(rows)) == (0, len(spans) + 2)
+
+
+def test_the_official_classes_parse_each_message_that_we_write_and_agree_on_it(workspace):
+    workspace.python(programs.EVERYTHING, ROUNDS="1500")
+    workspace.python(
+        programs.LOSSY + "    os._exit(0)\n",
+        **programs.LOSSY_LIMITS | {"GPUTRAIL_SPOOL_BYTES": "12MB"},
+    )
+    payloads = [batch.read_bytes() for batch in workspace.batches()]
+    assert len(payloads) > 20
+    for payload in payloads:
+        assert len(payload) < 1_000_000
+        request = ExportTraceServiceRequest.FromString(payload)
+        size = request.ByteSize()
+        request.DiscardUnknownFields()
+        assert request.ByteSize() == size
+
+        *spans, heartbeat = otlp.spans_of(payload)
+        assert mapping(heartbeat.attributes)["gputrail.kind"] == "heartbeat"
+        for span, row in zip(spans, decoded_rows(payload)[0], strict=True):
+            attributes = mapping(span.attributes)
+            assert len(attributes) == len(span.attributes)
+            assert (len(span.trace_id), signed(span.span_id)) == (16, row["span_id"])
+            assert (span.name, span.start_time_unix_nano) == (row["name"], row["start_ns"])
+            assert span.end_time_unix_nano - span.start_time_unix_nano == (row["duration_ns"] or 0)
+            assert attributes.get("gputrail.path", span.name) == row["path"]
+            assert attributes.get("gputrail.flops") == row["flops"]
+
+
+def field(number, content):
+    assert len(content) < 128
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+def test_fields_may_come_in_any_order_and_unknown_ones_are_skipped():
+    unknown = (
+        b"\xf8\x07\x01"
+        + b"\xf9\x07"
+        + bytes(8)
+        + b"\xfd\x07"
+        + bytes(4)
+        + b"\xfb\x07\x08\x01\xfc\x07"
+    )
+    span = field(5, b"replaced") + unknown + field(5, b"name")
+    resource = field(1, otlp.key_values({"service.name": "late"})[0].SerializeToString())
+    payload = (
+        field(1, field(2, field(2, span) + field(1, field(1, b"scope"))) + field(1, resource))
+        + unknown
+    )
+    assert otlp.spans_of(payload)[0].name == "name"
+    ((row,), rejects) = decoded_rows(payload)
+    assert (row["name"], row["service"], row["scope"], rejects) == (
+        "name",
+        "late",
+        {"name": "scope"},
+        [],
+    )
+
+
+def test_invalid_utf8_is_repaired_rather_than_lost():
+    payload = otlp.message([otlp.span("caf??")], {"host.name": "h??"}).replace(b"??", b"\xe9\xff")
+    ((row,), _) = decoded_rows(payload)
+    assert (row["name"], row["host"]) == ("caf\ufffd\ufffd", "h\ufffd\ufffd")
+
+
+def test_known_attributes_get_columns_only_if_their_values_fit():
+    fits = otlp.span("k", kind="kernel", device=1, stream=7, flops=5, path="a/b")
+    misfits = otlp.span("x", kind="novel", device="gpu0", flops=-1.0)
+    (kernel, other), _ = decoded_rows(
+        otlp.message([fits, misfits], {"process.pid": "12", "service.version": 3})
+    )
+    assert [
+        kernel[name] for name in ("kind", "device", "stream", "flops", "path", "attributes")
+    ] == ["kernel", 1, 7, 5, "a/b", None]
+    assert (other["kind"], other["device"], other["flops"], other["pid"], other["version"]) == (
+        "span",
+        None,
+        None,
+        12,
+        "3",
+    )
+    assert other["attributes"] == {
+        "gputrail.kind": "novel",
+        "gputrail.device": "gpu0",
+        "gputrail.flops": -1.0,
+    }
+
+
+def nested(depth):
+    span = otlp.span("deep")
+    value = span.attributes.add(key="k").value
+    for _ in range(depth):
+        value = value.array_value.values.add()
+    value.CopyFrom(AnyValue(int_value=1))
+    return span
+
+
+@pytest.mark.parametrize(
+    ("span", "cause"),
+    [(Span(span_id=b"short"), "wrong length"), (nested(150), "nested too deeply")],
+)
+def test_invalid_spans_name_their_cause(span, cause):
+    request = ExportTraceServiceRequest()
+    request.resource_spans.add().scope_spans.add().spans.add().CopyFrom(span)
+    rows, (reject,) = decoded_rows(request.SerializeToString())
+    assert (rows, cause in reject.detail) == ([], True)
+
+
+def test_the_native_decoder_and_the_schema_have_the_same_columns():
+    assert set(_native.decode(())[1]) == set(tables.DECODED.names)

@@ -1,0 +1,221 @@
+import os
+import signal
+import sys
+import threading
+from contextlib import closing
+
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.record.default_records import DefaultRecordBatch
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+import gputrail
+from gputrail.pipeline.kafka_source import KafkaSource
+from gputrail.pipeline.worker import Worker
+from gputrail.schemas.settings import load_settings
+from gputrail.sinks.delta import DeltaStore
+from tests.support import otlp, programs
+from tests.support.secure_broker import PASSWORD, USER, write_identity
+from tests.support.workspace import GPUTRAIL, wait_until
+
+
+def topic():
+    return load_settings().kafka_topic
+
+
+@pytest.fixture
+def admin(broker):
+    with closing(KafkaAdminClient(bootstrap_servers=broker.address())) as client:
+        yield client
+
+
+def named(*names):
+    return [otlp.message([otlp.span(name)]) for name in names]
+
+
+def stored_names(space):
+    return [name for (name,) in space.sql("select name from spans order by 1")]
+
+
+def test_the_topic_holds_standard_zstd_otlp_with_a_process_on_one_partition(
+    kafka, broker, monkeypatch
+):
+    monkeypatch.delenv("GPUTRAIL_KAFKA_TOPIC")
+    recorded = sum(int(kafka.python(programs.EVERYTHING).stdout) for _ in range(2))
+    spooled = {batch.read_bytes() for batch in kafka.batches()}
+    kafka.cli("ship", "--once")
+    assert kafka.batches() == []
+
+    records = []
+    with closing(
+        KafkaConsumer(
+            "otlp_spans", bootstrap_servers=broker.address(), auto_offset_reset="earliest"
+        )
+    ) as consumer:
+        wait_until(
+            lambda: (
+                [records.extend(r) for r in consumer.poll(200).values()]
+                and len(records) >= len(spooled)
+            )
+        )
+        assert consumer.partitions_for_topic("otlp_spans") == {0, 1, 2}
+    assert {record.value for record in records} == spooled
+    assert len({(record.key, record.partition) for record in records}) == 2
+    parsed = [ExportTraceServiceRequest.FromString(record.value) for record in records]
+    spans = [
+        s
+        for request in parsed
+        for part in request.resource_spans[0].scope_spans
+        for s in part.spans
+    ]
+    assert len(spans) == recorded + len(records)  # and a heartbeat in each
+
+    segments = [log.read_bytes() for log in broker.log.parent.glob("data/otlp_spans-*/*.log")]
+    codecs = {DefaultRecordBatch(segment).compression_type for segment in segments if segment}
+    assert DefaultRecordBatch.CODEC_ZSTD in codecs
+
+
+def test_full_batches_fit_through_a_default_broker(kafka):
+    kafka.python("""
+        import base64
+        gputrail.start()
+        names = [base64.b85encode(os.urandom(800)).decode() for _ in range(1500)]
+        for name in names: gputrail.mark(name)
+    """)
+    assert max(batch.stat().st_size for batch in kafka.batches()) > 850_000
+    assert kafka.one("select count(*) from spans") == 1500
+
+
+def test_run_ships_and_demo_goes_through_the_broker(kafka):
+    kafka.cli(
+        "run", "--service", "shipped", "--", sys.executable, kafka.script("gputrail.mark('m')")
+    )
+    assert kafka.batches() == []
+    assert "train_step" in kafka.cli("demo", "--steps", 5).stdout
+    assert kafka.stored("select name from spans where service = 'shipped'") == [("m",)]
+
+
+def test_each_store_gets_the_whole_topic_and_the_group_shows_progress(kafka, admin):
+    kafka.send(*named("a", "b"))
+    kafka.cli("ingest", "--once", "--kafka-group", "watched")
+    kafka.cli("ingest", "--once", "--store", kafka.folder / "second", "--kafka-group", "watched")
+    for store in (kafka.store, kafka.folder / "second"):
+        assert gputrail.open_store(store).sql("select count(*) from spans").fetchall() == [(2,)]
+    offsets = admin.list_group_offsets({"watched": None})["watched"]
+    assert [at.offset for partition, at in offsets.items() if partition.topic == topic()] == [2]
+
+
+def test_a_worker_that_was_overtaken_commits_nothing(kafka):
+    kafka.send(*named("a", "b"))
+    settings = load_settings(kafka_group="stale")
+    store = DeltaStore.open_or_create(kafka.store)
+
+    class Paused(KafkaSource):
+        def advances(self):
+            kafka.deliver()  # another worker, while this one is about to commit
+            return super().advances()
+
+    with closing(Paused(store, settings, threading.Event(), once=True)) as source:
+        worker = Worker(store, source, 30)
+        worker.run_round()
+    assert (worker.ingested.events, stored_names(kafka)) == (0, ["a", "b"])
+    assert len(list(kafka.store.glob("row_kind=spans/*/*"))) == 1
+
+
+def test_expired_offsets_are_a_loss_and_the_rest_is_read(kafka, admin):
+    kafka.send(*named("a"))
+    kafka.deliver()
+    kafka.send(*named("expired", "expired too", "b"))
+    with closing(KafkaConsumer(bootstrap_servers=load_settings().kafka)) as consumer:
+        ends = consumer.end_offsets([TopicPartition(topic(), number) for number in range(3)])
+    admin.delete_records({max(ends, key=ends.get): 3})
+    assert stored_names(kafka) == ["a", "b"]
+    assert kafka.stored("select reason, batches from losses") == [("offsets_expired", 2)]
+
+
+def test_a_recreated_topic_is_read_from_its_start(kafka, admin):
+    kafka.send(*named("a", "b", "c"))
+    kafka.deliver()
+    admin.delete_topics([topic()])
+    wait_until(lambda: topic() not in admin.list_topics())
+    kafka.send(*named("d"))
+    assert stored_names(kafka) == ["a", "b", "c", "d"]
+
+
+def test_transaction_markers_do_not_keep_ingest_from_catching_up(kafka, broker):
+    kafka.deliver()
+    with closing(
+        KafkaProducer(bootstrap_servers=broker.address(), transactional_id=topic())
+    ) as producer:
+        producer.init_transactions()
+        for name, finish in [
+            ("kept", producer.commit_transaction),
+            ("aborted", producer.abort_transaction),
+        ]:
+            producer.begin_transaction()
+            producer.send(topic(), named(name)[0], partition=0).get(30)
+            finish()
+    assert stored_names(kafka) == ["kept"]
+    assert kafka.stored("from losses") == []
+
+
+def security(broker, protocol):
+    folder = broker.log.parent
+    variables = {"KAFKA": broker.address(protocol), "KAFKA_SECURITY_PROTOCOL": protocol.lower()}
+    if protocol.endswith("SSL"):
+        variables["KAFKA_SSL_CAFILE"] = folder / "broker.crt"
+    if protocol == "SSL":
+        variables |= {
+            "KAFKA_SSL_CERTFILE": folder / "client.crt",
+            "KAFKA_SSL_KEYFILE": folder / "client.key",
+        }
+    else:
+        variables |= {"KAFKA_SASL_USERNAME": USER, "KAFKA_SASL_PASSWORD": PASSWORD}
+        variables["KAFKA_SASL_MECHANISM"] = "SCRAM-SHA-512" if protocol == "SASL_SSL" else "PLAIN"
+    return {f"GPUTRAIL_{name}": str(value) for name, value in variables.items()}
+
+
+@pytest.mark.parametrize("protocol", ["SSL", "SASL_PLAINTEXT", "SASL_SSL"])
+def test_tls_and_sasl(kafka, broker, protocol):
+    kafka.python("gputrail.start(); gputrail.mark('secure')")
+    for command in ("ship", "ingest"):
+        assert (
+            PASSWORD
+            not in kafka.cli("--verbose", command, "--once", **security(broker, protocol)).stderr
+        )
+    assert kafka.stored("select name from spans") == [("secure",)]
+
+
+def test_a_wrong_password_or_authority_is_explained_and_nothing_is_deleted(kafka, broker):
+    kafka.python("gputrail.start(); gputrail.mark('kept')")
+    waiting = kafka.batches()
+    write_identity(kafka.folder, "stranger")
+    right = security(broker, "SASL_SSL") | {"GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "3"}
+    for wrong, advice in [
+        ({"GPUTRAIL_KAFKA_SASL_PASSWORD": "a-wrong-password"}, "login"),
+        ({"GPUTRAIL_KAFKA_SSL_CAFILE": str(kafka.folder / "stranger.crt")}, "certificate"),
+    ]:
+        (line,) = kafka.cli("ship", "--once", expect=1, **right | wrong).stderr.splitlines()
+        assert (advice in line, "a-wrong-password" in line) == (True, False)
+    assert kafka.batches() == waiting
+
+
+def test_the_shipper_and_the_worker_ride_out_a_restart_of_the_broker(kafka, broker):
+    quick = {"GPUTRAIL_COMMIT_SECONDS": "0.3", "GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "2"}
+    DeltaStore.open_or_create(kafka.store)
+    daemons = [kafka.start([*GPUTRAIL, command], **quick) for command in ("ship", "ingest")]
+    recorded = int(kafka.python(programs.EVERYTHING).stdout)
+    wait_until(lambda: kafka.stored("select count(*) from spans") == [(recorded,)])
+    broker.stop()
+    try:
+        recorded += int(kafka.python(programs.EVERYTHING).stdout)
+        for daemon in daemons:
+            assert "Trying again" in daemon.stderr.readline()
+        assert kafka.batches() != []
+    finally:
+        broker.start()
+    wait_until(lambda: kafka.stored("select count(*) from spans") == [(recorded,)], 120)
+    for daemon in daemons:
+        os.kill(daemon.pid, signal.SIGINT)
+    assert [daemon.wait(60) for daemon in daemons] == [0, 0]
+    assert kafka.stored("from losses") == []

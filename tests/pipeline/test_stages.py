@@ -1,0 +1,80 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gputrail.pipeline.ledger import Intervals
+from gputrail.pipeline.rollup import bucket_of
+from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool_source import SpoolSource
+from gputrail.pipeline.worker import Worker
+from gputrail.schemas import tables
+from gputrail.sinks.delta import DeltaStore
+from tests.support import otlp
+
+
+@given(st.lists(st.integers(0, 30)))
+def test_intervals_behave_as_a_set_and_keep_only_its_runs(numbers):
+    intervals = Intervals()
+    for number in numbers:
+        intervals.add(number)
+    assert {number for number in range(-1, 32) if number in intervals} == set(numbers)
+    assert len(intervals._edges) == 2 * len({n for n in numbers if n - 1 not in numbers})
+
+
+def test_a_buckets_middle_is_within_two_percent_of_every_duration_in_it():
+    durations = np.concatenate(
+        [np.arange(100_000), np.geomspace(1e5, 1e18, 100_000).astype(np.int64)]
+    )
+    middles = np.round(2 ** ((bucket_of(durations) - 0.5) / tables.BUCKETS_PER_DOUBLING))
+    assert (np.abs(middles - durations) <= 0.02 * durations).all()
+
+
+def test_rollups_split_by_window_and_device_and_skip_what_is_not_an_execution(workspace):
+    edge = otlp.EPOCH_NS + tables.WINDOW_NS
+    workspace.send(
+        otlp.message(
+            [
+                otlp.span("k", 5, edge - 1, kind="kernel", device=0),
+                otlp.span("k", 0, edge, kind="kernel", device=0),
+                otlp.span("k", 9, edge, kind="kernel", device=1, flops=2.0),
+                otlp.span("copy", 3, kind="memcpy", bytes=4096),
+                otlp.span("foreign", 7),
+                otlp.span("no start", 7, 0),
+                otlp.span("backwards", -7),
+                otlp.span("open", kind="range", unfinished=True),
+            ]
+        )
+    )
+    assert workspace.sql(
+        f"select name, device, window_ns - {edge}, total_time_ns, p99_ns, self_time_ns, memory_allocated, flops"
+        " from node_windows order by all"
+    ) == [
+        ("copy", None, -tables.WINDOW_NS, 3, 3, 3, 0, None),
+        ("foreign", None, -tables.WINDOW_NS, 7, 7, None, 0, None),
+        ("k", 0, -tables.WINDOW_NS, 5, 5, 5, 0, None),
+        ("k", 0, 0, 0, 0, 0, 0, None),
+        ("k", 1, 0, 9, 9, 9, 0, 2),
+    ]
+
+
+def test_two_workers_with_the_same_batch_store_it_once(workspace):
+    """The ledger is checked again at the commit: here no source position could tell."""
+    payload = otlp.message([otlp.span("shared")])
+    other_spool = workspace.folder / "other" / ("0" * 32)
+    other_spool.mkdir(parents=True)
+    (other_spool / "0.otlp").write_bytes(payload)
+    (other_spool / "1.otlp").write_bytes(otlp.message([otlp.span("own")]))
+
+    class Overtaken(SpoolSource):
+        def advances(self):
+            workspace.send(payload), workspace.deliver()
+            return {}
+
+    worker = Worker(
+        DeltaStore.open_or_create(workspace.store), Overtaken(Spool(other_spool.parent)), 5
+    )
+    worker.run_round()
+    assert worker.ingested.events == 0
+    worker.run_round()
+    assert (worker.ingested.events, worker.ingested.duplicates) == (1, 1)
+    assert workspace.stored("select name from spans order by 1") == [("own",), ("shared",)]
