@@ -24,15 +24,15 @@ lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the comp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 		-DGPUTRAIL_WERROR=ON -DPython_EXECUTABLE="$(abspath $(BIN))/python"
-	$(BIN)/cmake --build build/lint --parallel 2
+	$(BIN)/cmake --build build/lint --parallel 2 -- --no-print-directory
 
 format: $(VENV)/dev ## Format the Python and the C++
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
-	$(BIN)/clang-format -i $(CXX_FILES)
+	@$(BIN)/clang-format -i $(CXX_FILES)
 
 generate: $(VENV)/dev ## Rewrite the reference pages and JSON Schemas from the code
 	$(BIN)/python -m tests.generated
@@ -41,7 +41,7 @@ bench: $(VENV)/dev ## Measure speed beside its peers; run nothing else meanwhile
 	$(BIN)/python -m benchmarks $(ARGS)
 
 kafka: ## Run Apache Kafka on 127.0.0.1:9092 until Ctrl-C; needs Java 17 and Maven
-	@exec $(PYTHON) deploy/local_kafka.py
+	@exec $(PYTHON) deploy/local_kafka.py $(ARGS)
 
 setup: $(VENV)/dev ## Make .venv with gputrail and the development tools
 
@@ -54,12 +54,13 @@ $(BIN)/python:
 
 # An editable install follows changes to the Python; the C++ is rebuilt here.
 $(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard native/*/*) | $(BIN)/python
-	$(BIN)/pip install --quiet scikit-build-core cmake ninja
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
+	@echo "Building gputrail into $(VENV); the first time takes a minute or two."
+	@$(BIN)/pip install --quiet scikit-build-core cmake ninja
+	@PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
 		--config-settings build-dir="$(VENV)/build" --editable .
 	@touch $@
 
 $(VENV)/dev: $(VENV)/installed
-	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["dev"], sep="\n")' > $@.txt
+	@$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["dev"], sep="\n")' > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	@touch $@

@@ -1,1 +1,1 @@
-"""Speed, as ratios to peers that are measured in the same run. docs/performance.md has the method."""
+"""Speed, as ratios to peers measured in the same run. docs/performance.md has the method."""

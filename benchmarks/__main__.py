@@ -80,9 +80,8 @@ def main() -> int:
         del os.environ[name]
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores = len(os.sched_getaffinity(0))
-    print(
-        f"{model[1] if model else platform.machine()}, {cores} cores, Python {sys.version.split()[0]}"
-    )
+    processor = model[1] if model else platform.machine()
+    print(f"{processor}, {cores} cores, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory(prefix="gputrail-bench-") as scratch:
         rows = range_cost.run(Path(scratch, "range")) + _recording_and_ingest(Path(scratch))
     _print(rows)

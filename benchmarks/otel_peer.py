@@ -1,4 +1,4 @@
-"""The OpenTelemetry SDK as a peer: its default batch processor, and an exporter that only counts."""
+"""The OpenTelemetry SDK as a peer: its batch processor, and an exporter that only counts."""
 
 import logging
 from collections.abc import Sequence

@@ -154,16 +154,19 @@ class Broker:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--port", type=int, default=9092, help="the controller takes the next one")
-    port = parser.parse_args().port
+    parser.add_argument("--port", type=int, default=9092)
+    parser.add_argument("--controller-port", type=int, default=9093)
+    parser.add_argument("--data", type=Path, default=BUILD / "broker", help="where topics are kept")
+    options = parser.parse_args()
+    ports = {"PLAINTEXT": options.port, "CONTROLLER": options.controller_port}
     if reason := missing_tool():
         sys.exit(reason)
     try:
-        for wanted in (port, port + 1):
-            socket.create_server((HOST, wanted)).close()
-        broker = Broker(BUILD / f"broker-{port}", {"PLAINTEXT": port, "CONTROLLER": port + 1})
+        for port in ports.values():
+            socket.create_server((HOST, port)).close()
+        broker = Broker(options.data.absolute(), ports)
     except (OSError, KafkaUnavailable) as error:
-        sys.exit(f"cannot start Kafka on port {port}: {error}")
+        sys.exit(f"cannot start Kafka: {error}")
     print(f"Starting Kafka; Ctrl-C stops it. Use it with: export GPUTRAIL_KAFKA={broker.address()}")
     sys.stdout.flush()
     os.execvp(broker.command[0], broker.command)

@@ -84,7 +84,7 @@ class KafkaSource:
                     self._seek_to_store()
                 polled = self._consumer.poll(_POLL_MS, max_records=_POLL_MESSAGES)
                 if self._must_seek.is_set() or not polled.keys() <= self._next.keys():
-                    self._must_seek.set()  # it was read from where the group, not the store, had got
+                    self._must_seek.set()  # it was read from the group's position, not the store's
                 else:
                     yield from self._take(polled)
                     if self._reached_goal():
@@ -161,7 +161,7 @@ class KafkaSource:
         return all(offset >= goal.get(partition, 0) for partition, offset in self._next.items())
 
     def _end_offsets(self) -> dict[TopicPartition, int]:
-        """Where each partition ends now, leaving out those that never had anything for this store."""
+        """Where each partition ends now, but for empty ones that this store never read."""
         partitions = [TopicPartition(self._settings.kafka_topic, p) for p in self._topic.partitions]
         oldest = self._consumer.beginning_offsets(partitions)
         return {

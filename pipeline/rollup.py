@@ -1,5 +1,7 @@
 """The third stage: spans to partial totals, by node, path, process, device and window."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,12 +89,12 @@ class _Groups:
         self.of_row, size = _factorise(pa.array(combined))
         self._size = size - 1
 
-    def reduce(self, operation: np.ufunc, values: NDArray[np.generic]) -> NDArray[np.int64]:
+    def reduce(self, operation: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
         result = np.zeros(self._size, values.dtype)
         if operation is not np.add:
             result[self.of_row] = values  # any member will do to start from
         operation.at(result, self.of_row, values)
-        return result  # type: ignore[return-value]
+        return result
 
     def count(self, flags: pa.Array) -> _Ints:
         return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self._size)

@@ -21,7 +21,7 @@ MAX_BATCHES_IN_FLIGHT = 1000
 
 
 class Shipper:
-    """After a BrokerError, close it and make another: what was not acknowledged is still spooled."""
+    """After a BrokerError, close it and make another. What was not acknowledged stays spooled."""
 
     def __init__(self, spool: Spool, settings: Settings) -> None:
         self._spool = spool

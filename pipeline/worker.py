@@ -69,7 +69,7 @@ class Worker:
             if rejects:
                 first = rejects[0]
                 log.warning(
-                    "%d message(s) could not be stored, and are listed in the `rejected` view. %s: %s",
+                    "%d message(s) could not be stored; see the `rejected` view. %s: %s",
                     counts.rejects,
                     first.origin,
                     first.detail,

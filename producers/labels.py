@@ -66,6 +66,6 @@ def resource(process: str, given: dict[str, object]) -> dict[str, object]:
         attributes.PID: os.getpid(),
         attributes.RANK: _rank(),
     }
-    # The identity comes first so that a size limit never cuts it, and last so that nothing replaces it.
+    # The identity is first so that the size limit never cuts it, and last so that it wins.
     merged = identity | defaults | labels_from_environment() | given | identity
     return {str(key): value for key, value in merged.items() if value is not None}

@@ -68,7 +68,7 @@ class NodeStats(BaseModel):
     flops: Count | None = Field(default=None, description="The sum; null if never measured.")
 
     def record_execution(self, duration: int | timedelta, memory: int = 0) -> None:
-        """Count one execution of `duration` (nanoseconds if an int) that allocated `memory` bytes."""
+        """Count an execution of `duration` (an int is nanoseconds) that allocated `memory`."""
         duration_ns, memory = _nanoseconds(duration), index(memory)
         if duration_ns < 0 or memory < 0:
             raise ValueError("an execution's duration and memory cannot be negative")

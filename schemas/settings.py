@@ -68,7 +68,7 @@ class Settings(BaseSettings):
 
     spool_bytes: Size = Field(
         recorder.DEFAULT_SPOOL_BYTES,
-        description="The size at which recorders stop adding to the spool, and count what they drop.",
+        description="The spool size at which recorders drop new events, and count them.",
     )
     ring_bytes: Size = Field(
         recorder.DEFAULT_RING_BYTES,

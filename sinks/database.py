@@ -45,7 +45,8 @@ def point_at(connection: duckdb.DuckDBPyConnection, files: Mapping[RowKind, list
                 f"'{name}': {{name: '{name}', type: {_literal(str(type_))}, default_value: NULL}}"
                 for name, type_ in columns
             )
-            rows = f"FROM read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{wanted}}})"
+            options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
+            rows = f"FROM read_parquet([{paths}], {options})"
         else:
             nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
             rows = f"SELECT {nulls} WHERE false"

@@ -101,7 +101,7 @@ class DeltaStore:
         self._check_format()
 
     def files(self, kind: RowKind) -> list[str]:
-        """The log's own list, oldest first. A listing of the folder would hold uncommitted files."""
+        """The log's own list, oldest first. The folder also holds files that are not committed."""
         with self._read_errors():
             return sorted(
                 self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)])

@@ -11,9 +11,10 @@ _HEAD = """\
 
 <!-- Made from sinks/views/*.sql by `make generate`. Edit those files, not this one. -->
 
-Query these with `gputrail sql` or `open_store().sql()`, in DuckDB's SQL. Times are nanoseconds, since
-the Unix epoch for instants; `make_timestamp_ns(start_ns)` gives a timestamp in UTC. What is not known is
-NULL, never 0. A total that would pass 2^63 is NULL too. Names that start with `_` are not public.
+Query these with `gputrail sql` or `open_store().sql()`, in DuckDB's SQL. Times are nanoseconds,
+since the Unix epoch for instants; `make_timestamp_ns(start_ns)` gives a timestamp in UTC. What is
+not known is NULL, never 0. A total that would pass 2^63 is NULL too. Names that start with `_` are
+not public.
 """
 
 _COMMENT = r"(?:^ *--.*\n)+"

@@ -38,7 +38,7 @@ def render(
     out: TextIO,
     spell: Mapping[str, Callable[[Any], str]] | None = None,
 ) -> bool:
-    """Write the rows, and return whether there were any. `spell` words a table's columns by name."""
+    """Write the rows, and say whether there were any. `spell` words a table's columns by name."""
     names = relation.columns
     kinds = [_kind(type_) for type_ in relation.types]
     # DuckDB spells out dates, blobs and nested values itself, exactly and with no further library.

@@ -12,7 +12,7 @@ from gputrail.sinks.delta import DeltaStore
 
 
 class Store:
-    """Each query sees all that was committed when it was made. Use one Store to a thread."""
+    """Each call of sql() first picks up new commits. Use one Store to a thread."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

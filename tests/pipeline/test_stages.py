@@ -46,8 +46,8 @@ def test_rollups_split_by_window_and_device_and_skip_what_is_not_an_execution(wo
         )
     )
     assert workspace.sql(
-        f"select name, device, window_ns - {edge}, total_time_ns, p99_ns, self_time_ns, memory_allocated, flops"
-        " from node_windows order by all"
+        f"select name, device, window_ns - {edge}, total_time_ns, p99_ns, self_time_ns,"
+        " memory_allocated, flops from node_windows order by all"
     ) == [
         ("copy", None, -tables.WINDOW_NS, 3, 3, 3, 0, None),
         ("foreign", None, -tables.WINDOW_NS, 7, 7, None, 0, None),

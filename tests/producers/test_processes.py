@@ -67,7 +67,8 @@ def test_a_forked_child_records_as_a_process_of_its_own(workspace):
         os.waitpid(child, 0)
     """)
     assert workspace.sql(
-        "select ended, p.service, path, step from spans join processes p using (process) order by all"
+        "select ended, p.service, path, step from spans join processes p using (process)"
+        " order by all"
     ) == [
         ("recovered", "forks", "work", None),
         ("stopped", "forks", "", 1),
@@ -191,7 +192,8 @@ def start_counting(workspace, **variables):
 def assert_each_counted_once(workspace, process, finished):
     stored, distinct, lost = workspace.one(
         "select count(*), count(distinct attributes),"
-        " (select coalesce(sum(events), 0) from losses join processes using (process) where pid = $1)"
+        " (select coalesce(sum(events), 0) from losses join processes using (process)"
+        "  where pid = $1)"
         " from spans where name = 'work' and pid = $1",
         process.pid,
     )

@@ -16,8 +16,9 @@ def rendered(query, form):
 
 def test_json_is_one_array_with_exact_numbers():
     text = rendered(
-        "select 1798178517462788329 as ns, 2::hugeint << 100 as huge, 1.10 as exact, 'nan'::double as x,"
-        """ '{"a":1}'::json as nested, [1.5, 'inf'::double] as list, date '2026-01-02' as day, true as x, null as none""",
+        """select 1798178517462788329 as ns, 2::hugeint << 100 as huge, 1.10 as exact,
+            'nan'::double as x, '{"a":1}'::json as nested, [1.5, 'inf'::double] as list,
+            date '2026-01-02' as day, true as x, null as none""",
         Format.JSON,
     )
     assert json.loads(text, parse_constant=int) == [

@@ -11,9 +11,10 @@ EVERYTHING = """
         gputrail.set_thread_name(f"worker {seed} é")
         for i in range(rounds):
             with gputrail.range("outer", color="red", batch=i % 7, tags=["a", 1.5, True]):
-                with gputrail.range(f"inner{i % 5}", flops=chance.randrange(10**12), cache_misses=i):
+                flops, size = chance.randrange(10**12), chance.randrange(2**40)
+                with gputrail.range(f"inner{i % 5}", flops=flops, cache_misses=i):
                     sum(range(chance.randrange(2000)))
-                    gputrail.register_allocation(seed << 32 | i, chance.randrange(2**40), "buffer", 0)
+                    gputrail.register_allocation(seed << 32 | i, size, "buffer", 0)
                 gputrail.mark("tick")
                 gputrail.unregister_allocation(seed << 32 | i)
             try:

@@ -13,7 +13,7 @@ USER, PASSWORD = "gputrail", "only-for-this-test"
 
 
 def write_identity(folder, name):
-    """A self-signed certificate for 127.0.0.1 in <name>.crt, its key in <name>.key, both in .pem."""
+    """A self-signed certificate for 127.0.0.1 in <name>.crt, its key in .key, both in .pem."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     now = datetime.now(UTC)

@@ -75,7 +75,7 @@ def _wait(child: int) -> int:
         received = signal.sigtimedwait(_FORWARDED | {signal.SIGCHLD}, 1)
         if received is None or received.si_signo == signal.SIGCHLD:
             continue
-        # The terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
+        # The terminal sends Ctrl-C to the child too, and a second would cut its clean-up short.
         from_keyboard = received.si_pid == 0 and received.si_code > 0
         if not from_keyboard or received.si_signo == signal.SIGHUP:
             with suppress(ProcessLookupError):

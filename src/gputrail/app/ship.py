@@ -66,7 +66,7 @@ def ship(settings: Settings, *, once: bool, stopping: threading.Event | None = N
 
 @contextmanager
 def shipping_meanwhile(settings: Settings) -> Iterator[None]:
-    """Ship from a thread while the block runs, and once more after it. Trouble gives one warning."""
+    """Ship from a thread while the block runs, and once after it. Trouble gives one warning."""
     spool = Spool(settings.spool)
     done = threading.Event()
 

@@ -1,0 +1,42 @@
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_readme_shows_the_quickstart_and_it_runs(workspace):
+    example = ROOT / "examples" / "quickstart.py"
+    assert example.read_text() in blocks(ROOT / "README.md", "python")
+    assert re.search(r"forward\W+100\W", workspace.run([sys.executable, example]).stdout)
+
+
+def test_the_python_examples_run_and_record(workspace):
+    workspace.python("\n".join(blocks(ROOT / "docs" / "recording.md", "python")))
+    assert {"forward", "load"} <= {name for (name,) in workspace.sql("select name from spans")}
+    assert workspace.stored("from losses") == []
+
+
+def test_the_queries_run_and_find_rows(workspace):
+    workspace.cli("demo", "--steps", 100)
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    queries = [line for line in lines if re.match("gputrail (sql|top)", line)]
+    assert len(queries) > 3
+    for line in queries:
+        assert len(workspace.cli(*shlex.split(line, comments=True)[1:]).stdout.splitlines()) > 2, (
+            line
+        )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
