@@ -13,4 +13,4 @@ for _ in range(100):
 gputrail.stop()
 
 store = gputrail.open_store()
-store.sql("select name, execution_count, p50_ns, p99_ns from node_stats order by name").show()
+store.sql("select name, p50_ns, execution_count from node_stats where service = 'trainer'").show()

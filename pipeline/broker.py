@@ -1,5 +1,6 @@
 """Reaching Kafka: the clients' settings, the topic, and errors that say what to do."""
 
+import logging
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,8 @@ from kafka import KafkaAdminClient, errors
 
 from gputrail.schemas.errors import BrokerError, SettingsError
 from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
@@ -70,6 +73,11 @@ def _explain(settings: Settings, error: Exception) -> str:
             f"{where} denied access ({name}). Grant this user the topic "
             f"{settings.kafka_topic!r} and, to ingest, its consumer group."
         )
+    unreadable = errors.UnsupportedCodecError, errors.CorruptRecordError, errors.ChecksumError
+    if isinstance(error, unreadable):
+        return (
+            f"{where} gave a message that cannot be unpacked ({error}). Check its sender and disks."
+        )
     if isinstance(error, errors.BrokerResponseError):
         return f"{where} refused a request on {settings.kafka_topic!r}: {error}"
     protocol = settings.kafka_security_protocol
@@ -104,6 +112,7 @@ class Admin:
             }
             with suppress(errors.TopicAlreadyExistsError):
                 self._client.create_topics({name: wanted})
+                log.info("created the topic %s", name)
             self._client.wait_for_topics([name], int(self._settings.kafka_timeout_seconds * 1000))
             (found,) = self._client.describe_topics([name])
         if found["error_code"]:

@@ -105,16 +105,17 @@ def _text(value: object) -> str | None:
 @lru_cache(maxsize=4096)
 def _describe(resource_json: str) -> _Resource:
     found = json.loads(resource_json)
-    process = found.get(attributes.PROCESS) or found.get(attributes.INSTANCE)
+    # For another sender. Its instance id is unique only within its service.
+    names = attributes.NAMESPACE, attributes.SERVICE, attributes.INSTANCE
+    identity = [found.get(name) for name in names] if attributes.INSTANCE in found else found
     labels = {
         "service": _text(found.get(attributes.SERVICE)),
         "version": _text(found.get(attributes.VERSION)),
         "host": _text(found.get(attributes.HOST)),
         "pid": _count(found.get(attributes.PID)),
         "rank": _count(found.get(attributes.RANK)),
-        "process": _text(process)
-        if process
-        else digest(json.dumps(found, sort_keys=True).encode()),
+        "process": _text(found.get(attributes.PROCESS))
+        or digest(json.dumps(identity, sort_keys=True).encode()),
     }
     sources = found.get(attributes.SOURCES)
     sources = [str(source) for source in sources] if isinstance(sources, list) else None
@@ -172,7 +173,9 @@ def _ledger_rows(
             times.append(beat_ns)
         times = [time for time in times if 0 <= time <= _INT64_MAX]
         row |= {"first_ns": min(times, default=None), "last_ns": max(times, default=None)}
-        rows.append(row | {"event_count": count})
+        rows.append(
+            row | {"event_count": count, "unfinished_count": spans["unfinished"][own].true_count}
+        )
     return rows
 
 

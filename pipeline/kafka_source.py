@@ -20,9 +20,11 @@ from kafka import (
 
 from gputrail.pipeline.broker import Admin, broker_errors, client_options
 from gputrail.pipeline.source import Message, Reject
+from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.staging import Staging
 
 _POLL_MS = 200
 _POLL_MESSAGES = 32
@@ -34,11 +36,16 @@ class _Reassigned(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def __init__(self, flag: threading.Event) -> None:
         self._flag = flag
+        self.ever_joined = False
 
     def on_partitions_assigned(self, _: object) -> None:
+        self.ever_joined = True
         self._flag.set()
 
-    on_partitions_revoked = on_partitions_lost = on_partitions_assigned
+    def on_partitions_revoked(self, _: object) -> None:
+        self._flag.set()
+
+    on_partitions_lost = on_partitions_revoked
 
 
 class KafkaSource:
@@ -70,14 +77,21 @@ class KafkaSource:
                 metadata_max_age_ms=30_000,
             )
             clients.callback(self._consumer.close, autocommit=False, timeout_ms=2000)
-            self._consumer.subscribe([settings.kafka_topic], listener=_Reassigned(self._must_seek))
-            self._goal = self._end_offsets() if once else None
+            self._membership = _Reassigned(self._must_seek)
+            self._consumer.subscribe([settings.kafka_topic], listener=self._membership)
+            ends = self._reconcile()
+            self._goal = ends if once else None
+            # A member that was killed holds the group up until its session ends.
+            self._join_by = (
+                time.monotonic() + _SESSION_TIMEOUT_MS / 1000 + 2 * settings.kafka_timeout_seconds
+            )
             self._clients = clients.pop_all()
 
     def read(self, seconds: float) -> Iterator[Message | Reject]:
         deadline = time.monotonic() + seconds
         with broker_errors(self._settings):
             while True:
+                self._check_joined()
                 if self._must_seek.is_set():
                     if self._moved:
                         return  # commit what was read under the old assignment first
@@ -91,6 +105,13 @@ class KafkaSource:
                         return
                 if self._stopping.is_set() or time.monotonic() >= deadline:
                     return
+
+    def _check_joined(self) -> None:
+        if not self._membership.ever_joined and time.monotonic() > self._join_by:
+            raise BrokerError(
+                f"Kafka at {self._settings.kafka} answers, but no consumer group can be joined. "
+                "With fewer than three brokers, lower its offsets.topic.replication.factor."
+            )
 
     def _take(self, polled: dict[TopicPartition, list[Any]]) -> Iterator[Message | Reject]:
         for partition, records in polled.items():
@@ -122,8 +143,9 @@ class KafkaSource:
     def advances(self) -> Mapping[str, Advance] | None:
         with broker_errors(self._settings):
             topic, self._topic = self._topic, self._admin.topic()
-            if topic.id != self._topic.id:
-                self._goal = self._end_offsets() if self._goal is not None else None
+            if topic != self._topic:
+                ends = self._reconcile()
+                self._goal = ends if self._goal is not None else None
                 return None
         return {self._key(p): Advance(self._began[p], self._next[p]) for p in self._moved}
 
@@ -160,15 +182,25 @@ class KafkaSource:
             return False
         return all(offset >= goal.get(partition, 0) for partition, offset in self._next.items())
 
-    def _end_offsets(self) -> dict[TopicPartition, int]:
-        """Where each partition ends now, but for empty ones that this store never read."""
+    def _reconcile(self) -> dict[TopicPartition, int]:
+        """Give each partition a position that it has, and return where they all end now.
+
+        One that is new to the store begins at its oldest message, so that expiry shows from then
+        on. So does one that the broker has cut short; the ledger drops what comes again.
+        """
         partitions = [TopicPartition(self._settings.kafka_topic, p) for p in self._topic.partitions]
-        oldest = self._consumer.beginning_offsets(partitions)
-        return {
-            partition: end
-            for partition, end in self._consumer.end_offsets(partitions).items()
-            if end > oldest[partition] or self._store.position(self._key(partition)) is not None
-        }
+        while True:
+            self._store.refresh()
+            stored = {p: self._store.position(self._key(p)) for p in partitions}
+            oldest = self._consumer.beginning_offsets(partitions)
+            ends: dict[TopicPartition, int] = self._consumer.end_offsets(partitions)
+            resets = {
+                self._key(p): Advance(position, oldest[p])
+                for p, position in stored.items()
+                if position is None or position > ends[p]
+            }
+            if self._store.commit(Staging(self._store.folder), resets, lambda: True):
+                return ends
 
     def _seek_to_store(self) -> None:
         self._must_seek.clear()

@@ -1,6 +1,6 @@
 """The second stage: drop the batches that the store already has."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict, defaultdict
 from typing import Any
 
@@ -13,6 +13,8 @@ from gputrail.sinks.delta import DeltaStore
 
 # A batch with no sequence number is remembered by its digest, for this many batches.
 MAX_DIGESTS = 1_000_000
+
+_FILES_AT_ONCE = 200
 
 # A process and a sequence number, or a digest.
 Identity = tuple[str, int] | str
@@ -27,15 +29,10 @@ class Intervals:
     def __contains__(self, number: int) -> bool:
         return bisect_right(self._edges, number) % 2 == 1
 
-    def add(self, number: int) -> None:
-        at = bisect_right(self._edges, number)
-        if at % 2 == 1:
-            return
-        joins_left = at > 0 and self._edges[at - 1] == number
-        joins_right = at < len(self._edges) and self._edges[at] == number + 1
-        self._edges[at - joins_left : at + joins_right] = [number, number + 1][
-            joins_left : 2 - joins_right
-        ]
+    def add(self, start: int, end: int) -> None:
+        """Add the numbers from `start` up to `end`."""
+        left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
+        self._edges[left:right] = [start] * (left % 2 == 0) + [end] * (right % 2 == 0)
 
 
 def _identity(batch: dict[str, Any]) -> Identity:
@@ -94,15 +91,26 @@ class Ledger:
 
     def _catch_up(self) -> None:
         files = self._store.files(RowKind.BATCHES)
-        for file in files:
-            if file in self._files:
-                continue
-            for batch in self._store.read(file, ["process", "sequence", "digest"]).to_pylist():
-                identity = _identity(batch)
-                if isinstance(identity, str):
-                    self._digests[identity] = None
-                else:
-                    self._sequences[identity[0]].add(identity[1])
-            while len(self._digests) > MAX_DIGESTS:
-                self._digests.popitem(last=False)
+        new = [file for file in files if file not in self._files]
+        for at in range(0, len(new), _FILES_AT_ONCE):
+            columns = ["process", "sequence", "digest"]
+            parts = [self._store.read(file, columns) for file in new[at : at + _FILES_AT_ONCE]]
+            self._remember(pa.concat_tables(parts, promote_options="default"))
         self._files = set(files)
+
+    def _remember(self, batches: pa.Table) -> None:
+        self._digests.update(dict.fromkeys(batches["digest"].drop_null().to_pylist()))
+        while len(self._digests) > MAX_DIGESTS:
+            self._digests.popitem(last=False)
+
+        numbered = batches.filter(batches["sequence"].is_valid())
+        if len(numbered) == 0:
+            return
+        processes = numbered["process"].combine_chunks().dictionary_encode()
+        owner, sequence = processes.indices.to_numpy(), numbered["sequence"].to_numpy()
+        order = np.lexsort((sequence, owner))
+        owner, sequence = owner[order], sequence[order]
+        breaks = np.flatnonzero((np.diff(owner) != 0) | (np.diff(sequence) != 1))
+        for first, last in zip([0, *(breaks + 1)], [*breaks, len(order) - 1], strict=True):
+            runs = self._sequences[processes.dictionary[owner[first]].as_py()]
+            runs.add(int(sequence[first]), int(sequence[last]) + 1)

@@ -51,11 +51,11 @@ def roll_up(spans: pa.Table) -> pa.Table:
         "window_ns": window[first] * tables.WINDOW_NS,
         "execution_count": np.bincount(groups.of_row),
         "error_count": groups.count(failed),
-        "total_time_ns": groups.reduce(np.add, duration),
+        "total_time_ns": groups.total(duration),
         "min_time_ns": groups.reduce(np.minimum, duration),
         "max_time_ns": groups.reduce(np.maximum, duration),
         "self_time_ns": groups.sum_of_known(columns["self_ns"]),
-        "memory_allocated": groups.reduce(np.add, size) * allocates,
+        "memory_allocated": groups.total(size) * allocates,
         "peak_memory": groups.reduce(np.maximum, size) * allocates,
         "cache_misses": groups.sum_of_known(columns["cache_misses"]),
         "flops": groups.sum_of_known(columns["flops"]),
@@ -96,6 +96,13 @@ class _Groups:
         operation.at(result, self.of_row, values)
         return result
 
+    def total(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A sum of integers that would wrap is TOO_LARGE instead."""
+        sums = self.reduce(np.add, values)
+        if values.dtype == np.int64 and int(values.max()) * len(values) >= tables.TOO_LARGE:
+            sums[self.reduce(np.add, values.astype(np.float64)) >= 9e18] = tables.TOO_LARGE
+        return sums
+
     def count(self, flags: pa.Array) -> _Ints:
         return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self._size)
 
@@ -103,7 +110,7 @@ class _Groups:
         """NULL for a group in which every value is."""
         if values.null_count == len(values):
             return pa.nulls(self._size, values.type)
-        sums = self.reduce(np.add, numbers(values, 0))
+        sums = self.total(numbers(values, 0))
         return pa.array(
             sums, mask=self.count(values.is_valid()) == 0 if values.null_count else None
         )

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gputrail import _native
@@ -23,9 +23,13 @@ class Spool:
 
     def recover(self) -> None:
         """Publish what dead processes left in their rings."""
-        for failure in set(_native.recover(os.fsencode(self.folder))) - self._reported:
-            self._reported.add(failure)
-            log.warning("cannot recover a dead process yet: %s", failure)
+        for failure in _native.recover(os.fsencode(self.folder)):
+            self._warn_once(f"cannot recover a dead process yet: {failure}")
+
+    def _warn_once(self, trouble: str) -> None:
+        if trouble not in self._reported:
+            self._reported.add(trouble)
+            log.warning("%s", trouble)
 
     def waiting(self) -> list[Path]:
         """The published batches, each process's in order. Recovers dead processes first."""
@@ -40,11 +44,13 @@ class Spool:
                     batches += self._batches_of(folder)
         return sorted(batches, key=lambda batch: batch.name)
 
-    @staticmethod
-    def _batches_of(folder: Path) -> list[Path]:
+    def _batches_of(self, folder: Path) -> list[Path]:
         try:
             names = os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            self._warn_once(f"skipping what cannot be read in the spool: {error}")
             return []
         if not names:  # with no lock, its process has ended
             with suppress(OSError):
@@ -52,10 +58,14 @@ class Spool:
         return [folder / name for name in names if name.endswith(".otlp") and name[0] != "."]
 
     def read(self, batch: Path) -> bytes | None:
-        """A batch's message, or None if another reader has taken it."""
-        with self._errors(), suppress(FileNotFoundError):
+        """A batch's message; None if another reader has taken it, or if it cannot be read."""
+        try:
             return batch.read_bytes()
-        return None
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._warn_once(f"skipping what cannot be read in the spool: {error}")
+            return None
 
     def remove(self, batches: list[Path]) -> None:
         with self._errors():
@@ -65,17 +75,52 @@ class Spool:
             with suppress(OSError):
                 folder.rmdir()  # only if it is empty
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self) -> AbstractContextManager[None]:
         """Blocks while another reader works, so that the two do not do the same work."""
+        return self._lock("reader.lock", fcntl.LOCK_EX)
+
+    @contextmanager
+    def _lock(self, name: str, mode: int) -> Iterator[None]:
         with self._errors():
-            lock = os.open(self.folder / "reader.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            lock = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             with self._errors():
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                fcntl.flock(lock, mode)
             yield
         finally:
             os.close(lock)
+
+    @contextmanager
+    def shipping(self) -> Iterator[None]:
+        """Says, while the block runs, that these batches are meant for Kafka."""
+        with self._errors():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._lock("shipper.lock", fcntl.LOCK_SH):
+            try:
+                yield
+            finally:
+                self.tell_recorders(None)
+
+    def has_shipper(self) -> bool:
+        if not (self.folder / "shipper.lock").exists():
+            return False
+        with self._lock("probe.lock", fcntl.LOCK_EX):  # or we could take another asker for one
+            try:
+                with self._lock("shipper.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    return False
+            except SpoolError as error:
+                return isinstance(error.__cause__, BlockingIOError)
+
+    def last_store(self) -> Path | None:
+        """The store that this spool was last ingested into."""
+        with suppress(OSError):
+            return Path(os.fsdecode((self.folder / "store").read_bytes()))
+        return None
+
+    def note_store(self, store: Path) -> None:
+        if self.last_store() != store:
+            with suppress(OSError):
+                (self.folder / "store").write_bytes(os.fsencode(store))
 
     def tell_recorders(self, trouble: str | None) -> None:
         """Have each recording process warn once that its batches are stuck; None withdraws that."""
@@ -84,7 +129,6 @@ class Spool:
             if trouble is None:
                 note.unlink()
             else:
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 note.write_text(trouble)
 
     def _check_format(self) -> None:

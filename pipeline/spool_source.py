@@ -30,8 +30,8 @@ class SpoolSource:
         deadline = time.monotonic() + seconds
         while self._backlog:
             batch = self._backlog.popleft()
-            self._round.append(batch)
             if (payload := self._spool.read(batch)) is not None:
+                self._round.append(batch)
                 yield Message(str(batch), payload)
             if time.monotonic() >= deadline:
                 return

@@ -46,12 +46,8 @@ class _Fanout:
         finally:
             _calling.busy = False
 
-    def _each_with_color(self, method: str, name: str, color: object) -> None:
-        parsed = ProfilerColor.CYAN
-        if color is not None:
-            with suppress(ValueError):
-                parsed = ProfilerColor.parse(color)
-        self._each(method, name, parsed)
+    def _each_with_color(self, method: str, name: str, rgba: bytes | None) -> None:
+        self._each(method, name, ProfilerColor(*rgba) if rgba else ProfilerColor.CYAN)
 
     push_range = partialmethod(_each_with_color, "push_range")
     mark = partialmethod(_each_with_color, "mark")

@@ -2,16 +2,27 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
 from gputrail._native import GeneratorRange, Range
+from gputrail.producers.warning import warn_once
 
 
 def decorate(template: Range, function: Any) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(decorate(template, function.__func__))
-    named = template._named(getattr(function, "__qualname__", type(function).__qualname__))
+    if isinstance(function, property) and function.fget is not None:
+        return function.getter(decorate(template, function.fget))
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    if isinstance(function, type) or not callable(function):
+        warn_once(
+            "decorator", f"{name} is not a function, so it is not timed; decorate its methods."
+        )
+        return function
+
+    named = template._named(name)
     if inspect.iscoroutinefunction(function):
         wrap = _coroutine
     elif inspect.isgeneratorfunction(function):
@@ -20,7 +31,22 @@ def decorate(template: Range, function: Any) -> Any:
         wrap = _async_generator
     else:
         wrap = _function
-    return functools.wraps(function)(wrap(named, function))
+        if _runs_later(inspect.unwrap(function)):
+            warn_once(
+                "decorator order",
+                f"the range on {name} may time only the call that creates its generator or "
+                "coroutine. Put @gputrail.range below its other decorators.",
+            )
+    wrapper = functools.wraps(function)(wrap(named, function))
+    for method in ("cache_clear", "cache_info", "cache_parameters"):  # of functools.cache
+        if hasattr(function, method):
+            setattr(wrapper, method, getattr(function, method))
+    return wrapper
+
+
+def _runs_later(function: Any) -> bool:
+    kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    return any(is_kind(function) for is_kind in kinds)
 
 
 def _function(named: Range, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,6 +69,7 @@ def _coroutine(named: Range, function: Callable[..., Any]) -> Callable[..., Any]
 def _generator(named: Range, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         generator = function(*args, **kwargs)
+        del args, kwargs  # or they would live as long as the generator does
         run = GeneratorRange(named)
         advance, argument = generator.send, None
         while True:
@@ -60,26 +87,38 @@ def _generator(named: Range, function: Callable[..., Any]) -> Callable[..., Any]
                 # Popped, so that we do not keep a batch alive after its consumer has let go of it.
                 advance, argument = generator.send, (yield produced.pop())
             except GeneratorExit:
+                run.resume_to_close()
                 try:
                     generator.close()
+                    raise
                 finally:
-                    run.finish(None)
-                raise
+                    run.finish(sys.exception())
             except BaseException as thrown:
                 advance, argument = generator.throw, thrown
 
     return call
 
 
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Keeps it from the event loop, which would close it at the same time as our wrapper does."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def _async_generator(named: Range, function: Callable[..., Any]) -> Callable[..., Any]:
     async def call(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator = function(*args, **kwargs)
+        del args, kwargs  # or they would live as long as the generator does
         run = GeneratorRange(named)
-        advance, argument = generator.asend, None
+        pending = _first_step(generator)
         while True:
             run.resume()
             try:
-                produced = [await advance(argument)]
+                produced = [await pending]
             except StopAsyncIteration:
                 run.finish(None)
                 return
@@ -88,14 +127,15 @@ def _async_generator(named: Range, function: Callable[..., Any]) -> Callable[...
                 raise
             run.suspend()
             try:
-                advance, argument = generator.asend, (yield produced.pop())
+                pending = generator.asend((yield produced.pop()))
             except GeneratorExit:
+                run.resume_to_close()
                 try:
                     await generator.aclose()
+                    raise
                 finally:
-                    run.finish(None)
-                raise
+                    run.finish(sys.exception())
             except BaseException as thrown:
-                advance, argument = generator.athrow, thrown
+                pending = generator.athrow(thrown)
 
     return call

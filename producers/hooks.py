@@ -7,12 +7,13 @@ from gputrail import _native
 from gputrail.schemas.colors import ProfilerColor
 
 
-def _thread_name() -> str | None:
+def _describe_thread() -> tuple[str | None, object]:
+    """This thread's name and, from Python 3.14 on, the context that Thread runs it in."""
     if "threading" not in sys.modules:
-        return "MainThread"
+        return "MainThread", None
     # Not current_thread(), which registers a thread that Python did not start, for good.
     thread = getattr(sys.modules["threading"], "_active", {}).get(get_ident())
-    return thread.name if thread else None
+    return getattr(thread, "name", None), getattr(thread, "_context", None)
 
 
 def _decorate(template: _native.Range, function: object) -> object:
@@ -22,4 +23,5 @@ def _decorate(template: _native.Range, function: object) -> object:
 
 
 def install() -> None:
-    _native.set_hooks(ProfilerColor.parse, _thread_name, _decorate)
+    named = {name: color for name, color in vars(ProfilerColor).items() if name.isupper()}
+    _native.set_hooks(named, _describe_thread, _decorate)

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from _thread import RLock
 
 from gputrail import _native
 from gputrail.producers import labels
@@ -15,7 +16,7 @@ _WAIT_SECONDS = 10.0
 class _Run:
     """What a forked child needs to record as its parent does."""
 
-    def __init__(self, spool: str | os.PathLike[str] | None) -> None:
+    def __init__(self, spool: str | os.PathLike[str] | None, given: dict[str, object]) -> None:
         self.spool = settings.absolute(
             spool or settings.variable("spool") or settings.default_spool()
         )
@@ -25,7 +26,7 @@ class _Run:
             self.ring_folder = "" if in_spool else settings.absolute(self.ring_folder)
         self.ring_bytes = _size("ring_bytes", settings.DEFAULT_RING_BYTES)
         self.spool_bytes = _size("spool_bytes", settings.DEFAULT_SPOOL_BYTES)
-        self.labels: dict[str, object] = {}
+        self.labels = given
         self.process = ""
 
     def begin(self) -> bool:
@@ -41,6 +42,7 @@ class _Run:
 
 
 _run: _Run | None = None
+_switching = RLock()
 
 
 def _size(setting: str, default: int) -> int:
@@ -71,15 +73,13 @@ def start(
         if rank is not None:
             given[names.RANK] = rank
 
-        if _run is not None:
-            if _run.labels | given != _run.labels:
+        with _switching:
+            if _run is None:
+                run = _Run(spool, given)
+                _run = run if run.begin() else None
+            elif _run.labels | given != _run.labels:
                 _run.labels |= given
                 _native.flush(_WAIT_SECONDS, labels.resource(_run.process, _run.labels))
-            return True
-        run = _Run(spool)
-        run.labels = given
-        if run.begin():
-            _run = run
     except (OSError, TypeError, ValueError) as error:
         warn_once("start", f"start() failed: {error}. The program runs on.")
     return _run is not None
@@ -93,8 +93,9 @@ def flush(timeout: float = _WAIT_SECONDS) -> bool:
 def stop() -> None:
     """Flush and end recording. Ranges that are still open are stored as unfinished."""
     global _run
-    _run = None
-    _native.stop(_WAIT_SECONDS)
+    with _switching:
+        _run = None
+        _native.stop(_WAIT_SECONDS)
 
 
 def current_process() -> str | None:
@@ -103,7 +104,8 @@ def current_process() -> str | None:
 
 
 def _record_in_child() -> None:
-    global _run
+    global _run, _switching
+    _switching = RLock()  # a thread that did not come along may have held it
     if _run is not None and not _run.begin():
         _run = None
 

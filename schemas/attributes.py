@@ -5,6 +5,7 @@ Those on spans are written and read natively, and are declared in native/otlp/vo
 
 # On the resource.
 SERVICE = "service.name"
+NAMESPACE = "service.namespace"
 VERSION = "service.version"
 INSTANCE = "service.instance.id"
 HOST = "host.name"

@@ -25,21 +25,6 @@ class ProfilerColor(tuple[int, int, int, int]):
             raise ValueError(f"a colour's channels are integers from 0 to 255, not {(r, g, b, a)}")
         return super().__new__(cls, (r, g, b, a))
 
-    @classmethod
-    def parse(cls, value: object) -> ProfilerColor:
-        """Read a name such as "red", "#rrggbb", "#rrggbbaa", 0xRRGGBB, or 3 or 4 channels."""
-        if isinstance(value, cls):
-            return value
-        if isinstance(value, str) and value.startswith("#"):
-            value = tuple(bytes.fromhex(value[1:]))
-        elif isinstance(value, str):
-            value = vars(cls).get(value.upper(), value)
-        elif isinstance(value, int) and 0 <= value <= 0xFFFFFF:
-            value = tuple(value.to_bytes(3))
-        if isinstance(value, tuple | list) and len(value) in (3, 4):
-            return cls(*value)
-        raise ValueError("a colour is a name such as 'red', '#rrggbb', 0xRRGGBB or 3 or 4 channels")
-
     @property
     def r(self) -> int:
         return self[0]

@@ -17,6 +17,9 @@ WINDOW_NS = 10_000_000_000
 BUCKETS_PER_DOUBLING = 32
 ZERO_BUCKET = -1024
 
+# A total in a rollup that does not fit. The views read it as NULL.
+TOO_LARGE = 2**63 - 1
+
 _INT = pa.int64()
 _TEXT = pa.string()
 
@@ -105,6 +108,7 @@ BATCHES = pa.schema(
         ("sequence", _INT),
         ("digest", _TEXT),
         ("event_count", _INT),
+        ("unfinished_count", _INT),
         ("events_before", _INT),
         ("first_ns", _INT),
         ("last_ns", _INT),

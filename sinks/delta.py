@@ -195,10 +195,12 @@ class DeltaStore:
 def _sync_log(folder: Path, version: int) -> None:
     """delta-rs does not sync a local commit, and we delete the source's copy right after it."""
     log = folder / "_delta_log"
-    for path in (log / f"{version:020}.json", log, folder):
+    names = f"{version:020}.json", f"{version:020}.checkpoint.parquet", "_last_checkpoint"
+    for path in (*(log / name for name in names), log, folder):
         with suppress(FileNotFoundError):
             sync(path)
 
 
 def _one_line(error: Exception) -> str:
-    return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:300]
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
+    return " ".join(re.split(r"\s+0: ", text)[0].split())[:300]  # less Rust's backtrace

@@ -18,7 +18,7 @@ not public.
 """
 
 _COMMENT = r"(?:^ *--.*\n)+"
-_COLUMN = re.compile(rf"({_COMMENT}) {{4}}(?:.* AS )?(\w+),?$", re.MULTILINE)
+_COLUMN = re.compile(rf"({_COMMENT}) {{4}}(?! )(?:.* AS )?(\w+),?$", re.MULTILINE)
 
 
 def _prose(comment: str) -> str:

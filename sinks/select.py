@@ -1,6 +1,7 @@
 """Queries typed by a user: one statement that only reads, and errors that help."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,8 @@ import duckdb
 from gputrail.schemas.errors import QueryError
 from gputrail.sinks.store import Store
 from gputrail.sinks.views import VIEWS
+
+_WRITING_NODE = re.compile(r'"type":"\w+_QUERY_NODE"|"function_name":"json_execute_serialized_sql"')
 
 
 def decode_query(saved: bytes) -> str:
@@ -22,14 +25,27 @@ def decode_query(saved: bytes) -> str:
 
 def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
     """Refuses anything else, since a stray COPY could overwrite the store's own files."""
+    if not query.isascii():
+        query = decode_query(query.encode(errors="surrogateescape"))
     with query_errors():
         statements = duckdb.extract_statements(query)
-        if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+        if (
+            len(statements) != 1
+            or statements[0].type != duckdb.StatementType.SELECT
+            or _writes(query)
+        ):
             raise QueryError(
-                "give exactly one SELECT, such as: select * from node_stats limit 5. "
-                "To save the result, add --format csv and redirect it to a file."
+                "give exactly one SELECT that only reads, such as: select * from node_stats. A "
+                "PIVOT needs its IN (...) list. To save a result, redirect --format csv to a file."
             )
         return store.sql(query)
+
+
+def _writes(query: str) -> bool:
+    """DuckDB calls it a SELECT even if a COPY or a DELETE hides in its WITH clause."""
+    with duckdb.connect() as parser:
+        [(tree,)] = parser.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    return _WRITING_NODE.search(tree) is not None
 
 
 @contextmanager
@@ -41,5 +57,7 @@ def query_errors() -> Iterator[None]:
         if isinstance(error, duckdb.CatalogException | duckdb.BinderException):
             message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
         elif isinstance(error, duckdb.ParserException):
-            message += "\nWrite one DuckDB SELECT, in quotes, with 'single quotes' around text."
+            message += (
+                "\nWrite one DuckDB SELECT, in quotes; for a file, use: gputrail sql - < FILE"
+            )
         raise QueryError(message) from error

@@ -17,11 +17,10 @@ from deltalake.transaction import AddAction
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.tables import RowKind
 
-# Numbers that rise steadily are stored as differences, and noisy ones a byte at a time. The other
-# columns have few distinct values, and get dictionaries.
-_ENCODINGS = {
-    "DELTA_BINARY_PACKED": {"start_ns", "trace_id_low", "span_id", "parent_span_id", "step"},
-    "BYTE_STREAM_SPLIT": {"duration_ns", "self_ns"},
+# Times and counters are stored as differences; the other columns have few distinct values, and get
+# dictionaries. BYTE_STREAM_SPLIT would suit durations, but not all readers take it on integers.
+_AS_DIFFERENCES = {
+    *("start_ns", "duration_ns", "self_ns", "step", "trace_id_low", "span_id", "parent_span_id"),
 }
 
 # Statistics take time to write, so only the columns that let a query skip data have them.
@@ -56,7 +55,7 @@ class _File:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.rows = 0
         names = set(schema.names)
-        encoded = {name: how for how, columns in _ENCODINGS.items() for name in columns & names}
+        encoded = dict.fromkeys(_AS_DIFFERENCES & names, "DELTA_BINARY_PACKED")
         self.writer = pq.ParquetWriter(
             pa.OSFile(os.fsencode(self.path), "wb"),
             schema,

@@ -1,5 +1,6 @@
 """A store, opened for queries."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,8 +15,9 @@ from gputrail.sinks.delta import DeltaStore
 class Store:
     """Each call of sql() first picks up new commits. Use one Store to a thread."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, before_query: Callable[[], None] | None = None) -> None:
         self.folder = folder
+        self._before_query = before_query
         self._delta = DeltaStore(folder)
         self._version = self._delta.version
         self._connection = database.connect(self._files())
@@ -24,6 +26,8 @@ class Store:
         self, query: str, params: list[Any] | dict[str, Any] | None = None
     ) -> duckdb.DuckDBPyRelation:
         """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
+        if self._before_query:
+            self._before_query()
         self._delta.refresh()
         if self._delta.version != self._version:
             database.point_at(self._connection, self._files())
@@ -33,7 +37,10 @@ class Store:
     def node_stats(
         self, service: str | None = None, version: str | None = None
     ) -> dict[tuple[str, str], NodeStats]:
-        """The totals by kind and name, merged over the services and versions that match."""
+        """The totals by kind and name, merged over the services and versions that match.
+
+        A row of the view whose totals are too large to be known is left out.
+        """
         rows = self.sql(
             """
             SELECT kind, name, execution_count, total_time_ns, min_time_ns, max_time_ns,
@@ -41,6 +48,7 @@ class Store:
             FROM node_stats
             WHERE ($service IS NULL OR service = $service)
               AND ($version IS NULL OR version = $version)
+              AND total_time_ns IS NOT NULL AND memory_allocated IS NOT NULL
             """,
             {"service": service, "version": version},
         ).fetchall()

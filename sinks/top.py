@@ -52,38 +52,3 @@ def print_top(
     figures = [f'{_FIGURES[heading][0]} AS "{heading}"' for heading in shown]
     spell = {heading: _FIGURES[heading][1] for heading in shown}
     return render(nodes.project(", ".join([*labels, "name", *figures])), form, out, spell)
-
-
-def loss_notice(store: Store, selection: Selection) -> str | None:
-    """A sentence on what the processes in this selection lost, if anything."""
-    wanted = asdict(selection)
-    del wanted["kind"]
-    lost = store.sql(
-        """
-        SELECT reason, sum(events), sum(batches)
-        FROM losses AS l LEFT JOIN processes AS p USING (process)
-        WHERE process IS NULL OR (
-                ($service IS NULL OR l.service = $service)
-            AND ($version IS NULL OR l.version = $version)
-            AND ($host IS NULL OR l.host = $host)
-            AND coalesce(p.last_seen_ns >= $since_ns::BIGINT, true)
-            AND coalesce(p.first_seen_ns < $until_ns::BIGINT, true))
-        GROUP BY reason
-        HAVING sum(events) IS DISTINCT FROM 0
-        ORDER BY reason
-        """,
-        wanted,
-    ).fetchall()
-    if not lost:
-        return None
-    amounts = [
-        f"{events:,} events ({reason})"
-        if events
-        else f"{batches:,} message(s) ({reason})"
-        if batches
-        else f"some events ({reason})"
-        for reason, events, batches in lost
-    ]
-    return (
-        f'these totals may be too low. Lost: {", ".join(amounts)}. See: gputrail sql "from losses"'
-    )

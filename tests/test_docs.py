@@ -16,7 +16,7 @@ def blocks(page, language):
 def test_the_readme_shows_the_quickstart_and_it_runs(workspace):
     example = ROOT / "examples" / "quickstart.py"
     assert example.read_text() in blocks(ROOT / "README.md", "python")
-    assert re.search(r"forward\W+100\W", workspace.run([sys.executable, example]).stdout)
+    assert re.search(r"forward\W+\d+\W+100\W", workspace.run([sys.executable, example]).stdout)
 
 
 def test_the_python_examples_run_and_record(workspace):

@@ -1,7 +1,5 @@
 #include "otlp/decoder.h"
 
-#include <cmath>
-
 #include "otlp/text.h"
 
 namespace gputrail::otlp {
@@ -12,6 +10,7 @@ constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "prod
 constexpr std::string_view kStatuses[] = {"ok", "error"};
 
 constexpr size_t kTypicalSpanBytes = 96;
+constexpr double kMaxFlops = 1e30;  // so that no sum is infinite
 
 // Ids are kept as big-endian numbers, which print as the usual hex. Empty reads as 0, or "none".
 uint64_t read_id(std::string_view id, size_t size, size_t offset = 0) {
@@ -40,8 +39,12 @@ std::optional<std::string> Decoder::decode(std::string_view message) {
   const size_t first_row = rows_, first_batch = batches_.size();
   std::optional<std::string> error;
   try {
-    for_each_field(message, request::kResourceSpans, [&](auto batch) { decode_batch(batch); });
-    if (batches_.size() == first_batch && !message.empty()) Reader::fail("it holds no trace data");
+    bool is_traces = message.empty();
+    for_each_field(message, request::kResourceSpans, [&](auto batch) {
+      is_traces = true;
+      decode_batch(batch);
+    });
+    if (!is_traces) Reader::fail("it holds no trace data");
   } catch (const Malformed& malformed) {
     columns_.for_each([&](auto, auto& column) { column.erase(first_row, rows_ + 1); });
     rows_ = first_row;
@@ -74,6 +77,7 @@ void Decoder::decode_batch(std::string_view message) {
   for_each_field(message, resource_spans::kScopeSpans,
                  [&](auto scope) { decode_scope(scope, schema_url); });
   batches_.back().rows = rows_ - first_row;
+  if (rows_ == first_row && batches_.back().heartbeat.empty()) batches_.pop_back();
 }
 
 void Decoder::decode_scope(std::string_view message, std::string_view resource_schema_url) {
@@ -200,6 +204,7 @@ bool Decoder::promote(const Attribute& attribute, Promoted& into) {
 #pragma GCC unroll 16  // into comparisons with constants
     for (size_t i = 0; i < Promoted::kNumbers; ++i) {
       if (name != kNumberKeys[i]) continue;
+      if (i != Promoted::kAddress && value.bits > INT64_MAX) return false;  // negative
       into.numbers[i] = static_cast<int64_t>(value.bits);
       into.present |= 1u << i;
       return true;
@@ -209,7 +214,7 @@ bool Decoder::promote(const Attribute& attribute, Promoted& into) {
     const double flops = value.type == any_value::kDouble
                              ? value.real()
                              : static_cast<double>(static_cast<int64_t>(value.bits));
-    if (!std::isfinite(flops) || flops < 0) return false;
+    if (!(flops >= 0 && flops <= kMaxFlops)) return false;
     into.flops = flops;
     return true;
   }

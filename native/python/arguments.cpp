@@ -5,6 +5,7 @@
 #include "otlp/attributes.h"
 #include "otlp/text.h"
 #include "otlp/vocabulary.h"
+#include "python/color.h"
 #include "recorder/name_table.h"
 #include "recorder/ring.h"
 #include "recorder/warning.h"
@@ -69,22 +70,27 @@ void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
     }
     out.close(array);
   } else {
-    warn_unusable("an attribute", value, "a str, number, bool or a list of them");
+    if (recording()) {
+      warn_once(
+          Trouble::kArgument,
+          std::string(
+              "an attribute must be a str, number, bool or a list of them. Others, such as this ") +
+              Py_TYPE(value)->tp_name + ", are stored as their type's name.");
+    }
     out.bytes(any::kString, "<" + std::string(otlp::clip(Py_TYPE(value)->tp_name, 200)) + ">");
   }
 }
 
-void put_color(otlp::Writer& out, PyObject* value) {
-  PyObject* const color = PyObject_CallOneArg(hooks.parse_color, value);
-  uint8_t rgba[4];
-  if (color != nullptr && PyArg_ParseTuple(color, "bbbb", rgba, rgba + 1, rgba + 2, rgba + 3)) {
-    const std::string_view bytes(reinterpret_cast<char*>(rgba), rgba[3] == 255 ? 3 : 4);
+std::optional<Rgba> put_color(otlp::Writer& out, PyObject* value) {
+  const std::optional<Rgba> color = to_color(value);
+  if (color) {
+    const std::string_view bytes(reinterpret_cast<const char*>(color->data()),
+                                 color->back() == 255 ? 3 : 4);
     otlp::put_string(out, otlp::span::kAttribute, otlp::key::kColor, "#" + otlp::hex(bytes));
   } else {
-    swallow_error();
     warn_unusable("color", value, "a ProfilerColor, a name such as \"red\" or \"#rrggbb\"");
   }
-  Py_XDECREF(color);
+  return color;
 }
 
 void put_flops(otlp::Writer& out, PyObject* value) {
@@ -254,8 +260,9 @@ bool Label::parse(const Call& call, size_t required) {
   otlp::Writer encoded;
   if (!call.parse({"name", "color"}, required, values, &encoded)) return false;
   if (values[1] != nullptr && values[1] != Py_None) {
-    put_color(encoded, values[1]);
-    color = Py_NewRef(values[1]);
+    if (const auto rgba = put_color(encoded, values[1])) {
+      color = PyBytes_FromStringAndSize(reinterpret_cast<const char*>(rgba->data()), rgba->size());
+    }
   }
   if (values[0] != nullptr && (required != 0 || values[0] != Py_None)) name = to_str(values[0]);
   if (encoded.size() != 0 && !PyErr_Occurred()) {

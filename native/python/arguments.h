@@ -57,7 +57,7 @@ struct Call {
 // What range(), push_range() and mark() were told. It owns its references.
 struct Label {
   PyObject* name;        // a str; null for a range that will take its function's name
-  PyObject* color;       // as given, for the other profilers; null if not given
+  PyObject* color;       // four bytes, for the other profilers; null if not given
   PyObject* attributes;  // bytes of encoded span attributes, or null
 
   bool parse(const Call& call, size_t required);

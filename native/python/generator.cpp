@@ -27,6 +27,20 @@ void keep_innermost(PyObject*& slot, PythonThread& thread) {
   Py_XSETREF(slot, Py_XNewRef(reinterpret_cast<PyObject*>(thread.innermost())));
 }
 
+// Suspends or resumes the generator's range and each range that is open inside it.
+void record_for_all(RecordType type, const GeneratorRange& run) {
+  const Scope* const own = run.entry.scope;
+  const Scope* scope = as_scope(run.inner);
+  while (scope != nullptr && scope != own) scope = scope->outer;
+  Payload payload;
+  for (scope = scope ? as_scope(run.inner) : own; scope != own; scope = scope->outer) {
+    payload.detail.parent = scope->outer->token;
+    Ring::current().append(type, scope->token, &payload);
+  }
+  payload.detail.parent = run.consumer != nullptr ? as_scope(run.consumer)->token : 0;
+  Ring::current().append(type, own->token, &payload);
+}
+
 PyObject* run_resume(PyObject* self, PyObject*) {
   GeneratorRange& run = as_run(self);
   const Label& label = run.range->label;
@@ -43,13 +57,22 @@ PyObject* run_resume(PyObject* self, PyObject*) {
     run.entry.scope = begin_detached(*thread, label);
     if (run.entry.scope != nullptr) run.entry.token = run.entry.scope->token;
   } else {
-    Payload payload;
-    payload.detail.parent = run.consumer != nullptr ? as_scope(run.consumer)->token : 0;
-    Ring::current().append(RecordType::kResume, run.entry.token, &payload);
+    record_for_all(RecordType::kResume, run);
     thread->make_innermost(as_scope(run.inner));
   }
   run.running = run.entry.scope != nullptr;
   Py_RETURN_NONE;
+}
+
+// The collector closes generators. Before Python 3.12 it can start while the program sets a context
+// variable, and setting one ourselves then would crash it; so in a task we stay suspended.
+PyObject* run_resume_to_close(PyObject* self, PyObject*) {
+#if PY_VERSION_HEX < 0x030c0000
+  PythonThread* const thread =
+      as_run(self).entry.scope ? PythonThread::of(PyThreadState_Get()) : nullptr;
+  if (thread != nullptr && thread->in_task()) Py_RETURN_NONE;
+#endif
+  return run_resume(self, nullptr);
 }
 
 void return_to_consumer(GeneratorRange& run) {
@@ -62,8 +85,9 @@ void return_to_consumer(GeneratorRange& run) {
 
 PyObject* run_suspend(PyObject* self, PyObject*) {
   GeneratorRange& run = as_run(self);
-  if (run.running) Ring::current().append(RecordType::kSuspend, run.entry.token);
+  const bool was_running = run.running;
   return_to_consumer(run);
+  if (was_running) record_for_all(RecordType::kSuspend, run);
   PyObject* const backends = std::exchange(run.entry.backends, nullptr);
   call_backends(backends, "pop_range", nullptr);
   Py_XDECREF(backends);
@@ -79,6 +103,7 @@ PyObject* run_finish(PyObject* self, PyObject* error) {
 
 PyMethodDef methods[] = {
     method<run_resume>("resume", METH_NOARGS),
+    method<run_resume_to_close>("resume_to_close", METH_NOARGS),
     method<run_suspend>("suspend", METH_NOARGS),
     method<run_finish>("finish", METH_O),
     {},

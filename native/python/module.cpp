@@ -11,12 +11,13 @@ namespace gputrail::python {
 Hooks hooks;
 PyObject* main_module = nullptr;
 
-// An exit or an interrupt that a signal handler raised while one of our hooks ran is the
-// program's own: it is raised again as soon as the program's code resumes.
 void swallow_error() {
-  if (PyErr_ExceptionMatches(PyExc_Exception) || syscall(SYS_gettid) != getpid()) {
-    return PyErr_Clear();
-  }
+  if (PyErr_ExceptionMatches(PyExc_Exception)) return PyErr_Clear();
+  postpone_error();  // an exit or an interrupt
+}
+
+void postpone_error() {
+  if (syscall(SYS_gettid) != getpid()) return PyErr_Clear();  // handlers run on the main thread
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
@@ -34,10 +35,11 @@ void swallow_error() {
 namespace {
 
 PyObject* set_hooks(PyObject*, PyObject* args) {
-  PyObject *parse_color, *thread_name, *decorate;
-  if (!PyArg_ParseTuple(args, "OOO", &parse_color, &thread_name, &decorate)) return nullptr;
-  Py_XSETREF(hooks.parse_color, Py_NewRef(parse_color));
-  Py_XSETREF(hooks.thread_name, Py_NewRef(thread_name));
+  PyObject *named_colors, *describe_thread, *decorate;
+  if (!PyArg_ParseTuple(args, "O!OO", &PyDict_Type, &named_colors, &describe_thread, &decorate))
+    return nullptr;
+  Py_XSETREF(hooks.named_colors, Py_NewRef(named_colors));
+  Py_XSETREF(hooks.describe_thread, Py_NewRef(describe_thread));
   Py_XSETREF(hooks.decorate, Py_NewRef(decorate));
   Py_RETURN_NONE;
 }

@@ -8,12 +8,12 @@
 
 namespace gputrail::python {
 
-// Python functions that the package hands over when it is imported.
+// What the package hands over when it is imported.
 struct Hooks {
-  PyObject* parse_color = nullptr;  // (value) -> ProfilerColor
-  PyObject* thread_name = nullptr;  // () -> str
-  PyObject* decorate = nullptr;     // (Range, function) -> function
-  PyObject* backends = nullptr;     // the other active profilers, as one object; null if none
+  PyObject* named_colors = nullptr;     // a dict of ProfilerColor by upper-case name
+  PyObject* describe_thread = nullptr;  // () -> (name, the context that it runs in), or Nones
+  PyObject* decorate = nullptr;         // (Range, function) -> function
+  PyObject* backends = nullptr;         // the other active profilers, as one object; null if none
 };
 extern Hooks hooks;
 
@@ -26,6 +26,10 @@ inline PyObject* backends_for(PyObject* module) {
 
 // Clears the pending exception, which must not be raised into the recorded program.
 void swallow_error();
+
+// Clears it too, but raises it again as soon as the program's code resumes. That is for one that
+// is the program's own, because a signal handler raised it while our Python code ran.
+void postpone_error();
 
 // Calls a method of the other profilers; `format` is Py_BuildValue's.
 template <class... Args>

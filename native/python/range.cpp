@@ -126,10 +126,17 @@ PyObject* rebuild_range(PyObject*, PyObject* args) {
                     fits ? Py_NewRef(attributes) : nullptr});
 }
 
+// What `@gputrail.range` may stand on. Any other callable, such as a model's layer, is a name.
+bool is_decorated_bare(PyObject* value) {
+  return PyFunction_Check(value) || PyMethod_Check(value) || PyCFunction_Check(value) ||
+         PyType_Check(value) || PyObject_TypeCheck(value, &PyProperty_Type) ||
+         PyObject_HasAttrString(value, "__wrapped__");
+}
+
 PyObject* make_range(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   if (count == 1 && keywords == nullptr) {
     if (PyUnicode_CheckExact(args[0])) return new_range({Py_NewRef(args[0]), nullptr, nullptr});
-    if (PyCallable_Check(args[0]) || Py_IS_TYPE(args[0], &PyClassMethod_Type)) {  // a bare @range
+    if (is_decorated_bare(args[0])) {
       return PyObject_CallFunction(hooks.decorate, "NO", new_range({}), args[0]);
     }
   }

@@ -76,10 +76,22 @@ PyObject* push_range(PyObject* module, PyObject* const* args, Py_ssize_t count,
   return handle;
 }
 
+// A task may pop what it, its creators or its thread pushed, and nothing else.
+bool belongs_to_another_task(const Entry& entry) {
+  PyThreadState* const state = PyThreadState_Get();
+  if (entry.scope == nullptr || entry.context == state->context) return false;
+  PythonThread* const thread = PythonThread::of(state);
+  if (thread == nullptr || !thread->in_task() || !thread->is_task(entry.context)) return false;
+  const Scope* scope = thread->innermost();
+  while (scope != nullptr && scope != entry.scope) scope = scope->outer;
+  return scope == nullptr;
+}
+
 PyObject* pop_range(PyObject*, PyObject*) {
   if (pushed.empty()) Py_RETURN_NONE;
   const auto found = callers_entry(pushed);
   const Entry entry = *found;
+  if (belongs_to_another_task(entry)) Py_RETURN_NONE;
   pushed.erase(found);
   leave(entry, Py_None);
   Py_RETURN_NONE;

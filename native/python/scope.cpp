@@ -66,15 +66,6 @@ bool is_failure(PyObject* error) {
          !PyErr_GivenExceptionMatches(error, PyExc_StopAsyncIteration);
 }
 
-void name_this_thread() {
-  if (Ring::current().has_name()) return;
-  PyObject* const name = PyObject_CallNoArgs(hooks.thread_name);
-  if (name == nullptr) return swallow_error();
-  std::string spare;
-  if (PyUnicode_Check(name)) Ring::current().set_name(utf8(name, spare));
-  Py_DECREF(name);
-}
-
 }  // namespace
 
 PythonThread* PythonThread::find(PyThreadState* state) {
@@ -84,14 +75,29 @@ PythonThread* PythonThread::find(PyThreadState* state) {
 
   PyObject* capsule = PyDict_GetItem(locals, key);
   if (capsule == nullptr) {
-    capsule = PyCapsule_New(new PythonThread, kThreadKey, destroy);
+    auto* const thread = new PythonThread;
+    capsule = PyCapsule_New(thread, kThreadKey, destroy);
     const bool kept = capsule != nullptr && PyDict_SetItem(locals, key, capsule) == 0;
     Py_XDECREF(capsule);
     if (!kept) return swallow_error(), nullptr;
-    name_this_thread();
+    thread->introduce();
   }
   cached_id_ = state->id;
   return cached_ = static_cast<PythonThread*>(PyCapsule_GetPointer(capsule, kThreadKey));
+}
+
+void PythonThread::introduce() {
+  PyObject* const answer = PyObject_CallNoArgs(hooks.describe_thread);
+  PyObject *name, *context;
+  if (answer != nullptr && PyArg_ParseTuple(answer, "OO", &name, &context)) {
+    std::string spare;
+    Ring& ring = Ring::current();
+    if (PyUnicode_Check(name) && !ring.has_name()) ring.set_name(utf8(name, spare));
+    if (PyContext_CheckExact(context)) Py_XSETREF(home_context_, Py_NewRef(context));
+  } else {
+    postpone_error();  // the hook itself cannot fail
+  }
+  Py_XDECREF(answer);
 }
 
 void PythonThread::destroy(PyObject* capsule) {

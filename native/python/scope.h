@@ -34,13 +34,16 @@ class PythonThread {
     return scope_ == nullptr && (state->context == nullptr || state->context == home_context_);
   }
 
+  bool in_task();
+  bool is_task(PyObject* context) const { return context != nullptr && context != home_context_; }
+
   Scope* innermost();  // borrowed; null if the thread's stack decides
   void make_innermost(Scope* scope);
 
  private:
   static PythonThread* find(PyThreadState* state);
   static void destroy(PyObject* capsule);
-  bool in_task();
+  void introduce();
 
   static inline uint64_t cached_id_ = UINT64_MAX;
   static inline PythonThread* cached_ = nullptr;

@@ -22,7 +22,9 @@ class AllocationTable {
   void add(uint64_t address, const Allocation& allocation);
   std::optional<Allocation> remove(uint64_t address);
 
-  // kAbsent, rather than a wrong figure, once the table has had to forget an allocation.
+  void missed_an_event() { complete_ = false; }
+
+  // kAbsent, rather than a wrong figure, once the table has missed or had to forget something.
   int64_t in_use_bytes(int32_t device) const;
 
   void save(otlp::Writer& out) const;

@@ -107,6 +107,7 @@ uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
       facts_.triggered_step = thread.step;
     }
     if (thread.step != kNoStep && thread.step == facts_.triggered_step) return facts_.trigger;
+    if (thread.step != facts_.step_at_trigger) facts_.trigger = 0;  // a step's number may recur
   }
   return parent != nullptr && parent->passes_capture_on ? parent->capture : 0;
 }

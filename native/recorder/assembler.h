@@ -27,6 +27,7 @@ class Assembler {
   // Fills in the heartbeat's ids, time and open ranges.
   void describe(otlp::Heartbeat& heartbeat);
 
+  void missed_memory_event() { allocations_.missed_an_event(); }
   uint64_t ranges_refused() const { return facts_.ranges_refused; }
 
   void save(otlp::Writer& out);

@@ -72,7 +72,7 @@ void Assembler::restore(otlp::Reader& in) {
     OpenRange& range = *entry.second;
     const auto parent = restored.find(range.parent_token);
     if (parent != restored.end() && !OpenRanges::encloses(range, parent->second)) {
-      range.parent_slot = parent->second;
+      OpenRanges::link(range, parent->second);
     }
   }
 }

@@ -64,6 +64,7 @@ void Drain::pump() {
 }
 
 void Drain::read(uint64_t cutoff) {
+  if (rings_.layout().header->dropped_memory != 0) assembler_.missed_memory_event();
   reader_.read(cutoff, [&](const Record& record) {
     assembler_.apply(record);
     make_room();
@@ -111,6 +112,11 @@ void Drain::finish() {
     if (!seal(live_ ? "stopped" : "recovered", /*heartbeat=*/true)) return;
   }
   folder_.close();
+}
+
+bool Drain::seal() {
+  const uint64_t refused = totals_.lost[kSpoolFull];
+  return seal("running", /*heartbeat=*/true) && totals_.lost[kSpoolFull] == refused;
 }
 
 bool Drain::seal(std::string_view state, bool heartbeat) {

@@ -33,8 +33,8 @@ class Drain {
   // Reads what the rings hold now, and seals each batch that fills.
   void pump();
 
-  // Publishes what is read so far, or just a heartbeat. False if that could not be written.
-  bool seal() { return seal("running", /*heartbeat=*/true); }
+  // Publishes what is read so far, or just a heartbeat. False if the spool did not take it.
+  bool seal();
 
   // Reads the rest, publishes the last batch and closes the folder. If the spool cannot take the
   // batch, the folder stays as it is for a later recovery.

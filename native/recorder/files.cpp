@@ -2,9 +2,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -16,6 +18,20 @@ namespace gputrail {
 
 void throw_errno(const std::string& path) {
   throw std::system_error(errno, std::generic_category(), path);
+}
+
+void use_private_descriptors() {
+  // Sanitizers report on stderr, and take equal numbers for the same descriptor.
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+  constexpr long kCloseRange = 436, kUnshare = 2;  // of Linux 5.9
+  if (syscall(kCloseRange, 0, ~0u, kUnshare) != 0) {
+    const std::string table = "/proc/thread-self/fd";
+    if (!exists(table) || unshare(CLONE_FILES) != 0) return;
+    for (const std::string& number : list_folder(table)) close(std::stoi(number));
+  }
+  // So that nothing meant for a standard stream can land in a batch.
+  for (int stream = 0; stream < 3; ++stream) open("/dev/null", O_RDWR);
+#endif
 }
 
 File::File(std::string path, int flags)

@@ -1,7 +1,7 @@
 // The few file operations that the recorder needs.
 //
-// The recorder keeps no descriptor open. A program that closes all of them, as daemons do, would
-// otherwise have us write into whichever of its own files got the number next.
+// A program may close every descriptor, as daemons do, and get the same numbers for its own files.
+// So the recorder keeps none open, and its threads open theirs in a table of their own.
 #pragma once
 
 #include <sys/types.h>
@@ -16,6 +16,9 @@ namespace gputrail {
 
 // Throws std::system_error for errno; its text is "<path>: <reason>".
 [[noreturn]] void throw_errno(const std::string& path);
+
+// Gives the calling thread an empty descriptor table, if the kernel allows. Stderr is gone from it.
+void use_private_descriptors();
 
 class File {
  public:

@@ -103,6 +103,7 @@ struct Header {
   std::atomic<uint32_t> reserve;              // blocks kept for records that must not be dropped
 
   alignas(64) std::atomic<uint64_t> dropped;  // events that found no room
+  std::atomic<uint32_t> dropped_memory;       // whether an allocation or a free was among them
 };
 
 static_assert(sizeof(Slot) == 16 && sizeof(Detail) == 32 && sizeof(Block) == kBlockBytes);

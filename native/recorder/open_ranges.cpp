@@ -18,6 +18,14 @@ void uncover(OpenRange* range, int64_t now_ns) {
   }
 }
 
+void leave_parent(OpenRange& range, int64_t now_ns) {
+  if (range.link_to_self == nullptr) return;
+  uncover(range.parent_slot, now_ns);
+  if (range.next_sibling != nullptr) range.next_sibling->link_to_self = range.link_to_self;
+  *range.link_to_self = range.next_sibling;
+  range.link_to_self = nullptr;
+}
+
 }  // namespace
 
 OpenRange* OpenRanges::open(Token token, RangeStack* stack) {
@@ -40,7 +48,11 @@ OpenRange* OpenRanges::open(Token token, RangeStack* stack) {
 }
 
 int64_t OpenRanges::close(OpenRange& range, RangeStack* stack, int64_t now_ns) {
-  if (!range.suspended) uncover(range.parent(), now_ns);
+  leave_parent(range, now_ns);
+  while (OpenRange* const child = range.first_child) {
+    leave_parent(*child, now_ns);
+    adopt(*child, range.parent(), now_ns);
+  }
   if (range.running_children != 0) range.covered_ns += elapsed(range.covered_since_ns, now_ns);
 
   if (range.detached) {
@@ -65,9 +77,18 @@ OpenRange* OpenRanges::find_detached(Token token) const {
 }
 
 void OpenRanges::adopt(OpenRange& range, OpenRange* parent, int64_t now_ns) {
+  link(range, parent);
+  cover(parent, now_ns);
+}
+
+void OpenRanges::link(OpenRange& range, OpenRange* parent) {
   range.parent_slot = parent;
   range.parent_token = parent != nullptr ? parent->token : 0;
-  cover(parent, now_ns);
+  if (parent == nullptr || range.suspended) return;
+  range.next_sibling = parent->first_child;
+  if (range.next_sibling != nullptr) range.next_sibling->link_to_self = &range.next_sibling;
+  range.link_to_self = &parent->first_child;
+  parent->first_child = &range;
 }
 
 // While it is suspended a range counts as its own child, which keeps that time out of its self
@@ -75,7 +96,7 @@ void OpenRanges::adopt(OpenRange& range, OpenRange* parent, int64_t now_ns) {
 void OpenRanges::suspend(OpenRange& range, int64_t now_ns) {
   if (range.suspended) return;
   range.suspended = true;
-  uncover(range.parent(), now_ns);
+  leave_parent(range, now_ns);
   cover(&range, now_ns);
 }
 

@@ -29,6 +29,9 @@ static_assert(std::has_unique_object_representations_v<RangeFacts>);
 
 struct OpenRange : RangeFacts {
   OpenRange* parent_slot = nullptr;
+  OpenRange* first_child = nullptr;  // of a list of those that are running
+  OpenRange* next_sibling = nullptr;
+  OpenRange** link_to_self = nullptr;
   std::string attributes;
 
   // Null once the parent has ended, even if its slot now holds another range.
@@ -47,13 +50,15 @@ class OpenRanges {
   // A blank range, on `stack` or detached if that is null. Null if too many are open.
   OpenRange* open(Token token, RangeStack* stack);
 
-  // Ends it, and gives its self time. `stack` is the one it was opened on, if any.
+  // Ends it, and gives its self time. `stack` is the one it was opened on, if any. Children that
+  // are still running go on under its parent.
   int64_t close(OpenRange& range, RangeStack* stack, int64_t now_ns);
 
   OpenRange* find_detached(Token token) const;
 
   // A range runs under a parent from adopt() until suspend() or close().
   static void adopt(OpenRange& range, OpenRange* parent, int64_t now_ns);
+  static void link(OpenRange& range, OpenRange* parent);  // adopt() without the timekeeping
   static void suspend(OpenRange& range, int64_t now_ns);
   static void resume(OpenRange& range, OpenRange* parent, int64_t now_ns);
   static void add_bytes(OpenRange* innermost, uint64_t bytes);

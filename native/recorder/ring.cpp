@@ -49,11 +49,13 @@ Token Ring::append(RecordType type, uint64_t value, const Payload* payload) {
     default:
       break;
   }
-  const bool droppable = is_event(type) && type != RecordType::kAlloc && type != RecordType::kFree;
-  const Need need = droppable ? Need::kOrdinary : Need::kState;
+  const bool is_memory = type == RecordType::kAlloc || type == RecordType::kFree;
+  const Need need = is_event(type) && !is_memory ? Need::kOrdinary : Need::kState;
   const Token written = caught_up ? try_append(type, value, payload, need) : 0;
-  if (written == 0 && is_event(type))
+  if (written == 0 && is_event(type)) {
     layout_->header->dropped.fetch_add(1, std::memory_order_relaxed);
+    if (is_memory) layout_->header->dropped_memory = 1;
+  }
   return written;
 }
 

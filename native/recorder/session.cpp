@@ -8,7 +8,6 @@
 #include <thread>
 #include <utility>
 
-#include "recorder/recovery.h"
 #include "recorder/warning.h"
 
 namespace gputrail {
@@ -18,8 +17,6 @@ constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kPumpEveryNs = kSecond / 4;
 constexpr int64_t kSealEveryNs = kSecond;
 constexpr int64_t kHeartbeatEveryNs = 5 * kSecond;
-constexpr int64_t kSweepEveryNs = 5 * kSecond;
-constexpr int64_t kShipperNoteSeconds = 120;
 
 // A small /dev/shm, such as a container's 64 MB, is left to the program's data loaders.
 std::string tmpfs_with_room(int64_t ring_bytes) {
@@ -52,7 +49,9 @@ auto seconds(double count) { return std::chrono::duration<double>(std::min(count
 }  // namespace
 
 Session::Session(const Options& options)
-    : spool_(options.spool), folder_(options.spool, options.process), usage_(options.spool_bytes) {}
+    : folder_(options.spool, options.process),
+      usage_(options.spool_bytes),
+      sweeper_(options.spool, usage_) {}
 
 std::shared_ptr<Session> Session::start(const Options& options, uint64_t first_serial) {
   auto session = std::make_shared<Session>(options);
@@ -65,8 +64,9 @@ std::shared_ptr<Session> Session::start(const Options& options, uint64_t first_s
       session->folder_.close();
       session->create_files(options, "", first_serial);
     }
-    spawn_without_signals("gputrail-sweep", [session] { session->run_sweeper(); });
-    spawn_without_signals("gputrail-drain", [session] { session->run_drain(); });
+    session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
+    session->spawn_worker("gputrail-drain", &Session::run_drain);
+    spawn_without_signals("gputrail-warn", [session] { session->print_warnings(); });
   } catch (const std::exception&) {
     session->stop(0);
     session->folder_.close();
@@ -85,6 +85,25 @@ void Session::create_files(const Options& options, const std::string& ring_folde
   folder_.announce(options.resource);
 }
 
+// Returns once the thread has left the program's descriptors, so that the program may close them.
+void Session::spawn_worker(const char* name, void (Session::*work)()) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  const int before = workers_;
+  spawn_without_signals(name, [self = shared_from_this(), work] {
+    const auto change = [&](auto&& what) {
+      const std::lock_guard<std::mutex> changing(self->mutex_);
+      what();
+      self->changed_.notify_all();
+    };
+    use_private_descriptors();
+    relay_warnings([&](auto warning) { change([&] { self->warnings_.emplace_back(warning); }); });
+    change([&] { ++self->workers_; });
+    (*self.*work)();
+    change([&] { --self->workers_; });
+  });
+  changed_.wait(lock, [&] { return workers_ > before; });
+}
+
 bool Session::flush(std::optional<std::string> next_resource, double timeout_s) {
   std::unique_lock<std::mutex> lock(mutex_);
   const uint64_t mine = ++flushes_asked_;
@@ -99,7 +118,7 @@ bool Session::stop(double timeout_s) {
   stopping_ = true;
   changed_.notify_all();
   ring_bell();
-  return changed_.wait_for(lock, seconds(timeout_s), [&] { return running_threads_ == 0; });
+  return changed_.wait_for(lock, seconds(timeout_s), [&] { return ended_; });
 }
 
 void Session::run_drain() {
@@ -115,10 +134,10 @@ void Session::run_drain() {
     flushes_done_ = UINT64_MAX;
     last_flush_written_ = stopping_;
     changed_.notify_all();
-    changed_.wait(lock, [&] { return stopping_; });  // until then the rings count what they drop
+    changed_.wait(lock,
+                  [&] { return stopping_.load(); });  // until then the rings count what they drop
   }
   rings_->retire();
-  thread_done();
 }
 
 void Session::drain_until_stopped() {
@@ -154,50 +173,28 @@ void Session::drain_until_stopped() {
   }
 }
 
-// Listing a large spool is slow, so it has a thread of its own, and one that rests in proportion.
 void Session::run_sweeper() {
-  try {
-    int64_t swept_at_ns = 0, cost_ns = 0;
-    std::unique_lock<std::mutex> lock(mutex_);
-    while (!stopping_) {
-      lock.unlock();
-      const int64_t rested_ns = monotonic_ns() - swept_at_ns;
-      const bool urgent = usage_.added_bytes > usage_.max_bytes / 32 ||
-                          usage_.max_bytes - usage_.bytes() < int64_t{otlp::kMaxMessageBytes};
-      if (swept_at_ns == 0 ||
-          rested_ns >= (urgent ? 50 * cost_ns : kSweepEveryNs + 500 * cost_ns)) {
-        const int64_t began_ns = monotonic_ns();
-        sweep();
-        swept_at_ns = monotonic_ns();
-        cost_ns = std::min(swept_at_ns - began_ns, kSecond);
-      }
-      lock.lock();
-      changed_.wait_for(lock, seconds(1), [&] { return stopping_; });
-    }
+  std::unique_lock<std::mutex> lock(mutex_);
+  while (!stopping_) {
     lock.unlock();
-    recover_dead_processes(spool_, usage_);  // our children, whose rings would stay in memory
-  } catch (const std::exception&) {
-    // Out of memory. Recording does not depend on this thread.
+    sweeper_.sweep_if_due(stopping_);
+    lock.lock();
+    changed_.wait_for(lock, seconds(1), [&] { return stopping_.load(); });
   }
-  thread_done();
+  lock.unlock();
+  sweeper_.recover();  // our children, whose rings would stay in memory
 }
 
-void Session::sweep() {
-  const int64_t added_before = usage_.added_bytes;
-  usage_.measured_bytes = measure_spool(spool_);
-  usage_.added_bytes -= added_before;
-  recover_dead_processes(spool_, usage_);
-
-  const std::string note = spool_ + "/shipper-error";
-  if (age_seconds(note).value_or(INT64_MAX) < kShipperNoteSeconds) {
-    const std::string text = read_small_file(note).value_or("");
-    if (!text.empty()) warn_once(Trouble::kShipper, text);
+void Session::print_warnings() {
+  std::unique_lock<std::mutex> lock(mutex_);
+  while (workers_ != 0 || !warnings_.empty()) {
+    changed_.wait(lock, [&] { return workers_ == 0 || !warnings_.empty(); });
+    const std::vector<std::string> warnings = std::exchange(warnings_, {});
+    lock.unlock();
+    for (const std::string& warning : warnings) print_warning(warning);
+    lock.lock();
   }
-}
-
-void Session::thread_done() {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  --running_threads_;
+  ended_ = true;
   changed_.notify_all();
 }
 

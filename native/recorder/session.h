@@ -1,4 +1,4 @@
-// One run of the recorder, from start() to stop(): its files and its two background threads.
+// One run of the recorder, from start() to stop(): its files and its background threads.
 #pragma once
 
 #include <condition_variable>
@@ -8,6 +8,7 @@
 #include <string>
 
 #include "recorder/drain.h"
+#include "recorder/sweeper.h"
 
 namespace gputrail {
 
@@ -20,7 +21,7 @@ struct Options {
   int64_t spool_bytes = 0;
 };
 
-class Session {
+class Session : public std::enable_shared_from_this<Session> {
  public:
   // Throws if the spool cannot be written or a thread cannot be started.
   static std::shared_ptr<Session> start(const Options& options, uint64_t first_serial);
@@ -35,15 +36,15 @@ class Session {
 
  private:
   void create_files(const Options& options, const std::string& ring_folder, uint64_t first_serial);
+  void spawn_worker(const char* name, void (Session::*work)());
   void run_drain();
-  void run_sweeper();
   void drain_until_stopped();
-  void sweep();
-  void thread_done();
+  void run_sweeper();
+  void print_warnings();
 
-  const std::string spool_;
   SpoolFolder folder_;
   SpoolUsage usage_;
+  Sweeper sweeper_;
   std::optional<RingFile> rings_;
   std::optional<Drain> drain_;
 
@@ -52,8 +53,10 @@ class Session {
   uint64_t flushes_asked_ = 0, flushes_done_ = 0;
   bool last_flush_written_ = false;
   std::optional<std::string> next_resource_;
-  bool stopping_ = false;
-  int running_threads_ = 2;
+  std::atomic<bool> stopping_{false};
+  int workers_ = 0;
+  std::vector<std::string> warnings_;  // from the workers, which cannot reach stderr
+  bool ended_ = false;
 };
 
 }  // namespace gputrail

@@ -43,12 +43,13 @@ void prepare_spool(const std::string& spool) {
     File(marker, O_WRONLY | O_CREAT).write(0, std::to_string(kSpoolFormat) + "\n");
 }
 
-int64_t measure_spool(const std::string& spool) {
+int64_t measure_spool(const std::string& spool, const std::atomic<bool>& stopping) {
   int64_t bytes = 0;
   for (const std::string& process : list_folder(spool)) {
     if (!SpoolFolder::is_process_id(process)) continue;
     const std::string folder = spool + '/' + process + '/';
     for (const std::string& name : list_folder(folder)) {
+      if (stopping) return bytes;
       struct stat status;
       if (ends_with(name, ".otlp") && stat((folder + name).c_str(), &status) == 0) {
         bytes += std::max<int64_t>(status.st_size, status.st_blocks * 512);

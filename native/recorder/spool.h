@@ -23,8 +23,8 @@ void prepare_spool(const std::string& spool);
 // Removes this entry of the spool if it is a folder that a process died in the middle of making.
 void remove_if_stillborn(const std::string& path);
 
-// The disk space that published batches take. Slow on a large backlog.
-int64_t measure_spool(const std::string& spool);
+// The disk space that published batches take. Slow on a large backlog, so it can be cut short.
+int64_t measure_spool(const std::string& spool, const std::atomic<bool>& stopping);
 
 // An estimate of the spool's size, shared by the threads that write it and the one that measures.
 struct SpoolUsage {

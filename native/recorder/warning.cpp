@@ -7,11 +7,22 @@
 
 namespace gputrail {
 
+namespace {
+thread_local std::function<void(std::string_view)> thread_relay;
+}
+
+void relay_warnings(std::function<void(std::string_view)> relay) {
+  thread_relay = std::move(relay);
+}
+
 void warn_once(Trouble trouble, std::string_view message) {
   static std::atomic<unsigned> warned{0};
   const unsigned bit = 1u << static_cast<unsigned>(trouble);
   if (warned.fetch_or(bit, std::memory_order_relaxed) & bit) return;
+  thread_relay ? thread_relay(message) : print_warning(message);
+}
 
+void print_warning(std::string_view message) {
   const auto part = [](std::string_view text) {
     return iovec{const_cast<char*>(text.data()), text.size()};
   };

@@ -1,6 +1,7 @@
 // The recorder's only voice: one line on stderr for each kind of trouble, however often it recurs.
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 namespace gputrail {
@@ -17,5 +18,9 @@ enum class Trouble {
 };
 
 void warn_once(Trouble trouble, std::string_view message);
+
+// For a thread that has no stderr: its warnings go to `relay`, which must get them printed.
+void relay_warnings(std::function<void(std::string_view)> relay);
+void print_warning(std::string_view message);
 
 }  // namespace gputrail

@@ -1,10 +1,10 @@
 -- A total as BIGINT. One that does not fit (292 years, or 9 exabytes) is NULL, not wrapped.
-CREATE MACRO _total(amount) AS TRY_CAST(sum(amount) AS BIGINT);
+CREATE MACRO _total(amount) AS nullif(TRY_CAST(sum(amount) AS BIGINT), 9223372036854775807);
 
-CREATE MACRO _mean_ns(time_ns, executions) AS (sum(time_ns) // sum(executions))::BIGINT;
+CREATE MACRO _mean_ns(time_ns, executions) AS _total(time_ns) // _total(executions);
 
 CREATE MACRO _score(time_ns, peak_bytes, executions) AS
-    0.5::DOUBLE * (sum(time_ns) / 1e9) + 0.3::DOUBLE * (max(peak_bytes) / 1e6)
+    0.5::DOUBLE * (_total(time_ns) / 1e9) + 0.3::DOUBLE * (max(peak_bytes) / 1e6)
     + 0.2::DOUBLE * sum(executions);
 
 -- The bucket that holds the execution of this rank. A bucket may occur more than once in the list.

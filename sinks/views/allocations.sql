@@ -18,7 +18,7 @@ SELECT
     bytes,
     -- When it was made.
     allocated_ns,
-    -- When it was freed; NULL while it is live.
+    -- When it was freed; NULL while it is live, or if its process ended without freeing it.
     freed_ns
 FROM (
     SELECT

@@ -47,7 +47,9 @@ CREATE VIEW node_stats AS
 SELECT
     service,
     version,
+    -- A kind that has a duration: `range`, or `span` from another source.
     kind,
+    -- The node's name.
     name,
     -- Times executed.
     execution_count,
@@ -69,7 +71,7 @@ SELECT
     p99_ns,
     -- Bytes allocated over all executions, nested ranges included.
     memory_allocated,
-    -- The most bytes allocated by one execution.
+    -- The most bytes allocated by one execution, freed or not. It is not the most in use at once.
     peak_memory,
     -- The sum; NULL if never measured.
     cache_misses,

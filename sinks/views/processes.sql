@@ -7,7 +7,8 @@ WITH runs AS (
         min(first_ns) AS first_seen_ns,
         max(last_ns) AS last_seen_ns,
         max(state) FILTER (state != 'running') AS ended,
-        _total(event_count) AS events_stored
+        _total(event_count) AS events_stored,
+        _total(unfinished_count) AS unfinished_ranges
     FROM _batches AS b
     WHERE process IS NOT NULL
     GROUP BY process
@@ -24,13 +25,16 @@ SELECT
     -- Its last. A live process gives one at least every 5 seconds.
     last_seen_ns,
     -- How it ended: `stopped` (by `stop()` or a normal exit), `recovered` (by a signal or by
-    -- `os._exit`, as forked workers do; its rings were read afterwards) or `lost` (its rings were
+    -- `os._exit`, which is normal for pool and data loader workers; its rings were read
+    -- afterwards) or `lost` (its rings were
     -- gone). NULL while it runs, or if its end has not arrived.
     ended,
     -- The sources of events that were active.
     latest.sources AS sources,
     -- Its rows in `spans`.
     events_stored,
+    -- How many of them are ranges that never ended.
+    unfinished_ranges,
     -- Its innermost open ranges at its last heartbeat: `name` is the path, `time_ns` the start.
     latest.open_ranges::JSON AS open_ranges,
     latest.resource::JSON AS resource

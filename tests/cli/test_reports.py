@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+import gputrail
 from tests.support import otlp
 from tests.support.workspace import GPUTRAIL
 
@@ -34,7 +35,7 @@ def test_the_demo_trains_in_two_processes_and_prints_its_top_nodes(workspace):
 
 def test_sql_ingests_the_spool_first_and_prints_only_the_result(workspace):
     workspace.python("gputrail.start(); gputrail.mark('[bold]é')")
-    query = "select name, start_ns from spans;"
+    query = "-- a comment\nselect name, start_ns from spans;"
     (row,) = workspace.cli_json("sql", query)
     assert (row["name"], row["start_ns"]) == workspace.stored(query)[0]
     as_csv = workspace.cli("sql", "-", "--format", "csv", stdin=f"{query}\r\n".encode("utf-16"))
@@ -97,6 +98,8 @@ def test_top_filters_and_ranks(fleet, flags, names):
         (["sql", "select name::int from spans"], "Could not convert"),
         (["sql", ""], "exactly one SELECT"),
         (["sql", "select 1; copy (select 1) to 'out.csv'"], "exactly one SELECT"),
+        (["sql", "with x as (copy (select 1) to 'out.csv') from x"], "only reads"),
+        (["sql", "select 'caf\udce9'"], "UTF-8"),
         (["top", "--since", "yesterday"], "15m"),
         (["top", "--since", "1h", "--until", "2h"], "before"),
         (["top", "--kind", "marker"], "range"),
@@ -136,3 +139,44 @@ def test_a_spool_of_a_newer_format_is_refused_untouched(workspace):
     (workspace.spool / "format").write_text("2\n")
     assert "Upgrade gputrail" in workspace.cli("ingest", "--once", expect=1).stderr
     assert all(batch.exists() for batch in waiting)
+
+
+def test_a_query_on_another_store_leaves_the_spool_to_its_own(workspace):
+    workspace.deliver()
+    workspace.python("gputrail.start(); gputrail.mark('m')")
+    done = workspace.cli("top", "--store", "mistyped", expect=1)
+    assert (str(workspace.store) in done.stderr, "no store" in done.stderr) == (True, True)
+    assert workspace.sql("select name from spans") == [("m",)]
+
+
+def test_top_says_what_its_totals_leave_out_for_the_selection(workspace):
+    workspace.send(b"rejected before the rest began")
+    workspace.deliver()
+    workspace.python("gputrail.start('clean'); gputrail.range('r')(int)()")
+    workspace.python("""
+        gputrail.start("leaky", "v1")
+        for _ in range(4100): gputrail.push_range("never popped")
+        gputrail.start(version="v2")
+    """)
+    assert workspace.cli("top", "--service", "clean").stderr == ""
+    said = workspace.cli("top", "--version", "v1").stderr
+    assert ("4 events (too_many_open)" in said, "4,096 range(s) never ended" in said) == (
+        True,
+        True,
+    )
+    assert "1 message(s) (undecodable)" in workspace.cli("top").stderr
+
+
+def test_top_points_at_a_process_that_hangs(recording):
+    with gputrail.range("all_reduce"):
+        time.sleep(5.1)
+        gputrail.flush()
+        assert "open for over 5 s" in recording.cli("top").stderr
+
+
+def test_a_full_disk_under_the_output_gives_one_line(workspace):
+    workspace.deliver()
+    done = workspace.run(
+        ["sh", "-c", '"$@" > /dev/full', "sh", *GPUTRAIL, "sql", "select 1"], expect=1
+    )
+    assert done.stderr == "gputrail: [Errno 28] No space left on device\n"

@@ -44,6 +44,9 @@ def test_events_recorded_equal_events_stored_plus_counted_losses(space):
     assert len(done.stderr.splitlines()) == len(lost)  # one warning for each
     # Every range that found room for its begin found room for its end.
     assert space.stored("from spans where unfinished") == []
+    assert space.stored("select in_use_bytes from spans where name = 'after the drops'") == [
+        (None,)
+    ]
     assert "may be too low" in space.cli("top").stderr
 
 

@@ -10,10 +10,12 @@ from kafka.record.default_records import DefaultRecordBatch
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import gputrail
+from deploy.local_kafka import Broker, free_ports
 from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.settings import load_settings
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.staging import Staging
 from tests.support import otlp, programs
 from tests.support.secure_broker import PASSWORD, USER, write_identity
 from tests.support.workspace import GPUTRAIL, wait_until
@@ -122,15 +124,55 @@ def test_a_worker_that_was_overtaken_commits_nothing(kafka):
     assert len(list(kafka.store.glob("row_kind=spans/*/*"))) == 1
 
 
-def test_expired_offsets_are_a_loss_and_the_rest_is_read(kafka, admin):
-    kafka.send(*named("a"))
+@pytest.mark.parametrize("earlier", [[], ["a"]])
+def test_expired_offsets_are_a_loss_and_the_rest_is_read(kafka, admin, earlier):
+    kafka.send(*named(*earlier))
     kafka.deliver()
     kafka.send(*named("expired", "expired too", "b"))
     with closing(KafkaConsumer(bootstrap_servers=load_settings().kafka)) as consumer:
         ends = consumer.end_offsets([TopicPartition(topic(), number) for number in range(3)])
-    admin.delete_records({max(ends, key=ends.get): 3})
-    assert stored_names(kafka) == ["a", "b"]
+    admin.delete_records({max(ends, key=ends.get): len(earlier) + 2})
+    assert stored_names(kafka) == [*earlier, "b"]
     assert kafka.stored("select reason, batches from losses") == [("offsets_expired", 2)]
+
+
+def test_a_log_that_ends_before_the_stores_position_is_read_again(kafka, admin):
+    """As after a broker has lost its last messages."""
+    kafka.send(*named("a"))
+    kafka.deliver()
+    store = DeltaStore(kafka.store)
+    keys = [f"kafka/{admin.describe_topics([topic()])[0]['topic_id']}/{p}" for p in range(3)]
+    assert store.commit(
+        Staging(kafka.store), {k: Advance(store.position(k), 10) for k in keys}, lambda: True
+    )
+    kafka.send(*named("b"))
+    assert stored_names(kafka) == ["a", "b"]
+
+
+def test_other_senders_may_use_any_compression(kafka, broker):
+    codecs = ["gzip", "lz4", "snappy", "zstd"]
+    kafka.deliver()
+    for codec in codecs:
+        with closing(
+            KafkaProducer(bootstrap_servers=broker.address(), compression_type=codec)
+        ) as producer:
+            producer.send(topic(), otlp.message([otlp.span(codec)] * 100)).get(30)
+    assert stored_names(kafka) == sorted(codecs * 100)
+
+
+def test_a_broker_on_which_no_group_can_form_is_explained(broker, workspace):
+    ports = dict(zip(["PLAINTEXT", "CONTROLLER"], free_ports(2), strict=True))
+    lonely = Broker(workspace.folder / "kafka", ports, {"offsets.topic.replication.factor": 3})
+    lonely.start()
+    try:
+        variables = {"GPUTRAIL_KAFKA": lonely.address(), "GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "4"}
+        workspace.python("gputrail.start()")
+        workspace.cli("ship", "--once", **variables)
+        assert (
+            "replication.factor" in workspace.cli("ingest", "--once", expect=1, **variables).stderr
+        )
+    finally:
+        lonely.stop()
 
 
 def test_a_recreated_topic_is_read_from_its_start(kafka, admin):
@@ -202,7 +244,7 @@ def test_a_wrong_password_or_authority_is_explained_and_nothing_is_deleted(kafka
 
 def test_the_shipper_and_the_worker_ride_out_a_restart_of_the_broker(kafka, broker):
     quick = {"GPUTRAIL_COMMIT_SECONDS": "0.3", "GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "2"}
-    DeltaStore.open_or_create(kafka.store)
+    kafka.deliver()
     daemons = [kafka.start([*GPUTRAIL, command], **quick) for command in ("ship", "ingest")]
     recorded = int(kafka.python(programs.EVERYTHING).stdout)
     wait_until(lambda: kafka.stored("select count(*) from spans") == [(recorded,)])
@@ -211,6 +253,13 @@ def test_the_shipper_and_the_worker_ride_out_a_restart_of_the_broker(kafka, brok
         recorded += int(kafka.python(programs.EVERYTHING).stdout)
         for daemon in daemons:
             assert "Trying again" in daemon.stderr.readline()
+        program = kafka.start(
+            [sys.executable, kafka.script("gputrail.start(); input(); print('ran on')")]
+        )
+        assert f"cannot reach Kafka at {broker.address()}" in program.stderr.readline()
+        assert program.communicate("\n") == ("ran on\n", "")
+        # A query that knows nothing of Kafka must not take the shipper's batches.
+        assert "a shipper is sending" in kafka.cli("top", GPUTRAIL_KAFKA="").stderr
         assert kafka.batches() != []
     finally:
         broker.start()

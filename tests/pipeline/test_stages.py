@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gputrail
 from gputrail.pipeline.ledger import Intervals
 from gputrail.pipeline.rollup import bucket_of
 from gputrail.pipeline.spool import Spool
@@ -12,11 +13,12 @@ from gputrail.sinks.delta import DeltaStore
 from tests.support import otlp
 
 
-@given(st.lists(st.integers(0, 30)))
-def test_intervals_behave_as_a_set_and_keep_only_its_runs(numbers):
-    intervals = Intervals()
-    for number in numbers:
-        intervals.add(number)
+@given(st.lists(st.tuples(st.integers(0, 25), st.integers(1, 5))))
+def test_intervals_behave_as_a_set_and_keep_only_its_runs(runs):
+    intervals, numbers = Intervals(), set()
+    for start, length in runs:
+        intervals.add(start, start + length)
+        numbers.update(range(start, start + length))
     assert {number for number in range(-1, 32) if number in intervals} == set(numbers)
     assert len(intervals._edges) == 2 * len({n for n in numbers if n - 1 not in numbers})
 
@@ -78,3 +80,33 @@ def test_two_workers_with_the_same_batch_store_it_once(workspace):
     worker.run_round()
     assert (worker.ingested.events, worker.ingested.duplicates) == (1, 1)
     assert workspace.stored("select name from spans order by 1") == [("own",), ("shared",)]
+
+
+def test_absurd_figures_are_unknown_rather_than_wrapped_and_spoil_no_other(workspace):
+    in_seconds = otlp.span("start in seconds", otlp.EPOCH_NS, 1_800_000_000)
+    odd = otlp.span("odd", 5, cache_misses=-1, flops=1e308)
+    workspace.send(otlp.message([in_seconds] * 6 + [odd] * 2))
+    assert workspace.sql(
+        "select name, total_time_ns, avg_time_ns, flops from node_stats order by 1"
+    ) == [
+        ("odd", 10, 5, None),
+        ("start in seconds", None, None, None),
+    ]
+    assert list(gputrail.open_store().node_stats()) == [("span", "odd")]
+
+
+def test_other_senders_processes_are_told_apart_and_empty_resources_leave_no_row(workspace):
+    labels = [{"service.name": name, "service.instance.id": "0"} for name in "ab"]
+    workspace.send(*(otlp.message([otlp.span("s")], each) for each in labels), b"\n\0" * 1000)
+    assert workspace.sql("select service, events_stored from processes order by 1") == [
+        ("a", 1),
+        ("b", 1),
+    ]
+    assert workspace.stored("from losses") == []
+
+
+def test_an_entry_that_cannot_be_read_does_not_block_the_spool(workspace, caplog):
+    workspace.send(otlp.message([otlp.span("read")]))
+    workspace.batches()[0].with_name("0.otlp").mkdir()
+    assert workspace.sql("select name from spans") == [("read",)]
+    assert "0.otlp" in caplog.text

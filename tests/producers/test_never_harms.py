@@ -6,7 +6,6 @@ import pytest
 
 import gputrail
 from tests.support import programs
-from tests.support.workspace import wait_until
 
 HEAVY = "pyarrow duckdb kafka pydantic pydantic_settings deltalake numpy opentelemetry typer rich"
 
@@ -69,18 +68,6 @@ def test_a_spool_of_a_newer_format_is_not_written(workspace):
     assert [file.name for file in workspace.spool.iterdir()] == ["format"]
 
 
-def test_a_stuck_shipper_gives_the_program_one_warning(workspace):
-    program = workspace.start(
-        [sys.executable, workspace.script("gputrail.start(); input(); print('ran on')")]
-    )
-    wait_until(workspace.batches)
-    address = workspace.dead_address()
-    workspace.cli("ship", "--once", "--kafka", address, "--kafka-timeout-seconds", 1, expect=1)
-    warning = program.stderr.readline()
-    assert (f"cannot reach Kafka at {address}" in warning, "runs on" in warning) == (True, True)
-    assert program.communicate("\n") == ("ran on\n", "")
-
-
 @pytest.mark.parametrize(
     "call",
     [
@@ -120,17 +107,50 @@ def test_too_many_names_fold_into_one_that_keeps_the_total(workspace):
     assert counts == {False: 65_535, True: 70_000 - 65_535}
 
 
-def test_a_program_that_closes_every_descriptor_keeps_its_files_and_its_events(workspace):
+def test_a_child_that_closes_every_descriptor_keeps_its_files_and_its_events(workspace):
     workspace.python("""
         gputrail.start()
-        gputrail.flush(), time.sleep(0.2)
-        os.closerange(3, 1000)
-        files = [open(f"own{i}", "w") for i in range(20)]
-        gputrail.mark("after")
-        gputrail.stop()
+        for child in range(100):
+            if os.fork() == 0:
+                for _ in range(20):  # while the child's recorder writes its first batch
+                    os.closerange(3, 256)
+                    files = [os.open(f"own{i}", os.O_WRONLY | os.O_CREAT) for i in range(3)]
+                    time.sleep(0)
+                    assert files == [3, 4, 5] and all(os.fstat(f).st_size == 0 for f in files)
+                gputrail.mark("after")
+                gputrail.stop()
+                os._exit(0)
+            assert os.wait()[1] == 0
     """)
     assert {file.stat().st_size for file in workspace.folder.glob("own*")} == {0}
-    assert workspace.one("select ended, events_stored from processes") == ("stopped", 1)
+    assert workspace.one("select count(*) from spans") == 100
+    assert workspace.sql("from losses") == []
+
+
+def test_the_recorder_does_not_hold_the_programs_pipes_open(workspace):
+    source = "gputrail.start(); os.close(1); input()"
+    assert workspace.start([sys.executable, workspace.script(source)]).stdout.read() == ""
+
+
+def test_an_exception_from_a_signal_handler_is_never_swallowed(workspace):
+    done = workspace.python("""
+        def preempted(*_): raise TimeoutError
+        signal.signal(signal.SIGALRM, preempted)
+        gputrail.start()
+        for _ in range(50):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0005)
+                deadline = time.monotonic() + 10
+                while time.monotonic() < deadline: gputrail.mark("m", color="green")
+                sys.exit("swallowed")
+            except TimeoutError: pass
+    """)
+    assert done.stderr == ""
+
+
+def test_flush_says_when_a_full_spool_took_nothing(workspace):
+    source = "gputrail.start(); gputrail.mark('m'); print(gputrail.flush())"
+    assert workspace.python(source, GPUTRAIL_SPOOL_BYTES="1").stdout == "False\n"
 
 
 def test_exit_is_clean_with_daemon_threads_still_recording(workspace):

@@ -285,3 +285,16 @@ def test_a_spool_deleted_under_a_live_process_shows_as_a_gap(recording):
     gputrail.mark("kept")
     assert recording.sql("select name from spans") == [("kept",)]
     assert recording.sql("select reason, events from losses") == [("gap", 5)]
+
+
+def test_threads_that_start_at_once_make_one_process(workspace):
+    workspace.python("""
+        import threading
+        sys.setswitchinterval(1e-6)
+        for run in range(20):
+            threads = [threading.Thread(target=gputrail.start) for _ in range(4)]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+            gputrail.mark("m"), gputrail.start(version="relabelled"), gputrail.stop()
+    """)
+    assert workspace.one("select count(*) from processes") == 20
+    assert workspace.sql("from losses") == []

@@ -209,6 +209,7 @@ def test_a_trigger_captures_the_next_root_range_or_else_the_next_step(recording)
     root("next"), root("later"), gputrail.step()
     by_step = gputrail.trigger_capture()
     root("same step"), gputrail.step(), root("a"), root("b"), gputrail.step(), root("c")
+    gputrail.step(2), root("that number again")
     assert dict(
         recording.sql("select name, capture_id from spans where capture_id is not null")
     ) == {

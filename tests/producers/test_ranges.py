@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import enum
+import functools
 import inspect
 import json
 import pickle
@@ -285,3 +286,47 @@ def test_recording_leaks_no_references(recording):
         use()
     assert (sys.getrefcount(name), sys.getrefcount(value)) == before[:2]
     assert sys.getallocatedblocks() - before[2] < 1000
+
+
+def test_a_colour_has_many_spellings(recording):
+    for color in (
+        "Orange",
+        "#FFA500",
+        "#ffa500ff",
+        0xFFA500,
+        [255, 165, 0],
+        "#ffa50g",
+        (256, 0, 0),
+        -1,
+    ):
+        gputrail.mark("m", color)
+    colors = [color for (color,) in recording.sql("select color from spans order by span_id")]
+    assert colors == ["#ffa500"] * 5 + [None] * 3
+
+
+def test_decorating_never_breaks_what_it_decorates(recording, capsys):
+    @gputrail.range
+    class Model:
+        @gputrail.range("size")
+        @property
+        def size(self):
+            return 3
+
+        def __call__(self):
+            pass
+
+        def __str__(self):
+            return "layer"
+
+    cached = gputrail.range("cached")(functools.cache(abs))
+    assert (isinstance(Model(), Model), Model().size, cached(-2), cached.cache_info().misses) == (
+        True,
+        3,
+        2,
+        1,
+    )
+    with gputrail.range(Model()):
+        gputrail.range("wrong order")(contextlib.contextmanager(lambda: (yield)))
+    assert set(recording.paths()) == {"size", "cached", "layer"}
+    not_timed, wrong_order = capsys.readouterr().err.splitlines()
+    assert ("decorate its methods" in not_timed, "below its other" in wrong_order) == (True, True)

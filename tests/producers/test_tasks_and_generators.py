@@ -131,6 +131,8 @@ def test_a_generator_is_one_span_that_its_consumer_is_not_inside(recording):
     )
     training = recording.one("select total_time_ns from node_stats where name = 'train'")
     assert (6 * MS <= own <= total - training, allocated) == (True, 0)
+    everyones, epoch = recording.one("select sum(self_ns), max(duration_ns) from spans")
+    assert everyones == pytest.approx(epoch, rel=0.02)  # no time is two ranges' own
 
 
 def test_a_decorated_generator_sends_throws_returns_and_closes(recording):
@@ -215,3 +217,82 @@ def test_a_block_may_end_on_another_thread_and_out_of_order(recording):
         pass
     ends = recording.sql("select path, unfinished from spans order by start_ns + duration_ns")
     assert ends == [("first", False), ("first/second", False), ("after", False)]
+
+
+def test_a_generators_clean_up_is_inside_it_and_may_fail(recording):
+    @gputrail.range("loader")
+    def loader():
+        try:
+            yield
+        finally:
+            with gputrail.range("clean up"):
+                raise OSError
+
+    batches = loader()
+    next(batches)
+    with pytest.raises(OSError, match="^$"):
+        batches.close()
+    assert dict(recording.sql("select path, status from spans")) == {
+        "loader": "error",
+        "loader/clean up": "error",
+    }
+
+
+def test_the_loop_closes_an_abandoned_async_generator_once(recording):
+    troubles, kept = [], []
+
+    @gputrail.range("stream")
+    async def stream():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0.001)
+            kept.append("closed")
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(
+            lambda _, context: troubles.append(context)
+        )
+        kept.append(stream())
+        await anext(kept[0])
+
+    asyncio.run(main())
+    assert (troubles, kept[1:]) == ([], ["closed"])
+    assert recording.sql("select name, unfinished, status from spans") == [("stream", False, None)]
+
+
+def test_a_spare_pop_in_one_task_leaves_anothers_range_alone(recording):
+    async def owner():
+        gputrail.push_range("owned")
+        await asyncio.sleep(0.001)
+        gputrail.mark("still inside")
+        gputrail.pop_range()
+
+    async def stray():
+        gputrail.pop_range()
+
+    async def main():
+        await asyncio.gather(owner(), stray())
+
+    asyncio.run(main())
+    assert recording.sql("select path, unfinished from spans") == [("owned", False)] * 2
+
+
+def test_a_task_that_outlives_its_parent_goes_on_under_the_grandparent(recording):
+    @gputrail.range("background")
+    async def background():
+        await asyncio.sleep(0.05)
+        gputrail.register_allocation(1, 5000)
+
+    async def main():
+        with gputrail.range("request"):
+            with gputrail.range("launch"):
+                task = asyncio.create_task(background())
+                await asyncio.sleep(0)
+            await task
+
+    asyncio.run(main())
+    size, covered = recording.one(
+        "select bytes, duration_ns - self_ns from spans where name = 'request'"
+    )
+    assert (size, covered >= 49 * MS) == (5000, True)

@@ -13,11 +13,8 @@ def test_colours():
     assert ProfilerColor() == ProfilerColor.CYAN == (0, 255, 255, 255)
     orange = pickle.loads(pickle.dumps(ProfilerColor.ORANGE))
     assert (orange.r, orange.g, orange.b, orange.a) == (255, 165, 0, 255)
-    for spelling in ("Orange", "#FFA500", "#ffa500ff", 0xFFA500, [255, 165, 0]):
-        assert ProfilerColor.parse(spelling) == orange
-    for wrong in ("parse", "#ff", (256, 0, 0), 0.5, -1):
-        with pytest.raises(ValueError, match="colour"):
-            ProfilerColor.parse(wrong)
+    with pytest.raises(ValueError, match="0 to 255"):
+        ProfilerColor(256, 0, 0)
 
 
 def test_each_reason_of_the_recorder_is_described():

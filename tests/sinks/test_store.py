@@ -103,7 +103,9 @@ def test_open_store_ingests_into_the_configured_store_and_no_other(recording):
     DeltaStore.open_or_create(recording.folder / "archive")
     gputrail.mark("m"), gputrail.flush()
     assert gputrail.open_store(recording.folder / "archive").sql("from spans").fetchall() == []
-    assert gputrail.open_store(recording.store).sql("select name from spans").fetchall() == [("m",)]
+    store = gputrail.open_store(recording.store)
+    gputrail.mark("later"), gputrail.flush()
+    assert store.sql("select name from spans order by 1").fetchall() == [("later",), ("m",)]
 
 
 def test_what_is_not_a_store_that_we_can_read_is_refused_untouched(workspace):

@@ -46,6 +46,7 @@ LOSSY = """
     for pipe in pipes: os.mkfifo(pipe)
     for _ in range(100_000):
         with gputrail.range("outer"), gputrail.range("inner"): pass
+    for address in range(2000): gputrail.register_allocation(address, 1)
     while gputrail.flush(0.2): pass
     for pipe in pipes:
         try:
@@ -54,11 +55,12 @@ LOSSY = """
         except FileNotFoundError: pass
     gputrail.flush(), gputrail.flush()
 
+    gputrail.register_allocation(2000, 1, "after the drops")
     for _ in range(4200): gputrail.push_range("deep")
     for _ in range(4200): gputrail.pop_range()
     for _ in range(30):
         gputrail.flush()
         for _ in range(50): gputrail.message("x" * 4000)
-    print(200_000 + 4200 + 1500)
+    print(200_000 + 2001 + 4200 + 1500)
 """
 LOSSY_LIMITS = {"GPUTRAIL_RING_BYTES": "1MB", "GPUTRAIL_SPOOL_BYTES": "6MB"}

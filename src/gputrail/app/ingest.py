@@ -17,7 +17,9 @@ def ingest(settings: Settings, *, once: bool, stopping: threading.Event | None =
     store = DeltaStore.open_or_create(settings.store)
     work = Worker.catch_up if once else Worker.keep_up
     if settings.kafka is None:
-        worker = Worker(store, SpoolSource(Spool(settings.spool)), settings.commit_seconds)
+        spool = Spool(settings.spool)
+        spool.note_store(settings.store)
+        worker = Worker(store, SpoolSource(spool), settings.commit_seconds)
         work(worker, stopping)
         return worker.ingested
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from pathlib import Path
 
 from gputrail.app.ingest import ingest
 from gputrail.pipeline.spool import Spool
@@ -18,27 +19,49 @@ _Path = str | os.PathLike[str]
 def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Store:
     """Open the store at `path`, by default the one that the commands use.
 
-    Without Kafka, that default store first takes in what waits in the spool. Any other store is
-    left as it is, unless a `spool` is named.
+    Without Kafka, that store takes in what waits in the spool before each query. Any other store
+    is left as it is, unless a `spool` is named.
     """
     settings = load_settings(store=path, spool=spool)
     if spool is not None:
-        return open_up_to_date(settings.model_copy(update={"kafka": None}))
-    if settings.store.resolve() == load_settings().store.resolve():
-        return open_up_to_date(settings)
+        settings = settings.model_copy(update={"kafka": None})
+    elif not _same(settings.store, load_settings().store):
+        return Store(settings.store)
+    _take_in_spool(settings)
+    return Store(settings.store, before_query=lambda: _take_in_spool(settings))
+
+
+def open_for_command(settings: Settings) -> Store:
+    """Ingests first, unless --store points away from the store that this spool has been filling."""
+    usual = load_settings(**settings.model_dump(exclude={"store", "spool"}))
+    spool = Spool(settings.spool)
+    filling = spool.last_store()
+    redirected = _same(settings.spool, usual.spool) and not _same(settings.store, usual.store)
+    if not (
+        redirected and filling and not _same(filling, settings.store) and store_exists(filling)
+    ):
+        _take_in_spool(settings)
+    elif settings.kafka is None and spool.waiting():
+        log.info(
+            "new events wait for the store at %s; `gputrail ingest` can move them here", filling
+        )
     return Store(settings.store)
 
 
-def open_up_to_date(settings: Settings) -> Store:
-    """With Kafka, workers fill the store. Without it, the spool is ingested first."""
-    if settings.kafka is None:
-        try:
-            if Spool(settings.spool).waiting():
-                ingest(settings, once=True)
-        except (SpoolError, StoreError) as error:
-            if not store_exists(settings.store):
-                raise
-            store = Store(settings.store)
-            log.warning("newer events may be missing: %s", error)
-            return store
-    return Store(settings.store)
+def _same(left: Path, right: Path) -> bool:
+    return left.resolve() == right.resolve()
+
+
+def _take_in_spool(settings: Settings) -> None:
+    if settings.kafka is not None:  # workers fill the store
+        return
+    spool = Spool(settings.spool)
+    try:
+        if spool.has_shipper():
+            log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
+        elif spool.waiting():
+            ingest(settings, once=True)
+    except (SpoolError, StoreError) as error:
+        if not store_exists(settings.store):
+            raise
+        log.warning("newer events may be missing: %s", error)

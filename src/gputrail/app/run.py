@@ -28,7 +28,8 @@ _RECORDER_SETTINGS = ("spool", "spool_bytes", "ring_bytes", "ring_dir")
 
 class CannotRun(GputrailError):
     def __init__(self, program: str, error: OSError) -> None:
-        super().__init__(f"cannot run {program!r}: {error.strerror}. Check its name and PATH.")
+        fix = f"Try: python {program}" if program.endswith(".py") else "Check its name and PATH."
+        super().__init__(f"cannot run {program!r}: {error.strerror}. {fix}")
         self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells do
 
 

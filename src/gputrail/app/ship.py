@@ -35,7 +35,7 @@ def ship(settings: Settings, *, once: bool, stopping: threading.Event | None = N
         try:
             yield
         except BrokerError as error:
-            spool.tell_recorders(_stuck(settings, error))
+            spool.tell_recorders(f"the shipper is stuck: {_stuck(settings, error)}")
             raise
 
     def connect() -> Shipper:
@@ -56,11 +56,12 @@ def ship(settings: Settings, *, once: bool, stopping: threading.Event | None = N
         finally:
             shipped += shipper.shipped
 
-    if once:
-        with closing(connect()) as shipper:
-            send(shipper)
-    else:
-        keep_connected(connect, send, stopping)
+    with spool.shipping():
+        if once:
+            with closing(connect()) as shipper:
+                send(shipper)
+        else:
+            keep_connected(connect, send, stopping)
     return shipped
 
 
@@ -74,7 +75,7 @@ def shipping_meanwhile(settings: Settings) -> Iterator[None]:
         warned = False
         while True:
             try:
-                with closing(Shipper(spool, settings)) as shipper:
+                with spool.shipping(), closing(Shipper(spool, settings)) as shipper:
                     while not done.wait(_EVERY_SECONDS):
                         shipper.ship_waiting(done)
                     return shipper.ship_waiting()

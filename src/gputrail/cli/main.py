@@ -1,6 +1,7 @@
 """The entry point. Heavy libraries load inside the commands that need them."""
 
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -21,7 +22,8 @@ app.command()(reports.demo)
 app.command(context_settings={"allow_interspersed_args": False})(pipeline.run)
 app.command()(pipeline.ship)
 app.command()(pipeline.ingest)
-app.command()(reports.sql)
+# A query may begin with a comment, which is no flag.
+app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
 app.command()(reports.top)
 
 
@@ -54,7 +56,14 @@ def _common(
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="gputrail")
+        try:
+            app(prog_name="gputrail")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:  # the library explains its own; what is left is our output
+        if not isinstance(error, BrokenPipeError):
+            print(f"gputrail: {error}", file=sys.stderr)
+        os._exit(1)  # or Python would try to flush it again
     except GputrailError as error:
         print(f"gputrail: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -73,9 +73,10 @@ def ingest(settings: Settings, once: Once = False) -> None:
 
     done = ingest(settings, once=once, stopping=stopping)
     log.info(
-        "ingested %s events in %s batches into %s (%s duplicates dropped, %s messages rejected)",
+        "ingested %s events in %s batches from %s into %s (%s duplicates, %s rejected)",
         f"{done.events:,}",
         f"{done.batches:,}",
+        f"the topic {settings.kafka_topic}" if settings.kafka else settings.spool,
         settings.store,
         f"{done.duplicates:,}",
         f"{done.rejects:,}",

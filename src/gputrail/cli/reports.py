@@ -1,6 +1,7 @@
 """The commands that answer questions: sql, top and demo."""
 
 import logging
+import shutil
 import sys
 from typing import Annotated
 
@@ -37,14 +38,14 @@ def sql(
     query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Query the views: spans, node_stats, node_windows, allocations, processes and losses."""
-    from gputrail.app.query import open_up_to_date
+    """Query spans, node_stats, node_windows, allocations, processes, losses and rejected."""
+    from gputrail.app.query import open_for_command
     from gputrail.sinks.render import render
     from gputrail.sinks.select import decode_query, query_errors, select
 
     if query == "-":
         query = decode_query(sys.stdin.buffer.read())
-    with open_up_to_date(settings) as store, query_errors():
+    with open_for_command(settings) as store, query_errors():
         render(select(store, query), form, sys.stdout)
 
 
@@ -54,7 +55,7 @@ def top(
     service: Annotated[str | None, _filter("Only this service.")] = None,
     version: Annotated[str | None, _filter("Only this version.")] = None,
     host: Annotated[str | None, _filter("Only this host.")] = None,
-    kind: Annotated[str | None, _filter(f"Only one of: {', '.join(_native.NODE_KINDS)}.")] = None,
+    kind: Annotated[str | None, _filter("Only this kind of node, such as range or span.")] = None,
     since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
     until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
     by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
@@ -89,21 +90,26 @@ def demo(
     deliver(settings)
     _print_top(settings, Selection(SERVICE, version), Order.TOTAL, 20, form)
     log.info(
-        'the store is %s. Next, try: gputrail sql "select rank, path, sum(self_time_ns) as ns '
+        'the store is %s. Next, try: %s sql "select rank, path, sum(self_time_ns) as ns '
         'from node_windows group by all order by ns desc"',
         settings.store,
+        "gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail",
     )
 
 
 def _print_top(
     settings: Settings, selection: Selection, order: Order, limit: int, form: Format
 ) -> None:
-    from gputrail.app.query import open_up_to_date
+    from gputrail.app.query import open_for_command
     from gputrail.sinks import top
+    from gputrail.sinks.caveats import caveats
     from gputrail.sinks.select import query_errors
 
-    with open_up_to_date(settings) as store, query_errors():
+    with open_for_command(settings) as store, query_errors():
         if not top.print_top(store, selection, order, limit, form, sys.stdout):
-            log.info('no node matches. To see what is stored: gputrail sql "from processes"')
-        if notice := top.loss_notice(store, selection):
-            log.warning("%s", notice)
+            hint = 'to see what is stored: gputrail sql "from processes"'
+            if settings.kafka:
+                hint = "with Kafka set, events arrive only through `gputrail ship` and `ingest`"
+            log.info("no node matches; %s", hint)
+        for note in caveats(store, selection):
+            log.warning("%s", note)
