@@ -73,7 +73,7 @@ def _explain(settings: Settings, error: Exception) -> str:
             f"{where} denied access ({name}). Grant this user the topic "
             f"{settings.kafka_topic!r} and, to ingest, its consumer group."
         )
-    unreadable = errors.UnsupportedCodecError, errors.CorruptRecordError, errors.ChecksumError
+    unreadable = errors.UnsupportedCodecError, errors.CorruptRecordError
     if isinstance(error, unreadable):
         return (
             f"{where} gave a message that cannot be unpacked ({error}). Check its sender and disks."

@@ -142,6 +142,7 @@ def test_a_spool_of_a_newer_format_is_refused_untouched(workspace):
 
 
 def test_a_query_on_another_store_leaves_the_spool_to_its_own(workspace):
+    workspace.python("gputrail.start()")
     workspace.deliver()
     workspace.python("gputrail.start(); gputrail.mark('m')")
     done = workspace.cli("top", "--store", "mistyped", expect=1)
@@ -152,7 +153,7 @@ def test_a_query_on_another_store_leaves_the_spool_to_its_own(workspace):
 def test_top_says_what_its_totals_leave_out_for_the_selection(workspace):
     workspace.send(b"rejected before the rest began")
     workspace.deliver()
-    workspace.python("gputrail.start('clean'); gputrail.range('r')(int)()")
+    workspace.python("gputrail.start('clean'); gputrail.range('r')(time.time)()")
     workspace.python("""
         gputrail.start("leaky", "v1")
         for _ in range(4100): gputrail.push_range("never popped")

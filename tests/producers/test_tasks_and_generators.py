@@ -54,7 +54,7 @@ def test_a_task_belongs_to_the_range_in_which_it_was_created(recording):
                 task = asyncio.create_task(background())
             with gputrail.range("unrelated"):
                 await task
-                await asyncio.to_thread(gputrail.range("in thread")(int))
+                await asyncio.to_thread(gputrail.range("in thread")(time.time))
 
     asyncio.run(main())
     assert {"main/background", "main/unrelated/in thread"} <= set(recording.paths())
@@ -101,7 +101,7 @@ def test_plain_code_that_uses_contexts_still_nests(recording):
         with gputrail.range("outer"):
             contextvars.ContextVar("first use on this thread").set(1)
             with gputrail.range("middle"):
-                contextvars.Context().run(gputrail.range("inner")(int))
+                contextvars.Context().run(gputrail.range("inner")(time.time))
 
     thread = threading.Thread(target=work)
     thread.start(), thread.join()
@@ -230,7 +230,7 @@ def test_a_generators_clean_up_is_inside_it_and_may_fail(recording):
 
     batches = loader()
     next(batches)
-    with pytest.raises(OSError, match="^$"):
+    with pytest.raises(OSError, match=r"^$"):
         batches.close()
     assert dict(recording.sql("select path, status from spans")) == {
         "loader": "error",
