@@ -16,7 +16,7 @@ demo: $(VENV)/installed ## Record a small training job, ingest it and print its 
 test: $(VENV)/dev ## Run the tests; those that need Kafka skip without Java and Maven
 	$(BIN)/pytest -m "not heavy" $(ARGS)
 
-test-all: $(VENV)/dev ## Also install from a wheel, an sdist and a git URL
+test-all: $(VENV)/dev ## Also the slow ones, such as installing from a wheel and a git URL
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the compiler's warnings

@@ -20,7 +20,8 @@ def _recording_and_ingest(folder: Path) -> list[Row]:
     in_fresh_process(sustained.record, small / "spool", SECONDS / 10)
     os.sync()  # so that writing the spool out is not charged to what follows
 
-    peer = in_fresh_process(ingest_cost.peer, large)
+    # A shared machine's speed varies, so the peer gets the best of three tries.
+    peer = max((in_fresh_process(ingest_cost.peer, large) for _ in range(3)), key=lambda c: c.rate)
     cost = in_fresh_process(ingest_cost.ours, large)
     small_cost = in_fresh_process(ingest_cost.ours, small)
     stored, lost = stored_and_lost(large)

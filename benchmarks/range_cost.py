@@ -29,16 +29,9 @@ def _measure(folder: Path) -> dict[str, float]:
     assert not os.environ.get("NVTX_INJECTION64_PATH"), "NVTX must have no tool attached"
     provider, _ = batching_provider()
     span = provider.get_tracer("peer").start_as_current_span
-    idle = [_ns_each(gputrail.range, RANGES) for _ in range(ROUNDS)]
 
     assert gputrail.start(spool=folder / "spool")
-    samples: dict[str, list[float]] = {
-        "ours": [],
-        "drain": [],
-        "nvtx": [],
-        "otel": [],
-        "idle": idle,
-    }
+    samples: dict[str, list[float]] = {"ours": [], "drain": [], "nvtx": [], "otel": []}
     for _ in range(ROUNDS):  # in turns, so that all see the same machine
         others_before = time.process_time_ns() - time.thread_time_ns()
         samples["ours"].append(_ns_each(gputrail.range, RANGES))
@@ -67,5 +60,4 @@ def run(folder: Path) -> list[Row]:
         met = whole and ratio >= target
         rows.append(Row(work, ours, peer_text, f"{ratio:.1f}x cheaper", f"{target}x", met))
     rows.append(Row("  its drain thread's CPU", f"{ns['drain']:.0f} ns", "", ""))
-    rows.append(Row("  the same before start()", f"{ns['idle']:.0f} ns", "", ""))
     return rows

@@ -188,7 +188,7 @@ class DeltaStore:
         except (DeltaError, OSError) as error:
             raise StoreError(
                 f"cannot read the store at {self.folder} ({_one_line(error)}). Check its "
-                "permissions, and that the files in its _delta_log folder are whole."
+                "permissions. If a power cut tore the newest file in _delta_log, move that away."
             ) from error
 
 

@@ -160,6 +160,7 @@ def test_other_senders_may_use_any_compression(kafka, broker):
     assert stored_names(kafka) == sorted(codecs * 100)
 
 
+@pytest.mark.heavy
 def test_a_broker_on_which_no_group_can_form_is_explained(broker, workspace):
     ports = dict(zip(["PLAINTEXT", "CONTROLLER"], free_ports(2), strict=True))
     lonely = Broker(workspace.folder / "kafka", ports, {"offsets.topic.replication.factor": 3})
