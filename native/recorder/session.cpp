@@ -65,8 +65,9 @@ std::shared_ptr<Session> Session::start(const Options& options, uint64_t first_s
       session->create_files(options, "", first_serial);
     }
     session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
-    session->spawn_worker("gputrail-drain", &Session::run_drain);
     spawn_without_signals("gputrail-warn", [session] { session->print_warnings(); });
+    // Last, so that if any of them fails, nobody else is using the folder when it is closed.
+    session->spawn_worker("gputrail-drain", &Session::run_drain);
   } catch (const std::exception&) {
     session->stop(0);
     session->folder_.close();
@@ -134,8 +135,8 @@ void Session::run_drain() {
     flushes_done_ = UINT64_MAX;
     last_flush_written_ = stopping_;
     changed_.notify_all();
-    changed_.wait(lock,
-                  [&] { return stopping_.load(); });  // until then the rings count what they drop
+    // After a failure the rings stay, to count what they drop.
+    changed_.wait(lock, [&] { return stopping_.load(); });
   }
   rings_->retire();
 }

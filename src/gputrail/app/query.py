@@ -37,9 +37,8 @@ def open_for_command(settings: Settings) -> Store:
     spool = Spool(settings.spool)
     filling = spool.last_store()
     redirected = _same(settings.spool, usual.spool) and not _same(settings.store, usual.store)
-    if not (
-        redirected and filling and not _same(filling, settings.store) and store_exists(filling)
-    ):
+    fills_another = filling and not _same(filling, settings.store) and store_exists(filling)
+    if not (redirected and fills_another):
         _take_in_spool(settings)
     elif settings.kafka is None and spool.waiting():
         log.info(
