@@ -137,12 +137,13 @@ def test_an_exception_from_a_signal_handler_is_never_swallowed(workspace):
         def preempted(*_): raise TimeoutError
         signal.signal(signal.SIGALRM, preempted)
         gputrail.start()
+        def busy():
+            signal.setitimer(signal.ITIMER_REAL, 0.0005)
+            deadline = time.monotonic() + 10
+            while time.monotonic() < deadline: gputrail.mark("m", color="green")
+            sys.exit("swallowed")
         for _ in range(50):
-            try:
-                signal.setitimer(signal.ITIMER_REAL, 0.0005)
-                deadline = time.monotonic() + 10
-                while time.monotonic() < deadline: gputrail.mark("m", color="green")
-                sys.exit("swallowed")
+            try: busy()
             except TimeoutError: pass
     """)
     assert done.stderr == ""
