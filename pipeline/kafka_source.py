@@ -207,8 +207,9 @@ class KafkaSource:
         self._store.refresh()
         assigned = list(self._consumer.assignment())
         self._began = {p: self._store.position(self._key(p)) for p in assigned}
-        self._next = dict(self._consumer.beginning_offsets(assigned)) if assigned else {}
-        self._next |= {p: position for p, position in self._began.items() if position is not None}
+        self._next = {p: position for p, position in self._began.items() if position is not None}
+        if added := [p for p in assigned if p not in self._next]:  # since _reconcile() last ran
+            self._next |= self._consumer.beginning_offsets(added)
         try:
             for partition, offset in self._next.items():
                 self._consumer.seek(partition, offset)

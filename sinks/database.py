@@ -20,6 +20,7 @@ def connect(files: Mapping[RowKind, list[str]]) -> duckdb.DuckDBPyConnection:
     connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
     connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
+    connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
     reasons = ", ".join(
         f"({', '.join(map(_literal, (loss.reason, loss.stage, loss.description)))})"
         for loss in Loss

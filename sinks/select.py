@@ -43,8 +43,7 @@ def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
 
 def _writes(query: str) -> bool:
     """DuckDB calls it a SELECT even if a COPY or a DELETE hides in its WITH clause."""
-    with duckdb.connect() as parser:
-        [(tree,)] = parser.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     return _WRITING_NODE.search(tree) is not None
 
 

@@ -44,9 +44,7 @@ void record_for_all(RecordType type, const GeneratorRange& run) {
 PyObject* run_resume(PyObject* self, PyObject*) {
   GeneratorRange& run = as_run(self);
   const Label& label = run.range->label;
-  Py_XSETREF(run.entry.backends, Py_XNewRef(hooks.backends));
-  call_backends(run.entry.backends, "push_range", "OO", label.name,
-                label.color ? label.color : Py_None);
+  push_to_backends(run.entry, label, hooks.backends);
 
   const bool first = !std::exchange(run.begun, true);
   if (first ? !recording() : run.entry.scope == nullptr) Py_RETURN_NONE;

@@ -63,8 +63,6 @@ bool add_constants(PyObject* module) {
          PyModule_AddIntConstant(module, "SPOOL_FORMAT", kSpoolFormat) == 0 &&
          PyModule_AddIntConstant(module, "MAX_MESSAGE_BYTES", otlp::kMaxMessageBytes) == 0 &&
          add_names(module, "LOSS_REASONS", kLossNames, kLosses) &&
-         add_names(module, "KINDS", otlp::kKindNames,
-                   static_cast<size_t>(otlp::Kind::kHeartbeat)) &&
          add_names(module, "NODE_KINDS", otlp::kKindNames,
                    static_cast<size_t>(otlp::Kind::kMarker));
 }

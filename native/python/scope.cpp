@@ -111,7 +111,7 @@ void PythonThread::destroy(PyObject* capsule) {
 
 bool PythonThread::in_task() {
   PyObject* const context = PyThreadState_Get()->context;
-  if (context == nullptr || context == home_context_) return false;
+  if (!is_task(context)) return false;
   if (home_context_ != nullptr || task_value() != nullptr) return true;
   // A task's context was entered by Context.run() and cannot be entered twice. A thread's own can.
   if (PyContext_Enter(context) != 0) return PyErr_Clear(), true;
@@ -161,9 +161,13 @@ Scope* begin_detached(PythonThread& thread, const Label& label) {
   return scope;
 }
 
-void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
-  entry.backends = Py_XNewRef(backends);
+void push_to_backends(Entry& entry, const Label& label, PyObject* backends) {
+  Py_XSETREF(entry.backends, Py_XNewRef(backends));
   call_backends(backends, "push_range", "OO", label.name, label.color ? label.color : Py_None);
+}
+
+void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
+  push_to_backends(entry, label, backends);
 
   PythonThread* const thread = recording() ? PythonThread::of(entry.thread) : nullptr;
   if (thread == nullptr) return;

@@ -31,7 +31,7 @@ class PythonThread {
 
   // Whether ranges go on the thread's own stack: no task and no decorated generator is running.
   bool on_stack(PyThreadState* state) const {
-    return scope_ == nullptr && (state->context == nullptr || state->context == home_context_);
+    return scope_ == nullptr && !is_task(state->context);
   }
 
   bool in_task();
@@ -67,6 +67,9 @@ struct Entry {
   PyThreadState* thread;  // these two only tell entries apart
   PyObject* context;
 };
+
+// Tells the other profilers, if any, of a push, and notes in the entry that they are owed its pop.
+void push_to_backends(Entry& entry, const Label& label, PyObject* backends);
 
 void enter_slowly(Entry& entry, const Label& label, PyObject* backends);
 void leave_slowly(const Entry& entry, PyObject* error);

@@ -1,5 +1,5 @@
 -- A total as BIGINT. One that does not fit (292 years, or 9 exabytes) is NULL, not wrapped.
-CREATE MACRO _total(amount) AS nullif(TRY_CAST(sum(amount) AS BIGINT), 9223372036854775807);
+CREATE MACRO _total(amount) AS nullif(TRY_CAST(sum(amount) AS BIGINT), getvariable('_too_large'));
 
 CREATE MACRO _mean_ns(time_ns, executions) AS _total(time_ns) // _total(executions);
 

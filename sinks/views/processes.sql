@@ -26,8 +26,8 @@ SELECT
     last_seen_ns,
     -- How it ended: `stopped` (by `stop()` or a normal exit), `recovered` (by a signal or by
     -- `os._exit`, which is normal for pool and data loader workers; its rings were read
-    -- afterwards) or `lost` (its rings were
-    -- gone). NULL while it runs, or if its end has not arrived.
+    -- afterwards) or `lost` (its rings were gone). NULL while it runs, or if its end has not
+    -- arrived.
     ended,
     -- The sources of events that were active.
     latest.sources AS sources,

@@ -11,7 +11,6 @@ MESSAGE_FORMAT: int
 SPOOL_FORMAT: int
 MAX_MESSAGE_BYTES: int
 LOSS_REASONS: tuple[str, ...]
-KINDS: tuple[str, ...]
 NODE_KINDS: tuple[str, ...]
 
 @final
