@@ -20,6 +20,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_MESSAGE NEVER)
 add_compile_options(-Wall -Wextra $<$<BOOL:${GPUTRAIL_WERROR}>:-Werror>)
 
 if(GPUTRAIL_SANITIZE)
@@ -32,17 +33,44 @@ else()
 endif()
 
 find_package(Threads REQUIRED)
-file(GLOB core_sources CONFIGURE_DEPENDS native/otlp/*.cpp native/recorder/*.cpp)
-add_library(gputrail_core OBJECT ${core_sources})
-target_include_directories(gputrail_core PUBLIC native)
-target_link_libraries(gputrail_core PUBLIC Threads::Threads)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/NvidiaHeaders.cmake)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+  native/otlp/*.cpp native/recorder/*.cpp native/cuda/*.cpp native/nvtx/*.cpp native/library/*.cpp)
+add_library(gputrail SHARED ${core_sources})
+target_include_directories(gputrail PUBLIC native)
+target_link_libraries(gputrail PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nvidia_headers)
+
+file(GLOB headers CONFIGURE_DEPENDS native/*/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(headers_hash "")
+foreach(header ${headers})
+  file(SHA1 "${header}" one)
+  string(SHA1 headers_hash "${headers_hash}${one}")
+endforeach()
+configure_file(cmake/exports.map.in exports.map @ONLY)
+set_target_properties(gputrail PROPERTIES
+  CXX_VISIBILITY_PRESET default LINK_DEPENDS "${PROJECT_BINARY_DIR}/exports.map")
+target_compile_options(gputrail PRIVATE -fno-semantic-interposition -fno-plt)
+# Its threads and callbacks outlive a dlclose().
+target_link_options(gputrail PRIVATE
+  "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map" LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+
+add_library(gputrail_inject SHARED native/inject/inject.cpp)
+target_link_libraries(gputrail_inject PRIVATE gputrail)
+set_target_properties(gputrail_inject PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 if(GPUTRAIL_SANITIZE)
   add_subdirectory(tests/native)
 else()
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   file(GLOB binding_sources CONFIGURE_DEPENDS native/python/*.cpp)
   Python_add_library(_native MODULE WITH_SOABI ${binding_sources})
-  target_link_libraries(_native PRIVATE gputrail_core)
+  target_link_libraries(_native PRIVATE gputrail nvidia_headers)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+
   install(TARGETS _native DESTINATION gputrail)
+  install(TARGETS gputrail gputrail_inject DESTINATION gputrail/lib)
+  install(FILES native/include/gputrail.h DESTINATION gputrail/include)
+  install(FILES cmake/gputrailConfig.cmake DESTINATION gputrail/lib/cmake/gputrail)
 endif()

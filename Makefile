@@ -3,7 +3,8 @@
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
-CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/native/*.cpp)
+CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/*/*.cpp tests/*/*/*.cpp tests/*/*/*.h tests/*/*.c examples/*/*.cpp benchmarks/*.cpp)
+listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
 .PHONY: help setup demo test test-all lint format generate bench kafka clean
 
@@ -53,14 +54,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # An editable install follows changes to the Python; the C++ is rebuilt here.
-$(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard native/*/*) | $(BIN)/python
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard cmake/* native/*/*) | $(BIN)/python
 	@echo "Building gputrail into $(VENV); the first time takes a minute or two."
-	@$(BIN)/pip install --quiet scikit-build-core cmake ninja
+	@$(call listed,["build-system"]["requires"]) > $@.txt
+	@$(BIN)/pip install --quiet cmake ninja --requirement $@.txt
 	@PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
 		--config-settings build-dir="$(VENV)/build" --editable .
 	@touch $@
 
 $(VENV)/dev: $(VENV)/installed
-	@$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["dev"], sep="\n")' > $@.txt
+	@$(call listed,["dependency-groups"]["dev"]) > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	@touch $@

@@ -27,6 +27,7 @@ def _ns_each(make: Callable[[str], Any], count: int) -> float:
 
 def _measure(folder: Path) -> dict[str, float]:
     assert not os.environ.get("NVTX_INJECTION64_PATH"), "NVTX must have no tool attached"
+    os.environ["GPUTRAIL_DISABLE"] = "nvtx"  # or gputrail would become that tool
     provider, _ = batching_provider()
     span = provider.get_tracer("peer").start_as_current_span
 

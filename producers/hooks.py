@@ -4,6 +4,7 @@ import sys
 from _thread import get_ident
 
 from gputrail import _native
+from gputrail.producers.streams import find_stream
 from gputrail.schemas.colors import ProfilerColor
 
 
@@ -13,6 +14,8 @@ def _describe_thread() -> tuple[str | None, object]:
         return "MainThread", None
     # Not current_thread(), which registers a thread that Python did not start, for good.
     thread = getattr(sys.modules["threading"], "_active", {}).get(get_ident())
+    if type(thread).__name__ == "_DummyThread":  # the system's name for it says more
+        return None, None
     return getattr(thread, "name", None), getattr(thread, "_context", None)
 
 
@@ -24,4 +27,4 @@ def _decorate(template: _native.Range, function: object) -> object:
 
 def install() -> None:
     named = {name: color for name, color in vars(ProfilerColor).items() if name.isupper()}
-    _native.set_hooks(named, _describe_thread, _decorate)
+    _native.set_hooks(named, _describe_thread, _decorate, find_stream)

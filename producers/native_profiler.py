@@ -4,7 +4,6 @@ import os
 
 from gputrail import _native
 from gputrail._native import ProfilerRange, recorder
-from gputrail.producers import recording
 from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend
 from gputrail.schemas.colors import ProfilerColor
 from gputrail.schemas.errors import (
@@ -20,7 +19,7 @@ _captures: dict[str, int] = {}
 
 
 def _attached_process() -> str:
-    process = recording.current_process()
+    process = _native.current_process()
     if process is None:
         raise NotAttached("gputrail is not recording; call gputrail.start() first")
     return process
@@ -56,7 +55,7 @@ class NativeProfiler(GpuProfiler):
         return f"{capture:016x}"
 
     def end_capture(self) -> None:
-        process = recording.current_process() or ""
+        process = _native.current_process() or ""
         capture = _captures.pop(process, None)
         if capture is None:
             raise NoCaptureInProgress("no capture is open; call start_capture() first")

@@ -1,6 +1,6 @@
 """The OTLP attributes that Python writes or reads.
 
-Those on spans are written and read natively, and are declared in native/otlp/vocabulary.h.
+native/otlp/vocabulary.h declares all that the recorder writes.
 """
 
 # On the resource.

@@ -19,6 +19,26 @@ class Loss(Enum):
         "The process died and its rings were gone or damaged, as after a reboot. Its last second "
         "of events and its open ranges are missing.",
     )
+    GPU_DROPPED = (
+        "gpu",
+        "CUPTI dropped kernels, copies or allocations, as all its buffers were waiting to be read. "
+        "Leave gputrail's threads a core.",
+    )
+    GPU_INVALID = (
+        "gpu",
+        "CUPTI reported work with no times: it was still running when tracing ended, or CUPTI had "
+        "no device memory left to time it in.",
+    )
+    GPU_PAUSED = (
+        "gpu",
+        "Another profiler had CUPTI for some of the time, so GPU work from then is missing. "
+        "`processes.sources_off` says whether it still has.",
+    )
+    STREAM_TIME = (
+        "gpu",
+        "A range got no stream time: 4,096 were waiting for the GPU, it had not ended there when "
+        "recording did, a graph capture began inside it, or its device had no context yet.",
+    )
     SPOOL_FULL = (
         "spool",
         "The spool was at its size limit. Keep `gputrail ingest` or `gputrail ship` running, or "

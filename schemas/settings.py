@@ -1,5 +1,6 @@
 """The settings of the commands. Each is declared here once, as both a flag and a variable."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,14 +15,39 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from gputrail.schemas import recorder_settings as recorder
+from gputrail import _native
 from gputrail.schemas.errors import SettingsError
+
+_PREFIX = "GPUTRAIL_"
+
+
+def _default_store() -> Path:
+    data = os.environ.get("XDG_DATA_HOME", "")
+    return Path(
+        data if os.path.isabs(data) else os.path.expanduser("~/.local/share"), "gputrail/store"
+    )
+
+
+def parse_bytes(size: object) -> int:
+    """Read a size as a recording process does, such as 1048576, "512MB" or "1.5 GiB"."""
+    count = _native.parse_bytes(str(size))
+    if count is None:
+        raise ValueError(f"{size!r} is not a size; write it like 1048576, 512MB or 2GB")
+    return count
+
+
+def _source_list(sources: str) -> str:
+    names = sources.lower().replace(",", " ").split()
+    for name in names:
+        if name not in _native.OPTIONAL_SOURCES:
+            raise ValueError(f"{name!r} is none of {', '.join(_native.OPTIONAL_SOURCES)}")
+    return ",".join(names)
 
 
 def _local_folder(path: str | Path) -> Path:
     if "://" in str(path):
         raise ValueError("it must be a local folder, not a URL")
-    return Path(recorder.absolute(str(path).strip()))
+    return Path(os.path.abspath(os.path.expanduser(str(path).strip())))
 
 
 def _server_list(servers: str) -> str:
@@ -37,7 +63,7 @@ def _server_list(servers: str) -> str:
 
 
 Folder = Annotated[Path, BeforeValidator(_local_folder)]
-Size = Annotated[int, BeforeValidator(recorder.parse_bytes)]
+Size = Annotated[int, BeforeValidator(parse_bytes)]
 _Upper = BeforeValidator(lambda text: str(text).strip().upper())
 
 
@@ -46,20 +72,18 @@ def flag_of(setting: str) -> str:
 
 
 def variable_of(setting: str) -> str:
-    return recorder.PREFIX + setting.upper()
+    return _PREFIX + setting.upper()
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=recorder.PREFIX, env_ignore_empty=True, frozen=True
-    )
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
     store: Folder = Field(
-        default_factory=lambda: Path(recorder.default_store()),
+        default_factory=_default_store,
         description="The store's folder. By default gputrail/store under XDG_DATA_HOME.",
     )
     spool: Folder = Field(
-        default_factory=lambda: Path(recorder.default_spool()),
+        default_factory=lambda: Path(_native.default_spool()),
         description="The spool's folder. By default gputrail/spool under XDG_STATE_HOME.",
     )
     commit_seconds: float = Field(
@@ -67,16 +91,24 @@ class Settings(BaseSettings):
     )
 
     spool_bytes: Size = Field(
-        recorder.DEFAULT_SPOOL_BYTES,
+        _native.DEFAULT_SPOOL_BYTES,
         description="The spool size at which recorders drop new events, and count them.",
     )
     ring_bytes: Size = Field(
-        recorder.DEFAULT_RING_BYTES,
+        _native.DEFAULT_RING_BYTES,
         description="The most memory for one process's rings: a power of two from 1MB to 1GB.",
     )
     ring_dir: str | None = Field(
         None,
         description="The folder for ring files, or 'spool'. By default /dev/shm if it has room.",
+    )
+    disable: Annotated[str, AfterValidator(_source_list)] | None = Field(
+        None,
+        description=f"Sources to leave off, with commas: {', '.join(_native.OPTIONAL_SOURCES)}.",
+    )
+    cache_misses: bool = Field(False, description="Count each range's cache misses on the CPU.")
+    cupti: Annotated[FilePath, AfterValidator(Path.absolute)] | None = Field(
+        None, description="The libcupti to load, if the program has loaded none itself."
     )
 
     kafka: Annotated[str, AfterValidator(_server_list)] | None = Field(
@@ -129,6 +161,18 @@ class Settings(BaseSettings):
         return self
 
 
+# Those that a recording process reads for itself, in native/recorder/settings.cpp.
+RECORDER_SETTINGS = (
+    "spool",
+    "spool_bytes",
+    "ring_bytes",
+    "ring_dir",
+    "disable",
+    "cache_misses",
+    "cupti",
+)
+
+
 def is_secret(setting: str) -> bool:
     """Secrets have no flag, since any user of the host can read a command line."""
     return Settings.model_fields[setting].annotation == SecretStr | None
@@ -139,7 +183,7 @@ def default_of(setting: str) -> str | None:
     default = Settings.model_fields[setting].default
     if setting.endswith("_bytes"):
         return f"{default >> 30}GB" if default >> 30 else f"{default >> 20}MB"
-    if isinstance(default, int | float):
+    if isinstance(default, int | float) and not isinstance(default, bool):
         return f"{default:g}"
     return default if isinstance(default, str) else None
 

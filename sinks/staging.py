@@ -21,6 +21,7 @@ from gputrail.schemas.tables import RowKind
 # dictionaries. BYTE_STREAM_SPLIT would suit durations, but not all readers take it on integers.
 _AS_DIFFERENCES = {
     *("start_ns", "duration_ns", "self_ns", "step", "trace_id_low", "span_id", "parent_span_id"),
+    "correlation_id",
 }
 
 # Statistics take time to write, so only the columns that let a query skip data have them.

@@ -23,7 +23,9 @@ settings.load_profile("seeded")
 def workspace(tmp_path, monkeypatch):
     """A spool and a store of the test's own, and none of the caller's settings."""
     for name in list(os.environ):
-        if name.startswith(("GPUTRAIL_", "OTEL_", "SLURM_")) or name.endswith("RANK"):
+        if name.startswith(("GPUTRAIL_", "OTEL_", "SLURM_")) or name.endswith(
+            ("RANK", "INJECTION64_PATH")
+        ):
             monkeypatch.delenv(name)
     space = Workspace(tmp_path)
     monkeypatch.setenv("GPUTRAIL_SPOOL", str(space.spool))

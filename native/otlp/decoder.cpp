@@ -1,5 +1,6 @@
 #include "otlp/decoder.h"
 
+#include "otlp/kernel_name.h"
 #include "otlp/text.h"
 
 namespace gputrail::otlp {
@@ -195,8 +196,9 @@ Reader Decoder::decode_other_field(Reader in, uint32_t tag, SpanFields& fields) 
 // False for any other attribute, and for a known name with a value that its column cannot hold.
 bool Decoder::promote(const Attribute& attribute, Promoted& into) {
   constexpr std::string_view kNumberKeys[Promoted::kNumbers] = {
-      key::kSelf,  key::kThreadId, key::kDevice, key::kStream,     key::kStep,
-      key::kBytes, key::kAddress,  key::kInUse,  key::kCacheMisses};
+      key::kSelf,        key::kThreadId,    key::kDevice,  key::kStream,
+      key::kStep,        key::kBytes,       key::kAddress, key::kInUse,
+      key::kCacheMisses, key::kCorrelation, key::kGraph,   key::kGraphNode};
   const auto& [name, value] = attribute;
 
   if (value.type == any_value::kString) return promote_text(name, value.content, into);
@@ -234,6 +236,12 @@ bool Decoder::promote_text(std::string_view name, std::string_view text, Promote
     into.color = columns_.color.dictionary.code(text);
   } else if (name == key::kCapture) {
     into.capture = columns_.capture_id.dictionary.code(text);
+  } else if (name == key::kGrid) {
+    into.grid = columns_.grid.dictionary.code(text);
+  } else if (name == key::kBlock) {
+    into.block = columns_.block.dictionary.code(text);
+  } else if (name == key::kAllocator) {
+    into.allocator = columns_.allocator.dictionary.code(text);
   } else if (name == key::kKind) {
     const auto found = std::find(std::begin(kKindNames), std::end(kKindNames), text);
     if (found == std::end(kKindNames)) return false;
@@ -256,7 +264,9 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
   out.resource.set(row, batches_.back().resource);
   out.scope.set(row, scope);
   out.kind.set(row, static_cast<int32_t>(promoted.kind));
-  out.name.set(row, fields.name);
+  const int32_t name = out.name.dictionary.code(fields.name);
+  out.name.set(row, name);
+  if (promoted.kind == Kind::kKernel) out.short_name.set(row, short_name_of(name, fields.name));
 
   // What gputrail leaves out of its own spans to keep them small; add_promoted() overrides it.
   const bool foreign = promoted.kind == Kind::kSpan;
@@ -287,6 +297,13 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
   ++rows_;
 }
 
+int32_t Decoder::short_name_of(int32_t name_code, std::string_view name) {
+  short_names_.resize(std::max<size_t>(short_names_.size(), name_code + 1), Promoted::kNoText);
+  int32_t& code = short_names_[name_code];
+  if (code == Promoted::kNoText) code = columns_.short_name.dictionary.code(short_name(name));
+  return code;
+}
+
 void Decoder::add_promoted(const Promoted& promoted) {
   SpanColumns& out = columns_;
   const auto number = [&](Promoted::Number which, Column<int64_t>& column) {
@@ -304,6 +321,12 @@ void Decoder::add_promoted(const Promoted& promoted) {
   number(Promoted::kAddress, out.address);
   number(Promoted::kInUse, out.in_use_bytes);
   number(Promoted::kMisses, out.cache_misses);
+  number(Promoted::kCorrelation, out.correlation_id);
+  number(Promoted::kGraph, out.graph_id);
+  number(Promoted::kGraphNode, out.graph_node_id);
+  text(promoted.grid, out.grid);
+  text(promoted.block, out.block);
+  text(promoted.allocator, out.allocator);
   text(promoted.path, out.path);
   text(promoted.thread_name, out.thread_name);
   text(promoted.color, out.color);

@@ -14,11 +14,13 @@ namespace gputrail::otlp {
 // schemas/tables.py declares and describes these columns, under the same names.
 struct SpanColumns {
   Column<int64_t> trace_id_high, trace_id_low, span_id, parent_span_id, start_ns, duration_ns,
-      self_ns, thread_id, device, stream, step, bytes, address, in_use_bytes, cache_misses;
+      self_ns, thread_id, device, stream, step, bytes, address, in_use_bytes, cache_misses,
+      correlation_id, graph_id, graph_node_id;
   Column<double> flops;
   Column<int8_t> unfinished;
   TextColumn resource, scope, kind, name, path, thread_name, color, capture_id, status,
-      status_message, span_kind, attributes, events, links, otlp_fields;
+      status_message, span_kind, attributes, events, links, otlp_fields, short_name, grid, block,
+      allocator;
 
   template <class Visit>
   void for_each(Visit&& visit) {
@@ -34,6 +36,9 @@ struct SpanColumns {
     visit("status", status), visit("status_message", status_message);
     visit("span_kind", span_kind), visit("attributes", attributes), visit("events", events);
     visit("links", links), visit("otlp_fields", otlp_fields);
+    visit("correlation_id", correlation_id), visit("graph_id", graph_id);
+    visit("graph_node_id", graph_node_id), visit("short_name", short_name);
+    visit("grid", grid), visit("block", block), visit("allocator", allocator);
   }
 };
 
@@ -74,6 +79,9 @@ class Decoder {
       kAddress,
       kInUse,
       kMisses,
+      kCorrelation,
+      kGraph,
+      kGraphNode,
       kNumbers
     };
     static constexpr int32_t kNoText = -1;
@@ -83,6 +91,7 @@ class Decoder {
     int64_t numbers[kNumbers] = {};
     uint32_t present = 0;
     int32_t path = kNoText, thread_name = kNoText, color = kNoText, capture = kNoText;
+    int32_t grid = kNoText, block = kNoText, allocator = kNoText;
     double flops = -1;
     Kind kind = Kind::kSpan;
     bool unfinished = false;
@@ -98,9 +107,11 @@ class Decoder {
   bool promote_text(std::string_view key, std::string_view text, Promoted& into);
   void add_row(const SpanFields& fields, const Promoted& promoted, int32_t scope);
   void add_promoted(const Promoted& promoted);
+  int32_t short_name_of(int32_t name_code, std::string_view name);
 
   SpanColumns columns_;
   std::vector<DecodedBatch> batches_;
+  std::vector<int32_t> short_names_;  // by the code of the name
   size_t rows_ = 0;
   size_t messages_ = 0;
   Json attributes_, events_, links_, others_;  // of the span being decoded

@@ -45,6 +45,8 @@ struct [[gnu::packed]] FixedFields {
   number(key::kBytes, event.bytes);
   number(key::kInUse, event.in_use_bytes);
   number(key::kDevice, event.device);
+  number(key::kCorrelation, event.correlation_id);
+  number(key::kThreadId, event.thread_id);
   if (event.address) put_int(out, span::kAttribute, key::kAddress, *event.address);
   if (event.capture != 0) put_string(out, span::kAttribute, key::kCapture, hex(event.capture));
   if (event.unfinished) put_bool(out, span::kAttribute, key::kUnfinished, true);
@@ -77,7 +79,7 @@ void Encoder::open_section(Thread& thread) {
   const size_t start = out.open(scope_spans::kScope);
   out.bytes(scope::kName, kScopeName);
   put_string(out, scope::kAttribute, key::kKind, name_of(Kind::kRange));
-  put_int(out, scope::kAttribute, key::kThreadId, thread.id);
+  if (thread.id != 0) put_int(out, scope::kAttribute, key::kThreadId, thread.id);
   if (!thread.name.empty()) put_string(out, scope::kAttribute, key::kThreadName, thread.name);
   out.close(start);
   size_ += out.size() + 4;  // and the section's own tag and length

@@ -21,7 +21,8 @@ struct Span {
   uint64_t trace_id_high = 0, trace_id_low = 0, span_id = 0, parent_span_id = 0, capture = 0;
   int64_t start_ns = 0, duration_ns = 0;
   int64_t self_ns = kAbsent, step = kAbsent, bytes = kAbsent, in_use_bytes = kAbsent;
-  int64_t device = kAbsent;
+  int64_t device = kAbsent, correlation_id = kAbsent;
+  int64_t thread_id = kAbsent;  // only where its scope has none
   std::optional<uint64_t> address;
   std::string_view name;
   std::optional<std::string_view> path, error;
@@ -31,7 +32,7 @@ struct Span {
 
 // A thread's spans share one scope, which carries its id and name once for all of them.
 struct Thread {
-  int64_t id = 0;
+  int64_t id = 0;  // 0 for spans whose thread is not known
   std::string name;
   uint64_t batch = 0;  // the encoder's batch in which `section` is this thread's; 0 for none
   size_t section = 0;

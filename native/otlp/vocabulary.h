@@ -10,10 +10,23 @@ namespace gputrail::otlp {
 constexpr int64_t kMessageFormat = 1;
 
 constexpr size_t kMaxMessageBytes = 1'000'000;
+constexpr size_t kMaxValueBytes = 512;  // of the text of an attribute or a label
 constexpr std::string_view kScopeName = "gputrail";
 
 namespace key {
 constexpr std::string_view kPrefix = "gputrail.";
+
+// On the resource.
+constexpr std::string_view kService = "service.name";
+constexpr std::string_view kVersion = "service.version";
+constexpr std::string_view kInstance = "service.instance.id";
+constexpr std::string_view kHost = "host.name";
+constexpr std::string_view kPid = "process.pid";
+constexpr std::string_view kRank = "gputrail.rank";
+constexpr std::string_view kProcess = "gputrail.process";
+constexpr std::string_view kFormat = "gputrail.format";
+constexpr std::string_view kSources = "gputrail.sources";
+constexpr std::string_view kSourcesOff = "gputrail.sources_off";
 
 // On a span, or on its scope for all the spans in it.
 constexpr std::string_view kKind = "gputrail.kind";
@@ -30,6 +43,12 @@ constexpr std::string_view kFlops = "gputrail.flops";
 constexpr std::string_view kCacheMisses = "gputrail.cache_misses";
 constexpr std::string_view kCapture = "gputrail.capture";
 constexpr std::string_view kUnfinished = "gputrail.unfinished";
+constexpr std::string_view kCorrelation = "gputrail.correlation_id";
+constexpr std::string_view kGrid = "gputrail.grid";
+constexpr std::string_view kBlock = "gputrail.block";
+constexpr std::string_view kGraph = "gputrail.graph_id";
+constexpr std::string_view kGraphNode = "gputrail.graph_node_id";
+constexpr std::string_view kAllocator = "gputrail.allocator";
 constexpr std::string_view kThreadId = "thread.id";
 constexpr std::string_view kThreadName = "thread.name";
 

@@ -16,7 +16,6 @@ namespace {
 namespace any = otlp::any_value;
 
 constexpr size_t kMaxKeyBytes = 128;
-constexpr size_t kMaxValueBytes = 512;
 constexpr Py_ssize_t kMaxElements = 32;
 
 // A new reference to a bool, int or float for one of those or a NumPy scalar; else null.
@@ -53,32 +52,13 @@ void put_number(otlp::Writer& out, PyObject* number) {
   out.plain(to_double(number));
 }
 
-void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
-  std::string spare;
-  if (value == Py_None) return;
-  if (PyUnicode_Check(value)) {
-    out.bytes(any::kString, otlp::clip(utf8(value, spare), kMaxValueBytes));
-  } else if (PyObject* number = plain_number(value)) {
-    put_number(out, number);
-    Py_DECREF(number);
-  } else if (!in_array && (PyTuple_Check(value) || PyList_Check(value))) {
-    const size_t array = out.open(any::kArray);
-    for (Py_ssize_t i = 0; i < std::min(PySequence_Fast_GET_SIZE(value), kMaxElements); ++i) {
-      const size_t element = out.open<2>(any::kElement);
-      put_value(out, PySequence_Fast_GET_ITEM(value, i), true);
-      out.close<2>(element);
-    }
-    out.close(array);
-  } else {
-    if (recording()) {
-      warn_once(
-          Trouble::kArgument,
-          std::string(
-              "an attribute must be a str, number, bool or a list of them. Others, such as this ") +
-              Py_TYPE(value)->tp_name + ", are stored as their type's name.");
-    }
-    out.bytes(any::kString, "<" + std::string(otlp::clip(Py_TYPE(value)->tp_name, 200)) + ">");
-  }
+void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value) {
+  const size_t attribute = out.open(tag);
+  out.bytes(otlp::key_value::kKey, key);
+  const size_t content = out.open(otlp::key_value::kValue);
+  put_value(out, value);
+  out.close(content);
+  out.close(attribute);
 }
 
 std::optional<Rgba> put_color(otlp::Writer& out, PyObject* value) {
@@ -133,7 +113,7 @@ void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObje
     if (!count(otlp::key::kCacheMisses))
       warn_unusable("cache_misses", value, "a whole number from 0 up");
   } else if (key == "device") {
-    count(otlp::key::kDevice);  // a number labels the event; True and stream objects say nothing
+    count(otlp::key::kDevice);  // a number only labels the event
   } else if (key == "stream") {
     count(otlp::key::kStream);
   } else if (key != "attributes") {
@@ -146,6 +126,22 @@ void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObje
   } else {
     warn_unusable("attributes", value, "a dict");
   }
+}
+
+// Borrowed: a stream, or True for the current one. Numbers are labels, and never handles.
+PyObject* stream_asked_for(const Call& call) {
+  PyObject* asked = nullptr;
+  for (Py_ssize_t i = 0; call.keywords != nullptr && i < PyTuple_GET_SIZE(call.keywords); ++i) {
+    std::string spare;
+    const std::string_view key = utf8(PyTuple_GET_ITEM(call.keywords, i), spare);
+    PyObject* const value = call.args[call.count + i];
+    if (key == "device" && value == Py_True && asked == nullptr) asked = value;
+    if (key != "stream" || value == Py_None) continue;
+    PyObject* const number = value == Py_True ? nullptr : plain_number(value);
+    if (number == nullptr) asked = value;
+    Py_XDECREF(number);
+  }
+  return asked;
 }
 
 }  // namespace
@@ -215,13 +211,37 @@ NameId cache_name(CachedName& slot, PyObject* text) {
   return id;
 }
 
-void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value) {
-  const size_t attribute = out.open(tag);
-  out.bytes(otlp::key_value::kKey, key);
-  const size_t content = out.open(otlp::key_value::kValue);
-  put_value(out, value, false);
-  out.close(content);
-  out.close(attribute);
+void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
+  std::string spare;
+  if (value == Py_None) return;
+  if (PyUnicode_Check(value)) {
+    out.bytes(any::kString, otlp::clip(utf8(value, spare), otlp::kMaxValueBytes));
+  } else if (PyObject* number = plain_number(value)) {
+    put_number(out, number);
+    Py_DECREF(number);
+  } else if (!in_array && (PyTuple_Check(value) || PyList_Check(value))) {
+    const size_t array = out.open(any::kArray);
+    for (Py_ssize_t i = 0; i < std::min(PySequence_Fast_GET_SIZE(value), kMaxElements); ++i) {
+      const size_t element = out.open<2>(any::kElement);
+      put_value(out, PySequence_Fast_GET_ITEM(value, i), true);
+      out.close<2>(element);
+    }
+    out.close(array);
+  } else {
+    if (recording()) {
+      warn_once(
+          Trouble::kArgument,
+          std::string(
+              "an attribute must be a str, number, bool or a list of them. Others, such as this ") +
+              Py_TYPE(value)->tp_name + ", are stored as their type's name.");
+    }
+    out.bytes(any::kString, "<" + std::string(otlp::clip(Py_TYPE(value)->tp_name, 200)) + ">");
+  }
+}
+
+PyObject* text_or_none(std::string_view text) {
+  if (text.empty()) Py_RETURN_NONE;
+  return PyUnicode_DecodeFSDefaultAndSize(text.data(), text.size());
 }
 
 bool Call::parse(std::initializer_list<std::string_view> names, size_t required, PyObject** values,
@@ -265,6 +285,7 @@ bool Label::parse(const Call& call, size_t required) {
     }
   }
   if (values[0] != nullptr && (required != 0 || values[0] != Py_None)) name = to_str(values[0]);
+  stream = Py_XNewRef(stream_asked_for(call));
   if (encoded.size() != 0 && !PyErr_Occurred()) {
     attributes = PyBytes_FromStringAndSize(encoded.view().data(), encoded.size());
   }

@@ -38,8 +38,11 @@ inline NameId name_id(PyObject* text) {
   return slot.text == text ? slot.id : cache_name(slot, text);
 }
 
-// Writes one KeyValue.
-void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value);
+// A new reference: None for no text, and else a str, decoded as a path is.
+PyObject* text_or_none(std::string_view text);
+
+// Writes the fields of an AnyValue, which for None are none.
+void put_value(otlp::Writer& out, PyObject* value, bool in_array = false);
 
 // The arguments of a vectorcall.
 struct Call {
@@ -59,12 +62,14 @@ struct Label {
   PyObject* name;        // a str; null for a range that will take its function's name
   PyObject* color;       // four bytes, for the other profilers; null if not given
   PyObject* attributes;  // bytes of encoded span attributes, or null
+  PyObject* stream;      // on which to time the range; True for the current one; or null
 
   bool parse(const Call& call, size_t required);
   void clear() {
     Py_CLEAR(name);
     Py_CLEAR(color);
     Py_CLEAR(attributes);
+    Py_CLEAR(stream);
   }
   std::string_view encoded() const {
     if (attributes == nullptr) return {};

@@ -1,58 +1,61 @@
 // Starting, flushing and stopping the recorder, and recovering dead processes.
 #include "python/arguments.h"
 
-#include "recorder/recorder.h"
+#include "library/lifecycle.h"
 #include "recorder/recovery.h"
-#include "recorder/warning.h"
 
 namespace gputrail::python {
 namespace {
 
-// The labels that come first are the ones that are kept.
-std::string encode_resource(PyObject* labels) {
-  otlp::Writer out;
+Labels to_labels(PyObject* given) {
+  Labels labels;
   PyObject *name, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(labels, &at, &name, &value);) {
+  for (Py_ssize_t at = 0; PyDict_Next(given, &at, &name, &value);) {
     std::string spare;
-    const size_t before = out.size();
-    put_attribute(out, otlp::resource::kAttribute, utf8(name, spare), value);
-    if (out.size() <= otlp::kMaxResourceBytes) continue;
-    out.truncate(before);
-    warn_once(Trouble::kArgument, "a process has 32 KB for labels; the rest are left out.");
+    otlp::Writer encoded;
+    put_value(encoded, value);
+    if (PyUnicode_Check(name)) labels.set(utf8(name, spare), encoded.view());
   }
-  return std::string(out.view());
+  return labels;
 }
 
 PyObject* start_recorder(PyObject*, PyObject* args) {
-  const char *spool, *process;
-  PyObject *labels, *ring_folder;
-  long long ring_bytes, spool_bytes;
-  if (!PyArg_ParseTuple(args, "ysO!OLL", &spool, &process, &PyDict_Type, &labels, &ring_folder,
-                        &ring_bytes, &spool_bytes)) {
-    return nullptr;
-  }
-  Options options{spool, process, encode_resource(labels), std::nullopt, ring_bytes, spool_bytes};
-  if (PyBytes_Check(ring_folder)) options.ring_folder = PyBytes_AS_STRING(ring_folder);
-  return PyBool_FromLong(start(options));
+  const char *spool, *program;
+  PyObject* labels;
+  if (!PyArg_ParseTuple(args, "yyO!", &spool, &program, &PyDict_Type, &labels)) return nullptr;
+  const Request request{spool, program, to_labels(labels)};
+  set_source("python");
+  offer_injection();  // with the GIL, which Python's own changes to the environment hold
+  bool started = false;
+  without_gil([&] { started = start_recording(request); });
+  return PyBool_FromLong(started);
+}
+
+PyObject* resume_child(PyObject*, PyObject*) {
+  return PyBool_FromLong(resume_recording_in_child());
 }
 
 PyObject* flush_recorder(PyObject*, PyObject* args) {
   double timeout_s;
-  PyObject* labels = nullptr;
-  if (!PyArg_ParseTuple(args, "d|O!", &timeout_s, &PyDict_Type, &labels)) return nullptr;
-  std::optional<std::string> resource;
-  if (labels != nullptr) resource = encode_resource(labels);
+  if (!PyArg_ParseTuple(args, "d", &timeout_s)) return nullptr;
   bool flushed = false;
-  without_gil([&] { flushed = flush(timeout_s, resource); });
+  without_gil([&] { flushed = flush_recording(timeout_s); });
   return PyBool_FromLong(flushed);
 }
 
-PyObject* stop_recorder(PyObject*, PyObject* args) {
-  double timeout_s;
-  if (!PyArg_ParseTuple(args, "d", &timeout_s)) return nullptr;
-  without_gil([&] { stop(timeout_s); });
+PyObject* stop_recorder(PyObject*, PyObject*) {
+  without_gil([] { stop_recording(kWaitSeconds); });
   Py_RETURN_NONE;
 }
+
+PyObject* current_process(PyObject*, PyObject*) { return text_or_none(process_id()); }
+
+PyObject* current_step(PyObject*, PyObject*) {
+  const int64_t step = broadcast.step;
+  return step == kNoStep ? Py_NewRef(Py_None) : PyLong_FromLongLong(step);
+}
+
+PyObject* is_compiling(PyObject*, PyObject*) { Py_RETURN_FALSE; }
 
 PyObject* is_recording(PyObject*, PyObject*) { return PyBool_FromLong(recording()); }
 
@@ -77,7 +80,13 @@ PyObject* recover(PyObject*, PyObject* args) {
 PyMethodDef functions[] = {
     method<start_recorder>("start", METH_VARARGS),
     method<flush_recorder>("flush", METH_VARARGS),
-    method<stop_recorder>("stop", METH_VARARGS),
+    method<stop_recorder>("stop", METH_NOARGS),
+    method<resume_child>("resume_in_child", METH_NOARGS),
+    method<current_process>("current_process", METH_NOARGS),
+    method<current_step>("current_step", METH_NOARGS),
+    method<is_compiling>(
+        "is_compiling", METH_NOARGS,
+        "is_compiling($module, /)\n--\n\nFalse; a compiler may be told otherwise."),
     method<is_recording>("is_recording", METH_NOARGS,
                          "is_recording($module, /)\n--\n\nWhether events are being recorded."),
     method<recover>("recover", METH_VARARGS),

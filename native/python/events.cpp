@@ -118,6 +118,23 @@ PyObject* next_step(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject
   return PyLong_FromLongLong(step(number));
 }
 
+PyObject* sample(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  if (!recording()) Py_RETURN_NONE;
+  PyObject* values[2];
+  otlp::Writer attributes;
+  const Call call{"sample", args, count, keywords};
+  if (!call.parse({"name", "device"}, 1, values, &attributes)) return nullptr;
+  if (!PyUnicode_Check(values[0])) return PyErr_Format(PyExc_TypeError, "a sample's name is a str");
+  std::string spare;
+  Payload payload;
+  payload.text = utf8(values[0], spare);
+  payload.attributes = attributes.view();
+  const auto device = values[1] != nullptr ? to_count(values[1]) : std::nullopt;
+  if (device && *device <= INT32_MAX) payload.detail.device = static_cast<int32_t>(*device);
+  record_instant(RecordType::kSample, nullptr, payload);
+  Py_RETURN_NONE;
+}
+
 template <RecordType Type>
 PyObject* record_capture(PyObject*, PyObject* id) {
   Payload payload;
@@ -144,6 +161,7 @@ PyMethodDef functions[] = {
     method<next_step>("step", kWithKeywords,
                       "step($module, /, number=None)\n--\n\n"
                       "Begin the process's next step, or step `number`, and return its number."),
+    method<sample>("sample", kWithKeywords),
     method<record_capture<RecordType::kCapture>>("set_capture", METH_O),
     method<record_capture<RecordType::kTrigger>>("trigger_capture", METH_O),
     {},

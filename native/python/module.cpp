@@ -5,6 +5,7 @@
 
 #include "otlp/vocabulary.h"
 #include "recorder/drain.h"
+#include "recorder/settings.h"
 
 namespace gputrail::python {
 
@@ -35,12 +36,14 @@ void postpone_error() {
 namespace {
 
 PyObject* set_hooks(PyObject*, PyObject* args) {
-  PyObject *named_colors, *describe_thread, *decorate;
-  if (!PyArg_ParseTuple(args, "O!OO", &PyDict_Type, &named_colors, &describe_thread, &decorate))
+  PyObject *named_colors, *describe_thread, *decorate, *find_stream;
+  if (!PyArg_ParseTuple(args, "O!OOO", &PyDict_Type, &named_colors, &describe_thread, &decorate,
+                        &find_stream))
     return nullptr;
   Py_XSETREF(hooks.named_colors, Py_NewRef(named_colors));
   Py_XSETREF(hooks.describe_thread, Py_NewRef(describe_thread));
   Py_XSETREF(hooks.decorate, Py_NewRef(decorate));
+  Py_XSETREF(hooks.find_stream, Py_NewRef(find_stream));
   Py_RETURN_NONE;
 }
 
@@ -62,6 +65,10 @@ bool add_constants(PyObject* module) {
   return PyModule_AddIntConstant(module, "MESSAGE_FORMAT", otlp::kMessageFormat) == 0 &&
          PyModule_AddIntConstant(module, "SPOOL_FORMAT", kSpoolFormat) == 0 &&
          PyModule_AddIntConstant(module, "MAX_MESSAGE_BYTES", otlp::kMaxMessageBytes) == 0 &&
+         PyModule_AddObject(module, "DEFAULT_SPOOL_BYTES",
+                            PyLong_FromLongLong(kDefaultSpoolBytes)) == 0 &&
+         PyModule_AddIntConstant(module, "DEFAULT_RING_BYTES", kDefaultRingBytes) == 0 &&
+         add_names(module, "OPTIONAL_SOURCES", kOptionalSources, std::size(kOptionalSources)) &&
          add_names(module, "LOSS_REASONS", kLossNames, kLosses) &&
          add_names(module, "NODE_KINDS", otlp::kKindNames,
                    static_cast<size_t>(otlp::Kind::kMarker));
@@ -93,7 +100,8 @@ PyMODINIT_FUNC PyInit__native() {
   const bool added = recorder != nullptr && PyModule_AddObject(module, "recorder", recorder) == 0 &&
                      add_constants(module) && add_scopes() && add_ranges(module) &&
                      add_range_stack(module, recorder) && add_generators(module) &&
-                     add_events(module, recorder) && add_control(module) && add_decoder(module);
+                     add_events(module, recorder) && add_control(module) && add_sources(module) &&
+                     add_nvtx(module) && add_decoder(module);
   if (added) return module;
   Py_XDECREF(module);
   return nullptr;

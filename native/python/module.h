@@ -6,6 +6,8 @@
 
 #include <exception>
 
+#include "nvtx/injection.h"
+
 namespace gputrail::python {
 
 // What the package hands over when it is imported.
@@ -13,6 +15,7 @@ struct Hooks {
   PyObject* named_colors = nullptr;     // a dict of ProfilerColor by upper-case name
   PyObject* describe_thread = nullptr;  // () -> (name, the context that it runs in), or Nones
   PyObject* decorate = nullptr;         // (Range, function) -> function
+  PyObject* find_stream = nullptr;      // (stream or True) -> (its owner, handle, device), or None
   PyObject* backends = nullptr;         // the other active profilers, as one object; null if none
 };
 extern Hooks hooks;
@@ -35,6 +38,7 @@ void postpone_error();
 template <class... Args>
 void call_backends(PyObject* backends, const char* method, const char* format, Args... args) {
   if (backends == nullptr) return;
+  const nvtx::Muted muted;
   PyObject* const result = PyObject_CallMethod(backends, method, format, args...);
   if (result == nullptr) swallow_error();
   Py_XDECREF(result);
@@ -93,6 +97,8 @@ bool add_range_stack(PyObject* module, PyObject* recorder);
 bool add_generators(PyObject* module);
 bool add_events(PyObject* module, PyObject* recorder);
 bool add_control(PyObject* module);
+bool add_sources(PyObject* module);
+bool add_nvtx(PyObject* module);
 bool add_decoder(PyObject* module);
 
 }  // namespace gputrail::python

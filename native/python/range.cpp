@@ -100,7 +100,8 @@ PyObject* range_named(PyObject* self, PyObject* fallback) {
   const Label& label = as_range(self).label;
   PyObject* const name = label.name != nullptr ? Py_NewRef(label.name) : to_str(fallback);
   if (name == nullptr) return nullptr;
-  return new_range({name, Py_XNewRef(label.color), Py_XNewRef(label.attributes)});
+  return new_range(
+      {name, Py_XNewRef(label.color), Py_XNewRef(label.attributes), Py_XNewRef(label.stream)});
 }
 
 PyObject* range_name(PyObject* self, void*) {
@@ -108,22 +109,25 @@ PyObject* range_name(PyObject* self, void*) {
   return Py_NewRef(name != nullptr ? name : Py_None);
 }
 
-// Objects that hold a range, such as modules, get pickled and deep-copied.
+// Objects that hold a range, such as modules, get pickled and deep-copied. A stream stays behind.
 PyObject* range_reduce(PyObject* self, PyObject*) {
   const Label& label = as_range(self).label;
   const auto or_none = [](PyObject* value) { return value != nullptr ? value : Py_None; };
-  return Py_BuildValue("N(OOO)", PyObject_GetAttrString(main_module, "_rebuild_range"),
-                       or_none(label.name), or_none(label.color), or_none(label.attributes));
+  return Py_BuildValue("N(OOOO)", PyObject_GetAttrString(main_module, "_rebuild_range"),
+                       or_none(label.name), or_none(label.color), or_none(label.attributes),
+                       label.stream == Py_True ? Py_True : Py_False);
 }
 
 PyObject* rebuild_range(PyObject*, PyObject* args) {
   PyObject *name, *color, *attributes;
-  if (!PyArg_ParseTuple(args, "OOO", &name, &color, &attributes)) return nullptr;
+  int on_device = 0;
+  if (!PyArg_ParseTuple(args, "OOO|p", &name, &color, &attributes, &on_device)) return nullptr;
   const bool fits = PyBytes_Check(attributes) &&
                     static_cast<size_t>(PyBytes_GET_SIZE(attributes)) <= kMaxAttributeBytes;
   return new_range({PyUnicode_CheckExact(name) ? Py_NewRef(name) : nullptr,
                     color != Py_None ? Py_NewRef(color) : nullptr,
-                    fits ? Py_NewRef(attributes) : nullptr});
+                    fits ? Py_NewRef(attributes) : nullptr,
+                    on_device ? Py_NewRef(Py_True) : nullptr});
 }
 
 // What `@gputrail.range` may stand on. Any other callable, such as a model's layer, is a name.
@@ -135,7 +139,8 @@ bool is_decorated_bare(PyObject* value) {
 
 PyObject* make_range(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   if (count == 1 && keywords == nullptr) {
-    if (PyUnicode_CheckExact(args[0])) return new_range({Py_NewRef(args[0]), nullptr, nullptr});
+    if (PyUnicode_CheckExact(args[0]))
+      return new_range({Py_NewRef(args[0]), nullptr, nullptr, nullptr});
     if (is_decorated_bare(args[0])) {
       return PyObject_CallFunction(hooks.decorate, "NO", new_range({}), args[0]);
     }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "python/task_ranges.h"
+
 namespace gputrail::python {
 namespace {
 
@@ -43,7 +45,15 @@ void close_scope(Scope* scope) {
   if (scope == nullptr) return;
   scope->open = false;
   replace(scope->outer, nearest_open(scope->outer));
+  const Scope* const outer = scope->outer;
+  const bool shares = outer != nullptr && outer->context == scope->context;
+  replace_task_range(scope->context, scope->token, shares ? outer->token : 0);
   Py_DECREF(as_object(scope));
+}
+
+void release(const Entry& entry) {
+  close_scope(entry.scope);
+  Py_XDECREF(entry.backends);
 }
 
 // Borrowed, as the context holds it. Null if the variable was never set here.
@@ -130,6 +140,7 @@ Scope* PythonThread::innermost() {
 }
 
 void PythonThread::make_innermost(Scope* scope) {
+  set_task_range(PyThreadState_Get()->context, scope != nullptr ? scope->token : 0);
   if (!in_task()) return replace(scope_, scope);
   // Before 3.12 a collection can start inside the set, and a finaliser that sets again crashes it.
   const bool collecting = PyGC_Disable();
@@ -151,6 +162,7 @@ Scope* begin_detached(PythonThread& thread, const Label& label) {
   if (scope == nullptr) return swallow_error(), nullptr;
   scope->outer = hold(thread.innermost());
   scope->open = true;
+  scope->context = PyThreadState_Get()->context;
 
   Payload payload;
   payload.detail.parent = scope->outer != nullptr ? scope->outer->token : 0;
@@ -174,14 +186,16 @@ void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
   if (thread->innermost() != nullptr || !thread->on_stack(entry.thread)) {
     entry.scope = begin_detached(*thread, label);
     if (entry.scope != nullptr) entry.token = entry.scope->token;
-    return;
+  } else {
+    Payload payload;
+    payload.attributes = label.encoded();
+    entry.token = Ring::current().append(RecordType::kBegin, name_id(label.name), &payload);
   }
-  Payload payload;
-  payload.attributes = label.encoded();
-  entry.token = Ring::current().append(RecordType::kBegin, name_id(label.name), &payload);
+  if (entry.token != 0 && label.stream != nullptr) entry.stream_time = begin_stream_time(label);
 }
 
 void leave_slowly(const Entry& entry, PyObject* error) {
+  end_stream_time(entry.stream_time, entry.token);
   if (entry.token != 0 && is_failure(error)) {
     Payload payload;
     payload.text = Py_TYPE(error)->tp_name;
@@ -190,12 +204,12 @@ void leave_slowly(const Entry& entry, PyObject* error) {
     Ring::current().end(entry.token);
   }
   call_backends(entry.backends, "pop_range", nullptr);
-  forget(entry);
+  release(entry);
 }
 
 void forget(const Entry& entry) {
-  close_scope(entry.scope);
-  Py_XDECREF(entry.backends);
+  end_stream_time(entry.stream_time, 0);
+  release(entry);
 }
 
 std::vector<Entry>::iterator callers_entry(std::vector<Entry>& entries) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "python/arguments.h"
+#include "python/stream_time.h"
 #include "recorder/ring.h"
 
 namespace gputrail::python {
@@ -20,6 +21,7 @@ struct Scope {
   Token token;
   Scope* outer;
   bool open;
+  PyObject* context;  // in which it began; only to compare
 };
 
 class PythonThread {
@@ -64,6 +66,7 @@ struct Entry {
   Token token;
   Scope* scope;
   PyObject* backends;
+  StreamTime* stream_time;
   PyThreadState* thread;  // these two only tell entries apart
   PyObject* context;
 };
@@ -76,11 +79,12 @@ void leave_slowly(const Entry& entry, PyObject* error);
 
 inline Entry enter(const Label& label, PyObject* backends) {
   PyThreadState* const state = PyThreadState_Get();
-  Entry entry{0, nullptr, nullptr, state, state->context};
+  Entry entry{0, nullptr, nullptr, nullptr, state, state->context};
   if (backends == nullptr) {
     if (!recording()) return entry;
     const PythonThread* const thread = PythonThread::of(state);
-    if (thread != nullptr && thread->on_stack(state) && label.attributes == nullptr) {
+    if (thread != nullptr && thread->on_stack(state) && label.attributes == nullptr &&
+        label.stream == nullptr) {
       entry.token = Ring::current().begin(name_id(label.name));
       return entry;
     }
@@ -91,7 +95,8 @@ inline Entry enter(const Label& label, PyObject* backends) {
 
 // `error` is the exception that ends the range, or None.
 inline void leave(const Entry& entry, PyObject* error) {
-  if (error != Py_None || entry.scope != nullptr || entry.backends != nullptr) {
+  if (error != Py_None || entry.scope != nullptr || entry.backends != nullptr ||
+      entry.stream_time != nullptr) {
     leave_slowly(entry, error);
   } else if (entry.token != 0) {
     Ring::current().end(entry.token);

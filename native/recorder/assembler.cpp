@@ -10,14 +10,21 @@ namespace {
 
 static_assert(kNoStep == otlp::kAbsent);
 
+int64_t wrapping_sum(int64_t a, int64_t b) { return static_cast<uint64_t>(a) + b; }
+
+// A figure that the program gave wins.
+void set_cache_misses(OpenRange& range, int64_t misses) {
+  otlp::Writer measured;
+  otlp::put_int(measured, otlp::span::kAttribute, otlp::key::kCacheMisses, misses);
+  range.attributes = otlp::merge_attributes(measured.view(), range.attributes);
+}
+
+}  // namespace
+
 uint64_t random_id() {
   std::random_device source("/dev/urandom");
   return static_cast<uint64_t>(source()) << 32 | source();
 }
-
-int64_t wrapping_sum(int64_t a, int64_t b) { return static_cast<uint64_t>(a) + b; }
-
-}  // namespace
 
 // Span ids stay positive as int64, so that they sort in the order in which events began.
 Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder)
@@ -28,7 +35,8 @@ Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder&
 
 void Assembler::apply(const Record& record) {
   Thread& thread = thread_of(record.stream, record.thread_id);
-  const int64_t now_ns = facts_.last_record_ns = timebase_.to_ns(record.slot.ticks);
+  const int64_t now_ns = timebase_.to_ns(record.slot.ticks);
+  facts_.last_record_ns = thread.last_record_ns = now_ns;
   const Detail& detail = record.payload.detail;
 
   switch (record.slot.type()) {
@@ -40,6 +48,10 @@ void Assembler::apply(const Record& record) {
       if (OpenRange* range = find(thread, record.slot.value())) {
         otlp::Span span;
         if (record.slot.type() == RecordType::kEndFailed) span.error = record.payload.text;
+        if (range->misses_at_begin != 0 && detail.number >= range->misses_at_begin &&
+            range->stream == record.stream) {
+          set_cache_misses(*range, detail.number - range->misses_at_begin);
+        }
         end(thread, *range, now_ns, span);
       }
       return;
@@ -51,14 +63,13 @@ void Assembler::apply(const Record& record) {
     case RecordType::kMessage:
     case RecordType::kAlloc:
     case RecordType::kFree:
+    case RecordType::kSample:
       return add_instant(thread, record, now_ns);
     case RecordType::kStep:
       thread.step = detail.number;
       return;
     case RecordType::kThreadName:
-      thread.name = record.payload.text;
-      thread.batch = 0;  // its next span opens a scope with the new name
-      return;
+      return name_thread(thread, record.payload.text);
     case RecordType::kCapture:
       facts_.capture = detail.address;
       return;
@@ -67,6 +78,15 @@ void Assembler::apply(const Record& record) {
       facts_.step_at_trigger = detail.number;
       facts_.triggered_step = kNoStep;
       return;
+    case RecordType::kLaunch:
+    case RecordType::kGraphLaunch:
+      return note_launch(thread, record, now_ns);
+    case RecordType::kCall:
+      return add_call(thread, record, now_ns);
+    case RecordType::kStreamRange:
+      return note_stream_range(thread, record);
+    case RecordType::kGpuWork:
+      return add_gpu_work(record);
   }
 }
 
@@ -95,9 +115,12 @@ OpenRange* Assembler::find(Thread& thread, Token token) {
   return nullptr;
 }
 
-OpenRange* Assembler::innermost(Thread& thread, Token parent) const {
-  if (OpenRange* named = ranges_.find_detached(parent)) return named;
-  return thread.stack.empty() ? nullptr : thread.stack.back();
+OpenRange* Assembler::innermost(Thread& thread, Token parent) {
+  OpenRange* const top = thread.stack.empty() ? nullptr : thread.stack.back();
+  if (OpenRange* named = ranges_.find_detached(parent)) {
+    return OpenRanges::encloses(*named, top) ? top : named;  // native code's, inside a task's
+  }
+  return top == nullptr && thread.borrows ? borrowed_range() : top;
 }
 
 uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
@@ -131,6 +154,8 @@ void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   range->start_ns = now_ns;
   range->wall_offset_ns = timebase_.wall_offset_ns();
   range->step = thread.step;
+  // The thread also runs other tasks while a task's range is open.
+  range->misses_at_begin = detached ? 0 : record.payload.detail.number;
   if (!record.payload.attributes.empty()) range->attributes = record.payload.attributes;
   OpenRanges::adopt(*range, parent, now_ns);
 
@@ -178,15 +203,10 @@ void Assembler::amend(Thread& thread, const Record& record, int64_t now_ns) {
 
 void Assembler::add_instant(Thread& thread, const Record& record, int64_t now_ns) {
   OpenRange* const parent = innermost(thread, record.payload.detail.parent);
+  const Place place = place_in(parent, thread, record);
   otlp::Span span;
-  span.trace_id_high = facts_.trace_id_high;
-  span.span_id = ++facts_.last_span_id;
-  span.parent_span_id = parent ? parent->span_id : 0;
-  span.trace_id_low = parent ? parent->trace_id_low : span.span_id;
-  span.capture = capture_of(thread, parent);
+  locate(span, &place);
   span.start_ns = wrapping_sum(now_ns, timebase_.wall_offset_ns());
-  span.step = thread.step;
-  span.path = paths_.text(parent ? parent->path : PathTable::kRoot);
   span.attributes = record.payload.attributes;
 
   if (record.slot.type() == RecordType::kMarker) {
@@ -195,6 +215,10 @@ void Assembler::add_instant(Thread& thread, const Record& record, int64_t now_ns
   } else if (record.slot.type() == RecordType::kMessage) {
     span.kind = otlp::Kind::kMessage;
     span.name = record.payload.text;
+  } else if (record.slot.type() == RecordType::kSample) {
+    span.kind = otlp::Kind::kSample;
+    span.name = record.payload.text;
+    if (record.payload.detail.device != kNoDevice) span.device = record.payload.detail.device;
   } else {
     track_memory(record, parent, span);
   }
@@ -207,8 +231,12 @@ void Assembler::track_memory(const Record& record, OpenRange* parent, otlp::Span
   if (record.slot.type() == RecordType::kAlloc) {
     span.kind = otlp::Kind::kAlloc;
     allocation = {detail.number, static_cast<NameId>(record.slot.value()), detail.device};
+    // A program may register an array that the pool's hook has counted already.
+    const std::optional<Allocation> replaced = allocations_.remove(detail.address);
+    const bool renamed = replaced && replaced->name != allocation->name &&
+                         NameTable::read(names_, replaced->name) == "cupy";
     allocations_.add(detail.address, *allocation);
-    OpenRanges::add_bytes(parent, detail.number);
+    if (!renamed) OpenRanges::add_bytes(parent, detail.number);
   } else {
     span.kind = otlp::Kind::kFree;
     allocation = allocations_.remove(detail.address);

@@ -6,10 +6,13 @@
 
 #include "otlp/encoder.h"
 #include "recorder/allocation_table.h"
+#include "recorder/launch_table.h"
 #include "recorder/open_ranges.h"
 #include "recorder/ring_reader.h"
 
 namespace gputrail {
+
+uint64_t random_id();
 
 class Assembler {
  public:
@@ -37,6 +40,9 @@ class Assembler {
   struct Thread : otlp::Thread {
     int64_t step = kNoStep;
     RangeStack stack;
+    bool borrows = false;  // it works for another thread, inside that one's ranges
+    int64_t last_record_ns = 0, last_launch_ns = 0;
+    Token last_launch_parent = 0;
   };
 
   // Saved in checkpoints as it is.
@@ -51,7 +57,7 @@ class Assembler {
 
   Thread& thread_of(uint64_t stream, int64_t thread_id);
   OpenRange* find(Thread& thread, Token token);
-  OpenRange* innermost(Thread& thread, Token parent) const;
+  OpenRange* innermost(Thread& thread, Token parent);
   uint64_t capture_of(const Thread& thread, const OpenRange* parent);
   int64_t last_sign_of_life_ns() const;
 
@@ -61,6 +67,16 @@ class Assembler {
   void amend(Thread& thread, const Record& record, int64_t now_ns);
   void add_instant(Thread& thread, const Record& record, int64_t now_ns);
   void track_memory(const Record& record, OpenRange* parent, otlp::Span& span);
+
+  // In assembler_gpu.cpp.
+  static void name_thread(Thread& thread, std::string_view name);
+  OpenRange* borrowed_range();
+  Place place_in(const OpenRange* range, Thread& thread, const Record& record);
+  void locate(otlp::Span& span, const Place* place);
+  void note_launch(Thread& thread, const Record& record, int64_t now_ns);
+  void note_stream_range(Thread& thread, const Record& record);
+  void add_call(Thread& thread, const Record& record, int64_t now_ns);
+  void add_gpu_work(const Record& record);
 
   const char* names_;
   const Timebase& timebase_;
@@ -72,6 +88,14 @@ class Assembler {
   std::unordered_map<uint64_t, Thread> threads_;
   uint64_t last_stream_ = 0;
   Thread* last_thread_ = nullptr;
+
+  // Too large for checkpoints: work that is recovered after a crash may have lost its place.
+  LaunchTable launches_, stream_ranges_;
+  otlp::Thread no_thread_;
+  struct {
+    uint64_t stream = 0;
+    int64_t last_record_ns = 0;
+  } lender_;
 };
 
 }  // namespace gputrail

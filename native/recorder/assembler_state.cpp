@@ -44,7 +44,7 @@ void Assembler::restore(otlp::Reader& in) {
     Thread& thread = threads_[in.plain<uint64_t>()];
     thread.id = in.plain<int64_t>();
     thread.step = in.plain<int64_t>();
-    thread.name = in.bytes().substr(0, kMaxTextBytes);
+    name_thread(thread, in.bytes().substr(0, kMaxTextBytes));
   }
 
   // A thread's tokens only grow, so opening ranges in this order rebuilds its stack.

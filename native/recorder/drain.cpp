@@ -169,7 +169,11 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
   beat.sequence = totals_.next_sequence;
   beat.events_before = totals_.events_published;
   for (size_t reason = 0; reason < kLosses; ++reason) {
-    if (totals_.lost[reason] != 0) beat.lost.emplace_back(kLossNames[reason], totals_.lost[reason]);
+    const uint64_t count =
+        reason < kDrainLosses
+            ? totals_.lost[reason]
+            : rings_.layout().header->lost_by_sources[reason - kDrainLosses].load();
+    if (count != 0) beat.lost.emplace_back(kLossNames[reason], reason == kGpuPaused ? 0 : count);
   }
   const std::string_view message = encoder_.finish(resource_, beat);
   try {

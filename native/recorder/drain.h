@@ -13,14 +13,10 @@
 #include <string>
 
 #include "recorder/assembler.h"
+#include "recorder/losses.h"
 #include "recorder/spool.h"
 
 namespace gputrail {
-
-// Why a recorder loses events. schemas/losses.py describes each under the same name.
-enum Loss { kRingFull, kTooManyOpen, kSpoolFull, kSpoolUnwritable, kLosses };
-constexpr std::string_view kLossNames[kLosses] = {"ring_full", "too_many_open", "spool_full",
-                                                  "spool_unwritable"};
 
 class Drain {
  public:
@@ -51,7 +47,7 @@ class Drain {
   struct Totals {
     int64_t next_sequence = 0;
     int64_t events_published = 0;
-    std::array<uint64_t, kLosses> lost = {};
+    std::array<uint64_t, kDrainLosses> lost = {};
     uint64_t finished = 0;
   };
 

@@ -21,7 +21,7 @@
 namespace gputrail {
 
 constexpr uint64_t kRingMagic = 0x6c69617274757067;  // "gputrail"
-constexpr uint32_t kRingFormat = 1;
+constexpr uint32_t kRingFormat = 2;  // 1 lacks the records from kLaunch on, and reads as 2 does
 
 constexpr size_t kHeaderBytes = 4096;
 constexpr size_t kNameBytes = 2 << 20;
@@ -40,6 +40,7 @@ using NameId = uint32_t;
 using Token = uint64_t;
 constexpr Token token_at(uint64_t serial, uint32_t slot) { return serial << 9 | slot; }
 
+// While cache misses are counted, a begin's or an end's Detail::number is the count plus one.
 enum class RecordType : uint8_t {
   kBegin,          // value: name. Goes on its thread's stack
   kBeginDetached,  // value: name. Goes under Detail::parent and on no stack, as a task's ranges do
@@ -56,6 +57,12 @@ enum class RecordType : uint8_t {
   kThreadName,     // text
   kCapture,        // address: the capture's id, or 0 to end it
   kTrigger,        // address: the capture's id; number: the step at which it was asked for
+  kLaunch,         // value: the correlation id of a CUDA call that begins
+  kGraphLaunch,    // the same, for a graph
+  kCall,           // value: name; address: correlation id; number: ticks at its start; text: error
+  kStreamRange,    // value: token; address: the id under which its stream time will come
+  kGpuWork,        // value: kind; parent: one of those ids; address: start; number: duration; text
+  kSample,         // text: name; device; attributes
 };
 
 struct Slot {
@@ -104,6 +111,7 @@ struct Header {
 
   alignas(64) std::atomic<uint64_t> dropped;  // events that found no room
   std::atomic<uint32_t> dropped_memory;       // whether an allocation or a free was among them
+  std::atomic<uint64_t> lost_by_sources[16];  // losses.h
 };
 
 static_assert(sizeof(Slot) == 16 && sizeof(Detail) == 32 && sizeof(Block) == kBlockBytes);

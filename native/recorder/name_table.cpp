@@ -37,6 +37,17 @@ NameId NameTable::intern(std::string_view name) try {
   return kOverflow;
 }
 
+NameId NameTable::intern_text(std::string_view name) try {
+  static thread_local NameId recent[1024];
+  name = otlp::clip(name, kMaxNameBytes);
+  NameId& id = recent[std::hash<std::string_view>()(name) % std::size(recent)];
+  NameTable& table = instance();
+  if (table.text(id) != name) id = table.intern(otlp::repair_utf8(name));
+  return id;
+} catch (const std::bad_alloc&) {
+  return kOverflow;
+}
+
 void NameTable::mirror_to(char* names) {
   const std::lock_guard<std::mutex> lock(mutex_);
   mirror_ = names;

@@ -21,6 +21,12 @@ class NameTable {
   // Takes a lock that only recording threads share; callers keep the id. `name` is UTF-8.
   NameId intern(std::string_view name);
 
+  // For callers that have only the text, which may be any bytes. It takes no lock for a name that
+  // the calling thread has used lately.
+  static NameId intern_text(std::string_view name);
+
+  std::string_view text(NameId id) const { return read(names_, id); }
+
   // Keeps a copy of the table in a ring file's names, or nowhere for null.
   void mirror_to(char* names);
 

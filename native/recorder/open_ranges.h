@@ -33,6 +33,7 @@ struct OpenRange : RangeFacts {
   OpenRange* next_sibling = nullptr;
   OpenRange** link_to_self = nullptr;
   std::string attributes;
+  int64_t misses_at_begin = 0;  // plus one; 0 if not known
 
   // Null once the parent has ended, even if its slot now holds another range.
   OpenRange* parent() const {

@@ -2,16 +2,34 @@
 
 #include <pthread.h>
 
+#include "otlp/text.h"
+#include "recorder/cache_misses.h"
 #include "recorder/name_table.h"
+#include "recorder/session.h"
 #include "recorder/warning.h"
 
 namespace gputrail {
 namespace {
 
-struct Control {
+// What a forked child takes along.
+struct Heritage {
+  Settings settings;
+  Request request;
+  Sources sources;
+  uint64_t next_serial = 1;
+};
+
+struct Control : Heritage {
   std::mutex mutex;  // never held while waiting for the drain thread
   std::shared_ptr<Session> session;
-  uint64_t next_serial = 1;
+  std::string process;
+  Labels defaults;
+
+  std::string resource() const {
+    Labels labels = defaults;
+    labels.update(request.labels);
+    return encode_resource(process, sources, labels);
+  }
 
   // No thread can claim a block with a serial this high from the present run.
   void skip_serials() {
@@ -20,6 +38,7 @@ struct Control {
 };
 
 Control* control = new Control;  // never destroyed: threads outlive main()
+std::atomic<bool> child_may_resume{false};
 
 void switch_off() {
   broadcast.layout = nullptr;
@@ -42,42 +61,103 @@ void after_fork_in_parent() {
 // The session's threads and mappings did not come along, so it cannot even be destroyed.
 void after_fork_in_child() {
   NameTable::instance().unlock();
-  const uint64_t next_serial = control->next_serial;
+  if (control->session) child_may_resume = true;
+  Heritage& parent = *control;
   control = new Control;
-  control->next_serial = next_serial;
+  static_cast<Heritage&>(*control) = std::move(parent);
   switch_off();
   Ring::current().abandon();
+  forget_cache_miss_counter();
 }
 
-}  // namespace
+[[maybe_unused]] const int registered =
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
-bool start(const Options& options) try {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-  const std::lock_guard<std::mutex> lock(control->mutex);
-  if (control->session) return true;
+void begin_run() {
+  control->process = otlp::hex(random_id()) + otlp::hex(random_id());
+  control->defaults = default_labels(control->process, control->request.program);
+  const auto why_no_misses = control->settings.cache_misses
+                                 ? why_no_cache_misses()
+                                 : "it is opt-in: set GPUTRAIL_CACHE_MISSES=1";
+  control->sources["cache_misses"] = why_no_misses;
 
-  control->session = Session::start(options, control->next_serial);
+  control->session = Session::start(control->settings, control->process, control->resource(),
+                                    control->next_serial);
   NameTable::instance().mirror_to(control->session->layout().names);
+  broadcast.cache_misses = !why_no_misses;
   broadcast.layout = new Layout(control->session->layout());
   broadcast.publish();
-  return true;
-} catch (const std::exception& error) {
+}
+
+bool warn_not_recording(const std::exception& error) {
   warn_once(Trouble::kSpool, std::string("not recording: cannot use the spool (") + error.what() +
                                  "). The program runs on; set GPUTRAIL_SPOOL to a folder that it "
                                  "can write.");
   return false;
 }
 
-bool flush(double timeout_s, std::optional<std::string> next_resource) {
+}  // namespace
+
+bool start(const Request& request, double timeout_s) try {
+  resume_in_child();
+  std::unique_lock<std::mutex> lock(control->mutex);
+  if (const std::shared_ptr<Session> session = control->session) {
+    const Labels before = control->request.labels;
+    control->request.labels.update(request.labels);
+    if (control->request.labels == before) return true;
+    const uint64_t ticket = session->ask_for_flush(control->resource());
+    lock.unlock();
+    session->wait_for_flush(ticket, timeout_s);
+    return true;
+  }
+  control->settings = Settings::from_environment(request.spool);
+  control->request = request;
+  begin_run();
+  return true;
+} catch (const std::exception& error) {
+  return warn_not_recording(error);
+}
+
+bool resume_in_child() try {
+  if (!child_may_resume.load(std::memory_order_acquire)) return recording();
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  if (child_may_resume) begin_run();
+  child_may_resume = false;
+  return recording();
+} catch (const std::exception& error) {
+  child_may_resume = false;
+  return warn_not_recording(error);
+}
+
+std::string process_id() {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  return control->session ? control->process : "";
+}
+
+void set_source(std::string_view name, std::optional<std::string_view> why_off) try {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  const auto [entry, is_new] = control->sources.try_emplace(std::string(name));
+  if (!is_new && entry->second == why_off) return;
+  entry->second = why_off;
+  if (control->session) control->session->ask_for_flush(control->resource());
+} catch (const std::bad_alloc&) {
+}
+
+Sources sources() {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  return control->sources;
+}
+
+bool flush(double timeout_s) {
   std::unique_lock<std::mutex> lock(control->mutex);
   const std::shared_ptr<Session> session = control->session;
   lock.unlock();
-  return session && session->flush(std::move(next_resource), timeout_s);
+  return session && session->wait_for_flush(session->ask_for_flush(), timeout_s);
 }
 
 void stop(double timeout_s) {
   std::unique_lock<std::mutex> lock(control->mutex);
+  child_may_resume = false;
   if (!control->session) return;
   control->skip_serials();
   const std::shared_ptr<Session> session = std::move(control->session);

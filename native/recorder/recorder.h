@@ -5,16 +5,35 @@
 #include <optional>
 #include <string>
 
+#include "recorder/labels.h"
 #include "recorder/ring.h"
-#include "recorder/session.h"
 
 namespace gputrail {
 
-// Does nothing if recording is on. If it cannot start, it warns once and returns false.
-bool start(const Options& options);
+struct Request {
+  std::string spool;    // empty: as the environment says
+  std::string program;  // the service's name, if nothing else gives one
+  Labels labels;        // these override the environment's
+};
 
-// Waits until the events so far are in the spool. Later ones get `next_resource`, if there is one.
-bool flush(double timeout_s, std::optional<std::string> next_resource = std::nullopt);
+// If it cannot start, it warns once and returns false. If recording is on, this only changes the
+// labels that are given, for later events, and waits up to `timeout_s` for the earlier ones.
+bool start(const Request& request, double timeout_s);
+
+// A forked child of a recording process records once it has called this, which starts threads and
+// is no work for a fork handler. Returns whether recording is on.
+bool resume_in_child();
+inline bool recording_or_resumed() { return __builtin_expect(recording(), 1) || resume_in_child(); }
+
+// The id of this run; empty while not recording.
+std::string process_id();
+
+// Says that a source of events is active, or why it is not. It may come before start().
+void set_source(std::string_view name, std::optional<std::string_view> why_off = std::nullopt);
+Sources sources();
+
+// Waits until the events so far are in the spool.
+bool flush(double timeout_s);
 
 // Ranges that are still open become unfinished spans. Past the timeout, the rest is left to the
 // background threads or to recovery.

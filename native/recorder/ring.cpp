@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <cstring>
 
 #include "otlp/text.h"
+#include "recorder/cache_misses.h"
 
 namespace gputrail {
 namespace {
@@ -22,19 +24,27 @@ std::atomic<uint32_t> bell{0};
 
 bool is_event(RecordType type) {
   return type == RecordType::kBegin || type == RecordType::kBeginDetached ||
-         (type >= RecordType::kMarker && type <= RecordType::kFree);
+         (type >= RecordType::kMarker && type <= RecordType::kFree) || type == RecordType::kCall ||
+         type >= RecordType::kGpuWork;
 }
 
 }  // namespace
 
 Broadcast broadcast;
-
-Ring& Ring::current() {
-  static thread_local Ring ring;
-  return ring;
-}
+std::atomic<Token (*)()> find_task_range{nullptr};
+__thread Ring this_threads_ring = {};
 
 Token Ring::append(RecordType type, uint64_t value, const Payload* payload) {
+  if (type > RecordType::kEndFailed || !broadcast.cache_misses.load(std::memory_order_relaxed) ||
+      !recording()) {
+    return append_uncounted(type, value, payload);
+  }
+  Payload counted = payload != nullptr ? *payload : Payload{};
+  counted.detail.number = read_cache_misses().value_or(-1) + 1;
+  return append_uncounted(type, value, &counted);
+}
+
+Token Ring::append_uncounted(RecordType type, uint64_t value, const Payload* payload) {
   const bool caught_up = !stale() || catch_up();
   if (layout_ == nullptr) return 0;
 
@@ -72,12 +82,17 @@ bool Ring::catch_up() {
       if (try_append(RecordType::kStep, 0, &payload, Need::kState) == 0) return false;
       sent_step_ = payload.detail.number;
     }
-    if (payload.text = {name_, name_size_}; !sent_name_ && has_name()) {
+    if (char name[16] = {}; name_size_ == 0 && !named_by_system_ && prctl(PR_GET_NAME, name) == 0) {
+      if (otlp::is_utf8(name)) set_name(name);
+      named_by_system_ = true;
+    }
+    if (payload.text = {name_, name_size_}; !sent_name_ && name_size_ != 0) {
       if (try_append(RecordType::kThreadName, 0, &payload, Need::kState) == 0) return false;
       sent_name_ = true;
     }
   }
-  epoch_ = epoch;
+  // Staying stale sends each begin and end by way of append(), which reads the counter.
+  epoch_ = layout_ != nullptr && broadcast.cache_misses ? 0 : epoch;
   return true;
 }
 
@@ -89,7 +104,7 @@ void Ring::abandon() {
 
 void Ring::set_name(std::string_view name) {
   name_size_ = static_cast<uint8_t>(otlp::clip(name, sizeof name_).copy(name_, sizeof name_));
-  sent_name_ = false;
+  sent_name_ = named_by_system_ = false;
   epoch_ = 0;
 }
 

@@ -14,13 +14,23 @@ constexpr int64_t kNoStep = INT64_MIN;
 struct Broadcast {
   std::atomic<const Layout*> layout{nullptr};  // null while not recording; never freed
   std::atomic<int64_t> step{kNoStep};
-  std::atomic<uint64_t> epoch{1};  // moves when either does, so the hot path checks one word
+  std::atomic<bool> cache_misses{false};
+  std::atomic<uint64_t> epoch{1};  // moves when any of them does, so the hot path checks one word
 
   void publish() { epoch.fetch_add(1, std::memory_order_release); }
 };
 extern Broadcast broadcast;
 
 inline bool recording() { return broadcast.layout.load(std::memory_order_relaxed) != nullptr; }
+
+// Tasks take turns on a thread, and only their language's binding knows whose range is open.
+extern std::atomic<Token (*)()> find_task_range;
+
+// The parent for an event that comes from native code, or 0 for the top of the thread's stack.
+inline Token task_range() {
+  const auto find = find_task_range.load(std::memory_order_relaxed);
+  return find != nullptr ? find() : 0;
+}
 
 // What a record says beyond its type and value. The text is UTF-8, and is clipped if too long.
 struct Payload {
@@ -54,7 +64,7 @@ class Ring {
   Token append(RecordType type, uint64_t value, const Payload* payload = nullptr);
 
   void set_name(std::string_view name);
-  bool has_name() const { return name_size_ != 0; }
+  bool has_name() const { return name_size_ != 0 && !named_by_system_; }
 
   // Forgets the ring without touching it, as a forked child must. The thread keeps its name.
   void abandon();
@@ -73,6 +83,7 @@ class Ring {
     return first_token_ + at;
   }
 
+  Token append_uncounted(RecordType type, uint64_t value, const Payload* payload);
   bool catch_up();  // with the present run, step and name; false if there was no room to say so
   Token try_append(RecordType type, uint64_t value, const Payload* payload, Need need);
   bool claim_block(Need need);
@@ -88,10 +99,14 @@ class Ring {
   uint64_t stream_ = 0;
   int64_t thread_id_ = 0;
   int64_t sent_step_ = kNoStep;
-  bool sent_name_ = false;
+  bool sent_name_ = false, named_by_system_ = false;
   uint8_t name_size_ = 0;
   char name_[126] = {};
 };
+
+// Not thread_local, whose every use from another library would first check for an initialiser.
+extern __thread Ring this_threads_ring;
+inline Ring& Ring::current() { return this_threads_ring; }
 
 // The drain thread's bell. Ringing it never blocks.
 uint32_t bell_count();

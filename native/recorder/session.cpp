@@ -1,13 +1,10 @@
 #include "recorder/session.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <sys/statvfs.h>
 
-#include <chrono>
-#include <thread>
 #include <utility>
 
+#include "recorder/threads.h"
 #include "recorder/warning.h"
 
 namespace gputrail {
@@ -26,43 +23,24 @@ std::string tmpfs_with_room(int64_t ring_bytes) {
   return free_bytes >= (512 << 20) + 2.0 * ring_bytes ? "/dev/shm" : "";
 }
 
-// The program's signals must go to its own threads.
-template <class Body>
-void spawn_without_signals(const char* name, Body body) {
-  struct Blocked {
-    Blocked() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-    sigset_t before;
-  } blocked;
-  std::thread([name, body] {
-    pthread_setname_np(pthread_self(), name);
-    body();
-  }).detach();
-}
-
-auto seconds(double count) { return std::chrono::duration<double>(std::min(count, 1e6)); }
-
 }  // namespace
 
-Session::Session(const Options& options)
-    : folder_(options.spool, options.process),
-      usage_(options.spool_bytes),
-      sweeper_(options.spool, usage_) {}
+Session::Session(const Settings& settings, const std::string& process)
+    : folder_(settings.spool, process),
+      usage_(settings.spool_bytes),
+      sweeper_(settings.spool, usage_) {}
 
-std::shared_ptr<Session> Session::start(const Options& options, uint64_t first_serial) {
-  auto session = std::make_shared<Session>(options);
+std::shared_ptr<Session> Session::start(const Settings& settings, const std::string& process,
+                                        const std::string& resource, uint64_t first_serial) {
+  auto session = std::make_shared<Session>(settings, process);
   try {
-    const std::string folder = options.ring_folder.value_or(tmpfs_with_room(options.ring_bytes));
+    const std::string folder = settings.ring_folder.value_or(tmpfs_with_room(settings.ring_bytes));
     try {
-      session->create_files(options, folder, first_serial);
+      session->create_files(folder, settings.ring_bytes, resource, first_serial);
     } catch (const std::system_error&) {
-      if (options.ring_folder || folder.empty()) throw;
+      if (settings.ring_folder || folder.empty()) throw;
       session->folder_.close();
-      session->create_files(options, "", first_serial);
+      session->create_files("", settings.ring_bytes, resource, first_serial);
     }
     session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
     spawn_without_signals("gputrail-warn", [session] { session->print_warnings(); });
@@ -76,14 +54,14 @@ std::shared_ptr<Session> Session::start(const Options& options, uint64_t first_s
   return session;
 }
 
-void Session::create_files(const Options& options, const std::string& ring_folder,
-                           uint64_t first_serial) {
+void Session::create_files(const std::string& ring_folder, int64_t ring_bytes,
+                           const std::string& resource, uint64_t first_serial) {
   Timebase timebase;
   timebase.advance();  // the time that the rest takes gives the ticks' rate, should we die at once
   const std::string path = folder_.create(ring_folder);
-  rings_ = RingFile::create(path, options.process, options.ring_bytes, first_serial);
-  drain_.emplace(folder_, *rings_, usage_).begin(options.resource, timebase);
-  folder_.announce(options.resource);
+  rings_ = RingFile::create(path, folder_.process(), ring_bytes, first_serial);
+  drain_.emplace(folder_, *rings_, usage_).begin(resource, timebase);
+  folder_.announce(resource);
 }
 
 // Returns once the thread has left the program's descriptors, so that the program may close them.
@@ -105,12 +83,16 @@ void Session::spawn_worker(const char* name, void (Session::*work)()) {
   changed_.wait(lock, [&] { return workers_ > before; });
 }
 
-bool Session::flush(std::optional<std::string> next_resource, double timeout_s) {
-  std::unique_lock<std::mutex> lock(mutex_);
-  const uint64_t mine = ++flushes_asked_;
+uint64_t Session::ask_for_flush(std::optional<std::string> next_resource) {
+  const std::lock_guard<std::mutex> lock(mutex_);
   if (next_resource) next_resource_ = std::move(next_resource);
   ring_bell();
-  return changed_.wait_for(lock, seconds(timeout_s), [&] { return flushes_done_ >= mine; }) &&
+  return ++flushes_asked_;
+}
+
+bool Session::wait_for_flush(uint64_t ticket, double timeout_s) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  return changed_.wait_for(lock, seconds(timeout_s), [&] { return flushes_done_ >= ticket; }) &&
          last_flush_written_;
 }
 

@@ -8,34 +8,32 @@
 #include <string>
 
 #include "recorder/drain.h"
+#include "recorder/settings.h"
 #include "recorder/sweeper.h"
 
 namespace gputrail {
 
-struct Options {
-  std::string spool;                       // an absolute path
-  std::string process;                     // 32 hex digits, random for each run
-  std::string resource;                    // an encoded OTLP Resource, not empty
-  std::optional<std::string> ring_folder;  // empty: in the spool. None: tmpfs if it has room
-  int64_t ring_bytes = 0;
-  int64_t spool_bytes = 0;
-};
-
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  // Throws if the spool cannot be written or a thread cannot be started.
-  static std::shared_ptr<Session> start(const Options& options, uint64_t first_serial);
+  // `process` is 32 hex digits and `resource` an encoded OTLP Resource. Throws if the spool cannot
+  // be written or a thread cannot be started.
+  static std::shared_ptr<Session> start(const Settings& settings, const std::string& process,
+                                        const std::string& resource, uint64_t first_serial);
 
   const Layout& layout() const { return rings_->layout(); }
 
+  // Events after the flush get `next_resource`, if there is one. Returns a ticket to wait with.
+  uint64_t ask_for_flush(std::optional<std::string> next_resource = std::nullopt);
+
   // These wait for the drain thread, and return false if it does not answer in time.
-  bool flush(std::optional<std::string> next_resource, double timeout_s);
+  bool wait_for_flush(uint64_t ticket, double timeout_s);
   bool stop(double timeout_s);
 
-  explicit Session(const Options& options);
+  Session(const Settings& settings, const std::string& process);
 
  private:
-  void create_files(const Options& options, const std::string& ring_folder, uint64_t first_serial);
+  void create_files(const std::string& ring_folder, int64_t ring_bytes, const std::string& resource,
+                    uint64_t first_serial);
   void spawn_worker(const char* name, void (Session::*work)());
   void run_drain();
   void drain_until_stopped();

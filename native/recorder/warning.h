@@ -14,7 +14,11 @@ enum class Trouble {
   kNames,
   kShipper,
   kArgument,
-  kSlow
+  kSlow,
+  kSettings,
+  kKernels,
+  kKernelTimes,
+  kStreamTime,
 };
 
 void warn_once(Trouble trouble, std::string_view message);

@@ -3,7 +3,18 @@
 from importlib.resources import files
 
 # In the order in which they depend on each other.
-VIEWS = ("spans", "node_stats", "node_windows", "allocations", "processes", "losses", "rejected")
+VIEWS = (
+    "spans",
+    "node_stats",
+    "node_windows",
+    "allocations",
+    "processes",
+    "losses",
+    "rejected",
+    "gpu_timeline",
+    "device_readings",
+    "allocator_readings",
+)
 
 
 def view_sql(name: str) -> str:

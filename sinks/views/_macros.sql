@@ -26,3 +26,11 @@ CREATE MACRO _percentile_ns(histogram, executions, pct, min_ns, max_ns) AS
     )));
 
 CREATE MACRO _hex(id) AS printf('%016x', id);
+
+CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);
+
+CREATE MACRO _communicates(kernel) AS regexp_matches(
+    kernel,
+    '^(void )?[nr]ccl|^[^<(]*(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce)',
+    'i'
+);

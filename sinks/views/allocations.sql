@@ -1,5 +1,6 @@
 -- One row per allocation. It ends at the next free of its address in its process or, if that free
--- was never recorded, when the address is allocated again.
+-- was never recorded, when the address is allocated again. A pool's arrays lie inside the driver's
+-- allocations, so add up the rows of one `allocator` only.
 CREATE VIEW allocations AS
 SELECT
     service,
@@ -8,7 +9,8 @@ SELECT
     rank,
     process,
     device,
-    -- The allocation's name.
+    -- The allocation's name: `cupy` for an array of CuPy's pool, and for the driver's its kind of
+    -- memory, such as `Device` or `Pinned`.
     name,
     -- The ranges that were open when it was made.
     path,
@@ -19,13 +21,18 @@ SELECT
     -- When it was made.
     allocated_ns,
     -- When it was freed; NULL while it is live, or if its process ended without freeing it.
-    freed_ns
+    freed_ns,
+    allocator
 FROM (
     SELECT
         * REPLACE (_hex(address) AS address),
         start_ns AS allocated_ns,
-        -- A process numbers its events in order, across threads, whatever its wall clock does.
-        lead(start_ns) OVER (PARTITION BY process, address ORDER BY span_id) AS freed_ns
+        -- A process numbers its events in order, across threads, whatever its wall clock does. The
+        -- driver's are reported late, in any order.
+        lead(start_ns) OVER (
+            PARTITION BY process, allocator, address
+            ORDER BY CASE WHEN allocator IS NOT NULL THEN start_ns END, span_id
+        ) AS freed_ns
     FROM _spans
     WHERE kind IN ('alloc', 'free')
 )

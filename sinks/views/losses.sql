@@ -2,8 +2,8 @@
 -- it recorded equal its rows in `spans` plus its `events` here.
 CREATE VIEW losses AS
 WITH counted_by_recorders AS (
-    -- Each heartbeat repeats the totals since its process began.
-    SELECT process, entry.key AS reason, max(entry.value) AS events, NULL AS batches
+    -- Each heartbeat repeats the totals since its process began. A total of 0 is one not known.
+    SELECT process, entry.key AS reason, nullif(max(entry.value), 0) AS events, NULL AS batches
     FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _batches)
     GROUP BY process, entry.key
 ), gaps AS (
@@ -29,7 +29,7 @@ SELECT
     rank,
     -- The process; NULL for messages whose sender is not known.
     process,
-    -- Where they were lost: `recorder`, `spool`, `transport` or `decode`.
+    -- Where they were lost: `gpu`, `recorder`, `spool`, `transport` or `decode`.
     stage,
     -- Why; the reasons are listed below.
     reason,

@@ -29,15 +29,17 @@ WITH chosen AS NOT MATERIALIZED (
         _total(c.cache_misses) AS cache_misses,
         sum(c.flops) AS flops,
         _score(c.total_time_ns, c.peak_memory, c.execution_count) AS performance_score,
-        _total(c.error_count) AS error_count
+        _total(c.error_count) AS error_count,
+        any_value(c.short_name) AS short_name
     FROM chosen AS c
     GROUP BY service, version, kind, name
 )
 SELECT
-    t.*,
+    t.* EXCLUDE (short_name),
     _percentile_ns(histogram, execution_count, 50, min_time_ns, max_time_ns) AS p50_ns,
     _percentile_ns(histogram, execution_count, 90, min_time_ns, max_time_ns) AS p90_ns,
-    _percentile_ns(histogram, execution_count, 99, min_time_ns, max_time_ns) AS p99_ns
+    _percentile_ns(histogram, execution_count, 99, min_time_ns, max_time_ns) AS p99_ns,
+    short_name
 FROM totals AS t
 JOIN histograms AS h
   ON t.service IS NOT DISTINCT FROM h.service AND t.version IS NOT DISTINCT FROM h.version
@@ -47,7 +49,8 @@ CREATE VIEW node_stats AS
 SELECT
     service,
     version,
-    -- A kind that has a duration: `range`, or `span` from another source.
+    -- A kind that has a duration: `range`, `gpu_range`, `kernel`, `memcpy`, `memset`, `runtime`, or
+    -- `span` from another source.
     kind,
     -- The node's name.
     name,
@@ -69,7 +72,7 @@ SELECT
     p90_ns,
     -- The 99th percentile, within 2%.
     p99_ns,
-    -- Bytes allocated over all executions, nested ranges included.
+    -- Bytes allocated over all executions, nested ranges included. The driver's are not in it.
     memory_allocated,
     -- The most bytes allocated by one execution, freed or not. It is not the most in use at once.
     peak_memory,
@@ -80,5 +83,6 @@ SELECT
     -- 0.5 x total seconds + 0.3 x peak megabytes + 0.2 x executions.
     performance_score,
     -- Executions that ended in an error.
-    error_count
+    error_count,
+    short_name
 FROM node_stats_where();

@@ -28,6 +28,7 @@ SELECT
     _total(r.cache_misses) AS cache_misses,
     sum(r.flops) AS flops,
     _score(r.total_time_ns, r.peak_memory, r.execution_count) AS performance_score,
-    _total(r.error_count) AS error_count
+    _total(r.error_count) AS error_count,
+    any_value(r.short_name) AS short_name
 FROM _rollups AS r
 GROUP BY window_ns, service, version, host, pid, rank, process, device, kind, name, path;

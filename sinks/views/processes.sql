@@ -29,7 +29,8 @@ SELECT
     -- afterwards) or `lost` (its rings were gone). NULL while it runs, or if its end has not
     -- arrived.
     ended,
-    -- The sources of events that were active.
+    -- The sources of events that were active at its last heartbeat: `python`, `c`, `nvtx`, `cupti`,
+    -- `cuda_events`, `nvml`, `cache_misses`, `torch` and `cupy`.
     latest.sources AS sources,
     -- Its rows in `spans`.
     events_stored,
@@ -37,5 +38,7 @@ SELECT
     unfinished_ranges,
     -- Its innermost open ranges at its last heartbeat: `name` is the path, `time_ns` the start.
     latest.open_ranges::JSON AS open_ranges,
-    latest.resource::JSON AS resource
+    latest.resource::JSON AS resource,
+    -- Why each of the others was not, as in `sources_off->>'cupti'`.
+    latest.resource->'$."gputrail.sources_off"' AS sources_off
 FROM runs;

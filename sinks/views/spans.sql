@@ -14,16 +14,20 @@ SELECT
     rank,
     -- The process's random id, new for each run.
     process,
-    -- The operating system's id of the thread on which the event ended.
+    -- The operating system's id of the thread on which the event ended. For GPU work, the one that
+    -- launched it.
     thread_id,
     -- That thread's name.
     thread_name,
-    -- `range`, `marker`, `message`, `alloc` or `free`; `span` from any other OpenTelemetry source.
+    -- `range`, `gpu_range` (a range's time on a stream), `kernel`, `memcpy`, `memset`, `runtime` (a
+    -- CUDA call), `marker`, `message`, `alloc`, `free` or `sample`; `span` from any other
+    -- OpenTelemetry source.
     kind,
-    -- The event's name, or a message's text.
+    -- The event's name, or a message's text. A kernel's is demangled.
     name,
     -- The enclosing ranges, joined by `/`; a range's own name comes last. Empty outside any range.
-    -- A `/` or `\` within a name has a `\` before it.
+    -- A `/` or `\` within a name has a `\` before it. For GPU work, those open at its launch, and
+    -- NULL if that was not seen.
     path,
     -- When it began, in nanoseconds since the Unix epoch.
     start_ns,
@@ -31,13 +35,13 @@ SELECT
     duration_ns,
     -- The part of that time in which no range inside it was running.
     self_ns,
-    -- The device's number.
+    -- The device's number, as the process's CUDA has it.
     device,
     -- The stream's number.
     stream,
-    -- The process's step when the event began; NULL before the first `step()`.
+    -- The process's step when the event began or was launched; NULL before the first `step()`.
     step,
-    -- The size of an allocation or free. For a range, the bytes allocated inside it.
+    -- The size of an allocation, free, copy or memset. For a range, the bytes allocated inside it.
     bytes,
     -- True for a range that never ended. Statistics leave these out.
     unfinished,
@@ -51,17 +55,17 @@ SELECT
     attributes::JSON AS attributes,
     -- Floating-point operations, as the program gave them.
     flops,
-    -- Cache misses, as the program gave them.
+    -- Cache misses, as the program gave them, or else as counted on the range's thread.
     cache_misses,
     -- The colour, as `#rrggbb`, or `#rrggbbaa` if it is not opaque.
     color,
-    -- `error` for a range that an exception ended. Other sources may also say `ok`.
+    -- `error` for a range that an exception ended, or a CUDA call that failed. Other sources may also say `ok`.
     status,
-    -- The exception's type.
+    -- The exception's type, or CUDA's error.
     status_message,
     -- The address of an allocation or free, as 16 hex digits.
     _hex(address) AS address,
-    -- The process's registered bytes on this device, after an allocation or free.
+    -- The process's registered bytes on this device, after an allocation or free. NULL for the driver's.
     in_use_bytes,
     -- The capture that the event belongs to.
     capture_id,
@@ -76,5 +80,19 @@ SELECT
     -- OpenTelemetry's `trace_state`, `flags` and counts of dropped items.
     otlp_fields::JSON AS otlp_fields,
     -- All the attributes of the process.
-    resource::JSON AS resource
+    resource::JSON AS resource,
+    -- A kernel's name without namespaces, template arguments and parameters.
+    short_name,
+    -- A kernel's grid, as three sizes.
+    _sizes(grid) AS grid,
+    -- Its block.
+    _sizes(block) AS block,
+    -- The same for a CUDA call and all its work, and for no other call of the process.
+    correlation_id,
+    -- The CUDA graph that the work is part of.
+    graph_id,
+    -- Its node in that graph.
+    graph_node_id,
+    -- `driver` for an allocation or free that CUPTI reported; NULL for a registered one.
+    allocator
 FROM _spans;

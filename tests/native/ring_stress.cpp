@@ -9,7 +9,6 @@
 #include <thread>
 #include <vector>
 
-#include "otlp/text.h"
 #include "recorder/name_table.h"
 #include "recorder/recorder.h"
 
@@ -20,12 +19,8 @@ using namespace gputrail;
 std::atomic<uint64_t> offered{0};
 std::atomic<Token> handed_over{0};
 
-void start_run(const char* spool, uint64_t run) {
-  Options options{spool, otlp::hex(1) + otlp::hex(run), "", "", 1 << 20, 1 << 30};
-  otlp::Writer resource;
-  otlp::put_string(resource, otlp::resource::kAttribute, "gputrail.process", options.process);
-  options.resource = resource.view();
-  if (!start(options)) std::exit(1);
+void start_run(const char* spool) {
+  if (!start({spool, "ring_stress", {}}, 60)) std::exit(1);
 }
 
 void work(int seed, int rounds) {
@@ -70,13 +65,14 @@ void with_busy_threads(int rounds, Meanwhile meanwhile) {
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
-  uint64_t run = 1;
-  start_run(argv[1], run);
+  setenv("GPUTRAIL_RING_BYTES", "1MB", 1);
+  setenv("GPUTRAIL_RING_DIR", "spool", 1);
+  start_run(argv[1]);
   const bool restarting = std::string(argv[2]) == "restart";
   with_busy_threads(40'000, [&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     flush(60);
-    if (restarting) stop(60), start_run(argv[1], ++run);
+    if (restarting) stop(60), start_run(argv[1]);
   });
   stop(60);
   std::printf("%llu\n", static_cast<unsigned long long>(offered.load()));

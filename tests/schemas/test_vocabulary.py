@@ -5,8 +5,7 @@ import pytest
 from gputrail import ProfilerColor, _native
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.losses import Loss
-from gputrail.schemas.recorder_settings import parse_bytes
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.settings import load_settings, parse_bytes
 
 
 def test_colours():

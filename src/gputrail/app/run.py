@@ -1,17 +1,15 @@
-"""Run a command with recording on, in it and in all its Python children."""
+"""Run a command with recording on, in it and in all its children."""
 
 import logging
 import os
 import signal
 import tempfile
 from contextlib import ExitStack, suppress
-from importlib.resources import files
 
 from gputrail.pipeline.spool import Spool
-from gputrail.producers import labels
-from gputrail.schemas import attributes
+from gputrail.producers.launch import recording_environment
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.settings import Settings, variable_of
+from gputrail.schemas.settings import RECORDER_SETTINGS, Settings, variable_of
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +21,6 @@ _FORWARDED = {
     signal.SIGUSR1,
     signal.SIGUSR2,
 }
-_RECORDER_SETTINGS = ("spool", "spool_bytes", "ring_bytes", "ring_dir")
 
 
 class CannotRun(GputrailError):
@@ -38,7 +35,10 @@ def run(command: list[str], settings: Settings, service: str | None, version: st
     environment = dict(os.environ)
     recording = _spool_is_writable(settings)
     if recording:
-        environment |= _recording_environment(command, settings, service, version)
+        values = {name: getattr(settings, name) for name in RECORDER_SETTINGS}
+        values |= {"service": service, "version": version}
+        environment |= {variable_of(name): str(value) for name, value in values.items() if value}
+        environment |= recording_environment(command)
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, we could not learn how it ended
     # Blocked before any thread is started, so that they all come to sigwaitinfo().
@@ -97,16 +97,3 @@ def _spool_is_writable(settings: Settings) -> bool:
         )
         return False
     return True
-
-
-def _recording_environment(
-    command: list[str], settings: Settings, service: str | None, version: str | None
-) -> dict[str, str]:
-    if service is None and attributes.SERVICE not in labels.labels_from_environment():
-        service = labels.program_name(command)  # one name for the whole job
-    values = {name: getattr(settings, name) for name in _RECORDER_SETTINGS}
-    values |= {"service": service, "version": version}
-    environment = {variable_of(name): str(value) for name, value in values.items() if value}
-    autostart = str(files("gputrail.producers").joinpath("autostart"))
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [autostart, os.getenv("PYTHONPATH")]))
-    return environment

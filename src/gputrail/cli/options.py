@@ -47,13 +47,14 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     default = f" Default: {default_of(name)}." if default_of(name) else ""
+    is_switch = field.annotation is bool
     option = typer.Option(
         flag_of(name),
         help=f"{field.description}{default} ({variable_of(name)})",
-        metavar=name.rpartition("_")[2].upper(),
+        metavar=None if is_switch else name.rpartition("_")[2].upper(),
         show_default=False,
     )
-    annotation = Annotated[str | None, option]
+    annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gputrail.cli.options import KAFKA, with_settings
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.settings import RECORDER_SETTINGS, Settings
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def _exit_as(status: int) -> None:
     raise typer.Exit(status if status >= 0 else 128 - status)
 
 
-@with_settings("spool", "spool_bytes", "ring_bytes", "ring_dir", *KAFKA)
+@with_settings(*RECORDER_SETTINGS, *KAFKA)
 def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],

@@ -1,0 +1,15 @@
+// Readings of the GPUs that the process uses, from NVML, once a second.
+#pragma once
+
+namespace gputrail::cuda {
+
+// Adds a device to those with a primary context. Any thread may call it.
+void note_device_in_use(int device);
+
+// NVML can take long to answer, so it has a thread of its own. Starting may throw.
+void start_device_readings();
+
+// Waits a little for a reading that is under way, which must not meet the process's exit.
+void stop_device_readings();
+
+}  // namespace gputrail::cuda

@@ -1,0 +1,129 @@
+// The functions of the public header.
+#include <cerrno>
+
+#include "cuda/stream_timer.h"
+#include "include/gputrail.h"
+#include "library/lifecycle.h"
+#include "otlp/text.h"
+#include "otlp/vocabulary.h"
+#include "recorder/name_table.h"
+#include "recorder/pushed_ranges.h"
+
+using namespace gputrail;
+
+namespace {
+
+thread_local PushedRanges pushed;
+std::atomic<bool> introduced{false};
+
+[[gnu::noinline]] bool introduce() {
+  set_source("c");
+  introduced = true;
+  return start_if_under_run();
+}
+
+bool listening() {
+  if (__builtin_expect(recording() && introduced.load(std::memory_order_relaxed), 1)) return true;
+  return introduced.load(std::memory_order_relaxed) ? resume_in_child() : introduce();
+}
+
+template <class Use>
+void with_utf8(const char* text, Use use) try {
+  use(otlp::repair_utf8(otlp::clip(text != nullptr ? text : "", kMaxTextBytes)));
+} catch (const std::bad_alloc&) {
+}
+
+void record(RecordType type, NameId name, Payload payload = {}) {
+  payload.detail.parent = task_range();
+  Ring::current().append(type, name, &payload);
+}
+
+}  // namespace
+
+int gputrail_start(const char* service, const char* version) noexcept try {
+  Request request{"", program_invocation_short_name, {}};
+  if (service != nullptr) request.labels.set_text(otlp::key::kService, service);
+  if (version != nullptr) request.labels.set_text(otlp::key::kVersion, version);
+  set_source("c");
+  offer_injection();
+  return start_recording(request);
+} catch (const std::bad_alloc&) {
+  return recording();
+}
+
+int gputrail_is_recording() noexcept { return listening(); }
+int gputrail_flush(double timeout_s) noexcept { return flush_recording(timeout_s); }
+void gputrail_stop() noexcept { stop_recording(kWaitSeconds); }
+
+gputrail_name gputrail_intern(const char* name) noexcept {
+  return NameTable::intern_text(name != nullptr ? name : "(unnamed)");
+}
+
+gputrail_range gputrail_range_begin(gputrail_name name) noexcept {
+  if (!listening()) return 0;
+  Payload payload;
+  payload.detail.parent = task_range();
+  return __builtin_expect(payload.detail.parent == 0, 1)
+             ? Ring::current().begin(name)
+             : Ring::current().append(RecordType::kBegin, name, &payload);
+}
+
+void gputrail_range_end(gputrail_range range) noexcept { Ring::current().end(range); }
+
+gputrail_stream_range gputrail_stream_range_begin(gputrail_name name, void* stream) noexcept {
+  const gputrail_range range = gputrail_range_begin(name);
+  return {range, range != 0 ? cuda::begin_stream_time(stream, kNoDevice) : nullptr, name};
+}
+
+void gputrail_stream_range_end(gputrail_stream_range range) noexcept {
+  cuda::end_stream_time(static_cast<cuda::StreamTiming*>(range.timing), range.range, range.name);
+  gputrail_range_end(range.range);
+}
+
+void gputrail_push_range(const char* name) noexcept {
+  pushed.push(listening() ? gputrail_range_begin(gputrail_intern(name)) : 0);
+}
+
+void gputrail_pop_range() noexcept { pushed.pop(); }
+
+void gputrail_mark(const char* name) noexcept {
+  if (listening()) record(RecordType::kMarker, gputrail_intern(name));
+}
+
+void gputrail_message(const char* text) noexcept {
+  if (!listening()) return;
+  with_utf8(text, [](std::string_view utf8) { record(RecordType::kMessage, 0, {{}, utf8, {}}); });
+}
+
+void gputrail_set_thread_name(const char* name) noexcept {
+  with_utf8(name, [](std::string_view utf8) { Ring::current().set_name(utf8); });
+}
+
+void gputrail_register_allocation(uint64_t address, uint64_t bytes, const char* name,
+                                  int device) noexcept {
+  if (!listening()) return;
+  Payload payload;
+  payload.detail.address = address;
+  payload.detail.number = std::min<uint64_t>(bytes, INT64_MAX);
+  payload.detail.device = std::max(device, kNoDevice);
+  record(RecordType::kAlloc, gputrail_intern(name), payload);
+}
+
+void gputrail_unregister_allocation(uint64_t address) noexcept {
+  Payload payload;
+  payload.detail.address = address;
+  if (listening()) record(RecordType::kFree, 0, payload);
+}
+
+int64_t gputrail_step() noexcept { return listening() ? step() : 0; }
+
+int64_t gputrail_set_step(int64_t number) noexcept {
+  return listening() ? step(std::max<int64_t>(number, 0)) : 0;
+}
+
+// For libgputrail_inject.so, which may be of another release.
+extern "C" int gputrail_inject_nvtx(const void* (*get_export_table)(unsigned id)) {
+  return on_nvtx_injection(get_export_table);
+}
+
+extern "C" void gputrail_inject_cuda() { on_cuda_injection(); }

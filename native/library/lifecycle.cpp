@@ -1,0 +1,126 @@
+#include "library/lifecycle.h"
+
+#include <dlfcn.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+
+#include "cuda/monitor.h"
+#include "nvtx/injection.h"
+#include "recorder/settings.h"
+
+namespace gputrail {
+namespace {
+
+constexpr std::string_view kInjectionFile = "libgputrail_inject.so";
+
+std::atomic<bool> ever_started{false};
+thread_local bool inside_cuda_injection = false;
+
+// Found at once, as the loader's path may be relative to a folder that the program then leaves.
+const std::string& library_folder = *new std::string([] {
+  Dl_info library = {};
+  dladdr(&ever_started, &library);
+  std::error_code ignored;
+  return std::filesystem::absolute(library.dli_fname ? library.dli_fname : "", ignored)
+      .lexically_normal()
+      .parent_path();
+}());
+
+// Handlers run last to first, so this is done again once CUDA is there, to come before its own.
+void stop_at_exit() {
+  std::atexit([] { stop_recording(kWaitSeconds); });
+}
+
+void describe_nvtx() {
+  if (const Sources known = sources(); known.count("nvtx") != 0 && !known.at("nvtx")) return;
+  const std::string tool = other_tool(kNvtxVariable);
+  set_source("nvtx", is_disabled("nvtx") ? std::string(kDisabledReason)
+                     : !tool.empty()     ? kNvtxVariable + (" names another tool, " + tool)
+                                         : "no library has made its first NVTX call since gputrail "
+                                           "was there to take it");
+}
+
+}  // namespace
+
+std::string injection_library() { return library_folder + '/' + std::string(kInjectionFile); }
+
+std::string other_tool(const char* name) {
+  const std::string value = variable(name);
+  return value.substr(value.rfind('/') + 1) == kInjectionFile ? "" : value;
+}
+
+void offer_injection() try {
+  const auto offer = [](const char* name) {
+    if (variable(name).empty()) setenv(name, injection_library().c_str(), 1);
+  };
+  if (!is_disabled("nvtx")) offer(kNvtxVariable);
+  if (!is_disabled("cupti") || !is_disabled("nvml")) offer(kCudaVariable);
+} catch (const std::bad_alloc&) {
+}
+
+bool start_recording(const Request& request) try {
+  if (!ever_started.exchange(true)) stop_at_exit();
+  if (resume_recording_in_child()) return start(request, kWaitSeconds);
+  describe_nvtx();
+  cuda::describe_sources(other_tool(kCudaVariable));
+  if (!start(request, kWaitSeconds)) return false;
+  cuda::on_start(kWaitSeconds);
+  // The driver is not asked while it is still initialising itself, further up this stack.
+  if (!inside_cuda_injection && cuda::is_initialised()) cuda::notice_cuda();
+  return true;
+} catch (const std::exception&) {
+  return recording();
+}
+
+bool resume_recording_in_child() try {
+  if (recording()) return true;
+  if (cuda::is_forked_child()) cuda::describe_sources("");
+  return resume_in_child();
+} catch (const std::exception&) {
+  return recording();
+}
+
+bool start_if_under_run() try {
+  // Every caller waits for the first, so that no thread's first events go unrecorded.
+  static const bool started = !ever_started && !variable("GPUTRAIL_RUN").empty() &&
+                              start_recording({"", program_invocation_short_name, {}});
+  return (started && recording()) || resume_recording_in_child();
+} catch (const std::exception&) {
+  return recording();
+}
+
+bool flush_recording(double timeout_s) try {
+  const int64_t began_ns = monotonic_ns();
+  cuda::on_flush(timeout_s / 2);
+  return flush(timeout_s - (monotonic_ns() - began_ns) / 1e9);
+} catch (const std::exception&) {
+  return false;
+}
+
+void stop_recording(double timeout_s) try {
+  cuda::on_stop(timeout_s);
+  stop(timeout_s);
+} catch (const std::exception&) {
+}
+
+bool on_nvtx_injection(const void* (*get_export_table)(unsigned id)) try {
+  if (is_disabled("nvtx") || !nvtx::inject(get_export_table)) return false;
+  set_source("nvtx");
+  start_if_under_run();
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+void on_cuda_injection() try {
+  inside_cuda_injection = true;
+  start_if_under_run();
+  inside_cuda_injection = false;
+  cuda::notice_cuda();
+  stop_at_exit();
+} catch (const std::exception&) {
+}
+
+}  // namespace gputrail

@@ -1,0 +1,38 @@
+// A recording as a whole, in any language: the recorder, and the sources that feed it.
+// Nothing here throws.
+#pragma once
+
+#include "recorder/recorder.h"
+
+namespace gputrail {
+
+constexpr double kWaitSeconds = 10;
+
+constexpr const char* kNvtxVariable = "NVTX_INJECTION64_PATH";
+constexpr const char* kCudaVariable = "CUDA_INJECTION64_PATH";
+
+// The library that NVTX and the driver are told to load.
+std::string injection_library();
+
+// The value of one of those variables if it names another tool than gputrail; else empty.
+std::string other_tool(const char* variable);
+
+// Names that library in each variable that is free. It changes the environment, so it must not run
+// beside another thread that does.
+void offer_injection();
+
+// As the recorder's start(), flush() and stop(), with the GPU's sources.
+bool start_recording(const Request& request);
+bool flush_recording(double timeout_s);
+void stop_recording(double timeout_s);
+bool resume_recording_in_child();
+
+// Under `gputrail run` the first source to be used starts the recording, but never again after a
+// stop. Returns whether it is on.
+bool start_if_under_run();
+
+// What NVTX and the driver call when they load us.
+bool on_nvtx_injection(const void* (*get_export_table)(unsigned id));
+void on_cuda_injection();
+
+}  // namespace gputrail

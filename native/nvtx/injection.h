@@ -1,0 +1,18 @@
+// gputrail as an NVTX tool: the program's NVTX calls become ranges and markers.
+#pragma once
+
+namespace gputrail::nvtx {
+
+// Fills in the function tables of one library that uses NVTX; each has its own. `get_export_table`
+// is what InitializeInjectionNvtx2 was given.
+bool inject(const void* (*get_export_table)(unsigned id));
+
+// While one of these lives, the thread's NVTX calls are not recorded. A range that the recorder has
+// already is passed on to other profilers, which may hand it to NVTX.
+struct Muted {
+  Muted();
+  Muted(const Muted&) = delete;
+  ~Muted();
+};
+
+}  // namespace gputrail::nvtx

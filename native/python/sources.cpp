@@ -1,0 +1,86 @@
+// What Python needs to know of the sources of events, and to tell them.
+#include "python/arguments.h"
+
+#include "cuda/monitor.h"
+#include "library/lifecycle.h"
+#include "recorder/settings.h"
+
+namespace gputrail::python {
+namespace {
+
+PyObject* report_source(PyObject*, PyObject* args) {
+  const char *name, *why_off;
+  if (!PyArg_ParseTuple(args, "sz", &name, &why_off)) return nullptr;
+  why_off != nullptr ? set_source(name, why_off) : set_source(name);
+  Py_RETURN_NONE;
+}
+
+PyObject* all_sources(PyObject*, PyObject*) {
+  PyObject* found = PyDict_New();
+  for (const auto& [name, why_off] : sources()) {
+    PyObject* const why = found != nullptr ? text_or_none(why_off.value_or("")) : nullptr;
+    if (why == nullptr || PyDict_SetItemString(found, name.c_str(), why) != 0) Py_CLEAR(found);
+    Py_XDECREF(why);
+  }
+  return found;
+}
+
+// Calls `Use` with a function's one argument, a str.
+template <PyObject* (*Use)(const char*)>
+PyObject* with_str(PyObject*, PyObject* text) {
+  const char* const utf8 = PyUnicode_AsUTF8(text);
+  return utf8 != nullptr ? Use(utf8) : nullptr;
+}
+
+PyObject* disabled(const char* source) { return PyBool_FromLong(is_disabled(source)); }
+PyObject* tool_named_by(const char* variable) { return text_or_none(other_tool(variable)); }
+
+template <void (*Switch)(std::string_view, double)>
+PyObject* switch_kernels(const char* tool) {
+  without_gil([&] { Switch(tool, kWaitSeconds); });
+  Py_RETURN_NONE;
+}
+
+PyObject* size_in_bytes(const char* size) {
+  const std::optional<int64_t> bytes = parse_bytes(size);
+  return bytes ? PyLong_FromLongLong(*bytes) : Py_NewRef(Py_None);
+}
+
+PyObject* cuda_is_initialised(PyObject*, PyObject*) {
+  return PyBool_FromLong(cuda::is_initialised());
+}
+PyObject* other_nvtx_tool(PyObject*, PyObject*) { return tool_named_by(kNvtxVariable); }
+PyObject* injection_path(PyObject*, PyObject*) { return text_or_none(injection_library()); }
+PyObject* spool_path(PyObject*, PyObject*) { return text_or_none(default_spool()); }
+
+PyObject* set_package_folders(PyObject*, PyObject* given) {
+  std::vector<std::string> folders;
+  for (Py_ssize_t i = 0; PyList_Check(given) && i < PyList_GET_SIZE(given); ++i) {
+    const char* const folder = PyBytes_AsString(PyList_GET_ITEM(given, i));
+    if (folder == nullptr) return nullptr;
+    folders.emplace_back(folder);
+  }
+  cuda::set_package_folders(std::move(folders));
+  Py_RETURN_NONE;
+}
+
+PyMethodDef functions[] = {
+    method<report_source>("set_source", METH_VARARGS),
+    method<all_sources>("sources", METH_NOARGS),
+    method<with_str<disabled>>("is_disabled", METH_O),
+    method<with_str<switch_kernels<cuda::pause_kernels>>>("pause_kernels", METH_O),
+    method<with_str<switch_kernels<cuda::resume_kernels>>>("resume_kernels", METH_O),
+    method<cuda_is_initialised>("cuda_is_initialised", METH_NOARGS),
+    method<other_nvtx_tool>("other_nvtx_tool", METH_NOARGS),
+    method<injection_path>("injection_library", METH_NOARGS),
+    method<set_package_folders>("set_package_folders", METH_O),
+    method<with_str<size_in_bytes>>("parse_bytes", METH_O),
+    method<spool_path>("default_spool", METH_NOARGS),
+    {},
+};
+
+}  // namespace
+
+bool add_sources(PyObject* module) { return PyModule_AddFunctions(module, functions) == 0; }
+
+}  // namespace gputrail::python

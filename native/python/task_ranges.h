@@ -1,0 +1,20 @@
+// The innermost range of each task or generator of this thread, where native code can read it.
+//
+// A kernel is launched, and an NVTX range pushed, without the GIL, so the context variable is out
+// of reach. The thread's own state still says which context is running, and this maps it to the
+// last range that was opened there. A range that a task only inherited is not seen.
+#pragma once
+
+#include "python/module.h"
+
+#include "recorder/layout.h"
+
+namespace gputrail::python {
+
+// 0 for none.
+void set_task_range(const PyObject* context, Token innermost);
+
+// Does so only if `ended` is what it has.
+void replace_task_range(const PyObject* context, Token ended, Token innermost);
+
+}  // namespace gputrail::python

@@ -1,0 +1,35 @@
+// Why a recorder loses events. schemas/losses.py describes each under the same name.
+#pragma once
+
+#include <string_view>
+
+#include "recorder/ring.h"
+
+namespace gputrail {
+
+enum Loss {
+  kRingFull,
+  kTooManyOpen,
+  kSpoolFull,
+  kSpoolUnwritable,
+  // The drain thread counts those above, and the sources of events count those below.
+  kGpuDropped,
+  kGpuInvalid,
+  kGpuPaused,  // how often, since how many events is not known
+  kStreamTime,
+  kLosses,
+};
+constexpr size_t kDrainLosses = kGpuDropped;
+static_assert(kLosses - kDrainLosses <= std::extent_v<decltype(Header::lost_by_sources)>);
+
+constexpr std::string_view kLossNames[kLosses] = {
+    "ring_full",   "too_many_open", "spool_full", "spool_unwritable",
+    "gpu_dropped", "gpu_invalid",   "gpu_paused", "stream_time"};
+
+inline void count_loss(Loss reason, uint64_t events) {
+  if (const Layout* layout = broadcast.layout.load(std::memory_order_acquire)) {
+    layout->header->lost_by_sources[reason - kDrainLosses] += events;
+  }
+}
+
+}  // namespace gputrail

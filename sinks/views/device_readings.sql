@@ -1,0 +1,40 @@
+-- One row per process, device and second, from NVML, for the devices that the process uses. The
+-- figures are the whole GPU's, other processes included. One that it does not give is NULL.
+CREATE VIEW device_readings AS
+SELECT
+    -- When it was read.
+    start_ns AS time_ns,
+    service,
+    version,
+    host,
+    rank,
+    process,
+    device,
+    -- The GPU's UUID, which is the same in every process, as its number is not.
+    attributes->>'$."hw.id"' AS uuid,
+    -- Its product name.
+    attributes->>'$."hw.name"' AS model,
+    -- The share of the last sampling period in which a kernel ran.
+    TRY_CAST(attributes->>'gpu_percent' AS BIGINT) AS gpu_percent,
+    -- The share in which memory was read or written.
+    TRY_CAST(attributes->>'memory_percent' AS BIGINT) AS memory_percent,
+    -- Its memory in use.
+    TRY_CAST(attributes->>'memory_used_bytes' AS BIGINT) AS memory_used_bytes,
+    -- Its memory in all.
+    TRY_CAST(attributes->>'memory_total_bytes' AS BIGINT) AS memory_total_bytes,
+    -- The power that it draws.
+    TRY_CAST(attributes->>'power_mw' AS BIGINT) / 1000 AS power_watts,
+    -- The power that it may draw.
+    TRY_CAST(attributes->>'power_limit_mw' AS BIGINT) / 1000 AS power_limit_watts,
+    -- Its temperature in degrees Celsius.
+    TRY_CAST(attributes->>'temperature_c' AS BIGINT) AS temperature_c,
+    -- The clock of its multiprocessors.
+    TRY_CAST(attributes->>'sm_clock_mhz' AS BIGINT) AS sm_clock_mhz,
+    -- The clock of its memory.
+    TRY_CAST(attributes->>'memory_clock_mhz' AS BIGINT) AS memory_clock_mhz,
+    -- Why its clocks are held down: `idle`, `application_clocks`, `power_cap`, `hardware_slowdown`,
+    -- `sync_boost`, `sw_thermal`, `hw_thermal`, `power_brake`, `display_clocks`, `board_limit` or
+    -- `reliability`.
+    regexp_extract_all(attributes->>'throttle_reasons', '[^,]+') AS throttle_reasons
+FROM _spans
+WHERE kind = 'sample' AND name = 'gputrail.device';
