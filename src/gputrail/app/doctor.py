@@ -1,0 +1,153 @@
+"""What works on this host, what does not, and the fix. Each source is tried for real."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gputrail.producers.detection import installed_tools
+from gputrail.producers.launch import recording_environment
+from gputrail.schemas.errors import GputrailError
+from gputrail.schemas.settings import Settings, variables_for_recorder
+
+_PROBE_SECONDS = 60
+
+_GIVES = {
+    "nvtx": "ranges and markers from NVTX calls",
+    "cupti": "kernels, copies and the driver's allocations",
+    "cuda_events": "the stream time of ranges",
+    "nvml": "device readings",
+    "cache_misses": "cache misses per range, with --cache-misses",
+}
+
+
+class State(StrEnum):
+    OK = "ok"
+    OFF = "off"  # gputrail works without it
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str
+    state: State
+    detail: str
+
+
+def examine(settings: Settings) -> list[Finding]:
+    return [
+        *_recording(settings),
+        _folder("spool", settings.spool, "GPUTRAIL_SPOOL"),
+        _store(settings),
+        _kafka(settings),
+        *_frameworks(settings),
+        *_other_tools(),
+    ]
+
+
+def _probe(settings: Settings) -> dict[str, Any]:
+    """In a process of its own, since a broken driver can crash or hang the one that loads it."""
+    command = [sys.executable, "-m", "gputrail.producers.probe"]
+    with tempfile.TemporaryDirectory(prefix="gputrail-doctor-") as scratch:
+        variables = variables_for_recorder(settings) | recording_environment(command)
+        variables |= {"GPUTRAIL_SPOOL": scratch, "GPUTRAIL_RING_DIR": "spool"}
+        variables |= {"GPUTRAIL_CACHE_MISSES": "1"}
+        try:
+            done = subprocess.run(
+                command, env=os.environ | variables, capture_output=True, timeout=_PROBE_SECONDS
+            )
+            output, failure = done.stdout, done.returncode and f"ended with status {done.returncode}"
+        except subprocess.TimeoutExpired as error:
+            output, failure = error.stdout or b"", f"hung for {_PROBE_SECONDS} s"
+    # A line for each stage, so that a crash leaves the answers before it.
+    found: dict[str, Any] = {"failure": failure}
+    for line in output.splitlines():
+        if line.startswith(b'{"'):
+            found |= json.loads(line)
+    return found
+
+
+def _recording(settings: Settings) -> Iterator[Finding]:
+    found = _probe(settings)
+    if not found.get("recording"):
+        why = found["failure"] or "could not write to the temporary folder"
+        yield Finding("recorder", State.BROKEN, f"a trial recording {why}; install gputrail again")
+        return
+    yield Finding("recorder", State.OK, "ranges, markers and allocations, from Python, C and C++")
+    if found["failure"]:
+        why = f"a trial of CUDA {found['failure']}; check nvidia-smi, or try --disable cupti"
+        yield Finding("driver", State.BROKEN, why)
+    else:
+        yield Finding("driver", State.OK if found["has_gpu"] else State.OFF, found["driver"])
+    for source, gives in _GIVES.items():
+        why_off = found["sources"][source]
+        if why_off is None:
+            yield Finding(source, State.OK, gives)
+        else:
+            needs_gpu = source not in ("nvtx", "cache_misses") and not found.get("has_gpu")
+            yield Finding(source, State.OFF, f"no {gives.removeprefix('the ').partition(', with')[0]}: "
+                          + ("there is no GPU to use" if needs_gpu else why_off))
+
+
+def _folder(part: str, folder: Path, variable: str) -> Finding:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        why = f"cannot write in {nearest} ({error.strerror}); set {variable} to another folder"
+        return Finding(part, State.BROKEN, why)
+    return Finding(part, State.OK, f"{folder}{'' if nearest == folder else ', when first used'}")
+
+
+def _store(settings: Settings) -> Finding:
+    from gputrail.schemas.errors import StoreNotFound
+    from gputrail.sinks.store import Store
+
+    try:
+        Store(settings.store).close()
+    except StoreNotFound:
+        pass
+    except GputrailError as error:
+        return Finding("store", State.BROKEN, str(error))
+    return _folder("store", settings.store, "GPUTRAIL_STORE")
+
+
+def _kafka(settings: Settings) -> Finding:
+    if settings.kafka is None:
+        return Finding("kafka", State.OFF, "GPUTRAIL_KAFKA is not set, so the spool feeds the store")
+    from gputrail.pipeline.broker import check_broker
+
+    try:
+        check_broker(settings)
+    except GputrailError as error:
+        return Finding("kafka", State.BROKEN, str(error))
+    return Finding("kafka", State.OK, settings.kafka)
+
+
+def _frameworks(settings: Settings) -> Iterator[Finding]:
+    gives = {"torch": "steps and allocator readings", "cupy": "its pool's allocations"}
+    packages = metadata.packages_distributions()
+    for name, what in gives.items():
+        if name in (settings.disable or "").split(","):
+            yield Finding(name, State.OFF, "GPUTRAIL_DISABLE names it")
+        elif find_spec(name) is None:
+            yield Finding(name, State.OFF, f"not installed in {sys.prefix}")
+        else:
+            version = "".join(f"{metadata.version(found)}: " for found in packages.get(name, [])[:1])
+            yield Finding(name, State.OK, f"{version}{what}, under `gputrail run`")
+
+
+def _other_tools() -> Iterator[Finding]:
+    for name, path in installed_tools().items():
+        if path is None:
+            yield Finding(name, State.OFF, "not installed; only its own back end needs it")
+        else:
+            yield Finding(name, State.OK, path)
