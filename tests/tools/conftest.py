@@ -1,0 +1,61 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.debian import Missing
+from tests.support.nsight import Nsight
+from tests.support.renderdoc import RenderDoc
+
+LOOPBACK_ONLY = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
+
+
+def own_network():
+    """The start of a command line whose program can reach no socket but its own."""
+    user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
+    prefix = ["unshare", *user, "--net", "sh", "-c", LOOPBACK_ONLY, "sh"]
+    try:
+        tried = subprocess.run([*prefix, "true"], capture_output=True, text=True)
+    except FileNotFoundError:
+        raise Missing("unshare is not installed") from None
+    if tried.returncode != 0:
+        raise Missing(f"cannot make a network namespace: {tried.stderr.strip()}")
+    return prefix
+
+
+def real(tool, workspace):
+    try:
+        return tool(workspace, own_network())
+    except Missing as reason:
+        return (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+
+
+@pytest.fixture(autouse=True)
+def no_nvtx_tool(monkeypatch):
+    monkeypatch.delenv("NVTX_INJECTION64_PATH", raising=False)
+
+
+@pytest.fixture
+def renderdoc(workspace):
+    return real(RenderDoc, workspace)
+
+
+@pytest.fixture
+def nsight(workspace):
+    return real(Nsight, workspace)
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """Builds one of this folder's C files into a library, and returns its path."""
+    folder = tmp_path_factory.mktemp("libraries")
+
+    def build(source, name):
+        if not (library := folder / name).exists():
+            flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f"-Wl,-soname,{name}"]
+            source = Path(__file__).with_name(source)
+            subprocess.run(["cc", *flags, "-o", library, source], check=True)
+        return str(library)
+
+    return build
