@@ -4,7 +4,7 @@ import ctypes
 import os
 from _thread import RLock
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_uint32, c_void_p
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
 
 from gputrail import _native
 from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend
@@ -25,7 +25,7 @@ class _Api:
     """The few that we use of RenderDoc's table of functions, by their places in it."""
 
     def __init__(self, address: int) -> None:
-        table = (c_void_p * 23).from_address(address)
+        table = (c_size_t * 23).from_address(address)
         self.capture_count = CFUNCTYPE(c_uint32)(table[13])
         self._get_capture = CFUNCTYPE(c_uint32, c_uint32, c_char_p, POINTER(c_uint32), c_void_p)(
             table[14]

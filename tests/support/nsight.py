@@ -11,20 +11,21 @@ class Nsight:
     """Its agent opens sockets, so it runs in a network of its own."""
 
     def __init__(self, workspace, own_network):
-        # Without their dependencies, which are for the graphical program. The importer has one.
+        # Without their dependencies, which are mostly for the UI. The importer needs two.
         root = unpacked("nsight", ["nsight-systems", "nsight-systems-target"], dependencies=False)
-        ssh = unpacked("libssh", ["libssh-4"], dependencies=True) / "usr/lib/x86_64-linux-gnu"
+        needed = unpacked("nsight-libraries", ["libssh-4", "libpfm4"], dependencies=True)
+        libraries = [needed / top / "x86_64-linux-gnu" for top in ("usr/lib", "lib")]
         host = root / "usr/lib/nsight-systems/host-linux-x64"
         beside = root / "usr/lib/x86_64-linux-gnu/nsight-systems"
         for link, target in (
             (beside / host.name, host),
-            (beside.parent / "libssh.so.4", ssh / "libssh.so.4"),
+            (beside.parent / "libssh.so.4", libraries[0] / "libssh.so.4"),
         ):
             if not link.is_symlink():
                 link.symlink_to(os.path.relpath(target, link.parent))
         self._workspace = workspace
         self._report = workspace.folder / "report"
-        self._launcher = [*own_network, "env", f"LD_LIBRARY_PATH={ssh}"]
+        self._launcher = [*own_network, "env", f"LD_LIBRARY_PATH={libraries[0]}:{libraries[1]}"]
         self._launcher += [f"{name}={workspace.folder}" for name in ("HOME", "TMPDIR")]
         self.profile = [
             beside / "target-linux-x64/nsys",

@@ -12,14 +12,15 @@ class RenderDoc:
 
     def __init__(self, workspace, own_network):
         root = unpacked("renderdoc", PACKAGES.split(), dependencies=True) / "usr"
-        libraries = root / "lib" / sysconfig.get_config_var("MULTIARCH")
+        folder = "lib/" + sysconfig.get_config_var("MULTIARCH")
+        libraries = root / folder
         self.library = next(root.glob("lib/**/librenderdoc.so"))
         self.command = root / "bin" / "renderdoccmd"
         self._workspace = workspace
         self._launcher = [
             *own_network,
             "env",
-            f"LD_LIBRARY_PATH={self.library.parent}:{libraries}",
+            f"LD_LIBRARY_PATH={self.library.parent}:{libraries}:{root.parent / folder}",
             f"LIBGL_DRIVERS_PATH={libraries / 'dri'}",
             f"__EGL_VENDOR_LIBRARY_DIRS={root / 'share/glvnd/egl_vendor.d'}",
             "EGL_PLATFORM=surfaceless",
