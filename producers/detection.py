@@ -18,6 +18,8 @@ _OFF_THE_PATH = {
     "renderdoc": (),
 }
 
+_has_looked = False
+
 
 def _renderdoc_is_mapped() -> bool:
     try:
@@ -42,7 +44,11 @@ def _attached_tools() -> "list[GpuProfiler]":
 
 
 def attach_detected() -> None:
-    """Make the back end of each attached tool active. Trouble gives a warning."""
+    """Make the back end of each attached tool active, once for a run. Trouble gives a warning."""
+    global _has_looked
+    if _has_looked or not _native.is_recording():
+        return
+    _has_looked = True
     try:
         if found := _attached_tools():
             from gputrail.producers.backends import set_detected
@@ -54,6 +60,8 @@ def attach_detected() -> None:
 
 def detach_detected() -> None:
     """Undo attach_detected(), while the recorder can still take RenderDoc's last captures."""
+    global _has_looked
+    _has_looked = False
     try:
         if backends := sys.modules.get("gputrail.producers.backends"):
             backends.set_detected(())

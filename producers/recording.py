@@ -5,6 +5,7 @@ import os
 import sys
 
 from gputrail import _native
+from gputrail.producers.detection import attach_detected, detach_detected
 from gputrail.producers.program import program_name
 from gputrail.producers.warning import warn_once
 from gputrail.schemas import attributes as names
@@ -33,6 +34,7 @@ def start(
         folders = [os.fsencode(f) for f in sys.path if isinstance(f, str) and os.path.isabs(f)]
         _native.set_package_folders(folders)
         _native.start(os.fsencode(spool or ""), os.fsencode(program_name(sys.orig_argv)), given)
+        attach_detected()
     except (OSError, TypeError, ValueError) as error:
         warn_once("start", f"start() failed: {error}. The program runs on.")
     return _native.is_recording()
@@ -45,6 +47,7 @@ def flush(timeout: float = 10.0) -> bool:
 
 def stop() -> None:
     """Flush and end recording. Ranges that are still open are stored as unfinished."""
+    detach_detected()
     _native.stop()
 
 

@@ -31,11 +31,6 @@ def real(tool, workspace):
         return (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
 
 
-@pytest.fixture(autouse=True)
-def no_nvtx_tool(monkeypatch):
-    monkeypatch.delenv("NVTX_INJECTION64_PATH", raising=False)
-
-
 @pytest.fixture
 def renderdoc(workspace):
     return real(RenderDoc, workspace)

@@ -67,7 +67,8 @@ def test_gputrail_run_leaves_nsights_injection_working(nsight, workspace, outerm
     outer, inner = wrappers if outermost == "nsys" else reversed(wrappers)
     nsight.run(*outer, *inner, sys.executable, workspace.script(program(WORK)))
     assert nsight.sql(EVENTS) == SEEN
-    assert workspace.paths() == STORED
+    # Not all paths: nsys makes NVTX calls of its own, which `gputrail run` around it records.
+    assert {path: count for path, count in workspace.paths().items() if "step" in path} == STORED
 
 
 def test_it_works_alone_and_stays_balanced_when_switched_inside_a_range(nsight, workspace):
