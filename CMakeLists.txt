@@ -23,6 +23,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INSTALL_MESSAGE NEVER)
 add_compile_options(-Wall -Wextra $<$<BOOL:${GPUTRAIL_WERROR}>:-Werror>)
 
+# A RUNPATH would hide the interpreter's RPATH, by which conda's Python finds its newer libstdc++.
+add_link_options(LINKER:--disable-new-dtags)
+
 if(GPUTRAIL_SANITIZE)
   add_compile_options(-O1 -g -fsanitize=${GPUTRAIL_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${GPUTRAIL_SANITIZE})

@@ -6,10 +6,10 @@ BIN    := $(VENV)/bin
 CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/*/*.cpp tests/*/*/*.cpp tests/*/*/*.h tests/*/*.c examples/*/*.cpp benchmarks/*.cpp)
 listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: help setup demo test test-all lint format generate bench kafka clean
+.PHONY: help setup demo test test-all lint format generate bench gpu-check kafka clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
 
 demo: $(VENV)/installed ## Record a small training job, ingest it and print its top nodes
 	@$(BIN)/gputrail demo
@@ -40,6 +40,9 @@ generate: $(VENV)/dev ## Rewrite the reference pages and JSON Schemas from the c
 
 bench: $(VENV)/dev ## Measure speed beside its peers; run nothing else meanwhile
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: ## On a GPU: build offline, compare with torch.profiler and measure the overhead
+	$(PYTHON) -m tests.gpu_check $(ARGS)
 
 kafka: ## Run Apache Kafka on 127.0.0.1:9092 until Ctrl-C; needs Java 17 and Maven
 	@exec $(PYTHON) deploy/local_kafka.py $(ARGS)

@@ -1,16 +1,14 @@
 # Gives the target nvidia_headers. Only headers are needed: the libraries are loaded at run time.
 #
-# They come from GPUTRAIL_NVIDIA_ROOT if that is set, then from NVIDIA's Python packages, which pip
-# installs for the build, and then from a CUDA toolkit of version 12 or 13.
-
-set(GPUTRAIL_NVIDIA_ROOT "" CACHE PATH "A CUDA toolkit, or a folder of NVIDIA's Python packages")
+# They come from NVIDIA's Python packages, which pip installs for the build, and otherwise from a
+# CUDA toolkit of version 12 or 13.
 
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
   OUTPUT_VARIABLE python_folders)
 
 set(header_folders)
-foreach(root ${GPUTRAIL_NVIDIA_ROOT} ${python_folders} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /usr)
+foreach(root ${python_folders} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /usr)
   file(GLOB found "${root}/nvidia/cu13/include" "${root}/nvidia/*/include")
   list(APPEND header_folders ${found})
   if(EXISTS "${root}/include/cuda.h")

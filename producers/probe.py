@@ -19,7 +19,10 @@ def _use_a_gpu() -> tuple[bool, str]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return False, "libcuda.so.1 was not found: install NVIDIA's driver, or give the container a GPU"
+        return (
+            False,
+            "libcuda.so.1 was not found: install NVIDIA's driver, or give the container a GPU",
+        )
 
     version, count, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     name = ctypes.create_string_buffer(256)
@@ -35,7 +38,10 @@ def _use_a_gpu() -> tuple[bool, str]:
             error = ctypes.c_char_p()
             driver.cuGetErrorName(result, ctypes.byref(error))
             said = (error.value or b"an error").decode()
-            return False, f"{call} gave {said} ({result}): check nvidia-smi and CUDA_VISIBLE_DEVICES"
+            return (
+                False,
+                f"{call} gave {said} ({result}): check nvidia-smi and CUDA_VISIBLE_DEVICES",
+            )
     cuda = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
     if version.value < 12000:
         return False, f"it is for {cuda}, and gputrail needs one for CUDA 12 or later"
@@ -49,7 +55,7 @@ def main() -> None:
     with gputrail.range("probe", device=True):
         pass
     deadline = time.monotonic() + _NVML_SECONDS * has_gpu
-    while _native.sources()["nvml"] in _native.NVML_PENDING and time.monotonic() < deadline:
+    while "no reading yet" in str(_native.sources()["nvml"]) and time.monotonic() < deadline:
         time.sleep(0.05)
     _say(has_gpu=has_gpu, driver=driver)
 

@@ -173,6 +173,11 @@ RECORDER_SETTINGS = (
 )
 
 
+def variables_for_recorder(settings: Settings) -> dict[str, str]:
+    values = {name: getattr(settings, name) for name in RECORDER_SETTINGS}
+    return {variable_of(name): str(value) for name, value in values.items() if value}
+
+
 def is_secret(setting: str) -> bool:
     """Secrets have no flag, since any user of the host can read a command line."""
     return Settings.model_fields[setting].annotation == SecretStr | None

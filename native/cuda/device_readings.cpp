@@ -167,8 +167,7 @@ void run() {
     reader.reading = true;
     lock.unlock();
     try {
-      if (!nvml)
-        set_source("nvml", (failure = nvml.emplace().load()).value_or("no GPU is in use yet"));
+      if (!nvml && (failure = nvml.emplace().load())) set_source("nvml", *failure);
       if (!failure) read_all(*nvml, devices);
     } catch (const std::bad_alloc&) {
     }
@@ -190,7 +189,9 @@ void start_device_readings() {
   const std::lock_guard<std::mutex> lock(reader.mutex);
   reader.wanted = true;
   reader.changed.notify_all();
-  if (!std::exchange(reader.started, true)) spawn_without_signals("gputrail-nvml", run);
+  if (std::exchange(reader.started, true)) return;
+  set_source("nvml", "there has been no reading yet");
+  spawn_without_signals("gputrail-nvml", run);
 }
 
 void stop_device_readings() {

@@ -42,7 +42,11 @@ def make_up(path):
 
     def work(correlation):
         category, name = chance.choice(
-            [("kernel", "gemm"), ("kernel", "void relu<float>(float*)"), ("kernel", "ncclKernel_Sum")]
+            [
+                ("kernel", "gemm"),
+                ("kernel", "void relu<float>(float*)"),
+                ("kernel", "ncclKernel_Sum"),
+            ]
             + [("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)"), ("gpu_memset", "Memset (Device)")]
         )
         where = {"device": 0, "stream": chance.choice([7, 20]), "correlation": correlation}

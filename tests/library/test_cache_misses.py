@@ -21,8 +21,13 @@ def test_they_are_opt_in_and_null_where_the_machine_cannot_count_them(workspace)
     script = workspace.script(TOUCH + "    with gputrail.range(sys.argv[1]): touch(20_000)")
     workspace.cli("run", "--", sys.executable, script, "not asked")
     assert "GPUTRAIL_CACHE_MISSES=1" in workspace.one(WHY_OFF)
-    workspace.cli("run", "--service", "asked", "--cache-misses", "--", sys.executable, script, "asked")
-    misses, why_off = dict(workspace.sql(MISSES)), workspace.one(WHY_OFF + " where service = 'asked'")
+    workspace.cli(
+        "run", "--service", "asked", "--cache-misses", "--", sys.executable, script, "asked"
+    )
+    misses, why_off = (
+        dict(workspace.sql(MISSES)),
+        workspace.one(WHY_OFF + " where service = 'asked'"),
+    )
     assert misses["not asked"] is None
     if why_off is None:
         assert misses["asked"] > 0

@@ -10,18 +10,32 @@ def test_the_example_builds_with_cmake_and_records(workspace):
     prefix = workspace.cli("--prefix").stdout.strip()
     cmake = Path(sys.executable).with_name("cmake")
     strict = "-DCMAKE_CXX_FLAGS=-std=c++11 -Wall -Wextra -Wpedantic -Werror"
-    workspace.run([cmake, "-S", nvidia.ROOT / "examples/cpp", "-B", "out", f"-Dgputrail_ROOT={prefix}", strict])
+    workspace.run(
+        [
+            cmake,
+            "-S",
+            nvidia.ROOT / "examples/cpp",
+            "-B",
+            "out",
+            f"-Dgputrail_ROOT={prefix}",
+            strict,
+        ]
+    )
     workspace.run([cmake, "--build", "out"])
     assert "degrees" in workspace.run(["out/heat"]).stdout
     assert workspace.sql(
         "select service, version, path, execution_count, memory_allocated from node_windows order by path"
     )[0] == ("heat", "v1", "simulate", 1, 80_000)
-    assert workspace.stored("select count(distinct step) from spans where name = 'diffuse'") == [(500,)]
+    assert workspace.stored("select count(distinct step) from spans where name = 'diffuse'") == [
+        (500,)
+    ]
 
 
 def test_each_function_from_c_under_run_and_as_a_no_op_outside_it(workspace, tmp_path):
     source = Path(__file__).with_name("uses_header.c")
-    program = nvidia.compile_program(source, tmp_path / "solve", "-Wpedantic", *nvidia.WITH_GPUTRAIL)
+    program = nvidia.compile_program(
+        source, tmp_path / "solve", "-Wpedantic", *nvidia.WITH_GPUTRAIL
+    )
     assert workspace.run([program]).stdout == "0 0 0 0 0\n"
     assert not workspace.spool.exists()
 
@@ -35,5 +49,7 @@ def test_each_function_from_c_under_run_and_as_a_no_op_outside_it(workspace, tmp
         ("free", "buffer", "pushed/interned", 100, 1),
         ("range", "no GPU", "pushed/no GPU", 0, None),
     ]
-    assert workspace.stored("select distinct service, thread_name, step from spans") == [("solve", "solver", 42)]
+    assert workspace.stored("select distinct service, thread_name, step from spans") == [
+        ("solve", "solver", 42)
+    ]
     assert workspace.stored("select sources from processes") == [(["c"],)]

@@ -45,7 +45,9 @@ def test_an_unmodified_c_program(workspace, c_program):
 
 
 def test_outside_run_the_injection_alone_records_nothing(workspace, c_program):
-    workspace.run([c_program], NVTX_INJECTION64_PATH=str(nvidia.PREFIX / "lib/libgputrail_inject.so"))
+    workspace.run(
+        [c_program], NVTX_INJECTION64_PATH=str(nvidia.PREFIX / "lib/libgputrail_inject.so")
+    )
     assert not workspace.spool.exists()
 
 

@@ -15,18 +15,20 @@ from typing import Any
 
 from gputrail.producers.detection import installed_tools
 from gputrail.producers.launch import recording_environment
-from gputrail.schemas.errors import GputrailError
+from gputrail.schemas.errors import GputrailError, StoreNotFound
 from gputrail.schemas.settings import Settings, variables_for_recorder
+from gputrail.sinks.store import Store
 
 _PROBE_SECONDS = 60
 
 _GIVES = {
     "nvtx": "ranges and markers from NVTX calls",
-    "cupti": "kernels, copies and the driver's allocations",
-    "cuda_events": "the stream time of ranges",
+    "cupti": "kernels, copies or driver allocations",
+    "cuda_events": "stream time for ranges",
     "nvml": "device readings",
-    "cache_misses": "cache misses per range, with --cache-misses",
+    "cache_misses": "cache misses for ranges",
 }
+_NEED_A_GPU = ("cupti", "cuda_events", "nvml")
 
 
 class State(StrEnum):
@@ -64,7 +66,10 @@ def _probe(settings: Settings) -> dict[str, Any]:
             done = subprocess.run(
                 command, env=os.environ | variables, capture_output=True, timeout=_PROBE_SECONDS
             )
-            output, failure = done.stdout, done.returncode and f"ended with status {done.returncode}"
+            output, failure = (
+                done.stdout,
+                done.returncode and f"ended with status {done.returncode}",
+            )
         except subprocess.TimeoutExpired as error:
             output, failure = error.stdout or b"", f"hung for {_PROBE_SECONDS} s"
     # A line for each stage, so that a crash leaves the answers before it.
@@ -89,12 +94,13 @@ def _recording(settings: Settings) -> Iterator[Finding]:
         yield Finding("driver", State.OK if found["has_gpu"] else State.OFF, found["driver"])
     for source, gives in _GIVES.items():
         why_off = found["sources"][source]
+        if source in _NEED_A_GPU and not found.get("has_gpu"):
+            why_off = "there is no GPU to use"
         if why_off is None:
-            yield Finding(source, State.OK, gives)
+            opt_in = ", with --cache-misses" if source == "cache_misses" else ""
+            yield Finding(source, State.OK, gives.replace(" or ", " and ") + opt_in)
         else:
-            needs_gpu = source not in ("nvtx", "cache_misses") and not found.get("has_gpu")
-            yield Finding(source, State.OFF, f"no {gives.removeprefix('the ').partition(', with')[0]}: "
-                          + ("there is no GPU to use" if needs_gpu else why_off))
+            yield Finding(source, State.OFF, f"no {gives}: {why_off}")
 
 
 def _folder(part: str, folder: Path, variable: str) -> Finding:
@@ -108,9 +114,6 @@ def _folder(part: str, folder: Path, variable: str) -> Finding:
 
 
 def _store(settings: Settings) -> Finding:
-    from gputrail.schemas.errors import StoreNotFound
-    from gputrail.sinks.store import Store
-
     try:
         Store(settings.store).close()
     except StoreNotFound:
@@ -122,11 +125,14 @@ def _store(settings: Settings) -> Finding:
 
 def _kafka(settings: Settings) -> Finding:
     if settings.kafka is None:
-        return Finding("kafka", State.OFF, "GPUTRAIL_KAFKA is not set, so the spool feeds the store")
-    from gputrail.pipeline.broker import check_broker
+        return Finding(
+            "kafka", State.OFF, "GPUTRAIL_KAFKA is not set, so the spool feeds the store"
+        )
+    from gputrail.pipeline.broker import Admin, broker_errors
 
     try:
-        check_broker(settings)
+        with broker_errors(settings):
+            Admin(settings).close()
     except GputrailError as error:
         return Finding("kafka", State.BROKEN, str(error))
     return Finding("kafka", State.OK, settings.kafka)
@@ -141,7 +147,9 @@ def _frameworks(settings: Settings) -> Iterator[Finding]:
         elif find_spec(name) is None:
             yield Finding(name, State.OFF, f"not installed in {sys.prefix}")
         else:
-            version = "".join(f"{metadata.version(found)}: " for found in packages.get(name, [])[:1])
+            version = "".join(
+                f"{metadata.version(found)}: " for found in packages.get(name, [])[:1]
+            )
             yield Finding(name, State.OK, f"{version}{what}, under `gputrail run`")
 
 

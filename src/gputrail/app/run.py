@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from gputrail.pipeline.spool import Spool
 from gputrail.producers.launch import recording_environment
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.settings import RECORDER_SETTINGS, Settings, variable_of
+from gputrail.schemas.settings import Settings, variable_of, variables_for_recorder
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ def run(command: list[str], settings: Settings, service: str | None, version: st
     environment = dict(os.environ)
     recording = _spool_is_writable(settings)
     if recording:
-        values = {name: getattr(settings, name) for name in RECORDER_SETTINGS}
-        values |= {"service": service, "version": version}
-        environment |= {variable_of(name): str(value) for name, value in values.items() if value}
+        labels = {"service": service, "version": version}
+        environment |= {variable_of(name): value for name, value in labels.items() if value}
+        environment |= variables_for_recorder(settings)
         environment |= recording_environment(command)
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, we could not learn how it ended

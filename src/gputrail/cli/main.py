@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gputrail import _native
 from gputrail.cli import pipeline, reports
 from gputrail.schemas.errors import GputrailError
 
@@ -25,6 +26,7 @@ app.command()(pipeline.ingest)
 # A query may begin with a comment, which is no flag.
 app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
 app.command()(reports.top)
+app.command()(reports.doctor)
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,10 +37,22 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _print_prefix(wanted: bool) -> None:
+    if wanted:
+        print(os.path.dirname(_native.__file__))
+        raise typer.Exit
+
+
 @app.callback()
 def _common(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    prefix: Annotated[
+        bool,
+        typer.Option(
+            "--prefix", callback=_print_prefix, help="Print the folder of the C header and library."
+        ),
     ] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Log the Kafka client's work.")

@@ -1,4 +1,4 @@
-"""The commands that answer questions: sql, top and demo."""
+"""The commands that answer questions: sql, top, doctor and demo."""
 
 import logging
 import shutil
@@ -38,7 +38,7 @@ def sql(
     query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Query spans, node_stats, node_windows, allocations, processes, losses and rejected."""
+    """Query the views, such as spans, node_stats, gpu_timeline, allocations and processes."""
     from gputrail.app.query import open_for_command
     from gputrail.sinks.render import render
     from gputrail.sinks.select import decode_query, query_errors, select
@@ -55,7 +55,7 @@ def top(
     service: Annotated[str | None, _filter("Only this service.")] = None,
     version: Annotated[str | None, _filter("Only this version.")] = None,
     host: Annotated[str | None, _filter("Only this host.")] = None,
-    kind: Annotated[str | None, _filter("Only this kind of node, such as range or span.")] = None,
+    kind: Annotated[str | None, _filter("Only this kind of node, such as range or kernel.")] = None,
     since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
     until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
     by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
@@ -70,6 +70,24 @@ def top(
     if since is not None and until is not None and since >= until:
         raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
     _print_top(settings, Selection(service, version, host, kind, since, until), by, limit, form)
+
+
+@with_settings("store", "spool", "disable", "cupti", *KAFKA)
+def doctor(settings: Settings, form: FormatOption = Format.TABLE) -> None:
+    """Try each part on this host, and say what is off and why. Exits with 1 if one is broken."""
+    import duckdb
+    import pyarrow as pa
+
+    from gputrail.app.doctor import State, examine
+    from gputrail.sinks.render import render
+
+    findings = examine(settings)
+    rows = [
+        {name: str(text).encode(errors="replace").decode() for name, text in vars(found).items()}
+        for found in findings
+    ]
+    render(duckdb.from_arrow(pa.Table.from_pylist(rows)), form, sys.stdout)
+    raise typer.Exit(any(found.state is State.BROKEN for found in findings))
 
 
 @with_settings("store", "spool", *KAFKA)

@@ -92,6 +92,8 @@ void stand_in_reset(int device) {
 int stand_in_events() { return events; }
 
 CUresult cuInit(unsigned) {
+  require(std::getenv("STAND_IN_CRASHES") == nullptr, "the driver crashed");
+  if (std::getenv("STAND_IN_HAS_NO_DEVICE")) return CUDA_ERROR_NO_DEVICE;
   static const bool injected = [] {
     const char* const path = std::getenv("CUDA_INJECTION64_PATH");
     void* const tool = path != nullptr ? dlopen(path, RTLD_NOW) : nullptr;
@@ -106,6 +108,14 @@ CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA
 
 CUresult cuDeviceGetCount(int* count) {
   return initialised_by == getpid() ? *count = 2, CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+  return std::snprintf(name, size, "Stand-in GPU"), CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult, const char** name) {
+  return *name = "CUDA_ERROR_NO_DEVICE", CUDA_SUCCESS;
 }
 
 #undef cuDeviceGetUuid

@@ -1,0 +1,139 @@
+"""Each check runs workloads, and yields whether a claim held, with what was measured."""
+
+from collections import Counter, defaultdict
+from functools import partial
+
+TIME_TOLERANCE = 0.1  # between two runs of the same kernels
+
+
+def _within(run, root, kind="kernel"):
+    return [s for s in run.spans if s["kind"] == kind and (s["path"] or "").split("/")[0] == root]
+
+
+def same_kernels(ours, profiled):
+    """Our kernel spans against the names and times that torch.profiler gave."""
+    counts = Counter(span["name"][:1000] for span in ours)
+    theirs = Counter(name[:1000] for name, _ in profiled)
+    odd = {
+        name[:80]: (counts[name], theirs[name])
+        for name in counts | theirs
+        if counts[name] != theirs[name]
+    }
+    yield (
+        bool(ours) and not odd,
+        f"{len(ours)} kernels, and torch.profiler {len(profiled)} {odd or ''}",
+    )
+    ns, their_ns = sum(span["duration_ns"] for span in ours), sum(ns for _, ns in profiled)
+    close = their_ns > 0 and abs(ns - their_ns) <= TIME_TOLERANCE * their_ns
+    yield close, f"their time is {ns / 1e6:.3f} ms, and torch.profiler's {their_ns / 1e6:.3f} ms"
+
+
+def stream_times(run):
+    kernel_ns, stream_ns, streams = Counter(), Counter(), defaultdict(set)
+    for span in _within(run, "measured", "gpu_range"):
+        stream_ns[span["path"]] += span["duration_ns"]
+        streams[span["path"]].add(span["stream"])
+    for span in _within(run, "measured"):
+        if span["path"] in stream_ns:
+            kernel_ns[span["path"]] += span["duration_ns"]
+            streams[span["path"]].add(span["stream"])
+    shares = {path: round(kernel_ns[path] / max(ns, 1), 3) for path, ns in stream_ns.items()}
+    fit = bool(shares) and all(0 < share <= 1.01 for share in shares.values())
+    yield fit, f"kernels take these shares of their ranges' stream time: {shares}"
+    return streams
+
+
+def workload(name, runner):
+    run = runner.run(name, "recorded")
+    kernels = _within(run, "measured")
+    yield from same_kernels(kernels, runner.run(name, "profiler").answer["profiled"])
+    streams = yield from stream_times(run)
+    yield not run.lost, f"lost: {run.lost or 'nothing'}"
+    yield not {"cupti", "nvml", "cuda_events"} & set(run.sources_off), f"off: {run.sources_off}"
+    names = Counter((span["kind"], span["allocator"] or span["name"]) for span in run.spans)
+    expected = [("sample", "gputrail.device"), ("alloc", "driver")]
+    expected.append(("alloc", "cupy") if "cupy" in name else ("sample", "gputrail.allocator"))
+    yield all(map(names.get, expected)), f"also recorded: { {key: names[key] for key in expected} }"
+
+    if "graph" in name:
+        nodes = {span["graph_node_id"] for span in kernels}
+        yield bool(nodes) and None not in nodes, f"{len(nodes)} graph nodes"
+    if "streams" in name:
+        yield (
+            all(len(ids) == 1 for ids in streams.values()),
+            f"events and kernels name the streams {dict(streams)}",
+        )
+    if name == "torch_eager":
+        paths = Counter(span["path"] for span in kernels)
+        threads = {span["thread_id"] for span in kernels if span["path"] == "measured/backward"}
+        yield (
+            len(threads) == 2 and "measured/optimiser" in paths,
+            f"backward on {len(threads)} threads; {dict(paths)}",
+        )
+        steps = {span["step"] for span in kernels}
+        yield len(steps) >= 20, f"{len(steps)} automatic steps"
+
+
+def profiler_after_us(runner):
+    run = runner.run("torch_eager", "recorded-then-profiler")
+    yield from same_kernels(_within(run, "measured"), run.answer["profiled"])
+    yield "gpu_paused" in run.lost, f"lost: {run.lost}"
+    if why := run.sources_off.get("cupti"):
+        yield not _within(run, "after"), f"afterwards kernels are off: {why}"
+    else:
+        yield from same_kernels(_within(run, "after"), run.answer["profiled"])
+
+
+def profiler_before_us(runner):
+    run = runner.run("torch_eager", "profiler-first")
+    alone = runner.run("torch_eager", "profiler").answer["profiled"]
+    seen = len(run.answer["profiled"])  # which has the warm-up too
+    yield seen >= len(alone) > 0, f"torch.profiler saw {seen} kernels, and {len(alone)} without us"
+    timed = len(_within(run, "profiled", "gpu_range"))
+    yield (
+        timed == 20 and "cupti" in run.sources_off,
+        f"{timed} stream times; kernels are off: {run.sources_off.get('cupti')}",
+    )
+
+
+def overhead(runner):
+    best = {"plain": {}, "recorded": {}}
+    for mode in ["plain", "recorded"] * 3:  # in turns, so that both see the same clocks
+        run = runner.run("overhead", mode, keep=False)
+        if mode == "recorded" and (run.lost or "cupti" in run.sources_off):
+            yield False, f"it was cheap for a bad reason: lost {run.lost}, off {run.sources_off}"
+        for figure in ("gpu_bound_ns", "launch_ns"):
+            best[mode][figure] = min(best[mode].get(figure, float("inf")), run.answer[figure])
+    plain, recorded = best.values()
+    slower = recorded["gpu_bound_ns"] / plain["gpu_bound_ns"] - 1
+    yield (
+        slower <= 0.01,
+        f"a GPU-bound step of {plain['gpu_bound_ns'] / 1e6:.1f} ms is {slower:.2%} slower (target 1%)",
+    )
+    added_us = (recorded["launch_ns"] - plain["launch_ns"]) / 1000
+    yield (
+        added_us <= 2,
+        f"a launch of {plain['launch_ns'] / 1000:.2f} us takes {added_us:.2f} us more (target 2)",
+    )
+
+
+def soak(runner):
+    run = runner.run("soak", "recorded", keep=False, GPUTRAIL_SPOOL_BYTES="16MB")
+    lost = {reason: n for reason, n in run.lost.items() if reason != "spool_full"}
+    kernels, grown_mb = run.answer["kernels"], run.answer["grown_bytes"] / 1e6
+    traced = (
+        run.lost.get("spool_full", 0) > 0.9 * kernels
+    )  # the small spool counts what it is given
+    yield (
+        traced and kernels > 5e6 and not lost,
+        f"{kernels:,} kernels of graphs; lost: {lost or 'none'}",
+    )
+    yield grown_mb < 150, f"the GPU's memory in use grew by {grown_mb:.0f} MB"
+
+
+WORKLOADS = [
+    f"{library}_{kind}" for library in ("torch", "cupy") for kind in ("eager", "graph", "streams")
+]
+CHECKS = {name: partial(workload, name) for name in WORKLOADS} | {
+    check.__name__: check for check in (profiler_after_us, profiler_before_us, overhead, soak)
+}

@@ -1,0 +1,111 @@
+"""Runs one workload in a process of its own, and reads back what it recorded, without Arrow."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from gputrail import _native
+from gputrail.producers.launch import recording_environment
+
+ROOT = Path(__file__).parents[2]
+COLUMNS = (
+    "kind",
+    "name",
+    "path",
+    "duration_ns",
+    "step",
+    "stream",
+    "thread_id",
+    "graph_node_id",
+    "allocator",
+)
+
+
+class Failed(Exception):
+    pass
+
+
+@dataclass
+class Run:
+    answer: dict  # what the workload printed
+    spans: list
+    lost: dict
+    sources_off: dict
+
+
+def _values(rows, filled, valid, values, texts):
+    if not filled:
+        return [None] * rows
+    valid, values = memoryview(valid), memoryview(values).cast("i" if texts else "q")
+    if texts:
+        text = bytes(texts[2])
+        words = [text[a:b].decode() for a, b in pairwise(memoryview(texts[1]).cast("i"))]
+        values = [
+            words[code] if valid[row // 8] >> row % 8 & 1 else None
+            for row, code in enumerate(values)
+        ]
+    return [values[row] if valid[row // 8] >> row % 8 & 1 else None for row in range(rows)]
+
+
+def read_process(folder, with_spans=True):
+    """The spans of one process's folder in a spool, its losses, and why sources were off."""
+    spans, lost, resource = [], {}, {}
+    for batch in sorted(folder.glob("*.otlp")):
+        rows, columns, [(*_, heartbeat, _)], _ = _native.decode((batch.read_bytes(),))
+        if with_spans:
+            values = [_values(rows, *columns[name]) for name in COLUMNS]
+            spans += [dict(zip(COLUMNS, row, strict=True)) for row in zip(*values, strict=True)]
+        counts = json.loads(heartbeat).items()
+        lost = {key.rpartition(".")[2]: n for key, n in counts if key.startswith("gputrail.lost.")}
+        resource = json.loads(bytes(columns["resource"][3][2]))
+    return spans, lost, resource.get("gputrail.sources_off", {})
+
+
+class Runner:
+    def __init__(self, site, folder, deadline):
+        self.spool, self._scratch, self._deadline = folder / "spool", folder / "scratch", deadline
+        shutil.rmtree(self.spool, ignore_errors=True)
+        ours = ("GPUTRAIL_", "OTEL_", "NVTX_INJECTION", "CUDA_INJECTION")
+        for name in [name for name in os.environ if name.startswith(ours)]:
+            if name != "GPUTRAIL_CUPTI":
+                del os.environ[name]
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(site), str(ROOT)])
+
+    def run(self, workload, mode, keep=True, **variables):
+        """In a mode that begins with "recorded" it is as under `gputrail run`."""
+        command = [sys.executable, "-m", "tests.gpu_check.child", workload, mode]
+        spool = self.spool if keep else self._scratch
+        variables |= {
+            "GPUTRAIL_SPOOL": str(spool),
+            "GPUTRAIL_SERVICE": workload,
+            "GPUTRAIL_VERSION": mode,
+        }
+        if mode.startswith("recorded"):
+            variables |= recording_environment(command)
+        seconds = min(self._deadline - time.monotonic(), 120)
+        if seconds <= 0:
+            raise Failed("no time was left for it")
+        try:
+            done = subprocess.run(
+                command, env=os.environ | variables, capture_output=True, text=True, timeout=seconds
+            )
+            answers = [line for line in done.stdout.splitlines() if line.startswith('{"')]
+            if done.returncode != 0 or not answers:
+                raise Failed(
+                    f"{workload} ({mode}) ended with {done.returncode}:\n{done.stderr[-2000:]}"
+                )
+            answer = json.loads(answers[-1])
+            return Run(
+                answer, *read_process(spool / (answer["process"] or "none"), with_spans=keep)
+            )
+        except subprocess.TimeoutExpired:
+            raise Failed(f"{workload} ({mode}) had not ended after {seconds:.0f} s") from None
+        finally:
+            _native.recover(os.fsencode(spool))
+            shutil.rmtree(self._scratch, ignore_errors=True)
