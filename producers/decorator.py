@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
-from gputrail._native import GeneratorRange, Range
+from gputrail._native import GeneratorRange, Range, is_compiling
 from gputrail.producers.warning import warn_once
 
 
@@ -37,7 +37,10 @@ def decorate(template: Range, function: Any) -> Any:
                 f"the range on {name} may time only the call that creates its generator or "
                 "coroutine. Put @gputrail.range below its other decorators.",
             )
-    wrapper = functools.wraps(function)(wrap(named, function))
+    wrapper = wrap(named, function)
+    # torch.compile keeps its graphs, their limit and the shapes seen by code object and its name.
+    wrapper.__code__ = wrapper.__code__.replace(co_name=f"timed_{name}")
+    functools.update_wrapper(wrapper, function)
     for method in ("cache_clear", "cache_info", "cache_parameters"):  # of functools.cache
         if hasattr(function, method):
             setattr(wrapper, method, getattr(function, method))
@@ -51,6 +54,8 @@ def _runs_later(function: Any) -> bool:
 
 def _function(named: Range, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return function(*args, **kwargs)
         with named:
             return function(*args, **kwargs)
 
@@ -70,6 +75,8 @@ def _generator(named: Range, function: Callable[..., Any]) -> Callable[..., Any]
     def call(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         generator = function(*args, **kwargs)
         del args, kwargs  # or they would live as long as the generator does
+        if is_compiling():
+            return (yield from generator)
         run = GeneratorRange(named)
         advance, argument = generator.send, None
         while True:

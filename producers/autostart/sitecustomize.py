@@ -10,8 +10,10 @@ import sys
 def _record() -> None:
     try:
         import gputrail
+        from gputrail.producers.frameworks.attach import instrument_on_import
 
-        gputrail.start()
+        if gputrail.start():
+            instrument_on_import()
     except Exception as error:
         sys.stderr.write(
             f"gputrail: not recording {sys.executable} ({error}). Install gputrail there.\n"

@@ -13,10 +13,11 @@ from gputrail._native import (
     range,
     register_allocation,
     set_thread_name,
-    step,
     unregister_allocation,
 )
 from gputrail.producers import hooks as _hooks
+from gputrail.producers.frameworks import attach as _attach
+from gputrail.producers.frameworks.steps import step
 from gputrail.producers.recording import flush, start, stop
 from gputrail.schemas.colors import ProfilerColor
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
         start_capture,
         trigger_capture,
     )
+    from gputrail.producers.frameworks.cupy_pool import instrument_cupy
+    from gputrail.producers.frameworks.torch_hooks import instrument_torch
     from gputrail.producers.native_profiler import NativeProfiler
     from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
     from gputrail.schemas.errors import (
@@ -65,6 +68,8 @@ __all__ = [
     "add_profiler",
     "end_capture",
     "flush",
+    "instrument_cupy",
+    "instrument_torch",
     "is_recording",
     "mark",
     "message",
@@ -89,6 +94,8 @@ _LAZY_MODULES = (
     "producers.profiler",
     "producers.native_profiler",
     "producers.backends",
+    "producers.frameworks.torch_hooks",
+    "producers.frameworks.cupy_pool",
     "schemas.node_stats",
     "app.query",
 )
@@ -112,3 +119,4 @@ if not TYPE_CHECKING:
 
 
 _hooks.install()
+_attach.keep_out_of_the_way()

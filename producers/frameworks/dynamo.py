@@ -1,0 +1,145 @@
+"""What torch.compile traces in place of gputrail's calls, which are native and would stop it.
+
+A graph is run as a whole, so nothing inside one can be timed. What must not be lost, a step or half
+of a push and pop, is done when the graph has run.
+"""
+
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, Self
+
+from gputrail import _native
+from gputrail.producers.frameworks import steps
+from gputrail.producers.warning import warn_once
+
+
+class InertRange:
+    """What range() and push_range() give in compiled code."""
+
+    name = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def __call__(self, function: object) -> object:
+        return function
+
+    def set(self, **attributes: object) -> None:
+        pass
+
+    def elapsed(self) -> int:
+        return 0
+
+
+def _break_graph() -> None:
+    sys.modules["torch._dynamo"].graph_break()
+
+
+class Graph:
+    """The graph being traced. dynamo_variables.py answers for it where it knows Dynamo's version.
+
+    Otherwise these bodies are traced: the graph ends, and the program's call is made for real.
+    """
+
+    def new_range(self) -> InertRange:
+        return InertRange()
+
+    def may_break(self) -> bool:
+        return True
+
+    def call_afterwards(self, function: Callable[..., object], *args: object) -> None:
+        _break_graph()
+
+    def call_once_afterwards(self, function: Callable[..., object], *args: object) -> None:
+        """As call_afterwards(), but in place of any earlier call of this function."""
+        _break_graph()
+
+    def cancel_last(self, function: Callable[..., object]) -> bool:
+        """Take back the last call_afterwards() of this function, and return whether there was one."""
+        return False
+
+
+GRAPH = Graph()
+
+
+def inert_range() -> InertRange:
+    """Dynamo calls this to carry a range over a graph break."""
+    return InertRange()
+
+
+def _push_the_rest(name: object) -> None:
+    _native.push_range(f"{name} (partial)" if isinstance(name, str) else "(partial)")
+
+
+def _range(name: object = None, *args: object, **kwargs: object) -> object:
+    # Reading an argument's value here would compile the graph anew for each value.
+    return name if isinstance(name, FunctionType) else GRAPH.new_range()
+
+
+def _push_range(name: object, *args: object, **kwargs: object) -> InertRange:
+    # The pop may well be run for real, as Dynamo leaves alone a frame without tensor operations.
+    GRAPH.call_afterwards(_push_the_rest, name)
+    return GRAPH.new_range()
+
+
+def _pop_range() -> None:
+    if not GRAPH.cancel_last(_push_the_rest):
+        GRAPH.call_afterwards(_native.pop_range)
+
+
+def _step(number: object = None) -> int:
+    if GRAPH.may_break():  # so that the work on each side gets the right number
+        _break_graph()
+    GRAPH.call_afterwards(steps.step, number)
+    return 0
+
+
+def _nothing(*args: object, **kwargs: object) -> None:
+    pass
+
+
+def _true() -> bool:
+    return True
+
+
+def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> None:
+    """Keep Dynamo from taking a function of ours for the program's when compiled code calls it."""
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    if nor_its_callees and hasattr(frames, "FrameExecStrategy"):
+        skip = frames.FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames.FrameExecStrategy(skip, skip))
+    else:
+        frames.skip_code(function.__code__)
+
+
+def prepare() -> None:
+    """Call it once, after torch._dynamo is imported."""
+    substitutes: dict[Callable[..., object], Callable[..., object]] = {
+        _native.is_compiling: _true,
+        _native.range: _range,
+        _native.push_range: _push_range,
+        _native.pop_range: _pop_range,
+        _native.mark: _nothing,
+        _native.message: _nothing,
+        steps.step: _step,
+        inert_range: _range,
+    }
+    substitute = sys.modules["torch._dynamo"].substitute_in_graph
+    for real, traced in substitutes.items():
+        substitute(real, skip_signature_check=True)(traced)
+    for function in (steps.step, _push_the_rest, inert_range):
+        never_compile(function, nor_its_callees=True)
+    try:
+        from gputrail.producers.frameworks.dynamo_variables import register
+
+        register(ranges=(_native.Range, InertRange), graph=Graph, make_range=inert_range)
+    except (ImportError, AttributeError, TypeError) as error:
+        warn_once(
+            "dynamo",
+            f"this version of torch.compile is not fully known ({error}): push_range(), "
+            "pop_range() and step() in compiled code break its graph.",
+        )

@@ -1,0 +1,104 @@
+"""Lets go of CUPTI while another profiler runs.
+
+CUPTI takes one subscriber. A profiler that finds the place taken gets no GPU events, and Kineto
+does not try again.
+"""
+
+from __future__ import annotations
+
+from gputrail import _native
+from gputrail.producers.imports import when_imported
+from gputrail.producers.warning import warn_once
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+
+class _Tool:
+    """A profiler that has one session at a time, and its functions that start and stop one."""
+
+    def __init__(self, name: str, start: str, stop: str, *other_stops: str) -> None:
+        self._name = name
+        self._start, self._stop, self._other_stops = start, stop, other_stops
+        self._sessions: set[object] = set()
+
+    def _started(self, result: object) -> None:
+        self._sessions.add(None)
+
+    def _stopped(self, *args: Any, **kwargs: Any) -> None:
+        self._sessions.clear()
+
+    def _resume_if_idle(self) -> None:
+        if not self._sessions:
+            _native.resume_kernels(self._name)
+
+    def _starting(self, start: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            _native.pause_kernels(self._name)
+            try:
+                result = start(*args, **kwargs)
+                self._started(result)
+                return result
+            finally:
+                self._resume_if_idle()
+
+        return call
+
+    def _stopping(self, stop: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return stop(*args, **kwargs)
+            finally:
+                self._stopped(*args, **kwargs)
+                self._resume_if_idle()
+
+        return call
+
+    def hook(self, module: ModuleType) -> None:
+        from functools import wraps
+
+        if not (hasattr(module, self._start) and hasattr(module, self._stop)):
+            warn_once(
+                self._name,
+                f"cannot tell when this version of {self._name} runs, so it may see no GPU work "
+                "while gputrail traces kernels.",
+            )
+            return
+        for name in (self._start, self._stop, *self._other_stops):
+            function = getattr(module, name, None)
+            if function is not None and not hasattr(function, "_gputrail_gives_way"):
+                wrap = self._starting if name == self._start else self._stopping
+                wrapper = wraps(function)(wrap(function))
+                vars(wrapper)["_gputrail_gives_way"] = True
+                setattr(module, name, wrapper)
+
+
+class _Proton(_Tool):
+    """Its sessions overlap: start() returns an id, and finalize() takes one, or None for all."""
+
+    def _started(self, result: object) -> None:
+        self._sessions.add(result)
+
+    def _stopped(self, session: object = None, *args: Any, **kwargs: Any) -> None:
+        self._sessions = set() if session is None else {s for s in self._sessions if s != session}
+
+
+def give_way() -> None:
+    # Kineto takes CUPTI as it prepares, which with a schedule is a warm-up ahead of its start.
+    kineto = _Tool("torch.profiler", "_prepare_profiler", "_disable_profiler")
+    monitor = _Tool("torch.profiler's CUPTI monitor", "start_collection", "stop_collection")
+    jax = _Tool("jax.profiler", "start_trace", "stop_trace", "stop_and_get_fdo_profile")
+    proton = _Proton("triton.profiler", "start", "finalize")
+    # A module that defines the functions calls them itself, and its package may have copies.
+    for module, tool in {
+        "torch.autograd.profiler": kineto,
+        "torch.profiler._cupti_monitor": monitor,
+        "jax._src.profiler": jax,
+        "jax.profiler": jax,
+        "triton.profiler.profile": proton,
+        "triton.profiler": proton,
+    }.items():
+        when_imported(module, tool.hook)

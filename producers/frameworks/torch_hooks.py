@@ -1,0 +1,75 @@
+"""instrument_torch(): module ranges, automatic steps and allocator gauges, in one call."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from gputrail import _native
+from gputrail.producers.warning import warn_once
+
+# Steps and gauges are the process's: they are on while any handle is.
+_handles: set["TorchInstrumentation"] = set()
+_process_hooks = ExitStack()
+
+
+class TorchInstrumentation:
+    """What one call of instrument_torch() added. It need not be kept."""
+
+    def __init__(self) -> None:
+        self._remove_ranges: Callable[[], None] | None = None
+
+    def remove(self) -> None:
+        """Undo that call. What another call asked for too stays on."""
+        if self in _handles:
+            _handles.remove(self)
+            if self._remove_ranges is not None:
+                self._remove_ranges()
+            if not _handles:
+                _process_hooks.close()
+                _native.set_source("torch", "the program removed it")
+
+
+def _hook_process() -> None:
+    from gputrail.producers.frameworks.torch_allocator import AllocatorGauges
+    from gputrail.producers.frameworks.torch_steps import AutomaticSteps
+
+    with ExitStack() as hooks:
+        hooks.callback(AutomaticSteps().remove)
+        hooks.callback(AllocatorGauges().remove)
+        _process_hooks.push(hooks.pop_all())
+
+
+def _hook_model(model: object, max_depth: int | None) -> Callable[[], None] | None:
+    from gputrail.producers.frameworks.torch_modules import TimedModel
+
+    if isinstance(model, sys.modules["torch"].nn.Module):
+        return TimedModel(model, max_depth).remove
+    kind = type(model).__qualname__
+    warn_once("torch model", f"instrument_torch() takes a torch.nn.Module, so {kind} is not timed.")
+    return None
+
+
+def instrument_torch(model: object = None, *, max_depth: int | None = None) -> TorchInstrumentation:
+    """Count a step at each optimiser step, read the CUDA allocator, and time `model`'s modules.
+
+    `max_depth` is how many levels below `model` are timed; by default, all. Trouble gives a
+    warning, never an exception.
+    """
+    handle = TorchInstrumentation()
+    if _native.is_disabled("torch"):
+        _native.set_source("torch", "disabled by a setting")
+        return handle
+    try:
+        if not _handles:
+            _hook_process()
+        _handles.add(handle)
+        _native.set_source("torch", None)
+        if model is not None:
+            handle._remove_ranges = _hook_model(model, max_depth)
+    except Exception as error:
+        version = getattr(sys.modules.get("torch"), "__version__", "")
+        reason = f"cannot hook torch {version}".rstrip() + f": {error!r}"
+        if not _handles:
+            _native.set_source("torch", reason)
+        warn_once("torch", f"{reason}. The program runs on.")
+    return handle

@@ -1,0 +1,61 @@
+"""What goes on by itself, and what happens when a hook cannot."""
+
+import sys
+
+import pytest
+
+from tests.support.environments import ROOT
+from tests.support.workspace import GPUTRAIL
+
+TRAINING = """
+from network import *
+train(Reverser(), 3)
+import gputrail
+gputrail.mark("end")
+"""
+
+
+def test_importing_gputrail_and_its_calls_imports_no_library(workspace):
+    for library in ("torch", "cupy"):
+        (workspace.folder / f"{library}.py").write_text("print('imported')")
+    done = workspace.python("gputrail.instrument_torch, gputrail.instrument_cupy, gputrail.start()")
+    assert done.stdout + done.stderr == ""
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_an_unknown_version_turns_its_hook_off_with_the_reason(workspace, library):
+    (workspace.folder / f"{library}.py").write_text("__version__ = '99'")
+    done = workspace.cli("run", "--", sys.executable, "-c", f"import {library}; print('ran')")
+    assert done.stdout == "ran\n"
+    assert len(done.stderr.splitlines()) == 1
+    assert f"cannot hook {library} 99" in done.stderr
+    assert library not in workspace.one("select sources from processes")
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_disabled_hook_leaves_its_library_alone(workspace, library):
+    (workspace.folder / f"{library}.py").write_text("print('imported')")
+    source = f"gputrail.start(), gputrail.instrument_{library}()"
+    done = workspace.python(source, GPUTRAIL_DISABLE=library)
+    assert done.stdout + done.stderr == ""
+    assert library not in workspace.one("select sources from processes")
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+def test_gputrail_run_counts_steps_and_times_no_module(torch, workspace):
+    script = workspace.folder / "job.py"
+    script.write_text(TRAINING)
+    assert torch.run_fresh(script, before=[*GPUTRAIL, "run", "--"]).stderr == ""
+    assert workspace.sql("select name, step from spans") == [("end", 3)]
+    assert "torch" in workspace.one("select sources from processes")
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+def test_the_torch_example_learns_and_records(torch, workspace):
+    lines = torch.run_fresh(ROOT / "examples" / "torch_training.py").stdout.splitlines()
+    losses = [float(line.split()[-1]) for line in lines]
+    assert losses[-1] < losses[0] / 4
+    assert workspace.paths()["forward/Reverser/layers.1/self_attn"] == 100
+    assert workspace.one("select count(distinct step) from spans") == 100
