@@ -6,12 +6,12 @@ of a push and pop, is done when the graph has run.
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, Self
 
 from gputrail import _native
 from gputrail.producers.frameworks import steps
-from gputrail.producers.warning import warn_once
 
 
 class InertRange:
@@ -133,13 +133,7 @@ def prepare() -> None:
         substitute(real, skip_signature_check=True)(traced)
     for function in (steps.step, _push_the_rest, inert_range):
         never_compile(function, nor_its_callees=True)
-    try:
+    with suppress(ImportError, AttributeError, TypeError):  # see Graph
         from gputrail.producers.frameworks.dynamo_variables import register
 
         register(ranges=(_native.Range, InertRange), graph=Graph, make_range=inert_range)
-    except (ImportError, AttributeError, TypeError) as error:
-        warn_once(
-            "dynamo",
-            f"this version of torch.compile is not fully known ({error}): push_range(), "
-            "pop_range() and step() in compiled code break its graph.",
-        )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch._dynamo.guards import GuardBuilder
-from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import ConstantVariable, VariableTracker
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.ctx_manager import NullContextVariable
@@ -78,10 +78,11 @@ def _building(variable: Any) -> Callable[[Any, object], object]:
 
 
 def register(ranges: tuple[type, ...], graph: type, make_range: Callable[[], object]) -> None:
-    if not {"debug_locals", "one_graph"} <= set(
-        InstructionTranslatorBase.__init__.__code__.co_names
-    ):
-        raise AttributeError("it has no calls after a graph")
+    # Checked now: an error in the middle of tracing would be raised into the program.
+    translators = InstructionTranslator.__mro__[:2]
+    names = {name for kind in translators for name in kind.__init__.__code__.co_names}
+    if not {"debug_locals", "one_graph"} <= names:
+        raise AttributeError("this Dynamo makes its calls after a graph in another way")
     _RangeVariable.make_range = make_range
     builders = dict.fromkeys(ranges, _building(_RangeVariable))
     builders[graph] = _building(_GraphVariable)
