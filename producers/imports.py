@@ -75,7 +75,7 @@ class _Loader:
         self._real: Any = spec.loader
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self._real)
 
     def __getattr__(self, name: str) -> object:

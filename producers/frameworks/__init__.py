@@ -1,1 +1,1 @@
-"""Hooks into PyTorch, CuPy and other profilers. None imports its library before the program does."""
+"""Hooks into PyTorch, CuPy and other profilers. Each waits until its library is imported."""

@@ -19,7 +19,7 @@ def _make_hook(memory_hook: Any) -> Any:
 
         def malloc_postprocess(self, device_id: int, mem_size: int, mem_ptr: int, **_: int) -> None:
             if mem_ptr:  # 0 for an empty array, and when memory ran out
-                recorder.register_allocation(mem_ptr, mem_size, "cupy", device_id)
+                recorder.register_allocation(mem_ptr, mem_size, "cupy", device_id)  # type: ignore[call-arg]
 
         # Not afterwards, when another thread may have been given the address already.
         def free_preprocess(self, mem_ptr: int, **_: int) -> None:
@@ -31,10 +31,9 @@ def _make_hook(memory_hook: Any) -> Any:
 def _find_hook_storage(memory_hook: Any) -> object:
     """CuPy keeps each thread's hooks in `tls` of a threading.local, to which it gives no name."""
     memory_hook.get_memory_hooks()
-    for found in gc.get_objects():
-        if type(found) is _thread._local:
-            if type(found.__dict__.get("tls")) is memory_hook._ThreadLocal:
-                return found
+    for found in [found for found in gc.get_objects() if type(found) is _thread._local]:
+        if type(found.__dict__.get("tls")) is memory_hook._ThreadLocal:
+            return found
     raise LookupError("its threads' memory hooks were not found")
 
 
@@ -81,7 +80,7 @@ def instrument_cupy() -> bool:
     """
     global _attached
     if _native.is_disabled("cupy"):
-        _native.set_source("cupy", "disabled by a setting")
+        _native.set_source("cupy", "GPUTRAIL_DISABLE names it")
         return False
     try:
         if not _attached:

@@ -59,7 +59,7 @@ class Graph:
         _break_graph()
 
     def cancel_last(self, function: Callable[..., object]) -> bool:
-        """Take back the last call_afterwards() of this function, and return whether there was one."""
+        """Take back the last call_afterwards() of this function, and say whether there was one."""
         return False
 
 

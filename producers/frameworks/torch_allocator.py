@@ -33,7 +33,7 @@ def _sample() -> None:
 
 
 class AllocatorGauges:
-    """The thread starts when the program initialises CUDA, so a process that never does has none."""
+    """The thread starts when the program initialises CUDA, so one that never does has none."""
 
     def __init__(self) -> None:
         self._ended = threading.Event()

@@ -15,6 +15,10 @@ gputrail.mark("end")
 """
 
 
+def why_off(workspace, source):
+    return workspace.one("select sources_off->>? from processes", source)
+
+
 def test_importing_gputrail_and_its_calls_imports_no_library(workspace):
     for library in ("torch", "cupy"):
         (workspace.folder / f"{library}.py").write_text("print('imported')")
@@ -29,7 +33,7 @@ def test_an_unknown_version_turns_its_hook_off_with_the_reason(workspace, librar
     assert done.stdout == "ran\n"
     assert len(done.stderr.splitlines()) == 1
     assert f"cannot hook {library} 99" in done.stderr
-    assert library not in workspace.one("select sources from processes")
+    assert why_off(workspace, library).startswith(f"cannot hook {library} 99")
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])
@@ -38,7 +42,7 @@ def test_a_disabled_hook_leaves_its_library_alone(workspace, library):
     source = f"gputrail.start(), gputrail.instrument_{library}()"
     done = workspace.python(source, GPUTRAIL_DISABLE=library)
     assert done.stdout + done.stderr == ""
-    assert library not in workspace.one("select sources from processes")
+    assert why_off(workspace, library) == "GPUTRAIL_DISABLE names it"
 
 
 @pytest.mark.heavy

@@ -56,7 +56,8 @@ def test_every_thread_is_seen_however_and_whenever_it_began(cupy, workspace):
     gputrail.instrument_cupy()
 
     arrays = [cupy.empty(512, "u1") for _ in range(4)]
-    for run in (*(lambda f, pool=pool: pool.submit(f).result() for pool in (idle, busy, later)), foreign):
+    pools = [lambda f, pool=pool: pool.submit(f).result() for pool in (idle, busy, later)]
+    for run in (*pools, foreign):
         run(lambda: arrays.pop().size)
         run(lambda: cupy.empty(1024, "u1").size)
     """)

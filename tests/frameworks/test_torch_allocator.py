@@ -48,7 +48,7 @@ def test_the_devices_in_use_are_read_without_an_optimiser_and_at_exit(torch, wor
     assert threads() == 1
     """
     torch.run(THREE_DEVICES + textwrap.dedent(source))
-    used = dict(allocated_bytes=1000, reserved_bytes=4000, peak_allocated_bytes=2000)
+    used = {"allocated_bytes": 1000, "reserved_bytes": 4000, "peak_allocated_bytes": 2000}
     assert readings(workspace) == [
         (1, {"allocator": "torch", **used, "retries": 1, "out_of_memory": 0}),
         (2, {"allocator": "torch", **dict.fromkeys(used, 0), "retries": 2, "out_of_memory": 1}),

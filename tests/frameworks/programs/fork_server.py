@@ -1,4 +1,4 @@
-"""Runs each script named on stdin in a child, which ends as a program does, and prints its status."""
+"""Runs each script named on stdin in a child that ends as a program does. Prints its status."""
 
 import json
 import os
