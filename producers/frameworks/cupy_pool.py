@@ -64,9 +64,9 @@ def _hook_every_thread(memory_hook: Any) -> None:
         @property
         def tls(self) -> object:
             own = self.__dict__
-            if hook.name not in own:
+            if "hooked" not in own:
                 own.setdefault("tls", memory_hook._ThreadLocal())
-                own[hook.name] = True
+                own["hooked"] = True
                 memory_hook.get_memory_hooks()[hook.name] = hook
             return own["tls"]
 

@@ -41,6 +41,8 @@ class Rounds:
         if self._dropped or id(optimizer) in self._members:
             ended += not self._counted  # the one that it waited for stayed away
             live = [key for key, member in self._members.items() if member() is not None]
+            if id(optimizer) in live:  # those ahead of it have missed their turn
+                live = live[live.index(id(optimizer)) :]
             before = set(self._before or live)
             regular = [key for key in live if key in before]
             self._last = regular[-1] if regular else None

@@ -70,6 +70,15 @@ def test_an_optimiser_that_replaces_another_goes_on_counting(steps):
     assert steps("for _ in range(3): train(model, 2)") == list(range(6))
 
 
+def test_an_optimiser_that_takes_over_from_a_live_one_joins_two_iterations_once(steps):
+    source = """
+    optimizers = [SGD(model.parameters()) for _ in range(2)]
+    for optimizer in optimizers:
+        train(model, 4, optimizer)
+    """
+    assert steps(source) == [0, 1, 2, 3, 4, 4, 5, 6]
+
+
 def test_an_optimiser_inside_another_and_one_that_raises_count_nothing(steps):
     assert steps("""
     class Twice(SGD):
