@@ -1,0 +1,1 @@
+"""Hooks into PyTorch, CuPy and other profilers. Each waits until its library is imported."""
