@@ -56,6 +56,12 @@ configure_file(cmake/exports.map.in exports.map @ONLY)
 set_target_properties(gputrail PROPERTIES
   CXX_VISIBILITY_PRESET default LINK_DEPENDS "${PROJECT_BINARY_DIR}/exports.map")
 target_compile_options(gputrail PRIVATE -fno-semantic-interposition -fno-plt)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # TLS descriptors save a tenth of a range's cost. Before 2.40, glibc may spoil vector registers
+  # on a thread's first use of one, so only this file has them, and it uses no such register.
+  set_source_files_properties(native/library/c_hot_path.cpp PROPERTIES
+    COMPILE_OPTIONS "-mtls-dialect=gnu2;-mgeneral-regs-only;-fno-lto")
+endif()
 # Its threads and callbacks outlive a dlclose().
 target_link_options(gputrail PRIVATE
   "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map" LINKER:-Bsymbolic-functions LINKER:-z,nodelete)

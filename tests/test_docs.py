@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import nvidia
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -40,3 +42,21 @@ def test_the_queries_run_and_find_rows(workspace):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_gpus_examples_run_and_find_rows(workspace, tmp_path):
+    page = ROOT / "docs" / "gpu.md"
+    opening = "from tests.cuda import gpu\ngputrail.start(), gpu.initialise(), gpu.launch()\n"
+    waiting = "while 'yet' in str(gputrail._native.sources()['nvml']): time.sleep(0.01)"
+    workspace.python(opening + "".join(blocks(page, "python")) + waiting, **nvidia.on_stand_ins())
+    queries = [query for block in blocks(page, "sql") for query in block.split(";")[:-1]]
+    assert [bool(workspace.sql(query)) for query in queries] == [True] * 4
+
+    (tmp_path / "solve.cpp").write_text(
+        "".join(blocks(ROOT / "docs" / "native.md", "cpp")) + 'int main() { solve("x", nullptr); }'
+    )
+    program = nvidia.compile_program(
+        tmp_path / "solve.cpp", tmp_path / "solve", *nvidia.WITH_GPUTRAIL
+    )
+    workspace.cli("run", "--", program)
+    assert "solve/x/gemm" in workspace.paths()

@@ -27,7 +27,9 @@ def assert_same_answers(workspace, expected):
 
 
 def test_the_present_formats_have_a_fixture():
-    assert len(ARCHIVES) >= max(STORE_FORMAT, _native.SPOOL_FORMAT, _native.MESSAGE_FORMAT)
+    assert len(ARCHIVES) >= max(
+        STORE_FORMAT, _native.SPOOL_FORMAT, _native.MESSAGE_FORMAT, _native.RING_FORMAT
+    )
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)

@@ -61,6 +61,13 @@ def test_a_wheel_built_from_the_sdist_records_with_no_dependencies_and_demos_wit
     recorded = int(call(tools / "python", workspace.script(programs.EVERYTHING)))
     assert workspace.one("select count(*) from spans") == recorded
     call(tools / "pip", "install", wheel)
+    prefix = Path(call(tools / "gputrail", "--prefix").strip())
+    shipped = (
+        "include/gputrail.h",
+        "lib/libgputrail_inject.so",
+        "lib/cmake/gputrail/gputrailConfig.cmake",
+    )
+    assert [name for name in shipped if not (prefix / name).is_file()] == []
     assert_demo_works(workspace, tools / "gputrail", "demo")
 
 

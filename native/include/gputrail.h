@@ -16,6 +16,12 @@ extern "C" {
 #define GPUTRAIL_NOEXCEPT
 #endif
 
+#if defined(__GNUC__) && !defined(__clang__)
+#define GPUTRAIL_HOT __attribute__((noplt))
+#else
+#define GPUTRAIL_HOT
+#endif
+
 #pragma GCC visibility push(default)
 
 /* Begins recording, and returns whether it is on. Labels that are null come from the environment.
@@ -36,8 +42,8 @@ gputrail_name gputrail_intern(const char* name) GPUTRAIL_NOEXCEPT;
 
 /* The cheapest range. It encloses what its thread does until any thread ends it. */
 typedef uint64_t gputrail_range;
-gputrail_range gputrail_range_begin(gputrail_name name) GPUTRAIL_NOEXCEPT;
-void gputrail_range_end(gputrail_range range) GPUTRAIL_NOEXCEPT;
+GPUTRAIL_HOT gputrail_range gputrail_range_begin(gputrail_name name) GPUTRAIL_NOEXCEPT;
+GPUTRAIL_HOT void gputrail_range_end(gputrail_range range) GPUTRAIL_NOEXCEPT;
 
 /* A range that also gets its time on a cudaStream_t or CUstream, which must outlive it. */
 typedef struct {

@@ -40,6 +40,18 @@ void record(RecordType type, NameId name, Payload payload = {}) {
 
 }  // namespace
 
+namespace gputrail {
+
+Token begin_slowly(NameId name) noexcept {
+  if (!listening()) return 0;
+  Payload payload;
+  payload.detail.parent = task_range();
+  return payload.detail.parent == 0 ? Ring::current().begin(name)
+                                    : Ring::current().append(RecordType::kBegin, name, &payload);
+}
+
+}  // namespace gputrail
+
 int gputrail_start(const char* service, const char* version) noexcept try {
   Request request{"", program_invocation_short_name, {}};
   if (service != nullptr) request.labels.set_text(otlp::key::kService, service);
@@ -56,19 +68,9 @@ int gputrail_flush(double timeout_s) noexcept { return flush_recording(timeout_s
 void gputrail_stop() noexcept { stop_recording(kWaitSeconds); }
 
 gputrail_name gputrail_intern(const char* name) noexcept {
+  listening();
   return NameTable::intern_text(name != nullptr ? name : "(unnamed)");
 }
-
-gputrail_range gputrail_range_begin(gputrail_name name) noexcept {
-  if (!listening()) return 0;
-  Payload payload;
-  payload.detail.parent = task_range();
-  return __builtin_expect(payload.detail.parent == 0, 1)
-             ? Ring::current().begin(name)
-             : Ring::current().append(RecordType::kBegin, name, &payload);
-}
-
-void gputrail_range_end(gputrail_range range) noexcept { Ring::current().end(range); }
 
 gputrail_stream_range gputrail_stream_range_begin(gputrail_name name, void* stream) noexcept {
   const gputrail_range range = gputrail_range_begin(name);

@@ -108,6 +108,25 @@ PyObject* unregister_allocation(PyObject* module, PyObject* const* args, Py_ssiz
   Py_RETURN_NONE;
 }
 
+// The two methods of CuPy's MemoryHook. In Python they would run the program's signal handlers, and
+// CuPy drops an exception during a free, together with the block.
+template <RecordType Type>
+PyObject* pool_event(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  static PyObject* const name = PyUnicode_InternFromString("cupy");
+  Payload payload;
+  for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
+    std::string spare;
+    const std::string_view key = utf8(PyTuple_GET_ITEM(keywords, i), spare);
+    PyObject* const value = args[count + i];
+    if (key == "mem_ptr") payload.detail.address = to_address(value).value_or(0);
+    if (key == "mem_size") payload.detail.number = to_count(value).value_or(0);
+    if (key == "device_id") payload.detail.device = to_count(value).value_or(kNoDevice);
+  }
+  // The address is 0 for an empty array, and when memory ran out.
+  if (payload.detail.address != 0) record_instant(Type, name, payload);
+  Py_RETURN_NONE;
+}
+
 PyObject* next_step(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   PyObject* given;
   if (!Call{"step", args, count, keywords}.parse({"number"}, 0, &given)) return nullptr;
@@ -161,6 +180,8 @@ PyMethodDef functions[] = {
     method<next_step>("step", kWithKeywords,
                       "step($module, /, number=None)\n--\n\n"
                       "Begin the process's next step, or step `number`, and return its number."),
+    method<pool_event<RecordType::kAlloc>>("pool_allocated", kWithKeywords),
+    method<pool_event<RecordType::kFree>>("pool_freed", kWithKeywords),
     method<sample>("sample", kWithKeywords),
     method<record_capture<RecordType::kCapture>>("set_capture", METH_O),
     method<record_capture<RecordType::kTrigger>>("trigger_capture", METH_O),

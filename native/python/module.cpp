@@ -63,6 +63,7 @@ bool add_names(PyObject* module, const char* name, const std::string_view* names
 
 bool add_constants(PyObject* module) {
   return PyModule_AddIntConstant(module, "MESSAGE_FORMAT", otlp::kMessageFormat) == 0 &&
+         PyModule_AddIntConstant(module, "RING_FORMAT", kRingFormat) == 0 &&
          PyModule_AddIntConstant(module, "SPOOL_FORMAT", kSpoolFormat) == 0 &&
          PyModule_AddIntConstant(module, "MAX_MESSAGE_BYTES", otlp::kMaxMessageBytes) == 0 &&
          PyModule_AddObject(module, "DEFAULT_SPOOL_BYTES",

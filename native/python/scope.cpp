@@ -71,6 +71,8 @@ bool is_failure(PyObject* error) {
     PyObject* const code = reinterpret_cast<PySystemExitObject*>(error)->code;
     return code != nullptr && code != Py_None && to_count(code) != 0;
   }
+  // By which PyTorch's activation checkpointing ends a second forward pass early.
+  if (Py_TYPE(error)->tp_name == std::string_view("_StopRecomputationError")) return false;
   return !PyErr_GivenExceptionMatches(error, PyExc_GeneratorExit) &&
          !PyErr_GivenExceptionMatches(error, PyExc_StopIteration) &&
          !PyErr_GivenExceptionMatches(error, PyExc_StopAsyncIteration);

@@ -45,10 +45,12 @@ class Ring {
 
   // Returns the range's token, or 0 if it is not being recorded or was dropped and counted.
   Token begin(NameId name) {
-    if (__builtin_expect(used_ >= begin_limit_ || stale(), 0))
-      return append(RecordType::kBegin, name);
-    return write(Slot::pack(RecordType::kBegin, name), 1);
+    return is_ready() ? begin_when_ready(name) : append(RecordType::kBegin, name);
   }
+
+  // Its two halves, for a caller with a slow road of its own.
+  bool is_ready() const { return __builtin_expect(used_ < begin_limit_ && !stale(), 1); }
+  Token begin_when_ready(NameId name) { return write(Slot::pack(RecordType::kBegin, name), 1); }
 
   // Any thread may end a range, and in any order.
   void end(Token token) {
@@ -106,7 +108,12 @@ class Ring {
 
 // Not thread_local, whose every use from another library would first check for an initialiser.
 extern __thread Ring this_threads_ring;
-inline Ring& Ring::current() { return this_threads_ring; }
+
+inline Ring& Ring::current() {
+  Ring* ring = &this_threads_ring;
+  asm("" : "+r"(ring));  // or the compiler would ask the loader for that address again at each use
+  return *ring;
+}
 
 // The drain thread's bell. Ringing it never blocks.
 uint32_t bell_count();

@@ -16,7 +16,8 @@ def _record() -> None:
             instrument_on_import()
     except Exception as error:
         sys.stderr.write(
-            f"gputrail: not recording {sys.executable} ({error}). Install gputrail there.\n"
+            f"gputrail: not recording Python's ranges and steps in {sys.executable} ({error}). "
+            "Install gputrail there; NVTX and the GPU are recorded without it.\n"
         )
 
 

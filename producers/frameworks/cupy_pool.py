@@ -4,10 +4,10 @@ import _thread
 import ctypes
 import gc
 import sys
+from operator import attrgetter
 from typing import Any
 
 from gputrail import _native
-from gputrail._native import recorder
 from gputrail.producers.warning import warn_once
 
 _attached = False
@@ -16,14 +16,9 @@ _attached = False
 def _make_hook(memory_hook: Any) -> Any:
     class PoolHook(memory_hook.MemoryHook):  # type: ignore[misc]
         name = "gputrail"
-
-        def malloc_postprocess(self, device_id: int, mem_size: int, mem_ptr: int, **_: int) -> None:
-            if mem_ptr:  # 0 for an empty array, and when memory ran out
-                recorder.register_allocation(mem_ptr, mem_size, "cupy", device_id)  # type: ignore[call-arg]
-
+        malloc_postprocess = _native.pool_allocated
         # Not afterwards, when another thread may have been given the address already.
-        def free_preprocess(self, mem_ptr: int, **_: int) -> None:
-            recorder.unregister_allocation(mem_ptr)
+        free_preprocess = _native.pool_freed
 
     return PoolHook()
 
@@ -58,17 +53,19 @@ def _hook_every_thread(memory_hook: Any) -> None:
     """
     hook = _make_hook(memory_hook)
 
+    class FirstUse:
+        """Runs once on each thread. Later look-ups find its answer, and run no Python."""
+
+        def __get__(self, storage: _thread._local, _: type) -> object:
+            own = storage.__dict__
+            own["hooked"] = own.setdefault("tls", memory_hook._ThreadLocal())
+            memory_hook.get_memory_hooks()[hook.name] = hook
+            return own["hooked"]
+
     class HookStorage(_thread._local):
         __slots__ = ()
-
-        @property
-        def tls(self) -> object:
-            own = self.__dict__
-            if "hooked" not in own:
-                own.setdefault("tls", memory_hook._ThreadLocal())
-                own["hooked"] = True
-                memory_hook.get_memory_hooks()[hook.name] = hook
-            return own["tls"]
+        hooked = FirstUse()
+        tls = property(attrgetter("hooked"))
 
     _change_class(_find_hook_storage(memory_hook), HookStorage)
 

@@ -11,15 +11,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils import checkpoint
 
 from gputrail import _native
 from gputrail._native import Range, is_compiling
 from gputrail.producers.frameworks.dynamo import never_compile
 from gputrail.producers.imports import when_imported
 
-# How activation checkpointing ends a second forward pass once it has what it needs.
-_EarlyStop: Any = getattr(checkpoint, "_StopRecomputationError", ())
 _NEVER_CALLED = (torch.nn.ModuleList, torch.nn.ModuleDict)
 
 _ranges: dict[int, Range | None] = {}  # by the module's id
@@ -33,14 +30,7 @@ def _timed_call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_compiling() or (named := _ranges.get(id(self))) is None:
         return _plain_call(self, *args, **kwargs)
     with named:
-        try:
-            return _plain_call(self, *args, **kwargs)
-        except _EarlyStop as error:
-            stop = error  # raised outside the range, which has not failed
-    try:
-        raise stop
-    finally:
-        del stop  # its traceback holds this frame, and with it the activations
+        return _plain_call(self, *args, **kwargs)
 
 
 def _hide_from_dynamo(_: object) -> None:

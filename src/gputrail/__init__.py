@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from gputrail.producers.frameworks.cupy_pool import instrument_cupy
     from gputrail.producers.frameworks.torch_hooks import instrument_torch
     from gputrail.producers.native_profiler import NativeProfiler
+    from gputrail.producers.nvtx_profiler import NvtxProfiler
     from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
+    from gputrail.producers.renderdoc_profiler import RenderDocProfiler
     from gputrail.schemas.errors import (
         BackendError,
         CaptureInProgress,
@@ -60,9 +62,11 @@ __all__ = [
     "NotAttached",
     "NotAvailable",
     "NullProfiler",
+    "NvtxProfiler",
     "ProfilerColor",
     "ProfilerError",
     "ProfilerRange",
+    "RenderDocProfiler",
     "Store",
     "active_profilers",
     "add_profiler",
@@ -94,7 +98,9 @@ _LAZY_MODULES = (
     "producers.profiler",
     "producers.native_profiler",
     "producers.backends",
+    "producers.nvtx_profiler",
     "producers.frameworks.torch_hooks",
+    "producers.renderdoc_profiler",
     "producers.frameworks.cupy_pool",
     "schemas.node_stats",
     "app.query",

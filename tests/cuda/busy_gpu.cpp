@@ -39,7 +39,8 @@ void report(uint32_t id, int kernels) {
   for (int node = 0; node < kernels; ++node) {
     // More names than gputrail keeps. The stand-in keeps them all, so they come round in the end.
     const uint64_t record = records++;
-    const std::string name = "kernel_" + std::to_string(record % 100 == 0 ? record % 8'000'000 : record % 300);
+    const std::string name =
+        "kernel_" + std::to_string(record % 100 == 0 ? record % 8'000'000 : record % 300);
     StandInWork work = {};
     work.correlation_id = id;
     work.name = name.c_str();

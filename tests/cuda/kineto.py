@@ -46,8 +46,9 @@ def make_up(path):
                 ("kernel", "gemm"),
                 ("kernel", "void relu<float>(float*)"),
                 ("kernel", "ncclKernel_Sum"),
+                ("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)"),
+                ("gpu_memset", "Memset (Device)"),
             ]
-            + [("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)"), ("gpu_memset", "Memset (Device)")]
         )
         where = {"device": 0, "stream": chance.choice([7, 20]), "correlation": correlation}
         add(category, name, 7, now + chance.randrange(-5, 300), chance.randrange(30), **where)

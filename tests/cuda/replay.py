@@ -1,4 +1,4 @@
-"""Plays a trace's ranges and calls on their threads, and has its work reported late and shuffled."""
+"""Plays a trace's ranges and calls on their threads, with its work reported late and shuffled."""
 
 import random
 import re

@@ -16,7 +16,8 @@ def test_an_unmodified_cuda_binary_is_traced_under_run(workspace, tmp_path):
     done = workspace.cli("run", "--", program, LD_LIBRARY_PATH=str(nvidia.stand_ins()))
     assert done.stderr == ""
     assert workspace.sql(
-        "select service, kind, name, path, count(*) from spans where kind != 'sample' group by all order by all"
+        """select service, kind, name, path, count(*) from spans where kind != 'sample'
+           group by all order by all"""
     ) == [
         ("saxpy", "kernel", "saxpy(float, float*)", "solve", 1000),
         ("saxpy", "range", "solve", "solve", 1),

@@ -33,15 +33,27 @@ def test_each_kind_of_work_with_all_its_fields(workspace, on_gpu, cuda):
         """select kind, name, short_name, start_ns % 1000, duration_ns, device, stream, bytes, grid,
                   block, graph_id from spans where kind like 'mem%' or kind = 'kernel' order by 4"""
     ) == [
-        ("kernel", "void at::native::reduce<512, float>(float*)", "reduce", 1, 11, 1, 7, None)
-        + ([4, 2, 1], [128, 1, 1], None),
+        (
+            "kernel",
+            "void at::native::reduce<512, float>(float*)",
+            "reduce",
+            1,
+            11,
+            1,
+            7,
+            None,
+            [4, 2, 1],
+            [128, 1, 1],
+            None,
+        ),
         ("memcpy", "Memcpy HtoD (Pinned -> Device)", None, 2, 1000, 0, 0, 4096, None, None, None),
         ("memcpy", "Memcpy PtoP (Device -> Device)", None, 3, 1000, 0, 0, 8, None, None, None),
         ("memset", "Memset (Device)", None, 4, 1000, 0, 9, 64, None, None, None),
     ]
     assert workspace.stored(
         """select call.name, work.kind, call.status_message from spans as call
-           left join spans as work on work.correlation_id = call.correlation_id and work.kind != 'runtime'
+           left join spans as work on work.correlation_id = call.correlation_id
+                                  and work.kind != 'runtime'
            where call.kind = 'runtime' order by call.start_ns"""
     ) == [
         ("cudaLaunchKernel", "kernel", None),
@@ -253,7 +265,8 @@ def test_the_drivers_allocations_are_a_layer_apart_and_may_come_out_of_order(wor
         """
     )
     assert workspace.sql(
-        "select bytes, allocator, name, path, device, freed_ns - allocated_ns from allocations order by 1"
+        """select bytes, allocator, name, path, device, freed_ns - allocated_ns from allocations
+           order by bytes"""
     ) == [
         (64, None, "array", "setup", 0, None),
         (256, "driver", "Device", "setup", 0, 1),

@@ -22,10 +22,26 @@ TOTALS = """
     from gpu_timeline
 """
 PUBLISHED = {
-    "a100-cudagraph-nccl": (6080, 401445000, 1683564901553999000, 1231461000, 438424000)
-    + (211484000, 187870000, 185300000),
-    "a100-ddp-nccl": (2700, 162532340, 1716423322422880181, 660551005, 157500014)
-    + (116046564, 46876493, 39529327),
+    "a100-cudagraph-nccl": (
+        6080,
+        401445000,
+        1683564901553999000,
+        1231461000,
+        438424000,
+        211484000,
+        187870000,
+        185300000,
+    ),
+    "a100-ddp-nccl": (
+        2700,
+        162532340,
+        1716423322422880181,
+        660551005,
+        157500014,
+        116046564,
+        46876493,
+        39529327,
+    ),
 }
 
 
@@ -45,8 +61,14 @@ def expected_work(events):
             if number := re.fullmatch(r"ProfilerStep#(\d+)", event["name"]):
                 step = int(number[1])
     return Counter(
-        (kineto.WORK[e["cat"]], e["name"], e["start"], e["end"], e["args"]["stream"])
-        + places.get(e["args"]["correlation"], (None, None))
+        (
+            kineto.WORK[e["cat"]],
+            e["name"],
+            e["start"],
+            e["end"],
+            e["args"]["stream"],
+            *places.get(e["args"]["correlation"], (None, None)),
+        )
         for e in events
         if e["cat"] in kineto.WORK
     )

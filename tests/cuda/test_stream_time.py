@@ -28,8 +28,10 @@ def test_it_is_the_streams_time_and_arrives_after_the_host_has_moved_on(workspac
     )
     assert workspace.sql(TIMES) == [("outer", 5e6), ("outer/inner", 7e6), ("outer/pushed", 3e6)]
     assert workspace.stored(
-        """select count(distinct g.stream), list(distinct [g.step, g.device]), bool_and(g.name = r.name)
-           from spans as g join spans as r on r.span_id = g.parent_span_id where g.kind = 'gpu_range'"""
+        """select count(distinct g.stream), list(distinct [g.step, g.device]),
+                  bool_and(g.name = r.name)
+           from spans as g join spans as r on r.span_id = g.parent_span_id
+           where g.kind = 'gpu_range'"""
     ) == [(2, [[3, 0]], True)]
     assert workspace.stored("select 'cuda_events' in sources from processes") == [(True,)]
     assert workspace.stored(LOST) == []

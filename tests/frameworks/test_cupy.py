@@ -102,3 +102,17 @@ def test_gputrail_run_needs_no_change_to_the_program(cupy, workspace):
     assert done.stderr == ""
     assert workspace.sql("select name, bytes from allocations") == [("cupy", 512)]
     assert "cupy" in workspace.one("select sources from processes")
+
+
+def test_the_hook_runs_no_python_in_which_a_ctrl_c_could_be_lost(cupy, workspace):
+    done = cupy("""
+    gputrail.instrument_cupy()
+    cupy.empty(512, "u1")
+    array, called = cupy.empty(512, "u1"), []
+    sys.setprofile(lambda frame, *_: called.append(frame.f_code.co_filename))
+    del array
+    sys.setprofile(None)
+    print([file for file in called if "cupy_pool" in file])
+    """)
+    assert done.stdout == "[]\n"
+    assert workspace.one("select count(freed_ns) from allocations") == 2

@@ -6,7 +6,7 @@ from functools import partial
 TIME_TOLERANCE = 0.1  # between two runs of the same kernels
 
 
-def _within(run, root, kind="kernel"):
+def within(run, root, kind="kernel"):
     return [s for s in run.spans if s["kind"] == kind and (s["path"] or "").split("/")[0] == root]
 
 
@@ -30,10 +30,10 @@ def same_kernels(ours, profiled):
 
 def stream_times(run):
     kernel_ns, stream_ns, streams = Counter(), Counter(), defaultdict(set)
-    for span in _within(run, "measured", "gpu_range"):
+    for span in within(run, "measured", "gpu_range"):
         stream_ns[span["path"]] += span["duration_ns"]
         streams[span["path"]].add(span["stream"])
-    for span in _within(run, "measured"):
+    for span in within(run, "measured"):
         if span["path"] in stream_ns:
             kernel_ns[span["path"]] += span["duration_ns"]
             streams[span["path"]].add(span["stream"])
@@ -45,7 +45,7 @@ def stream_times(run):
 
 def workload(name, runner):
     run = runner.run(name, "recorded")
-    kernels = _within(run, "measured")
+    kernels = within(run, "measured")
     yield from same_kernels(kernels, runner.run(name, "profiler").answer["profiled"])
     streams = yield from stream_times(run)
     yield not run.lost, f"lost: {run.lost or 'nothing'}"
@@ -76,12 +76,12 @@ def workload(name, runner):
 
 def profiler_after_us(runner):
     run = runner.run("torch_eager", "recorded-then-profiler")
-    yield from same_kernels(_within(run, "measured"), run.answer["profiled"])
+    yield from same_kernels(within(run, "measured"), run.answer["profiled"])
     yield "gpu_paused" in run.lost, f"lost: {run.lost}"
     if why := run.sources_off.get("cupti"):
-        yield not _within(run, "after"), f"afterwards kernels are off: {why}"
+        yield not within(run, "after"), f"afterwards kernels are off: {why}"
     else:
-        yield from same_kernels(_within(run, "after"), run.answer["profiled"])
+        yield from same_kernels(within(run, "after"), run.answer["profiled"])
 
 
 def profiler_before_us(runner):
@@ -89,7 +89,7 @@ def profiler_before_us(runner):
     alone = runner.run("torch_eager", "profiler").answer["profiled"]
     seen = len(run.answer["profiled"])  # which has the warm-up too
     yield seen >= len(alone) > 0, f"torch.profiler saw {seen} kernels, and {len(alone)} without us"
-    timed = len(_within(run, "profiled", "gpu_range"))
+    timed = len(within(run, "profiled", "gpu_range"))
     yield (
         timed == 20 and "cupti" in run.sources_off,
         f"{timed} stream times; kernels are off: {run.sources_off.get('cupti')}",
@@ -105,10 +105,11 @@ def overhead(runner):
         for figure in ("gpu_bound_ns", "launch_ns"):
             best[mode][figure] = min(best[mode].get(figure, float("inf")), run.answer[figure])
     plain, recorded = best.values()
+    step_ms = plain["gpu_bound_ns"] / 1e6
     slower = recorded["gpu_bound_ns"] / plain["gpu_bound_ns"] - 1
     yield (
         slower <= 0.01,
-        f"a GPU-bound step of {plain['gpu_bound_ns'] / 1e6:.1f} ms is {slower:.2%} slower (target 1%)",
+        f"a GPU-bound step of {step_ms:.1f} ms is {slower:.2%} slower (target 1%)",
     )
     added_us = (recorded["launch_ns"] - plain["launch_ns"]) / 1000
     yield (

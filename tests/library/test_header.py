@@ -24,7 +24,8 @@ def test_the_example_builds_with_cmake_and_records(workspace):
     workspace.run([cmake, "--build", "out"])
     assert "degrees" in workspace.run(["out/heat"]).stdout
     assert workspace.sql(
-        "select service, version, path, execution_count, memory_allocated from node_windows order by path"
+        """select service, version, path, execution_count, memory_allocated from node_windows
+           order by path"""
     )[0] == ("heat", "v1", "simulate", 1, 80_000)
     assert workspace.stored("select count(distinct step) from spans where name = 'diffuse'") == [
         (500,)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from tests.support import otlp_strategies, programs
+from tests.support import nvidia, otlp_strategies, programs
 
 ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
@@ -21,22 +21,33 @@ def built(sanitizers):
     """The folder of the test programs. It is kept, so that the next build is quick."""
     folder = ROOT / "build" / f"sanitize-{sanitizers.partition(',')[0]}"
     tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    options = [f"-DGPUTRAIL_SANITIZE={sanitizers}", "-DGPUTRAIL_WERROR=ON", "-GNinja"]
+    options = [
+        f"-DGPUTRAIL_SANITIZE={sanitizers}",
+        "-DGPUTRAIL_WERROR=ON",
+        "-GNinja",
+        f"-DPython_EXECUTABLE={sys.executable}",
+    ]
     for command in (["-S", ROOT, "-B", folder, *options], ["--build", folder]):
         subprocess.run(["cmake", *command], env=tools, check=True)
     return folder / "tests" / "native"
 
 
 def sanitized(workspace, sanitizers, program, *arguments):
+    output = run_sanitized(workspace, built(sanitizers) / program, *arguments)
+    return [int(number) for number in output.split()]
+
+
+def run_sanitized(workspace, program, *arguments, **variables):
     # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "-R"]
     if subprocess.run([*fixed_addresses, "true"], capture_output=True).returncode != 0:
         fixed_addresses = []
-    command = [*fixed_addresses, built(sanitizers) / program, *map(str, arguments)]
+    command = [*fixed_addresses, program, *map(str, arguments)]
     # A stopped recorder's Layout is left behind on purpose.
-    done = workspace.run(command, ASAN_OPTIONS=f"detect_leaks={int(program != 'ring_stress')}")
+    leaks = int(program.name == "damaged_input")
+    done = workspace.run(command, ASAN_OPTIONS=f"detect_leaks={leaks}", **variables)
     assert "Sanitizer" not in done.stderr
-    return [int(number) for number in done.stdout.split()]
+    return done.stdout
 
 
 @pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
@@ -54,6 +65,24 @@ def test_stopping_and_starting_under_recording_threads(workspace, sanitizers):
     assert workspace.sql("select distinct ended from processes") == [("stopped",)]
     assert workspace.stored("select count(*) > 1 from processes") == [(True,)]
     assert workspace.stored("from losses where reason != 'ring_full'") == []
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
+def test_the_gpus_sources_while_cupti_is_yielded_and_recording_restarts(workspace, sanitizers):
+    stand_ins, ours = nvidia.stand_ins(13, sanitizers), built(sanitizers).parents[1]
+    options = [
+        f"-fsanitize={sanitizers}",
+        f"-I{ROOT / 'native/include'}",
+        *nvidia.with_library(ours, "libgputrail.so"),
+        *nvidia.with_library(stand_ins, "libcuda.so.1", "libcupti.so.13"),
+    ]
+    program = nvidia.compile_program(
+        ROOT / "tests/cuda/busy_gpu.cpp", workspace.folder / "busy", *options
+    )
+    run_sanitized(workspace, program, 600_000, 3, "restless", LD_LIBRARY_PATH=str(stand_ins))
+    kinds = {kind for (kind,) in workspace.sql("select distinct kind from spans")}
+    assert kinds >= {"range", "runtime", "kernel", "sample"}
 
 
 def test_the_decoder_on_damaged_messages(workspace):

@@ -256,3 +256,23 @@ def test_invalid_spans_name_their_cause(span, cause):
 
 def test_the_native_decoder_and_the_schema_have_the_same_columns():
     assert set(_native.decode(())[1]) == set(tables.DECODED.names)
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("volta_sgemm_128x64_nn", "volta_sgemm_128x64_nn"),
+        ("ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)", "ncclDevKernel_SendRecv"),
+        ("void at::native::(anonymous namespace)::max_pool<float>(float const*)", "max_pool"),
+        ("void (anonymous namespace)::softmax<float, (bool)1>(float*)", "softmax"),
+        ("std::enable_if<!(false), void>::type internal::gemvx::kernel<int>(int)", "kernel"),
+        ("void f<g(A&)::{lambda()#1}::operator()() const::{lambda(float)#2}>(int)", "f"),
+        ("void f<((4)>(2)), ((1)<(2))>(int) [clone .kd]", "f"),
+        ("void cut_short<a::b<c...#0123", "cut_short"),
+        ("(unnamed)", "(unnamed)"),
+        ("", ""),
+    ],
+)
+def test_a_kernels_short_name(workspace, name, short):
+    workspace.send(otlp.message([otlp.span(name, kind="kernel")]))
+    assert workspace.sql("select short_name from spans") == [(short,)]

@@ -5,23 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.debian import Missing
+from tests.support.network import own_network
 from tests.support.nsight import Nsight
 from tests.support.renderdoc import RenderDoc
-
-LOOPBACK_ONLY = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
-
-
-def own_network():
-    """The start of a command line whose program can reach no socket but its own."""
-    user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
-    prefix = ["unshare", *user, "--net", "sh", "-c", LOOPBACK_ONLY, "sh"]
-    try:
-        tried = subprocess.run([*prefix, "true"], capture_output=True, text=True)
-    except FileNotFoundError:
-        raise Missing("unshare is not installed") from None
-    if tried.returncode != 0:
-        raise Missing(f"cannot make a network namespace: {tried.stderr.strip()}")
-    return prefix
 
 
 def real(tool, workspace):

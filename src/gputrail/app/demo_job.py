@@ -1,7 +1,7 @@
 """The demo's job: two worker processes train one small classifier, averaging their gradients.
 
 It runs on CuPy if there is a GPU, and on NumPy otherwise. Every figure in its profile is measured:
-the ranges are host time, and the allocations are the arrays' real addresses and sizes.
+the ranges are host time, and the registered allocations are the arrays' real addresses and sizes.
 """
 
 import multiprocessing
