@@ -70,12 +70,17 @@ add_library(gputrail_inject SHARED native/inject/inject.cpp)
 target_link_libraries(gputrail_inject PRIVATE gputrail)
 set_target_properties(gputrail_inject PROPERTIES INSTALL_RPATH "$ORIGIN")
 
+# Readers of trace files, which a recorded process has no need of.
+file(GLOB trace_sources CONFIGURE_DEPENDS native/traces/*.cpp)
+add_library(gputrail_traces OBJECT ${trace_sources})
+target_link_libraries(gputrail_traces PUBLIC gputrail)
+
 if(GPUTRAIL_SANITIZE)
   add_subdirectory(tests/native)
 else()
   file(GLOB binding_sources CONFIGURE_DEPENDS native/python/*.cpp)
   Python_add_library(_native MODULE WITH_SOABI ${binding_sources})
-  target_link_libraries(_native PRIVATE gputrail nvidia_headers)
+  target_link_libraries(_native PRIVATE gputrail_traces nvidia_headers)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 
   install(TARGETS _native DESTINATION gputrail)

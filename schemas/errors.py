@@ -23,6 +23,14 @@ class StoreNotFound(StoreError):
     """There is no store at the path."""
 
 
+class TraceFileError(GputrailError):
+    """A trace file cannot be imported."""
+
+
+class NotATrace(TraceFileError):
+    """A file is empty, or of some other kind."""
+
+
 class QueryError(GputrailError):
     """A query was refused or failed."""
 

@@ -39,6 +39,15 @@ class Loss(Enum):
         "A range got no stream time: 4,096 were waiting for the GPU, it had not ended there when "
         "recording did, a graph capture began inside it, or its device had no context yet.",
     )
+    CUT_OFF = (
+        "import",
+        "The trace file ends in the middle. Its whole events were taken; PyTorch writes the GPU's "
+        "after the operators.",
+    )
+    UNREADABLE = (
+        "import",
+        "Events in the trace file were not JSON, or had no usable time.",
+    )
     SPOOL_FULL = (
         "spool",
         "The spool was at its size limit. Keep `gputrail ingest` or `gputrail ship` running, or "

@@ -7,7 +7,7 @@
 
 #include "cuda/calls.h"
 #include "cuda/device_readings.h"
-#include "otlp/text.h"
+#include "otlp/kernel_name.h"
 #include "recorder/losses.h"
 #include "recorder/warning.h"
 
@@ -40,14 +40,6 @@ std::string_view join(char (&text)[36], std::initializer_list<int32_t> sizes) {
   char* end = text;
   for (const int32_t size : sizes) *(end = std::to_chars(end, end + 11, size).ptr)++ = ',';
   return {text, static_cast<size_t>(end - text - 1)};
-}
-
-// A name that must be cut ends in a hash of the whole, so that two kernels stay two nodes.
-std::string fit(std::string name) {
-  if (name.size() <= kMaxTextBytes) return name;
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const uint8_t byte : name) hash = (hash ^ byte) * 0x100000001b3;
-  return std::string(otlp::clip(name, kMaxTextBytes - 20)) + "...#" + otlp::hex(hash);
 }
 
 }  // namespace
@@ -164,7 +156,7 @@ std::string_view ActivityReader::demangled(const char* symbol) {
   const std::unique_ptr<char, void (*)(void*)> plain(
       mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);
   std::string& name = names_[symbols_.emplace_back(symbol)];
-  name = fit(otlp::repair_utf8(plain ? plain.get() : symbol));
+  name = otlp::fit_name(plain ? plain.get() : symbol, kMaxTextBytes);
   name_bytes_ += symbols_.back().size() + name.size() + 128;
   return name;
 }

@@ -126,14 +126,7 @@ std::string to_utf8(const char* text) { return otlp::repair_utf8(text != nullptr
 std::string to_utf8(const wchar_t* text) {
   std::string utf8;
   for (; text != nullptr && *text != 0 && utf8.size() < kMaxNameBytes; ++text) {
-    const auto code = static_cast<uint32_t>(*text);
-    const bool valid = code < 0xd800 || (code > 0xdfff && code <= 0x10ffff);
-    const uint32_t point = valid ? code : 0xfffd;
-    const int following = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    constexpr uint8_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
-    utf8 += static_cast<char>(kLeads[following] | point >> 6 * following);
-    for (int i = following - 1; i >= 0; --i)
-      utf8 += static_cast<char>(0x80 | (point >> 6 * i & 63));
+    otlp::append_utf8(utf8, *text);
   }
   return utf8;
 }

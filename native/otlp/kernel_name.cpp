@@ -1,5 +1,7 @@
 #include "otlp/kernel_name.h"
 
+#include "otlp/text.h"
+
 namespace gputrail::otlp {
 
 // The last word outside all brackets that comes before the parameters. Angle brackets count only
@@ -26,6 +28,14 @@ std::string_view short_name(std::string_view name) {
     }
   }
   return end != 0 ? name.substr(start, end - start) : name;
+}
+
+std::string fit_name(std::string_view name, size_t max_bytes) {
+  std::string valid = repair_utf8(name);
+  if (valid.size() <= max_bytes) return valid;
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const uint8_t byte : valid) hash = (hash ^ byte) * 0x100000001b3;
+  return std::string(clip(valid, max_bytes - 20)) + "...#" + hex(hash);
 }
 
 }  // namespace gputrail::otlp

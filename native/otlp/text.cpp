@@ -41,6 +41,14 @@ std::string repair_utf8(std::string_view text) {
   return repaired;
 }
 
+void append_utf8(std::string& text, uint32_t code) {
+  if ((code >= 0xd800 && code <= 0xdfff) || code > 0x10ffff) code = 0xfffd;
+  const int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  constexpr uint8_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
+  text += static_cast<char>(kLeads[following] | code >> 6 * following);
+  for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 63));
+}
+
 std::string hex(std::string_view bytes) {
   constexpr char kDigits[] = "0123456789abcdef";
   std::string digits;

@@ -19,6 +19,9 @@ bool is_utf8(std::string_view text);
 // The text with U+FFFD for each byte that is not part of a valid character.
 std::string repair_utf8(std::string_view text);
 
+// A surrogate, or a number that is no character, gives U+FFFD.
+void append_utf8(std::string& text, uint32_t code_point);
+
 std::string hex(std::string_view bytes);
 std::string hex(uint64_t number);
 

@@ -52,15 +52,6 @@ void put_number(otlp::Writer& out, PyObject* number) {
   out.plain(to_double(number));
 }
 
-void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value) {
-  const size_t attribute = out.open(tag);
-  out.bytes(otlp::key_value::kKey, key);
-  const size_t content = out.open(otlp::key_value::kValue);
-  put_value(out, value);
-  out.close(content);
-  out.close(attribute);
-}
-
 std::optional<Rgba> put_color(otlp::Writer& out, PyObject* value) {
   const std::optional<Rgba> color = to_color(value);
   if (color) {
@@ -237,6 +228,27 @@ void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
     }
     out.bytes(any::kString, "<" + std::string(otlp::clip(Py_TYPE(value)->tp_name, 200)) + ">");
   }
+}
+
+void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value) {
+  const size_t attribute = out.open(tag);
+  out.bytes(otlp::key_value::kKey, key);
+  const size_t content = out.open(otlp::key_value::kValue);
+  put_value(out, value);
+  out.close(content);
+  out.close(attribute);
+}
+
+Labels to_labels(PyObject* given) {
+  Labels labels;
+  PyObject *name, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(given, &at, &name, &value);) {
+    std::string spare;
+    otlp::Writer encoded;
+    put_value(encoded, value);
+    if (PyUnicode_Check(name)) labels.set(utf8(name, spare), encoded.view());
+  }
+  return labels;
 }
 
 PyObject* text_or_none(std::string_view text) {

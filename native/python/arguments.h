@@ -9,6 +9,7 @@
 #include <string>
 
 #include "otlp/wire.h"
+#include "recorder/labels.h"
 #include "recorder/layout.h"
 
 namespace gputrail::python {
@@ -43,6 +44,11 @@ PyObject* text_or_none(std::string_view text);
 
 // Writes the fields of an AnyValue, which for None are none.
 void put_value(otlp::Writer& out, PyObject* value, bool in_array = false);
+
+// Writes one KeyValue.
+void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value);
+
+Labels to_labels(PyObject* dict);
 
 // The arguments of a vectorcall.
 struct Call {

@@ -7,18 +7,6 @@
 namespace gputrail::python {
 namespace {
 
-Labels to_labels(PyObject* given) {
-  Labels labels;
-  PyObject *name, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(given, &at, &name, &value);) {
-    std::string spare;
-    otlp::Writer encoded;
-    put_value(encoded, value);
-    if (PyUnicode_Check(name)) labels.set(utf8(name, spare), encoded.view());
-  }
-  return labels;
-}
-
 PyObject* start_recorder(PyObject*, PyObject* args) {
   const char *spool, *program;
   PyObject* labels;

@@ -99,6 +99,7 @@ bool add_events(PyObject* module, PyObject* recorder);
 bool add_control(PyObject* module);
 bool add_sources(PyObject* module);
 bool add_nvtx(PyObject* module);
+bool add_traces(PyObject* module);
 bool add_decoder(PyObject* module);
 
 }  // namespace gputrail::python

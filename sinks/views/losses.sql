@@ -29,7 +29,7 @@ SELECT
     rank,
     -- The process; NULL for messages whose sender is not known.
     process,
-    -- Where they were lost: `gpu`, `recorder`, `spool`, `transport` or `decode`.
+    -- Where they were lost: `gpu`, `import`, `recorder`, `spool`, `transport` or `decode`.
     stage,
     -- Why; the reasons are listed below.
     reason,

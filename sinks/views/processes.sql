@@ -26,7 +26,7 @@ SELECT
     last_seen_ns,
     -- How it ended: `stopped` (by `stop()` or a normal exit), `recovered` (by a signal or by
     -- `os._exit`, which is normal for pool and data loader workers; its rings were read
-    -- afterwards) or `lost` (its rings were gone). NULL while it runs, or if its end has not
+    -- afterwards) `lost` (its rings were gone) or `imported`. NULL while it runs, or if its end has not
     -- arrived.
     ended,
     -- The sources of events that were active at its last heartbeat: `python`, `c`, `nvtx`, `cupti`,

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, Protocol, Self, TypeVar, final, overload
+from typing import Any, Literal, Protocol, Self, TypedDict, TypeVar, final, overload
 
 from typing_extensions import Buffer
 
@@ -124,6 +124,48 @@ def nvtx_push(name: str, argb: int, /) -> None: ...
 def nvtx_pop() -> None: ...
 def nvtx_mark(name: str, argb: int, /) -> None: ...
 def nvtx_name_thread(name: str, /) -> None: ...
+
+class _ChromeFile(TypedDict):
+    processes: list[tuple[int | None, str | None]]  # a pid and a name
+    rank: int | None
+    host: str | None
+    is_pytorchs: bool
+    is_cut_off: bool
+    has_merged_ranks: bool
+    unreadable: int
+    unmatched_ends: int
+    other_phases: int
+    arguments_left_out: int
+
+@final
+class Trace:
+    def __new__(cls, scratch_descriptor: int, /) -> Self: ...
+    def read_chrome(self, read: Callable[[int], bytes], /) -> _ChromeFile: ...
+    def add_track(self, process: int, thread_id: int, name: str, /) -> int: ...
+    def add(
+        self,
+        kind: str,
+        nesting: Literal["on_thread", "apart", "launched"],
+        name: str,
+        track: int,
+        start_ns: int,
+        duration_ns: int,
+        correlation: int,
+        attributes: dict[str, object],
+        unfinished: bool = False,
+        /,
+    ) -> bool: ...
+    def count_events(self) -> list[int]: ...
+    def begin_process(
+        self,
+        process: int,
+        labels: dict[str, object],
+        trace_id_high: int,
+        first_span_id: int,
+        lost: dict[str, int],
+        /,
+    ) -> None: ...
+    def next_message(self) -> bytes: ...
 
 # Rows (0 if all are null), validity, values, and for text the dictionary's size, offsets and bytes.
 _Column = tuple[int, Buffer, Buffer, tuple[int, Buffer, Buffer] | None]

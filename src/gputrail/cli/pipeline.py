@@ -1,4 +1,4 @@
-"""The commands that move events: run, ship and ingest."""
+"""The commands that move events: run, ship, ingest and import."""
 
 import logging
 import os
@@ -6,6 +6,7 @@ import resource
 import signal
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -81,3 +82,26 @@ def ingest(settings: Settings, once: Once = False) -> None:
         f"{done.duplicates:,}",
         f"{done.rejects:,}",
     )
+
+
+@with_settings("store")
+def import_files(
+    settings: Settings,
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Trace files, or folders of them.", readable=False),
+    ],
+    service: Annotated[
+        str | None, typer.Option(help="Their service. By default `imported`.")
+    ] = None,
+    version: Annotated[
+        str | None, typer.Option(help="Their version. By default each file's name.")
+    ] = None,
+) -> None:
+    """Store traces of PyTorch's profiler, Nsight Systems, Chrome's format or OTLP."""
+    from gputrail.app.import_files import import_files
+    from gputrail.cli.progress import progress_bar
+
+    with progress_bar() as show:
+        failures = import_files(settings, paths, service or None, version or None, show)
+    raise typer.Exit(failures != 0)

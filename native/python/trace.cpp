@@ -1,0 +1,206 @@
+// Trace: the events of a file that is being imported, and the OTLP messages that they become.
+#include "python/arguments.h"
+
+#include <memory>
+#include <system_error>
+#include <utility>
+
+#include "otlp/text.h"
+#include "traces/chrome_file.h"
+#include "traces/json_value.h"
+#include "traces/trace_writer.h"
+
+namespace gputrail::python {
+namespace {
+
+using namespace traces;
+
+struct State {
+  explicit State(int scratch) : trace(scratch) {}
+
+  Trace trace;
+  bool prepared = false;
+  std::optional<TraceWriter> writer;
+};
+
+struct TraceObject {
+  PyObject base;
+  State* state;
+};
+
+struct AlreadyRaised {};
+
+// Gives `Method` the state, and Python its exceptions.
+template <PyObject* (*Method)(State&, PyObject*)>
+PyObject* bound(PyObject* self, PyObject* args) try {
+  return Method(*reinterpret_cast<TraceObject*>(self)->state, args);
+} catch (const AlreadyRaised&) {
+  return nullptr;
+} catch (const Refused& refusal) {
+  return PyErr_Format(PyExc_ValueError, "%s", refusal.what());
+} catch (const std::system_error& error) {
+  return errno = error.code().value(), PyErr_SetFromErrno(PyExc_OSError);
+}
+
+void require(bool holds, const char* otherwise) {
+  if (holds) return;
+  if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, otherwise);
+  throw AlreadyRaised{};
+}
+
+PyObject* number_or_none(std::optional<int64_t> number) {
+  return number ? PyLong_FromLongLong(*number) : Py_NewRef(Py_None);
+}
+
+PyObject* read_chrome_file(State& state, PyObject* read) {
+  require(state.trace.tracks.empty(), "a trace holds one file");
+  const auto fill = [&](char* buffer, size_t size) -> size_t {
+    PyObject* const bytes = PyObject_CallFunction(read, "n", static_cast<Py_ssize_t>(size));
+    const Py_ssize_t got = bytes != nullptr ? PyBytes_Size(bytes) : -1;
+    const bool fits = got >= 0 && static_cast<size_t>(got) <= size;
+    if (fits) std::memcpy(buffer, PyBytes_AS_STRING(bytes), got);
+    Py_XDECREF(bytes);
+    require(fits && PyErr_CheckSignals() == 0, "read() gave more than it was asked for");
+    return got;
+  };
+  const ChromeFile file = read_chrome(fill, state.trace);
+  PyObject* const processes = PyList_New(file.processes.size());
+  for (size_t i = 0; processes != nullptr && i < file.processes.size(); ++i) {
+    const auto& [pid, name] = file.processes[i];
+    PyList_SET_ITEM(processes, i, Py_BuildValue("NN", number_or_none(pid), text_or_none(name)));
+  }
+  return Py_BuildValue(
+      "{sN sN sN sN sN sN sL sL sL sL}", "processes", processes, "rank", number_or_none(file.rank),
+      "host", text_or_none(file.host), "is_pytorchs", PyBool_FromLong(file.is_pytorchs),
+      "is_cut_off", PyBool_FromLong(file.is_cut_off), "has_merged_ranks",
+      PyBool_FromLong(file.has_merged_ranks), "unreadable", static_cast<long long>(file.unreadable),
+      "unmatched_ends", static_cast<long long>(file.unmatched_ends), "other_phases",
+      static_cast<long long>(file.other_phases), "arguments_left_out",
+      static_cast<long long>(file.arguments_left_out));
+}
+
+PyObject* add_track(State& state, PyObject* args) {
+  unsigned process;
+  long long thread_id;
+  const char* name;
+  require(PyArg_ParseTuple(args, "ILs", &process, &thread_id, &name) && !state.prepared,
+          "it is being written");
+  Track& track = state.trace.tracks.emplace_back();
+  track.process = process;
+  track.thread.id = thread_id;
+  track.thread.name = otlp::clip(name, 256);
+  track.borrows = track.thread.name.rfind("pt_autograd", 0) == 0;
+  return PyLong_FromSize_t(state.trace.tracks.size() - 1);
+}
+
+template <class Enum, size_t Size>
+Enum named(const std::string_view (&names)[Size], std::string_view name) {
+  const size_t index = std::find(names, names + Size, name) - names;
+  require(index < Size, "no such kind or nesting");
+  return static_cast<Enum>(index);
+}
+
+PyObject* add_event(State& state, PyObject* args) {
+  constexpr std::string_view kNestings[] = {"on_thread", "apart", "frames", "launched"};
+  constexpr long long kMaxNs = INT64_MAX / 2;
+  const char *kind, *nesting;
+  PyObject *name, *attributes;
+  long long start_ns, duration_ns, correlation;
+  int unfinished = 0;
+  Event event;
+  require(PyArg_ParseTuple(args, "ssUILLLO!|p", &kind, &nesting, &name, &event.track, &start_ns,
+                           &duration_ns, &correlation, &PyDict_Type, &attributes, &unfinished),
+          "");
+  require(!state.prepared && event.track < state.trace.tracks.size(), "no such track");
+  if (start_ns < 0 || start_ns > kMaxNs || duration_ns < 0 || duration_ns > kMaxNs) Py_RETURN_FALSE;
+  std::string spare;
+  event.kind = named<otlp::Kind>(otlp::kKindNames, kind);
+  event.nesting = named<Nesting>(kNestings, nesting);
+  event.name = state.trace.intern(utf8(name, spare));
+  event.start_ns = start_ns, event.duration_ns = duration_ns, event.correlation = correlation;
+  event.unfinished = unfinished;
+
+  otlp::Writer encoded;
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(attributes, &at, &key, &value);) {
+    const size_t before = encoded.size();
+    if (value != Py_None && PyUnicode_Check(key))
+      put_attribute(encoded, otlp::span::kAttribute, utf8(key, spare), value);
+    if (encoded.size() > Trace::kMaxAttributeBytes) encoded.truncate(before);
+  }
+  state.trace.add(event, encoded.view());
+  Py_RETURN_TRUE;
+}
+
+PyObject* count_events(State& state, PyObject*) {
+  std::vector<size_t> counts;
+  for (const Event& event : state.trace.events) {
+    const uint32_t process = state.trace.tracks[event.track].process;
+    counts.resize(std::max<size_t>(counts.size(), process + 1));
+    ++counts[process];
+  }
+  PyObject* const list = PyList_New(counts.size());
+  for (size_t i = 0; list != nullptr && i < counts.size(); ++i)
+    PyList_SET_ITEM(list, i, PyLong_FromSize_t(counts[i]));
+  return list;
+}
+
+PyObject* begin_process(State& state, PyObject* args) {
+  unsigned process;
+  unsigned long long trace_id_high, first_span_id;
+  PyObject *labels, *lost, *reason, *events;
+  require(PyArg_ParseTuple(args, "IO!KKO!", &process, &PyDict_Type, &labels, &trace_id_high,
+                           &first_span_id, &PyDict_Type, &lost),
+          "");
+  TraceWriter::Identity identity{
+      to_labels(labels).encode(), trace_id_high | 1, first_span_id >> 2, {}};
+  for (Py_ssize_t at = 0; PyDict_Next(lost, &at, &reason, &events);) {
+    std::string spare;
+    require(PyUnicode_Check(reason), "a reason is a str");
+    identity.lost.emplace_back(utf8(reason, spare), to_count(events).value_or(0));
+  }
+  if (!std::exchange(state.prepared, true)) TraceWriter::prepare(state.trace);
+  state.writer.emplace(state.trace, process, std::move(identity));
+  Py_RETURN_NONE;
+}
+
+PyObject* next_message(State& state, PyObject*) {
+  const std::string_view message = state.writer ? state.writer->next() : "";
+  return PyBytes_FromStringAndSize(message.data(), message.size());
+}
+
+PyMethodDef methods[] = {
+    method<bound<read_chrome_file>>("read_chrome", METH_O),
+    method<bound<add_track>>("add_track", METH_VARARGS),
+    method<bound<add_event>>("add", METH_VARARGS),
+    method<bound<count_events>>("count_events", METH_NOARGS),
+    method<bound<begin_process>>("begin_process", METH_VARARGS),
+    method<bound<next_message>>("next_message", METH_NOARGS),
+    {},
+};
+
+PyObject* new_trace(PyTypeObject* type, PyObject* args, PyObject*) {
+  int scratch;
+  if (!PyArg_ParseTuple(args, "i", &scratch)) return nullptr;
+  auto state = std::make_unique<State>(scratch);
+  TraceObject* const self = PyObject_New(TraceObject, type);
+  if (self == nullptr) return nullptr;
+  self->state = state.release();
+  return &self->base;
+}
+
+PyTypeObject trace_type = [] {
+  PyTypeObject type = make_type("gputrail._native.Trace", sizeof(TraceObject), [](PyObject* self) {
+    delete reinterpret_cast<TraceObject*>(self)->state;
+    PyObject_Free(self);
+  });
+  type.tp_methods = methods;
+  type.tp_new = Guarded<new_trace>::call;
+  return type;
+}();
+
+}  // namespace
+
+bool add_traces(PyObject* module) { return PyModule_AddType(module, &trace_type) == 0; }
+
+}  // namespace gputrail::python

@@ -1,0 +1,267 @@
+"""Reads the tables of a Nsight Systems export. Any of them, and most columns, may be missing.
+
+The file also holds the recorded machine's environment, secrets included. Only the host's name is
+read from there.
+"""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+from gputrail import _native
+from gputrail.producers.importers.job import Job
+from gputrail.producers.importers.loaded import Loaded, Process
+from gputrail.schemas.errors import NotATrace
+
+# By Nsight's numbers, in the words that live recordings and PyTorch's traces have.
+_DIRECTIONS = dict(
+    enumerate(
+        [
+            "Unknown",
+            "HtoD",
+            "DtoH",
+            "HtoA",
+            "AtoH",
+            "AtoA",
+            "AtoD",
+            "DtoA",
+            "DtoD",
+            "HtoH",
+            "PtoP",
+            "HtoD",
+            "DtoH",
+            "DtoD",
+        ]
+    )
+)
+_MEMORIES = dict(
+    enumerate(
+        ["Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"]
+    )
+)
+
+_MARKS, _PUSHED, _STARTED = (34, 65), (35, 59, 66, 70), (37, 60, 68, 71)
+_NAMES_A_THREAD, _NAMES_A_DOMAIN = 39, 75
+_LISTED_AGAIN = 67  # the event class under which older versions repeat a call, for its backtrace
+_PAYLOADS = ("uint64Value", "int64Value", "doubleValue", "uint32Value", "int32Value", "floatValue")
+_COUNTERS = re.compile(r", (?=(?:seq|op_id) = )")  # which PyTorch's emit_nvtx() appends
+
+_KERNELS = ("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL")
+_LIBRARY_CALLS = (
+    "CUBLAS_EVENTS",
+    "CUDNN_EVENTS",
+    "MPI_P2P_EVENTS",
+    "MPI_COLLECTIVES_EVENTS",
+    "MPI_START_WAIT_EVENTS",
+    "MPI_OTHER_EVENTS",
+)
+_NOT_READ = {
+    "OSRT_API": "system call",
+    "COMPOSITE_EVENTS": "CPU sample",
+    "GPU_METRICS": "GPU metric",
+}
+_ON_GPU = "start end globalPid correlationId deviceId streamId graphNodeId graphId"
+
+
+class Export:
+    def __init__(self, database: sqlite3.Connection, trace: _native.Trace, job: Job) -> None:
+        self._database, self._trace, self._job = database, trace, job
+        listed = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        self._tables = {name for (name,) in listed}
+        if not {"StringIds", "NVTX_EVENTS", *_KERNELS} & self._tables:
+            raise NotATrace("it is a SQLite database, and not an export of Nsight Systems")
+        self._strings = dict(self._rows("StringIds", "id value"))
+        self._thread_names = {
+            tid: self._text(name) for tid, name in self._rows("ThreadNames", "globalTid nameId")
+        }
+        self._start_ns = (
+            next(self._rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"), [0])[0] or 0
+        )
+        self._processes: dict[int, int] = {}  # by the global id's upper bits
+        self._tracks: dict[int, int] = {}
+        self._unreadable = 0
+
+    def load(self) -> Loaded:
+        self._add_nvtx()
+        self._add_calls()
+        self._add_kernels()
+        self._add_transfers()
+        self._add_memory()
+        for table, what in _NOT_READ.items():
+            if table in self._tables:
+                [(count,)] = self._database.execute(f"SELECT count(*) FROM {table}")
+                self._job.notes += [f"{count:,} {what}(s) were skipped"] * (count > 0)
+
+        names = {pid >> 24: name for pid, name in self._rows("PROCESSES", "globalPid name") if pid}
+        ranks = {tid >> 24: rank for tid, rank in self._rows("MPI_RANKS", "globalTid rank") if tid}
+        hosts = self._rows("TARGET_INFO_SYSTEM_ENV", "value", "WHERE name = 'Hostname'")
+        processes = [
+            Process(key & 0xFFFFFF or None, names.get(key), ranks.get(key))
+            for key in self._processes
+        ]
+        return Loaded("nsight", processes, next(hosts, [None])[0], self._unreadable)
+
+    def _rows(self, table: str, columns: str, condition: str = "") -> Iterator[Any]:
+        if table not in self._tables:
+            return iter(())
+        present = {row[1] for row in self._database.execute(f"PRAGMA table_info({table})")}
+        chosen = ", ".join(f'"{name}"' if name in present else "NULL" for name in columns.split())
+        return self._database.execute(f"SELECT {chosen} FROM {table} {condition}")
+
+    def _text(self, *ids_or_texts: object) -> str:
+        texts = (
+            given if isinstance(given, str) else self._strings.get(given) for given in ids_or_texts
+        )
+        return next((text for text in texts if isinstance(text, str) and text), "")
+
+    def _track(self, global_id: int | None) -> int:
+        """A global id is a machine, a pid and a thread's id, with 24 bits for each of the last two."""
+        global_id = global_id or 0
+        if global_id not in self._tracks:
+            process = self._processes.setdefault(global_id >> 24, len(self._processes))
+            name = self._thread_names.get(global_id, "").replace("\0", "")
+            self._tracks[global_id] = self._trace.add_track(process, global_id & 0xFFFFFF, name)
+        return self._tracks[global_id]
+
+    def _add(
+        self,
+        kind: str,
+        nesting: Any,
+        name: str,
+        row: Any,
+        attributes: dict[str, object],
+        unfinished: bool = False,
+    ) -> None:
+        start, end, global_id, correlation = row[:4]
+        added = (
+            start is not None
+            and end is not None
+            and self._trace.add(
+                kind,
+                nesting,
+                name or "(unnamed)",
+                self._track(global_id),
+                self._start_ns + start,
+                end - start,
+                max(correlation or 0, 0),
+                attributes,
+                unfinished,
+            )
+        )
+        self._unreadable += not added
+
+    def _add_nvtx(self) -> None:
+        domains, last_ns = {}, 0
+        for start, end, kind, tid, domain, *text in self._rows(
+            "NVTX_EVENTS", "start end eventType globalTid domainId text textId"
+        ):
+            last_ns = max(last_ns, end or start or 0)
+            if kind == _NAMES_A_THREAD:
+                self._thread_names[tid] = self._text(*text)
+            elif kind == _NAMES_A_DOMAIN:
+                domains[(tid or 0) >> 24, domain] = self._text(*text)
+        self._job.progress(0.1)
+
+        columns = "start end globalTid eventType text textId domainId category color " + " ".join(
+            _PAYLOADS
+        )
+        for start, end, tid, kind, text, text_id, domain, category, color, *payloads in self._rows(
+            "NVTX_EVENTS", columns
+        ):
+            name, *detail = _COUNTERS.split(self._text(text, text_id), maxsplit=1)
+            attributes: dict[str, object] = {
+                "nvtx.domain": domains.get(((tid or 0) >> 24, domain)),
+                "nvtx.category": category or None,
+                "nvtx.payload": next((value for value in payloads if value is not None), None),
+                "nvtx.detail": detail[0] if detail else None,
+                "gputrail.color": None if color is None else f"#{color & 0xFFFFFF:06x}",
+            }
+            if kind in _MARKS:
+                self._add("marker", "on_thread", name, (start, start, tid, 0), attributes)
+            elif kind in _PUSHED or kind in _STARTED:
+                row = start, last_ns if end is None else end, tid, 0
+                self._add(
+                    "range",
+                    "on_thread" if kind in _PUSHED else "apart",
+                    name,
+                    row,
+                    attributes,
+                    end is None,
+                )
+
+    def _add_calls(self) -> None:
+        self._job.progress(0.2)
+        table, columns = (
+            "CUPTI_ACTIVITY_KIND_RUNTIME",
+            "start end globalTid correlationId nameId eventClass",
+        )
+        repeats = {row[2:4]: row for row in self._rows(table, columns) if row[5] == _LISTED_AGAIN}
+        names: dict[object, str] = {}
+
+        def add(row: Any) -> None:
+            if row[4] not in names:  # cudaLaunchKernel_v7000 is cudaLaunchKernel
+                names[row[4]] = self._text(row[4]).lstrip("_").partition("_")[0]
+            self._add("runtime", "on_thread", names[row[4]], row, {})
+
+        for row in self._rows(table, columns):
+            if row[5] != _LISTED_AGAIN:
+                repeats.pop(row[2:4], None)
+                add(row)
+        for row in repeats.values():
+            add(row)
+        for library in _LIBRARY_CALLS:
+            for *row, name, text in self._rows(library, "start end globalTid none nameId textId"):
+                self._add("range", "on_thread", self._text(name, text), row, {})
+
+    def _add_work(self, kind: str, name: str, row: Any, attributes: dict[str, object]) -> None:
+        device, stream, node, graph = row[4:8]
+        where = {"gputrail.device": device, "gputrail.stream": stream}
+        in_graph = {"gputrail.graph_node_id": node or None, "gputrail.graph_id": graph or None}
+        self._add(kind, "launched", name, row, attributes | where | in_graph)
+
+    def _add_kernels(self) -> None:
+        self._job.progress(0.3)
+        columns = f"{_ON_GPU} demangledName shortName name gridX gridY gridZ blockX blockY blockZ registersPerThread"
+        for table in _KERNELS:
+            for row in self._rows(table, columns):
+                attributes: dict[str, object] = {"registers per thread": row[17]}
+                for key, sizes in [("gputrail.grid", row[11:14]), ("gputrail.block", row[14:17])]:
+                    attributes[key] = None if None in sizes else "{},{},{}".format(*sizes)
+                self._add_work("kernel", self._text(*row[8:11]), row, attributes)
+        graphs = 0
+        for row in self._rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", _ON_GPU):
+            self._add_work("kernel", "(CUDA graph)", row, {})
+            graphs += 1
+        if graphs:
+            self._job.notes.append(
+                f"{graphs:,} graph launch(es) were traced whole, so each is one kernel with its "
+                "gaps; record with --cuda-graph-trace=node to see inside them"
+            )
+
+    def _add_transfers(self) -> None:
+        self._job.progress(0.4)
+        for table in ("CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMCPY2"):
+            for row in self._rows(table, f"{_ON_GPU} bytes copyKind srcKind dstKind"):
+                source, target = (_MEMORIES.get(kind, "Unknown") for kind in row[10:])
+                name = f"Memcpy {_DIRECTIONS.get(row[9], 'Unknown')} ({source} -> {target})"
+                self._add_work("memcpy", name, row, {"gputrail.bytes": row[8]})
+        for row in self._rows("CUPTI_ACTIVITY_KIND_MEMSET", f"{_ON_GPU} bytes memKind"):
+            name = f"Memset ({_MEMORIES.get(row[9], 'Unknown')})"
+            self._add_work("memset", name, row, {"gputrail.bytes": row[8]})
+
+    def _add_memory(self) -> None:
+        columns = (
+            "start start globalPid correlationId deviceId address bytes memKind memoryOperationType"
+        )
+        for *row, device, address, size, memory, is_free in self._rows(
+            "CUDA_GPU_MEMORY_USAGE_EVENTS", columns
+        ):
+            name = _MEMORIES.get(memory, "Unknown")
+            attributes = {
+                "gputrail.allocator": "driver",
+                "gputrail.device": None if name in ("Pageable", "Pinned") else device,
+                "gputrail.address": address,
+                "gputrail.bytes": size,
+            }
+            self._add("free" if is_free else "alloc", "launched", name, row, attributes)

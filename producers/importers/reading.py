@@ -1,0 +1,69 @@
+"""Tells a trace file's format from its content, and gives its events as OTLP messages."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gputrail import _native
+from gputrail.producers.importers import chrome, nsight, otlp
+from gputrail.producers.importers.content import Content
+from gputrail.producers.importers.job import Job
+from gputrail.producers.importers.loaded import write_messages
+from gputrail.schemas import attributes
+from gputrail.schemas.errors import NotATrace, TraceFileError
+
+_FORMATS = "PyTorch's or Chrome's JSON, Nsight Systems' SQLite or report, or OTLP"
+_CUT_OFF = "it is cut off; its whole events were taken"
+
+
+def read_messages(job: Job) -> Iterator[bytes]:
+    """Raises TraceFileError, perhaps after some messages."""
+    try:
+        with job.path.open("rb") as file:
+            content = Content(file, lambda share: job.progress(share / 2))
+            yield from _by_format(content, job)
+    except OSError as error:
+        where = "" if error.filename == str(job.path) else f" (it needs room in {job.scratch})"
+        raise TraceFileError(f"{error.strerror or error}{where}") from error
+
+
+def _by_format(content: Content, job: Job) -> Iterator[bytes]:
+    head = content.head
+    if not head.strip():
+        raise NotATrace("it is empty")
+    if otlp.looks_like_json(head) or otlp.looks_like_protobuf(head):
+        read = otlp.read_json if otlp.looks_like_json(head) else otlp.read_protobuf
+        given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
+        labels = {key: value for key, value in given.items() if value is not None}
+        yield from read(io.BufferedReader(content), labels, job.notes.append)
+        if content.is_cut_off and not any("cut off" in note for note in job.notes):
+            job.notes.append(_CUT_OFF)
+        return
+
+    with tempfile.TemporaryFile(dir=job.scratch) as scratch:
+        trace = _native.Trace(scratch.fileno())
+        if head.startswith((nsight.SQLITE_MAGIC, nsight.REPORT_MAGIC)):
+            with tempfile.TemporaryDirectory(prefix=".import-", dir=job.scratch) as folder:
+                loaded = nsight.load(
+                    _as_plain_file(content, job, Path(folder)), Path(folder), trace, job
+                )
+        elif head.lstrip().startswith((b"{", b"[")):
+            loaded = chrome.load(content, trace, job)
+        else:
+            raise NotATrace(f"it is none of {_FORMATS}")
+        digest = content.digest()
+        if loaded.is_cut_off or content.is_cut_off:
+            loaded = replace(loaded, is_cut_off=True)
+            job.notes.append(_CUT_OFF)
+        yield from write_messages(trace, loaded, digest, job)
+
+
+def _as_plain_file(content: Content, job: Job, folder: Path) -> Path:
+    if job.path.is_file() and not content.is_packed:
+        return job.path
+    with (folder / "unpacked").open("wb") as copy:
+        shutil.copyfileobj(content, copy)
+    return folder / "unpacked"
