@@ -1,0 +1,1 @@
+"""Readers of trace files. Each gives OTLP messages."""

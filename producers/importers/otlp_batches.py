@@ -1,0 +1,143 @@
+"""What both OTLP readers find in a file, and how that becomes messages of a bounded size."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+
+from gputrail.producers.importers.otlp_wire import CHILD, FIRST, SCHEMA_URL, fields, frame
+from gputrail.schemas.errors import TraceFileError
+
+MAX_SPAN_BYTES = 4_000_000
+
+# Over the size of a recorder's batch, which must stay in one piece with its heartbeat.
+_MESSAGE_BYTES = 2_000_000
+
+
+def too_large(where: str) -> TraceFileError:
+    return TraceFileError(
+        f"a span or other value {where} is over the limit of {MAX_SPAN_BYTES // 10**6} MB. Take it "
+        "out, or have its sender set OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+    )
+
+
+@dataclass
+class Group:
+    """The spans of one scope, each framed as a field. `owner` is the encoded scope."""
+
+    owner: bytes = b""
+    schema_url: bytes = b""
+    spans: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class Batch:
+    """The groups of one resource. `owner` is the encoded resource."""
+
+    owner: bytes = b""
+    schema_url: bytes = b""
+    groups: list[Group] = field(default_factory=list)
+
+
+@dataclass
+class Skipped:
+    """What a file held besides the spans that were kept."""
+
+    kept: int = 0
+    signals: Counter[str] = field(default_factory=Counter)
+    faults: Counter[str] = field(default_factory=Counter)
+    first_faults: dict[str, str] = field(default_factory=dict)
+    cut_off: bool = False
+
+    def bad_spans(self, count: int, where: str, why: object) -> None:
+        if count:
+            self._add("span(s) were not valid OTLP and were skipped", count, f"{where}: {why}")
+
+    def damage(self, unit: str, where: str, why: object) -> None:
+        what = f"{unit} were damaged or not OTLP, and were skipped from the fault on"
+        self._add(what, 1, f"{where}: {why}")
+
+    def _add(self, what: str, count: int, example: str) -> None:
+        self.faults[what] += count
+        self.first_faults.setdefault(what, example)
+
+    def report(self, note: Callable[[str], None]) -> None:
+        said = [
+            f"{count:,} {what} (the first {self.first_faults[what]})"
+            for what, count in self.faults.items()
+        ]
+        if others := [f"{count:,} {name}(s)" for name, count in self.signals.items() if count]:
+            said.append(f"{' and '.join(others)} were skipped")
+        if self.cut_off:
+            kept = f", so only its {self.kept:,} whole span(s) were read" if self.kept else ""
+            said.append(f"the file is cut off{kept}")
+        if not self.kept:
+            raise TraceFileError(
+                f"{'; '.join(['it holds no spans', *said])}. Give a whole file of OTLP traces, "
+                "such as the Collector's file exporter writes in a traces pipeline."
+            )
+        for sentence in said:
+            note(sentence)
+
+
+def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> Iterator[bytes]:
+    replaced = {_utf8(key) for key in labels}
+    added = b"".join(_attribute(key, value) for key, value in labels.items())
+    message = bytearray()
+    for batch in batches:
+        skipped.kept += sum(len(group.spans) for group in batch.groups)
+        resource = _without(replaced, batch.owner) + added if labels else batch.owner
+        for piece in _pieces(batch.groups):
+            entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
+            if message and len(message) + len(entry) > _MESSAGE_BYTES:
+                yield bytes(message)
+                message.clear()
+            message += entry
+    if message:
+        yield bytes(message)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _attribute(key: str, value: str) -> bytes:
+    pair = KeyValue(key=_utf8(key).decode(), value=AnyValue(string_value=_utf8(value).decode()))
+    return frame(FIRST, pair.SerializeToString())
+
+
+def _without(keys: set[bytes], resource: bytes) -> bytes:
+    """Its attributes, which are all of a resource that the pipeline keeps, less those named."""
+    return b"".join(
+        frame(FIRST, pair.content)
+        for pair in fields(resource)
+        if pair.tag == FIRST
+        and not any(f.tag == FIRST and bytes(f.content) in keys for f in fields(pair.content))
+    )
+
+
+def _joined(owner: bytes, children: list[bytes], schema_url: bytes) -> bytes:
+    url = frame(SCHEMA_URL, schema_url) if schema_url else b""
+    return b"".join([frame(FIRST, owner), *children, url])
+
+
+def _pieces(groups: list[Group]) -> Iterator[list[bytes]]:
+    """Runs of framed ScopeSpans that each fit in a message."""
+    piece: list[bytes] = []
+    size = 0
+    for group in groups:
+        spans: list[bytes] = []
+        for span in group.spans:
+            if size and size + len(span) > _MESSAGE_BYTES:
+                yield piece + _scope(group, spans)
+                piece, spans, size = [], [], 0
+            size += len(span) + (0 if spans else len(group.owner) + len(group.schema_url))
+            spans.append(span)
+        piece += _scope(group, spans)
+    if piece:
+        yield piece
+
+
+def _scope(group: Group, spans: list[bytes]) -> list[bytes]:
+    return [frame(CHILD, _joined(group.owner, spans, group.schema_url))] if spans else []
