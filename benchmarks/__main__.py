@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ingest_cost, native_range_cost, range_cost, sustained
+from benchmarks import ingest_cost, native_range_cost, range_cost, span_cost, sustained
 from benchmarks.harness import MB, Row, in_fresh_process, stored_and_lost
 
 SECONDS = 10
@@ -86,6 +86,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="gputrail-bench-") as scratch:
         rows = range_cost.run(Path(scratch, "range"))
         rows += native_range_cost.run(Path(scratch, "native"))
+        rows += span_cost.run(Path(scratch, "span"))
         rows += _recording_and_ingest(Path(scratch))
     _print(rows)
     return 0 if all(row.met for row in rows) else 1

@@ -14,6 +14,11 @@ class Loss(Enum):
         "Over 4,096 ranges were open on one thread, or 32,768 in the process. Look for a "
         "push_range() without its pop_range().",
     )
+    UNREADABLE_SPAN = (
+        "recorder",
+        "The span processor was given an OpenTelemetry span with no ids, or with a time or a kind "
+        "of the wrong type. The process's stderr says what was wrong with the first.",
+    )
     RINGS_LOST = (
         "recorder",
         "The process died and its rings were gone or damaged, as after a reboot. Its last second "

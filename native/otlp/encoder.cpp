@@ -71,6 +71,26 @@ void Encoder::add(Thread& thread, const Span& span) {
   ++events_;
 }
 
+void Encoder::add_encoded(const Thread& thread, std::string_view scope, std::string_view span) {
+  Writer opening;
+  opening.raw(scope);
+  const size_t start = opening.open(scope_spans::kScope);  // protobuf merges it with the first
+  put_int(opening, scope::kAttribute, key::kThreadId, thread.id);
+  if (!thread.name.empty()) put_string(opening, scope::kAttribute, key::kThreadName, thread.name);
+  opening.close(start);
+
+  const auto [section, is_new] =
+      encoded_sections_.try_emplace(std::string(opening.view()), used_sections_);
+  if (is_new) {
+    if (sections_.size() < ++used_sections_) sections_.emplace_back();
+    sections_[section->second].raw(opening.view());
+    size_ += opening.size() + 4;
+  }
+  sections_[section->second].bytes(scope_spans::kSpan, span);
+  size_ += field_size(span.size());
+  ++events_;
+}
+
 void Encoder::open_section(Thread& thread) {
   thread.batch = batch_;
   thread.section = used_sections_++;
@@ -139,6 +159,7 @@ void Encoder::write_heartbeat(const Heartbeat& heartbeat) {
 void Encoder::clear() {
   sections_.resize(std::min(sections_.size(), kSectionsKept));
   for (Writer& section : sections_) section.truncate(0);
+  encoded_sections_.clear();
   used_sections_ = events_ = size_ = 0;
   ++batch_;
 }

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "otlp/attributes.h"
@@ -14,6 +15,9 @@ constexpr int64_t kAbsent = INT64_MIN;
 
 // The most that an encoded resource may take, so that a full batch stays within a message.
 constexpr size_t kMaxResourceBytes = 32 << 10;
+
+// The most that a span for add_encoded() may take. With its scope, that is under 32 KB.
+constexpr size_t kMaxEncodedSpanBytes = 28'000;
 
 // Numbers that are kAbsent, and ids that are 0, are left out. All its text is under 16,000 bytes.
 struct Span {
@@ -55,6 +59,9 @@ class Encoder {
  public:
   void add(Thread& thread, const Span& span);
 
+  // One of the application's own. `scope` is the fields of a ScopeSpans other than its spans.
+  void add_encoded(const Thread& thread, std::string_view scope, std::string_view span);
+
   size_t events() const { return events_; }
   size_t size() const { return size_; }
   bool full() const { return size_ >= kFullBytes; }
@@ -72,7 +79,8 @@ class Encoder {
   void open_section(Thread& thread);
   void write_heartbeat(const Heartbeat& heartbeat);
 
-  std::vector<Writer> sections_;  // the contents of one ScopeSpans each
+  std::vector<Writer> sections_;                              // the contents of one ScopeSpans each
+  std::unordered_map<std::string, size_t> encoded_sections_;  // by what each begins with
   Writer message_;
   size_t used_sections_ = 0, events_ = 0, size_ = 0;
   uint64_t batch_ = 1;

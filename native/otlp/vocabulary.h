@@ -49,6 +49,7 @@ constexpr std::string_view kBlock = "gputrail.block";
 constexpr std::string_view kGraph = "gputrail.graph_id";
 constexpr std::string_view kGraphNode = "gputrail.graph_node_id";
 constexpr std::string_view kAllocator = "gputrail.allocator";
+constexpr std::string_view kCut = "gputrail.cut";
 constexpr std::string_view kThreadId = "thread.id";
 constexpr std::string_view kThreadName = "thread.name";
 

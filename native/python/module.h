@@ -96,6 +96,8 @@ bool add_ranges(PyObject* module);
 bool add_range_stack(PyObject* module, PyObject* recorder);
 bool add_generators(PyObject* module);
 bool add_events(PyObject* module, PyObject* recorder);
+bool add_spans(PyObject* module);
+bool add_current_span(PyObject* module);
 bool add_control(PyObject* module);
 bool add_sources(PyObject* module);
 bool add_nvtx(PyObject* module);

@@ -87,6 +87,10 @@ void Assembler::apply(const Record& record) {
       return note_stream_range(thread, record);
     case RecordType::kGpuWork:
       return add_gpu_work(record);
+    case RecordType::kSpanPart:
+      return add_span_part(thread, record);
+    case RecordType::kCurrentSpan:
+      return note_current_span(thread, record);
   }
 }
 
@@ -138,6 +142,7 @@ uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
 void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   OpenRange* const parent = innermost(thread, record.payload.detail.parent);
   const bool detached = record.slot.type() == RecordType::kBeginDetached;
+  const SpanIds& current = current_span(thread);
   OpenRange* const range = ranges_.open(record.token, detached ? nullptr : &thread.stack);
   if (range == nullptr) {
     ++facts_.ranges_refused;
@@ -149,8 +154,11 @@ void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   range->path = paths_.child(parent ? parent->path : PathTable::kRoot, range->name,
                              NameTable::read(names_, range->name));
   range->span_id = ++facts_.last_span_id;
-  range->parent_span_id = parent ? parent->span_id : 0;
-  range->trace_id_low = parent ? parent->trace_id_low : range->span_id;
+  const SpanIds above = parent_of(current, parent);
+  range->parent_span_id = above.span_id;
+  range->trace_id_high = above.span_id != 0 ? above.trace_id_high : facts_.trace_id_high;
+  range->trace_id_low = above.span_id != 0 ? above.trace_id_low : range->span_id;
+  range->within = current.span_id == 0 && parent != nullptr ? parent->within : current;
   range->start_ns = now_ns;
   range->wall_offset_ns = timebase_.wall_offset_ns();
   range->step = thread.step;
@@ -174,7 +182,7 @@ void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span
   if (!range.attributes.empty()) span.attributes = attributes = std::move(range.attributes);
   const int64_t self_ns = ranges_.close(range, stack, now_ns);
 
-  span.trace_id_high = facts_.trace_id_high;
+  span.trace_id_high = range.trace_id_high;
   span.trace_id_low = range.trace_id_low;
   span.span_id = range.span_id;
   span.parent_span_id = range.parent_span_id;

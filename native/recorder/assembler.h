@@ -43,6 +43,8 @@ class Assembler {
     bool borrows = false;  // it works for another thread, inside that one's ranges
     int64_t last_record_ns = 0, last_launch_ns = 0;
     Token last_launch_parent = 0;
+    SpanIds current_span;
+    std::string span_so_far;
   };
 
   // Saved in checkpoints as it is.
@@ -77,6 +79,14 @@ class Assembler {
   void note_stream_range(Thread& thread, const Record& record);
   void add_call(Thread& thread, const Record& record, int64_t now_ns);
   void add_gpu_work(const Record& record);
+
+  // In assembler_spans.cpp.
+  static void note_current_span(Thread& thread, const Record& record);
+  const SpanIds& current_span(const Thread& thread) const;
+  static SpanIds parent_of(const SpanIds& current, const OpenRange* range);
+  void add_span_part(Thread& thread, const Record& record);
+  void save_spans(otlp::Writer& out);
+  void restore_spans(otlp::Reader& in, const std::unordered_map<Token, OpenRange*>& ranges);
 
   const char* names_;
   const Timebase& timebase_;

@@ -32,11 +32,13 @@ OpenRange* Assembler::borrowed_range() {
 
 Place Assembler::place_in(const OpenRange* range, Thread& thread, const Record& record) {
   Place place;
-  if (range != nullptr) {
-    place.parent_span_id = range->span_id;
-    place.trace_id_low = range->trace_id_low;
-    place.path = range->path;
-  }
+  // Stream time belongs to its range, whatever span is current when that ends.
+  const bool own = record.slot.type() == RecordType::kStreamRange;
+  const SpanIds above = parent_of(own ? SpanIds{} : current_span(thread), range);
+  place.parent_span_id = above.span_id;
+  place.trace_id_high = above.trace_id_high;
+  place.trace_id_low = above.trace_id_low;
+  if (range != nullptr) place.path = range->path;
   place.capture = capture_of(thread, range);
   place.stream = record.stream;
   place.thread_id = static_cast<int32_t>(record.thread_id);
@@ -48,7 +50,10 @@ void Assembler::locate(otlp::Span& span, const Place* place) {
   span.trace_id_high = facts_.trace_id_high;
   span.trace_id_low = span.span_id = ++facts_.last_span_id;
   if (place == nullptr) return;
-  if (place->parent_span_id != 0) span.trace_id_low = place->trace_id_low;
+  if (place->parent_span_id != 0) {
+    span.trace_id_high = place->trace_id_high;
+    span.trace_id_low = place->trace_id_low;
+  }
   span.parent_span_id = place->parent_span_id;
   span.capture = place->capture;
   span.step = place->step;

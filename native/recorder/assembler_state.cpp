@@ -34,6 +34,7 @@ void Assembler::save(otlp::Writer& out) {
     put_text(out, range.attributes);
   });
   out.varint(0);
+  save_spans(out);
 }
 
 void Assembler::restore(otlp::Reader& in) {
@@ -75,6 +76,7 @@ void Assembler::restore(otlp::Reader& in) {
       OpenRanges::link(range, parent->second);
     }
   }
+  restore_spans(in, restored);
 }
 
 }  // namespace gputrail

@@ -13,7 +13,7 @@ namespace gputrail {
 
 // Where in the program something happened.
 struct Place {
-  uint64_t parent_span_id = 0, trace_id_low = 0, capture = 0;
+  uint64_t parent_span_id = 0, trace_id_high = 0, trace_id_low = 0, capture = 0;
   uint64_t stream = 0;  // the thread's, in the rings
   int64_t step = 0;
   int32_t thread_id = 0;

@@ -63,6 +63,8 @@ enum class RecordType : uint8_t {
   kStreamRange,    // value: token; address: the id under which its stream time will come
   kGpuWork,        // value: kind; parent: one of those ids; address: start; number: duration; text
   kSample,         // text: name; device; attributes
+  kSpanPart,       // value: whether it is the last; address: offset; text; attributes: the scope
+  kCurrentSpan,    // the application's, from here on. address, number: trace id; parent: span id
 };
 
 struct Slot {

@@ -17,14 +17,15 @@ enum Loss {
   kGpuInvalid,
   kGpuPaused,  // how often, since how many events is not known
   kStreamTime,
+  kUnreadableSpan,
   kLosses,
 };
 constexpr size_t kDrainLosses = kGpuDropped;
 static_assert(kLosses - kDrainLosses <= std::extent_v<decltype(Header::lost_by_sources)>);
 
 constexpr std::string_view kLossNames[kLosses] = {
-    "ring_full",   "too_many_open", "spool_full", "spool_unwritable",
-    "gpu_dropped", "gpu_invalid",   "gpu_paused", "stream_time"};
+    "ring_full",   "too_many_open", "spool_full",  "spool_unwritable", "gpu_dropped",
+    "gpu_invalid", "gpu_paused",    "stream_time", "unreadable_span"};
 
 inline void count_loss(Loss reason, uint64_t events) {
   if (const Layout* layout = broadcast.layout.load(std::memory_order_acquire)) {

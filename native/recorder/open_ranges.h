@@ -11,6 +11,7 @@
 
 #include "otlp/encoder.h"
 #include "recorder/path_table.h"
+#include "recorder/span_ids.h"
 
 namespace gputrail {
 
@@ -34,6 +35,8 @@ struct OpenRange : RangeFacts {
   OpenRange** link_to_self = nullptr;
   std::string attributes;
   int64_t misses_at_begin = 0;  // plus one; 0 if not known
+  uint64_t trace_id_high = 0;
+  SpanIds within;  // the application's span that was current when it began
 
   // Null once the parent has ended, even if its slot now holds another range.
   OpenRange* parent() const {

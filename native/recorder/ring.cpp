@@ -25,7 +25,12 @@ std::atomic<uint32_t> bell{0};
 bool is_event(RecordType type) {
   return type == RecordType::kBegin || type == RecordType::kBeginDetached ||
          (type >= RecordType::kMarker && type <= RecordType::kFree) || type == RecordType::kCall ||
-         type >= RecordType::kGpuWork;
+         (type >= RecordType::kGpuWork && type <= RecordType::kSpanPart);
+}
+
+bool takes_a_parent(RecordType type) {
+  return type == RecordType::kLaunch || type == RecordType::kGraphLaunch ||
+         (is_event(type) && type != RecordType::kGpuWork && type != RecordType::kSpanPart);
 }
 
 }  // namespace
@@ -61,7 +66,8 @@ Token Ring::append_uncounted(RecordType type, uint64_t value, const Payload* pay
   }
   const bool is_memory = type == RecordType::kAlloc || type == RecordType::kFree;
   const Need need = is_event(type) && !is_memory ? Need::kOrdinary : Need::kState;
-  const Token written = caught_up ? try_append(type, value, payload, need) : 0;
+  const bool placed = caught_up && (!takes_a_parent(type) || send_current_span(need));
+  const Token written = placed ? try_append(type, value, payload, need) : 0;
   if (written == 0 && is_event(type)) {
     layout_->header->dropped.fetch_add(1, std::memory_order_relaxed);
     if (is_memory) layout_->header->dropped_memory = 1;
@@ -91,15 +97,31 @@ bool Ring::catch_up() {
       sent_name_ = true;
     }
   }
-  // Staying stale sends each begin and end by way of append(), which reads the counter.
-  epoch_ = layout_ != nullptr && broadcast.cache_misses ? 0 : epoch;
+  // Staying stale sends each begin and end by way of append(), which reads the counter and
+  // the current span.
+  const bool reads = broadcast.cache_misses || broadcast.find_span.load() != nullptr;
+  epoch_ = layout_ != nullptr && (reads || sent_span_.span_id != 0) ? 0 : epoch;
+  return true;
+}
+
+bool Ring::send_current_span(Need need) {
+  const auto find = broadcast.find_span.load(std::memory_order_relaxed);
+  if (find == nullptr && sent_span_.span_id == 0) return true;
+  const SpanIds span = find != nullptr ? find() : SpanIds{};
+  if (span != sent_span_) {
+    Payload payload;
+    payload.detail = {span.span_id, span.trace_id_high, static_cast<int64_t>(span.trace_id_low)};
+    if (try_append(RecordType::kCurrentSpan, 0, &payload, need) == 0) return false;
+    sent_span_ = span;
+    epoch_ = 0;  // so that its end is sent too, even if nobody follows spans by then
+  }
   return true;
 }
 
 void Ring::abandon() {
   layout_ = nullptr, block_ = nullptr;
   used_ = kSlotsPerBlock, begin_limit_ = 0, epoch_ = 0;
-  sent_step_ = kNoStep, sent_name_ = false;
+  sent_step_ = kNoStep, sent_name_ = false, sent_span_ = {};
 }
 
 void Ring::set_name(std::string_view name) {

@@ -5,6 +5,7 @@
 
 #include "recorder/clock.h"
 #include "recorder/layout.h"
+#include "recorder/span_ids.h"
 
 namespace gputrail {
 
@@ -15,6 +16,7 @@ struct Broadcast {
   std::atomic<const Layout*> layout{nullptr};  // null while not recording; never freed
   std::atomic<int64_t> step{kNoStep};
   std::atomic<bool> cache_misses{false};
+  std::atomic<SpanIds (*)()> find_span{nullptr};  // the calling thread's current one
   std::atomic<uint64_t> epoch{1};  // moves when any of them does, so the hot path checks one word
 
   void publish() { epoch.fetch_add(1, std::memory_order_release); }
@@ -87,6 +89,7 @@ class Ring {
 
   Token append_uncounted(RecordType type, uint64_t value, const Payload* payload);
   bool catch_up();  // with the present run, step and name; false if there was no room to say so
+  bool send_current_span(Need need);  // if it has changed; false if there was no room
   Token try_append(RecordType type, uint64_t value, const Payload* payload, Need need);
   bool claim_block(Need need);
   static void on_thread_exit(void* ring);
@@ -101,6 +104,7 @@ class Ring {
   uint64_t stream_ = 0;
   int64_t thread_id_ = 0;
   int64_t sent_step_ = kNoStep;
+  SpanIds sent_span_;
   bool sent_name_ = false, named_by_system_ = false;
   uint8_t name_size_ = 0;
   char name_[126] = {};

@@ -19,6 +19,7 @@ enum class Trouble {
   kKernels,
   kKernelTimes,
   kStreamTime,
+  kSpanSize,
 };
 
 void warn_once(Trouble trouble, std::string_view message);

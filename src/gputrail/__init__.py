@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from gputrail.producers.nvtx_profiler import NvtxProfiler
     from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
     from gputrail.producers.renderdoc_profiler import RenderDocProfiler
+    from gputrail.producers.span_processor import SpanProcessor
     from gputrail.schemas.errors import (
         BackendError,
         CaptureInProgress,
@@ -67,6 +68,7 @@ __all__ = [
     "ProfilerError",
     "ProfilerRange",
     "RenderDocProfiler",
+    "SpanProcessor",
     "Store",
     "active_profilers",
     "add_profiler",
@@ -114,7 +116,9 @@ if not TYPE_CHECKING:
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
         if name in __all__:
-            for path in _LAZY_MODULES:
+            # It alone needs OpenTelemetry, and it needs none of the others.
+            paths = ["producers.span_processor"] if name == "SpanProcessor" else _LAZY_MODULES
+            for path in paths:
                 module = import_module(f"{__name__}.{path}")
                 if hasattr(module, name):
                     return globals().setdefault(name, getattr(module, name))

@@ -110,6 +110,32 @@ def recover(spool: bytes, /) -> list[str]: ...
 def parse_bytes(size: str, /) -> int | None: ...
 def default_spool() -> str: ...
 
+# OpenTelemetry's spans. Ids are a trace's 16 bytes and then a span's 8.
+_Attributes = dict[str, Any] | None
+_SpanContext = tuple[bytes, int, str | None]  # ids, flags and trace state
+
+def join_spans(on: bool, /) -> None: ...
+def set_current_span(ids: bytes | None, /) -> None: ...
+def count_unreadable_span() -> None: ...
+def record_span(
+    scope: tuple[str | None, str | None, str | None, _Attributes],  # name, version, schema URL
+    context: _SpanContext,
+    parent_span_id: int,
+    name: str,
+    kind: int,
+    start_ns: int,
+    end_ns: int,
+    status: int,
+    status_message: str | None,
+    attributes: _Attributes,
+    dropped_attributes: int,
+    events: list[tuple[int, str, _Attributes, int]],  # time, name, attributes and those dropped
+    dropped_events: int,
+    links: list[tuple[_SpanContext, _Attributes, int]],
+    dropped_links: int,
+    /,
+) -> None: ...
+
 # Sources of events. One that is active has no reason to be off.
 def set_source(name: str, why_off: str | None, /) -> None: ...
 def sources() -> dict[str, str | None]: ...

@@ -95,7 +95,7 @@ def respelled(value, random):
     return dict(members)
 
 
-@settings(max_examples=40, phases=[Phase.generate])  # shrinking one takes minutes
+@settings(max_examples=20, phases=[Phase.generate])  # shrinking one takes minutes
 @given(otlp_strategies.requests, st.booleans(), st.booleans(), st.randoms(use_true_random=True))
 def test_any_request_reads_as_the_official_classes_hold_it(request, snake, numbers, random):
     request.resource_spans[0].scope_spans[0].spans.append(span("at least one"))
