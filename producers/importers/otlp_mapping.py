@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 MAX_NESTING = 30  # of lists and maps in an attribute's value
 
@@ -37,7 +38,7 @@ def to_message(kind: type[_Message], parsed: object) -> _Message:
 
     Unknown fields are ignored. A value that its field cannot hold raises ValueError.
     """
-    message = kind()
+    message: _Message = kind()
     _fill(message, parsed, 0)
     return message
 
@@ -53,7 +54,7 @@ def _fill(message: Message, parsed: object, depth: int) -> None:
         raise ValueError(f"a {message.DESCRIPTOR.name} must be an object")
     if depth > MAX_NESTING:
         raise TooDeep(f"an attribute is nested over {MAX_NESTING} deep")
-    rules = _rules(type(message))
+    rules = _rules(message.DESCRIPTOR)
     for key, value in parsed.items():
         rule = rules.get(key)
         if rule is None or value is None:
@@ -77,10 +78,11 @@ def _fill(message: Message, parsed: object, depth: int) -> None:
 
 
 @cache
-def _rules(kind: type[Message]) -> dict[str, _Rule]:
-    rules = {}
-    for field in kind.DESCRIPTOR.fields:
-        repeated = hasattr(getattr(kind(), field.name), "append")
+def _rules(descriptor: Any) -> dict[str, _Rule]:
+    rules: dict[str, _Rule] = {}
+    blank = GetMessageClass(descriptor)()
+    for field in descriptor.fields:
+        repeated = hasattr(getattr(blank, field.name), "append")
         if repeated and field.message_type is None:  # only in entity references, which are not kept
             continue
         rule = _Rule(field.name, _converter(field), repeated)
