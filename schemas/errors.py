@@ -35,10 +35,6 @@ class QueryError(GputrailError):
     """A query was refused or failed."""
 
 
-class TraceFileError(GputrailError):
-    """A trace file cannot be imported."""
-
-
 class BrokerError(GputrailError):
     """Kafka cannot be reached, or refused a request."""
 

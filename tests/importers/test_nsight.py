@@ -1,0 +1,159 @@
+"""Nsight Systems' exports."""
+
+import gzip
+import sqlite3
+from contextlib import closing
+
+from tests.support.traces import import_traces
+
+START_NS = 1_779_782_330_176_752_435
+
+
+def thread(pid, tid=0):
+    return 1 << 48 | pid << 24 | tid
+
+
+def export(path, **tables):
+    """Each table is its columns, and then its rows."""
+    with closing(sqlite3.connect(path)) as database, database:
+        for name, (columns, *rows) in tables.items():
+            database.execute(
+                f"create table {name} ({', '.join(f'[{c}]' for c in columns.split())})"
+            )
+            database.executemany(
+                f"insert into {name} values ({', '.join('?' * len(columns.split()))})", rows
+            )
+        if "NVTX_EVENTS" in tables:
+            database.execute(
+                "update NVTX_EVENTS set text = cast(x'636166e9' as text) where text = '@'"
+            )
+    return path
+
+
+def two_processes(path):
+    one, two = thread(100, 101), thread(200, 201)
+    strings = [
+        "id value",
+        (1, "registered"),
+        (2, "cudaLaunchKernel_v7000"),
+        (3, "cudaLaunchKernel"),
+        (4, "void k<int>(int)"),
+        (5, "k"),
+        (6, "main"),
+        (7, "cudaFree"),
+    ]
+    return export(
+        path,
+        StringIds=strings,
+        TARGET_INFO_SESSION_START_TIME=["utcEpochNs", (START_NS,)],
+        TARGET_INFO_SYSTEM_ENV=[
+            "name value",
+            ("DeviceEnvironment", "TOKEN=hunter2"),
+            ("Hostname", "node-a"),
+        ],
+        ThreadNames=["nameId globalTid", (6, one)],
+        MPI_RANKS=["globalTid rank", (one, 0), (two, 1)],
+        NVTX_EVENTS=[
+            "start end eventType text textId globalTid domainId color int64Value",
+            (0, None, 75, "solver", None, one, 1, None, None),
+            (10, 90, 59, None, 1, one, 1, 0xFF102030, -5),
+            (20, 40, 59, "aten::add, seq = 1, op_id = 2", None, one, 0, None, None),
+            (15, 95, 60, "request", None, two, 0, None, None),
+            (16, 50, 59, "@", None, two, 0, None, None),
+            (17, None, 34, "mark", None, two, 0, None, None),
+            (91, None, 59, "never popped", None, one, 0, None, None),
+            (60, 50, 59, "backwards", None, one, 0, None, None),
+        ],
+        CUPTI_ACTIVITY_KIND_RUNTIME=[
+            "start end eventClass globalTid correlationId nameId",
+            (21, 25, 0, one, 7, 2),
+            (20, 26, 67, one, 7, 3),
+            (30, 31, 0, two, 7, 2),
+            (70, 71, 67, two, 8, 7),
+        ],
+        CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL=[
+            "start end deviceId streamId correlationId globalPid demangledName shortName gridX gridY gridZ",
+            (100, 110, 0, 7, 7, thread(100), 4, 5, 2, 1, 1),
+            (100, 120, 1, 7, 7, thread(200), None, 5, 2, 1, 1),
+        ],
+        CUPTI_ACTIVITY_KIND_MEMCPY=[
+            "start end deviceId streamId correlationId globalPid bytes copyKind srcKind dstKind",
+            (5, 6, 0, 7, 1, thread(100), 64, 1, 1, 2),
+        ],
+        CUPTI_ACTIVITY_KIND_GRAPH_TRACE=[
+            "start end deviceId streamId correlationId globalPid graphId",
+            (200, 300, 0, 7, 9, thread(100), 2),
+        ],
+        CUDA_GPU_MEMORY_USAGE_EVENTS=[
+            "start globalPid deviceId address bytes memKind memoryOperationType correlationId",
+            (71, thread(200), 1, 4096, 256, 2, 1, 8),
+            (1, thread(200), 1, 4096, 256, 2, 0, None),
+        ],
+    )
+
+
+def test_an_export_of_two_processes_whose_correlation_ids_repeat(workspace, tmp_path):
+    failures, said = import_traces(two_processes(tmp_path / "report #1?.sqlite"))
+    assert (failures, "traced whole" in said, "1 event(s) could not be read" in said) == (
+        0,
+        True,
+        True,
+    )
+    assert workspace.stored(
+        f"select rank, kind, name, path, start_ns - {START_NS}, duration_ns from spans order by 1, 5, 2"
+    ) == [
+        (0, "memcpy", "Memcpy HtoD (Pinned -> Device)", None, 5, 1),
+        (0, "range", "registered", "registered", 10, 80),
+        (0, "range", "aten::add", "registered/aten::add", 20, 20),
+        (0, "runtime", "cudaLaunchKernel", "registered/aten::add", 21, 4),
+        (0, "range", "never popped", "never popped", 91, 4),
+        (0, "kernel", "void k<int>(int)", "registered/aten::add", 100, 10),
+        (0, "kernel", "(CUDA graph)", None, 200, 100),
+        (1, "alloc", "Device", None, 1, None),
+        (1, "range", "request", "request", 15, 80),
+        (1, "range", "caf\ufffd", "caf\ufffd", 16, 34),
+        (1, "marker", "mark", "caf\ufffd", 17, None),
+        (1, "runtime", "cudaLaunchKernel", "caf\ufffd", 30, 1),
+        (1, "runtime", "cudaFree", "", 70, 1),
+        (1, "free", "Device", "", 71, None),
+        (1, "kernel", "k", "caf\ufffd", 100, 20),
+    ]
+    assert workspace.stored(
+        "select thread_name, color, attributes from spans where name = 'registered'"
+    ) == [("main", "#102030", '{"nvtx.domain":"solver","nvtx.payload":-5}')]
+    assert workspace.stored("select name from spans where unfinished") == [("never popped",)]
+    assert workspace.stored("select host, pid from processes order by 2") == [
+        ("node-a", 100),
+        ("node-a", 200),
+    ]
+    assert workspace.stored("select allocator, freed_ns - allocated_ns from allocations") == [
+        ("driver", 70)
+    ]
+    assert workspace.stored("select count(*) from spans as s where s::text like '%hunter2%'") == [
+        (0,)
+    ]
+
+
+def test_one_that_is_packed_one_with_few_tables_and_another_programs_database(workspace, tmp_path):
+    whole = two_processes(tmp_path / "a.sqlite")
+    (tmp_path / "a.gz").write_bytes(gzip.compress(whole.read_bytes()))
+    (tmp_path / "cut").write_bytes(whole.read_bytes()[:9000])
+    few = export(tmp_path / "few", NVTX_EVENTS=["start end eventType text", (1, 2, 59, "alone")])
+    other = export(tmp_path / "other", users=["name", ("x",)])
+    failures, said = import_traces(tmp_path / "a.gz", whole, few, other, tmp_path / "cut")
+    assert failures == 2
+    assert [words in said for words in ("in the store already", "not an export", "cut off")] == [
+        True
+    ] * 3
+    assert workspace.stored("select version, count(*) from spans group by 1 order by 1") == [
+        ("a", 15),
+        ("few", 1),
+    ]
+
+
+def test_a_report_without_nsys_says_how_to_export_it(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "gputrail.producers.importers.nsight.installed_tools", lambda: {"nsight": None}
+    )
+    (tmp_path / "r.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 2022@4@2\n")
+    assert "nsys export --type sqlite" in import_traces(tmp_path / "r.nsys-rep")[1]
