@@ -31,18 +31,23 @@ class Loss(Enum):
     )
     GPU_PAUSED = (
         "gpu",
-        "Another profiler had CUPTI for some of the time, so GPU work from then is missing. "
-        "`processes.sources_off` says whether it still has.",
+        "Kernels were not traced for some of the time, as when another profiler had CUPTI. "
+        "`processes.sources_off` says why, if they still are not.",
+    )
+    GPU_UNDELIVERED = (
+        "gpu",
+        "The process died while kernels were traced, with the work that CUPTI still held: "
+        "normally that of its last fifth of a second.",
     )
     STREAM_TIME = (
         "gpu",
-        "A range got no stream time: 4,096 were waiting for the GPU, it had not ended there when "
+        "A range got no stream time: 4,096 were waiting for its GPU, it had not ended there when "
         "recording did, a graph capture began inside it, or its device had no context yet.",
     )
     SPOOL_FULL = (
         "spool",
-        "The spool was at its size limit. Keep `gputrail ingest` or `gputrail ship` running, or "
-        "raise GPUTRAIL_SPOOL_BYTES.",
+        "The spool was at its size limit or, for GPU work, at three quarters of it. Keep "
+        "`gputrail ingest` or `gputrail ship` running, or raise GPUTRAIL_SPOOL_BYTES.",
     )
     SPOOL_UNWRITABLE = (
         "spool",

@@ -213,5 +213,6 @@ def load_settings(**given: Any) -> Settings:
         if not problem["loc"]:
             raise SettingsError(reason) from None
         name = str(problem["loc"][0])
+        reason = {"bool_parsing": "write 1 or 0"}.get(problem["type"], reason)
         source = flag_of(name) if given.get(name) is not None else variable_of(name)
         raise SettingsError(f"{source} cannot be used: {reason}") from None

@@ -9,7 +9,6 @@
 #include "cuda/device_readings.h"
 #include "otlp/text.h"
 #include "recorder/losses.h"
-#include "recorder/warning.h"
 
 namespace gputrail::cuda {
 namespace {
@@ -18,7 +17,6 @@ namespace key = otlp::key;
 using otlp::Kind;
 
 constexpr size_t kMaxCachedNameBytes = 8 << 20;
-constexpr uint64_t kInvalidToWarn = 10'000;
 
 // By CUPTI's numbers. They are the words of PyTorch's profiler, so that nodes match its traces'.
 constexpr std::string_view kDirections[] = {"Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA",
@@ -146,11 +144,7 @@ bool ActivityReader::count_if_invalid(uint64_t start, uint64_t end) {
     return false;
   }
   count_loss(kGpuInvalid, 1);
-  if (++invalid_in_a_row_ == kInvalidToWarn) {
-    warn_once(Trouble::kKernelTimes,
-              "CUPTI has stopped giving kernels their times, so they are counted in `losses`. "
-              "Ranges and stream time are not affected; a newer CUPTI may help.");
-  }
+  ++invalid_in_a_row_;
   return true;
 }
 

@@ -15,6 +15,9 @@ class ActivityReader {
   // `offset_ns` takes CUPTI's times to the wall clock.
   void read(const Cupti& cupti, const buffers::Filled& buffer, int64_t offset_ns);
 
+  // Whether so many records in a row had no times that tracing is of no use.
+  bool has_lost_timing() const { return invalid_in_a_row_ >= 100'000; }
+
  private:
   void add(const CUpti_Activity& record);
   void add_kernel(const CUpti_ActivityKernel9& kernel);

@@ -19,7 +19,7 @@ struct Pool {
   std::vector<uint8_t*> idle, lent;
   std::vector<Filled> filled;
   size_t allocated = 0;
-  uint64_t requests = 0;
+  uint64_t exchanges = 0;
 };
 
 Pool& pool = *new Pool;  // never destroyed: CUPTI's thread outlives main()
@@ -30,7 +30,7 @@ void CUPTIAPI lend(uint8_t** buffer, size_t* size, size_t* max_records) noexcept
   *buffer = nullptr, *size = 0, *max_records = 0;
   if (is_forked_child()) return;
   const std::lock_guard<std::mutex> lock(pool.mutex);
-  ++pool.requests;
+  ++pool.exchanges;
   if (!pool.idle.empty()) {
     *buffer = pool.idle.back();
     pool.idle.pop_back();
@@ -51,6 +51,7 @@ void CUPTIAPI take_back(CUcontext, uint32_t, uint8_t* buffer, size_t,
   const auto ours = std::find(pool.lent.begin(), pool.lent.end(), buffer);
   if (ours == pool.lent.end()) return;  // an earlier profiler's
   pool.lent.erase(ours);
+  ++pool.exchanges;
   pool.filled.push_back({buffer, std::min(filled_bytes, kBufferBytes)});
   const bool many = pool.filled.size() == kFilledToWake;
   lock.unlock();
@@ -74,7 +75,7 @@ void recycle(uint8_t* buffer) {
 
 Usage usage() {
   const std::lock_guard<std::mutex> lock(pool.mutex);
-  return {pool.requests, pool.lent.size()};
+  return {pool.exchanges, pool.lent.size()};
 }
 
 void write_off_lent() {

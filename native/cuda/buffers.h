@@ -23,8 +23,8 @@ std::vector<Filled> take_filled();
 void recycle(uint8_t* buffer);
 
 struct Usage {
-  uint64_t requests;  // so far
-  size_t lent;        // and not yet back
+  uint64_t exchanges;  // requests and returns so far
+  size_t lent;         // and not yet back
 };
 Usage usage();
 

@@ -103,8 +103,10 @@ void enter(Api api, CUpti_CallbackDomain domain, uint32_t correlation_id) {
 
   Payload payload;
   payload.detail.parent = call.parent;
-  Ring::current().append(api.role == Role::kGraph ? RecordType::kGraphLaunch : RecordType::kLaunch,
-                         id, call.parent != 0 ? &payload : nullptr);
+  const RecordType type = api.role == Role::kKernel  ? RecordType::kLaunch
+                          : api.role == Role::kGraph ? RecordType::kGraphLaunch
+                                                     : RecordType::kTransfer;
+  Ring::current().append(type, id, call.parent != 0 ? &payload : nullptr);
 }
 
 void leave(Api api, CUpti_CallbackDomain domain, int result) {

@@ -15,7 +15,7 @@ constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
 constexpr size_t kRequiredKinds = 3;
 
 // Of about 3 MB of the GPU's memory each. CUPTI's own limit lets them grow to about 1 GB.
-constexpr size_t kDeviceBuffers = 32;
+constexpr size_t kDeviceBuffers = 32, kCuptisOwnLimit = 250;
 
 constexpr int64_t kSecond = 1'000'000'000;
 constexpr uint64_t kLaunchesWithoutWork = 64;  // such as those of empty graphs
@@ -34,15 +34,15 @@ std::optional<std::string> KernelTracer::attach(const std::vector<std::string>& 
     return cupti_.explain("cuptiSubscribe", refusal);
   }
   if (!follow_clock()) return unsubscribe(), kForeignClock;
-  requests_ = buffers::usage().requests, launches_ = launches_so_far(), suspect_since_ns_ = 0;
+  exchanges_ = buffers::usage().exchanges, launches_ = launches_so_far(), suspect_since_ns_ = 0;
+  expect_loss_at_death(true);
   auto why = enable_activities();
   if (why) detach();
   return why;
 }
 
 std::optional<std::string> KernelTracer::enable_activities() {
-  size_t limit = kDeviceBuffers, size = sizeof limit;
-  cupti_.set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, &size, &limit);
+  limit_device_buffers(kDeviceBuffers);
   if (const CUptiResult result = cupti_.register_buffers(buffers::lend, buffers::take_back)) {
     return cupti_.explain("cuptiActivityRegisterCallbacks", result);
   }
@@ -78,8 +78,18 @@ bool KernelTracer::follow_clock() {
 }
 
 std::optional<std::string> KernelTracer::collect() {
-  cupti_.flush(0);  // CUPTI's own timer would return only the buffers that are full
+  // CUPTI's own timer would return only the buffers that are full.
+  const CUptiResult flushed = cupti_.flush(0);
   read_buffers();
+  if (flushed == CUPTI_ERROR_NOT_INITIALIZED || flushed == CUPTI_ERROR_INVALID_OPERATION) {
+    forget();  // our subscription went with it
+    buffers::write_off_lent();
+    return "another profiler has shut CUPTI down";
+  }
+  if (reader_.has_lost_timing()) {
+    detach();
+    return "CUPTI has stopped giving them their times; a newer CUPTI may help";
+  }
   const bool clock_is_known = follow_clock();
   if (clock_is_known && !has_gone_silent()) return std::nullopt;
   // The activities stay on: they are the other profiler's now.
@@ -89,11 +99,11 @@ std::optional<std::string> KernelTracer::collect() {
 }
 
 // A profiler that registers its own buffers takes ours away, and CUPTI tells nobody. The sign is
-// more launches than the buffers that it holds have room for, and no request for another.
+// more launches than the buffers that it holds have room for, with no buffer taken or returned.
 bool KernelTracer::has_gone_silent() {
   const uint64_t launches = launches_so_far();
   const buffers::Usage usage = buffers::usage();
-  if (usage.requests != requests_) requests_ = usage.requests, launches_ = launches;
+  if (usage.exchanges != exchanges_) exchanges_ = usage.exchanges, launches_ = launches;
   const uint64_t room = usage.lent * (buffers::kBufferBytes / sizeof(CUpti_ActivityMemset4));
   if (launches - launches_ <= room + kLaunchesWithoutWork) return suspect_since_ns_ = 0, false;
   if (suspect_since_ns_ == 0) suspect_since_ns_ = monotonic_ns();
@@ -119,9 +129,20 @@ void KernelTracer::detach() {
   buffers::write_off_lent();
 }
 
+void KernelTracer::limit_device_buffers(size_t count) {
+  size_t size = sizeof count;
+  cupti_.set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, &size, &count);
+}
+
 void KernelTracer::unsubscribe() {
+  limit_device_buffers(kCuptisOwnLimit);
   cupti_.unsubscribe(subscriber_);
+  forget();
+}
+
+void KernelTracer::forget() {
   subscriber_ = nullptr;
+  expect_loss_at_death(false);
 }
 
 }  // namespace gputrail::cuda

@@ -12,7 +12,7 @@ class KernelTracer {
   // Returns why it cannot trace.
   std::optional<std::string> attach(const std::vector<std::string>& packages);
 
-  // Reads the records of work that has ended. If CUPTI has been taken over, it detaches and says
+  // Reads the records of work that has ended. If tracing cannot go on, it detaches and says
   // so.
   std::optional<std::string> collect();
 
@@ -25,6 +25,8 @@ class KernelTracer {
   bool has_gone_silent();
   void read_buffers();
   void unsubscribe();
+  void forget();
+  void limit_device_buffers(size_t count);
 
   Cupti cupti_;
   bool loaded_ = false;
@@ -32,8 +34,8 @@ class KernelTracer {
   ActivityReader reader_;
   int64_t offset_ns_ = 0;
 
-  // As they were when CUPTI was last seen to ask for a buffer.
-  uint64_t requests_ = 0, launches_ = 0;
+  // As they were when CUPTI was last seen to take or return a buffer.
+  uint64_t exchanges_ = 0, launches_ = 0;
   int64_t suspect_since_ns_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "cuda/monitor.h"
 
 #include <condition_variable>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -18,7 +19,7 @@
 namespace gputrail::cuda {
 namespace {
 
-constexpr double kCollectEverySeconds = 0.2;
+constexpr double kCollectEverySeconds = 0.2, kExitSeconds = 10;
 constexpr const char* kSources[] = {"cupti", "cuda_events", "nvml"};
 
 // What the program's threads have asked for.
@@ -59,6 +60,11 @@ void kernels_are_off(const std::string& why) {
   warn_once(Trouble::kKernels, "kernels are not being traced: " + why + ". Ranges still are.");
 }
 
+// Handlers run last to first, so this comes after each library that it must be ahead of is loaded.
+int stop_at_exit() {
+  return std::atexit([] { on_stop(kExitSeconds); });
+}
+
 // Attaches or detaches, as the wishes have it.
 void meet(const Wishes& wishes) {
   KernelTracer& tracer = monitor->tracer;
@@ -67,6 +73,7 @@ void meet(const Wishes& wishes) {
   if (traces && wishes.paused_for.empty()) {
     if (tracer.is_attached()) return;
     const auto why = tracer.attach(wishes.packages);
+    [[maybe_unused]] static const int once = stop_at_exit();
     return why ? kernels_are_off(*why) : set_source("cupti");
   }
   if (tracer.is_attached()) tracer.detach();
@@ -171,6 +178,7 @@ void notice_cuda() {
   try {
     const Wishes wishes = monitor->wishes;
     lock.unlock();
+    stop_at_exit();
     meet(wishes);  // here and now, so that the first kernel is seen
     spawn_without_signals("gputrail-gpu", run);
     if (!is_disabled("nvml")) start_device_readings();

@@ -19,13 +19,14 @@
 namespace gputrail::cuda {
 namespace {
 
-constexpr size_t kMaxTimings = 4096;
+constexpr size_t kMaxTimings = 4096;  // in each context
 
 struct Context {
   CUcontext handle;
   unsigned long long id;  // a context that was reset keeps its handle, and not its id or events
   int device;
   std::vector<StreamTiming*> idle;
+  size_t timings = 0;
 
   // The monitor's own: an event that has happened, and the earliest that it can have.
   CUevent reference = nullptr;
@@ -47,12 +48,10 @@ struct StreamTiming {
 namespace {
 
 struct Pool {
-  Pool() { ended.reserve(kMaxTimings); }
-
   std::mutex mutex;  // never held across a call of the driver
   std::list<Context> contexts;
   std::vector<StreamTiming*> ended;
-  size_t timings = 0;
+  size_t timings = 0;  // `ended` has room for them all
 };
 
 Pool& pool = *new Pool;  // never destroyed: threads outlive main()
@@ -132,13 +131,14 @@ StreamTiming* take(const Driver& driver, CUcontext handle) {
     context->idle.pop_back();
     return timing;
   }
-  if (pool.timings == kMaxTimings) return nullptr;
   if (context == pool.contexts.end()) {
     context = pool.contexts.insert(context, {handle, id, device, {}});
     context->idle.reserve(kMaxTimings);
     note_device_in_use(device);
   }
-  ++pool.timings;
+  if (context->timings == kMaxTimings) return nullptr;
+  if (pool.timings == pool.ended.capacity()) pool.ended.reserve(2 * pool.timings + 64);
+  ++context->timings, ++pool.timings;
   return new StreamTiming{&*context};
 }
 

@@ -16,7 +16,6 @@ namespace {
 constexpr std::string_view kInjectionFile = "libgputrail_inject.so";
 
 std::atomic<bool> ever_started{false};
-thread_local bool inside_cuda_injection = false;
 
 // Found at once, as the loader's path may be relative to a folder that the program then leaves.
 const std::string& library_folder = *new std::string([] {
@@ -28,18 +27,27 @@ const std::string& library_folder = *new std::string([] {
       .parent_path();
 }());
 
-// Handlers run last to first, so this is done again once CUDA is there, to come before its own.
-void stop_at_exit() {
-  std::atexit([] { stop_recording(kWaitSeconds); });
-}
+// As late as can be: after the program's exit handlers and its static objects' destructors.
+[[gnu::destructor]] void stop_at_exit() { stop_recording(kWaitSeconds); }
 
 void describe_nvtx() {
   if (const Sources known = sources(); known.count("nvtx") != 0 && !known.at("nvtx")) return;
   const std::string tool = other_tool(kNvtxVariable);
   set_source("nvtx", is_disabled("nvtx") ? std::string(kDisabledReason)
-                     : !tool.empty()     ? kNvtxVariable + (" names another tool, " + tool)
-                                         : "no library has made its first NVTX call since gputrail "
-                                           "was there to take it");
+                     : !tool.empty()
+                         ? kNvtxVariable + (" names another tool, " + tool)
+                         : "NVTX has not been used, or its first use came before gputrail started");
+}
+
+// True if recording was off, and is on now.
+bool begin(const Request& request) {
+  ever_started = true;
+  if (resume_recording_in_child()) return start(request, kWaitSeconds), false;
+  describe_nvtx();
+  cuda::describe_sources(other_tool(kCudaVariable));
+  if (!start(request, kWaitSeconds)) return false;
+  cuda::on_start(kWaitSeconds);
+  return true;
 }
 
 }  // namespace
@@ -61,15 +69,8 @@ void offer_injection() try {
 }
 
 bool start_recording(const Request& request) try {
-  if (!ever_started.exchange(true)) stop_at_exit();
-  if (resume_recording_in_child()) return start(request, kWaitSeconds);
-  describe_nvtx();
-  cuda::describe_sources(other_tool(kCudaVariable));
-  if (!start(request, kWaitSeconds)) return false;
-  cuda::on_start(kWaitSeconds);
-  // The driver is not asked while it is still initialising itself, further up this stack.
-  if (!inside_cuda_injection && cuda::is_initialised()) cuda::notice_cuda();
-  return true;
+  if (begin(request) && cuda::is_initialised()) cuda::notice_cuda();
+  return recording();
 } catch (const std::exception&) {
   return recording();
 }
@@ -83,9 +84,10 @@ bool resume_recording_in_child() try {
 }
 
 bool start_if_under_run() try {
-  // Every caller waits for the first, so that no thread's first events go unrecorded.
+  // Every caller waits for the first, so that no thread's first events go unrecorded. The driver is
+  // not asked whether CUDA is initialised: it says so itself, and may be doing that further up.
   static const bool started = !ever_started && !variable("GPUTRAIL_RUN").empty() &&
-                              start_recording({"", program_invocation_short_name, {}});
+                              begin({"", program_invocation_short_name, {}});
   return (started && recording()) || resume_recording_in_child();
 } catch (const std::exception&) {
   return recording();
@@ -115,11 +117,8 @@ bool on_nvtx_injection(const void* (*get_export_table)(unsigned id)) try {
 }
 
 void on_cuda_injection() try {
-  inside_cuda_injection = true;
   start_if_under_run();
-  inside_cuda_injection = false;
   cuda::notice_cuda();
-  stop_at_exit();
 } catch (const std::exception&) {
 }
 

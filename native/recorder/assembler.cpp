@@ -80,6 +80,7 @@ void Assembler::apply(const Record& record) {
       return;
     case RecordType::kLaunch:
     case RecordType::kGraphLaunch:
+    case RecordType::kTransfer:
       return note_launch(thread, record, now_ns);
     case RecordType::kCall:
       return add_call(thread, record, now_ns);

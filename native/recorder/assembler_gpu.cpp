@@ -59,6 +59,7 @@ void Assembler::note_launch(Thread& thread, const Record& record, int64_t now_ns
   const Token parent = record.payload.detail.parent;
   launches_.add(record.slot.value(), place_in(innermost(thread, parent), thread, record),
                 record.slot.type() == RecordType::kGraphLaunch);
+  if (record.slot.type() == RecordType::kTransfer) return;  // which data loaders make too
   thread.last_launch_ns = now_ns;
   thread.last_launch_parent = parent;
 }

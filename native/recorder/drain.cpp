@@ -11,6 +11,12 @@ constexpr int64_t kDiskBlockBytes = 4096;
 // Heartbeats may pass the spool's limit by this much, so that a full spool can say what it lost.
 int64_t heartbeat_allowance(int64_t max_bytes) { return max_bytes / 32 + (1 << 20); }
 
+bool is_traced_work(const Record& record) {
+  return record.slot.type() == RecordType::kCall ||
+         (record.slot.type() == RecordType::kGpuWork &&
+          record.slot.value() != static_cast<uint64_t>(otlp::Kind::kGpuRange));
+}
+
 }  // namespace
 
 Drain::Drain(SpoolFolder& folder, RingFile& rings, SpoolUsage& usage)
@@ -66,13 +72,26 @@ void Drain::pump() {
 void Drain::read(uint64_t cutoff) {
   if (rings_.layout().header->dropped_memory != 0) assembler_.missed_memory_event();
   reader_.read(cutoff, [&](const Record& record) {
-    assembler_.apply(record);
+    if (is_traced_work(record) && spool_is_nearly_full()) {
+      ++totals_.lost[kSpoolFull];
+    } else {
+      assembler_.apply(record);
+    }
     make_room();
   });
   for (const uint64_t stream : reader_.take_ended()) {
     assembler_.end_thread(stream, [&] { make_room(); });
   }
   make_room();
+}
+
+// Kernels can fill the spool in a minute. Its last quarter is kept for the program's own events.
+bool Drain::spool_is_nearly_full() const {
+  if (usage_.bytes() <= usage_.max_bytes / 4 * 3) return false;
+  warn_once(Trouble::kSpoolFilling,
+            "the spool is nearly full, so GPU work is dropped and counted in `losses`; ranges are "
+            "still kept. Run `gputrail ingest` or `gputrail ship` beside the program.");
+  return true;
 }
 
 void Drain::make_room() {
@@ -173,7 +192,8 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
         reason < kDrainLosses
             ? totals_.lost[reason]
             : rings_.layout().header->lost_by_sources[reason - kDrainLosses].load();
-    if (count != 0) beat.lost.emplace_back(kLossNames[reason], reason == kGpuPaused ? 0 : count);
+    if (count == 0 || (reason == kGpuUndelivered && live_)) continue;
+    beat.lost.emplace_back(kLossNames[reason], reason >= kGpuPaused ? 0 : count);
   }
   const std::string_view message = encoder_.finish(resource_, beat);
   try {

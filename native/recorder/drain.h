@@ -52,6 +52,7 @@ class Drain {
   };
 
   void read(uint64_t cutoff);
+  bool spool_is_nearly_full() const;
   void make_room();
   void grow_rings();
   bool seal(std::string_view state, bool heartbeat);

@@ -57,8 +57,9 @@ enum class RecordType : uint8_t {
   kThreadName,     // text
   kCapture,        // address: the capture's id, or 0 to end it
   kTrigger,        // address: the capture's id; number: the step at which it was asked for
-  kLaunch,         // value: the correlation id of a CUDA call that begins
+  kLaunch,         // value: the correlation id of a kernel's launch, as it begins
   kGraphLaunch,    // the same, for a graph
+  kTransfer,       // the same, for a copy, a memset, an allocation or a free
   kCall,           // value: name; address: correlation id; number: ticks at its start; text: error
   kStreamRange,    // value: token; address: the id under which its stream time will come
   kGpuWork,        // value: kind; parent: one of those ids; address: start; number: duration; text

@@ -15,20 +15,28 @@ enum Loss {
   // The drain thread counts those above, and the sources of events count those below.
   kGpuDropped,
   kGpuInvalid,
-  kGpuPaused,  // how often, since how many events is not known
   kStreamTime,
+  // Of these, only whether they happened is known.
+  kGpuPaused,
+  kGpuUndelivered,  // set while CUPTI holds records, and reported only if the process dies then
   kLosses,
 };
 constexpr size_t kDrainLosses = kGpuDropped;
 static_assert(kLosses - kDrainLosses <= std::extent_v<decltype(Header::lost_by_sources)>);
 
 constexpr std::string_view kLossNames[kLosses] = {
-    "ring_full",   "too_many_open", "spool_full", "spool_unwritable",
-    "gpu_dropped", "gpu_invalid",   "gpu_paused", "stream_time"};
+    "ring_full",   "too_many_open", "spool_full", "spool_unwritable", "gpu_dropped",
+    "gpu_invalid", "stream_time",   "gpu_paused", "gpu_undelivered"};
 
 inline void count_loss(Loss reason, uint64_t events) {
   if (const Layout* layout = broadcast.layout.load(std::memory_order_acquire)) {
     layout->header->lost_by_sources[reason - kDrainLosses] += events;
+  }
+}
+
+inline void expect_loss_at_death(bool expected) {
+  if (const Layout* layout = broadcast.layout.load(std::memory_order_acquire)) {
+    layout->header->lost_by_sources[kGpuUndelivered - kDrainLosses] = expected;
   }
 }
 

@@ -12,14 +12,14 @@ NameTable& NameTable::instance() {
   return *table;
 }
 
-NameId NameTable::intern(std::string_view name) try {
+NameId NameTable::intern(std::string_view name, bool yields) try {
   name = otlp::clip(name, kMaxNameBytes);
   const std::lock_guard<std::mutex> lock(mutex_);
   if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
 
   const auto size = static_cast<uint16_t>(name.size());
   const size_t entry_size = sizeof size + size;
-  if (ids_.size() == kMaxNames || used_ + entry_size > kNameBytes) {
+  if (ids_.size() >= kMaxNames >> yields || used_ + entry_size > kNameBytes >> yields) {
     warn_once(Trouble::kNames,
               "too many distinct names: new ones are recorded as \"(overflow)\". Put ids and "
               "counters in attributes, not in names.");
@@ -37,12 +37,12 @@ NameId NameTable::intern(std::string_view name) try {
   return kOverflow;
 }
 
-NameId NameTable::intern_text(std::string_view name) try {
+NameId NameTable::intern_text(std::string_view name, bool yields) try {
   static thread_local NameId recent[1024];
   name = otlp::clip(name, kMaxNameBytes);
   NameId& id = recent[std::hash<std::string_view>()(name) % std::size(recent)];
   NameTable& table = instance();
-  if (table.text(id) != name) id = table.intern(otlp::repair_utf8(name));
+  if (table.text(id) != name) id = table.intern(otlp::repair_utf8(name), yields);
   return id;
 } catch (const std::bad_alloc&) {
   return kOverflow;

@@ -19,11 +19,13 @@ class NameTable {
   static NameTable& instance();
 
   // Takes a lock that only recording threads share; callers keep the id. `name` is UTF-8.
-  NameId intern(std::string_view name);
+  // One that `yields` is refused once the table is half full: libraries' NVTX names, which the
+  // program cannot change, must leave room for its own.
+  NameId intern(std::string_view name, bool yields = false);
 
   // For callers that have only the text, which may be any bytes. It takes no lock for a name that
   // the calling thread has used lately.
-  static NameId intern_text(std::string_view name);
+  static NameId intern_text(std::string_view name, bool yields = false);
 
   std::string_view text(NameId id) const { return read(names_, id); }
 

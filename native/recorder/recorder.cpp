@@ -80,6 +80,9 @@ void begin_run() {
                                  ? why_no_cache_misses()
                                  : "it is opt-in: set GPUTRAIL_CACHE_MISSES=1";
   control->sources["cache_misses"] = why_no_misses;
+  if (control->settings.cache_misses && why_no_misses) {
+    warn_once(Trouble::kCacheMisses, "cache misses are not counted: " + *why_no_misses + ".");
+  }
 
   control->session = Session::start(control->settings, control->process, control->resource(),
                                     control->next_serial);

@@ -75,8 +75,13 @@ void Session::spawn_worker(const char* name, void (Session::*work)()) {
       self->changed_.notify_all();
     };
     use_private_descriptors();
-    relay_warnings([&](auto warning) { change([&] { self->warnings_.emplace_back(warning); }); });
+    // Before any use of thread-local data, which may need the loader's lock: the thread that waits
+    // for us holds that lock if it began recording in a library's constructor.
     change([&] { ++self->workers_; });
+    const std::function<void(std::string_view)> relay = [&](auto warning) {
+      change([&] { self->warnings_.emplace_back(warning); });
+    };
+    relay_warnings(&relay);
     (*self.*work)();
     change([&] { --self->workers_; });
   });
@@ -161,7 +166,9 @@ void Session::run_sweeper() {
   while (!stopping_) {
     lock.unlock();
     sweeper_.sweep_if_due(stopping_);
+    const bool alone = only_our_threads_are_left();
     lock.lock();
+    if (alone && !std::exchange(must_exit_, true)) changed_.notify_all();
     changed_.wait_for(lock, seconds(1), [&] { return stopping_.load(); });
   }
   lock.unlock();
@@ -170,8 +177,11 @@ void Session::run_sweeper() {
 
 void Session::print_warnings() {
   std::unique_lock<std::mutex> lock(mutex_);
-  while (workers_ != 0 || !warnings_.empty()) {
-    changed_.wait(lock, [&] { return workers_ == 0 || !warnings_.empty(); });
+  for (bool exiting = false; workers_ != 0 || !warnings_.empty();) {
+    changed_.wait(lock,
+                  [&] { return workers_ == 0 || !warnings_.empty() || must_exit_ != exiting; });
+    // From this thread, whose descriptors are the program's, as the exit's handlers expect.
+    if (must_exit_ && !std::exchange(exiting, true)) exit_as_last_thread();
     const std::vector<std::string> warnings = std::exchange(warnings_, {});
     lock.unlock();
     for (const std::string& warning : warnings) print_warning(warning);

@@ -54,7 +54,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::atomic<bool> stopping_{false};
   int workers_ = 0;
   std::vector<std::string> warnings_;  // from the workers, which cannot reach stderr
-  bool ended_ = false;
+  bool must_exit_ = false, ended_ = false;
 };
 
 }  // namespace gputrail

@@ -42,7 +42,7 @@ void for_each_item(std::string_view list, Visit&& visit) {
 }
 
 bool is_disabled(std::string_view source);
-constexpr std::string_view kDisabledReason = "GPUTRAIL_DISABLE names it";
+constexpr std::string_view kDisabledReason = "--disable or GPUTRAIL_DISABLE names it";
 
 // Reads a size such as 1048576, "512MB" or "1.5 GiB". Units are powers of 1024.
 std::optional<int64_t> parse_bytes(std::string_view size);

@@ -22,11 +22,16 @@ void spawn_without_signals(const char* name, Body body) {
     ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
     sigset_t before;
   } blocked;
-  std::thread([name, body] {
+  std::thread([name, body] {  // `name` begins with "gputrail-"
     pthread_setname_np(pthread_self(), name);
     body();
-  }).detach();
+  })
+      .detach();
 }
+
+// A process whose main() calls pthread_exit() ends with its last thread, which ours must not delay.
+bool only_our_threads_are_left();
+void exit_as_last_thread();
 
 // A time to wait that cannot overflow a clock.
 inline auto seconds(double count) { return std::chrono::duration<double>(std::min(count, 1e6)); }

@@ -8,18 +8,17 @@
 namespace gputrail {
 
 namespace {
-thread_local std::function<void(std::string_view)> thread_relay;
-}
+// A pointer, as a thread_local with a destructor takes the loader's lock.
+thread_local const std::function<void(std::string_view)>* thread_relay = nullptr;
+}  // namespace
 
-void relay_warnings(std::function<void(std::string_view)> relay) {
-  thread_relay = std::move(relay);
-}
+void relay_warnings(const std::function<void(std::string_view)>* relay) { thread_relay = relay; }
 
 void warn_once(Trouble trouble, std::string_view message) {
   static std::atomic<unsigned> warned{0};
   const unsigned bit = 1u << static_cast<unsigned>(trouble);
   if (warned.fetch_or(bit, std::memory_order_relaxed) & bit) return;
-  thread_relay ? thread_relay(message) : print_warning(message);
+  thread_relay ? (*thread_relay)(message) : print_warning(message);
 }
 
 void print_warning(std::string_view message) {

@@ -16,15 +16,16 @@ enum class Trouble {
   kArgument,
   kSlow,
   kSettings,
+  kCacheMisses,
+  kSpoolFilling,
   kKernels,
-  kKernelTimes,
   kStreamTime,
 };
 
 void warn_once(Trouble trouble, std::string_view message);
 
 // For a thread that has no stderr: its warnings go to `relay`, which must get them printed.
-void relay_warnings(std::function<void(std::string_view)> relay);
+void relay_warnings(const std::function<void(std::string_view)>* relay);
 void print_warning(std::string_view message);
 
 }  // namespace gputrail

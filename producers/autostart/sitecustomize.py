@@ -7,6 +7,18 @@ import os
 import sys
 
 
+def _name_this_pythons_cupti() -> None:
+    """An older one from a toolkit would break the import of a framework that comes later."""
+    import glob
+
+    folders = [glob.escape(folder) for folder in sys.path if os.path.isabs(folder)]
+    found = [
+        path for folder in folders for path in glob.glob(f"{folder}/nvidia/*/lib/libcupti.so.*")
+    ]
+    if len(found) == 1:
+        os.environ.setdefault("GPUTRAIL_CUPTI", found[0])
+
+
 def _record() -> None:
     try:
         import gputrail
@@ -15,6 +27,7 @@ def _record() -> None:
         if gputrail.start():
             instrument_on_import()
     except Exception as error:
+        _name_this_pythons_cupti()
         sys.stderr.write(
             f"gputrail: not recording Python's ranges and steps in {sys.executable} ({error}). "
             "Install gputrail there; NVTX and the GPU are recorded without it.\n"

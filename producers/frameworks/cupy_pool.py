@@ -77,7 +77,7 @@ def instrument_cupy() -> bool:
     """
     global _attached
     if _native.is_disabled("cupy"):
-        _native.set_source("cupy", "GPUTRAIL_DISABLE names it")
+        _native.set_source("cupy", "--disable or GPUTRAIL_DISABLE names it")
         return False
     try:
         if not _attached:

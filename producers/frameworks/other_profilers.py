@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class _Tool:
     """A profiler that has one session at a time, and its functions that start and stop one."""
 
-    def __init__(self, name: str, start: str, stop: str, *other_stops: str) -> None:
-        self._name = name
-        self._start, self._stop, self._other_stops = start, stop, other_stops
+    def __init__(self, name: str, starts: tuple[str, ...], stops: tuple[str, ...]) -> None:
+        """The first of each must be there; the others may not."""
+        self._name, self._starts, self._stops = name, starts, stops
         self._sessions: set[object] = set()
 
     def _started(self, result: object) -> None:
@@ -60,17 +60,17 @@ class _Tool:
     def hook(self, module: ModuleType) -> None:
         from functools import wraps
 
-        if not (hasattr(module, self._start) and hasattr(module, self._stop)):
+        if not (hasattr(module, self._starts[0]) and hasattr(module, self._stops[0])):
             warn_once(
                 self._name,
                 f"cannot tell when this version of {self._name} runs, so it may see no GPU work "
                 "while gputrail traces kernels.",
             )
             return
-        for name in (self._start, self._stop, *self._other_stops):
+        for name in self._starts + self._stops:
             function = getattr(module, name, None)
             if function is not None and not hasattr(function, "_gputrail_gives_way"):
-                wrap = self._starting if name == self._start else self._stopping
+                wrap = self._starting if name in self._starts else self._stopping
                 wrapper = wraps(function)(wrap(function))
                 vars(wrapper)["_gputrail_gives_way"] = True
                 setattr(module, name, wrapper)
@@ -88,10 +88,16 @@ class _Proton(_Tool):
 
 def give_way() -> None:
     # Kineto takes CUPTI as it prepares, which with a schedule is a warm-up ahead of its start.
-    kineto = _Tool("torch.profiler", "_prepare_profiler", "_disable_profiler")
-    monitor = _Tool("torch.profiler's CUPTI monitor", "start_collection", "stop_collection")
-    jax = _Tool("jax.profiler", "start_trace", "stop_trace", "stop_and_get_fdo_profile")
-    proton = _Proton("triton.profiler", "start", "finalize")
+    kineto = _Tool("torch.profiler", ("_prepare_profiler",), ("_disable_profiler",))
+    monitor = _Tool("torch.profiler's CUPTI monitor", ("start_collection",), ("stop_collection",))
+    jax = _Tool("jax.profiler", ("start_trace",), ("stop_trace", "stop_and_get_fdo_profile"))
+    proton = _Proton("triton.profiler", ("start",), ("finalize",))
+    # Kernel timers use CUPTI's own binding without subscribing, and shut CUPTI down afterwards.
+    binding = _Tool(
+        "cupti-python",
+        ("activity_enable", "activity_register_callbacks", "subscribe"),
+        ("finalize",),
+    )
     # A module that defines the functions calls them itself, and its package may have copies.
     for module, tool in {
         "torch.autograd.profiler": kineto,
@@ -100,5 +106,6 @@ def give_way() -> None:
         "jax.profiler": jax,
         "triton.profiler.profile": proton,
         "triton.profiler": proton,
+        "cupti.cupti": binding,
     }.items():
         when_imported(module, tool.hook)

@@ -29,3 +29,4 @@ def step_automatically() -> None:
     # Any other number was set by native code, which does not come through step().
     if not _program_counts and _native.current_step() in (None, _automatic):
         _automatic = _native.step()
+        _native.recorder.mark("step", None)  # so that a program with no other event has step times

@@ -57,7 +57,7 @@ def instrument_torch(model: object = None, *, max_depth: int | None = None) -> T
     """
     handle = TorchInstrumentation()
     if _native.is_disabled("torch"):
-        _native.set_source("torch", "GPUTRAIL_DISABLE names it")
+        _native.set_source("torch", "--disable or GPUTRAIL_DISABLE names it")
         return handle
     try:
         if not _handles:

@@ -78,7 +78,7 @@ def _children(parent: Any, name: str) -> Iterator[tuple[Any, str]]:
 def _names(model: Any, max_depth: int | None) -> Iterator[tuple[Any, str | None]]:
     """Level by level, so that a module with two parents is named by the nearer."""
     level, depth, seen = [(model, _class_name(model))], 0, set()
-    while level and (max_depth is None or depth <= max_depth):
+    while level and (max_depth is None or max_depth < 0 or depth <= max_depth):
         below: list[tuple[Any, str]] = []
         for module, name in level:
             if id(module) in seen:

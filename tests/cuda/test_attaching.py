@@ -169,6 +169,12 @@ def test_another_tools_injection_and_a_disabled_source_are_left_alone(
     assert says in workspace.one(WHY_OFF)
 
 
+def test_disable_may_be_given_more_than_once(workspace):
+    flags = ["--disable", "cupti", "--disable", "nvml, torch"]
+    done = workspace.cli("run", *flags, "--", "printenv", "GPUTRAIL_DISABLE")
+    assert done.stdout == "cupti,nvml,torch\n"
+
+
 @pytest.mark.parametrize("keeps", [False, True])
 def test_it_yields_to_a_profiler_and_comes_back_if_that_one_lets_go(workspace, on_gpu, keeps):
     on_gpu(
@@ -225,7 +231,7 @@ def test_a_silent_takeover_is_noticed(workspace, on_gpu, takeover, says):
     assert ("gpu_paused", None) in workspace.stored("select reason, events from losses")
 
 
-def test_a_long_capture_a_hung_gpu_and_failed_launches_are_not_silence(workspace, on_gpu):
+def test_a_long_capture_a_hung_or_idle_gpu_and_failed_launches_are_not_silence(workspace, on_gpu):
     on_gpu(
         """
         gpu.call(None, "cuStreamBeginCapture_v2")
@@ -237,6 +243,8 @@ def test_a_long_capture_a_hung_gpu_and_failed_launches_are_not_silence(workspace
         time.sleep(1.6)
         for _ in range(1000):
             gpu.launch(end_ns=0)
+        time.sleep(1.6)
+        gpu.cupti.finish_running()  # and then the GPU is idle
         time.sleep(1.6)
         """
     )
@@ -272,12 +280,49 @@ def test_a_child_forked_after_cuda_records_ranges_and_leaves_the_gpu_alone(works
 def test_a_child_forked_before_cuda_traces_its_own(workspace, on_gpu):
     on_gpu(
         """
-        if os.fork() == 0:
+        import multiprocessing
+        def work():  # which ends in os._exit
             gpu.initialise(), gpu.launch("the child's")
-        else:
-            assert os.wait()[1] == 0
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start(), child.join()
         """,
         started=False,
         under_run=True,
     )
     assert workspace.one(KERNELS) == ["the child's"]
+    assert workspace.stored("from losses") == []
+
+
+def test_a_profiler_that_shuts_cupti_down_is_noticed(workspace, on_gpu):
+    on_gpu("gpu.launch(), gputrail.flush(), gpu.cupti.other_finalises(), gputrail.flush()")
+    assert "shut CUPTI down" in workspace.one(WHY_OFF)
+    assert workspace.stored("select reason from losses") == [("gpu_paused",)]
+
+
+def test_it_gives_way_to_a_timer_that_uses_cuptis_python_binding(workspace, on_gpu, tmp_path):
+    (tmp_path / "cupti").mkdir()
+    (tmp_path / "cupti/cupti.py").write_text(
+        "from tests.cuda import gpu\n"
+        "def activity_enable(kind): assert gpu.cupti.is_clean()\n"
+        "def finalize(): gpu.cupti.other_finalises()\n"
+    )
+    on_gpu(
+        """
+        from cupti import cupti
+        cupti.activity_enable(10), gpu.launch("timed"), cupti.finalize(), gpu.launch("ours")
+        """
+    )
+    assert workspace.one(KERNELS) == ["ours"]
+
+
+def test_cupti_is_let_go_before_its_destructors_also_if_cuda_came_first(workspace, tmp_path):
+    (tmp_path / "late.c").write_text(
+        "#include <cuda.h>\n#include <gputrail.h>\n"
+        'int main(void) { cuInit(0); return !gputrail_start("late", 0); }'
+    )
+    linking = [*nvidia.WITH_GPUTRAIL, *nvidia.with_library(nvidia.stand_ins(), "libcuda.so.1")]
+    workspace.run(
+        [nvidia.compile_program(tmp_path / "late.c", tmp_path / "late", *linking)],
+        **nvidia.on_stand_ins(),
+    )
+    assert workspace.sql("select ended, 'cupti' in sources from processes") == [("stopped", True)]

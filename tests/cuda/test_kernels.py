@@ -136,6 +136,7 @@ def test_autograds_threads_work_inside_their_callers_ranges_and_others_do_not(wo
         on(monitor, gputrail.push_range, "monitoring")
         with gputrail.range("train"), gputrail.range("backward"):
             gpu.launch("first gradient")
+            on(monitor, gpu.call, "cudaHostAlloc_v3020", "cuMemHostAlloc")
             on(autograd, gpu.launch, "gradient")
             on(loader, gpu.launch, "prefetch")
             on(monitor, gpu.launch, "evaluation")
@@ -312,10 +313,38 @@ def test_dropped_untimed_and_unfinished_work_is_counted_and_top_says_so(workspac
     assert "17 events (gpu_dropped)" in workspace.cli("top").stderr
 
 
-def test_when_cupti_stops_timing_there_is_one_warning(workspace, on_gpu):
-    done = on_gpu("for _ in range(25_000): gpu.report(1, start_ns=0, end_ns=0)")
-    assert done.stderr.count("stopped giving kernels their times") == 1
-    assert workspace.sql("select reason, events from losses") == [("gpu_invalid", 25_000)]
+def test_when_cupti_stops_timing_it_is_let_go(workspace, on_gpu):
+    done = on_gpu(
+        """
+        for _ in range(100_000):
+            gpu.report(1, start_ns=0, end_ns=0)
+        gputrail.flush()
+        assert gpu.cupti.is_clean()
+        """
+    )
+    assert done.stderr.count("stopped giving them their times") == 1
+    assert dict(workspace.sql("select reason, events from losses")) == {
+        "gpu_invalid": 100_000,
+        "gpu_paused": None,
+    }
+
+
+def test_kernels_leave_the_end_of_the_spool_to_ranges(workspace, on_gpu):
+    done = on_gpu(
+        """
+        for _ in range(100):
+            with gputrail.range("step"):
+                for _ in range(100):
+                    gpu.launch("k" * 1000)
+            gputrail.flush()
+        """,
+        GPUTRAIL_SPOOL_BYTES="4MB",
+        GPUTRAIL_DISABLE="nvml",
+    )
+    assert "ranges are still kept" in done.stderr
+    assert workspace.paths() == {"step": 100}
+    [(reason, lost)] = workspace.stored("select reason, events from losses")
+    assert (reason, lost + workspace.one("select count(*) from spans")) == ("spool_full", 20_100)
 
 
 def test_a_burst_past_the_buffer_pool_is_counted_and_costs_no_range(workspace, on_gpu):
@@ -360,7 +389,10 @@ def test_a_quiet_programs_kernels_arrive_without_a_flush_and_outlive_its_crash(w
     assert workspace.stored("select ended, 'cupti' in sources from processes") == [
         ("recovered", True)
     ]
-    assert workspace.stored("select reason, events from losses") == [("gpu_dropped", 3)]
+    assert dict(workspace.stored("select reason, events from losses")) == {
+        "gpu_dropped": 3,
+        "gpu_undelivered": None,
+    }
 
 
 def test_under_wsl_cuptis_clock_is_moved_to_the_wall_clock(workspace, on_gpu):

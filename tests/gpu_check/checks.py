@@ -58,7 +58,7 @@ def workload(name, runner):
     if "graph" in name:
         nodes = {span["graph_node_id"] for span in kernels}
         yield bool(nodes) and None not in nodes, f"{len(nodes)} graph nodes"
-    if "streams" in name:
+    if "graph" not in name:
         yield (
             all(len(ids) == 1 for ids in streams.values()),
             f"events and kernels name the streams {dict(streams)}",

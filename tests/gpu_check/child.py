@@ -19,11 +19,13 @@ def synchronise():
 def begin_profile():
     profile = torch.profiler.profile(activities=torch.profiler.supported_activities())
     profile.start()
+    synchronise(), time.sleep(0.05)  # it drops kernels that seem to lie outside its window
     return profile
 
 
 def end_profile(profile):
     """Each kernel that it saw, as its name and nanoseconds."""
+    time.sleep(0.05)
     profile.stop()
     with tempfile.TemporaryDirectory() as folder:
         profile.export_chrome_trace(f"{folder}/trace.json")

@@ -75,7 +75,9 @@ class Runner:
         for name in [name for name in os.environ if name.startswith(ours)]:
             if name != "GPUTRAIL_CUPTI":
                 del os.environ[name]
-        os.environ["PYTHONPATH"] = os.pathsep.join([str(site), str(ROOT)])
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(site), str(ROOT), os.getenv("PYTHONPATH")])
+        )
 
     def run(self, workload, mode, keep=True, **variables):
         """In a mode that begins with "recorded" it is as under `gputrail run`."""

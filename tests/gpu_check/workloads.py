@@ -147,6 +147,10 @@ def launch_bound():
 
 
 def long_graph():
-    work = launch_bound()
+    kernels, values = launch_bound(), torch.zeros(2, 1024, device=DEVICE)
+
+    def work():  # with a copy and a memset, as a serving engine's graphs have
+        kernels(), values[0].copy_(values[1]), values[1].zero_()
+
     graph = _capture(work)
     return lambda keep=work: graph.replay()

@@ -111,7 +111,7 @@ def test_start_takes_nvtx_too_and_both_kinds_of_range_nest(workspace):
 @pytest.mark.parametrize(
     ("before", "variables", "says"),
     [
-        ("nvtx.mark('too early')", {}, "first NVTX call"),
+        ("nvtx.mark('too early')", {}, "came before gputrail started"),
         ("", {"NVTX_INJECTION64_PATH": "/opt/other.so"}, "another tool, /opt/other.so"),
         ("", {"GPUTRAIL_DISABLE": "nvtx"}, "GPUTRAIL_DISABLE"),
     ],
@@ -144,3 +144,60 @@ def test_many_libraries_and_two_installations_share_one_recorder(workspace, tmp_
     )
     assert workspace.paths() == {"python": 1, "python/nvtx": 2, "python/nvtx/c": 2}
     assert workspace.stored("select sources from processes") == [(["c", "nvtx", "python"],)]
+
+
+def build(tmp_path, name, source, *options):
+    headers = "nvtx3/nvtx3.hpp", "cstdio", "cstdlib", "dlfcn.h", "thread"
+    opening = "".join(f"#include <{header}>\n" for header in headers)
+    (tmp_path / f"{name}.cpp").write_text(opening + source)
+    return nvidia.compile_program(tmp_path / f"{name}.cpp", tmp_path / name, *options)
+
+
+def test_ranges_in_a_plugins_constructor_in_exit_handlers_and_in_static_destructors(
+    workspace, tmp_path
+):
+    plugin = build(
+        tmp_path, "plugin", 'const int once = (nvtxMarkA("constructor"), 0);', "-shared", "-fPIC"
+    )
+    host = """
+        struct Pool { ~Pool() { nvtx3::scoped_range range{"destructor"}; } } pool;
+        int main(int, char** argv) {
+          std::atexit([] { nvtxMarkA("handler"); });
+          return dlopen(argv[1], RTLD_NOW) == nullptr;
+        }"""
+    workspace.cli("run", "--", build(tmp_path, "host", host), plugin)
+    assert workspace.sql("select name from spans order by start_ns") == [
+        ("constructor",),
+        ("handler",),
+        ("destructor",),
+    ]
+    assert workspace.stored("select ended from processes") == [("stopped",)]
+
+
+def test_a_program_ends_with_its_last_thread_after_main_has_left(workspace, tmp_path):
+    source = """
+        int main() {
+          nvtxMarkA("main");
+          std::thread([] {
+            std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+            nvtxMarkA("worker"), std::printf("buffered");
+          }).detach();
+          pthread_exit(nullptr);
+        }"""
+    assert workspace.cli("run", "--", build(tmp_path, "leaves", source)).stdout == "buffered"
+    assert workspace.sql("select name from spans order by start_ns") == [("main",), ("worker",)]
+
+
+def test_a_librarys_endless_names_leave_room_for_the_programs_own(workspace):
+    workspace.python(
+        """
+        gputrail.start()
+        for number in range(70_000):
+            gputrail._native.nvtx_push(f"request {number}", 0), gputrail._native.nvtx_pop()
+        with gputrail.range("late"):
+            pass
+        """
+    )
+    paths = workspace.paths()
+    assert (paths["late"], sum(paths.values())) == (1, 70_001)
+    assert paths["(overflow)"] > 30_000

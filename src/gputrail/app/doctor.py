@@ -143,7 +143,7 @@ def _frameworks(settings: Settings) -> Iterator[Finding]:
     packages = metadata.packages_distributions()
     for name, what in gives.items():
         if name in (settings.disable or "").split(","):
-            yield Finding(name, State.OFF, "GPUTRAIL_DISABLE names it")
+            yield Finding(name, State.OFF, "--disable or GPUTRAIL_DISABLE names it")
         elif find_spec(name) is None:
             yield Finding(name, State.OFF, f"not installed in {sys.prefix}")
         else:

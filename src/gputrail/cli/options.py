@@ -33,6 +33,8 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         @functools.wraps(command)
         def with_flags(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in flagged}
+            if "disable" in given:  # the one flag that may be given more than once
+                given["disable"] = ",".join(given["disable"] or ()) or None
             command(settings=load_settings(**given), **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
@@ -54,7 +56,8 @@ def _flag(name: str) -> inspect.Parameter:
         metavar=None if is_switch else name.rpartition("_")[2].upper(),
         show_default=False,
     )
-    annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+    type_ = bool if is_switch else list[str] if name == "disable" else str
+    annotation = Annotated[type_ | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

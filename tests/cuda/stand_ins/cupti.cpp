@@ -47,6 +47,9 @@ size_t dropped = 0, device_buffers = 250;
 std::atomic<bool> other_clock{false};
 thread_local bool in_callback = false;
 
+std::atomic<bool> destroyed{false};
+const int at_exit = std::atexit([] { destroyed = true; });
+
 int number(const char* variable, int otherwise) {
   const char* const value = std::getenv(variable);
   return value != nullptr ? std::atoi(value) : otherwise;
@@ -169,6 +172,16 @@ void stand_in_deliver() {
   close_buffer();
 }
 
+void stand_in_finish_running() {
+  const Lock lock(mutex);
+  filling.incomplete = false;
+}
+
+void stand_in_other_finalises() {
+  const Lock lock(mutex);
+  subscriber = nullptr, complete = nullptr, filling = {}, kinds.clear();
+}
+
 void stand_in_drop(size_t records) {
   const Lock lock(mutex);
   dropped += records;
@@ -193,7 +206,8 @@ void stand_in_other_sets_clock() { other_clock = true; }
 
 int stand_in_is_clean() {
   const Lock lock(mutex);
-  return subscriber == nullptr && kinds.empty() && filling.data == nullptr && held_back.empty();
+  return subscriber == nullptr && kinds.empty() && filling.data == nullptr && held_back.empty() &&
+         device_buffers == 250;
 }
 
 CUptiResult cuptiGetVersion(uint32_t* version) {
@@ -268,6 +282,8 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
   require(!in_callback, "a flush inside a callback would deadlock");
   const Lock lock(mutex);
+  require(!destroyed, "CUPTI was called after its destructors");
+  if (complete == nullptr) return CUPTI_ERROR_INVALID_OPERATION;
   const bool forced = flag == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
   if (forced || !filling.incomplete) close_buffer();
   if (forced) {

@@ -29,6 +29,7 @@ struct StandInWork {
 // Work with no end yet is incomplete, and holds its buffer back until a forced flush.
 void stand_in_report(const StandInWork* work);
 void stand_in_deliver();
+void stand_in_finish_running();
 void stand_in_drop(size_t records);
 
 // What another profiler does.
@@ -36,6 +37,7 @@ int stand_in_other_subscribes();
 void stand_in_other_unsubscribes();
 void stand_in_other_takes_buffers();
 void stand_in_other_sets_clock();
+void stand_in_other_finalises();
 int stand_in_is_clean();  // whether that profiler would find CUPTI as if nobody had used it
 }
 
