@@ -29,7 +29,7 @@ bool is_event(RecordType type) {
 }
 
 bool takes_a_parent(RecordType type) {
-  return type == RecordType::kLaunch || type == RecordType::kGraphLaunch ||
+  return (type >= RecordType::kLaunch && type <= RecordType::kTransfer) ||
          (is_event(type) && type != RecordType::kGpuWork && type != RecordType::kSpanPart);
 }
 
