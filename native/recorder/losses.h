@@ -26,10 +26,12 @@ static_assert(kLosses - kDrainLosses <= std::extent_v<decltype(Header::lost_by_s
 
 constexpr std::string_view kLossNames[kLosses] = {
     "ring_full",   "too_many_open", "spool_full", "spool_unwritable", "gpu_dropped",
-    "gpu_invalid", "stream_time",   "gpu_paused", "gpu_undelivered", "unreadable_span"};
+    "gpu_invalid", "stream_time",   "gpu_paused", "gpu_undelivered",  "unreadable_span"};
 
 // Of the others, only whether they happened is known.
-constexpr bool has_a_count(size_t reason) { return reason != kGpuPaused && reason != kGpuUndelivered; }
+constexpr bool has_a_count(size_t reason) {
+  return reason != kGpuPaused && reason != kGpuUndelivered;
+}
 
 inline void count_loss(Loss reason, uint64_t events) {
   if (const Layout* layout = broadcast.layout.load(std::memory_order_acquire)) {
