@@ -86,8 +86,13 @@ def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> 
     added = b"".join(_attribute(key, value) for key, value in labels.items())
     message = bytearray()
     for batch in batches:
-        skipped.kept += sum(len(group.spans) for group in batch.groups)
-        resource = _without(replaced, batch.owner) + added if labels else batch.owner
+        count = sum(len(group.spans) for group in batch.groups)
+        try:
+            resource = _without(replaced, batch.owner) + added if labels else batch.owner
+        except ValueError as error:
+            skipped.bad_spans(count, "in a damaged resource", error)
+            continue
+        skipped.kept += count
         for piece in _pieces(batch.groups):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
             if message and len(message) + len(entry) > _MESSAGE_BYTES:

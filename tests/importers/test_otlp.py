@@ -243,6 +243,13 @@ def test_a_bad_span_or_message_in_protobuf_costs_only_itself(workspace):
     assert [note[:12] for note in notes] == ["1 span(s) we", "1 message(s)"]
 
 
+def test_a_damaged_resource_is_counted_when_labels_are_given():
+    damaged = message([span("lost")]).replace(b"\x0a\x0cservice.name", b"\x07\x0cservice.name")
+    messages, notes = read(damaged + message([span("a")]), otlp.read_protobuf, {"k": "v"})
+    assert names(messages) == ["a"]
+    assert notes[0].startswith("1 span(s) were not valid")
+
+
 def test_a_recorders_own_batches_keep_their_ledger(recording):
     gputrail.mark("ours")
     gputrail.stop()
