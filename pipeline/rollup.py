@@ -31,14 +31,15 @@ def roll_up(spans: pa.Table) -> pa.Table:
     rows = np.flatnonzero(counted.to_numpy())
     if len(rows) == 0:
         return tables.ROLLUPS.empty_table()
-    narrow = spans.select(_KEYS + _MEASURES)
+    narrow = spans.select([*_KEYS, *_MEASURES, "step"])
     if len(rows) < len(spans):
         narrow = narrow.filter(counted)
     (columns,) = narrow.combine_chunks().to_batches()
 
     duration = columns["duration_ns"].to_numpy()
     window = columns["start_ns"].to_numpy() // tables.WINDOW_NS
-    groups = _Groups([columns[key] for key in _KEYS] + [pa.array(window)])
+    step, stepless = numbers(columns["step"], 0), columns["step"].is_null()
+    groups = _Groups([*(columns[key] for key in _KEYS), pa.array(window), stepless])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
 
     kind, status = columns["kind"], columns["status"]
@@ -46,6 +47,10 @@ def roll_up(spans: pa.Table) -> pa.Table:
     allocates = pc.invert(moved).to_numpy(zero_copy_only=False)
     size = numbers(columns["bytes"], 0)
     failed = pc.equal(status.dictionary, "error").take(status.indices).fill_null(False)
+    no_step = stepless.take(first).to_numpy(zero_copy_only=False)
+    places = _Groups([columns["resource"].take(first), pa.array(window[first])])
+    keeper = places.reduce(np.minimum, np.arange(len(first)))[places.of_row]
+    self_time = groups.sum_of_known(columns["self_ns"])
 
     figures = {
         "window_ns": window[first] * tables.WINDOW_NS,
@@ -54,16 +59,38 @@ def roll_up(spans: pa.Table) -> pa.Table:
         "total_time_ns": groups.total(duration),
         "min_time_ns": groups.reduce(np.minimum, duration),
         "max_time_ns": groups.reduce(np.maximum, duration),
-        "self_time_ns": groups.sum_of_known(columns["self_ns"]),
+        "self_time_ns": self_time,
         "memory_allocated": groups.total(size) * allocates,
         "peak_memory": groups.reduce(np.maximum, size) * allocates,
         "cache_misses": groups.sum_of_known(columns["cache_misses"]),
         "flops": groups.sum_of_known(columns["flops"]),
         "histogram": groups.histograms(bucket_of(duration)),
+        "max_self_ns": pa.array(
+            groups.reduce(np.maximum, numbers(columns["self_ns"], 0)),
+            mask=self_time.is_null().to_numpy(zero_copy_only=False),
+        ),
+        "first_step": pa.array(groups.reduce(np.minimum, step), mask=no_step),
+        "last_step": pa.array(groups.reduce(np.maximum, step), mask=no_step),
+        "steps": _step_runs(np.where(no_step, -1, keeper)[groups.of_row], step, len(first)),
     }
     keys = spans.select([name for name in tables.ROLLUPS.names if name not in figures])
     keys = keys.take(rows[first])
     return pa.table({name: keys[name] for name in keys.column_names} | figures).cast(tables.ROLLUPS)
+
+
+def _step_runs(keeper: _Ints, step: _Ints, size: int) -> pa.Array:
+    """For each of `size` rows, the steps that it keeps as runs. A step with keeper -1 is none."""
+    differs = np.append(True, (keeper[1:] != keeper[:-1]) | (step[1:] != step[:-1]))
+    wanted = np.flatnonzero(differs & (keeper >= 0))
+    order = wanted[np.lexsort((step[wanted], keeper[wanted]))]
+    keeper, step = keeper[order], step[order]
+    begins = np.ones(len(step), bool)
+    begins[1:] = (keeper[1:] != keeper[:-1]) | (np.diff(step).view(np.uint64) > 1)
+    runs = pa.StructArray.from_arrays(
+        [step[begins], step[np.roll(begins, -1)]], fields=list(tables.STEP_RUN)
+    )
+    offsets = np.searchsorted(keeper[begins], np.arange(size + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, runs)
 
 
 def _factorise(values: pa.Array) -> tuple[_Ints, int]:

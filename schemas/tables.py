@@ -83,8 +83,11 @@ DECODED = pa.schema(
 SPANS = pa.schema([*LABELS, *DECODED])
 
 HISTOGRAM_BUCKET = pa.struct([("bucket", pa.int16()), ("count", _INT)])
+STEP_RUN = pa.struct([("first", _INT), ("last", _INT)])
 
-# Partial totals: any number of rows may cover one node and window, and views merge them.
+# Partial totals: any number of rows may cover one node and window, and views merge them. Either all
+# of a row's executions have a step, or none has. `steps` is the process's and not the node's: over
+# the rows of a process and window, it lists the steps in which any node began.
 ROLLUPS = pa.schema(
     [
         *LABELS,
@@ -105,6 +108,10 @@ ROLLUPS = pa.schema(
         ("cache_misses", _INT),
         ("flops", pa.float64()),
         ("histogram", pa.list_(HISTOGRAM_BUCKET)),
+        ("max_self_ns", _INT),
+        ("first_step", _INT),
+        ("last_step", _INT),
+        ("steps", pa.list_(STEP_RUN)),
     ]
 )
 
