@@ -27,6 +27,12 @@ class QueryError(GputrailError):
     """A query was refused or failed."""
 
 
+class Regression(GputrailError):
+    """`diff --fail-over` found more time added than it allows."""
+
+    exit_code = 3
+
+
 class BrokerError(GputrailError):
     """Kafka cannot be reached, or refused a request."""
 

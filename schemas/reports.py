@@ -21,6 +21,14 @@ class Order(StrEnum):
     SCORE = "score"
 
 
+class Basis(StrEnum):
+    """What the two sides of a comparison are divided by."""
+
+    STEP = "step"
+    SECOND = "second"
+    PROCESS = "process"
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which data a report covers. None is "any"."""

@@ -8,7 +8,7 @@ import duckdb
 from gputrail.schemas import tables
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.views import VIEWS, view_sql
+from gputrail.sinks.views import MACROS, VIEWS, view_sql
 
 
 def _literal(text: str) -> str:
@@ -29,7 +29,7 @@ def connect(files: Mapping[RowKind, list[str]]) -> duckdb.DuckDBPyConnection:
         f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"
     )
     point_at(connection, files)
-    for name in ("_macros", *VIEWS):
+    for name in ("_macros", *VIEWS, *MACROS):
         connection.execute(view_sql(name))
     return connection
 

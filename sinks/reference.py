@@ -4,7 +4,7 @@ import re
 
 from gputrail.schemas.losses import Loss
 from gputrail.sinks import database
-from gputrail.sinks.views import VIEWS, view_sql
+from gputrail.sinks.views import MACROS, VIEWS, view_sql
 
 _HEAD = """\
 # SQL views
@@ -30,7 +30,7 @@ def reference_page() -> str:
     connection = database.connect({})
     first_meanings: dict[str, str] = {}
     page = [_HEAD]
-    for view in VIEWS:
+    for view in (*VIEWS, *MACROS):
         sql = view_sql(view)
         introduction = re.match(_COMMENT, sql, re.MULTILINE)
         own = {name: _prose(comment) for comment, name in _COLUMN.findall(sql)}
@@ -39,7 +39,8 @@ def reference_page() -> str:
             first_meanings |= own
         page += [f"## {view}\n", _prose(introduction[0] if introduction else "") + "\n"]
         page += ["| Column | Type | Meaning |", "|---|---|---|"]
-        for name, type_, *_ in connection.sql(f"DESCRIBE {view}").fetchall():
+        source = f"{view}()" if view in MACROS else view
+        for name, type_, *_ in connection.sql(f"DESCRIBE FROM {source}").fetchall():
             page.append(f"| `{name}` | {type_} | {own.get(name) or first_meanings[name]} |")
         page.append("")
     page += ["## Loss reasons\n", "| Stage | Reason | Description |", "|---|---|---|"]

@@ -14,7 +14,12 @@ VIEWS = (
     "gpu_timeline",
     "device_readings",
     "allocator_readings",
+    "collectives",
+    "stragglers",
 )
+
+# Table macros that have no view, as they mean nothing without arguments.
+MACROS = ("diff",)
 
 
 def view_sql(name: str) -> str:

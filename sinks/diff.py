@@ -1,0 +1,153 @@
+"""The `diff` report: what takes more time, or less, in B than in A."""
+
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+import duckdb
+
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.reports import Basis, Format, Selection
+from gputrail.sinks.render import render, spell_duration
+from gputrail.sinks.store import Store
+from gputrail.sinks.top import _READABLE_NAME
+
+_MAX_LISTED = 20
+
+_SIDES = "$a, $b, $a_since_ns, $a_until_ns, $b_since_ns, $b_until_ns"
+
+_CONTENTS = f"""
+    SELECT side, list(DISTINCT service), sum(execution_count) FILTER (first_step IS NULL)
+    FROM _rollups, _sides({_SIDES})
+    WHERE (wanted IS NULL OR version = wanted)
+      AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
+      AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
+    GROUP BY side
+"""
+
+_NODES = """
+    FROM diff(
+        a := $a, b := $b, a_since_ns := $a_since_ns, a_until_ns := $a_until_ns,
+        b_since_ns := $b_since_ns, b_until_ns := $b_until_ns,
+        only_service := $service::VARCHAR, only_host := $host::VARCHAR, per := $per
+    )
+    WHERE $kind IS NULL OR kind = $kind
+"""
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str  # as the user wrote it
+    selection: Selection
+
+
+@dataclass(frozen=True)
+class Comparison:
+    nodes: duckdb.DuckDBPyRelation  # the rows of diff()
+    basis: Basis
+    summary: str
+
+
+def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
+    """Refuses sides that cannot be compared. Both have the same service, host and kind."""
+    wanted: dict[str, Any] = {"service": a.selection.service, "host": a.selection.host}
+    for name, chosen in [("a", a.selection), ("b", b.selection)]:
+        wanted[name] = chosen.version
+        wanted |= {f"{name}_since_ns": chosen.since_ns, f"{name}_until_ns": chosen.until_ns}
+    contents = {side: rest for side, *rest in store.sql(_CONTENTS, wanted).fetchall()}
+    for name, side in [("a", a), ("b", b)]:
+        if name not in contents:
+            raise QueryError(_why_empty(store, side))
+        if len(services := contents[name][0]) > 1:
+            raise QueryError(
+                f"{side.label!r} has several services: {_listed(sorted(services, key=str))}. "
+                "Choose one with --service."
+            )
+
+    rows = store.sql(_NODES, wanted | {"per": per, "kind": a.selection.kind}).to_arrow_table()
+    if len(rows) == 0:
+        raise QueryError(_why_no_nodes(a.selection.kind, per))
+    nodes = duckdb.from_arrow(rows)
+    [(basis, a_units, b_units)] = nodes.project("basis, a_units, b_units").limit(1).fetchall()
+    units = f"{_number(a_units)} in {a.label!r}, {_number(b_units)} in {b.label!r}"
+    if basis == Basis.STEP:
+        summary = f"figures are per step of one process ({units})."
+        if any(stepless for _, stepless in contents.values()):
+            summary += " What a process did outside its steps is left out; --per process has it."
+    elif basis == Basis.SECOND:
+        summary = f"figures are per second of one process's life ({units})."
+    else:
+        summary = f"figures are per process ({units})."
+        if per is None:
+            summary += " Not both sides have steps, so a longer run shows as called more."
+    return Comparison(nodes, Basis(basis), summary)
+
+
+def print_diff(comparison: Comparison, limit: int | None, form: Format, out: TextIO) -> None:
+    """CSV and JSON have the columns of diff(). A table with more rows than fit shows the largest
+    changes either way, and noise only where there is room."""
+    nodes = comparison.nodes
+    if limit is not None:
+        nodes = nodes.order("change = 'noise', abs(added_ns) DESC, kind, name").limit(limit)
+    nodes = nodes.order("added_ns DESC, b_steady_self_ns - a_steady_self_ns DESC, kind, name")
+    if form is not Format.TABLE:
+        render(nodes, form, out)
+        return
+    shown = nodes.project(
+        f"""
+        change || if(evidence = 'weak', ' (weak)', '') AS change, added_ns AS added,
+        from_speed_ns AS "from speed", from_calls_ns AS "from calls",
+        a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",
+        kind, {_READABLE_NAME}
+        """
+    )
+    spell: dict[str, Any] = dict.fromkeys(["added", "from speed", "from calls"], _signed)
+    spell |= dict.fromkeys(["calls A", "calls B"], _number)
+    spell |= dict.fromkeys(["avg A", "avg B"], spell_duration)
+    render(shown, form, out, spell)
+
+
+def _signed(nanoseconds: int) -> str:
+    return ("-" if nanoseconds < 0 else "+") * bool(nanoseconds) + spell_duration(abs(nanoseconds))
+
+
+def _number(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
+
+
+def _listed(names: list[str | None]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + more
+
+
+def _why_empty(store: Store, side: Side) -> str:
+    rows = store.sql(
+        "SELECT version FROM _batches WHERE version IS NOT NULL GROUP BY version "
+        "ORDER BY max(arrived_ns) DESC, max(last_ns) DESC, version"
+    ).fetchall()
+    known, chosen = [version for (version,) in rows], side.selection
+    if chosen.version is not None and chosen.version not in known:
+        others = f"The versions are, newest first: {_listed(known)}."
+        return (
+            f"there is no version {chosen.version!r}. "
+            f"{others if known else 'Nothing stored has a version; give one with --version.'} "
+            "A stretch of time is written as in 2h..1h."
+        )
+    filters = [
+        f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])
+    ]
+    by_time = chosen.since_ns is not None or chosen.until_ns is not None
+    return (
+        f"{side.label!r} has no nodes{' for ' * bool(filters)}{' and '.join(filters)}, so there is "
+        f"nothing to compare. {'Times are rounded down to 10 s. ' * by_time}"
+        'To see what is stored: gputrail sql "from processes"'
+    )
+
+
+def _why_no_nodes(kind: str | None, per: Basis | None) -> str:
+    causes = [f"neither side has a node of kind {kind}"] if kind else []
+    if per is Basis.STEP:
+        causes.append("a side has no steps")
+    return (
+        f"there is nothing to compare: {', or '.join(causes) or 'a side lasted no time'}. "
+        f"Try {'without --kind, or ' * bool(kind)}--per process."
+    )

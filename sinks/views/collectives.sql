@@ -1,0 +1,171 @@
+-- One row per call of a collective on one rank, matched with the other ranks' calls where that is
+-- sound. `collectives_where(only_service := ..., only_version := ..., only_host := ..., since_ns :=
+-- ..., until_ns := ...)` matches only those that began in a stretch of time, or have these labels.
+-- [Comparing](comparing.md#matching-collectives) has the method.
+CREATE MACRO _names_a_collective(name) AS regexp_matches(
+    name,
+    '^((gloo|nccl|rccl|mpi|ucc|xccl):_?|mpi_)?(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|barrier)(v|_base|_coalesced|_into_tensor|_tensor|_single)?$',
+    'i'
+);
+
+CREATE MACRO _spans_where(only_service, only_version, only_host, since_ns, until_ns) AS TABLE
+FROM _spans
+WHERE (only_service IS NULL OR service = only_service)
+  AND (only_version IS NULL OR version = only_version)
+  AND (only_host IS NULL OR host = only_host)
+  AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
+  AND duration_ns IS NOT NULL AND NOT unfinished;
+
+-- Gives the rows of the table `source` the run of their process. Processes are one run if they
+-- overlap in time; or, whatever their hosts' clocks say, if no rank occurs twice and each host's do.
+CREATE MACRO _runs_of(source) AS TABLE
+WITH lives AS (
+    SELECT
+        service, version, process, max(host) AS host, max(rank) AS rank,
+        min(start_ns) AS first_ns, max(end_ns) AS last_ns
+    FROM query_table(source)
+    GROUP BY service, version, process
+), breaks AS (
+    SELECT
+        *,
+        first_ns > max(last_ns) OVER (PARTITION BY service, version ORDER BY first_ns, process
+                                      ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS after_all,
+        first_ns > max(last_ns) OVER (PARTITION BY service, version, host ORDER BY first_ns, process
+                                      ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS after_host
+    FROM lives
+)
+SELECT
+    service, version, process, first_ns, last_ns,
+    CASE WHEN count(DISTINCT rank) OVER job = count(*) OVER job
+          AND NOT bool_or(coalesce(after_host, false)) OVER job THEN 1
+         ELSE 1 + count(*) FILTER (after_all) OVER (job ORDER BY first_ns, process) END AS run
+FROM breaks
+WINDOW job AS (PARTITION BY service, version);
+
+CREATE MACRO collectives_where(
+    only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH _calls AS (
+    SELECT
+        service, version, host, pid, rank, process, kind, coalesce(short_name, name) AS name, path,
+        step, start_ns, duration_ns, start_ns + duration_ns AS end_ns, correlation_id,
+        if(kind = 'kernel', device, NULL) AS device,
+        nullif(concat_ws(' ', attributes->>'$."Process Group Name"', attributes->>'$."Process Group Ranks"'), '') AS process_group,
+        concat_ws(' ', attributes->>'$."Collective name"', path) AS purpose
+    FROM _spans_where(only_service, only_version, only_host, since_ns, until_ns) AS s
+    WHERE CASE kind WHEN 'kernel' THEN _communicates(s.name) WHEN 'range' THEN _names_a_collective(s.name) END
+    -- One collective may show at several levels. Take the level that is the surest to wait.
+    QUALIFY rank() OVER (
+        PARTITION BY process
+        ORDER BY kind != 'kernel', kind = 'range' AND regexp_matches(s.name, '^[nrx]ccl:'),
+                 kind = 'range' AND NOT contains(s.name, ':')
+    ) = 1
+), placed AS (
+    SELECT
+        c.*, run, hash(c.service, c.version, run, kind, name, process_group) AS series,
+        hash(c.process, device) AS member, coalesce(host, c.process) AS clock
+    FROM _calls AS c JOIN _runs_of('_calls') AS r
+      ON c.process = r.process AND c.service IS NOT DISTINCT FROM r.service
+     AND c.version IS NOT DISTINCT FROM r.version
+), series AS (
+    SELECT
+        series, count(*) AS members, min(member) AS reference,
+        count(DISTINCT (rank, device)) FILTER (rank IS NOT NULL) = count(rank) AS one_job,
+        CASE WHEN bool_and(stepped) THEN 'step'
+             WHEN count(DISTINCT clock) > 1 AND min(calls) = max(calls) THEN 'order'
+             ELSE 'time' END AS matched_by
+    FROM (
+        SELECT
+            series, member, clock, max(rank) AS rank, max(device) AS device, count(*) AS calls,
+            count(step) > 0 AS stepped
+        FROM placed
+        GROUP BY series, member, clock
+    )
+    GROUP BY series
+), marks AS (
+    SELECT
+        series, row_number() OVER in_turn AS nearest,
+        coalesce(end_ns - (end_ns - lag(end_ns) OVER in_turn) // 2, 0) AS from_ns
+    FROM placed JOIN series USING (series)
+    WHERE matched_by = 'time' AND member = reference
+    WINDOW in_turn AS (PARTITION BY series ORDER BY end_ns)
+), numbered AS (
+    SELECT
+        p.*, members, one_job, if(matched_by = 'step', step, NULL) AS in_step,
+        coalesce(nearest, row_number() OVER (
+            PARTITION BY p.series, member, in_step ORDER BY correlation_id, start_ns
+        )) AS turn,
+        if(matched_by = 'step', count(*) OVER (PARTITION BY p.series, member, in_step), 0) AS in_all,
+        hash(p.series, in_step, turn) AS collective
+    FROM placed AS p
+    JOIN series USING (series)
+    ASOF LEFT JOIN marks AS m ON p.series = m.series AND p.end_ns >= m.from_ns
+), timed AS (
+    SELECT
+        *,
+        max(start_ns) OVER on_one_clock <= min(end_ns) OVER on_one_clock AS together,
+        lag(collective) OVER in_turn AS previous,
+        -- Both collectives had a moment at which all ranks were in them. The time between those
+        -- moments is the same on every clock, and lies between these two.
+        start_ns - lag(end_ns) OVER in_turn AS least_gap_ns,
+        end_ns - lag(start_ns) OVER in_turn AS most_gap_ns
+    FROM numbered
+    WINDOW on_one_clock AS (PARTITION BY collective, clock),
+           in_turn AS (PARTITION BY series, member ORDER BY in_step NULLS FIRST, turn)
+), instances AS (
+    SELECT
+        collective, min(duration_ns) AS shortest_ns, min(start_ns) AS began_ns,
+        CASE
+            WHEN bool_or(regexp_matches(name, 'broadcast|(^|_)reduce(_(ring|tree|sum)|$)', 'i')
+                         AND NOT regexp_matches(name, 'all_?reduce|cross_device', 'i')) THEN 'one way'
+            WHEN max(members) = 1 THEN 'only one rank'
+            WHEN NOT bool_and(one_job) THEN 'ranks repeat'
+            WHEN max(members) > 2 AND bool_or(
+                regexp_matches(name, 'send|recv', 'i')
+                AND NOT regexp_matches(purpose, 'all_?(to_?all|reduce|gather)|reduce_?scatter', 'i')
+            ) THEN 'point to point'
+            WHEN count(*) != max(members) OR count(DISTINCT member) != count(*)
+              OR min(in_all) != max(in_all) THEN 'counts differ'
+            WHEN NOT bool_and(together) THEN 'not at one time'
+            WHEN count(DISTINCT clock) > 1 AND count(previous) = count(*) AND min(previous) = max(previous)
+             AND max(least_gap_ns) > min(most_gap_ns) + abs(min(most_gap_ns)) // 10000 THEN 'not at one time'
+        END AS unmatched
+    FROM timed
+    GROUP BY collective
+)
+SELECT
+    service, version, run, host, pid, rank, process, device, kind, name, process_group, path, step,
+    start_ns, duration_ns, if(unmatched IS NULL, _hex(collective), NULL) AS collective,
+    if(unmatched IS NULL, duration_ns - shortest_ns, NULL) AS waited_ns, unmatched
+FROM timed JOIN instances USING (collective);
+
+CREATE VIEW collectives AS
+SELECT
+    service,
+    version,
+    -- Which run of this service and version it is, from 1.
+    run,
+    host,
+    pid,
+    rank,
+    process,
+    device,
+    -- `kernel`, or `range` in a process that has no kernel that communicates.
+    kind,
+    -- The range's name, or the kernel's short name.
+    name,
+    -- The process group's name and ranks, where the attributes give them.
+    process_group,
+    path,
+    step,
+    start_ns,
+    -- How long it took on this rank.
+    duration_ns,
+    -- The same for all the ranks' calls of one collective. NULL if it was not matched.
+    collective,
+    -- How much longer it took than the shortest of them, which is that of the last rank to come.
+    waited_ns,
+    -- Why it was not matched: `only one rank`, `ranks repeat` (two jobs at once), `one way` (a
+    -- broadcast or reduce), `point to point`, `counts differ` or `not at one time`.
+    unmatched
+FROM collectives_where();

@@ -1,0 +1,229 @@
+-- A table macro, with one row per node of either side: `diff(a := 'v1', b := 'v2')`. A side is a
+-- version, a stretch of time (`a_since_ns`, `a_until_ns`, `b_since_ns` and `b_until_ns`, each
+-- rounded down to its 10-second window), or both. `only_service` and `only_host` narrow both sides,
+-- and `per` sets the basis. [Comparing](comparing.md) has the method.
+CREATE MACRO _window_of(at_ns) AS at_ns - at_ns % getvariable('_window_ns');
+
+CREATE MACRO _on_gpu(kind) AS kind IN ('kernel', 'memcpy', 'memset');
+
+CREATE MACRO _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns) AS TABLE
+SELECT side, wanted, _window_of(since_ns) AS since_ns, _window_of(until_ns) AS until_ns
+FROM (
+    VALUES ('a', a::VARCHAR, a_since_ns::BIGINT, a_until_ns::BIGINT),
+           ('b', b::VARCHAR, b_since_ns::BIGINT, b_until_ns::BIGINT)
+) AS given (side, wanted, since_ns, until_ns);
+
+CREATE MACRO diff(
+    a := NULL, b := NULL, a_since_ns := NULL, a_until_ns := NULL, b_since_ns := NULL,
+    b_until_ns := NULL, only_service := NULL, only_host := NULL, per := NULL
+) AS TABLE
+WITH sides AS (
+    FROM _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns)
+), chosen AS NOT MATERIALIZED (
+    SELECT side, r.* FROM _rollups AS r, sides
+    WHERE (wanted IS NULL OR version = wanted)
+      AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
+      AND (only_service IS NULL OR service = only_service)
+      AND (only_host IS NULL OR host = only_host)
+), step_counts AS (
+    SELECT side, process, sum(greatest(0, run.last - greatest(run.first - 1, reached))) AS step_count
+    FROM (
+        SELECT *, max(run.last) OVER (
+            PARTITION BY side, process ORDER BY run ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
+        ) AS reached
+        FROM (SELECT side, process, unnest(steps)::STRUCT(first HUGEINT, last HUGEINT) AS run FROM chosen)
+    )
+    GROUP BY ALL
+), lives AS (
+    SELECT
+        side, process, sum(event_count) AS stored,
+        (least(max(last_ns), min(until_ns)) - greatest(min(first_ns), min(since_ns))) / 1e9 AS seconds
+    FROM _batches, sides
+    WHERE wanted IS NULL OR version = wanted
+    GROUP BY ALL
+), members AS (
+    -- Rows from before rollups had steps do not say whether their executions had any.
+    SELECT side, process, bool_and(steps IS NOT NULL) AS tells_steps FROM chosen GROUP BY ALL
+), sizes AS (
+    SELECT
+        side, count(*) AS process_count, sum(seconds) AS seconds,
+        CASE WHEN bool_and(tells_steps) THEN sum(step_count) END AS step_total,
+        count(step_count) / step_total AS one_step,
+        coalesce(sum(lost) / sum(stored), 0) AS lost_share
+    FROM members
+    LEFT JOIN step_counts USING (side, process)
+    LEFT JOIN lives USING (side, process)
+    LEFT JOIN (
+        SELECT process, sum(coalesce(events::DOUBLE, 'inf')) AS lost FROM losses GROUP BY ALL
+    ) USING (process)
+    GROUP BY side
+), terms AS (
+    SELECT
+        count(coalesce(since_ns, until_ns)) > 0 AS by_time,
+        coalesce(
+            per::VARCHAR,
+            CASE WHEN count(step_total) = 2 THEN 'step' WHEN by_time THEN 'second' ELSE 'process' END
+        ) AS basis,
+        -- A run's last step may be empty, and a stretch of time cuts steps and calls at its ends.
+        CASE WHEN basis != 'step' THEN 0 WHEN by_time THEN sum(one_step)
+             ELSE 2 * (max(one_step) - min(one_step)) END AS edge_share,
+        max(lost_share) AS lost_share,
+        list(step_total::DOUBLE ORDER BY side) AS all_steps,
+        list(seconds ORDER BY side) AS all_seconds,
+        list(process_count::DOUBLE ORDER BY side) AS all_processes,
+        CASE basis WHEN 'step' THEN all_steps WHEN 'second' THEN all_seconds
+                   WHEN 'process' THEN all_processes END AS units
+    FROM sizes JOIN sides USING (side)
+    HAVING count(*) = 2 AND units[1] > 0 AND units[2] > 0
+), counted AS NOT MATERIALIZED (
+    SELECT c.*, step_count FROM chosen AS c LEFT JOIN step_counts USING (side, process), terms
+    WHERE basis != 'step' OR first_step IS NOT NULL OR step_count IS NULL
+), by_process AS (
+    SELECT
+        side, kind, name, any_value(short_name) AS short_name,
+        sum(execution_count) AS calls, _total(total_time_ns) AS time_ns,
+        coalesce(_total(self_time_ns), time_ns) AS own_ns,
+        (calls >= 5)::INTEGER AS trimmed,
+        trimmed * max(max_time_ns) AS trimmed_ns,
+        trimmed * coalesce(max(max_self_ns), max(max_time_ns) * (own_ns / nullif(time_ns, 0)), 0) AS trimmed_own_ns,
+        min(first_step) = max(last_step) AND max(step_count) > 1 AS once
+    FROM counted
+    GROUP BY side, kind, name, process
+), totals AS (
+    SELECT
+        side, kind, name, any_value(short_name) AS short_name, count(*) AS callers,
+        sum(calls)::BIGINT AS n, sum(time_ns) AS total_ns, sum(trimmed) AS dropped,
+        sum(time_ns - trimmed_ns) / (n - dropped) AS usual_ns,
+        sum(own_ns - trimmed_own_ns) / (n - dropped) * n AS own_ns,
+        bool_and(coalesce(once, false)) AS once
+    FROM by_process
+    GROUP BY side, kind, name
+), cells AS (
+    SELECT side, kind, name, cell.bucket AS bucket, sum(cell.count)::DOUBLE AS hits
+    FROM (SELECT side, kind, name, unnest(histogram) AS cell FROM counted)
+    GROUP BY ALL
+), spreads AS (
+    SELECT
+        side, kind, name,
+        sum(kept * (pow(2, (bucket - 0.5) / getvariable('_buckets_per_doubling')) - usual_ns) ** 2)
+            / sum(kept) ** 2 AS variance_of_mean
+    FROM (
+        SELECT *, least(hits, greatest(0, sum(hits) OVER longer - dropped)) AS kept
+        FROM cells JOIN totals USING (side, kind, name)
+        WINDOW longer AS (PARTITION BY side, kind, name ORDER BY bucket DESC)
+    )
+    GROUP BY side, kind, name
+), wins AS (
+    -- Mann and Whitney's U: the pairs of calls in which B's is the longer, with ties as halves.
+    SELECT kind, name, sum(in_b * (up_to_in_a - in_a / 2)) AS b_longer
+    FROM (
+        SELECT
+            kind, name, sum(hits * (side = 'a')::INTEGER) AS in_a, sum(hits) - in_a AS in_b,
+            sum(in_a) OVER (PARTITION BY kind, name ORDER BY bucket) AS up_to_in_a
+        FROM cells
+        GROUP BY kind, name, bucket
+    )
+    GROUP BY ALL
+), pairs AS (
+    SELECT
+        kind, name, any_value(short_name) AS short_name,
+        any_value(t) FILTER (side = 'a') AS x, any_value(t) FILTER (side = 'b') AS y,
+        sqrt(sum(variance_of_mean)) AS error_ns, bool_and(once) AS only_once
+    FROM totals AS t JOIN spreads USING (side, kind, name)
+    GROUP BY kind, name
+), measured AS (
+    SELECT
+        *, units[1] AS a_units, units[2] AS b_units,
+        coalesce(x.n, 0) AS a_count, coalesce(y.n, 0) AS b_count,
+        a_count / a_units AS a_calls, b_count / b_units AS b_calls,
+        TRY_CAST(if(a_count = 0, 0, x.total_ns) / a_units AS BIGINT) AS a_time_ns,
+        TRY_CAST(if(b_count = 0, 0, y.total_ns) / b_units AS BIGINT) AS b_time_ns,
+        b_time_ns - a_time_ns AS added_ns,
+        CASE WHEN least(a_count, b_count) = 0 THEN 0
+             ELSE TRY_CAST((y.total_ns / y.n - x.total_ns / x.n) * b_calls AS BIGINT) END AS from_speed_ns,
+        y.usual_ns / greatest(x.usual_ns, 1) AS ratio,
+        greatest(ratio, 1 / greatest(ratio, 1e-9)) - 1 AS shift,
+        (b_longer / a_count / b_count - 0.5) * sign(ratio - 1) AS lead,
+        abs(b_calls - a_calls) / greatest(a_calls, b_calls) AS call_shift,
+        a_units / (a_units + b_units) AS a_share,
+        abs(a_count - (a_count + b_count) * a_share)
+            / sqrt((a_count + b_count) * a_share * (1 - a_share)) AS call_score
+    FROM pairs JOIN wins USING (kind, name), terms
+), judged AS (
+    SELECT
+        *,
+        CASE
+            WHEN least(a_count, b_count) < 10 OR shift IS NULL OR shift < if(_on_gpu(kind), 0.03, 0.1)
+              OR greatest(x.usual_ns, y.usual_ns) = 0 THEN 0
+            WHEN lead >= if(_on_gpu(kind), 0.2, 0.3)
+             AND lead * sqrt(12.0 * a_count * b_count / (a_count + b_count + 1)) >= 3.5 THEN 2
+            WHEN (_on_gpu(kind) OR shift >= 0.25) AND abs(y.usual_ns - x.usual_ns) >= 4 * error_ns THEN 2
+            WHEN _on_gpu(kind) AND least(a_count, b_count) >= 30 AND shift >= 0.2 THEN 1
+            ELSE 0
+        END AS speed_proof,
+        CASE
+            WHEN least(a_count, b_count) = 0
+            THEN if(a_count + b_count >= 10 AND call_score >= 3 AND lost_share < 0.5, 2, 1)
+            WHEN call_shift < 0.05 + edge_share OR greatest(a_count, b_count) < 10
+              OR (basis = 'step' AND only_once AND a_count / x.callers = b_count / y.callers)
+              OR call_shift * greatest(a_count, b_count) < 5 THEN 0
+            WHEN call_shift < 0.05 + edge_share + lost_share THEN 1
+            WHEN call_score >= 4 OR (basis = 'step' AND a_calls % 1 = 0 AND b_calls % 1 = 0) THEN 2
+            ELSE 1
+        END AS calls_proof,
+        speed_proof > 0 AND (
+            calls_proof = 0 OR abs(y.usual_ns - x.usual_ns) * b_calls >= abs(b_calls - a_calls) * x.usual_ns
+        ) AS by_speed,
+        ['noise', 'weak', 'clear'] AS words
+    FROM measured
+)
+SELECT
+    kind,
+    name,
+    -- `slower`, `faster`, `called more`, `called less`, `new`, `gone` or `noise`. Where both the
+    -- speed and the calls changed, it names the one that moved more time.
+    CASE WHEN a_count = 0 THEN 'new' WHEN b_count = 0 THEN 'gone' WHEN by_speed THEN if(ratio > 1, 'slower', 'faster') WHEN calls_proof > 0 THEN if(b_calls > a_calls, 'called more', 'called less') ELSE 'noise' END AS change,
+    -- `clear`, or `weak` for a change that chance could also explain. NULL for noise.
+    nullif(words[1 + if(by_speed, speed_proof, calls_proof)], 'noise') AS evidence,
+    -- `b_time_ns` less `a_time_ns`. It equals the next two columns together.
+    added_ns,
+    -- The part from each call's time: the change in the mean, for each of B's calls.
+    from_speed_ns,
+    -- The part from the number of calls, at A's mean. For a new or gone node, all of it.
+    added_ns - from_speed_ns AS from_calls_ns,
+    -- A's total time, divided by `a_units`.
+    a_time_ns,
+    -- B's, divided by `b_units`.
+    b_time_ns,
+    -- A's executions, divided by `a_units`.
+    a_calls,
+    -- B's, divided by `b_units`.
+    b_calls,
+    -- A's mean execution, rounded down.
+    (x.total_ns // x.n)::BIGINT AS a_avg_ns,
+    -- B's.
+    (y.total_ns // y.n)::BIGINT AS b_avg_ns,
+    -- The executions of A that were compared.
+    a_count,
+    -- Those of B.
+    b_count,
+    -- Their total time in A.
+    TRY_CAST(if(a_count = 0, 0, x.total_ns) AS BIGINT) AS a_total_ns,
+    -- Their total time in B.
+    TRY_CAST(if(b_count = 0, 0, y.total_ns) AS BIGINT) AS b_total_ns,
+    -- What a unit is: a `step` of one process, a `second` of one process's life, or a `process`.
+    basis,
+    -- How many of them A has.
+    a_units,
+    -- How many B has.
+    b_units,
+    -- `clear`, `weak` or `noise`, for the change in each call's time.
+    words[1 + speed_proof] AS speed_evidence,
+    -- The same, for the change in the number of calls.
+    words[1 + calls_proof] AS calls_evidence,
+    -- A's self time per unit, with each process's longest call replaced by the mean of the others.
+    TRY_CAST(coalesce(x.own_ns, 0) / a_units AS BIGINT) AS a_steady_self_ns,
+    -- B's.
+    TRY_CAST(coalesce(y.own_ns, 0) / b_units AS BIGINT) AS b_steady_self_ns,
+    short_name
+FROM judged;

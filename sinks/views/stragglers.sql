@@ -1,0 +1,224 @@
+-- One row per run and rank: whether the others wait for it. A rank is a process, and a device too
+-- where kernels are compared. `stragglers_where(...)` takes the arguments of `collectives_where`.
+-- [Comparing](comparing.md#judging) has the method.
+CREATE MACRO _middle_of_others(sorted, own) AS
+    CASE WHEN own <= sorted[len(sorted) // 2] THEN sorted[len(sorted) // 2 + 1]
+         ELSE sorted[len(sorted) // 2] END;
+
+CREATE MACRO stragglers_where(
+    only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH calls AS MATERIALIZED (
+    SELECT *, hash(service, version, run) AS job, hash(service, version, process, device) AS member
+    FROM collectives_where(
+        only_service := only_service, only_version := only_version, only_host := only_host,
+        since_ns := since_ns, until_ns := until_ns
+    )
+), work AS NOT MATERIALIZED (
+    SELECT *, hash(service, version, process) AS owner
+    FROM _spans_where(only_service, only_version, only_host, since_ns, until_ns)
+    WHERE kind IN ('range', 'kernel')
+), step_times AS (
+    SELECT
+        owner, service, version, process, step, max(host) AS host, max(pid) AS pid, max(rank) AS rank,
+        coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns,
+        max(start_ns + duration_ns) AS end_ns,
+        if(lead(step) OVER in_turn - 1 = step, lead(began_ns) OVER in_turn - began_ns, NULL) AS step_ns
+    FROM work
+    WHERE step IS NOT NULL
+    GROUP BY owner, service, version, process, step
+    WINDOW in_turn AS (PARTITION BY owner ORDER BY step)
+), _stepping AS (
+    SELECT * EXCLUDE (began_ns), began_ns AS start_ns FROM step_times AS s
+    WHERE rank IS NOT NULL AND step_ns IS NOT NULL
+      AND hash(service, version) NOT IN (SELECT hash(service, version) FROM calls)
+), members AS (
+    SELECT
+        job, member, hash(service, version, process) AS owner, service, version, run, process, device,
+        max(host) AS host, max(pid) AS pid, max(rank) AS rank, max(kind) AS source,
+        count(*) AS seen, count(collective) AS matched, mode(unmatched) AS obstacle,
+        bool_or(kind = 'range' AND regexp_matches(name, '^[nrx]ccl:')) AS only_enqueues,
+        -- Ranks start at different times, so the wait in the first collective says nothing.
+        min(start_ns + duration_ns) FILTER (collective IS NOT NULL) AS from_ns,
+        max(start_ns + duration_ns) FILTER (collective IS NOT NULL) AS to_ns
+    FROM calls
+    GROUP BY job, member, service, version, run, process, device
+    UNION ALL BY NAME
+    SELECT
+        hash(s.service, s.version, run) AS job, owner AS member, owner, s.service, s.version, run,
+        s.process, max(host) AS host, max(pid) AS pid, max(rank) AS rank, 'step' AS source,
+        0 AS seen, 0 AS matched, min(start_ns) AS from_ns, max(end_ns) AS to_ns
+    FROM _stepping AS s JOIN _runs_of('_stepping') AS r ON owner = hash(r.service, r.version, r.process)
+    GROUP BY owner, s.service, s.version, run, s.process
+), inside AS (
+    SELECT c.* FROM calls AS c JOIN members USING (member)
+    WHERE start_ns >= from_ns AND start_ns < to_ns
+), samples AS (
+    SELECT
+        job, member, waited_ns AS ahead_ns, duration_ns AS took_ns,
+        CASE WHEN count(step) OVER (PARTITION BY job) > 0 THEN step
+             ELSE min(start_ns) OVER (PARTITION BY collective) END AS turn
+    FROM inside
+    WHERE collective IS NOT NULL
+    UNION ALL
+    SELECT job, member, -step_ns, step_ns, step FROM _stepping JOIN members USING (owner)
+    QUALIFY count(*) OVER (PARTITION BY job, step) = count(DISTINCT member) OVER (PARTITION BY job)
+), rounds AS (
+    -- Neighbouring steps are alike, so the evidence is at most 20 stretches of the run.
+    SELECT
+        job, member, round, sum(ahead_ns) AS ahead, sum(took_ns) AS took_ns,
+        _middle_of_others(list_sort(list(ahead) OVER (PARTITION BY job, round)), ahead) - ahead AS behind_ns
+    FROM samples JOIN (
+        SELECT job, turn, ntile(20) OVER (PARTITION BY job ORDER BY turn) AS round
+        FROM samples WHERE turn IS NOT NULL GROUP BY job, turn
+    ) USING (job, turn)
+    GROUP BY job, member, round
+), measured AS (
+    SELECT
+        *,
+        count(*) OVER of_run AS rank_count,
+        if(source = 'step', took_ns, to_ns - from_ns) AS elapsed_ns,
+        late_ns / nullif(elapsed_ns, 0) AS late_share,
+        if(source = 'kernel', 0.03, 0.1) AS least_share,
+        min(source) OVER of_run != max(source) OVER of_run AS mixed,
+        source = 'step' OR (
+            max(matched / seen) OVER of_run >= 0.5
+            AND min(coalesce(took_ns / nullif(inside_ns, 0), 0)) OVER of_run >= 0.5
+        ) AS covered,
+        source = 'range' AND (only_enqueues OR count(DISTINCT coalesce(host, process)) OVER of_run > 1)
+            AND max(took_ns / nullif(elapsed_ns, 0)) OVER of_run < least_share AS may_not_wait,
+        count(DISTINCT (rank, device)) FILTER (rank IS NOT NULL) OVER of_run < count(rank) OVER of_run AS repeats
+    FROM members
+    LEFT JOIN (
+        SELECT
+            member, count(behind_ns) AS round_count, count(*) FILTER (behind_ns > 0) AS late_rounds,
+            sum(behind_ns) AS late_ns, sum(ahead) AS ahead_ns, sum(took_ns) AS took_ns,
+            median(behind_ns) AS usual_ns,
+            avg(behind_ns) * sqrt(round_count) / greatest(stddev_samp(behind_ns), 1) AS score
+        FROM rounds GROUP BY member
+    ) USING (member)
+    LEFT JOIN (SELECT member, sum(duration_ns) AS inside_ns FROM inside GROUP BY member) USING (member)
+    WINDOW of_run AS (PARTITION BY job)
+), judged AS (
+    SELECT
+        *,
+        CASE
+            WHEN rank_count = 1 THEN 'only one rank'
+            WHEN repeats THEN 'ranks repeat'
+            WHEN mixed THEN 'only some ranks have kernels'
+            WHEN NOT covered OR (source != 'step' AND round_count IS NULL) THEN coalesce(obstacle, 'too few collectives')
+        END AS blocked,
+        round_count >= 5 AND (
+            score >= 4 OR (late_rounds >= 0.9 * round_count AND usual_ns * round_count >= least_share * elapsed_ns)
+        ) AS steady,
+        CASE
+            WHEN blocked IS NOT NULL THEN 'unknown'
+            WHEN late_share >= least_share THEN if(steady, 'late', 'maybe late')
+            WHEN source = 'step' OR may_not_wait OR round_count < 3 THEN 'unknown'
+            ELSE 'on time'
+        END AS verdict
+    FROM measured
+), spent AS (
+    SELECT
+        job, member, kind, path, sum(coalesce(self_ns, duration_ns)) AS ns
+    FROM work AS w JOIN judged AS j USING (owner)
+    WHERE job IN (SELECT job FROM judged WHERE verdict LIKE '%late')
+      AND start_ns >= from_ns AND start_ns < to_ns AND path != ''
+      AND (kind = 'range' OR j.device IS NULL OR w.device = j.device)
+      AND NOT if(kind = 'kernel', _communicates(name), _names_a_collective(name))
+    GROUP BY job, member, kind, path
+), causes AS (
+    SELECT member, arg_max({'path': path, 'kind': kind, 'ns': extra_ns}, extra_ns * if(kind = 'kernel', 1.25, 1)) AS cause
+    FROM (
+        SELECT
+            member, path, kind, late_ns,
+            list_sort(list(ns) OVER (PARTITION BY job, kind, path)) AS known,
+            ns - _middle_of_others(list_resize([0::HUGEINT], rank_count - len(known), 0) || known, ns) AS extra_ns
+        FROM spent JOIN judged USING (job, member)
+    )
+    WHERE extra_ns >= late_ns / 2
+    GROUP BY member
+), paces AS (
+    SELECT
+        member, median(step_ns)::BIGINT AS step_ns,
+        CASE WHEN count(in_collectives_ns) > 0
+             THEN median(greatest(0, step_ns - coalesce(in_collectives_ns, 0)))::BIGINT END AS outside_ns
+    FROM step_times JOIN members USING (owner)
+    LEFT JOIN (SELECT member, step, sum(duration_ns) AS in_collectives_ns FROM calls GROUP BY ALL) USING (member, step)
+    WHERE step_ns IS NOT NULL
+    GROUP BY member
+), told AS (
+    SELECT *, verdict LIKE '%late' AS suspect FROM judged
+)
+SELECT
+    service, version, run, host, pid, rank, process, device, verdict,
+    CASE WHEN verdict = 'maybe late' OR (suspect AND source = 'step') THEN 'low'
+         WHEN suspect THEN if(round_count >= 10 AND late_rounds >= 0.9 * round_count, 'high', 'medium')
+    END AS confidence,
+    CASE WHEN verdict = 'unknown' THEN coalesce(blocked, CASE
+        WHEN source = 'step' THEN 'no collectives seen'
+        WHEN may_not_wait THEN 'the calls may not wait'
+        ELSE 'too few collectives' END)
+    END AS reason,
+    if(blocked IS NULL, late_ns, NULL)::BIGINT AS late_ns,
+    if(blocked IS NULL, late_share, NULL) AS late_share,
+    if(blocked IS NULL AND source != 'step', ahead_ns, NULL)::BIGINT AS waited_ns,
+    if(blocked IS NULL, elapsed_ns, NULL)::BIGINT AS elapsed_ns,
+    if(blocked IS NULL, late_rounds, NULL) AS late_rounds,
+    if(blocked IS NULL, round_count, NULL) AS round_count,
+    if(suspect, cause.path, NULL) AS extra_path,
+    if(suspect, cause.kind, NULL) AS extra_kind,
+    if(suspect, cause.ns, NULL)::BIGINT AS extra_ns,
+    step_ns, outside_ns, source, seen AS collective_count, matched AS matched_count, rank_count
+FROM told LEFT JOIN causes USING (member) LEFT JOIN paces USING (member);
+
+CREATE VIEW stragglers AS
+SELECT
+    service,
+    version,
+    run,
+    host,
+    pid,
+    rank,
+    process,
+    device,
+    -- `late`, `maybe late` (by enough time, but not steadily or not for long), `on time` or
+    -- `unknown`.
+    verdict,
+    -- `high`, `medium` or `low`, for a rank that is or may be late.
+    confidence,
+    -- Why it is unknown: `no collectives seen`, `too few collectives`, `the calls may not wait`,
+    -- `only some ranks have kernels`, or the commonest of `collectives.unmatched`.
+    reason,
+    -- How much longer the median other rank waited than this one did; negative for an early rank.
+    -- From steps alone, how much longer its steps took.
+    late_ns,
+    -- That as a share of `elapsed_ns`.
+    late_share,
+    -- This rank's own wait in the matched collectives.
+    waited_ns,
+    -- The time that was judged: from the end of its first matched collective to that of its last.
+    elapsed_ns,
+    -- The rounds in which it was later than the median other rank.
+    late_rounds,
+    -- All rounds. A round is a step or a collective, or a twentieth of them if there are more.
+    round_count,
+    -- Where it spent the most time beyond the others, if that is at least half of `late_ns`.
+    extra_path,
+    -- `range` if that is the range's self time, or `kernel` if it is its kernels' time.
+    extra_kind,
+    -- How much more it spent there than the median other rank.
+    extra_ns,
+    -- Its median step, from start to start. In a synchronous job all ranks have the same.
+    step_ns,
+    -- The median of a step less its collectives. Work that overlaps them is left out with them.
+    outside_ns,
+    -- What was compared: `kernel` or `range` collectives, or `step` times where there are none.
+    source,
+    -- Its calls of collectives.
+    collective_count,
+    -- How many of them were matched.
+    matched_count,
+    -- The ranks of this run that were recorded. One that was not cannot be judged.
+    rank_count
+FROM stragglers_where();

@@ -1,0 +1,130 @@
+"""The commands that compare: diff (two versions or times) and stragglers (the ranks of a job)."""
+
+import logging
+import math
+import sys
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from gputrail import _native
+from gputrail.cli.options import parse_time, with_settings
+from gputrail.cli.reports import FormatOption, _filter, _time
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.reports import Basis, Format, Selection
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_TABLE_ROWS = 20
+
+
+@with_settings("store", "spool", "kafka")
+def diff(
+    settings: Settings,
+    a: Annotated[str, typer.Argument(help="The baseline: a version, or times such as 2h..1h.")],
+    b: Annotated[str, typer.Argument(help="What to compare with it, such as 1h..now.")],
+    service: Annotated[str | None, _filter("Only this service.")] = None,
+    version: Annotated[str | None, _filter("Only this version, in a side that is times.")] = None,
+    host: Annotated[str | None, _filter("Only this host.")] = None,
+    kind: Annotated[str | None, _filter("Only this kind of node, such as range or kernel.")] = None,
+    since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
+    until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
+    per: Annotated[
+        Basis | None,
+        typer.Option(case_sensitive=False, help="What to divide by. Steps, if both have them."),
+    ] = None,
+    fail_over: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="PCT", help="Exit with 3 if clear changes add over PCT% to the whole."
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", "-n", min=1, max=10**9, help="Rows. Default: 20 in a table."),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Compare two versions or two stretches of time, ranked by time added."""
+    if kind is not None and kind not in _native.NODE_KINDS:
+        raise QueryError(
+            f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
+        )
+    if fail_over is not None and not math.isfinite(fail_over):
+        raise typer.BadParameter("--fail-over takes a percentage, such as 5.")
+    both = _selection(Selection(service, version, host, kind, since, until))
+
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks import gate
+    from gputrail.sinks.caveats import caveats
+    from gputrail.sinks.diff import Side, compare, print_diff
+    from gputrail.sinks.select import query_errors
+
+    sides = [Side(text, _side(text, both)) for text in (a, b)]
+    if sides[0].selection == sides[1].selection:
+        raise QueryError(f"both sides are {a!r}. Give two versions, or two stretches of time.")
+    with open_for_command(settings) as store, query_errors():
+        comparison = compare(store, sides[0], sides[1], per)
+        rows = limit or (_TABLE_ROWS if form is Format.TABLE else None)
+        print_diff(comparison, rows, form, sys.stdout)
+        sys.stdout.flush()
+        log.info("%s", comparison.summary)
+        for side in sides:
+            for note in caveats(store, side.selection):
+                log.warning("in %r, %s", side.label, note)
+        if fail_over is not None:
+            log.info("%s", gate.check(comparison, fail_over))
+
+
+@with_settings("store", "spool", "kafka")
+def stragglers(
+    settings: Settings,
+    service: Annotated[str | None, _filter("Only this service.")] = None,
+    version: Annotated[str | None, _filter("Only this version.")] = None,
+    host: Annotated[str | None, _filter("Only the ranks on this host.")] = None,
+    since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
+    until: Annotated[int | None, _time("Up to this age or time.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Find the rank that the others wait for."""
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.caveats import caveats
+    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.stragglers import print_stragglers
+
+    selection = _selection(Selection(service, version, host, None, since, until))
+    with open_for_command(settings) as store, query_errors():
+        findings = print_stragglers(store, selection, form, sys.stdout)
+        sys.stdout.flush()
+        for finding in findings:
+            log.info("%s", finding)
+        for note in caveats(store, selection):
+            log.warning("%s", note)
+
+
+def _selection(given: Selection) -> Selection:
+    if _is_backwards(given.since_ns, given.until_ns):
+        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
+    return given
+
+
+def _is_backwards(since_ns: int | None, until_ns: int | None) -> bool:
+    return since_ns is not None and until_ns is not None and since_ns >= until_ns
+
+
+def _side(text: str, both: Selection) -> Selection:
+    """FROM..TO is a stretch of time, of which either end may be open. All else is a version."""
+    first, dots, last = text.partition("..")
+    try:
+        ends = [None if end in ("", "now") else parse_time(end) for end in (first, last) if dots]
+    except typer.BadParameter:
+        ends = []
+    if not ends:
+        return replace(both, version=text)
+    if first == "now" or _is_backwards(*ends):
+        raise QueryError(f"{text!r} ends before it begins. Put the earlier time first: 2h..1h.")
+    starts = [at for at in (ends[0], both.since_ns) if at is not None]
+    stops = [at for at in (ends[1], both.until_ns) if at is not None]
+    return replace(both, since_ns=max(starts, default=None), until_ns=min(stops, default=None))

@@ -1,0 +1,135 @@
+import csv
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import otlp
+
+TRACES = os.environ.get("GPUTRAIL_TEST_TRACES")
+real_traces = pytest.mark.skipif(
+    not TRACES, reason="GPUTRAIL_TEST_TRACES names no folder of real recordings"
+)
+
+# The work is sleep, which a busy machine disturbs less than it does arithmetic.
+JOB = """
+    import multiprocessing
+
+    def train(version, rank, steps, load_ms, barrier):
+        gputrail.start(service="trainer", version=version, rank=rank)
+        for _ in range(steps):
+            gputrail.step()
+            with gputrail.range("train_step"):
+                with gputrail.range("load"):
+                    time.sleep(load_ms / 1000)
+                with gputrail.range("forward"):
+                    time.sleep(0.015)
+                with gputrail.range("all_reduce"):
+                    barrier.wait()
+        gputrail.stop()
+
+    context = multiprocessing.get_context("fork")
+    for version, steps, loads in {runs}:
+        barrier = context.Barrier(len(loads))
+        workers = [
+            context.Process(target=train, args=(version, rank, steps, ms, barrier))
+            for rank, ms in enumerate(loads)
+        ]
+        [worker.start() for worker in workers]
+        [worker.join() for worker in workers]
+"""
+
+
+def test_a_planted_regression_and_straggler_are_found_and_clean_runs_raise_none(workspace):
+    runs = [
+        ("v1", 25, [15, 15]),
+        ("v2", 35, [15] * 3),
+        ("slow", 20, [35, 35]),
+        ("late", 20, [15, 35, 15]),
+    ]
+    workspace.python(JOB.format(runs=runs))
+
+    clean = workspace.cli("diff", "v1", "v2", "--fail-over", 10, "--format", "json")
+    found = {row["name"]: row["change"] for row in json.loads(clean.stdout)}
+    assert [found[name] for name in ("train_step", "load", "forward")] == ["noise"] * 3
+    assert "per step of one process (50 in 'v1', 105 in 'v2')" in clean.stderr
+
+    slow = workspace.cli("diff", "v1", "slow", "--fail-over", 10, expect=3)
+    rows = {line.split()[-1]: line.split()[0] for line in slow.stdout.splitlines()[2:]}
+    assert (rows["load"], rows["forward"]) == ("slower", "noise")
+    assert "The largest is in 'load'" in slow.stderr
+
+    done = workspace.cli("stragglers", "--format", "csv")
+    ranks = list(csv.DictReader(done.stdout.splitlines()))
+    assert len(ranks) == 10
+    assert [
+        (r["version"], r["rank"], r["extra_path"]) for r in ranks if r["verdict"] == "late"
+    ] == [("late", "1", "train_step/load")]
+    assert "version 'late', run 1: rank 1 is late" in done.stderr
+
+
+def test_stretches_of_time_are_compared_per_second_and_wrong_sides_are_explained(workspace):
+    now, name = time.time_ns(), "=1+1'; --"
+    spans = [
+        otlp.span(name, 1000 if age_s > 3600 else 3000, now - age_s * 10**9, kind="kernel")
+        for age_s in range(5, 9000, 5)
+    ]
+    workspace.send(otlp.message(spans, {"service.version": "it's"}))
+    done = workspace.cli("diff", "2h..1h", "30m..now", "--format", "csv")
+    [row] = csv.DictReader(done.stdout.splitlines())
+    assert (row["name"], row["change"], row["basis"]) == (f"'{name}", "slower", "second")
+    assert (row["calls_evidence"], row["a_avg_ns"], row["b_avg_ns"]) == ("noise", "1000", "3000")
+
+    for a, message in [
+        ("v9", "there is no version 'v9'. The versions are, newest first: \"it's\""),
+        ("9d..8d", "'9d..8d' has no nodes"),
+        ("1h..2h", "ends before it begins"),
+    ]:
+        refused = workspace.cli("diff", a, "it's", "--fail-over", 5, expect=1)
+        assert (message in refused.stderr, refused.stdout) == (True, "")
+
+
+def test_both_reports_tell_of_losses(workspace):
+    workspace.python(
+        """
+        gputrail.start(version="whole")
+        for _ in range(100):
+            with gputrail.range("work"):
+                pass
+        """
+    )
+    workspace.python(
+        """
+        gputrail.start(version="lossy")
+        for _ in range(5000):
+            gputrail.push_range("work")
+        for _ in range(5000):
+            gputrail.pop_range()
+        """
+    )
+    assert (
+        "in 'lossy', these totals may be too low" in workspace.cli("diff", "whole", "lossy").stderr
+    )
+    done = workspace.cli("stragglers")
+    assert "no collectives seen" in done.stderr
+    assert "too_many_open" in done.stderr
+
+
+@real_traces
+def test_diff_on_two_real_nsight_recordings(workspace):
+    for version in ("before", "after"):
+        trace = Path(TRACES, "nsys", f"2026.2-2gpu-{version}.sqlite").resolve()
+        workspace.cli("import", trace, "--version", version)
+    rows = workspace.cli_json("diff", "before", "after", "--kind", "kernel")
+    found = {row["short_name"]: (row["change"], row["a_count"], row["b_count"]) for row in rows}
+    assert found["flash_fwd_kernel"] == ("called less", 68, 60)
+    assert [name for name in found if found[name][0] == "slower"] == ["ncclDevKernel_SendRecv"]
+    first = rows[0]
+    assert (first["short_name"], first["a_count"], first["b_count"]) == (
+        "ncclDevKernel_SendRecv",
+        66,
+        62,
+    )
+    assert [round(first[f"{side}_total_ns"] / 1e6, 2) for side in "ab"] == [25.40, 33.74]
