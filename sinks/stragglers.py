@@ -43,6 +43,8 @@ _REASONS = {
     "not at one time": "the ranks were not in the same collectives at the same time. The calls "
     "may be asynchronous, or belong to different process groups",
     "the calls may not wait": "the host's calls are short, and may only enqueue the collective",
+    "uneven waits": "a rank is behind in some steps but not in the typical one, by no more than a "
+    "busy host can cause",
     "too few collectives": "too few steps or collectives were matched. Record a longer run",
 }
 

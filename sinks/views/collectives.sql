@@ -114,7 +114,8 @@ WITH _calls AS (
            in_turn AS (PARTITION BY series, member ORDER BY in_step NULLS FIRST, turn)
 ), instances AS (
     SELECT
-        collective, min(duration_ns) AS shortest_ns, min(start_ns) AS began_ns,
+        collective, min(duration_ns) AS shortest_ns,
+        if(count(DISTINCT clock) = 1, max(start_ns), NULL) AS all_came_ns,
         CASE
             WHEN bool_or(regexp_matches(name, 'broadcast|(^|_)reduce(_(ring|tree|sum)|$)', 'i')
                          AND NOT regexp_matches(name, 'all_?reduce|cross_device', 'i')) THEN 'one way'
@@ -136,7 +137,7 @@ WITH _calls AS (
 SELECT
     service, version, run, host, pid, rank, process, device, kind, name, process_group, path, step,
     start_ns, duration_ns, if(unmatched IS NULL, _hex(collective), NULL) AS collective,
-    if(unmatched IS NULL, duration_ns - shortest_ns, NULL) AS waited_ns, unmatched
+    if(unmatched IS NULL, least(duration_ns - shortest_ns, all_came_ns - start_ns), NULL) AS waited_ns, unmatched
 FROM timed JOIN instances USING (collective);
 
 CREATE VIEW collectives AS
@@ -164,6 +165,7 @@ SELECT
     -- The same for all the ranks' calls of one collective. NULL if it was not matched.
     collective,
     -- How much longer it took than the shortest of them, which is that of the last rank to come.
+    -- If all ranks are on one host, at most the time until that rank came.
     waited_ns,
     -- Why it was not matched: `only one rank`, `ranks repeat` (two jobs at once), `one way` (a
     -- broadcast or reduce), `point to point`, `counts differ` or `not at one time`.

@@ -106,9 +106,10 @@ WITH sides AS (
     SELECT
         side, kind, name,
         sum(kept * (pow(2, (bucket - 0.5) / getvariable('_buckets_per_doubling')) - usual_ns) ** 2)
-            / sum(kept) ** 2 AS variance_of_mean
+            / sum(kept) ** 2 AS variance_of_mean,
+        min(bucket) FILTER (as_long - hits < 0.9 * n) AS p10_bucket
     FROM (
-        SELECT *, least(hits, greatest(0, sum(hits) OVER longer - dropped)) AS kept
+        SELECT *, sum(hits) OVER longer AS as_long, least(hits, greatest(0, as_long - dropped)) AS kept
         FROM cells JOIN totals USING (side, kind, name)
         WINDOW longer AS (PARTITION BY side, kind, name ORDER BY bucket DESC)
     )
@@ -128,7 +129,8 @@ WITH sides AS (
     SELECT
         kind, name, any_value(short_name) AS short_name,
         any_value(t) FILTER (side = 'a') AS x, any_value(t) FILTER (side = 'b') AS y,
-        sqrt(sum(variance_of_mean)) AS error_ns, bool_and(once) AS only_once
+        sqrt(sum(variance_of_mean)) AS error_ns, bool_and(once) AS only_once,
+        sum(if(side = 'b', p10_bucket, -p10_bucket)) / getvariable('_buckets_per_doubling') AS p10_doublings
     FROM totals AS t JOIN spreads USING (side, kind, name)
     GROUP BY kind, name
 ), measured AS (
@@ -152,12 +154,18 @@ WITH sides AS (
 ), judged AS (
     SELECT
         *,
+        -- A busy host stretches many calls but not the fastest, where a change in the code does.
+        -- A collective is mostly waiting, so there it stretches them all.
+        CASE WHEN _on_gpu(kind) OR shift >= 1 THEN 2 WHEN _names_a_collective(name) THEN 1
+             WHEN pow(2, p10_doublings * sign(ratio - 1)) >= 1 + shift / 2 THEN 2 ELSE 1 END AS at_best,
         CASE
             WHEN least(a_count, b_count) < 10 OR shift IS NULL OR shift < if(_on_gpu(kind), 0.03, 0.1)
               OR greatest(x.usual_ns, y.usual_ns) = 0 THEN 0
+            WHEN NOT _on_gpu(kind) AND shift < 0.5
+             AND abs(y.usual_ns - x.usual_ns) * a_count < max(x.total_ns) OVER () / 100 THEN 0
             WHEN lead >= if(_on_gpu(kind), 0.2, 0.3)
-             AND lead * sqrt(12.0 * a_count * b_count / (a_count + b_count + 1)) >= 3.5 THEN 2
-            WHEN (_on_gpu(kind) OR shift >= 0.25) AND abs(y.usual_ns - x.usual_ns) >= 4 * error_ns THEN 2
+             AND lead * sqrt(12.0 * a_count * b_count / (a_count + b_count + 1)) >= 3.5 THEN at_best
+            WHEN (_on_gpu(kind) OR shift >= 0.25) AND abs(y.usual_ns - x.usual_ns) >= 4 * error_ns THEN at_best
             WHEN _on_gpu(kind) AND least(a_count, b_count) >= 30 AND shift >= 0.2 THEN 1
             ELSE 0
         END AS speed_proof,

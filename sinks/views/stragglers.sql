@@ -63,6 +63,17 @@ WITH calls AS MATERIALIZED (
     UNION ALL
     SELECT job, member, -step_ns, step_ns, step FROM _stepping JOIN members USING (owner)
     QUALIFY count(*) OVER (PARTITION BY job, step) = count(DISTINCT member) OVER (PARTITION BY job)
+), habits AS (
+    SELECT member, median(behind_ns) * count(*) AS habit_ns
+    FROM (
+        SELECT
+            member, sum(ahead_ns) AS ahead,
+            _middle_of_others(list_sort(list(ahead) OVER (PARTITION BY job, turn)), ahead) - ahead AS behind_ns
+        FROM samples
+        WHERE turn IS NOT NULL AND job IN (SELECT job FROM members WHERE source != 'kernel')
+        GROUP BY job, turn, member
+    )
+    GROUP BY member
 ), rounds AS (
     -- Neighbouring steps are alike, so the evidence is at most 20 stretches of the run.
     SELECT
@@ -98,6 +109,7 @@ WITH calls AS MATERIALIZED (
         FROM rounds GROUP BY member
     ) USING (member)
     LEFT JOIN (SELECT member, sum(duration_ns) AS inside_ns FROM inside GROUP BY member) USING (member)
+    LEFT JOIN habits USING (member)
     WINDOW of_run AS (PARTITION BY job)
 ), judged AS (
     SELECT
@@ -111,8 +123,10 @@ WITH calls AS MATERIALIZED (
         round_count >= 5 AND (
             score >= 4 OR (late_rounds >= 0.9 * round_count AND usual_ns * round_count >= least_share * elapsed_ns)
         ) AS steady,
+        -- Ranks that share a host's cores take turns unevenly, which shows in some steps only.
+        late_share >= least_share AND late_share < 0.3 AND habit_ns < least_share * elapsed_ns AS uneven,
         CASE
-            WHEN blocked IS NOT NULL THEN 'unknown'
+            WHEN blocked IS NOT NULL OR uneven THEN 'unknown'
             WHEN late_share >= least_share THEN if(steady, 'late', 'maybe late')
             WHEN source = 'step' OR may_not_wait OR round_count < 3 THEN 'unknown'
             ELSE 'on time'
@@ -157,6 +171,7 @@ SELECT
     END AS confidence,
     CASE WHEN verdict = 'unknown' THEN coalesce(blocked, CASE
         WHEN source = 'step' THEN 'no collectives seen'
+        WHEN uneven THEN 'uneven waits'
         WHEN may_not_wait THEN 'the calls may not wait'
         ELSE 'too few collectives' END)
     END AS reason,
@@ -188,7 +203,7 @@ SELECT
     -- `high`, `medium` or `low`, for a rank that is or may be late.
     confidence,
     -- Why it is unknown: `no collectives seen`, `too few collectives`, `the calls may not wait`,
-    -- `only some ranks have kernels`, or the commonest of `collectives.unmatched`.
+    -- `uneven waits`, `only some ranks have kernels`, or the commonest of `collectives.unmatched`.
     reason,
     -- How much longer the median other rank waited than this one did; negative for an early rank.
     -- From steps alone, how much longer its steps took.

@@ -133,3 +133,14 @@ def test_diff_on_two_real_nsight_recordings(workspace):
         62,
     )
     assert [round(first[f"{side}_total_ns"] / 1e6, 2) for side in "ab"] == [25.40, 33.74]
+
+
+@real_traces
+def test_two_of_128_real_ranks_that_only_send_and_receive_are_not_judged(workspace):
+    traces = [Path(TRACES, "kineto", f"multirank-rank{n}.json.gz").resolve() for n in (0, 1)]
+    workspace.cli("import", *traces)
+    ranks = workspace.cli_json("stragglers")
+    assert [(r["rank"], r["verdict"], r["collective_count"]) for r in ranks] == [
+        (0, "unknown", 10),
+        (1, "unknown", 10),
+    ]

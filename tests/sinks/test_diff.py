@@ -4,6 +4,8 @@ import random
 import pytest
 
 import gputrail
+from gputrail.pipeline import worker
+from gputrail.pipeline.rollup import roll_up
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.reports import Format, Selection
 from gputrail.sinks import gate
@@ -105,6 +107,29 @@ def test_a_few_long_waits_on_the_gpu_are_weak_evidence_and_on_the_host_none(work
     on_gpu = compared(workspace, "kernel")
     assert changes(on_gpu) == {"wait": ("slower", "weak")}
     assert "the evidence is not clear" in gate.check(on_gpu, 5)
+
+
+def test_a_busy_host_is_weak_evidence_and_slower_code_is_clear(workspace):
+    a = loop(range(200), disturbed=[1, 1], changed=[1], all_reduce=[1], small=[0.01])
+    b = loop(range(200), disturbed=[1, 2], changed=[1.2], all_reduce=[1.5], small=[0.012])
+    store(workspace, run("s", "a", a, "range"), run("s", "b", b, "range"))
+    assert changes(compared(workspace, "s")) == {
+        "disturbed": ("slower", "weak"),
+        "changed": ("slower", "clear"),
+        "all_reduce": ("slower", "weak"),
+        "small": ("noise", None),
+    }
+
+
+def test_a_store_whose_rollups_have_no_steps_is_compared_per_process(workspace, monkeypatch):
+    work = loop(range(20), work=[1])
+    with monkeypatch.context() as older:
+        added = ["max_self_ns", "first_step", "last_step", "steps"]
+        older.setattr(worker, "roll_up", lambda spans: roll_up(spans).drop_columns(added))
+        store(workspace, run("s", "a", work))
+    store(workspace, run("s", "b", loop(range(20), work=[2])))
+    comparison = compared(workspace, "s")
+    assert (comparison.basis, changes(comparison)) == ("process", {"work": ("slower", "clear")})
 
 
 def test_set_up_skipped_steps_and_a_cold_start_are_no_regression_and_hide_none(workspace):

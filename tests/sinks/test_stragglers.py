@@ -146,6 +146,9 @@ def test_what_cannot_be_told_is_never_on_time(workspace):
         messages("short", simulate([10, 10], steps=2)),
         messages("unnamed waits", simulate([10, 15], name="other")),
         messages("no waits", free),
+        messages(
+            "busy", simulate([10, lambda step: 10 if step % 3 else 17], 60, "barrier", "range")
+        ),
     ) == {
         "alone": ["only one rank"],
         "async": ["not at one time"] * 2,
@@ -155,6 +158,7 @@ def test_what_cannot_be_told_is_never_on_time(workspace):
         "two jobs": ["ranks repeat"] * 4,
         "short": ["too few collectives"] * 2,
         "unnamed waits": ["no collectives seen"] * 2,
+        "busy": ["on time", "uneven waits"],
         "no waits": ["no collectives seen", "late"],
     }
     assert "cannot tell: only one rank" in findings(workspace, "alone")[0]
