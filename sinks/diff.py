@@ -33,6 +33,11 @@ _NODES = """
     WHERE $kind IS NULL OR kind = $kind
 """
 
+_MOSTLY_NOISE = """
+    change != 'noise'
+    AND if(abs(from_speed_ns) > abs(from_calls_ns), speed_evidence, calls_evidence) = 'noise'
+"""
+
 
 @dataclass(frozen=True)
 class Side:
@@ -94,7 +99,9 @@ def print_diff(comparison: Comparison, limit: int | None, form: Format, out: Tex
         return
     shown = nodes.project(
         f"""
-        change || if(evidence = 'weak', ' (weak)', '') AS change, added_ns AS added,
+        change || if(evidence = 'weak', ' (weak)', '')
+            || if({_MOSTLY_NOISE}, ' + noise', '') AS change,
+        added_ns AS added,
         from_speed_ns AS "from speed", from_calls_ns AS "from calls",
         a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",
         kind, {_READABLE_NAME}

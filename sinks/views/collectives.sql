@@ -130,7 +130,13 @@ WITH _calls AS (
             WHEN NOT bool_and(together) THEN 'not at one time'
             WHEN count(DISTINCT clock) > 1 AND count(previous) = count(*) AND min(previous) = max(previous)
              AND max(least_gap_ns) > min(most_gap_ns) + abs(min(most_gap_ns)) // 10000 THEN 'not at one time'
-        END AS unmatched
+        END AS flaw,
+        -- With no shared clock, a step's calls are vouched for only by each other.
+        coalesce(flaw, CASE
+            WHEN count(DISTINCT clock) > 1 AND max(in_step) IS NOT NULL
+             AND bool_or(flaw = 'not at one time') OVER (PARTITION BY max(series), max(in_step))
+            THEN 'not at one time'
+        END) AS unmatched
     FROM timed
     GROUP BY collective
 )

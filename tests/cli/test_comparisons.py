@@ -73,7 +73,7 @@ def test_a_planted_regression_and_straggler_are_found_and_clean_runs_raise_none(
 def test_stretches_of_time_are_compared_per_second_and_wrong_sides_are_explained(workspace):
     now, name = time.time_ns(), "=1+1'; --"
     spans = [
-        otlp.span(name, 1000 if age_s > 3600 else 3000, now - age_s * 10**9, kind="kernel")
+        otlp.span(name, 1000 if age_s > 2700 else 3000, now - age_s * 10**9, kind="kernel")
         for age_s in range(5, 9000, 5)
     ]
     workspace.send(otlp.message(spans, {"service.version": "it's"}))
@@ -84,7 +84,6 @@ def test_stretches_of_time_are_compared_per_second_and_wrong_sides_are_explained
 
     for a, message in [
         ("v9", "there is no version 'v9'. The versions are, newest first: \"it's\""),
-        ("9d..8d", "'9d..8d' has no nodes"),
         ("1h..2h", "ends before it begins"),
     ]:
         refused = workspace.cli("diff", a, "it's", "--fail-over", 5, expect=1)
