@@ -274,7 +274,10 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
     out.bytes.set(row, 0);
     if (promoted.path == Promoted::kNoText) out.path.set(row, fields.name);
   }
-  if (fields.start <= INT64_MAX && (fields.start != 0 || !foreign)) {
+  // OTLP's 0 means "not given", except on a clock that counts from the start of a trace.
+  constexpr uint64_t kYearNs = 365ull * 24 * 3600 * 1'000'000'000;
+  const bool has_start = fields.start != 0 || !foreign || (0 < fields.end && fields.end < kYearNs);
+  if (has_start && fields.start <= INT64_MAX) {
     out.start_ns.set(row, fields.start);
     if (has_duration(promoted.kind) && fields.start <= fields.end && fields.end <= INT64_MAX) {
       out.duration_ns.set(row, fields.end - fields.start);

@@ -125,7 +125,8 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
         assert import_traces(tmp_path / "no suffix", version=name)[1].count("\n") == 0, name
     expected = workspace.stored(ROWS, "plain")
     assert len(expected) == 19
-    assert [name for name in forms if workspace.stored(ROWS, name) != expected] == []
+    for name in forms:
+        assert workspace.stored(ROWS, name) == expected, name
     assert workspace.stored("select count(*), min(rank) from processes") == [(len(forms), 3)]
 
 

@@ -64,12 +64,15 @@ def test_pytorchs_traces(sql):
 
 def test_the_published_time_of_each_operators_kernels(sql):
     rows = sql(
-        """select op.name, work.name, sum(work.duration_ns) / 1000, count(*), count(distinct op.span_id)
+        """select op.name, work.name, sum(work.duration_ns) / 1000, count(*),
+                  count(distinct op.span_id), any_value(work.kind)
            from spans as work join spans as op on op.span_id = work.parent_span_id
            where work.version = 'h100-bert' and work.kind in ('kernel', 'memcpy', 'memset')
            group by rollup (1, 2)"""
     )
-    by_kernel = {(op, kernel): (us, count) for op, kernel, us, count, _ in rows if kernel}
+    by_kernel = {
+        (op, name): (us, n) for op, name, us, n, _, kind in rows if name and kind == "kernel"
+    }
     assert by_kernel == {
         (row["Parent cpu_op"], row["Kernel name"]): (
             pytest.approx(float(row["Kernel duration (µs)_sum"]), abs=1),
@@ -77,7 +80,7 @@ def test_the_published_time_of_each_operators_kernels(sql):
         )
         for row in published("h100-bert.kernel_summary.csv")
     }
-    assert {op: (us, calls) for op, kernel, us, _, calls in rows if op and not kernel} == {
+    assert {op: (us, calls) for op, kernel, us, _, calls, _ in rows if op and not kernel} == {
         row["name"]: (
             pytest.approx(float(row["total_direct_kernel_time_sum"]), abs=1),
             int(row["Count"]),
