@@ -84,6 +84,8 @@ void launch(uint64_t wanted, bool measures) {
 int main(int argc, char** argv) {
   gputrail_start("busy", nullptr);
   cuInit(0);
+  // NVTX's header reads its table of functions with no lock while its first caller fills it.
+  nvtxInitialize(nullptr);
   const uint64_t wanted = std::stoull(argv[1]);
   std::vector<std::thread> threads;
   for (int i = 0; i < std::stoi(argv[2]); ++i) threads.emplace_back(launch, wanted, i == 0);

@@ -60,7 +60,7 @@ def workload(name, runner):
         yield bool(nodes) and None not in nodes, f"{len(nodes)} graph nodes"
     if "graph" not in name:
         yield (
-            all(len(ids) == 1 for ids in streams.values()),
+            {len(ids) for ids in streams.values()} == {1},
             f"events and kernels name the streams {dict(streams)}",
         )
     if name == "torch_eager":

@@ -46,6 +46,7 @@ def test_on_the_cpu_its_workloads_run_and_its_checks_fail(workspace, monkeypatch
     findings = list(checks.CHECKS["torch_eager"](runner))
     assert [text for held, text in findings if held] == ["lost: nothing"]
     assert [held for held, _ in checks.profiler_before_us(runner)] == [False, False]
+    os.environ.update(GPUTRAIL_SPOOL=str(workspace.spool), GPUTRAIL_STORE=str(workspace.store))
     assert workspace.sql(
         "select version, count(*) from spans where path like '%/backward' group by 1 order by 1"
     ) == [("profiler-first", 43), ("recorded", 24)]
