@@ -19,6 +19,21 @@ class Order(StrEnum):
     MAX = "max"
     MEMORY = "memory"
     SCORE = "score"
+    GPU = "gpu"
+
+
+class TimelineRows(StrEnum):
+    DEVICES = "devices"
+    STEPS = "steps"
+    LATE = "late"
+
+
+class MemoryRows(StrEnum):
+    USAGE = "usage"
+    TIMELINE = "timeline"
+    PEAK = "peak"
+    END = "end"
+    GROWTH = "growth"
 
 
 @dataclass(frozen=True)
@@ -31,3 +46,12 @@ class Selection:
     kind: str | None = None
     since_ns: int | None = None
     until_ns: int | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class KernelRules:
+    """The user's regular expressions for kernels that communicate, and for those that do not."""
+
+    comm_kernels: str | None = None
+    compute_kernels: str | None = None

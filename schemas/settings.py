@@ -111,6 +111,13 @@ class Settings(BaseSettings):
         None, description="The libcupti to load, if the program has loaded none itself."
     )
 
+    comm_kernels: str | None = Field(
+        None, description="A regular expression for more kernels to count as communication."
+    )
+    compute_kernels: str | None = Field(
+        None, description="A regular expression for kernels never to count as communication."
+    )
+
     kafka: Annotated[str, AfterValidator(_server_list)] | None = Field(
         None, description="Kafka's bootstrap servers, as host:port,host:port. Unset: no Kafka."
     )

@@ -12,6 +12,7 @@ _SELECTED = """
         WHERE ($service IS NULL OR service = $service)
           AND ($version IS NULL OR version = $version)
           AND ($host IS NULL OR host = $host)
+          AND ($rank IS NULL OR rank = $rank)
           AND process IS NOT NULL
         GROUP BY process
         HAVING coalesce(max(last_ns) >= $since_ns::BIGINT, true)
@@ -26,7 +27,7 @@ _LOST = f"""{_SELECTED}
     UNION ALL
     SELECT reason, NULL, sum(message_count) FROM rejected
     WHERE arrived_ns >= coalesce($since_ns::BIGINT, 0)
-      AND (coalesce($service, $version, $host) IS NULL
+      AND (coalesce($service, $version, $host, $rank::VARCHAR) IS NULL
            OR arrived_ns >= (SELECT min(first_ns) FROM selected))
     GROUP BY reason
     ORDER BY reason
@@ -41,17 +42,22 @@ _NOT_ENDED = f"""{_SELECTED}
 """
 
 
+def loss_caveats(store: Store, selection: Selection, effect: str) -> list[str]:
+    """A sentence that begins with `effect`, if the selected processes lost events."""
+    lost = store.sql(_LOST, filters_of(selection)).fetchall()
+    amounts = ", ".join(f"{_amount(events, batches)} ({why})" for why, events, batches in lost)
+    return [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if lost else []
+
+
+def filters_of(selection: Selection) -> dict[str, str | int | None]:
+    """The parts of a selection that choose processes and times, as a query's parameters."""
+    return {name: value for name, value in vars(selection).items() if name != "kind"}
+
+
 def caveats(store: Store, selection: Selection) -> list[str]:
     """A sentence for each way in which the totals of this selection are short."""
-    wanted = {name: value for name, value in vars(selection).items() if name != "kind"}
-    lost = store.sql(_LOST, wanted).fetchall()
-    [(unfinished, waiting)] = store.sql(_NOT_ENDED, wanted).fetchall()
-    notes = []
-    if lost:
-        amounts = ", ".join(f"{_amount(events, batches)} ({why})" for why, events, batches in lost)
-        notes.append(
-            f'these totals may be too low. Lost: {amounts}. See: gputrail sql "from losses"'
-        )
+    notes = loss_caveats(store, selection, "these totals may be too low")
+    [(unfinished, waiting)] = store.sql(_NOT_ENDED, filters_of(selection)).fetchall()
     if unfinished:
         notes.append(
             f"{unfinished:,} range(s) never ended, and are not in these totals. "

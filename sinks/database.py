@@ -6,7 +6,10 @@ from collections.abc import Mapping
 import duckdb
 
 from gputrail.schemas import tables
+from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.losses import Loss
+from gputrail.schemas.reports import KernelRules
+from gputrail.schemas.settings import flag_of, variable_of
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.views import VIEWS, view_sql
 
@@ -15,7 +18,9 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def connect(files: Mapping[RowKind, list[str]]) -> duckdb.DuckDBPyConnection:
+def connect(
+    files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
+) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
     connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
@@ -28,10 +33,26 @@ def connect(files: Mapping[RowKind, list[str]]) -> duckdb.DuckDBPyConnection:
     connection.execute(
         f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"
     )
+    _set_rules(connection, rules or KernelRules())
     point_at(connection, files)
     for name in ("_macros", *VIEWS):
         connection.execute(view_sql(name))
     return connection
+
+
+def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> None:
+    for setting, pattern in vars(rules).items():
+        if not pattern:
+            continue
+        text = _literal(pattern.encode(errors="replace").decode())
+        try:
+            connection.execute(f"SELECT regexp_matches('', {text})")
+        except duckdb.Error as error:
+            raise SettingsError(
+                f"{flag_of(setting)} or {variable_of(setting)} is not a regular expression "
+                f"({str(error).splitlines()[0]}). Write it like 'my_exchange|ring_.*_kernel'."
+            ) from None
+        connection.execute(f"SET VARIABLE _{setting} = {text}")
 
 
 def point_at(connection: duckdb.DuckDBPyConnection, files: Mapping[RowKind, list[str]]) -> None:

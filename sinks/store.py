@@ -7,6 +7,7 @@ from typing import Any, Self
 import duckdb
 
 from gputrail.schemas.node_stats import NodeStats
+from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
@@ -15,12 +16,17 @@ from gputrail.sinks.delta import DeltaStore
 class Store:
     """Each call of sql() first picks up new commits. Use one Store to a thread."""
 
-    def __init__(self, folder: Path, before_query: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        before_query: Callable[[], None] | None = None,
+        rules: KernelRules | None = None,
+    ) -> None:
         self.folder = folder
         self._before_query = before_query
         self._delta = DeltaStore(folder)
         self._version = self._delta.version
-        self._connection = database.connect(self._files())
+        self._connection = database.connect(self._files(), rules)
 
     def sql(
         self, query: str, params: list[Any] | dict[str, Any] | None = None

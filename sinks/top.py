@@ -36,7 +36,8 @@ def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.
     return store.sql(
         f"""
         SELECT * FROM node_stats_where(
-            host := $host::VARCHAR, since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
+            host := $host::VARCHAR, rank := $rank::BIGINT,
+            since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
         )
         WHERE ($service IS NULL OR service = $service)
           AND ($version IS NULL OR version = $version)

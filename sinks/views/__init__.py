@@ -2,7 +2,8 @@
 
 from importlib.resources import files
 
-# In the order in which they depend on each other.
+# In the order in which they depend on each other. Those of reports defer their binding, which would
+# otherwise slow the opening of every store.
 VIEWS = (
     "spans",
     "node_stats",
@@ -11,9 +12,18 @@ VIEWS = (
     "processes",
     "losses",
     "rejected",
+    "path_tree",
+    "kernel_rules",
     "gpu_timeline",
+    "gpu_steps",
+    "gpu_gaps",
+    "gpu_late_ranges",
     "device_readings",
     "allocator_readings",
+    "memory_usage",
+    "memory_timeline",
+    "memory_holders",
+    "memory_growth",
 )
 
 

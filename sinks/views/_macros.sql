@@ -29,8 +29,34 @@ CREATE MACRO _hex(id) AS printf('%016x', id);
 
 CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);
 
-CREATE MACRO _communicates(kernel) AS regexp_matches(
-    kernel,
-    '^(void )?[nr]ccl|^[^<(]*(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce)',
-    'i'
+-- Whether a label passes a filter, where NULL is "any".
+CREATE MACRO _is(label, wanted) AS wanted IS NULL OR label = wanted;
+
+-- The processes that have had these labels at any time, and were alive between these times.
+CREATE MACRO _processes_where(service, version, host, rank, since_ns, until_ns) AS TABLE
+SELECT process FROM _batches AS b
+GROUP BY process
+HAVING bool_or(
+           _is(b.service, service) AND _is(b.version, version)
+           AND _is(b.host, host) AND _is(b.rank, rank)
+       )
+   AND coalesce(max(last_ns) >= since_ns, true) AND coalesce(min(first_ns) < until_ns, true);
+
+-- A path's parts, still escaped.
+CREATE MACRO _path_parts(path) AS
+    regexp_extract_all('/' || nullif(path, ''), '(?s)/((?:[^/\\]|\\.|\\$)*)', 1);
+
+CREATE MACRO _parent_path(path) AS array_to_string(_path_parts(path)[:-2], '/');
+
+-- A kernel's name with its namespaces, and without its template arguments and parameters.
+CREATE MACRO _function_of(kernel) AS regexp_extract(
+    regexp_replace(kernel, '^void |(\(anonymous namespace\)|<unnamed>)::', '', 'g'), '^[^<(]*'
 );
+
+-- The variables are the patterns of kernel_rules.sql.
+CREATE MACRO _communicates(kernel) AS CASE
+    WHEN regexp_matches(kernel, getvariable('_compute_kernels')::VARCHAR, 'i') THEN false
+    WHEN regexp_matches(kernel, getvariable('_comm_kernels')::VARCHAR, 'i') THEN true
+    ELSE regexp_matches(_function_of(kernel), getvariable('_comm_rules')::VARCHAR, 'i')
+         AND NOT regexp_matches(_function_of(kernel), getvariable('_compute_rules')::VARCHAR, 'i')
+END;

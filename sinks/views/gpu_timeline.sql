@@ -1,40 +1,107 @@
 -- One row per process and device: how the GPU's time was spent. Work on several streams at once
--- counts once. A kernel communicates if it is NCCL's or RCCL's, or is named for a collective.
-CREATE VIEW gpu_timeline AS
-WITH work AS NOT MATERIALIZED (
+-- counts once, and `kernel_rules` says which kernels communicate. This view and the next three each
+-- have a macro that filters first, as in `gpu_timeline_where(service := ..., version := ...,
+-- host := ..., rank := ..., since_ns := ..., until_ns := ...)`. Work is cut at those two times.
+CREATE MACRO _gpu_slices(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- A row for each piece of work: the idle gap before it, and the busy time until the next one starts.
+WITH runs AS MATERIALIZED (
+    -- A number sorts and joins much faster than the id.
+    SELECT process, row_number() OVER (ORDER BY process)::INTEGER AS run
+    FROM _processes_where(service, version, host, rank, since_ns, until_ns)
+), work AS (
     SELECT
-        process, device, start_ns, duration_ns,
-        (kind = 'memcpy')::INTEGER AS copies,
-        (kind = 'kernel' AND _communicates(name))::INTEGER AS communicates,
-        1 - copies - communicates AS computes
-    FROM _spans
+        run, device, step, correlation_id,
+        greatest(start_ns, since_ns) AS from_ns,
+        least(start_ns + duration_ns, until_ns) AS to_ns,
+        kind = 'memcpy' AS copies,
+        kind = 'kernel' AND _communicates(name) AS communicates
+    FROM _spans AS s JOIN runs USING (process)
     WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL
-), edges AS (
-    SELECT process, device, start_ns AS at_ns, copies, communicates, computes FROM work
-    UNION ALL
-    SELECT process, device, start_ns + duration_ns, -copies, -communicates, -computes FROM work
-), stretches AS (
+      AND _is(s.service, service) AND _is(s.version, version)
+      AND _is(s.host, host) AND _is(s.rank, rank)
+      AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
+      AND (until_ns IS NULL OR start_ns < until_ns)
+), ordered AS (
     SELECT
-        process, device, at_ns,
-        coalesce(lead(at_ns) OVER so_far - at_ns, 0) AS ns,
-        sum(copies) OVER so_far > 0 AS copying,
-        sum(communicates) OVER so_far > 0 AS communicating,
-        sum(computes) OVER so_far > 0 AS computing
-    FROM edges
-    WINDOW so_far AS (PARTITION BY process, device ORDER BY at_ns ROWS UNBOUNDED PRECEDING)
-), totals AS (
+        *,
+        lead(from_ns) OVER earlier AS next_ns,
+        max(CASE WHEN NOT (copies OR communicates) THEN to_ns END) OVER earlier AS compute_to_ns,
+        max(CASE WHEN communicates THEN to_ns END) OVER earlier AS comm_to_ns,
+        max(CASE WHEN copies THEN to_ns END) OVER earlier AS copy_to_ns
+    FROM work
+    WINDOW earlier AS (
+        PARTITION BY run, device ORDER BY from_ns, correlation_id
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    )
+), slices AS (
+    -- Nothing starts within a slice, so each sort of work covers its first so many nanoseconds.
+    SELECT
+        run, device, step, correlation_id, from_ns,
+        greatest(from_ns - greatest(compute_to_ns, comm_to_ns, copy_to_ns), 0) AS idle_ns,
+        least(next_ns, greatest(from_ns, compute_to_ns, if(copies OR communicates, NULL, to_ns)))
+            - from_ns AS compute_ns,
+        least(next_ns, greatest(from_ns, comm_to_ns, if(communicates, to_ns, NULL)))
+            - from_ns AS comm_ns,
+        least(next_ns, greatest(from_ns, copy_to_ns, if(copies, to_ns, NULL)))
+            - from_ns AS memcpy_ns
+    FROM ordered
+), launches AS (
+    -- A call may be listed twice. One ten minutes from the chosen time is not looked for.
+    SELECT run, correlation_id, min(start_ns) AS launch_ns, arg_min(thread_id, start_ns) AS thread_id
+    FROM _spans JOIN runs USING (process)
+    WHERE kind = 'runtime' AND correlation_id IS NOT NULL
+      AND (since_ns IS NULL OR start_ns > since_ns - 600_000_000_000)
+      AND (until_ns IS NULL OR start_ns - 600_000_000_000 < until_ns)
+    GROUP BY run, correlation_id
+)
+SELECT
+    process, slices.* EXCLUDE (run), thread_id, launch_ns,
+    if(launch_ns IS NULL, 0, idle_ns - least(idle_ns, greatest(from_ns - launch_ns, 0))) AS late_ns,
+    if(launch_ns IS NULL, 0, idle_ns - late_ns) AS waiting_ns,
+    if(launch_ns IS NULL, idle_ns, 0) AS other_ns
+FROM slices LEFT JOIN launches USING (run, correlation_id) JOIN runs USING (run);
+
+-- A process's last labels, or those that it was chosen by.
+CREATE MACRO _labels(service, version, rank) AS TABLE
+SELECT
+    coalesce(service, p.service) AS service,
+    coalesce(version, p.version) AS version,
+    p.host,
+    coalesce(rank, p.rank) AS rank,
+    process
+FROM processes AS p;
+
+CREATE MACRO _gpu_totals(by_step, service, version, host, rank, since_ns, until_ns) AS TABLE
+SELECT labels.*, totals.* EXCLUDE (process)
+FROM (
     SELECT
         process, device,
-        min(at_ns) AS first_ns,
-        _total(ns) AS span_ns,
-        _total(ns * (copying OR communicating OR computing)::INTEGER) AS busy_ns,
-        _total(ns * computing::INTEGER) AS compute_ns,
-        _total(ns * communicating::INTEGER) AS comm_ns,
-        _total(ns * (communicating AND NOT computing)::INTEGER) AS exposed_comm_ns,
-        _total(ns * copying::INTEGER) AS memcpy_ns
-    FROM stretches
-    GROUP BY process, device
-)
+        if(by_step, s.step, NULL) AS step,
+        min(from_ns) AS first_ns,
+        _total(greatest(s.compute_ns, s.comm_ns, s.memcpy_ns) + s.idle_ns) AS span_ns,
+        _total(greatest(s.compute_ns, s.comm_ns, s.memcpy_ns)) AS busy_ns,
+        _total(s.idle_ns) AS idle_ns,
+        _total(s.compute_ns) AS compute_ns,
+        _total(s.comm_ns) AS comm_ns,
+        _total(greatest(s.comm_ns - s.compute_ns, 0)) AS exposed_comm_ns,
+        _total(s.memcpy_ns) AS memcpy_ns,
+        _total(greatest(s.memcpy_ns - greatest(s.compute_ns, s.comm_ns), 0)) AS exposed_memcpy_ns,
+        _total(late_ns) AS idle_late_ns,
+        _total(waiting_ns) AS idle_waiting_ns,
+        _total(other_ns) AS idle_other_ns,
+        min(from_ns) - min(from_ns - s.idle_ns) AS lead_in_ns
+    FROM _gpu_slices(service, version, host, rank, since_ns, until_ns) AS s
+    GROUP BY 1, 2, 3
+) AS totals
+JOIN _labels(service, version, rank) AS labels USING (process);
+
+CREATE MACRO gpu_timeline_where(
+    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+SELECT * EXCLUDE (step, lead_in_ns)
+FROM _gpu_totals(false, service, version, host, rank, since_ns, until_ns);
+
+CREATE VIEW gpu_timeline WITH (defer_binding = true) AS
 SELECT
     service,
     version,
@@ -49,7 +116,7 @@ SELECT
     -- The time in which any of them ran.
     busy_ns,
     -- The rest of the span. Work that is in `losses` makes it too high.
-    span_ns - busy_ns AS idle_ns,
+    idle_ns,
     -- The time in which a memset, or a kernel that does not communicate, ran.
     compute_ns,
     -- The time in which a kernel that communicates ran.
@@ -57,6 +124,13 @@ SELECT
     -- The part of that with no compute beside it.
     exposed_comm_ns,
     -- The time in which a copy ran.
-    memcpy_ns
-FROM totals
-LEFT JOIN processes USING (process);
+    memcpy_ns,
+    -- The part of that with neither compute nor communication beside it.
+    exposed_memcpy_ns,
+    -- Idle time in which the host had not yet begun the call that launched the next work.
+    idle_late_ns,
+    -- Idle time after that call began: launch latency, or a wait for an event or another process.
+    idle_waiting_ns,
+    -- Idle time before work whose launch was not seen. The three add up to `idle_ns`.
+    idle_other_ns
+FROM gpu_timeline_where();

@@ -1,10 +1,14 @@
 -- One row per service, version, kind and name: the exact totals of a node, which is anything named
--- that has a duration. `node_stats_where(host := ..., since_ns := ..., until_ns := ...)` gives the
--- same columns for one host, or for the 10-second windows that overlap a stretch of time.
-CREATE MACRO node_stats_where(host := NULL, since_ns := NULL, until_ns := NULL) AS TABLE
+-- that has a duration. `node_stats_where(host := ..., rank := ..., since_ns := ..., until_ns := ...)`
+-- gives the same columns for one host or rank, or for the 10-second windows that overlap a stretch
+-- of time.
+CREATE MACRO node_stats_where(
+    host := NULL, since_ns := NULL, until_ns := NULL, rank := NULL
+) AS TABLE
 WITH chosen AS NOT MATERIALIZED (
     SELECT * FROM _rollups AS r
     WHERE (host IS NULL OR r.host = host)
+      AND (rank IS NULL OR r.rank = rank)
       AND (since_ns IS NULL OR r.window_ns > since_ns - getvariable('_window_ns'))
       AND (until_ns IS NULL OR r.window_ns < until_ns)
 ), buckets AS (

@@ -7,6 +7,7 @@ from pathlib import Path
 from gputrail.app.ingest import ingest
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import SpoolError, StoreError
+from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.settings import Settings, load_settings
 from gputrail.sinks.delta import store_exists
 from gputrail.sinks.store import Store
@@ -26,9 +27,9 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
     if spool is not None:
         settings = settings.model_copy(update={"kafka": None})
     elif not _same(settings.store, load_settings().store):
-        return Store(settings.store)
+        return Store(settings.store, rules=_rules(settings))
     _take_in_spool(settings)
-    return Store(settings.store, before_query=lambda: _take_in_spool(settings))
+    return Store(settings.store, lambda: _take_in_spool(settings), _rules(settings))
 
 
 def open_for_command(settings: Settings) -> Store:
@@ -44,7 +45,11 @@ def open_for_command(settings: Settings) -> Store:
         log.info(
             "new events wait for the store at %s; `gputrail ingest` can move them here", filling
         )
-    return Store(settings.store)
+    return Store(settings.store, rules=_rules(settings))
+
+
+def _rules(settings: Settings) -> KernelRules:
+    return KernelRules(settings.comm_kernels, settings.compute_kernels)
 
 
 def _same(left: Path, right: Path) -> bool:

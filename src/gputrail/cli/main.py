@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gputrail import _native
-from gputrail.cli import pipeline, reports
+from gputrail.cli import gpu_reports, pipeline, reports
 from gputrail.schemas.errors import GputrailError
 
 app = typer.Typer(
@@ -26,6 +26,8 @@ app.command()(pipeline.ingest)
 # A query may begin with a comment, which is no flag.
 app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
 app.command()(reports.top)
+app.command()(gpu_reports.timeline)
+app.command()(gpu_reports.memory)
 app.command()(reports.doctor)
 
 

@@ -19,6 +19,10 @@ FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
 ]
 
+RankOption = Annotated[
+    int | None, typer.Option(min=0, max=2**62, help="Only this rank.", show_default=False)
+]
+
 
 def _filter(help_text: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(help=help_text, show_default=False)
@@ -32,7 +36,12 @@ def _time(help_text: str) -> typer.models.OptionInfo:
     return option
 
 
-@with_settings("store", "spool", "kafka")
+def check_times(since: int | None, until: int | None) -> None:
+    if since is not None and until is not None and since >= until:
+        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
+
+
+@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
 def sql(
     settings: Settings,
     query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
@@ -55,11 +64,19 @@ def top(
     service: Annotated[str | None, _filter("Only this service.")] = None,
     version: Annotated[str | None, _filter("Only this version.")] = None,
     host: Annotated[str | None, _filter("Only this host.")] = None,
+    rank: RankOption = None,
     kind: Annotated[str | None, _filter("Only this kind of node, such as range or kernel.")] = None,
     since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
     until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
     by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="Rows.")] = 20,
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", "-n", min=1, max=10**9, help="Rows. Default: 20, or 40 of a tree."),
+    ] = None,
+    tree: Annotated[
+        bool, typer.Option("--tree", help="Show paths as a tree, with the GPU time under each.")
+    ] = False,
+    depth: Annotated[int | None, typer.Option(min=1, help="The tree's levels.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the nodes that take the most time."""
@@ -67,9 +84,14 @@ def top(
         raise QueryError(
             f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
         )
-    if since is not None and until is not None and since >= until:
-        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
-    _print_top(settings, Selection(service, version, host, kind, since, until), by, limit, form)
+    check_times(since, until)
+    selection = Selection(service, version, host, kind, since, until, rank)
+    if tree:
+        _print_tree(settings, selection, by, limit or 40, depth, form)
+    elif depth is not None or by is Order.GPU:
+        raise QueryError("--depth and --by gpu are for the tree: add --tree.")
+    else:
+        _print_top(settings, selection, by, limit or 20, form)
 
 
 @with_settings("store", "spool", "disable", "cupti", *KAFKA)
@@ -125,9 +147,37 @@ def _print_top(
 
     with open_for_command(settings) as store, query_errors():
         if not top.print_top(store, selection, order, limit, form, sys.stdout):
-            hint = 'to see what is stored: gputrail sql "from processes"'
-            if settings.kafka:
-                hint = "with Kafka set, events arrive only through `gputrail ship` and `ingest`"
-            log.info("no node matches; %s", hint)
+            log.info("no node matches; %s", _where_to_look(settings))
         for note in caveats(store, selection):
             log.warning("%s", note)
+
+
+def _print_tree(
+    settings: Settings,
+    selection: Selection,
+    order: Order,
+    limit: int,
+    depth: int | None,
+    form: Format,
+) -> None:
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.caveats import caveats
+    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.tree import RANKED_BY, Pruning, print_tree
+
+    if selection.kind is not None:
+        raise QueryError("the tree has ranges and the GPU work under them: leave out --kind.")
+    if order not in RANKED_BY:
+        raise QueryError(f"the tree is ranked --by one of: {', '.join(RANKED_BY)}.")
+    with open_for_command(settings) as store, query_errors():
+        notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
+        if notes is None:
+            notes = [f"no range or GPU work matches; {_where_to_look(settings)}"]
+        for note in notes + caveats(store, selection):
+            log.warning("%s", note)
+
+
+def _where_to_look(settings: Settings) -> str:
+    if settings.kafka:
+        return "with Kafka set, events arrive only through `gputrail ship` and `ingest`"
+    return 'to see what is stored: gputrail sql "from processes"'

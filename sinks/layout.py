@@ -1,0 +1,63 @@
+"""What the reports over filtered views share: asking for the rows, and laying them out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TextIO
+
+import duckdb
+
+from gputrail.schemas.reports import Format, Selection
+from gputrail.sinks.caveats import filters_of
+from gputrail.sinks.render import render
+from gputrail.sinks.store import Store
+
+
+class Column(NamedTuple):
+    heading: str
+    expression: str
+    spell: Callable[[Any], str] = str
+
+
+def filtered(store: Store, view: str, selection: Selection, **more: int) -> duckdb.DuckDBPyRelation:
+    """The view's rows for this selection, worked out once however often they are read."""
+    given = {name: value for name, value in filters_of(selection).items() if value is not None}
+    given |= more
+    arguments = ", ".join(
+        f"{name} := ${name}::{'BIGINT' if isinstance(value, int) else 'VARCHAR'}"
+        for name, value in given.items()
+    )
+    rows = store.sql(f"FROM {view}_where({arguments})", given or None).to_arrow_table()
+    return duckdb.from_arrow(rows)
+
+
+def show(rows: duckdb.DuckDBPyRelation, columns: Sequence[Column], out: TextIO) -> bool:
+    """Write a table for people, and say whether it had rows."""
+    chosen = ", ".join(f'{column.expression} AS "{column.heading}"' for column in columns)
+    spell = {column.heading: column.spell for column in columns}
+    return render(rows.project(chosen), Format.TABLE, out, spell)
+
+
+# The order in which processes and their devices are listed.
+BY_PROCESS = "service, version, rank, host, process, device"
+
+
+def process_columns(rows: duckdb.DuckDBPyRelation) -> list[Column]:
+    """The labels that it takes to tell these rows' processes apart, and the device."""
+    [(services, versions, hosts, ranked, alike)] = rows.aggregate(
+        """count(DISTINCT [service]), count(DISTINCT [version]), count(DISTINCT [host]),
+           count(rank), count(DISTINCT process) > count(DISTINCT (service, version, host, rank))"""
+    ).fetchall()
+    columns = [
+        (services > 1, Column("service", "service")),
+        (versions > 1, Column("version", "version")),
+        (hosts > 1, Column("host", "host")),
+        (ranked, Column("rank", "rank")),
+        (alike, Column("process", "left(process, 8)")),
+        (True, Column("device", "device")),
+    ]
+    return [column for needed, column in columns if needed]
+
+
+def tail_of(path: str) -> str:
+    """An expression for a path in a table. Its end says the most."""
+    return f"""CASE WHEN {path} = '' THEN '(outside any range)'
+                    WHEN length({path}) > 80 THEN '...' || right({path}, 77) ELSE {path} END"""

@@ -1,0 +1,169 @@
+"""The `memory` report: what is in use, who holds it, and what keeps growing."""
+
+from datetime import datetime
+from typing import TextIO
+
+import duckdb
+
+from gputrail.schemas.reports import Format, MemoryRows, Selection
+from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
+from gputrail.sinks.render import render, spell_bytes
+from gputrail.sinks.store import Store
+
+_BY_LAYER = f"{BY_PROCESS}, allocator"
+
+
+def _spell_time(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns / 1e9).isoformat(" ", "milliseconds")
+
+
+def _spell_rate(rate: float) -> str:
+    return spell_bytes(round(rate))
+
+
+def _holder_columns(moment: str) -> list[Column]:
+    return [
+        Column("bytes", f"at_{moment}_bytes", spell_bytes),
+        Column("count", f"at_{moment}_count", "{:,}".format),
+        Column("name", "coalesce(name, '(not itemised)')"),
+        Column("path", tail_of("path")),
+    ]
+
+
+_COLUMNS = {
+    MemoryRows.USAGE: [
+        Column("live", "live_bytes", spell_bytes),
+        Column("peak", "peak_bytes", spell_bytes),
+        Column("reserved", "peak_reserved_bytes", spell_bytes),
+        Column("peak at", "peak_ns", _spell_time),
+        Column("ended", "ended"),
+    ],
+    MemoryRows.TIMELINE: [
+        Column("time", "time_ns", _spell_time),
+        Column("step", "step"),
+        Column("live", "live_bytes", spell_bytes),
+        Column("peak", "peak_bytes", spell_bytes),
+        Column("reserved", "reserved_bytes", spell_bytes),
+    ],
+    MemoryRows.PEAK: _holder_columns("peak"),
+    MemoryRows.END: _holder_columns("end"),
+    MemoryRows.GROWTH: [
+        Column("live", "live_bytes", spell_bytes),
+        Column("a second", "bytes_per_second", _spell_rate),
+        Column("a step", "bytes_per_step", _spell_rate),
+        Column("name", "coalesce(name, '(the whole layer)')"),
+        Column("path", tail_of("path")),
+    ],
+}
+
+# What makes a layer's figures uncertain.
+_DOUBTS = {
+    "basis = 'events' AND unmatched_frees > 0": (
+        "freed memory whose allocation is not on record, and have no running total: memory from "
+        "before the recording is missing, so live and peak are lower bounds."
+    ),
+    "basis != 'readings' AND untracked_bytes IS NULL AND live_bytes IS NOT NULL": (
+        "have no addresses, so their memory cannot be traced to paths."
+    ),
+    "untracked_bytes > 0": (
+        "hold memory that was allocated before the recording, or whose events were lost. It is "
+        "in live and peak, and is `(not itemised)` among the holders."
+    ),
+    "untracked_bytes < 0": (
+        "hold less than their recorded allocations: frees were lost, so holders and growth may "
+        "show memory that is gone."
+    ),
+    "basis = 'readings'": (
+        "are PyTorch's counters, read once a second, which do not say who holds the memory."
+    ),
+}
+
+
+def print_memory(
+    store: Store, selection: Selection, rows: MemoryRows, limit: int, form: Format, out: TextIO
+) -> list[str]:
+    """Returns notes for the reader. CSV and JSON have the columns of one view."""
+    usage = filtered(store, "memory_usage", selection).order(_BY_LAYER)
+    labels = [*process_columns(usage), Column("allocator", "allocator")]
+    found = usage if rows is MemoryRows.USAGE else _rows(store, selection, rows, usage, limit)
+    if form is Format.TABLE:
+        show(found, labels + _COLUMNS[rows], out)
+    else:
+        render(found, form, out)
+    if not len(usage):
+        return [
+            "no allocation or allocator reading matches. They come from register_allocation(), "
+            "CUPTI, CuPy, PyTorch on a GPU, and traces made with profile_memory=True."
+        ]
+
+    notes = _doubts(usage)
+    growing = found if rows is MemoryRows.GROWTH else None
+    if rows is MemoryRows.USAGE and form is Format.TABLE:
+        growing = _rows(store, selection, MemoryRows.GROWTH, usage, limit)
+        holders = filtered(store, "memory_holders", selection)
+        sections = [
+            ("Live at the peak", MemoryRows.PEAK, _largest(holders, "peak", limit)),
+            ("Live at the end", MemoryRows.END, _largest(holders, "end", limit)),
+            ("Keeps growing", MemoryRows.GROWTH, growing),
+        ]
+        for title, sort, section in sections:
+            if len(section):
+                out.write(f"\n{title}:\n")
+                show(section, labels + _COLUMNS[sort], out)
+    if growing is not None and not len(growing):
+        notes.insert(0, "no path's memory kept growing through the second half of its run.")
+    return notes
+
+
+def _rows(
+    store: Store, selection: Selection, rows: MemoryRows, usage: duckdb.DuckDBPyRelation, limit: int
+) -> duckdb.DuckDBPyRelation:
+    if rows is MemoryRows.GROWTH:
+        growth = filtered(store, "memory_growth", selection)
+        return growth.order(f"growth_bytes DESC, {_BY_LAYER}, path, name")
+    if rows is MemoryRows.TIMELINE:
+        bucket_ns = _bucket_ns(store, selection, usage)
+        timeline = filtered(store, "memory_timeline", selection, bucket_ns=bucket_ns)
+        return timeline.order(f"{_BY_LAYER}, time_ns")
+    return _largest(filtered(store, "memory_holders", selection), rows, limit)
+
+
+def _largest(holders: duckdb.DuckDBPyRelation, moment: str, limit: int) -> duckdb.DuckDBPyRelation:
+    """The largest holders of each layer."""
+    order = f"at_{moment}_bytes DESC, path, name"
+    return holders.query(
+        f"holders_at_{moment}",
+        f"""
+        FROM holders_at_{moment} WHERE at_{moment}_bytes != 0
+        QUALIFY row_number() OVER (PARTITION BY process, device, allocator ORDER BY {order})
+            <= {limit:d}
+        ORDER BY {_BY_LAYER}, {order}
+        """,
+    )
+
+
+def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelation) -> int:
+    """A round length of time that gives the longest run at most about 50 rows."""
+    [(longest_ns,)] = store.sql(
+        """
+        SELECT max(least(last_seen_ns, $until::BIGINT) - greatest(first_seen_ns, $since::BIGINT))
+        FROM processes WHERE process IN $processes::VARCHAR[]
+        """,
+        {
+            "since": selection.since_ns,
+            "until": selection.until_ns,
+            "processes": [process for (process,) in usage.project("process").fetchall()],
+        },
+    ).fetchall()
+    lengths = (digit * 10**power for power in range(6, 19) for digit in (1, 2, 5))
+    return int(next(length for length in lengths if length * 50 >= (longest_ns or 0)))
+
+
+def _doubts(usage: duckdb.DuckDBPyRelation) -> list[str]:
+    notes = []
+    for condition, doubt in _DOUBTS.items():
+        if layers := len(usage.filter(condition)):
+            notes.append(f"{layers:,} of {len(usage):,} layer(s) {doubt}")
+    if len(usage.aggregate("count(*) AS layers", "process, device").filter("layers > 1")):
+        notes.append("one allocator's memory may lie inside another's: do not add them up.")
+    return notes

@@ -1,0 +1,106 @@
+"""The `timeline` report: how each GPU's time was spent, and why it was idle."""
+
+from typing import TextIO
+
+import duckdb
+
+from gputrail.schemas.reports import Format, Selection, TimelineRows
+from gputrail.sinks.caveats import filters_of
+from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
+from gputrail.sinks.render import render, spell_duration
+from gputrail.sinks.store import Store
+
+_TIMES = [
+    Column("span", "span_ns", spell_duration),
+    Column("busy", "busy_ns", spell_duration),
+    Column("busy %", "100 * busy_ns::DOUBLE / nullif(span_ns, 0)", "{:.1f}".format),
+    Column("compute", "compute_ns", spell_duration),
+    Column("comm", "comm_ns", spell_duration),
+    Column("exposed", "exposed_comm_ns", spell_duration),
+    Column("copies", "memcpy_ns", spell_duration),
+    Column("idle", "idle_ns", spell_duration),
+    Column("late", "idle_late_ns", spell_duration),
+    Column("waiting", "idle_waiting_ns", spell_duration),
+    Column("other", "idle_other_ns", spell_duration),
+]
+_LATE = [
+    Column("late", "late_ns", spell_duration),
+    Column("gaps", "gap_count", "{:,}".format),
+    Column("longest", "longest_ns", spell_duration),
+    Column("the host was in", tail_of("path")),
+]
+
+
+def print_timeline(
+    store: Store, selection: Selection, rows: TimelineRows, limit: int, form: Format, out: TextIO
+) -> list[str]:
+    """Returns notes for the reader. CSV and JSON have the columns of one view."""
+    if rows is TimelineRows.LATE:
+        late = _worst_ranges(store, selection, limit)
+        if form is Format.TABLE:
+            found = show(late, process_columns(late) + _LATE, out)
+        else:
+            found = render(late, form, out)
+        if found:
+            return []
+        totals = filtered(store, "gpu_timeline", selection)
+        notes = _notes(store, selection, totals)
+        return ["no launch was seen to be late.", *notes] if len(totals) else notes
+
+    by_step = rows is TimelineRows.STEPS
+    totals = filtered(store, "gpu_steps" if by_step else "gpu_timeline", selection)
+    totals = totals.order(BY_PROCESS + ", step" * by_step)
+    if form is not Format.TABLE:
+        render(totals, form, out)
+    else:
+        labels = process_columns(totals)
+        show(totals, labels + [Column("step", "step")] * by_step + _TIMES, out)
+        if not by_step and len(totals.filter("idle_late_ns > 0")):
+            out.write("\nWhile the GPU was idle and its next work had not been launched:\n")
+            show(_worst_ranges(store, selection, limit), labels + _LATE, out)
+    notes = _notes(store, selection, totals)
+    if by_step and len(totals) and not len(totals.filter("step IS NOT NULL")):
+        notes.append("this GPU work has no steps. Call gputrail.step() once in each.")
+    return notes
+
+
+def _worst_ranges(store: Store, selection: Selection, limit: int) -> duckdb.DuckDBPyRelation:
+    ranges = filtered(store, "gpu_late_ranges", selection)
+    return ranges.order(f"late_ns DESC, {BY_PROCESS}, path").limit(limit)
+
+
+def _notes(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) -> list[str]:
+    [(rows, idle_ns, other_ns, comm_ns, ranks)] = totals.aggregate(
+        "count(*), sum(idle_ns), sum(idle_other_ns), sum(comm_ns), count(DISTINCT rank)"
+    ).fetchall()
+    if rows == 0:
+        return [f"no kernel, copy or memset matches; {_why_no_work(store, selection)}"]
+    notes = []
+    if other_ns and other_ns * 10 >= idle_ns:
+        notes.append(
+            f"{other_ns / idle_ns:.0%} of the idle time is `other`: it came before work whose "
+            "launch was not recorded, so its cause is not known."
+        )
+    if ranks > 1 and comm_ns == 0:
+        notes.append(
+            "no kernel of these ranks is known to communicate. If one does, name it with "
+            "--comm-kernels."
+        )
+    return notes
+
+
+def _why_no_work(store: Store, selection: Selection) -> str:
+    reasons = store.sql(
+        """
+        SELECT sources_off->>'cupti' FROM processes
+        SEMI JOIN _processes_where(
+            $service::VARCHAR, $version::VARCHAR, $host::VARCHAR, $rank::BIGINT,
+            $since_ns::BIGINT, $until_ns::BIGINT
+        ) USING (process)
+        ORDER BY last_seen_ns DESC LIMIT 1
+        """,
+        filters_of(selection),
+    ).fetchall()
+    if reasons and reasons[0][0]:
+        return f"CUPTI was off in the latest process: {ascii(reasons[0][0])[1:-1]}"
+    return 'to see what is stored: gputrail sql "from processes"'

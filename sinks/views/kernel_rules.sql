@@ -1,0 +1,33 @@
+-- One row per rule for telling kernels that communicate from those that compute. The first rule
+-- that matches decides, and a kernel that none matches computes. The settings
+-- `GPUTRAIL_COMPUTE_KERNELS` and `GPUTRAIL_COMM_KERNELS` come first, and are searched for in the
+-- whole name. The others do not see template arguments and parameters.
+CREATE VIEW kernel_rules AS
+SELECT
+    -- 1 and 2 for the settings, 3 for the exceptions, 4 for the rest.
+    precedence,
+    -- A regular expression, in RE2's syntax. Case is ignored.
+    pattern,
+    -- Whether a kernel that matches it communicates.
+    precedence IN (2, 4) AS communicates,
+    -- Which kernels it is for.
+    description
+FROM (VALUES
+    (1, getvariable('_compute_kernels')::VARCHAR, 'GPUTRAIL_COMPUTE_KERNELS'),
+    (2, getvariable('_comm_kernels')::VARCHAR, 'GPUTRAIL_COMM_KERNELS'),
+    (3, '^triton_(poi|red|per|tem|for|spl)_', 'Inductor''s, which are named for nearby operators'),
+    (3, 'small_?(reduce|gather)', 'Names that only contain those of collectives'),
+    (3, 'get_dispatch_layout', 'DeepEP''s local count of tokens'),
+    (4, '^(_Z\d+)?[nr]ccl', 'NCCL and RCCL'),
+    (4, 'all_?reduce|all_?gather|reduce_?scatter|all_?(to|2)_?all', 'Any named for a collective'),
+    (4, 'cross_device_reduce', 'The custom all-reduce of vLLM, SGLang and AITER'),
+    (4, 'moeA2A(Sentinel)?(Dispatch|Combine)', 'The expert exchange of TensorRT-LLM and FlashInfer'),
+    (4, 'userbuffers_', 'The user buffers of TensorRT-LLM and Transformer Engine'),
+    (4, '(deep|hybrid)_ep(::|\d)', 'DeepEP'),
+    (4, 'mscclKernel|mscclpp.*executionKernel', 'MSCCL and MSCCL++'),
+    (4, 'symmetric_memory(::|\d)|^multimem_|^nvshmem', 'PyTorch''s symmetric memory, and NVSHMEM')
+) AS rules (precedence, pattern, description)
+WHERE pattern IS NOT NULL;
+
+SET VARIABLE _compute_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 3);
+SET VARIABLE _comm_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 4);

@@ -1,0 +1,96 @@
+"""The commands that say where a GPU's time and memory go: timeline and memory."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from gputrail.cli.options import with_settings
+from gputrail.cli.reports import FormatOption, RankOption, _filter, _time, check_times
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.reports import Format, MemoryRows, Selection, TimelineRows
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_Service = Annotated[str | None, _filter("Only this service.")]
+_Version = Annotated[str | None, _filter("Only this version.")]
+_Host = Annotated[str | None, _filter("Only this host.")]
+_Since = Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")]
+_Until = Annotated[int | None, _time("Up to this age or time.")]
+
+
+@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
+def timeline(
+    settings: Settings,
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+    steps: Annotated[bool, typer.Option("--steps", help="A row for each step.")] = False,
+    late: Annotated[
+        bool, typer.Option("--late", help="Only the host ranges that kept the GPU idle.")
+    ] = False,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many of those ranges.")
+    ] = 10,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show how busy each GPU was, with what, and why it was idle."""
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.caveats import loss_caveats
+    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.timeline import print_timeline
+
+    check_times(since, until)
+    if steps and late:
+        raise QueryError("give --steps or --late, not both. The view gpu_gaps has both.")
+    rows = TimelineRows.STEPS if steps else TimelineRows.LATE if late else TimelineRows.DEVICES
+    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
+    with open_for_command(settings) as store, query_errors():
+        notes = print_timeline(store, selection, rows, limit, form, sys.stdout)
+        effect = "busy time may be too low, and idle time too high"
+        notes += loss_caveats(store, selection, effect)
+    for note in notes:
+        log.warning("%s", note)
+
+
+@with_settings("store", "spool", "kafka")
+def memory(
+    settings: Settings,
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+    show: Annotated[
+        MemoryRows,
+        typer.Option(
+            case_sensitive=False,
+            help="Live and peak bytes, the same over time, what was live at the peak or at the "
+            "end, or what keeps growing.",
+        ),
+    ] = MemoryRows.USAGE,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, max=10**9, help="Holders for each allocator.")
+    ] = 5,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show live and peak memory, who holds it, and which paths keep growing."""
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.caveats import loss_caveats
+    from gputrail.sinks.memory import print_memory
+    from gputrail.sinks.select import query_errors
+
+    check_times(since, until)
+    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
+    with open_for_command(settings) as store, query_errors():
+        notes = print_memory(store, selection, show, limit, form, sys.stdout)
+        effect = "a lost allocation can hide a peak, and a lost free can look like a leak"
+        notes += loss_caveats(store, selection, effect)
+    for note in notes:
+        log.warning("%s", note)
