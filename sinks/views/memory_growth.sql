@@ -1,8 +1,9 @@
 -- One row per process, device, allocator, path and name whose memory keeps growing. The run is cut
 -- into ten parts, by steps if it has over ten and else by time, and a part's floor is the fewest
--- bytes that were live in it. Memory grows if its floor rose in each of the last five parts, has
--- not slowed to half that pace, and either never fell or has passed the first half's peak. A layer
--- that grows as a whole, with no one path that does, has a row with no path and no name.
+-- bytes that were live in it. Memory grows if its floor rose in each of the last five parts, was
+-- still rising at much that pace within the last one, and either never fell or has passed the first
+-- half's peak. A layer that grows as a whole, with no one path that does, has a row with no path and
+-- no name.
 CREATE MACRO memory_growth_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
@@ -29,14 +30,15 @@ WITH steps AS (
     SELECT
         process, by_step,
         if(by_step, len(starts) - 1, NULL) AS step_count,
-        list_transform(range(11), lambda tenth: if(
+        -- In twentieths. The tenth part is cut in two, to see that it still rises.
+        list_transform([0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 19, 20], lambda n: if(
             by_step,
-            starts[1 + tenth * (len(starts) - 1) // 10],
-            to_ns - (to_ns - from_ns) // 10 * (10 - tenth)
+            starts[1 + (n * step_count + 19) // 20],
+            to_ns - (to_ns - from_ns) // 20 * (20 - n)
         )) AS bounds
     FROM runs
 ), levels AS MATERIALIZED (
-    -- Part 0 is what came before the run, and part 11 what came after it.
+    -- Part 0 is what came before the run, and part 12 what came after it.
     SELECT
         process, device, layer, path, name, number, sign, change_bytes, is_tracked, level_bytes,
         if(time_ns <= since_ns, 0, len(list_filter(bounds, lambda bound: bound <= time_ns))) AS part
@@ -64,22 +66,22 @@ WITH steps AS (
         process, device, layer, path, name, is_whole,
         list({'part': part, 'low': low, 'last': last} ORDER BY part) AS seen,
         -- The bytes live as each part begins, and as the run ends.
-        list_transform(range(1, 12), lambda n: coalesce(
+        list_transform(range(1, 13), lambda n: coalesce(
             list_filter(seen, lambda p: p.part < n)[-1].last, 0
         )) AS openings,
-        list_transform(range(1, 11), lambda n: least(
+        list_transform(range(1, 12), lambda n: least(
             openings[n], list_filter(seen, lambda p: p.part = n)[1].low
         )) AS floors,
         coalesce(max(high) FILTER (part <= 5), 0) AS early_peak
     FROM parts
     GROUP BY process, device, layer, path, name, is_whole
-    HAVING count(*) FILTER (part BETWEEN 6 AND 10 AND rises > 0) = 5
+    HAVING count(*) FILTER (part BETWEEN 6 AND 9 AND rises > 0) = 4
 ), growing AS (
     SELECT *, floors[10] - floors[5] AS growth
     FROM shapes JOIN cuts USING (process)
     WHERE list_bool_and(list_transform(range(6, 11), lambda n: floors[n] > floors[n - 1]))
-      AND openings[11] > floors[10]
       AND (floors[10] - floors[8]) * 5 >= floors[10] - floors[5]
+      AND (floors[11] - floors[10]) * 40 >= floors[10] - floors[5]
       AND (floors = list_sort(floors) OR floors[10] > early_peak)
       -- Without steps, memory that is given back in the end cannot be told from one long phase.
       AND (by_step OR seen[-1].last > floors[10])
@@ -87,11 +89,11 @@ WITH steps AS (
 )
 SELECT
     labels.*, device, layer AS allocator, path, name,
-    TRY_CAST(openings[11] AS BIGINT) AS live_bytes,
+    TRY_CAST(openings[12] AS BIGINT) AS live_bytes,
     TRY_CAST(growth AS BIGINT) AS growth_bytes,
     growth * 1e9::DOUBLE / (bounds[10] - bounds[5]) AS bytes_per_second,
-    growth / (9 * step_count // 10 - 4 * step_count // 10) AS bytes_per_step,
-    TRY_CAST(floors AS BIGINT[]) AS floor_bytes
+    growth / ((18 * step_count + 19) // 20 - (8 * step_count + 19) // 20) AS bytes_per_step,
+    TRY_CAST(floors[:10] AS BIGINT[]) AS floor_bytes
 FROM growing JOIN _labels(service, version, rank) AS labels USING (process);
 
 CREATE VIEW memory_growth WITH (defer_binding = true) AS
