@@ -55,7 +55,7 @@ WITH runs AS MATERIALIZED (
     GROUP BY run, correlation_id
 )
 SELECT
-    process, slices.* EXCLUDE (run), thread_id, launch_ns,
+    process, slices.*, thread_id, launch_ns,
     if(launch_ns IS NULL, 0, idle_ns - least(idle_ns, greatest(from_ns - launch_ns, 0))) AS late_ns,
     if(launch_ns IS NULL, 0, idle_ns - late_ns) AS waiting_ns,
     if(launch_ns IS NULL, idle_ns, 0) AS other_ns
