@@ -9,7 +9,6 @@ from gputrail.schemas import tables
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import KernelRules
-from gputrail.schemas.settings import flag_of, variable_of
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.views import VIEWS, view_sql
 
@@ -49,8 +48,8 @@ def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> Non
             connection.execute(f"SELECT regexp_matches('', {text})")
         except duckdb.Error as error:
             raise SettingsError(
-                f"{flag_of(setting)} or {variable_of(setting)} is not a regular expression "
-                f"({str(error).splitlines()[0]}). Write it like 'my_exchange|ring_.*_kernel'."
+                f"--{setting.replace('_', '-')} or GPUTRAIL_{setting.upper()} is not a regular "
+                f"expression ({str(error).splitlines()[0]}). Write it like 'ring_|p2p_.*_send'."
             ) from None
         connection.execute(f"SET VARIABLE _{setting} = {text}")
 

@@ -131,14 +131,13 @@ def _rows(
 def _largest(holders: duckdb.DuckDBPyRelation, moment: str, limit: int) -> duckdb.DuckDBPyRelation:
     """The largest holders of each layer."""
     order = f"at_{moment}_bytes DESC, path, name"
-    return holders.query(
-        f"holders_at_{moment}",
-        f"""
-        FROM holders_at_{moment} WHERE at_{moment}_bytes != 0
-        QUALIFY row_number() OVER (PARTITION BY process, device, allocator ORDER BY {order})
-            <= {limit:d}
-        ORDER BY {_BY_LAYER}, {order}
-        """,
+    place = f"row_number() OVER (PARTITION BY process, device, allocator ORDER BY {order})"
+    return (
+        holders.filter(f"at_{moment}_bytes != 0")
+        .project(f"*, {place} AS place")
+        .filter(f"place <= {limit:d}")
+        .order(f"{_BY_LAYER}, place")
+        .project("* EXCLUDE (place)")
     )
 
 

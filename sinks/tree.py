@@ -66,8 +66,7 @@ def print_tree(
     notes = []
     if len(kept) < len(rows):
         notes.append(
-            f"{len(kept):,} of {len(rows):,} paths are shown, and the rest count in their parents' "
-            "totals. Raise --limit or --depth for more."
+            f"{len(kept):,} of {len(rows):,} paths are shown. Raise --limit or --depth for more."
         )
     if any(rows[i]["depth"] and rows[i]["execution_count"] is None for i in kept):
         notes.append("a range with no count has not ended, or began outside the chosen time.")

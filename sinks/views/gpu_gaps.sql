@@ -118,7 +118,7 @@ SELECT
     start_ns,
     -- Its length.
     duration_ns,
-    -- Its first part, until the launch call began.
+    -- Its first part, until the work was launched.
     late_ns,
     -- The rest, until the work started.
     waiting_ns,

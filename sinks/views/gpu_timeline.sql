@@ -36,7 +36,7 @@ WITH runs AS MATERIALIZED (
 ), slices AS (
     -- Nothing starts within a slice, so each sort of work covers its first so many nanoseconds.
     SELECT
-        run, device, step, correlation_id, from_ns,
+        run, device, step, correlation_id, from_ns, copies,
         greatest(from_ns - greatest(compute_to_ns, comm_to_ns, copy_to_ns), 0) AS idle_ns,
         least(next_ns, greatest(from_ns, compute_to_ns, if(copies OR communicates, NULL, to_ns)))
             - from_ns AS compute_ns,
@@ -47,7 +47,11 @@ WITH runs AS MATERIALIZED (
     FROM ordered
 ), launches AS (
     -- A call may be listed twice. One ten minutes from the chosen time is not looked for.
-    SELECT run, correlation_id, min(start_ns) AS launch_ns, arg_min(thread_id, start_ns) AS thread_id
+    SELECT
+        run, correlation_id,
+        min(start_ns) AS called_ns,
+        max(start_ns + coalesce(duration_ns, 0)) AS returned_ns,
+        max(thread_id) AS thread_id
     FROM _spans JOIN runs USING (process)
     WHERE kind = 'runtime' AND correlation_id IS NOT NULL
       AND (since_ns IS NULL OR start_ns > since_ns - 600_000_000_000)
@@ -55,7 +59,10 @@ WITH runs AS MATERIALIZED (
     GROUP BY run, correlation_id
 )
 SELECT
-    process, slices.*, thread_id, launch_ns,
+    process, slices.*, thread_id,
+    -- A launch can take seconds to load its kernel, which is the host's time. A copy's call may be
+    -- waiting for the GPU, which is not.
+    if(copies, called_ns, returned_ns) AS launch_ns,
     if(launch_ns IS NULL, 0, idle_ns - least(idle_ns, greatest(from_ns - launch_ns, 0))) AS late_ns,
     if(launch_ns IS NULL, 0, idle_ns - late_ns) AS waiting_ns,
     if(launch_ns IS NULL, idle_ns, 0) AS other_ns
@@ -127,9 +134,10 @@ SELECT
     memcpy_ns,
     -- The part of that with neither compute nor communication beside it.
     exposed_memcpy_ns,
-    -- Idle time in which the host had not yet begun the call that launched the next work.
+    -- Idle time in which the host had not yet launched the next work: until a kernel's or memset's
+    -- call returned, or a copy's began.
     idle_late_ns,
-    -- Idle time after that call began: launch latency, or a wait for an event or another process.
+    -- Idle time after that: launch latency, or a wait for an event or another process.
     idle_waiting_ns,
     -- Idle time before work whose launch was not seen. The three add up to `idle_ns`.
     idle_other_ns

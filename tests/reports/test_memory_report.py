@@ -1,11 +1,14 @@
 """`memory`, and the views behind it."""
 
+import io
 import signal
 import time
 
 import pytest
 
 import gputrail
+from gputrail.schemas.reports import Format, MemoryRows, Selection
+from gputrail.sinks.memory import print_memory
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins
 
@@ -45,6 +48,14 @@ TRAINING = """
 """
 
 
+def report(workspace, rows, service=None):
+    """The table and the notes, without the second that the command takes to start."""
+    out = io.StringIO()
+    with gputrail.Store(workspace.store) as store:
+        notes = print_memory(store, Selection(service), rows, 1, Format.TABLE, out)
+    return out.getvalue(), " ".join(notes)
+
+
 def test_a_planted_leak_is_found_and_a_clean_run_raises_none(workspace):
     for name in ("leaky", "clean"):
         workspace.python(TRAINING, NAME=name)
@@ -57,8 +68,8 @@ def test_a_planted_leak_is_found_and_a_clean_run_raises_none(workspace):
     ]
     leaky = workspace.cli("memory", "--service", "leaky")
     assert (leaky.stdout.split("Keeps growing:")[1].split()[-1], leaky.stderr) == ("forward", "")
-    clean = workspace.cli("memory", "--service", "clean")
-    assert ("Keeps growing" in clean.stdout, "no path's memory" in clean.stderr) == (False, True)
+    table, said = report(workspace, MemoryRows.USAGE, "clean")
+    assert ("Keeps growing" in table, "no path's memory" in said) == (False, True)
 
 
 def send_changes(workspace, changes, service="other", addressed=True):
@@ -139,9 +150,9 @@ def test_what_was_live_at_the_peak_and_at_death_in_each_layer(workspace):
         ("setup", "Pinned", 77, 77),
         ("setup", "weights", 100, 100),
     ]
-    done = workspace.cli("memory", "--show", "end", "-n", 1)
-    names = [line.split()[-2] for line in done.stdout.splitlines()[2:]]
-    assert (names, "do not add them up" in done.stderr) == (["Device", "weights", "Pinned"], True)
+    table, said = report(workspace, MemoryRows.END)
+    names = [line.split()[-2] for line in table.splitlines()[2:]]
+    assert (names, "do not add them up" in said) == (["Device", "weights", "Pinned"], True)
 
 
 def test_the_gauge_shows_memory_from_before_the_recording(workspace):
@@ -169,15 +180,15 @@ def test_the_gauge_shows_memory_from_before_the_recording(workspace):
         T + 2 * second,
         T + 4 * second,
     ) == [(710, 1210, T + 2 * second)]
-    done = workspace.cli("memory", "--show", "timeline")
-    assert (len(done.stdout.splitlines()), "before the recording" in done.stderr) == (6, True)
+    table, said = report(workspace, MemoryRows.TIMELINE)
+    assert (len(table.splitlines()), "before the recording" in said) == (6, True)
 
 
 def test_without_addresses_or_a_gauge_the_figures_are_lower_bounds(workspace):
     send_changes(workspace, [(0, 0, 10, "a"), (1, 0, -50, ""), (2, 0, 7, "b")], addressed=False)
     assert workspace.sql(USAGE) == [(0, "registered", 7, 50, "events", None, 1)]
     assert workspace.stored(HOLDERS) == [(None, None, 50, 7)]
-    said = workspace.cli("memory", "--format", "csv").stderr
+    _, said = report(workspace, MemoryRows.PEAK)
     assert ("lower bounds" in said, "no addresses" in said) == (True, True)
 
 

@@ -1,6 +1,8 @@
 """The reports on real traces, against figures that were worked out elsewhere."""
 
 import csv
+import gzip
+import json
 import os
 from pathlib import Path
 
@@ -45,7 +47,10 @@ def published(name):
 
 def test_timelines_are_exact_and_their_parts_add_up(workspace):
     bring_in(workspace, *EXACT)
-    rows = {row["version"].split(".")[0]: row for row in workspace.cli_json("timeline")}
+    rows = {
+        row["version"].replace("multirank", f"multirank-rank{row['rank']}"): row
+        for row in workspace.cli_json("timeline")
+    }
     figures = "span_ns", "busy_ns", "compute_ns", "comm_ns", "exposed_comm_ns"
     assert {name: tuple(map(row.get, figures)) for name, row in rows.items()} == EXACT
     for name in ("h100-bert", "rocm-vllm-decode"):
@@ -73,3 +78,16 @@ def test_the_tree_has_the_published_kernel_time_of_each_operator(workspace):
         line["name"]: pytest.approx([float(line[column]) * 1000 for column in columns], abs=1000)
         for line in published("h100-bert.ops_summary")
     }
+
+
+def test_memory_follows_the_traces_own_totals_and_finds_no_leak(workspace):
+    bring_in(workspace, "h100-bert", "v100-resnet50-2021")
+    with gzip.open(TRACES / "kineto" / "h100-bert.json.gz") as file:
+        changes = [e for e in json.load(file)["traceEvents"] if e.get("name") == "[memory]"]
+    changes.sort(key=lambda event: event["ts"])
+    totals = [e["args"]["Total Allocated"] for e in changes if e["args"]["Device Type"] == 1]
+    assert workspace.stored(
+        """select live_bytes, peak_bytes, basis from memory_usage_where(version := 'h100-bert')
+           where device = 0"""
+    ) == [(totals[-1], max(totals), "gauge")]
+    assert workspace.stored("from memory_growth") == []

@@ -46,7 +46,7 @@ def make_up(chance):
                 "sort": chance.choice(list(SORTS)),
                 "device": chance.randrange(2),
                 "step": (start + chance.randrange(60)) // 400,
-                "launch": chance.choice([None, *(start - n for n in (-2, 0, 3, 9, 90))]),
+                "launch": chance.choice([None, *(start - n for n in (-2, 0, 7, 12, 90))]),
                 "thread": chance.choice([1, 2]),
             }
         )
@@ -99,7 +99,9 @@ def count_nanoseconds(work, ranges, since, until):
             else:
                 owner = next(w for w in own if w["start"] > now)
                 launch = owner["launch"]
-                cause = "other" if launch is None else "late" if now < launch else "waiting"
+                in_call = 0 if owner["sort"] == "copy" else 5
+                is_late = launch is not None and now < launch + in_call
+                cause = "late" if is_late else "other" if launch is None else "waiting"
                 counted = ["idle", f"idle_{cause}"]
                 if cause == "late":
                     around = [

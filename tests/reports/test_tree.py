@@ -1,7 +1,13 @@
 """`top --tree`, and the view path_tree."""
 
+import io
+import json
+
 import pytest
 
+import gputrail
+from gputrail.schemas.reports import Format, Order, Selection
+from gputrail.sinks.tree import Pruning, print_tree
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins
 
@@ -67,17 +73,18 @@ def forest(workspace):
     return workspace
 
 
-@pytest.mark.parametrize(
-    ("flags", "paths"),
-    [
-        ("", "a a/y a/y/z a/x d gone gone/c b"),
-        ("-n 3", "a a/y d"),
-        ("--depth 1 --rank 0", "a gone b"),
-    ],
-)
-def test_pruning_keeps_the_heaviest_paths_with_their_parents(forest, flags, paths):
-    rows = forest.cli_json("top", "--tree", *flags.split())
-    assert [row["path"] for row in rows] == paths.split()
+def test_pruning_keeps_the_heaviest_paths_with_their_parents(forest):
+    def paths(store, order, limit):
+        out = io.StringIO()
+        print_tree(store, Selection(), Pruning(order, limit, None), Format.JSON, out)
+        return " ".join(row["path"] for row in json.loads(out.getvalue()))
+
+    rows = forest.cli_json("top", "--tree", "--depth", 1, "--rank", 0)
+    assert [row["path"] for row in rows] == ["a", "gone", "b"]
+    with gputrail.Store(forest.store) as store:
+        assert paths(store, Order.TOTAL, 40) == "a a/y a/y/z a/x d gone gone/c b"
+        assert paths(store, Order.TOTAL, 3) == "a a/y d"
+        assert paths(store, Order.GPU, 1) == "d"
 
 
 def test_gpu_time_is_unknown_where_none_was_recorded(forest):
