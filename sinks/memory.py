@@ -59,8 +59,8 @@ _COLUMNS = {
 # What makes a layer's figures uncertain.
 _DOUBTS = {
     "basis = 'events' AND unmatched_frees > 0": (
-        "freed memory whose allocation is not on record, and have no running total: memory from "
-        "before the recording is missing, so live and peak are lower bounds."
+        "freed memory whose allocation is not on record. What their processes held before "
+        "the recording is missing, so live and peak are lower bounds."
     ),
     "basis != 'readings' AND untracked_bytes IS NULL AND live_bytes IS NOT NULL": (
         "have no addresses, so their memory cannot be traced to paths."

@@ -83,7 +83,7 @@ def _prune(rows: list[_Row], pruning: Pruning) -> list[int]:
     for row in sorted(rows, key=lambda row: -row["depth"]):
         figures = [row[name] or 0 for name in RANKED_BY[pruning.order]]
         weight = weights[key(row)] = max(weights[key(row)], *figures)
-        if row["depth"] > 1:
+        if row["parent_path"]:
             parent = key(row, "parent_path")
             weights[parent] = max(weights[parent], weight)
 
@@ -97,7 +97,8 @@ def _prune(rows: list[_Row], pruning: Pruning) -> list[int]:
     children: dict[_Key, list[int]] = defaultdict(list)
     for i in ranges[: pruning.limit] + apart:
         row = rows[i]
-        (children[key(row, "parent_path")] if row["depth"] > 1 else roots[key(row)[:2]]).append(i)
+        parent = key(row, "parent_path")
+        (children[parent] if row["parent_path"] else roots[parent[:2]]).append(i)
     tops = [i for tree in roots.values() for i in tree]
     return list(_depth_first(tops, lambda i: children[key(rows[i])]))
 

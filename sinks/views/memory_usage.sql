@@ -101,8 +101,7 @@ WITH layers AS (
         arg_max(time_ns, (greatest(level_bytes, new_high_bytes), -number)) AS peak_ns,
         max(reserved_bytes) AS peak_reserved_bytes,
         CASE WHEN bool_or(sign = 0) THEN 'readings'
-             WHEN count(gauge_bytes) FILTER (sign > 0) < count(*) FILTER (sign > 0)
-               OR count(gauge_bytes) = 0 THEN 'events'
+             WHEN bool_or(gauge_bytes IS NULL AND (sign > 0 OR NOT is_tracked)) THEN 'events'
              ELSE 'gauge' END AS basis,
         CASE WHEN bool_or(is_tracked) AND NOT bool_or(is_anonymous)
              THEN TRY_CAST(arg_max(level_bytes - sum_bytes, number) AS BIGINT) END AS untracked_bytes,
@@ -141,7 +140,7 @@ SELECT
     peak_ns,
     -- For readings, the most that the allocator had taken from the driver.
     peak_reserved_bytes,
-    -- `gauge` if each allocation came with the total in use, so that a lost one skews nothing;
+    -- `gauge` if the events came with the total in use, so that a lost one skews nothing;
     -- `events` if allocations and frees had to be added up; or `readings`.
     basis,
     -- `live_bytes` less the recorded allocations that are live: memory from before the recording,

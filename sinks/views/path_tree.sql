@@ -5,16 +5,15 @@
 CREATE MACRO path_tree_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
-WITH own AS (
+WITH RECURSIVE own AS MATERIALIZED (
     SELECT
         {'service': r.service, 'version': r.version} AS tree,
         path,
-        sum(execution_count) FILTER (kind = 'range') AS executions,
-        sum(total_time_ns) FILTER (kind = 'range') AS host_ns,
-        sum(self_time_ns) FILTER (kind = 'range') AS self_ns,
-        coalesce(sum(execution_count) FILTER (kind != 'range'), 0) AS work,
-        coalesce(sum(total_time_ns) FILTER (kind != 'range'), 0) AS work_ns,
-        _path_parts(path) AS parts
+        _total(if(kind = 'range', r.execution_count, NULL)) AS execution_count,
+        _total(if(kind = 'range', r.total_time_ns, NULL)) AS total_time_ns,
+        _total(if(kind = 'range', r.self_time_ns, NULL)) AS self_time_ns,
+        sum(if(kind = 'range', 0, r.execution_count)) AS work,
+        sum(if(kind = 'range', 0, r.total_time_ns)) AS work_ns
     FROM _rollups AS r
     WHERE kind IN ('range', 'kernel', 'memcpy', 'memset')
       AND _is(r.service, service) AND _is(r.version, version)
@@ -22,37 +21,42 @@ WITH own AS (
       AND (since_ns IS NULL OR window_ns > since_ns - getvariable('_window_ns'))
       AND (until_ns IS NULL OR window_ns < until_ns)
     GROUP BY tree, path
+), paths AS (
+    -- With the parents that have no rollup.
+    SELECT tree, path, nullif(_parent_path(path), '') AS parent_path FROM own
+    UNION
+    SELECT tree, parent_path, nullif(_parent_path(parent_path), '') FROM paths
+    WHERE parent_path IS NOT NULL
+), nodes AS MATERIALIZED (
+    SELECT paths.*, own.* EXCLUDE (tree, path), row_number() OVER () AS id
+    FROM paths LEFT JOIN own ON paths.tree = own.tree AND paths.path IS NOT DISTINCT FROM own.path
+), links AS MATERIALIZED (
+    SELECT child.id, parent.id AS parent_id
+    FROM nodes AS child JOIN nodes AS parent
+      ON child.tree = parent.tree AND child.parent_path = parent.path
 ), shares AS (
-    -- A path counts at each level above it too, which also supplies the parents that have no row.
-    SELECT
-        * REPLACE (CASE WHEN depth = 0 THEN path ELSE array_to_string(parts[:depth], '/') END AS path),
-        depth = coalesce(len(parts), 0) AS is_own
-    FROM (SELECT *, unnest(coalesce(generate_series(1, len(parts)), [0])) AS depth FROM own)
-), totals AS (
-    SELECT
-        tree, path, depth,
-        _total(CASE WHEN is_own THEN executions END) AS execution_count,
-        _total(CASE WHEN is_own THEN host_ns END) AS total_time_ns,
-        _total(CASE WHEN is_own THEN self_ns END) AS self_time_ns,
-        _total(work_ns * is_own::INTEGER) AS own_ns,
-        _total(work_ns) AS subtree_ns,
-        _total(work) AS subtree_work,
-        max(subtree_work) OVER (PARTITION BY tree) > 0 AS has_gpu
-    FROM shares
-    GROUP BY tree, path, depth
+    -- Work climbs by number, as the paths of Python's stacks run to kilobytes.
+    SELECT id, work, work_ns FROM nodes WHERE work > 0
+    UNION ALL
+    SELECT parent_id, sum(work), sum(work_ns) FROM shares JOIN links USING (id) GROUP BY parent_id
+), subtrees AS (
+    SELECT id, _total(work) AS subtree_work, _total(work_ns) AS subtree_ns FROM shares GROUP BY id
 )
 SELECT
     tree.service AS service,
     tree.version AS version,
     path,
-    CASE WHEN depth > 1 THEN _parent_path(path) END AS parent_path,
-    depth,
+    parent_path,
+    coalesce(len(_path_parts(path)), 0) AS depth,
     regexp_replace(_path_parts(path)[-1], '\\([/\\])', '\1', 'g') AS name,
     execution_count, total_time_ns, self_time_ns,
-    CASE WHEN has_gpu THEN subtree_ns END AS gpu_time_ns,
-    CASE WHEN has_gpu THEN own_ns END AS gpu_self_time_ns,
-    CASE WHEN has_gpu THEN subtree_work END AS gpu_work_count
-FROM totals;
+    CASE WHEN subtree_work > 0 THEN subtree_ns WHEN has_gpu THEN 0 END AS gpu_time_ns,
+    CASE WHEN has_gpu THEN nullif(TRY_CAST(coalesce(work_ns, 0) AS BIGINT), getvariable('_too_large'))
+    END AS gpu_self_time_ns,
+    CASE WHEN has_gpu THEN coalesce(subtree_work, 0) END AS gpu_work_count
+FROM nodes
+LEFT JOIN subtrees USING (id)
+JOIN (SELECT tree, sum(work) > 0 AS has_gpu FROM own GROUP BY tree) USING (tree);
 
 CREATE VIEW path_tree WITH (defer_binding = true) AS
 SELECT

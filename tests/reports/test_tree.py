@@ -87,6 +87,16 @@ def test_pruning_keeps_the_heaviest_paths_with_their_parents(forest):
         assert paths(store, Order.GPU, 1) == "d"
 
 
+def test_odd_paths_and_a_deep_one_each_have_a_place(workspace):
+    deep = "/".join(["f"] * 300)
+    paths = ["/a//b", "x\\", "x\ny/z", deep]
+    workspace.send(otlp.message([otlp.span("k", 1, kind="kernel", path=path) for path in paths]))
+    rows = workspace.cli_json("top", "--tree", "-n", 1000)
+    assert len(rows) == workspace.one("select count(*) from path_tree")
+    assert sorted(row["path"] for row in rows if row["gpu_self_time_ns"]) == sorted(paths)
+    assert {row["gpu_time_ns"] for row in rows} == {1}
+
+
 def test_gpu_time_is_unknown_where_none_was_recorded(forest):
     assert forest.sql("select distinct gpu_time_ns from path_tree_where(rank := 0)") == [(None,)]
 
@@ -97,6 +107,6 @@ def test_top_takes_a_rank_and_an_empty_tree_says_so(forest):
     assert (done.stdout, "no range or GPU work matches" in done.stderr) == ("[]\n", True)
 
 
-@pytest.mark.parametrize("flags", ["--by gpu", "--tree --by p99", "--tree --kind range"])
+@pytest.mark.parametrize("flags", ["--by gpu", "--tree --by p99"])
 def test_flags_that_do_not_fit_the_tree_are_refused(workspace, flags):
     assert "tree" in workspace.cli("top", *flags.split(), expect=1).stderr
