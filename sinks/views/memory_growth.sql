@@ -1,9 +1,8 @@
 -- One row per process, device, allocator, path and name whose memory keeps growing. The run is cut
 -- into ten parts, by steps if it has over ten and else by time, and a part's floor is the fewest
--- bytes that were live in it. Memory grows if its floor rose in each of the last five parts, was
--- still rising at much that pace within the last one, and either never fell or has passed the first
--- half's peak. A layer that grows as a whole, with no one path that does, has a row with no path and
--- no name.
+-- bytes that were live in it. Memory grows if its floor rose in each of the last five parts and has
+-- not levelled off; [the reports' page](reports.md#growth) has the whole rule. A layer that grows
+-- as a whole, with no one path that does, has a row with no path and no name.
 CREATE MACRO memory_growth_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
@@ -41,22 +40,27 @@ WITH steps AS (
     -- Part 0 is what came before the run, and part 12 what came after it.
     SELECT
         process, device, layer, path, name, number, sign, change_bytes, is_tracked, level_bytes,
+        block_count,
         if(time_ns <= since_ns, 0, len(list_filter(bounds, lambda bound: bound <= time_ns))) AS part
     FROM _memory_levels(service, version, host, rank, since_ns, until_ns) JOIN cuts USING (process)
 ), series AS (
     SELECT
         process, device, layer, path, name, false AS is_whole, part, number, sign,
-        sum(change_bytes) OVER (
-            PARTITION BY process, device, layer, path, name ORDER BY number ROWS UNBOUNDED PRECEDING
-        ) AS bytes
+        sum(change_bytes) OVER so_far AS bytes,
+        sum(sign) OVER so_far AS blocks
     FROM levels
     WHERE is_tracked
+    WINDOW so_far AS (
+        PARTITION BY process, device, layer, path, name ORDER BY number ROWS UNBOUNDED PRECEDING
+    )
     UNION ALL
-    SELECT process, device, layer, NULL, NULL, true, part, number, sign, level_bytes FROM levels
+    SELECT process, device, layer, NULL, NULL, true, part, number, sign, level_bytes, block_count
+    FROM levels
 ), parts AS (
     SELECT
         process, device, layer, path, name, is_whole, part,
         min(bytes) AS low, max(bytes) AS high, arg_max(bytes, number) AS last,
+        min(blocks) AS fewest, arg_max(blocks, number) AS last_blocks,
         -- Readings come at any phase of a step, so it takes several to find a floor.
         count(*) FILTER (sign > 0) + count(*) FILTER (sign = 0) // 3 AS rises
     FROM series
@@ -72,6 +76,11 @@ WITH steps AS (
         list_transform(range(1, 12), lambda n: least(
             openings[n], list_filter(seen, lambda p: p.part = n)[1].low
         )) AS floors,
+        -- The same floors for the number of allocations, in the two halves of the last part.
+        least(arg_max(last_blocks, part) FILTER (part < 11), min(fewest) FILTER (part = 11))
+            - least(arg_max(last_blocks, part) FILTER (part < 10), min(fewest) FILTER (part = 10))
+            AS more_blocks,
+        min(fewest) FILTER (part = 10) <= min(fewest) FILTER (part = 7) AS has_steady_blocks,
         coalesce(max(high) FILTER (part <= 5), 0) AS early_peak
     FROM parts
     GROUP BY process, device, layer, path, name, is_whole
@@ -82,6 +91,9 @@ WITH steps AS (
     WHERE list_bool_and(list_transform(range(6, 11), lambda n: floors[n] > floors[n - 1]))
       AND (floors[10] - floors[8]) * 5 >= floors[10] - floors[5]
       AND (floors[11] - floors[10]) * 40 >= floors[10] - floors[5]
+      -- A full cache of mixed sizes can drift up by chance, but not by this much.
+      AND (coalesce(more_blocks > 0, true)
+           OR has_steady_blocks AND (floors[10] - floors[7]) * 4 >= floors[10])
       AND (floors = list_sort(floors) OR floors[10] > early_peak)
       -- Without steps, memory that is given back in the end cannot be told from one long phase.
       AND (by_step OR seen[-1].last > floors[10])

@@ -69,6 +69,7 @@ WITH summed AS (
         *,
         row_number() OVER so_far AS number,
         sum(change_bytes) OVER so_far AS sum_bytes,
+        sum(nullif(sign, 0)) OVER so_far AS block_count,
         coalesce(lead(time_ns) OVER so_far > since_ns, true) AS is_chosen,
         -- The allocator's own peak is news only where it has changed.
         if(high_bytes = lag(high_bytes) OVER so_far OR time_ns < since_ns, NULL, high_bytes)

@@ -1,6 +1,9 @@
 """`memory`, and the views behind it."""
 
+import collections
 import io
+import itertools
+import random
 import signal
 import time
 
@@ -115,6 +118,21 @@ def test_without_steps_growth_goes_by_time(workspace):
         ("leak from a third on", "p", 100),
         ("leak under churn", "p", 50),
     ]
+
+
+def test_full_caches_of_mixed_sizes_do_not_grow_and_one_swelling_buffer_does(recording):
+    chance, addresses = random.Random(1), itertools.count(1)
+    caches = {f"cache {n}": collections.deque(maxlen=30 + n % 58) for n in range(200)}
+    caches["buffer"] = collections.deque(maxlen=1)
+    for step in range(1, 101):
+        gputrail.step()
+        for name, cache in caches.items():
+            size = 10 * step if name == "buffer" else chance.randrange(1, 10_000)
+            gputrail.register_allocation(address := next(addresses), size, name)
+            if len(cache) == cache.maxlen:
+                gputrail.unregister_allocation(cache[0])
+            cache.append(address)
+    assert recording.sql("select name, bytes_per_step from memory_growth") == [("buffer", 10)]
 
 
 def test_what_was_live_at_the_peak_and_at_death_in_each_layer(workspace):
