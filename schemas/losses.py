@@ -14,6 +14,11 @@ class Loss(Enum):
         "Over 4,096 ranges were open on one thread, or 32,768 in the process. Look for a "
         "push_range() without its pop_range().",
     )
+    UNREADABLE_SPAN = (
+        "recorder",
+        "The span processor was given an OpenTelemetry span with no ids, or with a time or a kind "
+        "of the wrong type. The process's stderr says what was wrong with the first.",
+    )
     RINGS_LOST = (
         "recorder",
         "The process died and its rings were gone or damaged, as after a reboot. Its last second "
@@ -31,12 +36,17 @@ class Loss(Enum):
     )
     GPU_PAUSED = (
         "gpu",
-        "Another profiler had CUPTI for some of the time, so GPU work from then is missing. "
-        "`processes.sources_off` says whether it still has.",
+        "Kernels were not traced for some of the time, as when another profiler had CUPTI. "
+        "`processes.sources_off` says why, if they still are not.",
+    )
+    GPU_UNDELIVERED = (
+        "gpu",
+        "The process died while kernels were traced, with the work that CUPTI still held: "
+        "normally that of its last fifth of a second.",
     )
     STREAM_TIME = (
         "gpu",
-        "A range got no stream time: 4,096 were waiting for the GPU, it had not ended there when "
+        "A range got no stream time: 4,096 were waiting for its GPU, it had not ended there when "
         "recording did, a graph capture began inside it, or its device had no context yet.",
     )
     CUT_OFF = (
@@ -50,8 +60,8 @@ class Loss(Enum):
     )
     SPOOL_FULL = (
         "spool",
-        "The spool was at its size limit. Keep `gputrail ingest` or `gputrail ship` running, or "
-        "raise GPUTRAIL_SPOOL_BYTES.",
+        "The spool was at its size limit or, for GPU work, at three quarters of it. Keep "
+        "`gputrail ingest` or `gputrail ship` running, or raise GPUTRAIL_SPOOL_BYTES.",
     )
     SPOOL_UNWRITABLE = (
         "spool",

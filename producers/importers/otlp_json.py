@@ -1,4 +1,4 @@
-"""Walks OTLP/JSON down to its spans, and parses one at a time, so damage costs only what it hits."""
+"""Walks OTLP/JSON down to its spans and parses one at a time, so damage costs only what it hits."""
 
 import re
 from collections.abc import Iterator
@@ -74,7 +74,7 @@ class _Walk:
 
     def _keys(self) -> Iterator[str]:
         """Each in one spelling, whether it came as camelCase or snake_case, or by its old name."""
-        for key in self._scanner.keys():
+        for key in self._scanner.names():
             self._refuse_next_document()
             yield key.replace("_", "").lower().replace("instrumentationlibrary", "scope")
 

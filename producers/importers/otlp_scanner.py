@@ -69,12 +69,14 @@ class Scanner:
                 raise too_large(f"on line {self.line:,}")
             if self._ended:
                 raise CutOff("it ends too soon")
+        if self._text[end - 1] == '"' and self._text[end : end + 1].isalpha():
+            raise Malformed("a string is not closed")  # that quote opens the next document's key
         if end - self._at > MAX_SPAN_BYTES:
             raise too_large(f"on line {self.line:,}")
         self._at = end
         return value
 
-    def keys(self) -> Iterator[str]:
+    def names(self) -> Iterator[str]:
         """Walk an object. The caller reads each key's value."""
         for _ in self._members("{", "}"):
             if self.peek() != '"':
