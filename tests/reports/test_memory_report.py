@@ -1,7 +1,6 @@
 """`memory`, and the views behind it."""
 
 import collections
-import io
 import itertools
 import random
 import signal
@@ -10,8 +9,6 @@ import time
 import pytest
 
 import gputrail
-from gputrail.schemas.reports import Format, MemoryRows, Selection
-from gputrail.sinks.memory import print_memory
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins
 
@@ -51,27 +48,19 @@ TRAINING = """
 """
 
 
-def report(workspace, rows, service=None):
-    """The table and the notes, without the second that the command takes to start."""
-    out = io.StringIO()
-    with gputrail.Store(workspace.store) as store:
-        notes = print_memory(store, Selection(service), rows, 1, Format.TABLE, out)
-    return out.getvalue(), " ".join(notes)
-
-
-def test_a_planted_leak_is_found_and_a_clean_run_raises_none(workspace):
+def test_a_planted_leak_is_found_and_a_clean_run_raises_none(workspace, command):
     for name in ("leaky", "clean"):
         workspace.python(TRAINING, NAME=name)
-    (leak,) = workspace.cli_json("memory", "--show", "growth")
+    (leak,) = command.json("memory", "--show", "growth")
     assert [leak[name] for name in ("service", "path", "name", "bytes_per_step")] == [
         "leaky",
         "forward",
         "tensor",
         64,
     ]
-    leaky = workspace.cli("memory", "--service", "leaky")
-    assert (leaky.stdout.split("Keeps growing:")[1].split()[-1], leaky.stderr) == ("forward", "")
-    table, said = report(workspace, MemoryRows.USAGE, "clean")
+    leaky = command("memory", "--service", "leaky")
+    assert (leaky.out.split("Keeps growing:")[1].split()[-1], leaky.err) == ("forward", "")
+    table, said = command("memory", "--service", "clean")
     assert ("Keeps growing" in table, "no path's memory" in said) == (False, True)
 
 
@@ -135,7 +124,7 @@ def test_full_caches_of_mixed_sizes_do_not_grow_and_one_swelling_buffer_does(rec
     assert recording.sql("select name, bytes_per_step from memory_growth") == [("buffer", 10)]
 
 
-def test_what_was_live_at_the_peak_and_at_death_in_each_layer(workspace):
+def test_what_was_live_at_the_peak_and_at_death_in_each_layer(workspace, command):
     workspace.python(
         """
         from tests.cuda import gpu
@@ -168,12 +157,12 @@ def test_what_was_live_at_the_peak_and_at_death_in_each_layer(workspace):
         ("setup", "Pinned", 77, 77),
         ("setup", "weights", 100, 100),
     ]
-    table, said = report(workspace, MemoryRows.END)
+    table, said = command("memory", "--show", "end", "-n", 1)
     names = [line.split()[-2] for line in table.splitlines()[2:]]
     assert (names, "do not add them up" in said) == (["Device", "weights", "Pinned"], True)
 
 
-def test_the_gauge_shows_memory_from_before_the_recording(workspace):
+def test_the_gauge_shows_memory_from_before_the_recording(workspace, command):
     second = 10**9
     changes = [(0, 1, 10, "a", 1010), (1, 9, -300, "", 710), (second, 2, 500, "b", 1210)]
     send_changes(workspace, [*changes, (3 * second, 2, -500, "c"), (4 * second, 3, 5, "d")])
@@ -198,19 +187,19 @@ def test_the_gauge_shows_memory_from_before_the_recording(workspace):
         T + 2 * second,
         T + 4 * second,
     ) == [(710, 1210, T + 2 * second)]
-    table, said = report(workspace, MemoryRows.TIMELINE)
+    table, said = command("memory", "--show", "timeline")
     assert (len(table.splitlines()), "before the recording" in said) == (6, True)
 
 
-def test_without_addresses_or_a_gauge_the_figures_are_lower_bounds(workspace):
+def test_without_addresses_or_a_gauge_the_figures_are_lower_bounds(workspace, command):
     send_changes(workspace, [(0, 0, 10, "a"), (1, 0, -50, ""), (2, 0, 7, "b")], addressed=False)
     assert workspace.sql(USAGE) == [(0, "registered", 7, 50, "events", None, 1)]
     assert workspace.stored(HOLDERS) == [(None, None, 50, 7)]
-    _, said = report(workspace, MemoryRows.PEAK)
+    _, said = command("memory", "--format", "csv")
     assert ("lower bounds" in said, "no addresses" in said) == (True, True)
 
 
-def test_a_lost_batch_leaves_the_totals_right_and_is_told(recording):
+def test_a_lost_batch_leaves_the_totals_right_and_is_told(recording, command):
     gputrail.register_allocation(1, 100, "gone"), gputrail.flush()
     kept = set(recording.batches())
     gputrail.unregister_allocation(1), gputrail.flush()
@@ -218,7 +207,7 @@ def test_a_lost_batch_leaves_the_totals_right_and_is_told(recording):
         batch.unlink()
     gputrail.register_allocation(2, 7, "live"), gputrail.flush()
     assert recording.sql(USAGE) == [(None, "registered", 7, 100, "gauge", -100, 0)]
-    said = recording.cli("memory", "--show", "end").stderr
+    said = command("memory", "--show", "end").err
     assert ("frees were lost" in said, "1 events (gap)" in said) == (True, True)
 
 
@@ -240,7 +229,7 @@ def test_an_allocators_readings_give_its_own_peak_and_growth(workspace, per_step
     assert found == growing
 
 
-def test_with_no_allocations_memory_says_where_they_come_from(workspace):
+def test_with_no_allocations_memory_says_where_they_come_from(workspace, command):
     workspace.send(otlp.message([otlp.span("r", 1, time.time_ns(), kind="range")]))
-    done = workspace.cli("memory", "--show", "timeline", "--format", "json")
-    assert (done.stdout, "register_allocation()" in done.stderr) == ("[]\n", True)
+    done = command("memory", "--show", "timeline", "--format", "json")
+    assert (done.out, "register_allocation()" in done.err) == ("[]\n", True)

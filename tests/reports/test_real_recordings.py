@@ -3,16 +3,12 @@
 import csv
 import gzip
 import json
-import os
-from pathlib import Path
 
 import pytest
 
-TRACES = Path(os.environ.get("GPUTRAIL_TEST_TRACES", "")).resolve()
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("GPUTRAIL_TEST_TRACES"),
-    reason="GPUTRAIL_TEST_TRACES names no folder of real recordings",
-)
+from tests.support.traces import REAL, import_traces, needs_real_traces
+
+pytestmark = needs_real_traces
 
 # Span, busy, compute, communication and exposed communication.
 EXACT = {
@@ -37,16 +33,17 @@ PUBLISHED_AS = {
 }
 
 
-def bring_in(workspace, *names):
-    workspace.cli("import", *(TRACES / "kineto" / f"{name}.json.gz" for name in names))
+def bring_in(*names):
+    failures, said = import_traces(*(REAL / "kineto" / f"{name}.json.gz" for name in names))
+    assert failures == 0, said
 
 
 def published(name):
-    return list(csv.DictReader((TRACES / "expected" / f"{name}.csv").read_text().splitlines()))
+    return list(csv.DictReader((REAL / "expected" / f"{name}.csv").read_text().splitlines()))
 
 
 def test_timelines_are_exact_and_their_parts_add_up(workspace):
-    bring_in(workspace, *EXACT)
+    bring_in(*EXACT)
     rows = {
         row["version"].replace("multirank", f"multirank-rank{row['rank']}"): row
         for row in workspace.cli_json("timeline")
@@ -68,7 +65,7 @@ def test_timelines_are_exact_and_their_parts_add_up(workspace):
 
 
 def test_the_tree_has_the_published_kernel_time_of_each_operator(workspace):
-    bring_in(workspace, "h100-bert")
+    bring_in("h100-bert")
     found = workspace.stored(
         """select name, sum(gpu_self_time_ns), sum(gpu_time_ns) from path_tree
            where gpu_self_time_ns > 0 group by name"""
@@ -81,8 +78,8 @@ def test_the_tree_has_the_published_kernel_time_of_each_operator(workspace):
 
 
 def test_memory_follows_the_traces_own_totals_and_finds_no_leak(workspace):
-    bring_in(workspace, "h100-bert", "v100-resnet50-2021")
-    with gzip.open(TRACES / "kineto" / "h100-bert.json.gz") as file:
+    bring_in("h100-bert", "v100-resnet50-2021")
+    with gzip.open(REAL / "kineto" / "h100-bert.json.gz") as file:
         changes = [e for e in json.load(file)["traceEvents"] if e.get("name") == "[memory]"]
     changes.sort(key=lambda event: event["ts"])
     totals = [e["args"]["Total Allocated"] for e in changes if e["args"]["Device Type"] == 1]

@@ -159,7 +159,7 @@ def test_each_figure_equals_a_count_of_nanoseconds(workspace, since, until):
         )
 
 
-def test_a_slow_loader_in_a_recorded_process_is_named(workspace):
+def test_a_slow_loader_in_a_recorded_process_is_named(workspace, command):
     workspace.python(
         """
         from tests.cuda import gpu
@@ -175,29 +175,29 @@ def test_a_slow_loader_in_a_recorded_process_is_named(workspace):
         **on_stand_ins(),
         RANK="3",
     )
-    done = workspace.cli("timeline")
-    lines = done.stdout.splitlines()
-    assert (lines[2].split()[:2], lines[7].split()[-1], done.stderr) == (
+    done = command("timeline")
+    lines = done.out.splitlines()
+    assert (lines[2].split()[:2], lines[7].split()[-1], done.err) == (
         ["3", "0"],
         "train/load",
         "",
     )
-    steps = workspace.cli_json("timeline", "--steps", "--rank", 3, "--comm-kernels", "^ring_")
+    steps = command.json("timeline", "--steps", "--rank", 3, "--comm-kernels", "^ring_")
     assert [(row["step"], row["comm_ns"], row["lead_in_ns"] > 0) for row in steps] == [
         (1, 700, False),
         (2, 700, True),
         (3, 700, True),
     ]
-    (worst,) = workspace.cli_json("timeline", "--late", "-n", 1)
+    (worst,) = command.json("timeline", "--late", "-n", 1)
     assert (worst["path"], worst["gap_count"]) == ("train/load", 2)
 
 
-def test_timeline_says_why_it_has_nothing_and_what_it_cannot_know(workspace):
+def test_timeline_says_why_it_has_nothing_and_what_it_cannot_know(workspace, command):
     workspace.python("gputrail.start('host only')", GPUTRAIL_DISABLE="cupti")
-    assert "CUPTI was off" in workspace.cli("timeline").stderr
+    assert "CUPTI was off" in command("timeline").err
     kernels = [otlp.span("k", 10, T + start, kind="kernel") for start in (0, 50)]
     workspace.send(b"damaged", *(otlp.message(kernels, {"gputrail.rank": r}) for r in (0, 1)))
-    said = workspace.cli("timeline", "--steps").stderr
+    said = command("timeline", "--steps").err
     wanted = ["100% of the idle", "--comm-kernels", "no steps", "idle time too high"]
     assert [words for words in wanted if words not in said] == []
     wrong = workspace.cli("timeline", expect=1, GPUTRAIL_COMM_KERNELS="ring(")

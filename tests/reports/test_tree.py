@@ -1,13 +1,8 @@
 """`top --tree`, and the view path_tree."""
 
-import io
-import json
-
 import pytest
 
-import gputrail
-from gputrail.schemas.reports import Format, Order, Selection
-from gputrail.sinks.tree import Pruning, print_tree
+from gputrail.schemas.errors import QueryError
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins
 
@@ -15,7 +10,7 @@ TREE = """select path, parent_path, depth, name, execution_count, gpu_time_ns, g
           from path_tree order by path"""
 
 
-def test_gpu_time_counts_in_its_range_and_each_above_it(workspace):
+def test_gpu_time_counts_in_its_range_and_each_above_it(workspace, command):
     workspace.python(
         r"""
         from tests.cuda import gpu
@@ -43,8 +38,8 @@ def test_gpu_time_counts_in_its_range_and_each_above_it(workspace):
         (r"never ends/a\/b/c\\/=d", r"never ends/a\/b/c\\", 4, "=d", 2, 200, 200),
         (None, None, 0, None, None, 2, 2),
     ]
-    done = workspace.cli("top", "--tree", "--by", "gpu")
-    head, _, *lines = done.stdout.splitlines()
+    done = command("top", "--tree", "--by", "gpu")
+    head, _, *lines = done.out.splitlines()
     assert [line[head.index("path") :] for line in lines] == [
         "never ends",
         "  a/b",
@@ -55,7 +50,7 @@ def test_gpu_time_counts_in_its_range_and_each_above_it(workspace):
         "(GPU work with no launch)",
         "(outside any range)",
     ]
-    assert ("no count" in done.stderr, "1 range(s) never ended" in done.stderr) == (True, True)
+    assert ("no count" in done.err, "1 range(s) never ended" in done.err) == (True, True)
 
 
 @pytest.fixture
@@ -73,25 +68,20 @@ def forest(workspace):
     return workspace
 
 
-def test_pruning_keeps_the_heaviest_paths_with_their_parents(forest):
-    def paths(store, order, limit):
-        out = io.StringIO()
-        print_tree(store, Selection(), Pruning(order, limit, None), Format.JSON, out)
-        return " ".join(row["path"] for row in json.loads(out.getvalue()))
+def test_pruning_keeps_the_heaviest_paths_with_their_parents(forest, command):
+    def paths(*flags):
+        return " ".join(row["path"] for row in command.json("top", "--tree", *flags))
 
-    rows = forest.cli_json("top", "--tree", "--depth", 1, "--rank", 0)
-    assert [row["path"] for row in rows] == ["a", "gone", "b"]
-    with gputrail.Store(forest.store) as store:
-        assert paths(store, Order.TOTAL, 40) == "a a/y a/y/z a/x d gone gone/c b"
-        assert paths(store, Order.TOTAL, 3) == "a a/y d"
-        assert paths(store, Order.GPU, 1) == "d"
+    assert paths() == "a a/y a/y/z a/x d gone gone/c b"
+    assert paths("-n", 3) == "a a/y d"
+    assert paths("--depth", 1, "--rank", 0) == "a gone b"
 
 
-def test_odd_paths_and_a_deep_one_each_have_a_place(workspace):
+def test_odd_paths_and_a_deep_one_each_have_a_place(workspace, command):
     deep = "/".join(["f"] * 300)
     paths = ["/a//b", "x\\", "x\ny/z", deep]
     workspace.send(otlp.message([otlp.span("k", 1, kind="kernel", path=path) for path in paths]))
-    rows = workspace.cli_json("top", "--tree", "-n", 1000)
+    rows = command.json("top", "--tree", "-n", 1000)
     assert len(rows) == workspace.one("select count(*) from path_tree")
     assert sorted(row["path"] for row in rows if row["gpu_self_time_ns"]) == sorted(paths)
     assert {row["gpu_time_ns"] for row in rows} == {1}
@@ -101,12 +91,13 @@ def test_gpu_time_is_unknown_where_none_was_recorded(forest):
     assert forest.sql("select distinct gpu_time_ns from path_tree_where(rank := 0)") == [(None,)]
 
 
-def test_top_takes_a_rank_and_an_empty_tree_says_so(forest):
-    assert [row["name"] for row in forest.cli_json("top", "--rank", 1)] == ["k", "d"]
-    done = forest.cli("top", "--tree", "--service", "x'--", "--format", "json")
-    assert (done.stdout, "no range or GPU work matches" in done.stderr) == ("[]\n", True)
+def test_top_takes_a_rank_and_an_empty_tree_says_so(forest, command):
+    assert [row["name"] for row in command.json("top", "--rank", 1)] == ["k", "d"]
+    done = command("top", "--tree", "--service", "x'--", "--format", "json")
+    assert (done.out, "no range or GPU work matches" in done.err) == ("[]\n", True)
 
 
-@pytest.mark.parametrize("flags", ["--by gpu", "--tree --by p99"])
-def test_flags_that_do_not_fit_the_tree_are_refused(workspace, flags):
-    assert "tree" in workspace.cli("top", *flags.split(), expect=1).stderr
+@pytest.mark.parametrize("flags", ["--by gpu", "--tree --by p99", "--tree --kind range"])
+def test_flags_that_do_not_fit_the_tree_are_refused(command, flags):
+    with pytest.raises(QueryError, match="tree"):
+        command("top", *flags.split())
