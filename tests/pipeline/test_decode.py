@@ -60,11 +60,12 @@ def signed(identifier):
 def expected_row(batch, part, span):
     start, end = span.start_time_unix_nano, span.end_time_unix_nano
     has_trace = any(span.trace_id)
+    has_start = 0 < start < 2**63 or (start == 0 and 0 < end < 365 * 24 * 3600 * 10**9)
     return {
         "kind": "span",
         "name": span.name,
-        "start_ns": start if 0 < start < 2**63 else None,
-        "duration_ns": end - start if 0 < start <= end < 2**63 else None,
+        "start_ns": start if has_start else None,
+        "duration_ns": end - start if has_start and start <= end < 2**63 else None,
         "unfinished": False,
         "trace_id_high": signed(span.trace_id[:8]) if has_trace else None,
         "trace_id_low": signed(span.trace_id[8:]) if has_trace else None,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gputrail import _native
-from gputrail.cli import comparisons, pipeline, reports
+from gputrail.cli import comparisons, gpu_reports, pipeline, reports
 from gputrail.schemas.errors import GputrailError
 
 app = typer.Typer(
@@ -29,6 +29,8 @@ app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
 app.command()(reports.top)
 app.command()(comparisons.diff)
 app.command()(comparisons.stragglers)
+app.command()(gpu_reports.timeline)
+app.command()(gpu_reports.memory)
 app.command()(reports.doctor)
 
 
