@@ -1,13 +1,14 @@
-"""Runs the benchmarks, prints the table, and exits with 1 if a target is missed."""
+"""Runs the benchmarks, or those named, prints the table, and exits with 1 if a target is missed."""
 
 import os
 import platform
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import ingest_cost, native_range_cost, range_cost, span_cost, sustained
+from benchmarks import import_cost, ingest_cost, native_range_cost, range_cost, span_cost, sustained
 from benchmarks.harness import MB, Row, in_fresh_process, stored_and_lost
 
 SECONDS = 10
@@ -76,7 +77,19 @@ def _print(rows: list[Row]) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
+PARTS: dict[str, Callable[[Path], list[Row]]] = {
+    "range": range_cost.run,
+    "native": native_range_cost.run,
+    "span": span_cost.run,
+    "ingest": _recording_and_ingest,
+    "import": import_cost.run,
+}
+
+
 def main() -> int:
+    chosen = sys.argv[1:] or list(PARTS)
+    if not set(chosen) <= set(PARTS):
+        sys.exit(f"the benchmarks are: {', '.join(PARTS)}")
     for name in [name for name in os.environ if name.startswith(("GPUTRAIL_", "OTEL_"))]:
         del os.environ[name]
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -84,10 +97,7 @@ def main() -> int:
     processor = model[1] if model else platform.machine()
     print(f"{processor}, {cores} cores, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory(prefix="gputrail-bench-") as scratch:
-        rows = range_cost.run(Path(scratch, "range"))
-        rows += native_range_cost.run(Path(scratch, "native"))
-        rows += span_cost.run(Path(scratch, "span"))
-        rows += _recording_and_ingest(Path(scratch))
+        rows = [row for part in chosen for row in PARTS[part](Path(scratch, part))]
     _print(rows)
     return 0 if all(row.met for row in rows) else 1
 

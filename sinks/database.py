@@ -1,7 +1,8 @@
 """A DuckDB connection with the views, over a list of the store's files."""
 
 import glob
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 import duckdb
 
@@ -10,7 +11,14 @@ from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.views import MACROS, VIEWS, view_sql
+from gputrail.sinks.views import BASIC_VIEWS, MACROS, REPORT_VIEWS, view_sql
+
+_DEFINED = re.compile(r"^CREATE \w+ (\w+)", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
+# What lists the catalogue, or can put a name together as it runs.
+_ANY_NAME = re.compile(
+    r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
+)
 
 
 def _literal(text: str) -> str:
@@ -34,9 +42,39 @@ def connect(
     )
     _set_rules(connection, rules or KernelRules())
     point_at(connection, files)
-    for name in ("_macros", *VIEWS, *MACROS):
+    for name in ("_macros", *BASIC_VIEWS):
         connection.execute(view_sql(name))
     return connection
+
+
+class Reports:
+    """Defines the reports' views and macros in a connection, each when a query first names it."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._waiting = {name: view_sql(name) for name in (*REPORT_VIEWS, *MACROS)}
+
+    def define_for(self, query: str) -> None:
+        if _ANY_NAME.search(query):
+            self.define_all()
+        words, needed = _words(query), []
+        for name, sql in reversed(self._waiting.items()):
+            if words.intersection(_DEFINED.findall(sql)):
+                words |= _words(_COMMENT.sub("", sql))
+                needed.append(name)
+        self._define(reversed(needed))
+
+    def define_all(self) -> None:
+        self._define(list(self._waiting))
+
+    def _define(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._connection.execute(self._waiting[name])
+            del self._waiting[name]
+
+
+def _words(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
 
 
 def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> None:

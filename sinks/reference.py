@@ -28,6 +28,7 @@ def _prose(comment: str) -> str:
 def reference_page() -> str:
     """A column with no comment means what the first column of that name does."""
     connection = database.connect({})
+    database.Reports(connection).define_all()
     first_meanings: dict[str, str] = {}
     page = [_HEAD]
     for view in (*VIEWS, *MACROS):

@@ -27,6 +27,7 @@ class Store:
         self._delta = DeltaStore(folder)
         self._version = self._delta.version
         self._connection = database.connect(self._files(), rules)
+        self._reports = database.Reports(self._connection)
 
     def sql(
         self, query: str, params: list[Any] | dict[str, Any] | None = None
@@ -38,6 +39,7 @@ class Store:
         if self._delta.version != self._version:
             database.point_at(self._connection, self._files())
             self._version = self._delta.version
+        self._reports.define_for(query)
         return self._connection.sql(query, params=params)
 
     def node_stats(

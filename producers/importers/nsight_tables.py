@@ -16,25 +16,8 @@ from gputrail.schemas.errors import NotATrace
 
 # By Nsight's numbers, in the words that live recordings and PyTorch's traces have.
 _DIRECTIONS = dict(
-    enumerate(
-        [
-            "Unknown",
-            "HtoD",
-            "DtoH",
-            "HtoA",
-            "AtoH",
-            "AtoA",
-            "AtoD",
-            "DtoA",
-            "DtoD",
-            "HtoH",
-            "PtoP",
-            "HtoD",
-            "DtoH",
-            "DtoD",
-        ]
-    )
-)
+    enumerate(re.split(" ", "Unknown HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"))
+) | {11: "HtoD", 12: "DtoH", 13: "DtoD"}  # of unified memory
 _MEMORIES = dict(
     enumerate(
         ["Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"]
@@ -116,7 +99,7 @@ class Export:
         return next((text for text in texts if isinstance(text, str) and text), "")
 
     def _track(self, global_id: int | None) -> int:
-        """A global id is a machine, a pid and a thread's id, with 24 bits for each of the last two."""
+        """A global id is a machine, then 24 bits of a pid and 24 of a thread's id."""
         global_id = global_id or 0
         if global_id not in self._tracks:
             process = self._processes.setdefault(global_id >> 24, len(self._processes))
@@ -222,7 +205,8 @@ class Export:
 
     def _add_kernels(self) -> None:
         self._job.progress(0.3)
-        columns = f"{_ON_GPU} demangledName shortName name gridX gridY gridZ blockX blockY blockZ registersPerThread"
+        shape = "gridX gridY gridZ blockX blockY blockZ registersPerThread"
+        columns = f"{_ON_GPU} demangledName shortName name {shape}"
         for table in _KERNELS:
             for row in self._rows(table, columns):
                 attributes: dict[str, object] = {"registers per thread": row[17]}

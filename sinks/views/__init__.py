@@ -2,9 +2,8 @@
 
 from importlib.resources import files
 
-# In the order in which they depend on each other. Those of reports defer their binding, which would
-# otherwise slow the opening of every store.
-VIEWS = (
+# Each tuple is in the order in which its files depend on each other.
+BASIC_VIEWS = (
     "spans",
     "node_stats",
     "node_windows",
@@ -12,21 +11,25 @@ VIEWS = (
     "processes",
     "losses",
     "rejected",
+    "device_readings",
+    "allocator_readings",
+    "kernel_rules",  # it also sets the variables that _communicates() reads
+)
+# These take long to bind, so a connection gets them when a query needs them.
+REPORT_VIEWS = (
     "path_tree",
-    "kernel_rules",
     "gpu_timeline",
     "gpu_steps",
     "gpu_gaps",
     "gpu_late_ranges",
-    "device_readings",
-    "allocator_readings",
-    "collectives",
-    "stragglers",
     "memory_usage",
     "memory_timeline",
     "memory_holders",
     "memory_growth",
+    "collectives",
+    "stragglers",
 )
+VIEWS = BASIC_VIEWS + REPORT_VIEWS
 
 # Table macros that have no view, as they mean nothing without arguments.
 MACROS = ("diff",)

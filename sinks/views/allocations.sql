@@ -20,7 +20,8 @@ SELECT
     bytes,
     -- When it was made.
     allocated_ns,
-    -- When it was freed; NULL while it is live, or if its process ended without freeing it.
+    -- When it was freed; NULL while it is live, if its process ended without freeing it, or if an
+    -- old trace gave no address.
     freed_ns,
     allocator
 FROM (
@@ -29,7 +30,7 @@ FROM (
         start_ns AS allocated_ns,
         -- A process numbers its events in order, across threads, whatever its wall clock does. The
         -- driver's are reported late, in any order.
-        lead(start_ns) OVER (
+        lead(CASE WHEN address IS NOT NULL THEN start_ns END) OVER (
             PARTITION BY process, allocator, address
             ORDER BY CASE WHEN allocator IS NOT NULL THEN start_ns END, span_id
         ) AS freed_ns

@@ -45,11 +45,11 @@ SELECT
     bytes,
     -- True for a range that never ended. Statistics leave these out.
     unfinished,
-    -- The trace, which a root range starts, as 32 hex digits.
+    -- The trace, as 32 hex digits. A root range starts one, unless it is in an application's span.
     _hex(trace_id_high) || _hex(trace_id_low) AS trace_id,
     -- The event's id, as 16 hex digits.
     _hex(span_id) AS span_id,
-    -- The id of the enclosing range.
+    -- The id of the enclosing range, or application's span.
     _hex(parent_span_id) AS parent_span_id,
     -- The other attributes, as in `attributes->>'batch'`. Bytes are base64.
     attributes::JSON AS attributes,

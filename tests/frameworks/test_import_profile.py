@@ -18,7 +18,8 @@ def test_a_real_profile_agrees_with_the_profilers_own_table(torch, workspace, tm
         for _ in range(5):
             with torch.profiler.record_function('say "train"'):
                 train(model, 1, optimizer)
-            convolution(torch.randn(2, 4, 9, 9)), torch.bmm(torch.ones(2, 3, 4), torch.ones(2, 4, 5))
+            convolution(torch.randn(2, 4, 9, 9))
+            torch.bmm(torch.ones(2, 3, 4), torch.ones(2, 4, 5))
             profile.step()
     profile.export_chrome_trace({str(tmp_path / "profile.json")!r})
     print(json.dumps({{
@@ -32,11 +33,13 @@ def test_a_real_profile_agrees_with_the_profilers_own_table(torch, workspace, tm
     ours = workspace.stored(
         """
         with ranges as (from spans where kind = 'range'), repeats as (
-            select any_value(c.span_id) as span_id from ranges as c join ranges as p on c.parent_span_id = p.span_id
+            select any_value(c.span_id) as span_id
+            from ranges as c join ranges as p on c.parent_span_id = p.span_id
             group by p.span_id having count(*) = 1 and bool_and(c.name = p.name)
         )
         select name, count(*) filter (repeats.span_id is null),
-               sum(duration_ns) filter (repeats.span_id is null) / 1000, sum(self_ns) / 1000, sum(flops)
+               sum(duration_ns) filter (repeats.span_id is null) / 1000,
+               sum(self_ns) / 1000, sum(flops)
         from ranges left join repeats using (span_id) group by name
         """
     )

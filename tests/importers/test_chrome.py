@@ -28,7 +28,8 @@ def test_a_pytorch_trace_becomes_what_a_recording_would_be(workspace):
     rows, said = imported(
         workspace,
         pytorch_trace(),
-        f"select kind, name, path, start_ns - {BASE_NS}, duration_ns, step from spans order by 4, 1",
+        f"""select kind, name, path, start_ns - {BASE_NS}, duration_ns, step from spans
+            order by 4, 1""",
     )
     step, linear = "ProfilerStep", "ProfilerStep/nn.Module: Linear_0"
     addmm, backward = f"{linear}/aten::addmm", "ProfilerStep/backward\\/all"
@@ -88,7 +89,8 @@ def in_the_old_words(text):
         ("gpu_memset", "Memset"),
     ]:
         text = text.replace(f'"cat": "{new}"', f'"cat": "{old}"')
-    return text.replace('"tid": 7,', '"tid": "stream 7",').replace('"tid": 10,', '"tid": "10",')
+    text = re.sub(r'"tid": 7,(?=[^}]*"stream")', '"tid": "stream 7",', text)
+    return text.replace('"tid": 10,', '"tid": "10",')
 
 
 def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
@@ -97,7 +99,7 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
     shuffled = trace | {
         "traceEvents": random.Random(1).sample(trace["traceEvents"], len(trace["traceEvents"]))
     }
-    half = len(plain) // 2
+    half, large = len(plain) // 2, "x" * 20_000_000
     forms = {
         "plain": plain.encode(),
         "pretty with CRLF": pretty.replace("\n", "\r\n").encode(),
@@ -113,7 +115,7 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
         .replace('"ts": 500,', '"ts": 5e2,')
         .encode(),
         "commas left over": plain.replace("}}", "},}").replace('}], "base', '},], "base').encode(),
-        "a large member first": f'{{"log": ["{"x" * 20_000_000}", {{"]": "\\""}}], {plain[1:]}'.encode(),
+        "a large member first": f'{{"log": ["{large}", {{"]": "\\""}}], {plain[1:]}'.encode(),
         "the format of 2021": in_the_old_words(plain).encode(),
         "gzip": gzip.compress(plain.encode()),
         "gzip in two parts": gzip.compress(plain[:half].encode())
@@ -128,6 +130,15 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
     for name in forms:
         assert workspace.stored(ROWS, name) == expected, name
     assert workspace.stored("select count(*), min(rank) from processes") == [(len(forms), 3)]
+
+
+def test_old_memory_events_with_no_address_are_not_paired(workspace):
+    events = [
+        event("cpu_instant_event", "[memory]", at, 0, Bytes=size) | {"ph": "i"}
+        for at, size in enumerate([8, 16, -16])
+    ]
+    rows, _ = imported(workspace, events, "select bytes, freed_ns from allocations order by 1")
+    assert rows == [(8, None), (16, None)]
 
 
 def test_times_are_exact_where_a_double_is_not(workspace):
@@ -163,7 +174,8 @@ def test_a_name_that_pytorch_left_unescaped(workspace, name):
 
 def test_arguments_of_every_shape_and_text_that_is_not_utf8(workspace, tmp_path):
     (tmp_path / "t.json").write_bytes(
-        b'[{"ph":"X","name":"caf\xe9 \\u00e9\\ud83d\\ude00\\ud800","ts":1,"dur":1,"args":{"a\\"b":[1,2.5,null,true],'
+        b'[{"ph":"X","name":"caf\xe9 \\u00e9\\ud83d\\ude00\\ud800","ts":1,"dur":1,'
+        b'"args":{"a\\"b":[1,2.5,null,true],'
         b'"wide":18446744073709551615,"map":{"k":"\xff"},"nan":NaN,"gputrail.kind":"kernel",'
         b'"long":"' + b"x" * 5000 + b'","huge":[' + b"1," * 9000 + b"1]}},"
         b'{"ph":"X","name":"b","ts":2,"dur":1,"args":{"group": ""default_pg"", "ranks": , "n": 2}}]'

@@ -72,7 +72,8 @@ def two_processes(path):
             (70, 71, 67, two, 8, 7),
         ],
         CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL=[
-            "start end deviceId streamId correlationId globalPid demangledName shortName gridX gridY gridZ",
+            "start end deviceId streamId correlationId globalPid "
+            "demangledName shortName gridX gridY gridZ",
             (100, 110, 0, 7, 7, thread(100), 4, 5, 2, 1, 1),
             (100, 120, 1, 7, 7, thread(200), None, 5, 2, 1, 1),
         ],
@@ -100,7 +101,8 @@ def test_an_export_of_two_processes_whose_correlation_ids_repeat(workspace, tmp_
         True,
     )
     assert workspace.stored(
-        f"select rank, kind, name, path, start_ns - {START_NS}, duration_ns from spans order by 1, 5, 2"
+        f"""select rank, kind, name, path, start_ns - {START_NS}, duration_ns from spans
+            order by 1, 5, 2"""
     ) == [
         (0, "memcpy", "Memcpy HtoD (Pinned -> Device)", None, 5, 1),
         (0, "range", "registered", "registered", 10, 80),

@@ -104,8 +104,8 @@ def test_nsights_exports(sql):
            from spans where version like '2022%'"""
     ) == [(22, 5)]
     assert sql(
-        """select short_name, sum(execution_count), round(sum(total_time_ns) / 1e6, 2) from node_stats
-           where version like '2026%' and short_name = 'ncclDevKernel_SendRecv'
+        """select short_name, sum(execution_count), round(sum(total_time_ns) / 1e6, 2)
+           from node_stats where version like '2026%' and short_name = 'ncclDevKernel_SendRecv'
            group by version, short_name order by version desc"""
     ) == [("ncclDevKernel_SendRecv", 66, 25.40), ("ncclDevKernel_SendRecv", 62, 33.74)]
     assert sql(
@@ -117,7 +117,8 @@ def test_nsights_exports(sql):
     (row,) = published("2023.1-v100-one-kernel.cuda_gpu_trace.csv")
     sizes = [[int(row[part + axis]) for axis in "XYZ"] for part in ("Grd", "Blk")]
     assert sql(
-        """select name, start_ns - 1685307748647354136, duration_ns, correlation_id, stream, grid, block
+        """select name, start_ns - 1685307748647354136, duration_ns, correlation_id, stream,
+                  grid, block
            from spans where version like '2023%' and kind = 'kernel'"""
     ) == [
         (
@@ -132,7 +133,8 @@ def test_chromes_and_otlps_files(sql):
     assert sql("select count(*) from spans where version = 'tf2-cpu'") == [(798,)]
     assert sql(
         """select count(*), count(*) filter (unfinished) from spans
-           where version = 'horovod-begin-end' and (name like 'NEGOTIATE%' or name = 'ALLREDUCE' or unfinished)"""
+           where version = 'horovod-begin-end'
+             and (name like 'NEGOTIATE%' or name = 'ALLREDUCE' or unfinished)"""
     ) == [(4, 2)]
     assert dict(
         sql("select name, self_ns / 1000 from spans where version = 'unterminated-array'")

@@ -1,12 +1,14 @@
-// Feeds the two readers of untrusted bytes with seeded damage, for the sanitizers to watch.
+// Feeds the readers of untrusted bytes with seeded damage, for the sanitizers to watch.
 //
 //   damaged_input decode ROUNDS FILE...      OTLP messages; prints how many were taken and rejected
+//   damaged_input import ROUNDS FILE         Chrome's JSON; prints the spans and the refusals
 //   damaged_input recover ROUNDS FOLDER OUT  a dead process's folder, recovered in the spool OUT
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <random>
 #include <string>
 
@@ -14,6 +16,9 @@
 #include "otlp/text.h"
 #include "recorder/layout.h"
 #include "recorder/recovery.h"
+#include "traces/chrome_file.h"
+#include "traces/json_value.h"
+#include "traces/trace_writer.h"
 
 namespace {
 
@@ -74,6 +79,46 @@ void decode_damaged(int rounds, char** paths, int count) {
   std::printf("%zu %zu\n", taken, rejected);
 }
 
+// Whatever the file held, what is made of it must be valid OTLP.
+size_t import(std::string_view text) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> scratch(std::tmpfile(), std::fclose);
+  traces::Trace trace(fileno(scratch.get()));
+  const auto read = [&](char* buffer, size_t size) {
+    const size_t taken = text.copy(buffer, std::min<size_t>(size, 1 + chance() % 3000));
+    return text.remove_prefix(taken), taken;
+  };
+  const size_t processes = traces::read_chrome(read, trace).processes.size();
+  traces::TraceWriter::prepare(trace);
+  otlp::Decoder decoder;
+  for (size_t process = 0; process < processes; ++process) {
+    traces::TraceWriter writer(trace, process, {"", 1, 1, {}});
+    for (std::string_view message; !(message = writer.next()).empty();) {
+      if (!decode(decoder, message)) std::abort();
+    }
+  }
+  return decoder.rows();
+}
+
+void import_damaged(int rounds, const std::string& path) {
+  constexpr std::string_view kPieces[] = {"\"", "\\", "\\u", "{", "}", "[",  "]",           ",",
+                                          ":",  "-",  "e99", ".", "0", "\n", "999999999999"};
+  const std::string whole = contents(path);
+  size_t spans = 0, refused = 0;
+  for (int round = 0; round < rounds; ++round) {
+    std::string text = whole;
+    if (round % 4 == 0) damage(text, 0, text.size());
+    for (int hits = chance() % 12; hits > 0; --hits)
+      text.replace(chance() % text.size(), chance() % 3, kPieces[chance() % std::size(kPieces)]);
+    if (round % 8 == 1) text.resize(chance() % text.size());
+    try {
+      spans += import(text);
+    } catch (const traces::Refused&) {
+      ++refused;
+    }
+  }
+  std::printf("%zu %zu\n", spans, refused);
+}
+
 void recover_damaged(int rounds, const std::string& folder, const std::string& spool) {
   const std::string whole = contents(folder + "/rings");
   const std::string target = spool + folder.substr(folder.rfind('/'));
@@ -108,6 +153,8 @@ int main(int argc, char** argv) {
   if (argc < 4) return 2;
   if (std::string(argv[1]) == "decode") {
     decode_damaged(std::atoi(argv[2]), argv + 3, argc - 3);
+  } else if (std::string(argv[1]) == "import") {
+    import_damaged(std::atoi(argv[2]), argv[3]);
   } else {
     recover_damaged(std::atoi(argv[2]), argv[3], argv[4]);
   }

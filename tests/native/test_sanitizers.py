@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from tests.support import nvidia, otlp_strategies, programs
+from tests.support import nvidia, otlp_strategies, programs, traces
 
 ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
@@ -98,6 +98,16 @@ def test_the_decoder_on_damaged_messages(workspace):
     keep()
     taken, rejected = sanitized(workspace, MEMORY, "damaged_input", "decode", 1500, *files)
     assert min(taken, rejected) > 1000
+
+
+def test_the_importer_on_damaged_traces(workspace):
+    trace = traces.pytorch_trace()
+    for at, phase in enumerate("BBbEiCeE"):
+        trace["traceEvents"].append(traces.event("other", "n", at, 0, a=[at]) | {"ph": phase})
+    file = traces.write(workspace.folder / "trace.json", trace)
+    spans, refused = sanitized(workspace, MEMORY, "damaged_input", "import", 3000, file)
+    assert spans > 30_000
+    assert refused > 0
 
 
 def test_recovery_of_damaged_rings(workspace):

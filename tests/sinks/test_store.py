@@ -11,6 +11,7 @@ from gputrail.schemas.errors import StoreError, StoreNotFound
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging
+from gputrail.sinks.views import REPORT_VIEWS, VIEWS
 from tests.support import otlp, programs
 
 
@@ -149,3 +150,12 @@ def test_the_class_and_the_view_give_the_same_figures(workspace):
         ).fetchall() == [(stats.avg_time(), stats.performance_score())]
     assert store.node_stats() == {("range", "n"): expected["v1"].merge(expected["v2"])}
     assert store.node_stats(service="'; drop view spans; --") == {}
+
+
+def test_each_report_is_there_for_the_first_query_that_needs_it(workspace):
+    DeltaStore.open_or_create(workspace.store)
+    for name in REPORT_VIEWS:
+        assert workspace.stored(f'select count(*) >= 0 from "{name.upper()}"') == [(True,)]
+    assert workspace.stored("from diff(a := '1', b := '2')") == []
+    assert workspace.stored("from query_table('gpu_' || 'steps')") == []
+    assert set(VIEWS) <= {name for (name,) in workspace.stored("show tables")}

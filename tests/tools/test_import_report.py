@@ -11,7 +11,8 @@ def test_a_real_report_is_exported_and_imported(workspace, nsight, tmp_path):
     source = tmp_path / "program.c"
     source.write_text(
         '#include <nvtx3/nvToolsExt.h>\nint main(void) { nvtxRangePushA("outer");\n'
-        '  for (int i = 0; i < 500; ++i) nvtxRangePushA("inner"), nvtxRangePop();\n  nvtxRangePop(); }'
+        '  for (int i = 0; i < 500; ++i) nvtxRangePushA("inner"), nvtxRangePop();\n'
+        "  nvtxRangePop(); }"
     )
     nsight.run(*nsight.profile, nvidia.compile_program(source, tmp_path / "program"))
     [(total_ns,)] = nsight.sql("select sum(end - start) from NVTX_EVENTS where text = 'inner'")

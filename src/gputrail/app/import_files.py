@@ -104,5 +104,5 @@ def import_files(
 
 def _outcome(job: Job, done: Ingested) -> str:
     if done.events:
-        return f"imported {done.events:,} events{job.stored_as}"
+        return f"imported {done.events:,} event{'s' * (done.events > 1)}{job.stored_as}"
     return "it is in the store already" if done.duplicates or job.was_known else "it has no events"

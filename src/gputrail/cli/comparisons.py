@@ -78,7 +78,7 @@ def diff(
             log.info("%s", gate.check(comparison, fail_over))
 
 
-@with_settings("store", "spool", "kafka")
+@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
 def stragglers(
     settings: Settings,
     service: Annotated[str | None, _filter("Only this service.")] = None,
