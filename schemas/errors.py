@@ -35,6 +35,10 @@ class QueryError(GputrailError):
     """A query was refused or failed."""
 
 
+class Busy(GputrailError):
+    """A server cannot take a request now, and may later."""
+
+
 class Regression(GputrailError):
     """`diff --fail-over` found more time added than it allows."""
 

@@ -68,7 +68,8 @@ _Upper = BeforeValidator(lambda text: str(text).strip().upper())
 
 
 def flag_of(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
+    # Only the variables have this prefix: Kubernetes sets GPUTRAIL_PORT for a service of that name.
+    return "--" + setting.removeprefix("http_").replace("_", "-")
 
 
 def variable_of(setting: str) -> str:
@@ -116,6 +117,14 @@ class Settings(BaseSettings):
     )
     compute_kernels: str | None = Field(
         None, description="A regular expression for kernels never to count as communication."
+    )
+
+    http_bind: str = Field(
+        "127.0.0.1", description="The address that `serve` listens on. Any other needs a token."
+    )
+    http_port: int = Field(4318, ge=0, lt=65536, description="Its port; 0 takes a free one.")
+    http_query_seconds: float = Field(
+        30.0, gt=0, le=3600, description="The longest that a request's queries may take."
     )
 
     kafka: Annotated[str, AfterValidator(_server_list)] | None = Field(

@@ -27,9 +27,9 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
     if spool is not None:
         settings = settings.model_copy(update={"kafka": None})
     elif not _same(settings.store, load_settings().store):
-        return Store(settings.store, rules=_rules(settings))
+        return Store(settings.store, rules=kernel_rules(settings))
     _take_in_spool(settings)
-    return Store(settings.store, lambda: _take_in_spool(settings), _rules(settings))
+    return Store(settings.store, lambda: _take_in_spool(settings), kernel_rules(settings))
 
 
 def open_for_command(settings: Settings) -> Store:
@@ -45,10 +45,10 @@ def open_for_command(settings: Settings) -> Store:
         log.info(
             "new events wait for the store at %s; `gputrail ingest` can move them here", filling
         )
-    return Store(settings.store, rules=_rules(settings))
+    return Store(settings.store, rules=kernel_rules(settings))
 
 
-def _rules(settings: Settings) -> KernelRules:
+def kernel_rules(settings: Settings) -> KernelRules:
     return KernelRules(settings.comm_kernels, settings.compute_kernels)
 
 

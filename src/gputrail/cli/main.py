@@ -23,6 +23,7 @@ app.command()(reports.demo)
 app.command(context_settings={"allow_interspersed_args": False})(pipeline.run)
 app.command()(pipeline.ship)
 app.command()(pipeline.ingest)
+app.command()(pipeline.serve)
 app.command("import")(pipeline.import_files)
 # A query may begin with a comment, which is no flag.
 app.command(context_settings={"ignore_unknown_options": True})(reports.sql)

@@ -20,6 +20,7 @@ from gputrail.schemas.settings import (
 )
 
 KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
+HTTP = tuple(name for name in Settings.model_fields if name.startswith("http"))
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGE_PART = r"(\d+(?:\.\d+)?)\s*(s(?:ec)?|m(?:in)?|h|d|w)\s*"

@@ -1,4 +1,4 @@
-"""The commands that move events: run, ship, ingest and import."""
+"""The commands that move events: run, ship, ingest, serve and import."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from gputrail.cli.options import KAFKA, with_settings
+from gputrail.cli.options import HTTP, KAFKA, with_settings
 from gputrail.schemas.settings import RECORDER_SETTINGS, Settings
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,24 @@ def ingest(settings: Settings, once: Once = False) -> None:
         f"{done.duplicates:,}",
         f"{done.rejects:,}",
     )
+
+
+@with_settings(
+    "store",
+    "spool",
+    "spool_bytes",
+    "commit_seconds",
+    "comm_kernels",
+    "compute_kernels",
+    *HTTP,
+    *KAFKA,
+)
+def serve(settings: Settings) -> None:
+    """Serve the web page, Grafana's APIs, SQL and an OTLP receiver, and ingest meanwhile."""
+    stopping = _stop_on_signal()
+    from gputrail.app.serve import serve
+
+    serve(settings, stopping)
 
 
 @with_settings("store")
