@@ -16,6 +16,17 @@ _Ints = NDArray[np.int64]
 _KEYS = ["resource", "kind", "name", "path", "device"]
 _MEASURES = ["start_ns", "duration_ns", "self_ns", "bytes", "cache_misses", "flops", "status"]
 
+# How rollup rows merge.
+_ROW_KEYS = [*tables.LABELS.names, "kind", "name", "path", "device", "window_ns"]
+_SUMS = [
+    *("execution_count", "error_count", "total_time_ns", "self_time_ns", "memory_allocated"),
+    *("cache_misses", "flops"),
+]
+_EXTREMES: dict[str, np.ufunc] = {
+    **dict.fromkeys(["min_time_ns", "first_step"], np.minimum),
+    **dict.fromkeys(["max_time_ns", "peak_memory", "max_self_ns", "last_step"], np.maximum),
+}
+
 # For these `bytes` is what was moved, not what was allocated.
 _TRANSFER_KINDS = pa.array(["memcpy", "memset"])
 
@@ -39,7 +50,7 @@ def roll_up(spans: pa.Table) -> pa.Table:
     duration = columns["duration_ns"].to_numpy()
     window = columns["start_ns"].to_numpy() // tables.WINDOW_NS
     step, stepless = numbers(columns["step"], 0), columns["step"].is_null()
-    groups = _Groups([*(columns[key] for key in _KEYS), pa.array(window), stepless])
+    groups = Groups([*(columns[key] for key in _KEYS), pa.array(window), stepless])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
 
     kind, status = columns["kind"], columns["status"]
@@ -48,7 +59,7 @@ def roll_up(spans: pa.Table) -> pa.Table:
     size = numbers(columns["bytes"], 0)
     failed = pc.equal(status.dictionary, "error").take(status.indices).fill_null(False)
     no_step = stepless.take(first).to_numpy(zero_copy_only=False)
-    places = _Groups([columns["resource"].take(first), pa.array(window[first])])
+    places = Groups([columns["resource"].take(first), pa.array(window[first])])
     keeper = places.reduce(np.minimum, np.arange(len(first)))[places.of_row]
     self_time = groups.sum_of_known(columns["self_ns"])
 
@@ -78,6 +89,53 @@ def roll_up(spans: pa.Table) -> pa.Table:
     return pa.table({name: keys[name] for name in keys.column_names} | figures).cast(tables.ROLLUPS)
 
 
+def merge(parts: list[pa.Table]) -> pa.Table:
+    """The same totals in fewer rows, so that a query's cost does not grow with the event rate."""
+    if len(parts) == 1:
+        return parts[0]
+    (rows,) = pa.concat_tables(parts).combine_chunks().to_batches()
+    groups = Groups([*(rows[key] for key in _ROW_KEYS), rows["first_step"].is_null()])
+    first = groups.reduce(np.minimum, np.arange(len(rows)))
+
+    figures = {name: groups.sum_of_known(rows[name]) for name in _SUMS}
+    for name, operation in _EXTREMES.items():
+        known = groups.count(rows[name].is_valid()) > 0
+        figures[name] = pa.array(groups.reduce(operation, numbers(rows[name], 0)), mask=~known)
+
+    buckets, counts = (part.to_numpy() for part in rows["histogram"].flatten().flatten())
+    owners = groups.of_row[pc.list_parent_indices(rows["histogram"]).to_numpy()]
+    cells = Groups([pa.array(keys := _cell(owners, buckets.astype(np.int64)))])
+    figures["histogram"] = _histograms(
+        cells.reduce(np.minimum, keys), cells.total(counts), len(first)
+    )
+
+    owners = groups.of_row[pc.list_parent_indices(rows["steps"]).to_numpy()]
+    order = np.argsort(owners, kind="stable")
+    figures["steps"] = _lists(owners[order], rows["steps"].flatten().take(order), len(first))
+    keys = {name: rows[name].take(first) for name in tables.ROLLUPS.names if name not in figures}
+    return pa.table(keys | figures).select(tables.ROLLUPS.names).cast(tables.ROLLUPS)
+
+
+def _lists(owners: _Ints, items: pa.Array, size: int) -> pa.Array:
+    """`size` lists, from items in the order of their owners."""
+    offsets = np.searchsorted(owners, np.arange(size + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, items)
+
+
+def _cell(group: _Ints, bucket: _Ints) -> _Ints:
+    return group << 16 | bucket - tables.ZERO_BUCKET
+
+
+def _histograms(cells: _Ints, counts: _Ints, size: int) -> pa.Array:
+    order = np.argsort(cells)
+    cells, counts = cells[order], counts[order]
+    entries = pa.StructArray.from_arrays(
+        [((cells & 0xFFFF) + tables.ZERO_BUCKET).astype(np.int16), counts],
+        fields=list(tables.HISTOGRAM_BUCKET),
+    )
+    return _lists(cells >> 16, entries, size)
+
+
 def _step_runs(keeper: _Ints, step: _Ints, size: int) -> pa.Array:
     """For each of `size` rows, the steps that it keeps as runs. A step with keeper -1 is none."""
     differs = np.append(True, (keeper[1:] != keeper[:-1]) | (step[1:] != step[:-1]))
@@ -89,8 +147,7 @@ def _step_runs(keeper: _Ints, step: _Ints, size: int) -> pa.Array:
     runs = pa.StructArray.from_arrays(
         [step[begins], step[np.roll(begins, -1)]], fields=list(tables.STEP_RUN)
     )
-    offsets = np.searchsorted(keeper[begins], np.arange(size + 1)).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, runs)
+    return _lists(keeper[begins], runs, size)
 
 
 def _factorise(values: pa.Array) -> tuple[_Ints, int]:
@@ -103,7 +160,7 @@ def _factorise(values: pa.Array) -> tuple[_Ints, int]:
     return numbers(values.indices, size).astype(np.int64), size + 1
 
 
-class _Groups:
+class Groups:
     """Rows grouped by their keys. Text is never hashed again: the decoder's codes are the keys."""
 
     def __init__(self, keys: list[pa.Array]) -> None:
@@ -143,13 +200,6 @@ class _Groups:
         )
 
     def histograms(self, buckets: _Ints) -> pa.Array:
-        counted = pc.value_counts(pa.array(self.of_row << 16 | buckets - tables.ZERO_BUCKET))
+        counted = pc.value_counts(pa.array(_cell(self.of_row, buckets)))
         cells, counts = (part.to_numpy() for part in counted.flatten())
-        order = np.argsort(cells)
-        cells, counts = cells[order], counts[order]
-        entries = pa.StructArray.from_arrays(
-            [((cells & 0xFFFF) + tables.ZERO_BUCKET).astype(np.int16), counts],
-            fields=list(tables.HISTOGRAM_BUCKET),
-        )
-        offsets = np.searchsorted(cells >> 16, np.arange(self._size + 1)).astype(np.int32)
-        return pa.ListArray.from_arrays(offsets, entries)
+        return _histograms(cells, counts, self._size)

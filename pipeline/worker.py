@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from gputrail.pipeline.decode import Decoded, decode
 from gputrail.pipeline.ledger import Ledger
-from gputrail.pipeline.rollup import roll_up
+from gputrail.pipeline.levels import levels_of
+from gputrail.pipeline.rollup import merge, roll_up
 from gputrail.pipeline.source import Message, Reject, Source, chunks
 from gputrail.schemas import tables
 from gputrail.schemas.tables import RowKind
@@ -17,6 +18,9 @@ from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 
 log = logging.getLogger(__name__)
+
+# Rollups wait to be merged until they take this much memory, or their commit ends.
+_ROLLUP_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Worker:
     def _stage(self, staging: Staging) -> tuple[Ingested, list[Reject]]:
         counts = Ingested()
         first_rejects: list[Reject] = []
+        rollups: list[pa.Table] = []
         for number, chunk in enumerate(chunks(self._source.read(self._commit_seconds))):
             if number == 0:
                 self._store.refresh()
@@ -86,11 +91,18 @@ class Worker:
             missed = [item for item in chunk if isinstance(item, Reject)]
             fresh = self.ledger.admit(replace(decoded, rejects=decoded.rejects + missed))
             _write(staging, fresh)
+            if len(rolled := roll_up(fresh.spans)):
+                rollups.append(rolled)
+            if sum(part.nbytes for part in rollups) > _ROLLUP_BYTES:
+                staging.write(RowKind.ROLLUPS, merge(rollups))
+                rollups.clear()
 
             batches = len(fresh.batches) - len(fresh.rejects)
             rejected = sum(reject.message_count for reject in fresh.rejects)
             counts += Ingested(len(fresh.spans), batches, len(decoded.batches) - batches, rejected)
             first_rejects = first_rejects or fresh.rejects[:1]
+        if rollups:
+            staging.write(RowKind.ROLLUPS, merge(rollups))
         return counts, first_rejects
 
 
@@ -109,6 +121,6 @@ def _write(staging: Staging, fresh: Decoded) -> None:
         for reject in fresh.rejects
     ]
     staging.write(RowKind.SPANS, fresh.spans)
-    staging.write(RowKind.ROLLUPS, roll_up(fresh.spans))
+    staging.write(RowKind.LEVELS, levels_of(fresh.spans))
     staging.write(RowKind.BATCHES, pa.Table.from_pylist(batches, tables.BATCHES))
     staging.write(RowKind.REJECTS, pa.Table.from_pylist(rejects, tables.REJECTS))

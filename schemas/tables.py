@@ -115,6 +115,20 @@ ROLLUPS = pa.schema(
     ]
 )
 
+# Memory in use, as partial as the rollups: the most that was seen in a window, and the last.
+# `allocator` is `registered`, a framework's as its readings name it, or `device` for NVML's figure.
+LEVELS = pa.schema(
+    [
+        *LABELS,
+        ("device", _INT),
+        ("allocator", _TEXT),
+        ("window_ns", _INT),
+        ("peak_bytes", _INT),
+        ("last_bytes", _INT),
+        ("last_ns", _INT),
+    ]
+)
+
 # The ledger: a row for each batch that was stored. It has a sequence number or else a digest.
 BATCHES = pa.schema(
     [
@@ -151,6 +165,7 @@ REJECTS = pa.schema(
 class RowKind(StrEnum):
     SPANS = "spans"
     ROLLUPS = "rollups"
+    LEVELS = "levels"
     BATCHES = "batches"
     REJECTS = "rejects"
 
@@ -158,6 +173,7 @@ class RowKind(StrEnum):
 SCHEMAS = {
     RowKind.SPANS: SPANS,
     RowKind.ROLLUPS: ROLLUPS,
+    RowKind.LEVELS: LEVELS,
     RowKind.BATCHES: BATCHES,
     RowKind.REJECTS: REJECTS,
 }

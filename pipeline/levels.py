@@ -1,0 +1,64 @@
+"""Beside the rollups: the memory in use, by process, device, allocator and window."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputrail.pipeline.decode import numbers
+from gputrail.pipeline.rollup import Groups
+from gputrail.schemas import tables
+
+_NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
+
+
+def levels_of(spans: pa.Table) -> pa.Table:
+    """From the events that carry a total. The driver's allocations have none."""
+    found = [part for part in (_registered(spans), _readings(spans)) if part is not None]
+    known = pc.field("bytes").is_valid() & pc.field("start_ns").is_valid()
+    if not found or len(gauges := pa.concat_tables(found).filter(known)) == 0:
+        return tables.LEVELS.empty_table()
+    (rows,) = gauges.combine_chunks().to_batches()
+
+    time, size = rows["start_ns"].to_numpy(), rows["bytes"].to_numpy()
+    window = time // tables.WINDOW_NS
+    keys = [*tables.LABELS.names, "device", "allocator"]
+    groups = Groups([*(rows[key] for key in keys), pa.array(window)])
+    order = np.lexsort((numbers(rows["span_id"], 0), time))
+    last = order[groups.reduce(np.maximum, np.argsort(order))]
+    figures = {
+        "window_ns": window[last] * tables.WINDOW_NS,
+        "peak_bytes": groups.reduce(np.maximum, size),
+        "last_bytes": size[last],
+        "last_ns": time[last],
+    }
+    return pa.table({key: rows[key].take(last) for key in keys} | figures).cast(tables.LEVELS)
+
+
+def _gauges(rows: pa.Table, allocator: pa.Array, size: pa.Array) -> pa.Table:
+    return rows.select(_NEEDED).append_column("allocator", allocator).append_column("bytes", size)
+
+
+def _registered(spans: pa.Table) -> pa.Table | None:
+    if spans["in_use_bytes"].null_count == len(spans):
+        return None
+    rows = spans.select([*_NEEDED, "in_use_bytes"]).filter(spans["in_use_bytes"].is_valid())
+    return _gauges(rows, pa.repeat("registered", len(rows)), rows["in_use_bytes"])
+
+
+def _readings(spans: pa.Table) -> pa.Table | None:
+    kind = spans["kind"].combine_chunks()
+    if (code := kind.dictionary.index("sample").as_py()) < 0:
+        return None
+    rows = spans.select([*_NEEDED, "name", "attributes"]).filter(pc.equal(kind.indices, code))
+    name, attributes = (rows[column].cast(pa.string()) for column in ("name", "attributes"))
+
+    def attribute(sample: str, pattern: str) -> pa.Array:
+        found = pc.struct_field(pc.extract_regex(attributes, "[{,]" + pattern), "value")
+        return pc.if_else(pc.equal(name, sample), found, None)
+
+    number = r":(?P<value>\d{1,18})[,}]"
+    allocated = attribute("gputrail.allocator", '"allocated_bytes"' + number)
+    used = attribute("gputrail.device", '"memory_used_bytes"' + number)
+    framework = attribute("gputrail.allocator", r'"allocator":"(?P<value>[^"\\]*)"')
+    allocator = pc.if_else(used.is_valid(), "device", framework)
+    return _gauges(rows, allocator, pc.coalesce(allocated, used).cast(pa.int64()))
