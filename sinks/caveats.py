@@ -42,11 +42,22 @@ _NOT_ENDED = f"""{_SELECTED}
 """
 
 
+def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
+    """Each reason for which the selected processes lost events, with the amount in words."""
+    rows = store.sql(_LOST, filters_of(selection)).fetchall()
+    return [(why, _amount(events, batches)) for why, events, batches in rows]
+
+
+def not_ended(store: Store, selection: Selection) -> tuple[int, int]:
+    """The ranges that never ended, and the running processes with a range that is long open."""
+    [(unfinished, waiting)] = store.sql(_NOT_ENDED, filters_of(selection)).fetchall()
+    return unfinished or 0, waiting
+
+
 def loss_caveats(store: Store, selection: Selection, effect: str) -> list[str]:
     """A sentence that begins with `effect`, if the selected processes lost events."""
-    lost = store.sql(_LOST, filters_of(selection)).fetchall()
-    amounts = ", ".join(f"{_amount(events, batches)} ({why})" for why, events, batches in lost)
-    return [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if lost else []
+    amounts = ", ".join(f"{amount} ({why})" for why, amount in lost(store, selection))
+    return [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if amounts else []
 
 
 def filters_of(selection: Selection) -> dict[str, str | int | None]:
@@ -57,7 +68,7 @@ def filters_of(selection: Selection) -> dict[str, str | int | None]:
 def caveats(store: Store, selection: Selection) -> list[str]:
     """A sentence for each way in which the totals of this selection are short."""
     notes = loss_caveats(store, selection, "these totals may be too low")
-    [(unfinished, waiting)] = store.sql(_NOT_ENDED, filters_of(selection)).fetchall()
+    unfinished, waiting = not_ended(store, selection)
     if unfinished:
         notes.append(
             f"{unfinished:,} range(s) never ended, and are not in these totals. "

@@ -16,6 +16,7 @@ from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store
+from gputrail.sinks.web.page import routes as page
 from gputrail.sinks.web.readers import Readers
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def make_app(settings: Settings, background: Background) -> FastAPI:
 
     # Prometheus and Jaeger: app.include_router(...(readers, health))
 
-    # The page: app.include_router(...(readers))
+    app.include_router(page.router(readers))
 
     return app
 

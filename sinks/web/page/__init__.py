@@ -1,0 +1,1 @@
+"""The web page: its files in static/, and the queries behind each of its screens."""

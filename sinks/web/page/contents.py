@@ -1,0 +1,33 @@
+"""What the store holds, for the pickers, and what it lacks, for the banner."""
+
+from gputrail.schemas.losses import Loss
+from gputrail.sinks import caveats
+from gputrail.sinks.store import Store
+from gputrail.sinks.web.page.scope import Json, Scope
+
+_SOURCES = """
+    SELECT coalesce(service, ''), coalesce(version, ''), min(first_ns), max(last_ns)
+    FROM _batches
+    WHERE first_ns IS NOT NULL
+    GROUP BY 1, 2
+    HAVING sum(event_count) > 0
+    ORDER BY max(arrived_ns) FILTER (event_count > 0) DESC, max(last_ns) DESC, 1, 2
+"""
+
+
+def sources(store: Store) -> list[Json]:
+    """Each service and version with its time. The one that arrived last is first."""
+    return [
+        {"service": service, "version": version, "first": str(first), "last": str(last)}
+        for service, version, first, last in store.sql(_SOURCES).fetchall()
+    ]
+
+
+def losses(store: Store, scope: Scope) -> Json:
+    descriptions = {loss.reason: loss.description for loss in Loss}
+    unfinished, waiting = caveats.not_ended(store, scope.selection())
+    lost = [
+        {"reason": reason, "amount": amount, "description": descriptions.get(reason)}
+        for reason, amount in caveats.lost(store, scope.selection())
+    ]
+    return {"lost": lost, "unfinished": unfinished, "waiting": waiting}

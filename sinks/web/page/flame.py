@@ -1,0 +1,77 @@
+"""The flame graph: the tree of paths, with each range's GPU work as its leaves."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gputrail.sinks.store import Store
+from gputrail.sinks.web.page.scope import Json, Stretch
+
+Measure = Literal["host", "gpu"]
+
+MAX_FRAMES = 20_000
+
+_PARTS = r"list_transform(_path_parts(path), lambda p: regexp_replace(p, '\\([/\\])', '\1', 'g'))"
+
+
+@dataclass(eq=False)
+class _Frame:
+    name: str
+    kind: str
+    parent: "_Frame | None" = None
+    short_name: str | None = None
+    count: int | None = None
+    total: int | None = None
+    self_ns: int | None = None
+    below: int = 0
+    children: "dict[tuple[str, str], _Frame]" = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        """Children on other threads can add up to more than their parent, which may still run."""
+        return max(self.total or 0, self.below)
+
+
+def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
+    """The frames, each after its parent. Those left out still count in their parent's width."""
+    kinds = "'range'" if measure == "host" else "'kernel', 'memcpy', 'memset'"
+    rows = stretch.scope.ask(
+        store,
+        f"""
+        SELECT {_PARTS}, * EXCLUDE (path) FROM (
+            SELECT path, kind, name, any_value(short_name), sum(execution_count),
+                   sum(total_time_ns), sum(self_time_ns)
+            FROM {stretch.rows} WHERE kind IN ({kinds}) GROUP BY path, kind, name
+        )
+        """,
+    )
+    frames = [_Frame("all", "")]
+    for parts, kind, name, short_name, count, total, self_ns in rows:
+        way = [("range", part) for part in parts or []]
+        if kind != "range" or not way:
+            no_range = "(launch not seen)" if parts is None else "(outside any range)"
+            way = [*(way or [("", no_range)]), (kind, name)]
+        frame = frames[0]
+        for key in way:
+            if key not in frame.children:
+                frame.children[key] = _Frame(key[1], key[0], frame)
+                frames.append(frame.children[key])
+            frame = frame.children[key]
+        frame.short_name = short_name
+        frame.count, frame.total = (frame.count or 0) + count, (frame.total or 0) + total
+        frame.self_ns = None if self_ns is None else (frame.self_ns or 0) + self_ns
+    for frame in reversed(frames):
+        if frame.parent:
+            frame.parent.below += frame.width
+
+    # The sort is stable, and no frame is wider than its parent, so parents stay first.
+    kept = sorted(frames, key=lambda frame: -frame.width)[:MAX_FRAMES]
+    place = {frame: index for index, frame in enumerate(kept)}
+    listed = [
+        {
+            "parent": place[frame.parent] if frame.parent else None,
+            **{key: getattr(frame, key) for key in ("name", "kind", "short_name", "width")},
+            **{"count": frame.count, "total": frame.total, "self": frame.self_ns},
+        }
+        for frame in kept
+    ]
+    return {"frames": listed, "left_out": len(frames) - len(kept)}

@@ -1,0 +1,90 @@
+"""The GPU's chart: time at work, as a share of the time that the devices' processes lived.
+
+A close-up has the time in which any work ran. Rollups have only sums, in which streams that run at
+once count twice.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputrail.sinks.store import Store
+from gputrail.sinks.web.page.scope import Json, Steps, Stretch
+
+_Floats = NDArray[np.float64]
+
+_SORTS = ("compute", "communication", "copies")
+_ON_GPU = "kind IN ('kernel', 'memcpy', 'memset')"
+_SORT = "CASE WHEN kind = 'memcpy' THEN 2 WHEN kind = 'kernel' AND _communicates(name) THEN 1 ELSE 0 END"
+
+
+def gpu_time(store: Store, stretch: Stretch) -> Json | None:
+    steps = stretch.steps()
+    owners, spent = (_busy if stretch.is_close_up else _summed)(store, stretch, steps)
+    if not owners:
+        return None
+    edges, origin = np.array(steps.offsets(), np.float64), steps.edges[0]
+    lived = np.zeros(len(steps))
+    for process in owners:
+        first, last = stretch.lives.get(process, stretch.shown)
+        lived += np.diff(np.clip(edges, first - origin, last - origin))
+    shares = {
+        sort: [ns / whole if whole else None for ns, whole in zip(row, lived, strict=True)]
+        for sort, row in zip(_SORTS, spent, strict=True)
+    }
+    totals = {"total": spent.sum(), "lived": lived.sum(), "devices": len(owners)}
+    return {"edges": steps.offsets(), "shares": shares} | totals
+
+
+def _summed(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _Floats]:
+    """Each device's process, and the time of each sort of work in each step."""
+    spent = np.zeros((len(_SORTS), len(steps)))
+    work = f"{stretch.rows} WHERE {_ON_GPU}"
+    for sort, place, time_ns in stretch.scope.ask(
+        store,
+        f"""
+        WITH sums AS MATERIALIZED (
+            SELECT kind, name, {steps.index("time_ns")} AS place, sum(total_time_ns) AS ns
+            FROM {work} GROUP BY ALL
+        )
+        SELECT sort, place, sum(ns)::DOUBLE
+        FROM sums JOIN (SELECT *, {_SORT} AS sort FROM (SELECT DISTINCT kind, name FROM sums))
+            USING (kind, name)
+        GROUP BY ALL
+        """,
+    ):
+        spent[sort, place] = time_ns
+    devices = stretch.scope.ask(store, f"SELECT DISTINCT process, device FROM {work}")
+    return [process for process, _ in devices], spent
+
+
+def _busy(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _Floats]:
+    """As _summed(), where each sort counts only while none of the earlier ones runs."""
+    scope, origin = stretch.scope, steps.edges[0]
+    devices = store.sql(
+        f"""
+        SELECT process, list((start_ns - {origin})::DOUBLE), list(duration_ns::DOUBLE), list({_SORT})
+        FROM _spans WHERE {scope.overlapping(store)} AND {_ON_GPU} AND duration_ns IS NOT NULL
+        GROUP BY process, device
+        """,
+        scope.labels or None,
+    ).to_arrow_table()
+    edges = np.array(steps.offsets(), np.float64)
+    covered = np.zeros((len(_SORTS) + 1, len(steps)))
+    for lists in zip(*devices.columns[1:], strict=True):
+        start, duration, sort = (values.values.to_numpy() for values in lists)
+        for last in range(len(_SORTS)):
+            covered[last + 1] += _covered(start[sort <= last], duration[sort <= last], edges)
+    return devices["process"].to_pylist(), np.diff(covered, axis=0)
+
+
+def _covered(start: _Floats, duration: _Floats, edges: _Floats) -> _Floats:
+    """How much of each step the intervals cover."""
+    if len(start) == 0:
+        return np.zeros(len(edges) - 1)
+    order = np.argsort(start)
+    start = start[order]
+    reach = np.maximum.accumulate(start + duration[order])
+    own = np.minimum(reach, np.append(start[1:], np.inf)) - start  # until the next one starts
+    at = np.maximum(np.searchsorted(start, edges, "right") - 1, 0)
+    so_far = np.cumsum(own)[at] - own[at] + np.clip(edges - start[at], 0, own[at])
+    return np.diff(so_far)

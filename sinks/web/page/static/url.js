@@ -1,0 +1,48 @@
+// The page's state is its URL's query, so every screen can be shared, and the back button works.
+
+export function state() {
+  return Object.fromEntries(new URLSearchParams(location.search));
+}
+
+export function query(values) {
+  return new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
+}
+
+/** The URL with these changes. Null removes a key. */
+export function href(changes) {
+  return `?${query({ ...state(), ...changes })}`;
+}
+
+export function go(changes) {
+  if (href(changes) === href({})) return;
+  history.pushState(null, "", href(changes));
+  dispatchEvent(new Event("statechange"));
+}
+
+/** Keep what a screen already shows, with no step for the back button. */
+export function remember(changes) {
+  history.replaceState(null, "", href(changes));
+}
+
+/** Makes a link follow in the page, unless a new tab is asked for. */
+export function link(changes) {
+  const refresh = (event) => (event.currentTarget.href = href(changes));
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(changes);
+  };
+  return { href: href(changes), onpointerdown: refresh, onclick };
+}
+
+/** Instants are BigInts, as nanoseconds since 1970 pass 2^53. Null if the text is none. */
+export function instant(text) {
+  return /^\d{1,19}$/.test(text ?? "") && BigInt(text) < 2n ** 63n ? BigInt(text) : null;
+}
+
+// The timeline's place, which means nothing once the selection changes.
+export const NO_PLACE = { process: null, from: null, to: null, at: null };
+
+export function chooseTime(since, until) {
+  go({ ...NO_PLACE, last: null, since: since < 0n ? 0n : since, until });
+}

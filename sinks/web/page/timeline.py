@@ -1,0 +1,149 @@
+"""The timeline: as many events as a browser draws smoothly, around one moment."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputrail.schemas.tables import WINDOW_NS
+from gputrail.sinks.store import Store
+from gputrail.sinks.web.page.scope import Json, Scope
+
+MAX_EVENTS = 200_000
+MAX_PROCESSES = 2000
+
+# Offsets within twice this are exact in JavaScript.
+_MAX_REACH_NS = 2**51
+
+_DRAWN = "kind NOT IN ('alloc', 'free', 'sample')"
+_ON_STREAM = "kind IN ('kernel', 'memcpy', 'memset', 'gpu_range')"
+
+
+def processes(store: Store, scope: Scope) -> list[Json]:
+    return scope.records(
+        store,
+        f"""
+        SELECT process, any_value(service) AS service, any_value(version) AS version,
+               any_value(host) AS host, any_value(pid) AS pid, max(rank) AS rank
+        FROM _batches WHERE {scope.labelled} AND event_count > 0
+        GROUP BY process
+        HAVING max(last_ns) >= {scope.since_ns} AND min(first_ns) < {scope.until_ns}
+        ORDER BY service, version, rank, host, min(first_ns), process LIMIT {MAX_PROCESSES}
+        """,
+    )
+
+
+def _around(scope: Scope, moment_ns: int, reach_ns: int) -> Scope:
+    since_ns, until_ns = moment_ns - reach_ns, moment_ns + reach_ns + 1
+    return replace(
+        scope, since_ns=max(scope.since_ns, since_ns), until_ns=min(scope.until_ns, until_ns)
+    )
+
+
+def _what_fits(store: Store, scope: Scope, moment_ns: int) -> Scope:
+    """The time around the moment in which at most MAX_EVENTS begin."""
+    scope = _around(scope, moment_ns, _MAX_REACH_NS)
+    [(reach_ns,)] = scope.ask(
+        store,
+        f"""
+        SELECT min(away) + {WINDOW_NS} FROM (
+            SELECT abs(window_ns - {moment_ns}) AS away,
+                   sum(sum(execution_count)) OVER (ORDER BY away) AS so_far
+            FROM _rollups WHERE {scope.whole_windows().where("window_ns")} GROUP BY window_ns
+        ) WHERE so_far > {MAX_EVENTS}
+        """,
+    )
+    if reach_ns is not None:
+        scope = _around(scope, moment_ns, reach_ns)
+    too_far = scope.ask(
+        store,
+        f"""
+        SELECT abs(start_ns - {moment_ns}) AS away FROM _spans
+        WHERE {scope.where("start_ns")} AND {_DRAWN} ORDER BY away LIMIT 1 OFFSET {MAX_EVENTS}
+        """,
+    )
+    return _around(scope, moment_ns, max(too_far[0][0] - 1, 0)) if too_far else scope
+
+
+def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
+    """Columns, in the order of start. `track` and `node` index the lists of those names, and
+    `launch` is the index of the call that launched the work, or -1. An instant lasts -1."""
+    last_ns = scope.until_ns - 1
+    moment_ns = last_ns if moment_ns is None else min(max(moment_ns, scope.since_ns), last_ns)
+    scope = _what_fits(store, scope, moment_ns)
+    most = 2 * MAX_EVENTS  # the rest are those that began earlier
+    rows = store.sql(
+        f"""
+        SELECT
+            process,
+            CASE WHEN kind = 'gpu_range' THEN 'stream ranges' WHEN {_ON_STREAM} THEN 'stream'
+                 WHEN kind = 'span' THEN 'spans' ELSE 'thread' END AS sort,
+            if({_ON_STREAM}, device, NULL) AS device,
+            if({_ON_STREAM}, stream, thread_id) AS number,
+            if({_ON_STREAM}, NULL, thread_name) AS thread_name,
+            kind, name, short_name, color, unfinished, correlation_id,
+            start_ns - {scope.since_ns} AS start, coalesce(duration_ns, -1) AS duration
+        FROM _spans WHERE {scope.overlapping(store)} AND {_DRAWN}
+        ORDER BY start_ns, duration_ns DESC, kind = 'runtime', length(path) LIMIT {most + 1}
+        """,
+        scope.labels or None,
+    ).to_arrow_table()
+    is_cut, rows = len(rows) > most, rows.slice(0, most)
+    track, tracks = _coded(rows, ["process", "sort", "device", "number", "thread_name"])
+    node, nodes = _coded(rows, ["kind", "name", "short_name", "color", "unfinished"])
+    return {
+        "since": str(scope.since_ns),
+        "until": str(scope.until_ns),
+        "is_cut": is_cut,
+        "tracks": [found | {"number": _text(found["number"])} for found in tracks],
+        "nodes": nodes,
+        "track": track.tolist(),
+        "node": node.tolist(),
+        "launch": _launches(rows),
+        **{name: rows[name].to_numpy().tolist() for name in ("start", "duration")},
+    }
+
+
+def _text(number: int | None) -> str | None:
+    return None if number is None else str(number)
+
+
+def _coded(rows: pa.Table, keys: list[str]) -> tuple[np.ndarray, list[Json]]:
+    """A number for each row's keys, and the keys that each number stands for."""
+    numbered = rows.select(keys).append_column("row", pa.array(np.arange(len(rows))))
+    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
+    members = groups["row_list"].combine_chunks()
+    codes = np.zeros(len(rows), np.int64)
+    codes[members.flatten().to_numpy()] = pc.list_parent_indices(members).to_numpy()
+    return codes, groups.select(keys).to_pylist()
+
+
+def _launches(rows: pa.Table) -> list[int]:
+    numbered = rows.select(["process", "correlation_id", "kind"])
+    numbered = numbered.append_column("row", pa.array(np.arange(len(rows))))
+    keys = ["process", "correlation_id"]
+    calls = numbered.filter(pc.field("kind") == "runtime").group_by(keys).aggregate([("row", "min")])
+    work = numbered.filter(pc.field("kind").isin(["kernel", "memcpy", "memset"]))
+    pairs = work.join(calls, keys, join_type="inner")
+    launches = np.full(len(rows), -1)
+    launches[pairs["row"].to_numpy()] = pairs["row_min"].to_numpy()
+    return list(launches.tolist())
+
+
+def details(store: Store, event: Json) -> Json | None:
+    """The rest of one event, which its process, kind, name, times and thread or stream identify."""
+    rows = store.sql(
+        f"""
+        SELECT
+            path, step::VARCHAR AS step, self_ns AS self, bytes, flops::VARCHAR AS flops, grid,
+            block, status, status_message, trace_id, attributes::VARCHAR AS attributes
+        FROM spans
+        WHERE start_ns = {event.pop("start"):d} AND process = $process AND kind = $kind
+          AND name = $name AND coalesce(duration_ns, -1) = $duration
+          AND if({_ON_STREAM}, stream, thread_id)::VARCHAR IS NOT DISTINCT FROM $number::VARCHAR
+        LIMIT 1
+        """,
+        event,
+    )
+    return next((dict(zip(rows.columns, row, strict=True)) for row in rows.fetchall()), None)
