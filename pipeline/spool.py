@@ -4,8 +4,10 @@ import fcntl
 import logging
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from gputrail import _native
@@ -14,6 +16,13 @@ from gputrail.schemas.errors import SpoolError
 log = logging.getLogger(__name__)
 
 _PROCESS = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class Backlog:
+    batches: int = 0
+    size_bytes: int = 0
+    oldest_seconds: float = 0
 
 
 class Spool:
@@ -35,7 +44,7 @@ class Spool:
         """The published batches, each process's in order. Recovers dead processes first."""
         if not self.folder.exists():
             return []
-        with self._errors():
+        with self.errors():
             self._check_format()
             self.recover()
             batches: list[Path] = []
@@ -43,6 +52,25 @@ class Spool:
                 if _PROCESS.fullmatch(folder.name):
                     batches += self._batches_of(folder)
         return sorted(batches, key=lambda batch: batch.name)
+
+    def backlog(self) -> Backlog:
+        files = []
+        with suppress(OSError):
+            for folder in self.folder.iterdir():
+                for batch in self._batches_of(folder) if _PROCESS.fullmatch(folder.name) else ():
+                    with suppress(OSError):
+                        files.append(batch.stat())
+        now = time.time()
+        size = sum(max(file.st_size, file.st_blocks * 512) for file in files)
+        return Backlog(len(files), size, max([0, *(now - file.st_mtime for file in files)]))
+
+    def prepare(self) -> None:
+        """Before writing to it, as a recorder does."""
+        with self.errors():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._check_format()
+            with suppress(FileExistsError), (self.folder / "format").open("x") as marker:
+                marker.write(f"{_native.SPOOL_FORMAT}\n")
 
     def _batches_of(self, folder: Path) -> list[Path]:
         try:
@@ -68,7 +96,7 @@ class Spool:
             return None
 
     def remove(self, batches: list[Path]) -> None:
-        with self._errors():
+        with self.errors():
             for batch in batches:
                 batch.unlink(missing_ok=True)
         for folder in {batch.parent for batch in batches}:
@@ -81,10 +109,10 @@ class Spool:
 
     @contextmanager
     def _lock(self, name: str, mode: int) -> Iterator[None]:
-        with self._errors():
+        with self.errors():
             lock = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            with self._errors():
+            with self.errors():
                 fcntl.flock(lock, mode)
             yield
         finally:
@@ -93,7 +121,7 @@ class Spool:
     @contextmanager
     def shipping(self) -> Iterator[None]:
         """Says, while the block runs, that these batches are meant for Kafka."""
-        with self._errors():
+        with self.errors():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock("shipper.lock", fcntl.LOCK_SH):
             try:
@@ -143,7 +171,7 @@ class Spool:
             )
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

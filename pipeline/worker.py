@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -43,11 +44,14 @@ class Worker:
         while not stopping.is_set() and not self._source.caught_up():
             self.run_round()
 
-    def keep_up(self, stopping: threading.Event) -> None:
+    def keep_up(
+        self, stopping: threading.Event, after_round: Callable[[], object] = lambda: None
+    ) -> None:
         """Ingest until told to stop. The round under way is still committed."""
         while not stopping.is_set():
             began = time.monotonic()
             self.run_round()
+            after_round()
             if self._source.caught_up():
                 stopping.wait(self._commit_seconds - (time.monotonic() - began))
 

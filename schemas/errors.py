@@ -35,6 +35,14 @@ class QueryError(GputrailError):
     """A query was refused or failed."""
 
 
+class BadRequest(GputrailError):
+    """An HTTP request that would be refused again."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class Busy(GputrailError):
     """A server cannot take a request now, and may later."""
 

@@ -1,6 +1,7 @@
 """The settings of the commands. Each is declared here once, as both a flag and a variable."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -60,6 +61,14 @@ def _server_list(servers: str) -> str:
     if not addresses:
         raise ValueError("it names no broker; write it like host:9092")
     return ",".join(addresses)
+
+
+def _host_list(hosts: str) -> str:
+    names = hosts.lower().replace(",", " ").split()
+    for name in names:
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise ValueError(f"{name!r} is not a host's name; write it like gpu.example.com")
+    return ",".join(name.removesuffix(".") for name in names)
 
 
 Folder = Annotated[Path, BeforeValidator(_local_folder)]
@@ -123,6 +132,15 @@ class Settings(BaseSettings):
         "127.0.0.1", description="The address that `serve` listens on. Any other needs a token."
     )
     http_port: int = Field(4318, ge=0, lt=65536, description="Its port; 0 takes a free one.")
+    http_token: SecretStr | None = Field(
+        None, description="What clients must send, as a bearer token or a password."
+    )
+    http_allowed_hosts: Annotated[str, AfterValidator(_host_list)] | None = Field(
+        None, description="More names by which clients reach it, with commas."
+    )
+    http_body_bytes: Size = Field(32 << 20, description="The largest OTLP request, unpacked.")
+    http_query_rows: int = Field(100_000, ge=1, lt=10**12, description="The most rows of /api/sql.")
+    http_query_bytes: Size = Field(1 << 30, description="The most memory for one of its queries.")
     http_query_seconds: float = Field(
         30.0, gt=0, le=3600, description="The longest that a request's queries may take."
     )

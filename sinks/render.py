@@ -4,7 +4,7 @@ import csv
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Any, TextIO
@@ -39,25 +39,37 @@ def render(
     spell: Mapping[str, Callable[[Any], str]] | None = None,
 ) -> bool:
     """Write the rows, and say whether there were any. `spell` words a table's columns by name."""
-    names = relation.columns
-    kinds = [_kind(type_) for type_ in relation.types]
-    # DuckDB spells out dates, blobs and nested values itself, exactly and with no further library.
-    casts = {"number": "#{}", "boolean": "#{}", "json": "to_json(#{})", "text": "#{}::VARCHAR"}
-    plain = relation.project(
-        ", ".join(f"{casts[kind].format(i)} AS c{i}" for i, kind in enumerate(kinds, 1))
-    )
-    rest = iter(plain.iter_rows())
+    rest = plain_rows(relation)
     first = list(islice(rest, MAX_TABLE_ROWS + 1))  # so that a failing query prints nothing
-    rows = chain(first, rest)
+    write_rows(relation, chain(first, rest), form, out, spell)
+    if form is Format.TABLE and len(first) > MAX_TABLE_ROWS:
+        log.warning("only %d rows are shown; --format csv or json gives all", MAX_TABLE_ROWS)
+    return bool(first)
+
+
+def plain_rows(relation: duckdb.DuckDBPyRelation) -> Iterator[Any]:
+    """DuckDB spells out dates, blobs and nested values itself, exactly and with no library."""
+    casts = {"number": "#{}", "boolean": "#{}", "json": "to_json(#{})", "text": "#{}::VARCHAR"}
+    kinds = enumerate(map(_kind, relation.types), 1)
+    plain = relation.project(", ".join(f"{casts[kind].format(i)} AS c{i}" for i, kind in kinds))
+    return iter(plain.iter_rows())
+
+
+def write_rows(
+    relation: duckdb.DuckDBPyRelation,
+    rows: Iterable[Any],
+    form: Format,
+    out: TextIO,
+    spell: Mapping[str, Callable[[Any], str]] | None = None,
+) -> None:
+    """`rows` are some of the relation's plain_rows()."""
+    names, kinds = relation.columns, [_kind(type_) for type_ in relation.types]
     if form is Format.CSV:
         _write_csv(names, kinds, rows, out)
     elif form is Format.JSON:
         _write_json(names, kinds, rows, out)
     else:
         _write_table(names, kinds, islice(rows, MAX_TABLE_ROWS), out, spell or {})
-        if len(first) > MAX_TABLE_ROWS:
-            log.warning("only %d rows are shown; --format csv or json gives all", MAX_TABLE_ROWS)
-    return bool(first)
 
 
 def _kind(type_: Any) -> str:

@@ -11,6 +11,11 @@ from gputrail.schemas.errors import QueryError
 from gputrail.sinks.store import Store
 from gputrail.sinks.views import VIEWS
 
+ONE_SELECT = (
+    "give exactly one SELECT that only reads, such as: select * from node_stats. A PIVOT needs its "
+    "IN (...) list."
+)
+
 _WRITING_NODE = re.compile(r'"type":"\w+_QUERY_NODE"|"function_name":"json_execute_serialized_sql"')
 
 
@@ -34,10 +39,7 @@ def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
             or statements[0].type != duckdb.StatementType.SELECT
             or _writes(query)
         ):
-            raise QueryError(
-                "give exactly one SELECT that only reads, such as: select * from node_stats. A "
-                "PIVOT needs its IN (...) list. To save a result, redirect --format csv to a file."
-            )
+            raise QueryError(f"{ONE_SELECT} To save a result, redirect --format csv to a file.")
         return store.sql(query)
 
 

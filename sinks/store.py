@@ -67,6 +67,10 @@ class Store:
             nodes[kind, name] = found.merge(nodes.get((kind, name), NodeStats()))
         return nodes
 
+    def latest_files(self) -> dict[RowKind, list[str]]:
+        self._delta.refresh()
+        return self._files()
+
     def interrupt(self) -> None:
         """End the query that is running. Any thread may call it."""
         self._connection.interrupt()

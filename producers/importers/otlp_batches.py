@@ -13,6 +13,7 @@ MAX_SPAN_BYTES = 4_000_000
 
 # Over the size of a recorder's batch, which must stay in one piece with its heartbeat.
 _MESSAGE_BYTES = 2_000_000
+_SCOPE_FRAMING_BYTES = 15
 
 
 def too_large(where: str) -> TraceFileError:
@@ -49,20 +50,24 @@ class Skipped:
     faults: Counter[str] = field(default_factory=Counter)
     first_faults: dict[str, str] = field(default_factory=dict)
     cut_off: bool = False
+    bad: int = 0
+    first_damage: str | None = None
 
     def bad_spans(self, count: int, where: str, why: object) -> None:
+        self.bad += count
         if count:
             self._add("span(s) were not valid OTLP and were skipped", count, f"{where}: {why}")
 
     def damage(self, unit: str, where: str, why: object) -> None:
         what = f"{unit} were damaged or not OTLP, and were skipped from the fault on"
+        self.first_damage = self.first_damage or f"{where}: {why}"
         self._add(what, 1, f"{where}: {why}")
 
     def _add(self, what: str, count: int, example: str) -> None:
         self.faults[what] += count
         self.first_faults.setdefault(what, example)
 
-    def report(self, note: Callable[[str], None]) -> None:
+    def sentences(self) -> list[str]:
         said = [
             f"{count:,} {what} (the first {self.first_faults[what]})"
             for what, count in self.faults.items()
@@ -72,6 +77,10 @@ class Skipped:
         if self.cut_off:
             kept = f", so only its {self.kept:,} whole span(s) were read" if self.kept else ""
             said.append(f"the file is cut off{kept}")
+        return said
+
+    def report(self, note: Callable[[str], None]) -> None:
+        said = self.sentences()
         if not self.kept:
             raise TraceFileError(
                 f"{'; '.join(['it holds no spans', *said])}. Give a whole file of OTLP traces, "
@@ -81,7 +90,10 @@ class Skipped:
             note(sentence)
 
 
-def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> Iterator[bytes]:
+def pack(
+    batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped, size: int = _MESSAGE_BYTES
+) -> Iterator[bytes]:
+    """A message can pass `size` by its one resource, or by having only one span."""
     replaced = {_utf8(key) for key in labels}
     added = b"".join(_attribute(key, value) for key, value in labels.items())
     message = bytearray()
@@ -93,9 +105,9 @@ def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> 
             skipped.bad_spans(count, "in a damaged resource", error)
             continue
         skipped.kept += count
-        for piece in _pieces(batch.groups):
+        for piece in _pieces(batch.groups, size):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
-            if message and len(message) + len(entry) > _MESSAGE_BYTES:
+            if message and len(message) + len(entry) > size:
                 yield bytes(message)
                 message.clear()
             message += entry
@@ -127,17 +139,18 @@ def _joined(owner: bytes, children: list[bytes], schema_url: bytes) -> bytes:
     return b"".join([frame(FIRST, owner), *children, url])
 
 
-def _pieces(groups: list[Group]) -> Iterator[list[bytes]]:
+def _pieces(groups: list[Group], most: int) -> Iterator[list[bytes]]:
     """Runs of framed ScopeSpans that each fit in a message."""
     piece: list[bytes] = []
     size = 0
     for group in groups:
         spans: list[bytes] = []
+        overhead = len(group.owner) + len(group.schema_url) + _SCOPE_FRAMING_BYTES
         for span in group.spans:
-            if size and size + len(span) > _MESSAGE_BYTES:
+            if size and size + len(span) + (0 if spans else overhead) > most:
                 yield piece + _scope(group, spans)
                 piece, spans, size = [], [], 0
-            size += len(span) + (0 if spans else len(group.owner) + len(group.schema_url))
+            size += len(span) + (0 if spans else overhead)
             spans.append(span)
         piece += _scope(group, spans)
     if piece:

@@ -2,23 +2,21 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Self
 
 from gputrail.app.ingest import ingest
-from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 5
+_RETRY_SECONDS = 2
 
 
 class Background:
+    """Ingests while the block runs. With Kafka it also ships, as received spans are spooled."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._stopping = threading.Event()
@@ -27,6 +25,10 @@ class Background:
 
     def __enter__(self) -> Self:
         self._start("ingest", ingest)
+        if self._settings.kafka is not None:
+            from gputrail.app.ship import ship
+
+            self._start("shipping", ship)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -36,29 +38,29 @@ class Background:
 
     @property
     def trouble(self) -> str | None:
-        return " ".join(self._troubles.values()) or None
-
-    def health(self, received_spans: int, refused_spans: int) -> PipelineHealth:
-        files = []
-        with suppress(GputrailError):
-            for batch in Spool(self._settings.spool).waiting():
-                with suppress(OSError):
-                    files.append(batch.stat())
-        oldest = max((time.time() - file.st_mtime for file in files), default=0)
-        size = sum(file.st_size for file in files)
-        return PipelineHealth(
-            self.trouble, len(files), size, max(oldest, 0), received_spans, refused_spans
-        )
+        return " ".join(list(self._troubles.values())) or None
 
     def _start(self, name: str, job: Callable[..., object]) -> None:
+        def tell(trouble: str | None) -> None:
+            if trouble is None:
+                if self._troubles.pop(name, None):
+                    log.info("%s works again", name)
+            else:
+                if name not in self._troubles:
+                    log.warning("%s is failing, and will be tried again: %s", name, trouble)
+                self._troubles[name] = trouble
+
         def keep_running() -> None:
             while not self._stopping.is_set():
                 try:
-                    job(self._settings, once=False, stopping=self._stopping)
+                    job(self._settings, once=False, stopping=self._stopping, tell=tell)
                 except GputrailError as error:
-                    self._troubles[name] = str(error)
-                    log.warning("%s", error)
-                    self._stopping.wait(_RETRY_SECONDS)
+                    tell(str(error))
+                except Exception as error:  # or the server would look well, and store nothing
+                    if name not in self._troubles:
+                        log.exception("%s met a bug in gputrail", name)
+                    tell(repr(error))
+                self._stopping.wait(_RETRY_SECONDS)
 
         self._threads.append(threading.Thread(target=keep_running, name=name, daemon=True))
         self._threads[-1].start()

@@ -3,7 +3,7 @@
 import threading
 from contextlib import closing
 
-from gputrail.app.reconnect import keep_connected
+from gputrail.app.reconnect import Tell, keep_connected
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
@@ -11,16 +11,28 @@ from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
 
 
-def ingest(settings: Settings, *, once: bool, stopping: threading.Event | None = None) -> Ingested:
+def ingest(
+    settings: Settings,
+    *,
+    once: bool,
+    stopping: threading.Event | None = None,
+    tell: Tell | None = None,
+) -> Ingested:
     """Blocks until it has caught up if `once`, and otherwise until `stopping` is set."""
     stopping = stopping or threading.Event()
     store = DeltaStore.open_or_create(settings.store)
-    work = Worker.catch_up if once else Worker.keep_up
+
+    def work(worker: Worker) -> None:
+        if once:
+            worker.catch_up(stopping)
+        else:
+            worker.keep_up(stopping, lambda: tell and tell(None))
+
     if settings.kafka is None:
         spool = Spool(settings.spool)
         spool.note_store(settings.store)
         worker = Worker(store, SpoolSource(spool), settings.commit_seconds)
-        work(worker, stopping)
+        work(worker)
         return worker.ingested
 
     from gputrail.pipeline.kafka_source import KafkaSource  # queries need not wait for this import
@@ -31,7 +43,7 @@ def ingest(settings: Settings, *, once: bool, stopping: threading.Event | None =
         nonlocal ingested
         worker = Worker(store, source, settings.commit_seconds)
         try:
-            work(worker, stopping)
+            work(worker)
         finally:
             ingested += worker.ingested
 
@@ -42,5 +54,5 @@ def ingest(settings: Settings, *, once: bool, stopping: threading.Event | None =
         with closing(connect()) as source:
             consume(source)
     else:
-        keep_connected(connect, consume, stopping)
+        keep_connected(connect, consume, stopping, tell)
     return ingested

@@ -34,18 +34,24 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
 
 def open_for_command(settings: Settings) -> Store:
     """Ingests first, unless --store points away from the store that this spool has been filling."""
-    usual = load_settings(**settings.model_dump(exclude={"store", "spool"}))
     spool = Spool(settings.spool)
-    filling = spool.last_store()
-    redirected = _same(settings.spool, usual.spool) and not _same(settings.store, usual.store)
-    fills_another = filling and not _same(filling, settings.store) and store_exists(filling)
-    if not (redirected and fills_another):
+    filling = other_store_of_spool(settings)
+    if filling is None:
         _take_in_spool(settings)
     elif settings.kafka is None and spool.waiting():
         log.info(
             "new events wait for the store at %s; `gputrail ingest` can move them here", filling
         )
     return Store(settings.store, rules=kernel_rules(settings))
+
+
+def other_store_of_spool(settings: Settings) -> Path | None:
+    """The store that the spool has been filling, if --store alone points away from it."""
+    usual = load_settings(**settings.model_dump(exclude={"store", "spool"}))
+    filling = Spool(settings.spool).last_store()
+    redirected = _same(settings.spool, usual.spool) and not _same(settings.store, usual.store)
+    fills_another = filling and not _same(filling, settings.store) and store_exists(filling)
+    return filling if redirected and fills_another else None
 
 
 def kernel_rules(settings: Settings) -> KernelRules:

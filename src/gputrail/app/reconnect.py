@@ -20,8 +20,15 @@ class _Closable(Protocol):
 _Client = TypeVar("_Client", bound=_Closable)
 
 
+# Is given what the trouble is, or None after work that succeeded.
+Tell = Callable[[str | None], None]
+
+
 def keep_connected(
-    connect: Callable[[], _Client], work: Callable[[_Client], None], stopping: threading.Event
+    connect: Callable[[], _Client],
+    work: Callable[[_Client], None],
+    stopping: threading.Event,
+    tell: Tell | None = None,
 ) -> None:
     """Run `work` until it returns, connecting again after each BrokerError.
 
@@ -36,7 +43,9 @@ def keep_connected(
             with closing(client):
                 return work(client)
         except BrokerError as error:
-            if client is not None:
+            if tell is not None:
+                tell(str(error))
+            elif client is not None:
                 log.warning("%s Trying again until it answers.", error)
             client = None
         if stopping.wait(_RETRY_SECONDS):

@@ -1,45 +1,105 @@
 """Serve: one HTTP server over the store, which keeps the pipeline running meanwhile."""
 
+import ipaddress
 import logging
 import socket
 import threading
+from contextlib import closing
 from importlib.metadata import version
 
+import duckdb
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
-from gputrail.app.query import kernel_rules
-from gputrail.schemas.errors import GputrailError, QueryError, SettingsError
+from gputrail.app.query import kernel_rules, other_store_of_spool
+from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool_inbox import Inbox
+from gputrail.producers.receiver import route as otlp
+from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError
 from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.settings import Settings, variable_of
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store
+from gputrail.sinks.web import sql
+from gputrail.sinks.web.guard import Guard
 from gputrail.sinks.web.readers import Readers
+from gputrail.sinks.web.sandbox import Sandbox
 
 log = logging.getLogger(__name__)
 
+_SHORTEST_TOKEN = 16
 
-def make_app(settings: Settings, background: Background) -> FastAPI:
+
+def _refuse(request: Request, status: int, message: str) -> Response:
+    if request.scope["path"] == otlp.PATH:
+        refusal = otlp.failure(request, status, message)
+    else:
+        refusal = JSONResponse({"error": message.encode(errors="replace").decode()}, status)
+    if status == 503:
+        refusal.headers["Retry-After"] = "2"
+    return refusal
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        refusal = _refuse(request, error.status_code, f"{error.detail}. See /openapi.json.")
+        refusal.headers.update(error.headers or {})
+        return refusal
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return _refuse(request, 400, f"{problem['loc'][-1]}: {problem['msg']}")
+    if isinstance(error, BadRequest):
+        return _refuse(request, error.status, str(error))
+    is_the_callers = isinstance(error, QueryError | ClientDisconnect)
+    return _refuse(request, 400 if is_the_callers else 503, str(error))
+
+
+def make_app(settings: Settings, background: Background, sandbox: Sandbox) -> FastAPI:
     # FastAPI's own pages for the description would load scripts from the internet.
     app = FastAPI(title="gputrail", version=version("gputrail"), docs_url=None, redoc_url=None)
+    hosts = (settings.http_allowed_hosts or "").replace(",", " ").split()
+    app.add_middleware(Guard, token=_token(settings), allowed_hosts=hosts, refuse=_refuse)
+    for kind in (
+        GputrailError,
+        duckdb.Error,
+        HTTPException,
+        RequestValidationError,
+        ClientDisconnect,
+    ):
+        app.add_exception_handler(kind, _explain)
+
+    spool = Spool(settings.spool)
+    receiver = otlp.Receiver(Inbox(spool, settings.spool_bytes).put, settings.http_body_bytes)
     readers = Readers(
         lambda: Store(settings.store, rules=kernel_rules(settings)), settings.http_query_seconds
     )
+    with readers.store():  # so that a store or a rule that cannot be used stops the start
+        pass
 
     def health() -> PipelineHealth:
-        return background.health(0, 0)
+        waiting = spool.backlog()
+        return PipelineHealth(
+            background.trouble,
+            waiting.batches,
+            waiting.size_bytes,
+            waiting.oldest_seconds,
+            receiver.received_spans,
+            receiver.refused_spans,
+        )
 
-    @app.exception_handler(GputrailError)
-    def explain(_: Request, error: GputrailError) -> JSONResponse:
-        return JSONResponse({"error": str(error)}, 400 if isinstance(error, QueryError) else 503)
-
-    @app.get("/healthz")
-    def healthz() -> JSONResponse:
-        """200 while the pipeline runs, and 503 while it is failing. It needs no token."""
+    @app.get("/healthz", responses={503: {"description": "Ingest or shipping is failing."}})
+    async def healthz() -> JSONResponse:
+        """Whether the pipeline runs. It needs no token; the server's log has the cause."""
         failing = background.trouble is not None
         return JSONResponse({"status": "failing" if failing else "ok"}, 503 if failing else 200)
+
+    app.include_router(receiver.router)
+    app.include_router(sql.router(readers, sandbox, settings))
 
     # Prometheus and Jaeger: app.include_router(...(readers, health))
 
@@ -48,36 +108,70 @@ def make_app(settings: Settings, background: Background) -> FastAPI:
     return app
 
 
-def _listen(address: str, port: int) -> socket.socket:
+def _token(settings: Settings) -> str | None:
+    if settings.http_token is None:
+        return None
+    token = settings.http_token.get_secret_value().strip()
+    if len(token) < _SHORTEST_TOKEN:
+        raise SettingsError(
+            f"{variable_of('http_token')} needs at least {_SHORTEST_TOKEN} characters. Make one "
+            "with: openssl rand -hex 16"
+        )
+    return token
+
+
+def _listen(settings: Settings) -> socket.socket:
+    address, port = settings.http_bind.strip("[] "), settings.http_port
     try:
         family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(place[:2], family=family, backlog=1024)
+        if _token(settings) is None and not ipaddress.ip_address(place[0]).is_loopback:
+            raise SettingsError(
+                f"other machines could reach {address}, so it needs a token. Set "
+                f"{variable_of('http_token')}, as to the output of: openssl rand -hex 16"
+            )
+        return socket.create_server(place, family=family, backlog=1024)
     except (OSError, UnicodeError) as error:
         raise SettingsError(
-            f"cannot listen on {address}, port {port} ({getattr(error, 'strerror', error)}). "
-            "Choose another --port or --bind."
+            f"cannot listen on {address}, port {port} ({error}). Choose another --port or --bind."
         ) from None
+
+
+def _with_own_spool(settings: Settings) -> Settings:
+    """Where the spool is another's to empty, received spans go through one in the store."""
+    if settings.kafka is not None:
+        return settings
+    if filling := other_store_of_spool(settings):
+        log.info("the spool fills the store at %s, so it is not ingested here", filling)
+    elif Spool(settings.spool).has_shipper():
+        log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
+    else:
+        return settings
+    return settings.model_copy(update={"spool": settings.store / "_spool"})
 
 
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
-    with _listen(settings.http_bind, settings.http_port) as listener:
+    with _listen(settings) as listener, closing(Sandbox()) as sandbox:
+        settings = _with_own_spool(settings)
         DeltaStore.open_or_create(settings.store)
-        with Background(settings) as background:
-            config = uvicorn.Config(
-                make_app(settings, background),
-                log_level="warning",
-                proxy_headers=False,
-                server_header=False,
-                timeout_graceful_shutdown=5,
-                ws="none",
-            )
-            server = uvicorn.Server(config)
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        background = Background(settings)
+        config = uvicorn.Config(
+            make_app(settings, background, sandbox),
+            log_level="error",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+            ws="none",
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        address, port = listener.getsockname()[:2]
+        shown = f"[{address}]" if ":" in address else address
+        log.info("serving %s at http://%s:%d", settings.store, shown, port)
+        with background:
             thread.start()
-            address, port = listener.getsockname()[:2]
-            log.info("serving %s at http://%s:%d", settings.store, address, port)
-            while thread.is_alive() and not stopping.wait(1):
-                pass
+            while not stopping.wait(1):
+                if not thread.is_alive():
+                    raise GputrailError("the HTTP server stopped by itself.")
             server.should_exit = True
             thread.join()

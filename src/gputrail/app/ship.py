@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from gputrail.app.reconnect import keep_connected
+from gputrail.app.reconnect import Tell, keep_connected
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import BrokerError, GputrailError
@@ -21,7 +21,13 @@ def _stuck(settings: Settings, error: Exception) -> str:
     return f"{error} The program runs on, and its events wait in {settings.spool}."
 
 
-def ship(settings: Settings, *, once: bool, stopping: threading.Event | None = None) -> int:
+def ship(
+    settings: Settings,
+    *,
+    once: bool,
+    stopping: threading.Event | None = None,
+    tell: Tell | None = None,
+) -> int:
     """Blocks until the spool is sent if `once`, and otherwise until `stopping` is set.
 
     Returns the number of batches sent.
@@ -49,6 +55,8 @@ def ship(settings: Settings, *, once: bool, stopping: threading.Event | None = N
         try:
             with telling_recorders():
                 shipper.ship_waiting(stopping)
+                if tell is not None:
+                    tell(None)
                 while not once and not stopping.wait(_EVERY_SECONDS):
                     shipper.ship_waiting(stopping)
                 if not once:
@@ -61,7 +69,7 @@ def ship(settings: Settings, *, once: bool, stopping: threading.Event | None = N
             with closing(connect()) as shipper:
                 send(shipper)
         else:
-            keep_connected(connect, send, stopping)
+            keep_connected(connect, send, stopping, tell)
     return shipped
 
 

@@ -1,0 +1,109 @@
+"""POST /v1/traces, as the OTLP/HTTP specification has it."""
+
+import asyncio
+import json
+from collections.abc import Callable
+
+from fastapi import APIRouter, Request, Response
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from gputrail.producers.importers.otlp_wire import CHILD, frame, varint
+from gputrail.producers.receiver.body import ENCODINGS, Received, receive, too_large, unpack
+from gputrail.schemas.errors import BadRequest, Busy
+
+PATH = "/v1/traces"
+
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_AT_ONCE, _MAX_WAITING = 2, 64
+_BODY_SECONDS = 30
+_RPC_CODES = {401: 16, 403: 7, 413: 8, 503: 14}
+_INVALID_ARGUMENT = 3
+
+
+def _type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def failure(request: Request, status: int, message: str) -> Response:
+    """A google.rpc.Status, in the request's own form."""
+    code = _RPC_CODES.get(status, _INVALID_ARGUMENT)
+    if _type_of(request) != _PROTOBUF:
+        return Response(json.dumps({"code": code, "message": message}), status, media_type=_JSON)
+    body = b"\x08" + varint(code) + frame(CHILD, message.encode(errors="replace"))
+    return Response(body, status, media_type=_PROTOBUF)
+
+
+def _success(received: Received, is_json: bool) -> Response:
+    if is_json:
+        partial = {"rejectedSpans": str(received.refused), "errorMessage": received.remark}
+        body = json.dumps({"partialSuccess": partial} if received.remark else {})
+        return Response(body, media_type=_JSON)
+    reply = ExportTraceServiceResponse()
+    if received.remark:
+        reply.partial_success.rejected_spans = received.refused
+        reply.partial_success.error_message = received.remark.encode(errors="replace").decode()
+    return Response(reply.SerializeToString(), media_type=_PROTOBUF)
+
+
+class Receiver:
+    def __init__(self, put: Callable[[list[bytes]], None], max_body_bytes: int) -> None:
+        """`put` returns when the messages are in the spool."""
+        self.received_spans = self.refused_spans = 0
+        self._put, self._max_bytes = put, max_body_bytes
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._waiting = self._held_bytes = 0
+
+        self.router = APIRouter(tags=["OTLP"])
+        described = {"required": True, "content": {_PROTOBUF: {}, _JSON: {}}}
+        self.router.post(
+            PATH,
+            name="export_traces",
+            openapi_extra={"requestBody": described},
+            responses={
+                200: {"description": "They are in the spool, but for those in partialSuccess."},
+                400: {"description": "The body is not OTLP. Nothing was stored."},
+                413: {"description": "The body is too large, unpacked."},
+                503: {"description": "The spool is full or unwritable. Send it again."},
+            },
+        )(self._export)
+
+    async def _export(self, request: Request) -> Response:
+        """Take an ExportTraceServiceRequest."""
+        if _type_of(request) not in (_JSON, _PROTOBUF):
+            raise BadRequest(415, f"the Content-Type must be {_PROTOBUF} or {_JSON}.")
+        encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+        if encoding not in ENCODINGS:
+            raise BadRequest(415, f"the Content-Encoding must be one of {', '.join(ENCODINGS)}.")
+        is_json = _type_of(request) == _JSON
+
+        body = bytearray()
+        self._waiting += 1
+        try:
+            await self._read(request, body)
+            async with self._turns:
+                received = await asyncio.to_thread(self._store, bytes(body), encoding, is_json)
+        finally:
+            self._waiting -= 1
+            self._held_bytes -= len(body)
+        self.received_spans += received.kept
+        self.refused_spans += received.refused
+        return _success(received, is_json)
+
+    async def _read(self, request: Request, body: bytearray) -> None:
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._held_bytes += len(chunk)
+                    if len(body) > self._max_bytes:
+                        raise too_large(self._max_bytes)
+                    if self._waiting > _MAX_WAITING or self._held_bytes > 8 * self._max_bytes:
+                        raise Busy("the receiver is busy. Send again later.")
+        except TimeoutError:
+            raise Busy(f"the body did not arrive in {_BODY_SECONDS} s. Send it again.") from None
+
+    def _store(self, body: bytes, encoding: str, is_json: bool) -> Received:
+        received = receive(unpack(body, encoding, self._max_bytes), is_json)
+        if received.messages:
+            self._put(received.messages)
+        return received

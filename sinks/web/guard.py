@@ -1,0 +1,85 @@
+"""What every request passes first: the Host and Origin checks, and the token."""
+
+import base64
+import hmac
+import ipaddress
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_OPEN_PATHS = {"/healthz"}
+_ON_EVERY_REPLY = [
+    (
+        b"content-security-policy",
+        b"default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]
+
+
+class Guard:
+    def __init__(
+        self,
+        app: ASGIApp,
+        token: str | None,
+        allowed_hosts: list[str],
+        refuse: Callable[[Request, int, str], Response],
+    ) -> None:
+        self._app, self._token, self._refuse = app, token, refuse
+        self._allowed = set(allowed_hosts)
+        self._own_names = {"localhost", socket.gethostname().lower()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_ON_EVERY_REPLY]
+            await send(message)
+
+        answer = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        await (answer or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        if not self._is_ours(_name_in(f"//{host}")):
+            why = f"the host {host[:100]!r} is not this server's. Add its name to --allowed-hosts."
+            return self._refuse(request, 403, why)
+        same_origin = origin is None or origin.lower() in (f"http://{host}", f"https://{host}")
+        if not same_origin and _name_in(origin or "") not in self._allowed:
+            why = "a page of another site may not call this server. See --allowed-hosts."
+            return self._refuse(request, 403, why)
+        if self._token is None or request.scope["path"] in _OPEN_PATHS:
+            return None
+        if hmac.compare_digest(_token_in(request.headers), self._token.encode()):
+            return None
+        why = "send the server's token as `Authorization: Bearer TOKEN`, or as a password."
+        refusal = self._refuse(request, 401, why)
+        refusal.headers["WWW-Authenticate"] = 'Basic realm="gputrail: the password is the token"'
+        return refusal
+
+    def _is_ours(self, name: str) -> bool:
+        """Another site can point a name of its own at us. It cannot do that with an address."""
+        with suppress(ValueError):
+            ipaddress.ip_address(name)
+            return True
+        return name in self._own_names or name in self._allowed
+
+
+def _name_in(url: str) -> str:
+    with suppress(ValueError):
+        return (urlsplit(url).hostname or "").removesuffix(".")
+    return ""
+
+
+def _token_in(headers: Headers) -> bytes:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(given).partition(b":")[2]
+    return given.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
