@@ -1,5 +1,6 @@
 """The process in which SQL from the network runs. sandbox.py starts it and watches it."""
 
+import glob
 import io
 import json
 import os
@@ -63,7 +64,8 @@ def _locked_connection(job: Job) -> duckdb.DuckDBPyConnection:
     files = {RowKind(kind): paths for kind, paths in job.files.items()}
     connection = database.connect(files, KernelRules(**job.rules))
     database.Reports(connection).define_for(job.query)
-    connection.execute("SET allowed_directories = ?", [[job.folder]])
+    # DuckDB checks a path both as a pattern and as the file that it matches.
+    connection.execute("SET allowed_directories = ?", [[job.folder, glob.escape(job.folder)]])
     connection.execute(
         f"""SET threads = {min(_THREADS, len(os.sched_getaffinity(0)))};
             SET memory_limit = '{job.memory_bytes * 3 // 4} B';

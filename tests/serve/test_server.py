@@ -131,7 +131,7 @@ def test_another_store_gets_what_is_received_and_not_what_is_recorded(workspace)
 
 def test_with_kafka_received_spans_go_through_the_topic(kafka):
     server = Server(kafka)
-    many = [otlp.span(f"{'x' * 1000}{n % 2}") for n in range(3000)]
+    many = [otlp.span("x" * 1000, start_ns=otlp.EPOCH_NS + n) for n in range(3000)]
     assert server.request("POST", "/v1/traces", otlp.message(many), PROTOBUF).status == 200
     wait_until(lambda: server.sql("select count(*) as n from spans").json() == [{"n": 3000}])
     server.stop()
