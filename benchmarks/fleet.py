@@ -40,7 +40,9 @@ class _Step:
     spans: list[Span] = field(default_factory=list)
     plan: list[tuple[int, int, int]] = field(default_factory=list)  # start, end, correlation
 
-    def add(self, kind: str, name: str, start: int, end: int, call: int = 0, **ours: object) -> None:
+    def add(
+        self, kind: str, name: str, start: int, end: int, call: int = 0, **ours: object
+    ) -> None:
         mark = len(self.spans)
         ours |= {"kind": kind, "step": _varint_mark(mark, 0)}
         if call:
@@ -143,7 +145,9 @@ class _Job:
         pace = self._chance.lognormal(0, 0.15, (len(steps), len(times)))
         pace *= self._chance.lognormal(0, 0.03, (len(steps), 1))
         pace *= 1 + 0.05 * np.sin(steps[:, None] / self.steps * 9)
-        pace[:, 1] *= 1 + self._chance.pareto(3, len(steps)).clip(0, 4)  # the loader stalls at times
+        pace[:, 1] *= 1 + self._chance.pareto(3, len(steps)).clip(
+            0, 4
+        )  # the loader stalls at times
         began = START_NS + steps * (self._seconds * 10**9 // self.steps)
         warped = began[:, None] + np.cumsum(np.diff(times, prepend=0) * pace, 1).astype(np.int64)
         numbers = steps[:, None] * self.spans_per_step

@@ -104,9 +104,10 @@ def merge(parts: list[pa.Table]) -> pa.Table:
 
     buckets, counts = (part.to_numpy() for part in rows["histogram"].flatten().flatten())
     owners = groups.of_row[pc.list_parent_indices(rows["histogram"]).to_numpy()]
-    cells = Groups([pa.array(keys := _cell(owners, buckets.astype(np.int64)))])
+    cell = _cell(owners, buckets.astype(np.int64))
+    cells = Groups([pa.array(cell)])
     figures["histogram"] = _histograms(
-        cells.reduce(np.minimum, keys), cells.total(counts), len(first)
+        cells.reduce(np.minimum, cell), cells.total(counts), len(first)
     )
 
     owners = groups.of_row[pc.list_parent_indices(rows["steps"]).to_numpy()]

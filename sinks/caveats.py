@@ -5,12 +5,12 @@ from gputrail.sinks.store import Store
 
 _LONG_OPEN_NS = 5_000_000_000
 
-# By every label that a process has had, not only its last.
+# By every label that a process has had, not only its last. An empty label chooses those with none.
 _SELECTED = """
     WITH selected AS (
         SELECT process, min(first_ns) AS first_ns FROM _batches
-        WHERE ($service IS NULL OR service = $service)
-          AND ($version IS NULL OR version = $version)
+        WHERE ($service IS NULL OR coalesce(service, '') = $service)
+          AND ($version IS NULL OR coalesce(version, '') = $version)
           AND ($host IS NULL OR host = $host)
           AND ($rank IS NULL OR rank = $rank)
           AND process IS NOT NULL

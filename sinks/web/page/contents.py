@@ -5,8 +5,13 @@ from gputrail.sinks import caveats
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.scope import Json, Scope
 
-_SOURCES = """
-    SELECT coalesce(service, ''), coalesce(version, ''), min(first_ns), max(last_ns)
+# Heartbeats go on after the last event. Enough of that shows a stall, and more would hide the data.
+_QUIET_NS = 5 * 60 * 10**9
+
+_SOURCES = f"""
+    SELECT
+        coalesce(service, ''), coalesce(version, ''), min(first_ns),
+        least(max(last_ns), max(last_ns::HUGEINT) FILTER (event_count > 0) + {_QUIET_NS})
     FROM _batches
     WHERE first_ns IS NOT NULL
     GROUP BY 1, 2

@@ -14,7 +14,7 @@ _Floats = NDArray[np.float64]
 
 _SORTS = ("compute", "communication", "copies")
 _ON_GPU = "kind IN ('kernel', 'memcpy', 'memset')"
-_SORT = "CASE WHEN kind = 'memcpy' THEN 2 WHEN kind = 'kernel' AND _communicates(name) THEN 1 ELSE 0 END"
+_SORT = "if(kind = 'memcpy', 2, if(kind = 'kernel' AND _communicates(name), 1, 0))"
 
 
 def gpu_time(store: Store, stretch: Stretch) -> Json | None:
@@ -62,7 +62,8 @@ def _busy(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _Flo
     scope, origin = stretch.scope, steps.edges[0]
     devices = store.sql(
         f"""
-        SELECT process, list((start_ns - {origin})::DOUBLE), list(duration_ns::DOUBLE), list({_SORT})
+        SELECT process, list((start_ns - {origin})::DOUBLE), list(duration_ns::DOUBLE),
+               list({_SORT})
         FROM _spans WHERE {scope.overlapping(store)} AND {_ON_GPU} AND duration_ns IS NOT NULL
         GROUP BY process, device
         """,
@@ -86,5 +87,5 @@ def _covered(start: _Floats, duration: _Floats, edges: _Floats) -> _Floats:
     reach = np.maximum.accumulate(start + duration[order])
     own = np.minimum(reach, np.append(start[1:], np.inf)) - start  # until the next one starts
     at = np.maximum(np.searchsorted(start, edges, "right") - 1, 0)
-    so_far = np.cumsum(own)[at] - own[at] + np.clip(edges - start[at], 0, own[at])
+    so_far: _Floats = np.cumsum(own)[at] - own[at] + np.clip(edges - start[at], 0, own[at])
     return np.diff(so_far)

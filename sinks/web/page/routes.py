@@ -1,4 +1,4 @@
-"""The page's files, and its data under /api/page. Those routes are the page's own, and may change."""
+"""The page's files, and its data under /api/page. Those routes are private, and may change."""
 
 from collections.abc import Callable
 from dataclasses import replace

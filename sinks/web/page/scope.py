@@ -1,6 +1,6 @@
 """What the pickers chose, and the rows that answer for it.
 
-Instants go to the page as text, or as offsets from one, since JavaScript's numbers cannot hold them.
+Instants go to the page as text, or as offsets from one, as JavaScript's numbers cannot hold them.
 """
 
 from dataclasses import dataclass, replace
@@ -66,13 +66,7 @@ class Scope:
         return replace(self, since_ns=window_of(self.since_ns), until_ns=until_ns)
 
     def selection(self) -> Selection:
-        """For the reports, which cannot choose data with no label and take all instead."""
-        return Selection(
-            self.service or None,
-            self.version or None,
-            since_ns=self.since_ns,
-            until_ns=self.until_ns,
-        )
+        return Selection(self.service, self.version, since_ns=self.since_ns, until_ns=self.until_ns)
 
     def overlapping(self, store: Store) -> str:
         """A condition for the spans that ran in this time, whenever they began.
@@ -207,7 +201,9 @@ def _fits_close_up(store: Store, scope: Scope) -> bool:
     if scope.until_ns - scope.since_ns > CLOSE_UP_NS:
         return False
     whole = scope.whole_windows()
-    total = f"SELECT coalesce(sum(execution_count), 0) FROM _rollups WHERE {whole.where('window_ns')}"
+    total = (
+        f"SELECT coalesce(sum(execution_count), 0) FROM _rollups WHERE {whole.where('window_ns')}"
+    )
     if whole.ask(store, total)[0][0] > CLOSE_UP_EXECUTIONS:
         return False
     # The rollups are the exact totals. Raw spans stand in for them only if all are there.

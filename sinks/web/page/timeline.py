@@ -123,7 +123,9 @@ def _launches(rows: pa.Table) -> list[int]:
     numbered = rows.select(["process", "correlation_id", "kind"])
     numbered = numbered.append_column("row", pa.array(np.arange(len(rows))))
     keys = ["process", "correlation_id"]
-    calls = numbered.filter(pc.field("kind") == "runtime").group_by(keys).aggregate([("row", "min")])
+    calls = (
+        numbered.filter(pc.field("kind") == "runtime").group_by(keys).aggregate([("row", "min")])
+    )
     work = numbered.filter(pc.field("kind").isin(["kernel", "memcpy", "memset"]))
     pairs = work.join(calls, keys, join_type="inner")
     launches = np.full(len(rows), -1)

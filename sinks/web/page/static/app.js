@@ -19,7 +19,14 @@ const ALL = ["service", "version", "time"];
 // `keys` are those of the URL that need other data, besides the pickers'.
 const SCREENS = [
   { view: "overview", title: "Overview", make: overview, pickers: ALL, keys: [], isLive: true },
-  { view: "flame", title: "Flame graph", make: flame, pickers: ALL, keys: ["measure"], isLive: true },
+  {
+    view: "flame",
+    title: "Flame graph",
+    make: flame,
+    pickers: ALL,
+    keys: ["measure"],
+    isLive: true,
+  },
   { view: "timeline", title: "Timeline", make: timeline, pickers: ALL, keys: ["process", "at"] },
   { view: "diff", title: "Diff", make: diff, pickers: ["service"], keys: ["a", "b", "per"] },
   { view: "sql", title: "SQL", make: sql, pickers: [], keys: [] },
@@ -47,9 +54,15 @@ function welcome() {
     way("Try it on a small training job", "gputrail demo"),
     way("Record a program, unchanged", "gputrail run --service trainer -- python train.py"),
     way("Import a trace of PyTorch's profiler or Nsight Systems", "gputrail import trace.json.gz"),
-    way("Send OpenTelemetry spans", `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${new URL("v1/traces", location)}`),
+    way(
+      "Send OpenTelemetry spans",
+      `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${new URL("v1/traces", location)}`,
+    ),
   );
-  const element = message("Nothing is stored yet", "Data shows here by itself as soon as it arrives.");
+  const element = message(
+    "Nothing is stored yet",
+    "Data shows here by itself as soon as it arrives.",
+  );
   element.append(ways);
   return { element };
 }
@@ -96,7 +109,8 @@ async function show() {
     made.element.append(el("button", { onclick: refresh }, "Try again"));
   }
   if (mine.stop.signal.aborted) return;
-  const scrolled = main.dataset.view === screen.view ? main.querySelector(".scroller")?.scrollTop : 0;
+  const scrolled =
+    main.dataset.view === screen.view ? main.querySelector(".scroller")?.scrollTop : 0;
   put(main, made.element);
   main.dataset.view = screen.view;
   main.ariaBusy = "false";
@@ -137,7 +151,10 @@ function onKey(event) {
 }
 
 restoreTheme();
-put(document.getElementById("tabs"), SCREENS.map(({ view, title }) => el("a", link({ view }), title)));
+put(
+  document.getElementById("tabs"),
+  SCREENS.map(({ view, title }) => el("a", link({ view }), title)),
+);
 document.getElementById("refresh").onclick = refresh;
 document.getElementById("theme").onclick = toggleTheme;
 live.onclick = () => (live.ariaPressed = String(live.ariaPressed !== "true"));

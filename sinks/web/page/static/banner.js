@@ -15,8 +15,15 @@ function notes({ lost, unfinished, waiting }) {
         "details",
         { class: "lost" },
         el("summary", null, el("b", null, "Data was lost, so figures may be too low: "), reasons),
-        lost.map(({ reason, description }) => el("p", null, el("code", null, reason), " ", description)),
-        el("p", null, "These are the chosen processes' losses over their whole lives. ", inSql("List them", "from losses")),
+        lost.map(({ reason, description }) =>
+          el("p", null, el("code", null, reason), " ", description),
+        ),
+        el(
+          "p",
+          null,
+          "These are the chosen processes' losses over their whole lives. ",
+          inSql("List them", "from losses"),
+        ),
       ),
     unfinished > 0 &&
       el(
@@ -40,6 +47,7 @@ export async function showBanner(scope, signal) {
   try {
     put(banner, scope && notes(await get("losses", scope, signal)));
   } catch (error) {
-    if (!signal.aborted) put(banner, el("p", null, `It is not known whether data was lost. ${error.message}`));
+    if (!signal.aborted)
+      put(banner, el("p", null, `It is not known whether data was lost. ${error.message}`));
   }
 }

@@ -9,7 +9,10 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [54, 12, 8, 20];
 const swatch = (tone) => el("i", { class: `swatch tone${tone}` });
 
 function valueStep(most, format) {
-  const unitsOf = new Map([[spell.bytes, [1, 2 ** 10, 2 ** 20, 2 ** 30, 2 ** 40]], [spell.duration, [1, 6e10, 36e11]]]);
+  const unitsOf = new Map([
+    [spell.bytes, [1, 2 ** 10, 2 ** 20, 2 ** 30, 2 ** 40]],
+    [spell.duration, [1, 6e10, 36e11]],
+  ]);
   const unit = unitsOf.get(format)?.findLast((size) => size <= most) ?? 1;
   return spell.roundStep(most / unit / 4) * unit;
 }
@@ -21,14 +24,23 @@ function valueAxis(most, format, width, height, leastStep = 0) {
   const y = (value) => height - BOTTOM - (value / (lines * step)) * (height - BOTTOM - TOP);
   const grid = Array.from({ length: lines + 1 }, (_, n) => [
     svg("line", { class: "grid", x1: LEFT, x2: width - RIGHT, y1: y(n * step), y2: y(n * step) }),
-    svg("text", { x: LEFT - 6, y: y(n * step) + 3.5, "text-anchor": "end" }, n ? format(n * step) : "0"),
+    svg(
+      "text",
+      { x: LEFT - 6, y: y(n * step) + 3.5, "text-anchor": "end" },
+      n ? format(n * step) : "0",
+    ),
   ]);
   return [grid, y];
 }
 
 function labelsAlong(ticks, width, height) {
-  const fitting = ticks.filter(([x, label]) => x + label.length * 3 < width);
-  return fitting.map(([x, label]) => svg("text", { x, y: height - 5, "text-anchor": "middle" }, label));
+  return ticks.map(([x, label]) =>
+    svg(
+      "text",
+      { x: Math.min(x, width - label.length * 3.2), y: height - 5, "text-anchor": "middle" },
+      label,
+    ),
+  );
 }
 
 /** A line through the middles of the steps. It breaks where a value is not known. */
@@ -55,17 +67,21 @@ export function timeChart({ since, edges, series, format, stacked, least = 0, si
   const plot = el("div", { class: "plot" });
   const length = edges.at(-1);
   const sums = [edges.slice(1).map(() => 0)];
-  for (const { values } of series) sums.push(values.map((value, at) => sums.at(-1)[at] + (value ?? 0)));
+  for (const { values } of series)
+    sums.push(values.map((value, at) => sums.at(-1)[at] + (value ?? 0)));
   const most = Math.max(least, ...(stacked ? sums.at(-1) : series.flatMap(({ values }) => values)));
   const marker = svg("rect", { class: "marker", y: TOP });
-  let x, dragFrom = null;
+  let x,
+    dragFrom = null;
 
   whenResized(plot, signal, () => {
     const { clientWidth: width, clientHeight: height } = plot;
     x = (offset) => LEFT + (offset / length) * (width - LEFT - RIGHT);
     const [grid, y] = valueAxis(most, format, width, height);
     const xs = edges.map(x);
-    const ticks = spell.timeTicks(since, 0, length, (width - LEFT) / 64).map(([at, label]) => [x(at), label]);
+    const ticks = spell
+      .timeTicks(since, 0, length, (width - LEFT) / 64)
+      .map(([at, label]) => [x(at), label]);
     const shapes = series.map(({ values, tone }, n) =>
       stacked
         ? svg("path", { class: `band tone${tone}`, d: band(sums[n], sums[n + 1], xs, y) })
@@ -73,11 +89,23 @@ export function timeChart({ since, edges, series, format, stacked, least = 0, si
     );
     marker.setAttribute("height", height - TOP - BOTTOM);
     const label = series.map(({ label }) => label).join(", ");
-    put(plot, svg("svg", { width, height, role: "img", "aria-label": label }, grid, labelsAlong(ticks, width, height), shapes, marker));
+    put(
+      plot,
+      svg(
+        "svg",
+        { width, height, role: "img", "aria-label": label },
+        grid,
+        labelsAlong(ticks, width, height),
+        shapes,
+        marker,
+      ),
+    );
   });
 
   const offsetOf = (event) => {
-    const share = (event.clientX - plot.getBoundingClientRect().left - LEFT) / (plot.clientWidth - LEFT - RIGHT);
+    const share =
+      (event.clientX - plot.getBoundingClientRect().left - LEFT) /
+      (plot.clientWidth - LEFT - RIGHT);
     return Math.round(Math.min(1, Math.max(0, share)) * length);
   };
   const mark = (from, to) => {
@@ -91,12 +119,20 @@ export function timeChart({ since, edges, series, format, stacked, least = 0, si
   };
   plot.onpointermove = (event) => {
     const offset = offsetOf(event);
-    if (dragFrom != null) return mark(dragFrom, offset), hideTip();
+    if (dragFrom != null) return (mark(dragFrom, offset), hideTip());
     const at = edges.findLastIndex((edge, n) => edge <= offset && n < edges.length - 1);
     mark(edges[at], edges[at + 1]);
-    const rows = series.map(({ label, tone, values }) => [[swatch(tone), label], format(values[at])]);
-    if (stacked && series.length > 1 && series[0].values[at] != null) rows.push(["together", format(sums.at(-1)[at])]);
-    showTip(event, el("b", null, spell.stretch(since + BigInt(edges[at]), since + BigInt(edges[at + 1]))), facts(rows));
+    const rows = series.map(({ label, tone, values }) => [
+      [swatch(tone), label],
+      format(values[at]),
+    ]);
+    if (stacked && series.length > 1 && series[0].values[at] != null)
+      rows.push(["together", format(sums.at(-1)[at])]);
+    showTip(
+      event,
+      el("b", null, spell.stretch(since + BigInt(edges[at]), since + BigInt(edges[at + 1]))),
+      facts(rows),
+    );
   };
   plot.onpointerup = (event) => {
     if (dragFrom == null) return;
@@ -126,7 +162,8 @@ function barsOf(buckets) {
   const edge = (n) => 2 ** ((first - 1 + n * each) / BUCKETS_PER_DOUBLING);
   const length = Math.floor((last - first) / each) + 1;
   const bars = Array.from({ length }, (_, n) => ({ from: edge(n), to: edge(n + 1), count: 0 }));
-  for (const [, upTo, count] of buckets) bars[Math.floor((number(upTo) - first) / each)].count += count;
+  for (const [, upTo, count] of buckets)
+    bars[Math.floor((number(upTo) - first) / each)].count += count;
   return bars;
 }
 
@@ -138,10 +175,19 @@ export function histogram({ buckets, marks, signal }) {
   const total = bars.reduce((sum, bar) => sum + bar.count, 0);
   whenResized(plot, signal, () => {
     const { clientWidth: width, clientHeight: height } = plot;
-    const x = (ns) => LEFT + (Math.log(Math.max(ns, low) / low) / Math.log(high / low)) * (width - LEFT - RIGHT);
-    const [grid, y] = valueAxis(Math.max(...bars.map((bar) => bar.count)) * 1.1, spell.count, width, height, 1);
+    const x = (ns) =>
+      LEFT + (Math.log(Math.max(ns, low) / low) / Math.log(high / low)) * (width - LEFT - RIGHT);
+    const [grid, y] = valueAxis(
+      Math.max(...bars.map((bar) => bar.count)) * 1.1,
+      spell.count,
+      width,
+      height,
+      1,
+    );
     const ticks = [0.05, 0.35, 0.65, 0.92].map((share) => {
-      const ns = Number((low * (high / low) ** share).toPrecision(high / low > 20 ? 1 : high / low > 2 ? 2 : 3));
+      const ns = Number(
+        (low * (high / low) ** share).toPrecision(high / low > 20 ? 1 : high / low > 2 ? 2 : 3),
+      );
       return [x(ns), spell.duration(ns)];
     });
     const shapes = bars.map(({ from, to, count }) => {
@@ -159,13 +205,25 @@ export function histogram({ buckets, marks, signal }) {
     const lines = marks.map(([label, ns]) => {
       const hasRoom = x(ns) - taken > 26;
       if (hasRoom) taken = x(ns);
-      return hasRoom && [
-        svg("line", { class: "mark", x1: x(ns), x2: x(ns), y1: TOP + 6, y2: y(0) }),
-        svg("text", { x: x(ns), y: TOP + 2, "text-anchor": "middle" }, label),
-      ];
+      return (
+        hasRoom && [
+          svg("line", { class: "mark", x1: x(ns), x2: x(ns), y1: TOP + 6, y2: y(0) }),
+          svg("text", { x: x(ns), y: TOP + 2, "text-anchor": "middle" }, label),
+        ]
+      );
     });
     const about = { role: "img", "aria-label": "Executions by duration", onpointerleave: hideTip };
-    put(plot, svg("svg", { width, height, ...about }, grid, labelsAlong(ticks, width, height), shapes, lines));
+    put(
+      plot,
+      svg(
+        "svg",
+        { width, height, ...about },
+        grid,
+        labelsAlong(ticks, width, height),
+        shapes,
+        lines,
+      ),
+    );
   });
   return plot;
 }

@@ -49,11 +49,13 @@ const NEUTRAL = "b9c0cc";
 export function colourOf({ kind, name, color }) {
   const choices = ["kernel", "memcpy", "memset"].includes(kind) ? DEVICE : HOST;
   let hash = 2166136261;
-  for (let at = 0; at < (name?.length ?? 0); at++) hash = Math.imul(hash ^ name.charCodeAt(at), 16777619);
+  for (let at = 0; at < (name?.length ?? 0); at++)
+    hash = Math.imul(hash ^ name.charCodeAt(at), 16777619);
   const hex = kind === "runtime" || !kind ? NEUTRAL : choices[(hash >>> 8) % choices.length];
   const channels = (text) => [0, 2, 4].map((at) => parseInt(text.slice(at, at + 2), 16));
   // Mixed with white, so that the same dark text reads on any of them.
-  if (/^#[0-9a-f]{6}/i.test(color ?? "")) return channels(color.slice(1)).map((c) => 130 + (c * 0.45) | 0);
+  if (/^#[0-9a-f]{6}/i.test(color ?? ""))
+    return channels(color.slice(1)).map((c) => (130 + c * 0.45) | 0);
   return channels(hex);
 }
 

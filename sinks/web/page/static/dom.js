@@ -29,7 +29,12 @@ export function svg(tag, properties, ...children) {
 }
 
 export function message(title, ...more) {
-  return el("div", { class: "message" }, el("h2", null, title), more.map((m) => el("p", null, m)));
+  return el(
+    "div",
+    { class: "message" },
+    el("h2", null, title),
+    more.map((m) => el("p", null, m)),
+  );
 }
 
 export function failure(error) {
@@ -64,7 +69,10 @@ export function showTip(event, ...content) {
   tip.hidden = false;
   const { offsetWidth: width, offsetHeight: height } = tip;
   const place = (at, size, room) => Math.max(4, at + size + 20 > room ? at - size - 14 : at + 14);
-  const [x, y] = [place(event.clientX, width, innerWidth), place(event.clientY, height, innerHeight)];
+  const [x, y] = [
+    place(event.clientX, width, innerWidth),
+    place(event.clientY, height, innerHeight),
+  ];
   tip.style.transform = `translate(${x}px, ${y}px)`;
 }
 

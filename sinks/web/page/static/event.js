@@ -7,7 +7,10 @@ import { link } from "./url.js";
 
 export function lengthOf(lanes, event) {
   if (lanes.duration[event] < 0) return "an instant";
-  return spell.duration(lanes.duration[event]) + (lanes.nodeOf(event).unfinished ? ", and never ended" : "");
+  return (
+    spell.duration(lanes.duration[event]) +
+    (lanes.nodeOf(event).unfinished ? ", and never ended" : "")
+  );
 }
 
 function ties(lanes, event, tied, jump) {
@@ -20,8 +23,17 @@ function ties(lanes, event, tied, jump) {
   }
   if (tied.length === 0) return [];
   const time = tied.reduce((sum, work) => sum + lanes.end[work] - lanes.start[work], 0);
-  const what = tied.length === 1 ? lanes.nodeOf(tied[0]).label : `${spell.count(tied.length)} kernels and copies`;
-  return ["launched", [to(tied[0], what), `, ${spell.duration(time)} on the GPU${tied.length > 1 ? " in the loaded events" : ""}`]];
+  const what =
+    tied.length === 1
+      ? lanes.nodeOf(tied[0]).label
+      : `${spell.count(tied.length)} kernels and copies`;
+  return [
+    "launched",
+    [
+      to(tied[0], what),
+      `, ${spell.duration(time)} on the GPU${lanes.isPart ? " among the loaded events" : ""}`,
+    ],
+  ];
 }
 
 export async function showEvent(panel, lanes, event, tied, jump, signal) {
@@ -35,7 +47,12 @@ export async function showEvent(panel, lanes, event, tied, jump, signal) {
         "div",
         { class: "trail" },
         el("h2", { title: node.name }, spell.nodeName(node)),
-        isNode && el("a", link({ view: "overview", kind: node.kind, name: node.name }), "Histogram and slowest"),
+        isNode &&
+          el(
+            "a",
+            link({ view: "overview", kind: node.kind, name: node.name }),
+            "Histogram and slowest",
+          ),
       ),
       facts([
         [node.kind, lengthOf(lanes, event)],
@@ -55,7 +72,14 @@ export async function showEvent(panel, lanes, event, tied, jump, signal) {
     );
   fill();
   const { process, number } = track;
-  const asked = { process, number, kind: node.kind, name: node.name, start, duration: lanes.duration[event] };
+  const asked = {
+    process,
+    number,
+    kind: node.kind,
+    name: node.name,
+    start,
+    duration: lanes.duration[event],
+  };
   try {
     fill((await get("event", asked, signal)) ?? {});
   } catch (error) {

@@ -26,7 +26,10 @@ function layOut(frames) {
 function describe(frame, root, measure) {
   const isStretched = measure === "host" && frame.total != null && frame.width > frame.total;
   return facts([
-    [measure === "gpu" ? "GPU time" : frame.total == null ? "inside it" : "host time", spell.duration(frame.total ?? frame.width)],
+    [
+      measure === "gpu" ? "GPU time" : frame.total == null ? "inside it" : "host time",
+      spell.duration(frame.total ?? frame.width),
+    ],
     ["inside it, on all threads", isStretched ? spell.duration(frame.width) : null],
     ["share of all", spell.percent(frame.width / root.width)],
     ["self", measure === "host" && frame.self != null ? spell.duration(frame.self) : null],
@@ -56,8 +59,10 @@ function graph(frames, measure, signal) {
   function draw() {
     const { clientWidth: width, clientHeight: height, scrollTop } = holder;
     const scale = width / zoomed.width;
-    boxes = trail(zoomed).slice(0, -1).map((frame) => ({ frame, x: 0, across: width }));
-    for (const waiting = [zoomed]; waiting.length > 0; ) {
+    boxes = trail(zoomed)
+      .slice(0, -1)
+      .map((frame) => ({ frame, x: 0, across: width }));
+    for (const waiting = [zoomed]; waiting.length > 0;) {
       const frame = waiting.pop();
       boxes.push({ frame, x: (frame.start - zoomed.start) * scale, across: frame.width * scale });
       for (const child of frame.children) if (child.width * scale >= 0.5) waiting.push(child);
@@ -78,7 +83,10 @@ function graph(frames, measure, signal) {
       pen.fill();
       pen.globalAlpha = 1;
       pen.fillStyle = isFaint ? theme().muted : INK;
-      const time = across > frame.label.length * 7 + 70 ? `  ${spell.duration(frame.total ?? frame.width)}` : "";
+      const time =
+        across > frame.label.length * 7 + 70
+          ? `  ${spell.duration(frame.total ?? frame.width)}`
+          : "";
       if (across > 28) write(pen, frame.label + time, x + 6, y + ROW / 2, across - 11);
       if (frame === cursor && canvas.matches(":focus-visible")) {
         Object.assign(pen, { strokeStyle: theme().text, lineWidth: 2 });
@@ -89,10 +97,21 @@ function graph(frames, measure, signal) {
 
   function point(frame) {
     cursor = frame;
-    const steps = trail(frame).map((step) => el("button", { onclick: () => zoom(step), title: step.name }, step.label));
-    const node = frame.count && el("a", link({ view: "overview", kind: frame.kind, name: frame.name }), "Histogram and slowest");
+    const steps = trail(frame).map((step) =>
+      el("button", { onclick: () => zoom(step), title: step.name }, step.label),
+    );
+    const node =
+      frame.count &&
+      el(
+        "a",
+        link({ view: "overview", kind: frame.kind, name: frame.name }),
+        "Histogram and slowest",
+      );
     put(status, el("div", { class: "trail" }, steps, node), describe(frame, root, measure));
-    holder.scrollTop = Math.min(frame.depth * ROW, Math.max(holder.scrollTop, (frame.depth + 1) * ROW - holder.clientHeight));
+    holder.scrollTop = Math.min(
+      frame.depth * ROW,
+      Math.max(holder.scrollTop, (frame.depth + 1) * ROW - holder.clientHeight),
+    );
     draw();
   }
 
@@ -114,12 +133,15 @@ function graph(frames, measure, signal) {
 
   const frameAt = ({ offsetX, offsetY }) => {
     const depth = Math.floor((offsetY + holder.scrollTop) / ROW);
-    return boxes.find(({ frame, x, across }) => frame.depth === depth && x <= offsetX && offsetX < x + across)?.frame;
+    return boxes.find(
+      ({ frame, x, across }) => frame.depth === depth && x <= offsetX && offsetX < x + across,
+    )?.frame;
   };
   canvas.onpointermove = (event) => {
     if (hovered !== (hovered = frameAt(event))) draw();
     canvas.style.cursor = hovered ? "pointer" : "";
-    if (hovered) showTip(event, el("b", null, spell.nodeName(hovered)), describe(hovered, root, measure));
+    if (hovered)
+      showTip(event, el("b", null, spell.nodeName(hovered)), describe(hovered, root, measure));
     else hideTip();
   };
   canvas.onpointerleave = () => ((hovered = null), hideTip(), draw());
@@ -127,11 +149,17 @@ function graph(frames, measure, signal) {
   canvas.onfocus = canvas.onblur = holder.onscroll = draw;
   canvas.onkeydown = (event) => {
     const sibling = (by) => cursor.parent?.children[cursor.parent.children.indexOf(cursor) + by];
-    const moves = { ArrowUp: cursor.parent, ArrowDown: cursor.children[0], ArrowLeft: sibling(-1), ArrowRight: sibling(1) };
+    const moves = {
+      ArrowUp: cursor.parent,
+      ArrowDown: cursor.children[0],
+      ArrowLeft: sibling(-1),
+      ArrowRight: sibling(1),
+    };
     if (event.key === "Enter") zoom(cursor);
     else if (event.key === "Escape") zoom(root);
     else if (!(event.key in moves)) return;
-    else if (moves[event.key]) (trail(moves[event.key]).includes(zoomed) ? point : zoom)(moves[event.key]);
+    else if (moves[event.key])
+      (trail(moves[event.key]).includes(zoomed) ? point : zoom)(moves[event.key]);
     event.preventDefault();
   };
   whenResized(holder, signal, () => point(cursor));
@@ -147,17 +175,45 @@ function graph(frames, measure, signal) {
 export async function flame({ scope, signal }) {
   const measure = state().measure === "gpu" ? "gpu" : "host";
   const found = await get("flame", { ...scope, measure }, signal);
-  const choices = [["host", "Host time"], ["gpu", "GPU time"]].map(([value, text]) =>
-    el("button", { "aria-pressed": String(value === measure), onclick: () => go({ measure: value }) }, text),
+  const choices = [
+    ["host", "Host time"],
+    ["gpu", "GPU time"],
+  ].map(([value, text]) =>
+    el(
+      "button",
+      { "aria-pressed": String(value === measure), onclick: () => go({ measure: value }) },
+      text,
+    ),
   );
-  const absent = measure === "gpu" ? "No kernels or copies ran in this time" : "No ranges ended in this time";
-  const { tools, parts } = found.frames[0].width > 0 ? graph(found.frames, measure, signal) : { parts: message(absent) };
+  const absent =
+    measure === "gpu" ? "No kernels or copies ran in this time" : "No ranges ended in this time";
+  const { tools, parts } =
+    found.frames[0].width > 0 ? graph(found.frames, measure, signal) : { parts: message(absent) };
   const notes = [
     covered(found),
     measure === "gpu" ? "Summed over streams and processes" : "Summed over threads and processes",
-    found.left_out > 0 && `The ${spell.count(found.left_out)} narrowest frames count in their parents only`,
+    found.left_out > 0 &&
+      `The ${spell.count(found.left_out)} narrowest frames count in their parents only`,
   ];
-  const bar = el("div", { class: "bar" }, el("div", { class: "switch" }, choices), el("span", { class: "gap" }), tools);
-  const about = el("p", { class: "covered" }, notes.filter(Boolean).join(" · "), el("span", null, "Click a frame to zoom in"));
-  return { element: el("div", { class: "filling" }, about, el("section", { class: "card flame" }, bar, parts)) };
+  const bar = el(
+    "div",
+    { class: "bar" },
+    el("div", { class: "switch" }, choices),
+    el("span", { class: "gap" }),
+    tools,
+  );
+  const about = el(
+    "p",
+    { class: "covered" },
+    notes.filter(Boolean).join(" · "),
+    el("span", null, "Click a frame to zoom in"),
+  );
+  return {
+    element: el(
+      "div",
+      { class: "filling" },
+      about,
+      el("section", { class: "card flame" }, bar, parts),
+    ),
+  };
 }

@@ -50,9 +50,14 @@ export class Lanes {
       const [r, g, b] = colourOf(node);
       return r | (g << 8) | (b << 16);
     });
-    const labels = new Map(processes.map((labels, place) => [labels.process, { ...labels, place }]));
+    const labels = new Map(
+      processes.map((labels, place) => [labels.process, { ...labels, place }]),
+    );
     this.tracks = found.tracks.map((track) => {
-      const owner = labels.get(track.process) ?? { process: track.process, place: processes.length };
+      const owner = labels.get(track.process) ?? {
+        process: track.process,
+        place: processes.length,
+      };
       const key = JSON.stringify([track.process, track.sort, track.device, track.number]);
       return { ...track, key, owner, title: titleOf(track), lanes: [] };
     });
@@ -82,8 +87,12 @@ export class Lanes {
   arrange() {
     const sorted = this.tracks.toSorted(
       (a, b) =>
-        a.owner.place - b.owner.place || a.process.localeCompare(b.process) || ORDER[a.sort] - ORDER[b.sort] ||
-        a.device - b.device || a.number - b.number || b.sort.localeCompare(a.sort),
+        a.owner.place - b.owner.place ||
+        a.process.localeCompare(b.process) ||
+        ORDER[a.sort] - ORDER[b.sort] ||
+        a.device - b.device ||
+        a.number - b.number ||
+        b.sort.localeCompare(a.sort),
     );
     this.rows = [];
     this.height = 0;
@@ -92,7 +101,8 @@ export class Lanes {
       this.height += height;
     };
     for (const [at, track] of sorted.entries()) {
-      if (track.process !== sorted[at - 1]?.process) add({ title: processName(track.owner) }, HEADING);
+      if (track.process !== sorted[at - 1]?.process)
+        add({ title: processName(track.owner) }, HEADING);
       track.canFold = track.lanes.length > FOLDED_LANES;
       track.isFolded = track.canFold && (this.folds.get(track.key) ?? track.lanes.length > 16);
       track.shown = track.isFolded ? FOLDED_LANES : track.lanes.length;
@@ -118,7 +128,8 @@ export class Lanes {
     if (!track?.lanes || depth < 0 || depth >= track.shown) return null;
     const lane = track.lanes[depth];
     const next = firstWhere(lane, (event) => this.end[event] >= time);
-    const away = (event) => (event == null ? Infinity : Math.max(this.start[event] - time, time - this.end[event]));
+    const away = (event) =>
+      event == null ? Infinity : Math.max(this.start[event] - time, time - this.end[event]);
     const nearest = away(lane[next]) <= away(lane[next - 1]) ? lane[next] : lane[next - 1];
     return away(nearest) <= slack ? nearest : null;
   }
@@ -133,7 +144,8 @@ export class Lanes {
     if (this.launch[event] >= 0) return [event];
     const found = [];
     for (let inner = event; inner < this.count && this.start[inner] <= this.end[event]; inner++) {
-      const isInside = this.track[inner] === this.track[event] && this.lane[inner] > this.lane[event];
+      const isInside =
+        this.track[inner] === this.track[event] && this.lane[inner] > this.lane[event];
       if (inner === event || (isInside && this.end[inner] <= this.end[event])) {
         for (const work of this.work.get(inner) ?? []) found.push(work);
       }

@@ -7,11 +7,17 @@ import * as spell from "./spell.js";
 import { link } from "./url.js";
 
 function slowestList(node, executions) {
-  if (executions.length === 0) return el("p", { class: "none" }, "Its raw spans are not in the store.");
+  if (executions.length === 0)
+    return el("p", { class: "none" }, "Its raw spans are not in the store.");
   const rows = executions.map((found) => {
     const [start, length] = [BigInt(found.start), BigInt(found.duration)];
     const margin = length / 4n + 100n;
-    const place = { process: found.process, at: start, from: start > margin ? start - margin : 0n, to: start + length + margin };
+    const place = {
+      process: found.process,
+      at: start,
+      from: start > margin ? start - margin : 0n,
+      to: start + length + margin,
+    };
     const where = [
       found.rank == null ? found.host : `rank ${found.rank}`,
       found.step != null && `step ${found.step}`,
@@ -19,7 +25,10 @@ function slowestList(node, executions) {
     ];
     return el(
       "a",
-      { ...link({ view: "timeline", kind: node.kind, name: node.name, ...place }), title: found.path },
+      {
+        ...link({ view: "timeline", kind: node.kind, name: node.name, ...place }),
+        title: found.path,
+      },
       el("b", null, spell.duration(found.duration)),
       el("span", null, where.filter(Boolean).join(" · ")),
       el("span", { class: "muted" }, spell.instant(start, 3)),
@@ -45,8 +54,12 @@ export function nodeCards(scope, leaving) {
 
   function draw(node, found, slowest, signal) {
     const over = { since: BigInt(found.since), edges: found.edges, signal };
-    const rates = [{ label: "executions a second", tone: 0, values: found.rate }];
-    const durations = [["p99", 3], ["p90", 2], ["p50", 0]].map(([label, tone]) => ({ label, tone, values: found[label] }));
+    const rates = [{ label: "executions a second, in all processes", tone: 0, values: found.rate }];
+    const durations = [
+      ["p99", 3],
+      ["p90", 2],
+      ["p50", 0],
+    ].map(([label, tone]) => ({ label, tone, values: found[label] }));
     const figures = ["min", "p50", "p90", "p99", "max"].map((key) =>
       el("div", null, el("dt", null, key), el("dd", null, spell.duration(node[key]))),
     );
@@ -55,7 +68,11 @@ export function nodeCards(scope, leaving) {
       node,
       timeChart({ ...over, series: rates, format: spell.rate, stacked: true }),
       timeChart({ ...over, series: durations, format: spell.duration, least: 4 }),
-      el("p", { class: "subtitle" }, `${node.kind} · ${spell.plural(node.count, "execution")} · ${spell.duration(node.total)}`),
+      el(
+        "p",
+        { class: "subtitle" },
+        `${node.kind} · ${spell.plural(node.count, "execution")} · ${spell.duration(node.total)}`,
+      ),
       el("dl", { class: "figures" }, figures),
       found.histogram.length > 0 && histogram({ buckets: found.histogram, marks, signal }),
       el("h3", null, "Slowest executions"),

@@ -9,7 +9,10 @@ import * as spell from "./spell.js";
 import { table, withBar } from "./table.js";
 import { go, link, remember, state } from "./url.js";
 
-const ALLOCATORS = { registered: "registered", device: "whole device (NVML)" };
+const ALLOCATORS = new Map([
+  ["registered", "registered"],
+  ["device", "whole device (NVML)"],
+]);
 
 function card(title, subtitle, ...content) {
   const about = el("p", { class: "subtitle", title: subtitle }, subtitle);
@@ -25,21 +28,48 @@ function gpuCard({ gpu, since, close_up }, signal) {
     tone: [1, 2, 3][n],
     values,
   }));
-  const chart = timeChart({ since: BigInt(since), edges: gpu.edges, series, format: spell.percent, stacked: true, least: 1, signal });
+  const chart = timeChart({
+    since: BigInt(since),
+    edges: gpu.edges,
+    series,
+    format: spell.percent,
+    stacked: true,
+    least: 1,
+    signal,
+  });
   const mean = gpu.devices > 1 ? `Mean of ${spell.count(gpu.devices)} devices. ` : "";
   return close_up
-    ? card("GPU busy", `${mean}Any work ran for ${spell.duration(gpu.total / gpu.devices)}`, chart)
+    ? card(
+        "GPU busy",
+        `${mean}Busy for ${spell.duration(gpu.total / gpu.devices)}, or ${spell.percent(gpu.total / gpu.lived)}`,
+        chart,
+      )
     : card("GPU work, summed", `${mean}Overlapping streams count twice`, chart);
 }
 
 function memoryCard({ memory, since }, signal) {
-  if (!memory) return card("Memory in use", "", absent("No readings of memory in this time."));
+  if (!memory)
+    return card(
+      "Memory in use",
+      "",
+      absent(
+        "No totals of memory in this time. For allocations that came without one, run gputrail memory.",
+      ),
+    );
   const series = memory.lines.map(({ allocator, on_host, bytes }, n) => ({
-    label: (Object.hasOwn(ALLOCATORS, allocator) ? ALLOCATORS[allocator] : allocator) + (on_host ? ", host" : ""),
+    label:
+      (ALLOCATORS.get(allocator) ?? `${allocator}, read each second`) + (on_host ? ", host" : ""),
     tone: [4, 1, 0, 2, 3][n % 5],
     values: bytes,
   }));
-  const chart = timeChart({ since: BigInt(since), edges: memory.edges, series, format: spell.bytes, least: 4, signal });
+  const chart = timeChart({
+    since: BigInt(since),
+    edges: memory.edges,
+    series,
+    format: spell.bytes,
+    least: 4,
+    signal,
+  });
   return card("Memory in use", "Peak of the fullest process and device", chart);
 }
 
@@ -48,16 +78,31 @@ function columns(nodes) {
   const time = (key, title) => ({ key, heading: key, title, cell: spell.duration });
   const nameCell = (name, node) => el("span", { title: node.name }, name);
   return [
-    { key: "name", heading: "name", isText: true, class: "wide", value: spell.nodeName, cell: nameCell },
+    {
+      key: "name",
+      heading: "name",
+      isText: true,
+      class: "wide",
+      value: spell.nodeName,
+      cell: nameCell,
+    },
     { key: "kind", heading: "kind", isText: true, class: "muted" },
     { key: "count", heading: "count", cell: spell.count },
-    { ...time("total", "The time of all executions"), cell: (ns) => withBar(spell.duration(ns), ns / most) },
+    {
+      ...time("total", "The time of all executions"),
+      cell: (ns) => withBar(spell.duration(ns), ns / most),
+    },
     time("self", "The part in which no range inside it ran"),
     time("avg", "The mean"),
     time("p50", "The median, within 2%"),
     time("p99", "The 99th percentile, within 2%"),
     time("max", "The longest execution"),
-    nodes.some((node) => node.allocated) && { key: "allocated", heading: "allocated", title: "Over all executions, freed or not", cell: spell.bytes },
+    nodes.some((node) => node.allocated) && {
+      key: "allocated",
+      heading: "allocated",
+      title: "Over all executions, freed or not",
+      cell: spell.bytes,
+    },
     nodes.some((node) => node.errors) && { key: "errors", heading: "errors", cell: spell.count },
   ].filter(Boolean);
 }
@@ -70,7 +115,7 @@ function chosenNode(nodes) {
   return named ?? often.find((node) => node.kind === "range") ?? often[0] ?? nodes[0];
 }
 
-export function noData(found) {
+function noData(found) {
   const all = el("a", link({ last: "all", since: null, until: null }), "Show all the data");
   return message("Nothing ran in this time", covered(found), all);
 }
@@ -98,10 +143,17 @@ export async function overview({ scope, signal }) {
   const filter = (changes) => {
     remember(changes);
     const [only, words] = [state().only, (state().find ?? "").toLowerCase()];
-    const rows = nodes.filter((node) => (only ?? node.kind) === node.kind && node.name.toLowerCase().includes(words));
+    const rows = nodes.filter(
+      (node) => (only ?? node.kind) === node.kind && node.name.toLowerCase().includes(words),
+    );
     list.setRows(rows);
     const part = rows.length < nodes.length ? `${spell.count(rows.length)} of ` : "";
-    put(tally, part, spell.count(nodes.length), found.has_more && " with the most time; there are more");
+    put(
+      tally,
+      part,
+      spell.count(nodes.length),
+      found.has_more && " with the most time; there are more",
+    );
   };
   const kinds = [...new Set([...nodes.map((node) => node.kind), state().only ?? []].flat())].sort();
   const bar = el(
@@ -110,7 +162,12 @@ export async function overview({ scope, signal }) {
     el("h2", null, "Nodes"),
     tally,
     el("span", { class: "gap" }),
-    picker("Kind", [[undefined, "All kinds"], ...kinds.map((kind) => [kind, kind])], state().only, (only) => filter({ only })),
+    picker(
+      "Kind",
+      [[undefined, "All kinds"], ...kinds.map((kind) => [kind, kind])],
+      state().only,
+      (only) => filter({ only }),
+    ),
     searchBox("Filter by name", state().find, (find) => filter({ find: find || null })),
   );
   filter({});
@@ -119,8 +176,20 @@ export async function overview({ scope, signal }) {
   const element = el(
     "div",
     { class: "overview" },
-    el("p", { class: "covered" }, `${covered(found)} · ${processes}`, el("span", null, "Drag across a chart to zoom in")),
-    el("div", { class: "charts" }, cards.throughput, cards.percentiles, gpuCard(found, signal), memoryCard(found, signal)),
+    el(
+      "p",
+      { class: "covered" },
+      `${covered(found)} · ${processes}`,
+      el("span", null, "Drag across a chart to zoom in"),
+    ),
+    el(
+      "div",
+      { class: "charts" },
+      cards.throughput,
+      cards.percentiles,
+      gpuCard(found, signal),
+      memoryCard(found, signal),
+    ),
     el("section", { class: "card nodes" }, bar, list.element),
     cards.details,
   );

@@ -8,33 +8,38 @@ import { LANE, firstWhere } from "./lanes.js";
 import { timeTicks } from "./spell.js";
 
 export const RULER = 24;
+const SOUGHT = 100; // the weight in its pixel of an event that the search matches
 const MOST_TIES = 400;
 const MOST_FAINT_TIES = 120;
 
 export const gutterOf = (width) => (width < 700 ? 110 : 190);
 
 const strip = document.createElement("canvas");
-let pixels, cover, best;
+let pixels;
+// For each column of a lane: how much of it is covered, and the weighted sums of its colours.
+let sums;
+const [COVER, RED, GREEN, BLUE, SUMS] = [0, 1, 2, 3, 4];
 
 function prepare(columns, rows) {
   if (strip.width !== columns || strip.height !== rows || !pixels) {
     Object.assign(strip, { width: columns, height: rows });
     pixels = new ImageData(columns, rows);
-    [cover, best] = [0, 1].map(() => new Float32Array(columns));
+    sums = new Float64Array(columns * SUMS);
   }
   return new Uint32Array(pixels.data.buffer).fill(0);
 }
 
-/** Fill a row of pixels. One is fainter the less of its time is covered, so that a sparse lane does
- * not look busy. Returns the number of events in view; those wide enough for a name go in `wide`. */
+/** Fill a row of pixels. One mixes its events' colours by their time, and is fainter the less of it
+ * they cover, so that a sparse lane does not look busy. Returns the number of events in view; those
+ * wide enough for a name go in `wide`. */
 function shade(row, lane, lanes, { from, to, matches }, wide) {
   const { start, end, node, colours } = lanes;
   const columns = row.length;
   const scale = columns / (to - from);
   const first = firstWhere(lane, (event) => end[event] >= from);
   const last = firstWhere(lane, (event) => start[event] > to);
-  cover.fill(0);
-  best.fill(0);
+  if (first >= last) return 0;
+  sums.fill(0);
   for (let at = first; at < last; at++) {
     const event = lane[at];
     const left = Math.max(0, (start[event] - from) * scale);
@@ -43,31 +48,46 @@ function shade(row, lane, lanes, { from, to, matches }, wide) {
     const colour = colours[node[event]];
     if (right - left >= 3) {
       const gap = right < columns ? 1 : 0;
-      row.fill(colour | (isFaint ? 0x30000000 : 0xff000000), Math.round(left), Math.round(right) - gap);
+      row.fill(
+        colour | (isFaint ? 0x30000000 : 0xff000000),
+        Math.round(left),
+        Math.round(right) - gap,
+      );
       if (right - left > 26 * devicePixelRatio) wide.push(event);
       continue;
     }
     const isSought = matches !== null && !isFaint;
     for (let column = left | 0; column <= right && column < columns; column++) {
       const part = Math.min(right, column + 1) - Math.max(left, column);
-      const weight = isSought ? 2 + part : part + 1e-6;
-      cover[column] += weight;
-      if (weight > best[column]) {
-        best[column] = weight;
-        row[column] = colour;
-      }
+      const weight = isSought ? SOUGHT : part + 1e-9;
+      sums[column * SUMS + COVER] += weight;
+      sums[column * SUMS + RED] += weight * (colour & 255);
+      sums[column * SUMS + GREEN] += weight * ((colour >> 8) & 255);
+      sums[column * SUMS + BLUE] += weight * (colour >> 16);
     }
   }
   for (let column = 0; column < columns; column++) {
-    if (best[column] === 0 || row[column] >>> 24) continue;
-    const isFaint = matches !== null && best[column] < 2;
-    row[column] |= (isFaint ? 0x30 : 110 + 145 * Math.min(1, cover[column])) << 24;
+    const at = column * SUMS;
+    const cover = sums[at + COVER];
+    if (cover === 0 || row[column] >>> 24 === 255) continue;
+    const alpha = matches !== null && cover < SOUGHT ? 0x30 : 110 + 145 * Math.min(1, cover);
+    const colour =
+      (sums[at + RED] / cover) |
+      ((sums[at + GREEN] / cover) << 8) |
+      ((sums[at + BLUE] / cover) << 16);
+    row[column] = colour | (alpha << 24);
   }
-  return Math.max(0, last - first);
+  return last - first;
 }
 
 function ruler(pen, lanes, view, x, width, height) {
-  const ticks = timeTicks(lanes.origin, view.from, view.to, (width - x(view.from)) / 110, view.zero);
+  const ticks = timeTicks(
+    lanes.origin,
+    view.from,
+    view.to,
+    (width - x(view.from)) / 110,
+    view.zero,
+  );
   for (const [at, label] of ticks) {
     pen.fillStyle = theme().line;
     pen.fillRect(Math.round(x(at)), 0, 1, height);
@@ -76,6 +96,7 @@ function ruler(pen, lanes, view, x, width, height) {
   }
   pen.fillStyle = theme().line;
   pen.fillRect(0, RULER - 1, width, 1);
+  pen.fillRect(gutterOf(width) - 1, 0, 1, height);
 }
 
 function labels(pen, rows, y, gutter, width) {
@@ -97,7 +118,8 @@ function labels(pen, rows, y, gutter, width) {
     write(pen, row.title, 22, middle, gutter - 28);
     pen.fillStyle = theme().muted;
     if (row.canFold) pen.fillText(row.isFolded ? "▸" : "▾", 10, middle);
-    if (row.isFolded) write(pen, `${row.lanes.length - row.shown} more lanes`, 22, middle + LANE, gutter - 28);
+    if (row.isFolded)
+      write(pen, `${row.lanes.length - row.shown} more lanes`, 22, middle + LANE, gutter - 28);
   }
 }
 
@@ -106,7 +128,10 @@ function ties(pen, lanes, work, x, y, alpha) {
   pen.beginPath();
   for (const event of work) {
     const call = lanes.launch[event];
-    const [x0, y0] = [near((lanes.start[call] + lanes.end[call]) / 2), y(lanes.topOf(call)) + LANE - 2];
+    const [x0, y0] = [
+      near((lanes.start[call] + lanes.end[call]) / 2),
+      y(lanes.topOf(call)) + LANE - 2,
+    ];
     const [x1, y1] = [near(lanes.start[event]), y(lanes.topOf(event))];
     pen.moveTo(x0, y0);
     pen.bezierCurveTo(x0, (y0 + y1) / 2, x1, (y0 + y1) / 2, x1, y1);
@@ -114,7 +139,11 @@ function ties(pen, lanes, work, x, y, alpha) {
     pen.lineTo(x1, y1);
     pen.lineTo(x1 + 3, y1 - 4);
   }
-  Object.assign(pen, { strokeStyle: theme().accent, lineWidth: alpha < 1 ? 1 : 1.5, globalAlpha: alpha });
+  Object.assign(pen, {
+    strokeStyle: theme().accent,
+    lineWidth: alpha < 1 ? 1 : 1.5,
+    globalAlpha: alpha,
+  });
   pen.stroke();
   pen.globalAlpha = 1;
 }
@@ -149,7 +178,11 @@ export function paint(canvas, width, height, lanes, view) {
 
   const shown = rows.flatMap((row) =>
     (row.lanes?.slice(0, row.shown) ?? [])
-      .map((lane, depth) => ({ lane, top: y(lanes.laneTop(row, depth)), isStream: row.sort === "stream" }))
+      .map((lane, depth) => ({
+        lane,
+        top: y(lanes.laneTop(row, depth)),
+        isStream: row.sort === "stream",
+      }))
       .filter(({ top }) => top > RULER - LANE && top < height),
   );
   const columns = Math.max(1, Math.round((width - gutter) * devicePixelRatio));
@@ -157,7 +190,13 @@ export function paint(canvas, width, height, lanes, view) {
   const wide = [];
   let drawn = 0;
   for (const [at, each] of shown.entries()) {
-    drawn += each.count = shade(all.subarray(at * columns, (at + 1) * columns), each.lane, lanes, view, wide);
+    drawn += each.count = shade(
+      all.subarray(at * columns, (at + 1) * columns),
+      each.lane,
+      lanes,
+      view,
+      wide,
+    );
   }
   strip.getContext("2d").putImageData(pixels, 0, 0);
   pen.imageSmoothingEnabled = false;
@@ -167,21 +206,47 @@ export function paint(canvas, width, height, lanes, view) {
   for (const event of wide) {
     const [left, right] = [within(lanes.start[event]), within(lanes.end[event])];
     pen.fillStyle = view.matches?.[lanes.node[event]] === 0 ? theme().muted : INK;
-    write(pen, lanes.nodeOf(event).label, left + 4, y(lanes.topOf(event)) + LANE / 2, right - left - 7);
+    write(
+      pen,
+      lanes.nodeOf(event).label,
+      left + 4,
+      y(lanes.topOf(event)) + LANE / 2,
+      right - left - 7,
+    );
   }
 
   const streams = shown.filter(({ isStream }) => isStream);
-  if (view.chosen == null && streams.reduce((sum, { count }) => sum + count, 0) <= MOST_FAINT_TIES) {
+  if (
+    view.chosen == null &&
+    streams.reduce((sum, { count }) => sum + count, 0) <= MOST_FAINT_TIES
+  ) {
     const work = streams.flatMap(({ lane, count }) => {
       const first = firstWhere(lane, (event) => lanes.end[event] >= view.from);
       return lane.slice(first, first + count);
     });
-    ties(pen, lanes, work.filter((event) => lanes.launch[event] >= 0), x, y, 0.3);
+    ties(
+      pen,
+      lanes,
+      work.filter((event) => lanes.launch[event] >= 0),
+      x,
+      y,
+      0.3,
+    );
   }
   const hoveredWork = view.hovered == null ? [] : (lanes.work.get(view.hovered) ?? [view.hovered]);
   const work = [...view.tied.slice(0, MOST_TIES), ...hoveredWork.slice(0, MOST_TIES)];
-  ties(pen, lanes, work.filter((event) => lanes.launch[event] >= 0), x, y, work.length > 20 ? 0.45 : 1);
-  for (const [event, lineWidth] of [[view.hovered, 1], [view.chosen, 2]]) {
+  ties(
+    pen,
+    lanes,
+    work.filter((event) => lanes.launch[event] >= 0),
+    x,
+    y,
+    work.length > 20 ? 0.45 : 1,
+  );
+  for (const [event, lineWidth] of [
+    [view.hovered, 1],
+    [view.chosen, 2],
+  ]) {
     if (event == null || lanes.end[event] < view.from || lanes.start[event] > view.to) continue;
     const [left, right] = [within(lanes.start[event]), within(lanes.end[event])];
     Object.assign(pen, { strokeStyle: theme().text, lineWidth });
@@ -189,19 +254,22 @@ export function paint(canvas, width, height, lanes, view) {
   }
 
   const [first, last] = view.bounds;
-  const unloaded = "Not loaded: too many events. Pan here to load them.";
+  const unloaded = "Not loaded: pan here to load";
   notLoaded(pen, within(first), within(0), height, unloaded);
   notLoaded(pen, within(lanes.loaded), within(last), height, unloaded);
   notLoaded(pen, gutter, within(first), height, "Before the chosen time");
   notLoaded(pen, within(last), width, height, "After the chosen time");
   pen.restore();
 
-  pen.fillStyle = theme().line;
-  pen.fillRect(gutter - 1, 0, 1, height);
   const room = height - RULER;
   if (lanes.height > room) {
     Object.assign(pen, { fillStyle: theme().muted, globalAlpha: 0.6 });
-    pen.fillRect(2, RULER + (view.scroll / lanes.height) * room, 3, Math.max(12, (room / lanes.height) * room));
+    pen.fillRect(
+      2,
+      RULER + (view.scroll / lanes.height) * room,
+      3,
+      Math.max(12, (room / lanes.height) * room),
+    );
     pen.globalAlpha = 1;
   }
   return drawn;

@@ -20,12 +20,17 @@ export function chooseNewest(sources) {
   const { service, version, last, since } = state();
   if (last != null || since != null) return;
   const [newest] = matching(sources, service, version);
-  remember({ ...(newest && { service: newest.service, version: newest.version }), ...DEFAULT_TIME });
+  remember({
+    ...(newest && { service: newest.service, version: newest.version }),
+    ...DEFAULT_TIME,
+  });
 }
 
 export function matching(sources, service, version) {
   return sources.filter(
-    (source) => (service ?? source.service) === source.service && (version ?? source.version) === source.version,
+    (source) =>
+      (service ?? source.service) === source.service &&
+      (version ?? source.version) === source.version,
   );
 }
 
@@ -49,7 +54,8 @@ function labels(sources, key, chosen, all) {
 }
 
 function timeForm(scope) {
-  const field = (ns) => el("input", { type: "datetime-local", step: "0.001", required: true, value: spell.local(ns) });
+  const field = (ns) =>
+    el("input", { type: "datetime-local", step: "0.001", required: true, value: spell.local(ns) });
   const [from, to] = [field(scope.since), field(scope.until + 999_999n)];
   const read = (input) => BigInt(new Date(input.value).getTime()) * 1_000_000n;
   const onsubmit = (event) => {
@@ -84,12 +90,20 @@ export function showPickers(sources, scope, used) {
   ];
   const chosenTime = isCustom ? undefined : LENGTHS.has(last) ? last : "all";
   const pickers = {
-    service: picker("Service", labels(sources, "service", service, "All services"), service, (value) => {
-      const newest = value == null ? null : matching(sources, value)[0]?.version;
-      choose({ service: value, version: newest, a: null, b: null });
-    }),
-    version: picker("Version", labels(matching(sources, service), "version", version, "All versions"), version, (value) =>
-      choose({ version: value }),
+    service: picker(
+      "Service",
+      labels(sources, "service", service, "All services"),
+      service,
+      (value) => {
+        const newest = value == null ? null : matching(sources, value)[0]?.version;
+        choose({ service: value, version: newest, a: null, b: null });
+      },
+    ),
+    version: picker(
+      "Version",
+      labels(matching(sources, service), "version", version, "All versions"),
+      version,
+      (value) => choose({ version: value }),
     ),
     time: picker("Time", times, chosenTime, (value) => {
       if (value !== "custom") return value && go({ ...NO_PLACE, ...DEFAULT_TIME, last: value });

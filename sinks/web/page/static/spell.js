@@ -1,13 +1,23 @@
 // Figures and times in words. What is not known is a dash, never 0.
 
 const UNKNOWN = "–";
-const TIME_UNITS = [[1, "ns"], [1e3, "µs"], [1e6, "ms"], [1e9, "s"], [6e10, "min"], [36e11, "h"]];
+const TIME_UNITS = [
+  [1, "ns"],
+  [1e3, "µs"],
+  [1e6, "ms"],
+  [1e9, "s"],
+  [6e10, "min"],
+  [36e11, "h"],
+];
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"].map((unit, n) => [1024 ** n, unit]);
 const YEAR_NS = 365n * 86_400n * 10n ** 9n;
 
 const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const rounded = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
-const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const compact = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
 
 const known = (spell) => (value) => (value == null ? UNKNOWN : spell(value));
 
@@ -48,7 +58,11 @@ export function local(ns) {
 }
 
 export function instant(ns, digits = 0) {
-  const fraction = digits ? `.${String(ns % 10n ** 9n).padStart(9, "0").slice(0, digits)}` : "";
+  const fraction = digits
+    ? `.${String(ns % 10n ** 9n)
+        .padStart(9, "0")
+        .slice(0, digits)}`
+    : "";
   if (!isDate(ns)) return `${ns / 10n ** 9n}${fraction} s`;
   return local(ns).slice(0, 19).replace("T", " ") + fraction;
 }
@@ -61,7 +75,9 @@ export function stretch(since, until) {
 
 export function zone(ns) {
   if (!isDate(ns)) return "on the trace's own clock";
-  const parts = new Intl.DateTimeFormat("en-US", { timeZoneName: "short" }).formatToParts(dateOf(ns));
+  const parts = new Intl.DateTimeFormat("en-US", { timeZoneName: "short" }).formatToParts(
+    dateOf(ns),
+  );
   return parts.find((part) => part.type === "timeZoneName").value;
 }
 

@@ -8,11 +8,15 @@ import { go, state } from "./url.js";
 
 const MOST_ROWS = 1000;
 const EXAMPLES = {
-  "The heaviest nodes": "select service, version, kind, name, execution_count, total_time_ns, p99_ns\nfrom node_stats\norder by total_time_ns desc\nlimit 50",
-  "How busy each GPU was": "select service, version, rank, device, busy_ns, idle_ns, exposed_comm_ns\nfrom gpu_timeline",
+  "The heaviest nodes":
+    "select service, version, kind, name, execution_count, total_time_ns, p99_ns\nfrom node_stats\norder by total_time_ns desc\nlimit 50",
+  "How busy each GPU was":
+    "select service, version, rank, device, busy_ns, idle_ns, exposed_comm_ns\nfrom gpu_timeline",
   "Ranks that are late": "from stragglers",
-  "Memory at its peak": "select service, version, rank, device, allocator, peak_bytes, live_bytes\nfrom memory_usage",
-  Processes: "select service, version, host, pid, rank, ended, events_stored\nfrom processes\norder by last_seen_ns desc",
+  "Memory at its peak":
+    "select service, version, rank, device, allocator, peak_bytes, live_bytes\nfrom memory_usage",
+  Processes:
+    "select service, version, host, pid, rank, ended, events_stored\nfrom processes\norder by last_seen_ns desc",
   "What was lost": "from losses",
   "A view's columns": "describe spans",
 };
@@ -42,12 +46,18 @@ function parseExactly(text) {
 function written(value, isInner = false) {
   if (value instanceof Figure) return value.text;
   if (Array.isArray(value)) return `[${value.map((item) => written(item, true)).join(", ")}]`;
-  if (value === null || typeof value !== "object") return isInner ? JSON.stringify(value) : String(value);
-  return `{${Object.entries(value).map(([key, item]) => `${JSON.stringify(key.slice(1))}: ${written(item, true)}`).join(", ")}}`;
+  if (value === null || typeof value !== "object")
+    return isInner ? JSON.stringify(value) : String(value);
+  return `{${Object.entries(value)
+    .map(([key, item]) => `${JSON.stringify(key.slice(1))}: ${written(item, true)}`)
+    .join(", ")}}`;
 }
 
 function resultTable(rows) {
-  const cell = (value) => (value == null ? el("i", { class: "muted" }, "NULL") : el("span", { title: written(value) }, written(value)));
+  const cell = (value) =>
+    value == null
+      ? el("i", { class: "muted" }, "NULL")
+      : el("span", { title: written(value) }, written(value));
   const columns = Object.keys(rows[0] ?? {}).map((key) => ({
     key,
     heading: key.slice(1),
@@ -65,8 +75,16 @@ function post(body, accept, signal) {
 }
 
 export function sql({ signal: leaving }) {
-  const editor = el("textarea", { "aria-label": "Query", spellcheck: "false", autocapitalize: "off", rows: 6 });
-  const [output, tally] = [el("div", { class: "output" }), el("span", { class: "muted", role: "status" })];
+  const editor = el("textarea", {
+    "aria-label": "Query",
+    spellcheck: "false",
+    autocapitalize: "off",
+    rows: 6,
+  });
+  const [output, tally] = [
+    el("div", { class: "output" }),
+    el("span", { class: "muted", role: "status" }),
+  ];
   let running = new AbortController();
 
   async function attempt(action) {
@@ -88,10 +106,16 @@ export function sql({ signal: leaving }) {
   const run = () =>
     attempt(async (signal) => {
       const began = performance.now();
-      const reply = await post({ query: editor.value, limit: MOST_ROWS }, "application/json", signal);
+      const reply = await post(
+        { query: editor.value, limit: MOST_ROWS },
+        "application/json",
+        signal,
+      );
       const rows = parseExactly(await reply.text());
       const isCut = reply.headers.get("Gputrail-Truncated") === "true";
-      const amount = isCut ? `Only the first ${spell.count(rows.length)} rows; CSV has more` : spell.plural(rows.length, "row");
+      const amount = isCut
+        ? `Only the first ${spell.count(rows.length)} rows; CSV has more`
+        : spell.plural(rows.length, "row");
       put(output, resultTable(rows));
       put(tally, `${amount} · ${spell.duration(Math.round(performance.now() - began) * 1e6)}`);
     });
@@ -114,20 +138,42 @@ export function sql({ signal: leaving }) {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(editor.value);
     else if (event.key === "Escape") editor.blur();
   };
-  const examples = picker("Examples", [[null, "Choose…"], ...Object.entries(EXAMPLES).map(([title, text]) => [text, title])], null, (text) => {
-    examples.lastChild.selectedIndex = 0;
-    if (text) submit((editor.value = text));
-  });
+  const examples = picker(
+    "Examples",
+    [[null, "Choose…"], ...Object.entries(EXAMPLES).map(([title, text]) => [text, title])],
+    null,
+    (text) => {
+      examples.lastChild.selectedIndex = 0;
+      if (text) submit((editor.value = text));
+    },
+  );
   const bar = el(
     "div",
     { class: "bar" },
-    el("button", { class: "primary", title: "Ctrl+Enter", onclick: () => submit(editor.value) }, "Run"),
+    el(
+      "button",
+      { class: "primary", title: "Ctrl+Enter", onclick: () => submit(editor.value) },
+      "Run",
+    ),
     el("button", { onclick: save }, "Save as CSV"),
     tally,
     el("span", { class: "gap" }),
     examples,
   );
-  const about = el("p", { class: "covered" }, "One DuckDB SELECT over the whole store. Times are nanoseconds.", el("span", null, "Ctrl+Enter runs it"));
+  const about = el(
+    "p",
+    { class: "covered" },
+    "One DuckDB SELECT over the whole store. Times are nanoseconds.",
+    el("span", null, "Ctrl+Enter runs it"),
+  );
   update();
-  return { element: el("div", { class: "filling" }, about, el("section", { class: "card sql" }, editor, bar, output)), update };
+  return {
+    element: el(
+      "div",
+      { class: "filling" },
+      about,
+      el("section", { class: "card sql" }, editor, bar, output),
+    ),
+    update,
+  };
 }

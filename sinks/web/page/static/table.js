@@ -17,7 +17,12 @@ function comparing(value, descending) {
 export function table({ label, columns, sort, onsort, onchoose, isChosen, empty }) {
   const [head, body] = [el("tr"), el("tbody")];
   const note = el("p", { class: "none" }, empty);
-  const element = el("div", { class: "scroller" }, el("table", { "aria-label": label }, el("thead", null, head), body), note);
+  const element = el(
+    "div",
+    { class: "scroller" },
+    el("table", { "aria-label": label }, el("thead", null, head), body),
+    note,
+  );
   const valueOf = (column) => column.value ?? ((row) => row[column.key]);
   const classOf = (column) => (column.isText ? `text ${column.class ?? ""}` : column.class);
   let rows = [];
@@ -39,7 +44,9 @@ export function table({ label, columns, sort, onsort, onchoose, isChosen, empty 
     }
   };
   const drawMore = () => {
-    body.append(...rows.slice(body.children.length, body.children.length + ROWS_AT_ONCE).map(rowOf));
+    body.append(
+      ...rows.slice(body.children.length, body.children.length + ROWS_AT_ONCE).map(rowOf),
+    );
     markChosen();
   };
   const setRows = (given) => {
@@ -57,14 +64,20 @@ export function table({ label, columns, sort, onsort, onchoose, isChosen, empty 
   put(
     head,
     columns.map((column) => {
-      const [first, second] = column.isText ? [column.key, `-${column.key}`] : [`-${column.key}`, column.key];
+      const [first, second] = column.isText
+        ? [column.key, `-${column.key}`]
+        : [`-${column.key}`, column.key];
       const onclick = () => {
         sort = sort === first ? second : first;
         onsort?.(sort);
         setRows(rows);
         element.scrollTop = 0;
       };
-      return el("th", { scope: "col", class: classOf(column) }, el("button", { title: column.title, onclick }, column.heading));
+      return el(
+        "th",
+        { scope: "col", class: classOf(column) },
+        el("button", { title: column.title, onclick }, column.heading),
+      );
     }),
   );
   element.onscroll = () => {
@@ -85,6 +98,9 @@ export function table({ label, columns, sort, onsort, onchoose, isChosen, empty 
 
 /** A figure over a bar of its share of the column's greatest. */
 export function withBar(text, share, tone = 0) {
-  const bar = el("i", { class: `tone${tone}`, style: { width: `${Math.min(1, share || 0) * 100}%` } });
+  const bar = el("i", {
+    class: `tone${tone}`,
+    style: { width: `${Math.min(1, share || 0) * 100}%` },
+  });
   return el("span", { class: "barred" }, bar, el("span", null, text));
 }
