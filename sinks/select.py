@@ -40,7 +40,16 @@ def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
             or _writes(query)
         ):
             raise QueryError(f"{ONE_SELECT} To save a result, redirect --format csv to a file.")
-        return store.sql(query)
+        return store.sql(without_semicolons(query))
+
+
+def without_semicolons(statement: str) -> str:
+    """DuckDB cannot build on a statement that has a comment after its semicolon."""
+    text = bytearray(statement.encode())
+    for at, _ in duckdb.tokenize(statement):
+        if text[at : at + 1] == b";":
+            text[at : at + 1] = b" "
+    return text.decode()
 
 
 def _writes(query: str) -> bool:

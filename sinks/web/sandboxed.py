@@ -22,7 +22,7 @@ from gputrail.schemas.reports import Format, KernelRules
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.render import plain_rows, write_rows
-from gputrail.sinks.select import ONE_SELECT, query_errors
+from gputrail.sinks.select import ONE_SELECT, query_errors, without_semicolons
 from gputrail.sinks.views import MACROS, VIEWS
 
 ARROW = "arrow"
@@ -104,7 +104,7 @@ def answer(job: Job) -> tuple[bytes, bool]:
     with query_errors(), _locked_connection(job) as connection:
         try:
             _check(connection, job.query)
-            relation = connection.sql(job.query).limit(job.max_rows + 1)
+            relation = connection.sql(without_semicolons(job.query)).limit(job.max_rows + 1)
             body, has_more = (_as_arrow if job.form == ARROW else _as_text)(relation, job)
         except (duckdb.OutOfMemoryException, MemoryError):
             raise QueryError(job.out_of_memory()) from None

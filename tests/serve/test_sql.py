@@ -24,7 +24,10 @@ def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
     workspace.send(otlp.message([otlp.span('=<b>é"', start_ns=otlp.EPOCH_NS + 1)]))
     workspace.deliver()
     server = Server(workspace)
-    query, row = "select name, start_ns from spans; -- all", ('=<b>é"', otlp.EPOCH_NS + 1)
+    query, row = (
+        "select name, start_ns from spans where 'é' != ';'; -- all",
+        ('=<b>é"', otlp.EPOCH_NS + 1),
+    )
     assert server.sql(query).json() == [{"name": row[0], "start_ns": row[1]}]
     csv = server.sql(query, {"Accept": "text/csv, application/json"})
     assert csv.text == f'name,start_ns\r\n"\'=<b>é""",{row[1]}\r\n'
