@@ -41,7 +41,7 @@ def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
         assert server.sql(query).json() == []
     assert len(server.sql("show tables").json()) > len(VIEWS)
     assert server.sql("describe spans").json()[0]["column_name"] == "service"
-    assert server.sql("select 1 as a, 2 as a").json() == [{"a": 1, "a_": 2}]
+    assert server.sql("select 1 as a, 2 as a").json() == [{"a": 1, "a_1": 2}]
 
     for body, message in [
         ("select 1", "send JSON such as"),
