@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gputrail import _native
-from gputrail.cli import comparisons, gpu_reports, pipeline, reports
+from gputrail.cli import comparisons, export, gpu_reports, pipeline, reports
 from gputrail.schemas.errors import GputrailError
 
 app = typer.Typer(
@@ -32,6 +32,7 @@ app.command()(comparisons.diff)
 app.command()(comparisons.stragglers)
 app.command()(gpu_reports.timeline)
 app.command()(gpu_reports.memory)
+app.add_typer(export.app, name="export")
 app.command()(reports.doctor)
 
 
