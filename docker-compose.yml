@@ -1,5 +1,8 @@
 # The demo records into a spool, a shipper sends that to Kafka, and a worker fills the store.
+# `serve` has the web page at 127.0.0.1:4318, and feeds Prometheus and Grafana (127.0.0.1:3000).
+# The token is the password of both the page and Grafana's user `admin`.
 #
+#   (umask 077; echo "GPUTRAIL_HTTP_TOKEN=$(openssl rand -hex 24)" > .env)
 #   docker compose up --build --detach
 #   docker compose exec ingest gputrail top
 name: gputrail
@@ -15,6 +18,8 @@ x-needs-kafka: &needs-kafka
   depends_on:
     kafka:
       condition: service_healthy
+
+x-token: &token ${GPUTRAIL_HTTP_TOKEN:?put a token of 16 characters or more in .env; see docs/grafana.md}
 
 services:
   kafka:
@@ -61,7 +66,64 @@ services:
     volumes:
       - store:/data/store
 
+  serve:
+    <<: [*gputrail, *needs-kafka]
+    command: [serve]
+    ports:
+      - 127.0.0.1:4318:4318
+    volumes:
+      - received:/data/spool
+      - store:/data/store
+    environment:
+      GPUTRAIL_KAFKA: kafka:19092
+      GPUTRAIL_HTTP_BIND: 0.0.0.0
+      GPUTRAIL_HTTP_ALLOWED_HOSTS: serve
+      GPUTRAIL_HTTP_TOKEN: *token
+
+  prometheus:
+    image: prom/prometheus:v3.13.4
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    secrets:
+      - gputrail_token
+
+  grafana:
+    image: grafana/grafana:12.4.13
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./deploy/grafana/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - grafana:/var/lib/grafana
+    environment:
+      GPUTRAIL_HTTP_TOKEN: *token
+      GF_SECURITY_ADMIN_PASSWORD: *token
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/gputrail/nodes.json
+      # Each of these would reach the internet.
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_ANALYTICS_FEEDBACK_LINKS_ENABLED: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PLUGIN_ADMIN_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+      GF_SNAPSHOTS_EXTERNAL_ENABLED: "false"
+
+secrets:
+  gputrail_token:
+    environment: GPUTRAIL_HTTP_TOKEN
+
 volumes:
+  grafana:
   kafka:
+  prometheus:
+  received:
   spool:
   store:

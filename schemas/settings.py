@@ -126,6 +126,12 @@ class Settings(BaseSettings):
     http_query_seconds: float = Field(
         30.0, gt=0, le=3600, description="The longest that a request's queries may take."
     )
+    http_metric_names: int = Field(
+        200,
+        ge=0,
+        le=5000,
+        description="How many nodes of each version of a service get their own series in /metrics.",
+    )
 
     kafka: Annotated[str, AfterValidator(_server_list)] | None = Field(
         None, description="Kafka's bootstrap servers, as host:port,host:port. Unset: no Kafka."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gputrail.schemas.json_schemas import MODELS, json_schema
 from gputrail.schemas.settings import settings_table
+from gputrail.sinks.grafana.files import grafana_files
 from gputrail.sinks.reference import reference_page
 
 ROOT = Path(__file__).parents[1]
@@ -17,9 +18,13 @@ def generated_files():
     files[commands] = re.sub(
         r"(?m)^\| Variable \|.*\n(\|.*\n)*", lambda _: settings_table(), commands.read_text()
     )
-    return files
+    for_compose = grafana_files(
+        "http://serve:4318", "http://prometheus:9090", "/run/secrets/gputrail_token"
+    )
+    return files | {ROOT / "deploy" / name: text for name, text in for_compose.items()}
 
 
 if __name__ == "__main__":
     for path, text in generated_files().items():
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

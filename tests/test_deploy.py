@@ -17,6 +17,8 @@ def test_the_compose_services_commands_work_together(kafka):
     broker = services.pop("kafka")
     assert all(port.startswith("127.0.0.1:") for port in broker["ports"])
     for name, service in services.items():
+        if "image" in service:
+            continue  # tests/grafana has these
         listeners = broker["environment"]["KAFKA_ADVERTISED_LISTENERS"]
         assert f"://{service['environment']['GPUTRAIL_KAFKA']}," in listeners
         mounted = dict(reversed(volume.split(":")) for volume in service["volumes"])
@@ -24,7 +26,7 @@ def test_the_compose_services_commands_work_together(kafka):
             f"GPUTRAIL_{role.upper()}": str(kafka.folder / mounted.get(f"/data/{role}", name))
             for role in ("spool", "store")
         }
-        kafka.start([*GPUTRAIL, *service["command"]], **folders)
+        kafka.start([*GPUTRAIL, *service["command"]], GPUTRAIL_HTTP_PORT="0", **folders)
     wait_until(lambda: store_exists(kafka.store))
     steps = "select execution_count from node_stats where name = 'train_step'"
     wait_until(lambda: kafka.stored(steps) == [(1000,)])

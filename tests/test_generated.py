@@ -8,3 +8,5 @@ def test_generated_files_are_current():
     ]
     assert stale == [], "run `make generate`"
     assert set((ROOT / "schemas" / "json").iterdir()) <= set(files)
+    provisioned = [*ROOT.glob("deploy/grafana/**/*.*"), *ROOT.glob("deploy/prometheus/*")]
+    assert set(provisioned) <= set(files)

@@ -16,6 +16,8 @@ from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store
+from gputrail.sinks.web import jaeger
+from gputrail.sinks.web.metrics import route as metrics
 from gputrail.sinks.web.readers import Readers
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,8 @@ def make_app(settings: Settings, background: Background) -> FastAPI:
         failing = background.trouble is not None
         return JSONResponse({"status": "failing" if failing else "ok"}, 503 if failing else 200)
 
-    # Prometheus and Jaeger: app.include_router(...(readers, health))
+    app.include_router(metrics.router(settings, health))
+    app.include_router(jaeger.router(readers))
 
     # The page: app.include_router(...(readers))
 

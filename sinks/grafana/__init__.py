@@ -1,0 +1,1 @@
+"""`gputrail export grafana`: what Grafana and Prometheus need to show `gputrail serve`."""

@@ -1,0 +1,74 @@
+"""The alert rules, which Prometheus evaluates and Grafana lists."""
+
+from typing import NamedTuple
+
+
+class Alert(NamedTuple):
+    name: str
+    expression: str
+    lasting: str
+    severity: str
+    summary: str
+
+
+def _range_rate(part: str, window: str) -> str:
+    series = f'gputrail_node_duration_seconds_{part}{{kind="range", name!="(other)"}}'
+    return f"sum by (service, name) (rate({series}{window}))"
+
+
+def _mean(window: str) -> str:
+    return f"({_range_rate('sum', window)} / {_range_rate('count', window)})"
+
+
+ALERTS = [
+    Alert(
+        "GputrailDown",
+        'up{job="gputrail"} == 0',
+        "5m",
+        "warning",
+        "Prometheus cannot scrape {{ $labels.instance }}. Check that it runs, and the token.",
+    ),
+    Alert(
+        "GputrailPipelineFailing",
+        "gputrail_pipeline_failing == 1 or gputrail_store_readable == 0",
+        "5m",
+        "warning",
+        "{{ $labels.instance }} cannot ingest, ship or read its store. Its log gives the cause.",
+    ),
+    Alert(
+        "GputrailIngestBehind",
+        "gputrail_ingest_lag_seconds > 300 or gputrail_spool_oldest_seconds > 300",
+        "10m",
+        "warning",
+        "Batches take over 5 minutes to reach the store. Add workers, or check hosts' clocks.",
+    ),
+    Alert(
+        "GputrailEventsLost",
+        "increase(gputrail_lost_events_total[15m]) > 0"
+        " or increase(gputrail_loss_incidents_total[15m]) > 0",
+        "0m",
+        "warning",
+        "Events were lost ({{ $labels.reason }}), so totals are too low. See the losses view.",
+    ),
+    Alert(
+        "GputrailBatchesMissing",
+        "min_over_time(gputrail_missing_batches[5m]) > min_over_time(gputrail_missing_batches[30m])",
+        "0m",
+        "warning",
+        "Batches have been missing for 5 minutes, though later ones arrived. See the losses view.",
+    ),
+    Alert(
+        "GputrailGpuThrottled",
+        'gputrail_device_throttled{reason=~"hardware_slowdown|hw_thermal|sw_thermal|power_brake"}',
+        "10m",
+        "warning",
+        "{{ $labels.uuid }} on {{ $labels.host }} is slowed by {{ $labels.reason }}.",
+    ),
+    Alert(
+        "GputrailRangeSlower",
+        f"{_mean('[15m]')} > 1.5 * {_mean('[1h] offset 1h')} and {_range_rate('sum', '[15m]')} > 0.1",
+        "15m",
+        "info",
+        "{{ $labels.name }} of {{ $labels.service }} takes over 1.5 times what it did an hour ago.",
+    ),
+]

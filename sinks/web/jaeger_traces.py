@@ -1,0 +1,153 @@
+"""Stored spans in the form that Jaeger's query API gives them."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from gputrail.sinks.store import Store
+
+# A trace's id, as it is stored: two signed halves.
+TraceId = tuple[int, int]
+Json = dict[str, Any]
+
+# OpenTelemetry's name for a service that has none.
+NO_SERVICE = "unknown_service"
+
+# Each tag that is a column, and its value. A search may name any of them.
+COLUMN_TAGS = {
+    **{
+        f"gputrail.{name}": name
+        for name in (
+            *("kind", "path", "duration_ns", "self_ns", "device", "stream", "step", "bytes"),
+            *("flops", "cache_misses", "short_name", "grid", "block", "correlation_id"),
+        )
+    },
+    "gputrail.start_ns": "start_ns::VARCHAR",  # a browser would round the number
+    "gputrail.unfinished": "nullif(unfinished, false)",
+    "thread.id": "thread_id",
+    "thread.name": "thread_name",
+    "span.kind": "span_kind",
+    "error": "nullif(status = 'error', false)",
+    "otel.status_description": "status_message",
+}
+
+_TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
+
+
+def hex_id(*halves: int) -> str:
+    return "".join(f"{half % 2**64:016x}" for half in halves)
+
+
+def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
+    """Those that exist, in this order. Each has its longest spans, which include their parents."""
+    if not ids:
+        return []
+    lows = [low for _, low in ids]
+    # Row groups are skipped by the first condition.
+    wanted = f"""
+        trace_id_low BETWEEN {min(lows)} AND {max(lows)}
+        AND trace_id_low IN ({", ".join(map(str, lows))})
+        AND trace_id_high IN ({", ".join(str(high) for high, _ in ids)})"""
+    # One range around a whole job makes a trace of millions, which must not be sorted.
+    found = store.sql(
+        f"""SELECT trace_id_high, trace_id_low, count(*), min(start_ns), max(start_ns),
+                   max_by(span_id, coalesce(duration_ns, -1), {max_spans})
+            FROM _spans WHERE {wanted} AND start_ns IS NOT NULL AND span_id IS NOT NULL
+            GROUP BY ALL"""
+    ).fetchall()
+    sizes = {(high, low): size for high, low, size, *_ in found if (high, low) in ids}
+    if not sizes:
+        return []
+    chosen = [(*row[:2], span_id) for row in found if row[:2] in sizes for span_id in row[5]]
+    rows = store.sql(
+        f"""SELECT trace_id_high, trace_id_low, service, resource, span_id, parent_span_id, name,
+                   start_ns, duration_ns, attributes, events, links, {", ".join(COLUMN_TAGS.values())}
+            FROM _spans
+            SEMI JOIN (
+                SELECT id[1] AS trace_id_high, id[2] AS trace_id_low, id[3] AS span_id
+                FROM (SELECT unnest($chosen::JSON::BIGINT[][]) AS id)
+            ) USING (trace_id_high, trace_id_low, span_id)
+            WHERE {wanted} AND start_ns BETWEEN {min(row[3] for row in found)}
+                                            AND {max(row[4] for row in found)}
+            ORDER BY start_ns, duration_ns DESC LIMIT {len(chosen)}""",
+        {"chosen": json.dumps(chosen)},
+    ).fetchall()
+    by_trace: dict[TraceId, list[Sequence[Any]]] = {id_: [] for id_ in ids}
+    for row in rows:
+        by_trace[row[:2]].append(row[2:])
+    return [_trace(hex_id(*id_), own, sizes[id_]) for id_, own in by_trace.items() if own]
+
+
+def _trace(trace_id: str, rows: list[Sequence[Any]], size: int) -> Json:
+    numbers: dict[tuple[str | None, str | None], str] = {}
+    spans = [
+        _span(trace_id, numbers.setdefault((service, resource), f"p{len(numbers) + 1}"), *rest)
+        for service, resource, *rest in rows
+    ]
+    processes = {}
+    for (service, resource), number in numbers.items():
+        attributes = json.loads(resource or "{}")
+        attributes.pop("service.name", None)
+        processes[number] = {"serviceName": service or NO_SERVICE, "tags": _tags(attributes)}
+    warnings = None
+    if size > len(spans):
+        warnings = [
+            f"Only the longest {len(spans):,} of this trace's {size:,} spans are here. "
+            "The `spans` view has them all."
+        ]
+        spans[0]["warnings"] = warnings  # Grafana shows a span's, and not the trace's
+    return {"traceID": trace_id, "spans": spans, "processes": processes, "warnings": warnings}
+
+
+def _span(
+    trace_id: str,
+    process: str,
+    span_id: int,
+    parent: int | None,
+    name: str | None,
+    start_ns: int,
+    duration_ns: int | None,
+    attributes: str | None,
+    events: str | None,
+    links: str | None,
+    *columns: object,
+) -> Json:
+    references = [("CHILD_OF", trace_id, hex_id(parent))] if parent else []
+    for link in json.loads(links) if links else ():
+        if link.get("trace_id") and link.get("span_id"):
+            references.append(("FOLLOWS_FROM", link["trace_id"], link["span_id"]))
+    tags = json.loads(attributes) if attributes else {}
+    tags |= {
+        key: value for key, value in zip(COLUMN_TAGS, columns, strict=True) if value is not None
+    }
+    return {
+        "traceID": trace_id,
+        "spanID": hex_id(span_id),
+        "operationName": name or "",
+        "references": [
+            {"refType": type_, "traceID": trace, "spanID": span} for type_, trace, span in references
+        ],
+        "startTime": start_ns // 1000,
+        # Both ends are rounded alike, so that a span stays inside its parent.
+        "duration": (start_ns + (duration_ns or 0)) // 1000 - start_ns // 1000,
+        "tags": _tags(tags),
+        "logs": [
+            {
+                "timestamp": min(int(event.get("time_ns") or start_ns), 2**63 - 1) // 1000,
+                "fields": _tags({"event": event.get("name")} | (event.get("attributes") or {})),
+            }
+            for event in (json.loads(events) if events else ())
+        ],
+        "processID": process,
+        "warnings": None,
+    }
+
+
+def _tags(attributes: Json) -> list[Json]:
+    tags = []
+    for key, value in attributes.items():
+        type_ = _TYPES.get(type(value))
+        if type_ is None or (type_ in ("int64", "float64") and not abs(value) < 2**53):
+            type_, value = "string", json.dumps(value, ensure_ascii=False)
+        tags.append({"key": key, "type": type_, "value": value})
+    return tags

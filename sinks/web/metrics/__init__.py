@@ -1,0 +1,1 @@
+"""`/metrics`: running totals that follow the store's commits, as Prometheus reads them."""
