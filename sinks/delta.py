@@ -110,7 +110,9 @@ class DeltaStore:
     def read(self, file: str, columns: list[str]) -> pa.Table:
         try:
             with pq.ParquetFile(file) as parquet:
-                return parquet.read(columns, use_threads=False)
+                rows = parquet.read(columns, use_threads=False)
+            # A file that delta-rs has rewritten gives its text as string_view.
+            return rows.cast(pa.schema(map(tables.TABLE.field, rows.column_names)))
         except (OSError, pa.ArrowException) as error:
             raise StoreError(
                 f"cannot read {file} ({_one_line(error)}). Restore it from a backup, or start "

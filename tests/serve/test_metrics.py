@@ -341,7 +341,7 @@ def test_damaged_counters_are_counted_anew(watched, caplog):
 
 @needs_real_traces
 def test_a_real_trace_has_the_views_totals(watched):
-    assert import_traces(*REAL.glob("kineto/*a100-ddp-nccl*"))[0] == 0
+    assert import_traces(REAL / "kineto/a100-ddp-nccl.json.gz")[0] == 0
     scrape = watched.scrape()
     [(busy_ns, count)] = watched.workspace.stored(
         "select sum(busy_ns), (select sum(execution_count) from node_stats) from gpu_timeline"

@@ -40,7 +40,7 @@ class Busy:
         self._covered = {key: Coverage(until) for key, until in self.counted_until.items()}
 
     def count(self, rows: DuckDBPyConnection, processes: Mapping[str, Process], now: float) -> None:
-        for batch in rows.execute(_WORK).to_arrow_reader(_ROWS_AT_ONCE):
+        for batch in rows.sql(_WORK).to_arrow_reader(_ROWS_AT_ONCE):
             names, devices = (column.dictionary_encode() for column in batch.columns[:2])
             start, end = (column.to_numpy() for column in batch.columns[2:])
             pairs = names.indices.to_numpy() * np.int64(len(devices.dictionary))
