@@ -8,7 +8,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import import_cost, ingest_cost, native_range_cost, range_cost, span_cost, sustained
+from benchmarks import (
+    export_cost,
+    import_cost,
+    ingest_cost,
+    native_range_cost,
+    range_cost,
+    span_cost,
+    sustained,
+)
 from benchmarks.harness import MB, Row, in_fresh_process, stored_and_lost
 
 SECONDS = 10
@@ -83,6 +91,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "span": span_cost.run,
     "ingest": _recording_and_ingest,
     "import": import_cost.run,
+    "export": export_cost.run,
 }
 
 

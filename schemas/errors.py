@@ -31,6 +31,10 @@ class NotATrace(TraceFileError):
     """A file is empty, or of some other kind."""
 
 
+class ExportError(GputrailError):
+    """An export has nothing to write, or cannot write it."""
+
+
 class QueryError(GputrailError):
     """A query was refused or failed."""
 

@@ -24,6 +24,7 @@ class Store:
     ) -> None:
         self.folder = folder
         self._before_query = before_query
+        self._is_frozen = False
         self._delta = DeltaStore(folder)
         self._version = self._delta.version
         self._connection = database.connect(self._files(), rules)
@@ -33,14 +34,19 @@ class Store:
         self, query: str, params: list[Any] | dict[str, Any] | None = None
     ) -> duckdb.DuckDBPyRelation:
         """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
-        if self._before_query:
-            self._before_query()
-        self._delta.refresh()
+        if not self._is_frozen:
+            if self._before_query:
+                self._before_query()
+            self._delta.refresh()
         if self._delta.version != self._version:
             database.point_at(self._connection, self._files())
             self._version = self._delta.version
         self._reports.define_for(query)
         return self._connection.sql(query, params=params)
+
+    def freeze(self) -> None:
+        """Pick up no more commits, so that the answers of several queries agree."""
+        self._is_frozen = True
 
     def node_stats(
         self, service: str | None = None, version: str | None = None

@@ -103,5 +103,6 @@ bool add_sources(PyObject* module);
 bool add_nvtx(PyObject* module);
 bool add_traces(PyObject* module);
 bool add_decoder(PyObject* module);
+bool add_exports(PyObject* module);
 
 }  // namespace gputrail::python

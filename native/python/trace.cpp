@@ -69,14 +69,19 @@ PyObject* read_chrome_file(State& state, PyObject* read) {
     const auto& [pid, name] = file.processes[i];
     PyList_SET_ITEM(processes, i, Py_BuildValue("NN", number_or_none(pid), text_or_none(name)));
   }
-  return Py_BuildValue(
-      "{sN sN sN sN sN sN sL sL sL sL}", "processes", processes, "rank", number_or_none(file.rank),
-      "host", text_or_none(file.host), "is_pytorchs", PyBool_FromLong(file.is_pytorchs),
-      "is_cut_off", PyBool_FromLong(file.is_cut_off), "has_merged_ranks",
-      PyBool_FromLong(file.has_merged_ranks), "unreadable", static_cast<long long>(file.unreadable),
-      "unmatched_ends", static_cast<long long>(file.unmatched_ends), "other_phases",
-      static_cast<long long>(file.other_phases), "arguments_left_out",
-      static_cast<long long>(file.arguments_left_out));
+  PyObject* const labels = PyList_New(file.labels.size());
+  for (size_t i = 0; labels != nullptr && i < file.labels.size(); ++i)
+    PyList_SET_ITEM(labels, i,
+                    PyBytes_FromStringAndSize(file.labels[i].data(), file.labels[i].size()));
+  return Py_BuildValue("{sN sN sN sN sN sN sN sL sL sL sL}", "labels", labels, "processes",
+                       processes, "rank", number_or_none(file.rank), "host",
+                       text_or_none(file.host), "is_pytorchs", PyBool_FromLong(file.is_pytorchs),
+                       "is_cut_off", PyBool_FromLong(file.is_cut_off), "has_merged_ranks",
+                       PyBool_FromLong(file.has_merged_ranks), "unreadable",
+                       static_cast<long long>(file.unreadable), "unmatched_ends",
+                       static_cast<long long>(file.unmatched_ends), "other_phases",
+                       static_cast<long long>(file.other_phases), "arguments_left_out",
+                       static_cast<long long>(file.arguments_left_out));
 }
 
 PyObject* add_track(State& state, PyObject* args) {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "traces/chrome_events.h"
+#include "traces/exported_events.h"
 
 namespace gputrail::traces {
 namespace {
@@ -58,7 +59,7 @@ class Reader {
       throw Refused(file_.is_cut_off ? "it ends before its first trace event"
                                      : "it is JSON, and holds neither trace events nor OTLP spans");
     }
-    events_.finish();
+    if (!exported_) events_.finish();
     return std::move(file_);
   }
 
@@ -87,7 +88,11 @@ class Reader {
       if (next == -1) return false;
       const JsonParser::Outcome outcome = parser_.parse(input_.window());
       if (outcome == JsonParser::kRead) {
-        events_.add(parser_.value());
+        if (exported_) {
+          file_.unreadable += !exported_->add(parser_.value());
+        } else {
+          events_.add(parser_.value());
+        }
         input_.skip(parser_.bytes_read());
       } else if (outcome == JsonParser::kNeedsMore && !input_.window_has_the_rest()) {
         throw Refused("one of its events is over " + std::to_string(kMaxEventBytes >> 20) + " MB");
@@ -124,12 +129,14 @@ class Reader {
   }
 
   void note_member(std::string_view key) {
+    if (key == "gputrailExport" && !has_event_list_) exported_.emplace(trace_, file_);
     file_.is_pytorchs |= key == "schemaVersion" || key == "deviceProperties";
     if (key != "baseTimeNanoseconds" && key != "distributedInfo" && key != "host_name") return;
     if (parser_.parse(input_.window()) != JsonParser::kRead) return;
     const Json& value = parser_.value();
     std::string spare;
-    if (key == "baseTimeNanoseconds") trace_.base_ns = value.whole().value_or(0);
+    if (key == "baseTimeNanoseconds" && file_.labels.empty())
+      trace_.base_ns = value.whole().value_or(0);
     if (key == "host_name") file_.host = value.text(spare);
     if (const Json* rank = value.find("rank")) file_.rank = rank->whole();
   }
@@ -160,6 +167,7 @@ class Reader {
   Trace& trace_;
   ChromeFile file_;
   ChromeEvents events_;
+  std::optional<ExportedEvents> exported_;
   JsonParser parser_;
   bool has_event_list_ = false, finds_the_end_ = false;
 };

@@ -16,7 +16,8 @@ struct ChromeFile {
     std::string name;
   };
 
-  std::vector<Process> processes;  // by Track::process
+  std::vector<Process> processes;   // by Track::process
+  std::vector<std::string> labels;  // in place of those in gputrail's own export, as JSON
   std::optional<int64_t> rank;
   std::string host;
   bool is_pytorchs = false, is_cut_off = false, has_merged_ranks = false;

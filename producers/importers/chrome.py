@@ -2,6 +2,7 @@
 
 from gputrail import _native
 from gputrail.producers.importers.content import Content
+from gputrail.producers.importers.exported import process_of
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded, Process
 from gputrail.schemas.errors import NotATrace, TraceFileError
@@ -33,7 +34,8 @@ def load(content: Content, trace: _native.Trace, job: Job) -> Loaded:
     rank = None if file["has_merged_ranks"] else file["rank"]
     return Loaded(
         "kineto" if file["is_pytorchs"] else "chrome",
-        [Process(pid, name, rank) for pid, name in file["processes"]],
+        [Process(pid, name, rank) for pid, name in file["processes"]]
+        or [process_of(labels) for labels in file["labels"]],
         file["host"],
         file["unreadable"],
         file["is_cut_off"],

@@ -19,6 +19,9 @@ class Process:
     pid: int | None
     name: str | None
     rank: int | None
+    # In gputrail's own export: the labels that it keeps, and the id that it had.
+    labels: dict[str, str | None] | None = None
+    exported_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,12 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
         identity = hashlib.sha256(
             json.dumps([digest, job.service, job.version, number]).encode()
         ).digest()
-        if place == 0 and job.is_stored(identity[:16].hex()):
+        is_relabelled = job.service is not None or job.version is not None
+        if job.is_stored(identity[:16].hex()) or (
+            process.exported_from and not is_relabelled and job.is_stored(process.exported_from)
+        ):
             job.was_known = True
-            return
+            continue
         labels: dict[str, object] = {
             attributes.FORMAT: _native.MESSAGE_FORMAT,
             attributes.PROCESS: identity[:16].hex(),
@@ -63,6 +69,10 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
             attributes.EXECUTABLE: process.name,
             attributes.FILE: job.path.name,
         }
+        if process.labels is not None:
+            given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
+            labels |= {key: given.get(key) or kept for key, kept in process.labels.items()}
+            job.stored_as = ""
         own_losses = (lost if place == 0 else {}) | (
             {Loss.CUT_OFF.reason: 0} if loaded.is_cut_off else {}
         )

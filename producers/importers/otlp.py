@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from gputrail.producers.importers import otlp_json, otlp_protobuf
-from gputrail.producers.importers.otlp_batches import Skipped, pack
+from gputrail.producers.importers.otlp_batches import Batch, Skipped, pack
 
 # OTLP's first key, or a sign that comes sooner in another format.
 _FIRST_SIGN = re.compile(rb'(%b)|"traceEvents"|"ph"\s*:|\0' % otlp_json.SIGNAL_KEY.encode())
@@ -25,18 +25,24 @@ def looks_like_protobuf(head: bytes) -> bool:
 
 
 def read_json(
-    stream: BinaryIO, labels: dict[str, str], note: Callable[[str], None]
+    stream: BinaryIO,
+    labels: dict[str, str],
+    note: Callable[[str], None],
+    is_stored: Callable[[Batch], bool] | None = None,
 ) -> Iterator[bytes]:
     """One document, JSON lines, or documents that follow each other."""
     skipped = Skipped()
-    yield from pack(otlp_json.read_batches(stream, skipped), labels, skipped)
+    yield from pack(otlp_json.read_batches(stream, skipped), labels, skipped, is_stored)
     skipped.report(note)
 
 
 def read_protobuf(
-    stream: BinaryIO, labels: dict[str, str], note: Callable[[str], None]
+    stream: BinaryIO,
+    labels: dict[str, str],
+    note: Callable[[str], None],
+    is_stored: Callable[[Batch], bool] | None = None,
 ) -> Iterator[bytes]:
     """One message, or messages that each have four bytes of length before them."""
     skipped = Skipped()
-    yield from pack(otlp_protobuf.read_batches(stream, skipped), labels, skipped)
+    yield from pack(otlp_protobuf.read_batches(stream, skipped), labels, skipped, is_stored)
     skipped.report(note)

@@ -81,7 +81,12 @@ class Skipped:
             note(sentence)
 
 
-def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> Iterator[bytes]:
+def pack(
+    batches: Iterable[Batch],
+    labels: dict[str, str],
+    skipped: Skipped,
+    is_stored: Callable[[Batch], bool] | None = None,
+) -> Iterator[bytes]:
     replaced = {_utf8(key) for key in labels}
     added = b"".join(_attribute(key, value) for key, value in labels.items())
     message = bytearray()
@@ -93,6 +98,8 @@ def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> 
             skipped.bad_spans(count, "in a damaged resource", error)
             continue
         skipped.kept += count
+        if is_stored and is_stored(batch):
+            continue
         for piece in _pieces(batch.groups):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
             if message and len(message) + len(entry) > _MESSAGE_BYTES:

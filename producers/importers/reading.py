@@ -5,10 +5,11 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.producers.importers import chrome, nsight, otlp
+from gputrail.producers.importers import chrome, exported, nsight, otlp
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import write_messages
@@ -38,7 +39,9 @@ def _by_format(content: Content, job: Job) -> Iterator[bytes]:
         read = otlp.read_json if otlp.looks_like_json(head) else otlp.read_protobuf
         given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
         labels = {key: value for key, value in given.items() if value is not None}
-        yield from read(io.BufferedReader(content), labels, job.notes.append)
+        yield from read(
+            io.BufferedReader(content), labels, job.notes.append, partial(exported.is_stored, job)
+        )
         if content.is_cut_off and not any("cut off" in note for note in job.notes):
             job.notes.append(_CUT_OFF)
         return

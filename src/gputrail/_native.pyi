@@ -153,6 +153,7 @@ def nvtx_name_thread(name: str, /) -> None: ...
 
 class _ChromeFile(TypedDict):
     processes: list[tuple[int | None, str | None]]  # a pid and a name
+    labels: list[bytes]  # in place of those in gputrail's own export, as JSON
     rank: int | None
     host: str | None
     is_pytorchs: bool
@@ -201,3 +202,13 @@ _Batch = tuple[int, int, int, int, str, str]
 def decode(
     messages: tuple[bytes, ...], /
 ) -> tuple[int, dict[str, _Column], list[_Batch], dict[int, str]]: ...
+
+# Arrow's validity, values and text of each column that is not all NULL. A missing buffer is empty.
+_Buffers = dict[str, tuple[Buffer, Buffer, Buffer]]
+
+def export_otlp(rows: int, columns: _Buffers, as_json: bool, /) -> list[bytes]: ...
+
+@final
+class ChromeExport:
+    def __new__(cls, base_ns: int, processes: int, /) -> Self: ...
+    def write(self, rows: int, columns: _Buffers, /) -> bytes: ...

@@ -1,9 +1,221 @@
 """`gputrail export FORMAT`: stored data in the forms that other tools read."""
 
+import logging
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+
+from gputrail.cli.gpu_reports import _Host, _Service, _Since, _Until, _Version
+from gputrail.cli.options import with_settings
+from gputrail.cli.reports import RankOption, check_times
+from gputrail.schemas.errors import ExportError
+from gputrail.schemas.exports import Encoding, Extent, Measure
+from gputrail.schemas.reports import Selection
+from gputrail.schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from gputrail.sinks.store import Store
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Write stored data in a form that another tool reads.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+
+_Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The file to write; gzipped if it ends in .gz. Default: standard output.",
+        show_default=False,
+    ),
+]
+_Steps = Annotated[
+    str | None,
+    typer.Option(metavar="N[-M]", help="Only this step, or these steps.", show_default=False),
+]
+
+
+def _extent(selection: Selection, steps: str | None) -> Extent:
+    check_times(selection.since_ns, selection.until_ns)
+    if steps is None:
+        return Extent(selection)
+    found = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", steps.strip())
+    if found is None or int(found[1]) > int(found[2] or found[1]):
+        raise ExportError(f"{steps!r} is no range of steps. Write --steps 100 or --steps 100-104.")
+    return Extent(selection, (int(found[1]), int(found[2] or found[1])))
+
+
+def _file(output: Path | None) -> Path | None:
+    return None if output == Path("-") else output
+
+
+@contextmanager
+def _exporting(
+    settings: Settings, extent: Extent, output: Path | None, *, is_binary: bool, has_totals: bool
+) -> Iterator[tuple["Store", list[str]]]:
+    """The store, and the warnings to print after the export, which may add to them."""
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.caveats import caveats, loss_caveats
+    from gputrail.sinks.exports.output import check_target
+    from gputrail.sinks.exports.spans import bounded
+    from gputrail.sinks.select import query_errors
+
+    check_target(output, is_binary, [settings.store, settings.spool])
+    # So that a draft is removed.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with open_for_command(settings) as store, query_errors(), bounded(store):
+            if has_totals:
+                notes = caveats(store, extent.selection)
+            else:
+                notes = loss_caveats(store, extent.selection, "this export may lack events")
+            yield store, notes
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    for note in notes:
+        log.warning("%s", note)
+
+
+@app.command()
+@with_settings("store", "spool", "kafka")
+def perfetto(
+    settings: Settings,
+    output: _Output = None,
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+    steps: _Steps = None,
+) -> None:
+    """A timeline for ui.perfetto.dev, as Chrome's JSON."""
+    from gputrail.sinks.exports.output import write_file
+    from gputrail.sinks.exports.perfetto import perfetto
+
+    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    output = _file(output)
+    with _exporting(settings, extent, output, is_binary=False, has_totals=False) as (store, notes):
+        write_file(output, perfetto(store, extent, notes))
+
+
+@app.command()
+@with_settings("store", "spool", "kafka")
+def otlp(
+    settings: Settings,
+    output: _Output = None,
+    encoding: Annotated[
+        Encoding | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Default: json for a FILE named .json or .jsonl, and else protobuf.",
+            show_default=False,
+        ),
+    ] = None,
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+    steps: _Steps = None,
+) -> None:
+    """OpenTelemetry spans, as protobuf or JSON lines."""
+    from gputrail.sinks.exports.otlp import otlp
+    from gputrail.sinks.exports.output import write_file
+
+    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    output = _file(output)
+    named_json = output is not None and re.search(r"\.(nd)?jsonl?(\.gz)?$", output.name, re.I)
+    encoding = encoding or (Encoding.JSON if named_json else Encoding.PROTOBUF)
+    is_binary = encoding is Encoding.PROTOBUF
+    with _exporting(settings, extent, output, is_binary=is_binary, has_totals=False) as (store, _):
+        write_file(output, otlp(store, extent, encoding))
+
+
+@app.command()
+@with_settings("store", "spool", "kafka")
+def pprof(
+    settings: Settings,
+    output: _Output = None,
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+    steps: _Steps = None,
+) -> None:
+    """Time, counts and allocated bytes by path, for pprof."""
+    from gputrail.sinks.exports.output import write_file
+    from gputrail.sinks.exports.pprof import pprof
+
+    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    output = _file(output)
+    with _exporting(settings, extent, output, is_binary=True, has_totals=True) as (store, notes):
+        write_file(output, pprof(store, extent, notes), is_packed=True)
+
+
+@app.command()
+@with_settings("store", "spool", "kafka")
+def folded(
+    settings: Settings,
+    output: _Output = None,
+    by: Annotated[
+        Measure, typer.Option(case_sensitive=False, help="What a stack's number is.")
+    ] = Measure.HOST_TIME,
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+    steps: _Steps = None,
+) -> None:
+    """A line for each path, for flame graph tools."""
+    from gputrail.sinks.exports.folded import folded
+    from gputrail.sinks.exports.output import write_file
+
+    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    output = _file(output)
+    with _exporting(settings, extent, output, is_binary=False, has_totals=True) as (store, _):
+        write_file(output, folded(store, extent, by))
+
+
+@app.command()
+@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
+def parquet(
+    settings: Settings,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new or empty folder.")
+    ],
+    service: _Service = None,
+    version: _Version = None,
+    host: _Host = None,
+    rank: RankOption = None,
+    since: _Since = None,
+    until: _Until = None,
+) -> None:
+    """A plain folder with a Parquet file for each main view."""
+    from gputrail.sinks.exports.output import new_folder
+    from gputrail.sinks.exports.parquet import parquet
+
+    if _file(output) is None:
+        raise ExportError("this format is a folder, and cannot go to standard output: name one.")
+    extent = _extent(Selection(service, version, host, None, since, until, rank), None)
+    with (
+        _exporting(settings, extent, output, is_binary=True, has_totals=True) as (store, _),
+        new_folder(output) as folder,
+    ):
+        parquet(store, extent, folder)

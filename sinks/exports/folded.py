@@ -1,0 +1,35 @@
+"""Folded stacks, as flamegraph.pl, inferno and speedscope read them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+
+from gputrail.schemas.exports import Extent, Measure
+from gputrail.sinks.exports.spans import nothing_matches
+from gputrail.sinks.exports.stacks import stacks
+from gputrail.sinks.store import Store
+
+_SOURCES = {
+    Measure.GPU_TIME: "GPU work",
+    Measure.GPU_COUNT: "GPU work",
+    Measure.ALLOCATED: "registered allocation",
+}
+_BREAKS = re.compile(r"[\s\x00-\x1f]+")
+# A last word that is a number would be read as a second count, and a first # as a comment.
+_MISREAD_SPACE = re.compile(r" (?=[\d.]+$)|(?<=^#) ")
+
+
+@lru_cache(maxsize=4096)
+def _frame(name: str) -> str:
+    return _MISREAD_SPACE.sub("_", _BREAKS.sub(" ", name).strip()).replace(";", ":") or "(unnamed)"
+
+
+def folded(store: Store, extent: Extent, measure: Measure) -> Iterator[bytes]:
+    totals: Counter[str] = Counter()
+    for stack in stacks(store, extent, [measure]):
+        totals[";".join(map(_frame, stack.frames))] += stack.values[measure]
+    if not totals:
+        raise nothing_matches(_SOURCES.get(measure, "range"), extent)
+    for frames, total in sorted(totals.items()):
+        yield f"{frames} {total}\n".encode()

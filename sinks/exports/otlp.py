@@ -1,0 +1,19 @@
+"""Spans as OTLP: one protobuf request, or JSON lines as the Collector's file exporter writes."""
+
+from collections.abc import Iterator
+
+from gputrail import _native
+from gputrail.schemas.exports import Encoding, Extent
+from gputrail.sinks.exports import spans
+from gputrail.sinks.store import Store
+
+
+def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:
+    """The spans that begin in the chosen time, in the order in which they were stored."""
+    rows = store.sql(f"SELECT {spans.span_columns()} FROM _spans WHERE {spans.condition(extent)}")
+    total = 0
+    for count, columns in spans.batches(rows):
+        total += count
+        yield from _native.export_otlp(count, columns, encoding is Encoding.JSON)
+    if total == 0:
+        raise spans.nothing_matches("event", extent)

@@ -1,0 +1,85 @@
+"""Where an export goes. A file or folder appears whole or not at all, and never in a store."""
+
+import gzip
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from gputrail.schemas.errors import ExportError
+from gputrail.sinks.delta import store_exists
+
+_GZIP_LEVEL = 1  # higher ones take several times as long as the export itself
+
+
+def check_target(path: Path | None, is_binary: bool, protected: Iterable[Path]) -> None:
+    """Refuse what cannot work before any is done. None is standard output."""
+    if path is None:
+        if is_binary and sys.stdout.isatty():
+            raise ExportError("this format is binary: name a file with -o, or redirect it.")
+        return
+    real = Path(os.path.realpath(path))
+    own = {Path(os.path.realpath(folder)) for folder in protected}
+    for folder in (real, *real.parents):
+        if folder in own or (os.path.isdir(folder / "_delta_log") and store_exists(folder)):
+            raise ExportError(f"{path} is part of the store or spool at {folder}. Choose another.")
+
+
+def write_file(path: Path | None, chunks: Iterable[bytes], is_packed: bool = False) -> None:
+    """A name that ends in .gz gets gzip, unless the chunks are packed already."""
+    if path is None:
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+        return
+    with _write_errors(path), ExitStack() as stack:
+        if path.is_dir():
+            raise ExportError(f"{path} is a folder. Give -o the name of a file.")
+        # A pipe or a device is written to, and not replaced.
+        in_place = path.exists() and not path.is_file()
+        target = path if in_place else stack.enter_context(_draft(path))
+        file: BinaryIO | gzip.GzipFile = stack.enter_context(target.open("wb"))
+        if path.suffix.lower() == ".gz" and not is_packed:
+            file = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0))
+        for chunk in chunks:
+            file.write(chunk)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """An empty folder, which becomes `path` if the block succeeds."""
+    with _write_errors(path):
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise ExportError(f"{path} is not an empty folder. Remove it, or choose another.")
+        with _draft(path) as draft:
+            draft.mkdir()
+            yield draft
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".gputrail-export-{uuid.uuid4().hex[:12]}")
+    try:
+        yield draft
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)
+    finally:
+        if os.path.isdir(draft):
+            shutil.rmtree(draft)
+        elif os.path.exists(draft):
+            draft.unlink()
+
+
+@contextmanager
+def _write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ExportError(f"{path} was not written: {error.strerror or error}.") from error

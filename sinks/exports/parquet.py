@@ -1,0 +1,48 @@
+"""A folder with a plain Parquet file for each of the main views."""
+
+from pathlib import Path
+
+from gputrail.schemas.exports import Extent
+from gputrail.sinks.caveats import filters_of
+from gputrail.sinks.exports import spans
+from gputrail.sinks.store import Store
+
+# Small enough that a group of long kernel names, for each thread, fits in the export's memory.
+_OPTIONS = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 61440"
+
+
+def _queries(extent: Extent) -> dict[str, str]:
+    """Each goes by time as its view or its report does."""
+    arguments = spans.arguments(extent)
+    labels = [given for given in arguments if given.startswith(("service", "version"))]
+    others = ", ".join(given for given in arguments if given not in labels)
+    of_labels = " AND ".join(given.replace(":=", "=", 1) for given in labels) or "true"
+    filters = filters_of(extent.selection)
+    in_order = ("service", "version", "host", "rank", "since_ns", "until_ns")
+    values = ["NULL" if (v := filters[name]) is None else spans.literal(v) for name in in_order]
+    of_processes = f"process IN (FROM _processes_where({', '.join(values)}))"
+    live = spans.condition(extent, "allocated_ns", "coalesce(freed_ns, getvariable('_too_large'))")
+    at_the_time = spans.condition(extent, "time_ns")
+    return {
+        "spans": f"FROM spans WHERE {spans.condition(extent)}",
+        "node_stats": f"""FROM node_stats WHERE false
+            UNION ALL BY NAME FROM node_stats_where({others}) WHERE {of_labels}""",
+        "node_windows": f"FROM node_windows WHERE {spans.window_condition(extent)}",
+        "allocations": f"FROM allocations WHERE {live}",
+        "device_readings": f"FROM device_readings WHERE {at_the_time}",
+        "allocator_readings": f"FROM allocator_readings WHERE {at_the_time}",
+        "processes": f"FROM processes WHERE {of_processes}",
+        "losses": f"FROM losses WHERE process IS NULL OR {of_processes}",
+        **{
+            view: f"FROM {view}_where({', '.join(arguments)})"
+            for view in ("path_tree", "gpu_timeline", "gpu_steps", "memory_usage")
+        },
+    }
+
+
+def parquet(store: Store, extent: Extent, folder: Path) -> None:
+    if not store.sql(f"SELECT 1 FROM _spans WHERE {spans.condition(extent)} LIMIT 1").fetchall():
+        raise spans.nothing_matches("event", extent)
+    for view, query in _queries(extent).items():
+        file = spans.literal(str(folder / f"{view}.parquet"))
+        store.sql(f"COPY ({query}) TO {file} ({_OPTIONS})")

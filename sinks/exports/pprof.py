@@ -1,0 +1,77 @@
+"""A profile for pprof: gzip around the message Profile of its profile.proto."""
+
+import gzip
+from collections.abc import Iterable, Iterator
+
+from gputrail.schemas.exports import Extent, Measure
+from gputrail.sinks.exports.spans import nothing_matches
+from gputrail.sinks.exports.stacks import stacks
+from gputrail.sinks.store import Store
+
+_UNITS = {
+    Measure.HOST_TIME: "nanoseconds",
+    Measure.GPU_TIME: "nanoseconds",
+    Measure.HOST_COUNT: "count",
+    Measure.GPU_COUNT: "count",
+    Measure.ALLOCATED: "bytes",
+}
+
+_SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
+_COMMENT, _DEFAULT_SAMPLE_TYPE = 13, 14
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+def _field(number: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    return _varint(number << 3 | 2) + _varint(len(value)) + value
+
+
+def _message(*values: int | bytes) -> bytes:
+    """With these as its fields 1, 2 and so on."""
+    return b"".join(_field(number, value) for number, value in enumerate(values, 1))
+
+
+def _packed(numbers: Iterable[int]) -> bytes:
+    return b"".join(map(_varint, numbers))
+
+
+def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
+    """The notes become its comments."""
+    found = stacks(store, extent, _UNITS)
+    if not found:
+        raise nothing_matches("range, GPU work or allocation", extent)
+    strings = {"": 0}
+
+    def text(value: str) -> int:
+        return strings.setdefault(value, len(strings))
+
+    fields = [_field(_SAMPLE_TYPE, _message(text(m), text(unit))) for m, unit in _UNITS.items()]
+    # Its field 7 says that the functions are known, so that pprof looks for no binary.
+    fields.append(_field(_MAPPING, _message(1, 0, 0, 0, text("gputrail"), 0, 1)))
+    # A name's number in the table of strings is its function's id and its location's too.
+    frames = {name: text(name) for stack in found for name in stack.frames}
+    for number in frames.values():
+        # With no system name, pprof leaves a kernel's template arguments in its name.
+        fields.append(_field(_FUNCTION, _message(number, number)))
+        fields.append(_field(_LOCATION, _message(number, 1, 0, _message(number))))
+    encoded = {name: _varint(number) for name, number in frames.items()}
+    for stack in found:
+        leaf_first = b"".join(encoded[name] for name in reversed(stack.frames))
+        labels = [_field(3, _message(text(k), text(v))) for k, v in stack.labels.items() if v]
+        sample = _message(leaf_first, _packed(stack.values.values()))
+        fields.append(_field(_SAMPLE, b"".join([sample, *labels])))
+
+    has_gpu = any(stack.values[Measure.GPU_TIME] for stack in found)
+    shown = Measure.GPU_TIME if has_gpu else Measure.HOST_TIME
+    fields.append(_field(_DEFAULT_SAMPLE_TYPE, text(shown)))
+    fields += [_field(_COMMENT, text(note)) for note in notes]
+    fields += [_field(_STRING, value.encode()) for value in strings]
+    yield gzip.compress(b"".join(fields), 6, mtime=0)

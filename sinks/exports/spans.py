@@ -1,0 +1,90 @@
+"""What the exports share: choosing rows, and streaming spans to the native writers."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from gputrail.schemas import tables
+from gputrail.schemas.errors import ExportError
+from gputrail.schemas.exports import Extent
+from gputrail.sinks.store import Store
+
+_BATCH_ROWS = 8192
+_MEMORY_BYTES, _MEMORY_BYTES_A_THREAD = 300_000_000, 100_000_000
+_MAX_THREADS = 4  # more would only wait for the one that writes
+
+
+@contextmanager
+def bounded(store: Store) -> Iterator[None]:
+    """All queries see the same commits, and what does not fit in memory goes to TMPDIR."""
+    store.freeze()
+    [(cores,)] = store.sql("SELECT current_setting('threads')").fetchall()
+    threads = min(cores, _MAX_THREADS)
+    with tempfile.TemporaryDirectory(prefix="gputrail-export-") as folder:
+        store.sql(f"SET threads = {threads}")
+        store.sql(f"SET temp_directory = {literal(folder)}")
+        store.sql(f"SET memory_limit = '{_MEMORY_BYTES + threads * _MEMORY_BYTES_A_THREAD}B'")
+        yield
+
+
+def literal(value: str | int) -> str:
+    """Filters go in as text: a query with parameters is run at once, and so is not streamed."""
+    if isinstance(value, int):
+        return str(value)
+    return "'" + value.encode(errors="replace").decode().replace("'", "''") + "'"
+
+
+def condition(extent: Extent, first_ns: str = "start_ns", last_ns: str | None = None) -> str:
+    """For the rows with these labels and steps whose first and last moments reach into the time."""
+    chosen = extent.selection
+    labels = {name: getattr(chosen, name) for name in ("service", "version", "host", "rank")}
+    parts = [f"{name} = {literal(value)}" for name, value in labels.items() if value is not None]
+    if chosen.since_ns is not None:
+        parts.append(f"{last_ns or first_ns} >= {chosen.since_ns}")
+    if chosen.until_ns is not None:
+        parts.append(f"{first_ns} < {chosen.until_ns}")
+    if extent.steps is not None:
+        parts.append("step BETWEEN {} AND {}".format(*extent.steps))
+    return " AND ".join(parts) or "true"
+
+
+def window_condition(extent: Extent, window_ns: str = "window_ns") -> str:
+    """As the reports go by 10-second windows."""
+    return condition(extent, window_ns, f"{window_ns} + {tables.WINDOW_NS - 1}")
+
+
+def arguments(extent: Extent) -> list[str]:
+    """For a view's macro that filters."""
+    given = vars(extent.selection).items()
+    return [f"{name} := {literal(value)}" for name, value in given if value is not None]
+
+
+def nothing_matches(what: str, extent: Extent) -> ExportError:
+    steps = "; an event has a step only if its program counts them" if extent.steps else ""
+    return ExportError(
+        f"no {what} matches, so nothing was written{steps}. "
+        'To see what is stored: gputrail sql "from processes"'
+    )
+
+
+def span_columns(*left_out: str) -> str:
+    """The columns of _spans that native/exports/rows.h takes."""
+    names = [name for name in tables.DECODED.names if name not in ("short_name", *left_out)]
+    return ", ".join(
+        f"{name}::BIGINT AS {name}" if name == "unfinished" else name for name in names
+    )
+
+
+def batches(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The number of rows in each batch, and its columns' buffers."""
+    for batch in relation.to_arrow_reader(_BATCH_ROWS):
+        columns = {}
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            if column.null_count < len(column):
+                assert column.offset == 0
+                validity, values, text, *_ = *column.buffers(), None
+                columns[name] = (validity or b"", values, text or b"")
+        yield batch.num_rows, columns

@@ -1,0 +1,76 @@
+"""Totals by path, as the stacks of a flame graph."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gputrail.schemas import tables
+from gputrail.schemas.errors import ExportError
+from gputrail.schemas.exports import Extent, Measure
+from gputrail.sinks.exports import spans
+from gputrail.sinks.store import Store
+
+
+class Stack(NamedTuple):
+    labels: dict[str, str]
+    frames: list[str]  # the outermost first
+    values: dict[Measure, int]  # its own, without those of the stacks that continue it
+
+
+_LABELS = ("service", "version", "host", "rank")
+_WORK = "('kernel', 'memcpy', 'memset')"
+
+# Rollups do not know steps.
+_BY_STEP = """(
+    SELECT *, start_ns - start_ns % getvariable('_window_ns') AS window_ns, 1 AS execution_count,
+           duration_ns AS total_time_ns, self_ns AS self_time_ns
+    FROM _spans WHERE duration_ns IS NOT NULL AND NOT unfinished
+)"""
+
+
+def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[Stack]:
+    """Those with any of these measures. A kernel, a copy or an allocation is a last frame."""
+    labels = ", ".join(_LABELS)
+    # A range's own bytes include those of the ranges inside it, so allocations are counted instead.
+    allocated = spans.window_condition(extent, f"start_ns - start_ns % {tables.WINDOW_NS}")
+    rows = store.sql(
+        f"""
+        WITH parts AS (
+            SELECT
+                {labels}, path, name, kind,
+                if(kind = 'range', self_time_ns, 0) AS host_time,
+                if(kind = 'range', 0, total_time_ns) AS gpu_time,
+                if(kind = 'range', execution_count, 0) AS host_count,
+                if(kind = 'range', 0, execution_count) AS gpu_count
+            FROM {_BY_STEP if extent.steps else "_rollups"}
+            WHERE (kind = 'range' OR kind IN {_WORK}) AND {spans.window_condition(extent)}
+            UNION ALL BY NAME
+            SELECT {labels}, path, name, kind, bytes AS allocated FROM _spans
+            WHERE {Measure.ALLOCATED in measures} AND kind = 'alloc' AND allocator IS NULL
+              AND {allocated}
+        )
+        SELECT
+            {labels}, path, name, kind,
+            list_transform(_path_parts(path), lambda p: regexp_replace(p, '\\\\([/\\\\])', '\\1', 'g')),
+            [{", ".join(f"coalesce(sum({measure}), 0)" for measure in measures)}] AS totals
+        FROM parts
+        GROUP BY {labels}, path, name, kind HAVING list_max(totals) > 0
+        ORDER BY {labels}, path, name, kind
+        """
+    ).fetchall()
+    if any(sum(totals) >= tables.TOO_LARGE for totals in zip(*(r[-1] for r in rows), strict=True)):
+        raise ExportError("a total passes 2^63. Choose less with --service, --since or --until.")
+
+    has_several_runs = len({row[:2] for row in rows}) > 1
+    found = []
+    for *given, path, name, kind, parts, totals in rows:
+        own = {key: str(v) for key, v in zip(_LABELS, given, strict=True) if v is not None}
+        if kind == "range":
+            frames = parts or [name]
+        else:
+            outside = "(launch not seen)" if path is None else "(outside any range)"
+            frames = [*(parts or [outside]), name]
+        if has_several_runs:
+            frames = [" ".join(label for label in given[:2] if label), *frames]
+        frames = [frame or "(unnamed)" for frame in frames]
+        found.append(Stack(own, frames, dict(zip(measures, totals, strict=True))))
+    return found
