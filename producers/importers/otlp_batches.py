@@ -91,7 +91,11 @@ class Skipped:
 
 
 def pack(
-    batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped, size: int = _MESSAGE_BYTES
+    batches: Iterable[Batch],
+    labels: dict[str, str],
+    skipped: Skipped,
+    is_stored: Callable[[Batch], bool] | None = None,
+    size: int = _MESSAGE_BYTES,
 ) -> Iterator[bytes]:
     """A message can pass `size` by its one resource, or by having only one span."""
     replaced = {_utf8(key) for key in labels}
@@ -105,6 +109,8 @@ def pack(
             skipped.bad_spans(count, "in a damaged resource", error)
             continue
         skipped.kept += count
+        if is_stored and is_stored(batch):
+            continue
         for piece in _pieces(batch.groups, size):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
             if message and len(message) + len(entry) > size:

@@ -81,7 +81,9 @@ def receive(body: bytes, is_json: bool) -> Received:
     skipped = Skipped()
     stream = io.BytesIO(body.removeprefix(b"\xef\xbb\xbf") if is_json else body)
     try:
-        messages = list(pack(_fitting(read(stream, skipped), skipped), {}, skipped, _SPAN_BYTES))
+        messages = list(
+            pack(_fitting(read(stream, skipped), skipped), {}, skipped, size=_SPAN_BYTES)
+        )
     except TraceFileError as error:
         raise BadRequest(400, str(error)) from None
     remark = "; ".join(skipped.sentences())
