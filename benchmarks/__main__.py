@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
+    export_cost,
     import_cost,
     ingest_cost,
     native_range_cost,
@@ -91,6 +92,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "span": span_cost.run,
     "ingest": _recording_and_ingest,
     "import": import_cost.run,
+    "export": export_cost.run,
     "serve": serve_cost.run,
 }
 
