@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import fleet
+from benchmarks import simulated_job
 from benchmarks.harness import MB, Row, in_fresh_process
 from tests.support.chromium import chromium
 from tests.support.server import Server
@@ -118,7 +118,7 @@ def run(folder: Path) -> list[Row]:
         cleanup.callback(shutil.rmtree, folder)
         spaces = [Workspace(folder / str(spans)) for spans in SPANS]
         for spans, space in zip(SPANS, spaces, strict=True):
-            assert in_fresh_process(fleet.fill, space.store, spans, SECONDS) >= spans
+            assert in_fresh_process(simulated_job.fill, space.store, spans, SECONDS) >= spans
         servers = []
         for space in spaces:
             cleanup.callback(space.clean_up)
