@@ -16,18 +16,19 @@ from tests.support.workspace import Workspace
 SPANS = 10 * MB, 100 * MB
 SECONDS = 3600
 ROUNDS = 9
+FRAMES = 300
 EVENTS_IN_VIEW = 100_000
 
 _NODE = {"kind": "range", "name": "train_step"}
 
 # Pan and zoom a little in each frame, as a hand on the wheel does.
-_MOVE = """async (canvas) => {
+_MOVE = """async (canvas, count) => {
     const box = canvas.getBoundingClientRect();
     const at = { clientX: box.x + box.width / 2, clientY: box.y + 100, cancelable: true };
     const frame = () => new Promise(requestAnimationFrame);
     const frames = [];
     let before = await frame();
-    for (let n = 0; n < 300; n++) {
+    for (let n = 0; n < count; n++) {
         const way = n % 40 < 20 ? 1 : -1;
         const turn = n % 2 ? { deltaX: 4 * way } : { deltaY: -4 * way };
         canvas.dispatchEvent(new WheelEvent("wheel", { ...at, ...turn }));
@@ -68,6 +69,11 @@ def _metrics(server: Server) -> None:
     assert _NODE["name"] in reply.text
 
 
+def _cpu_ticks(server: Server) -> int:
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return int(fields[11]) + int(fields[12])
+
+
 def _compare(
     work: str,
     ask: Callable[[Server], None],
@@ -78,15 +84,19 @@ def _compare(
     """The stores take turns, so that a shared machine slows both alike."""
 
     def seconds(server: Server) -> float:
-        began = time.perf_counter()
+        began, cpu_before = time.perf_counter(), _cpu_ticks(server)
         ask(server)
+        ticks[server] += _cpu_ticks(server) - cpu_before
         return time.perf_counter() - began
 
+    ticks = dict.fromkeys(servers, 0)
     tries = [[seconds(server) for server in servers] for _ in range(rounds)]
     small, large = map(statistics.median, zip(*tries, strict=True))
     times = f"{small * 1000:,.0f} and {large * 1000:,.0f} ms"
     target = ("at most 2x", large <= 2 * small) if has_target else ()
-    return Row(work, times, "", f"{large / small:.2f}x", *target)
+    few, many = ticks.values()
+    in_cpu = f"; {many / few:.2f}x the CPU time" if few >= 10 else ""
+    return Row(work, times, "", f"{large / small:.2f}x{in_cpu}", *target)
 
 
 def _timeline(server: Server, folder: Path) -> list[Row]:
@@ -97,7 +107,10 @@ def _timeline(server: Server, folder: Path) -> list[Row]:
         page.goto(f"{server.url}/?view=timeline")
         canvas = page.wait_for_selector("canvas[data-drawn]")
         opened = time.perf_counter() - began
-        frames = canvas.evaluate(_MOVE)
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+        frames = canvas.evaluate(_MOVE, FRAMES)
+        spent = {m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]}
     times, fewest = [ms for ms, _ in frames], min(drawn for _, drawn in frames)
     median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
     return [
@@ -109,6 +122,7 @@ def _timeline(server: Server, folder: Path) -> list[Row]:
             "95% at 30 a second",
             fewest >= EVENTS_IN_VIEW and slow < 34,
         ),
+        Row("  the page's CPU time", f"{spent['TaskDuration'] / FRAMES * 1000:.1f} ms", "", ""),
         Row("  opening it", f"{opened:.1f} s", "", ""),
     ]
 

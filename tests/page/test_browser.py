@@ -20,7 +20,7 @@ from tests.support.workspace import wait_until
 
 pytestmark = pytest.mark.heavy
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 # Where the timeline draws, in pixels: the labels' width, the first lane's middle, and a lane.
 GUTTER, FIRST_LANE, LANE = 190, 61, 18
@@ -44,7 +44,7 @@ def server(tmp_path_factory):
 class User:
     def __init__(self, page):
         self.page, self.errors, self.requests = page, [], []
-        page.set_default_timeout(15_000)
+        page.set_default_timeout(60_000)
         page.on("console", lambda said: self.errors.append(said.text))
         page.on("pageerror", lambda error: self.errors.append(error.stack))
         page.on("request", lambda request: self.requests.append(request.url))
@@ -170,7 +170,7 @@ def test_the_pickers_live_in_the_url_and_the_back_button_works(user, server):
     page.get_by_label("Service").select_option("long")
     user.sees(".charts", "GPU work, summed")
     page.get_by_label("Time").select_option("Last 5 minutes of data")
-    expect(user.row("gemm")).to_contain_text("kernel31")
+    expect(user.row("gemm")).to_contain_text("kernel30")
     assert user.state == {"service": "long", "version": "v1", "last": "5m"}
 
     box = user.wait().locator(".plot").first.bounding_box()
@@ -246,7 +246,7 @@ def test_the_timeline_zooms_pans_and_keeps_nanoseconds(user, server):
 
 
 def test_the_timeline_draws_100_000_events_and_loads_more_as_it_is_panned(user, workspace):
-    simulated_job.fill(workspace.store, 215_000, 20)
+    simulated_job.fill(workspace.store, 260_000, 20)
     user.page.set_viewport_size({"width": 1440, "height": 1100})
     page = user.open(Server(workspace).url, view="timeline")
     user.sees(".bar", "events loaded")

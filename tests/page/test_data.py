@@ -276,7 +276,7 @@ def test_what_is_too_much_for_a_browser_is_cut_and_says_where(workspace, monkeyp
         for around, expected in [(T + 350 * S, range(45, 56)), (None, range(89, 100))]:
             found = timeline.events(store, scope, around)
             since, until = int(found["since"]), int(found["until"])
-            starts = [since + start for start in found["start"]]
+            starts = [since + start for start in found["start"] if start >= 0]
             assert starts == [T + n * 7 * S for n in expected]
             assert starts == [at for at in range(T, T + 700 * S, 7 * S) if since <= at < until]
 

@@ -173,8 +173,12 @@ function graph(frames, measure, signal) {
 }
 
 export async function flame({ scope, signal }) {
-  const measure = state().measure === "gpu" ? "gpu" : "host";
-  const found = await get("flame", { ...scope, measure }, signal);
+  let measure = state().measure === "gpu" ? "gpu" : "host";
+  let found = await get("flame", { ...scope, measure }, signal);
+  if (state().measure == null && found.frames[0].width === 0) {
+    const onGpu = await get("flame", { ...scope, measure: "gpu" }, signal);
+    if (onGpu.frames[0].width > 0) [measure, found] = ["gpu", onGpu];
+  }
   const choices = [
     ["host", "Host time"],
     ["gpu", "GPU time"],
