@@ -9,14 +9,18 @@ from gputrail.pipeline.rollup import Groups
 from gputrail.schemas import tables
 
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
+_NONE = tables.LEVELS.empty_table()
 
 
 def levels_of(spans: pa.Table) -> pa.Table:
     """From the events that carry a total. The driver's allocations have none."""
     found = [part for part in (_registered(spans), _readings(spans)) if part is not None]
-    known = pc.field("bytes").is_valid() & pc.field("start_ns").is_valid()
-    if not found or len(gauges := pa.concat_tables(found).filter(known)) == 0:
-        return tables.LEVELS.empty_table()
+    if not found:
+        return _NONE
+    gauges = pa.concat_tables(found)
+    gauges = gauges.filter(pc.and_(gauges["bytes"].is_valid(), gauges["start_ns"].is_valid()))
+    if len(gauges) == 0:
+        return _NONE
     (rows,) = gauges.combine_chunks().to_batches()
 
     time, size = rows["start_ns"].to_numpy(), rows["bytes"].to_numpy()
@@ -34,6 +38,11 @@ def levels_of(spans: pa.Table) -> pa.Table:
     return pa.table({key: rows[key].take(last) for key in keys} | figures).cast(tables.LEVELS)
 
 
+def _text(value: str | None) -> pa.Scalar:
+    """With no type given, Arrow searches the disk for optional modules on each call."""
+    return pa.scalar(value, pa.string())
+
+
 def _gauges(rows: pa.Table, allocator: pa.Array, size: pa.Array) -> pa.Table:
     return rows.select(_NEEDED).append_column("allocator", allocator).append_column("bytes", size)
 
@@ -42,23 +51,24 @@ def _registered(spans: pa.Table) -> pa.Table | None:
     if spans["in_use_bytes"].null_count == len(spans):
         return None
     rows = spans.select([*_NEEDED, "in_use_bytes"]).filter(spans["in_use_bytes"].is_valid())
-    return _gauges(rows, pa.repeat("registered", len(rows)), rows["in_use_bytes"])
+    return _gauges(rows, pa.repeat(_text("registered"), len(rows)), rows["in_use_bytes"])
 
 
 def _readings(spans: pa.Table) -> pa.Table | None:
     kind = spans["kind"].combine_chunks()
-    if (code := kind.dictionary.index("sample").as_py()) < 0:
+    is_sample = pc.equal(kind.dictionary, _text("sample")).take(kind.indices)
+    if is_sample.true_count == 0:
         return None
-    rows = spans.select([*_NEEDED, "name", "attributes"]).filter(pc.equal(kind.indices, code))
+    rows = spans.select([*_NEEDED, "name", "attributes"]).filter(is_sample)
     name, attributes = (rows[column].cast(pa.string()) for column in ("name", "attributes"))
 
     def attribute(sample: str, pattern: str) -> pa.Array:
         found = pc.struct_field(pc.extract_regex(attributes, "[{,]" + pattern), "value")
-        return pc.if_else(pc.equal(name, sample), found, None)
+        return pc.if_else(pc.equal(name, _text(sample)), found, _text(None))
 
     number = r":(?P<value>\d{1,18})[,}]"
     allocated = attribute("gputrail.allocator", '"allocated_bytes"' + number)
     used = attribute("gputrail.device", '"memory_used_bytes"' + number)
     framework = attribute("gputrail.allocator", r'"allocator":"(?P<value>[^"\\]*)"')
-    allocator = pc.if_else(used.is_valid(), "device", framework)
+    allocator = pc.if_else(used.is_valid(), _text("device"), framework)
     return _gauges(rows, allocator, pc.coalesce(allocated, used).cast(pa.int64()))

@@ -137,7 +137,9 @@ _GPU_PANELS = [
         used="memory_used_bytes",
         capacity="memory_capacity_bytes",
     ),
-    _device("Power", "Power, and its limit.", "watt", drawn="power_watts", limit="power_limit_watts"),
+    _device(
+        "Power", "Power, and its limit.", "watt", drawn="power_watts", limit="power_limit_watts"
+    ),
     _device("Temperature", "The die's temperature.", "celsius", GPU="temperature_celsius"),
     _device("Clocks", "The speed.", "hertz", SM="sm_clock_hertz", memory="memory_clock_hertz"),
     _Panel(

@@ -125,7 +125,8 @@ def _span(
         "spanID": hex_id(span_id),
         "operationName": name or "",
         "references": [
-            {"refType": type_, "traceID": trace, "spanID": span} for type_, trace, span in references
+            {"refType": type_, "traceID": trace, "spanID": span}
+            for type_, trace, span in references
         ],
         "startTime": start_ns // 1000,
         # Both ends are rounded alike, so that a span stays inside its parent.

@@ -41,7 +41,7 @@ function gpuCard({ gpu, since, close_up }, signal) {
   return close_up
     ? card(
         "GPU busy",
-        `${mean}Busy for ${spell.duration(gpu.total / gpu.devices)}, or ${spell.percent(gpu.total / gpu.lived)}`,
+        `${mean}Busy for ${spell.duration(gpu.total / gpu.devices)}, ${spell.percent(gpu.total / gpu.lived)} of this time`,
         chart,
       )
     : card("GPU work, summed", `${mean}Overlapping streams count twice`, chart);
