@@ -52,7 +52,8 @@ ALERTS = [
     ),
     Alert(
         "GputrailBatchesMissing",
-        "min_over_time(gputrail_missing_batches[5m]) > min_over_time(gputrail_missing_batches[30m])",
+        "min_over_time(gputrail_missing_batches[5m])"
+        " > min_over_time(gputrail_missing_batches[30m])",
         "0m",
         "warning",
         "Batches have been missing for 5 minutes, though later ones arrived. See the losses view.",
@@ -66,7 +67,8 @@ ALERTS = [
     ),
     Alert(
         "GputrailRangeSlower",
-        f"{_mean('[15m]')} > 1.5 * {_mean('[1h] offset 1h')} and {_range_rate('sum', '[15m]')} > 0.1",
+        f"{_mean('[15m]')} > 1.5 * {_mean('[1h] offset 1h')}"
+        f" and {_range_rate('sum', '[15m]')} > 0.1",
         "15m",
         "info",
         "{{ $labels.name }} of {{ $labels.service }} takes over 1.5 times what it did an hour ago.",

@@ -109,8 +109,8 @@ def _device(title: str, description: str, unit: str, **metrics: str) -> _Panel:
 _GPU_PANELS = [
     _Panel(
         "GPU busy",
-        "The share of the time in which a process had a kernel, copy or memset running. Work counts "
-        "when it reaches the store, so a short window or a backlog can show more than 100%.",
+        "The share of the time in which a process had a kernel, copy or memset running. Work "
+        "counts when it reaches the store, so a short window or a backlog can show over 100%.",
         "percentunit",
         {_PROCESS: f"rate(gputrail_gpu_busy_seconds_total{_PROCESSES}[$__rate_interval])"},
     ),
@@ -137,7 +137,9 @@ _GPU_PANELS = [
         used="memory_used_bytes",
         capacity="memory_capacity_bytes",
     ),
-    _device("Power", "Power, and its limit.", "watt", drawn="power_watts", limit="power_limit_watts"),
+    _device(
+        "Power", "Power, and its limit.", "watt", drawn="power_watts", limit="power_limit_watts"
+    ),
     _device("Temperature", "The die's temperature.", "celsius", GPU="temperature_celsius"),
     _device("Clocks", "The speed.", "hertz", SM="sm_clock_hertz", memory="memory_clock_hertz"),
     _Panel(

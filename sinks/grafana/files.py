@@ -126,7 +126,9 @@ def write_files(folder: Path, files: dict[str, str]) -> None:
     try:
         own = folder / "prometheus" / "prometheus.yml"
         if own.exists() and not own.read_bytes().startswith(_HEADING.encode()):
-            raise GputrailError(f"{own} is not gputrail's, and would be lost. Choose another folder.")
+            raise GputrailError(
+                f"{own} is not gputrail's, and would be lost. Choose another folder."
+            )
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")

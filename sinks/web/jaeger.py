@@ -55,7 +55,7 @@ def _tags(as_json: str, pairs: list[str]) -> dict[str, str]:
         "".join([*tags, *tags.values()]).encode()  # each is text, and valid
     except (ValueError, TypeError, RecursionError):
         raise QueryError(
-            'tags must be a JSON object of strings, like {"error": "true"}, and tag like error:true.'
+            'tags must be a JSON object of strings, like {"error":"true"}, and tag like error:true.'
         ) from None
     if len(tags) > _MAX_TAGS:
         raise QueryError(f"a search takes at most {_MAX_TAGS} tags.")

@@ -57,7 +57,8 @@ def find(store: Store, search: Search) -> list[TraceId]:
     windows = store.sql(
         f"""SELECT DISTINCT window_ns FROM _rollups
             WHERE {node} {failed}
-              AND window_ns > {search.since_ns - tables.WINDOW_NS} AND window_ns <= {search.until_ns}
+              AND window_ns > {search.since_ns - tables.WINDOW_NS}
+              AND window_ns <= {search.until_ns}
               AND max_time_ns >= {search.min_ns} AND min_time_ns <= {search.max_ns}
             ORDER BY window_ns DESC""",
         given,

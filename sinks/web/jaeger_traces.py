@@ -61,7 +61,8 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
     chosen = [(*row[:2], span_id) for row in found if row[:2] in sizes for span_id in row[5]]
     rows = store.sql(
         f"""SELECT trace_id_high, trace_id_low, service, resource, span_id, parent_span_id, name,
-                   start_ns, duration_ns, attributes, events, links, {", ".join(COLUMN_TAGS.values())}
+                   start_ns, duration_ns, attributes, events, links,
+                   {", ".join(COLUMN_TAGS.values())}
             FROM _spans
             SEMI JOIN (
                 SELECT id[1] AS trace_id_high, id[2] AS trace_id_low, id[3] AS span_id
@@ -125,7 +126,8 @@ def _span(
         "spanID": hex_id(span_id),
         "operationName": name or "",
         "references": [
-            {"refType": type_, "traceID": trace, "spanID": span} for type_, trace, span in references
+            {"refType": type_, "traceID": trace, "spanID": span}
+            for type_, trace, span in references
         ],
         "startTime": start_ns // 1000,
         # Both ends are rounded alike, so that a span stays inside its parent.

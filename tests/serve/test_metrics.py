@@ -193,7 +193,9 @@ def test_readings_are_the_newest_and_go_with_their_process(watched):
             allocator_reading(allocated_bytes=64, reserved_bytes=128),
         ),
         two.batch(
-            device_reading(device=3, power_mw=652_500, gpu_percent=97, throttle_reasons="hw_thermal"),
+            device_reading(
+                device=3, power_mw=652_500, gpu_percent=97, throttle_reasons="hw_thermal"
+            ),
             device_reading("GPU-b", power_mw=1000),
         ),
     )

@@ -47,9 +47,9 @@ def device_reading(uuid="GPU-a", device=0, start_ns=None, **figures):
     return event("sample", "gputrail.device", 0, start_ns, attributes, device=device)
 
 
-def allocator_reading(**figures):
+def allocator_reading(start_ns=None, **figures):
     attributes = {"allocator": "torch"} | figures
-    return event("sample", "gputrail.allocator", 0, None, attributes, device=0)
+    return event("sample", "gputrail.allocator", 0, start_ns, attributes, device=0)
 
 
 class Scrape:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gputrail.cli.export_grafana import grafana
 from gputrail.cli.gpu_reports import _Host, _Service, _Since, _Until, _Version
 from gputrail.cli.options import with_settings
 from gputrail.cli.reports import RankOption, check_times
@@ -219,3 +220,6 @@ def parquet(
         new_folder(output) as folder,
     ):
         parquet(store, extent, folder)
+
+
+app.command()(grafana)

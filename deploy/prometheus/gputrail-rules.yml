@@ -1,0 +1,60 @@
+# Written by `gputrail export grafana`.
+groups:
+  - name: gputrail
+    rules:
+      - alert: GputrailDown
+        expr: >-
+          up{job="gputrail"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Prometheus cannot scrape {{ $labels.instance }}. Check that it runs, and the token."
+      - alert: GputrailPipelineFailing
+        expr: >-
+          gputrail_pipeline_failing == 1 or gputrail_store_readable == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot ingest, ship or read its store. Its log gives the cause."
+      - alert: GputrailIngestBehind
+        expr: >-
+          gputrail_ingest_lag_seconds > 300 or gputrail_spool_oldest_seconds > 300
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Batches take over 5 minutes to reach the store. Add workers, or check hosts' clocks."
+      - alert: GputrailEventsLost
+        expr: >-
+          increase(gputrail_lost_events_total[15m]) > 0 or increase(gputrail_loss_incidents_total[15m]) > 0
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events were lost ({{ $labels.reason }}), so totals are too low. See the losses view."
+      - alert: GputrailBatchesMissing
+        expr: >-
+          min_over_time(gputrail_missing_batches[5m]) > min_over_time(gputrail_missing_batches[30m])
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Batches have been missing for 5 minutes, though later ones arrived. See the losses view."
+      - alert: GputrailGpuThrottled
+        expr: >-
+          gputrail_device_throttled{reason=~"hardware_slowdown|hw_thermal|sw_thermal|power_brake"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.uuid }} on {{ $labels.host }} is slowed by {{ $labels.reason }}."
+      - alert: GputrailRangeSlower
+        expr: >-
+          (sum by (service, name) (rate(gputrail_node_duration_seconds_sum{kind="range", name!="(other)"}[15m])) / sum by (service, name) (rate(gputrail_node_duration_seconds_count{kind="range", name!="(other)"}[15m]))) > 1.5 * (sum by (service, name) (rate(gputrail_node_duration_seconds_sum{kind="range", name!="(other)"}[1h] offset 1h)) / sum by (service, name) (rate(gputrail_node_duration_seconds_count{kind="range", name!="(other)"}[1h] offset 1h))) and sum by (service, name) (rate(gputrail_node_duration_seconds_sum{kind="range", name!="(other)"}[15m])) > 0.1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.name }} of {{ $labels.service }} takes over 1.5 times what it did an hour ago."
