@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from gputrail.schemas.errors import GputrailError
+from gputrail.sinks.grafana.alerts import ALERTS
 from gputrail.sinks.grafana.dashboards import dashboards
 from gputrail.sinks.grafana.files import grafana_files, write_files
 from tests.generated import ROOT
@@ -104,3 +105,8 @@ def test_compose_takes_the_file_and_its_parts_fit(workspace, compose):
     sources = inside("grafana", "/etc/grafana/provisioning/datasources/gputrail.yaml").read_text()
     urls = [source["url"] for source in yaml.safe_load(sources)["datasources"]]
     assert urls == [f"http://{address(name)}" for name in ("prometheus", "serve")]
+
+
+def test_the_manual_lists_each_alert():
+    page = (ROOT / "docs" / "grafana.md").read_text()
+    assert re.findall(r"^\| `(Gputrail\w+)`", page, re.M) == [alert.name for alert in ALERTS]

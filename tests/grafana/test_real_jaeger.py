@@ -64,7 +64,7 @@ def as_otlp(zipkin):
 def plain(value):
     """Without order, the tags that either adds of its own, and the wording of errors."""
     if isinstance(value, list):
-        own = ("gputrail.", "internal.")
+        own = ("gputrail.", "internal.", "component")
         kept = [v for v in value if not (isinstance(v, dict) and v.get("key", "").startswith(own))]
         return sorted(map(plain, kept), key=repr)
     if isinstance(value, dict):
