@@ -25,47 +25,67 @@ _IDLE_SECONDS = 600
 _RESERVED_PART = 4
 _LARGE_SHARE = 0.01
 
-_ROWS = """
-    SELECT * REPLACE (
+_SUMS = ("total_time_ns", "self_time_ns", "error_count", "memory_allocated")
+
+_NODES = f"""
+    CREATE OR REPLACE TEMP TABLE _nodes AS
+    SELECT
+        service AS stored_service, version AS stored_version, kind AS stored_kind,
+        name AS stored_name, max(window_ns) AS last_ns,
+        {", ".join(f"sum(nullif({name}, {tables.TOO_LARGE})) AS {name}" for name in _SUMS)},
         coalesce(service, '') AS service, coalesce(version, '') AS version,
         coalesce(name, '') AS name,
         if(kind IN ('range', 'gpu_range', 'kernel', 'memcpy', 'memset', 'runtime', 'compile'),
            kind, 'span') AS kind
-    ) FROM _rollups"""
+    FROM _rollups GROUP BY 1, 2, 3, 4"""
 
-_CANDIDATES = f"""
-    WITH nodes AS (
-        SELECT service, version, kind, name, sum(total_time_ns) + 1 AS ns, max(window_ns) AS last_ns
-        FROM ({_ROWS}) GROUP BY ALL
-    ), shares AS (
-        SELECT *, ns / sum(ns) OVER (PARTITION BY service, version, kind) AS share FROM nodes
-    )
+_CANDIDATES = """
     SELECT service, version, max(last_ns) / 1e9 AS last,
            max_by((kind, name, share), share, $names + 1)
-    FROM shares GROUP BY ALL ORDER BY last DESC, service, version"""
+    FROM (
+        SELECT *, coalesce(total_time_ns, 9e18) + 1 AS ns,
+               ns / sum(ns) OVER (PARTITION BY service, version, kind) AS share
+        FROM _nodes
+    )
+    GROUP BY ALL ORDER BY last DESC, service, version"""
 
 _SERIES = f"""
-    SELECT if(release IS NULL, '{OTHER}', r.service) AS service,
-           if(release IS NULL, '{OTHER}', r.version) AS version,
-           r.kind, coalesce(own.name, '{OTHER}') AS name,
-           r.* EXCLUDE (service, version, kind, name)
-    FROM ({_ROWS}) AS r
-    LEFT JOIN (SELECT DISTINCT service, version, true AS release FROM _own) AS releases
-        ON r.service = releases.service AND r.version = releases.version
-    LEFT JOIN _own AS own ON r.service = own.service AND r.version = own.version
-        AND r.kind = own.kind AND r.name = own.name"""
+    CREATE OR REPLACE TEMP TABLE _series AS
+    SELECT *, dense_rank() OVER (ORDER BY service, version, kind, name) AS series
+    FROM (
+        SELECT n.* REPLACE (
+            if(release IS NULL, '{OTHER}', n.service) AS service,
+            if(release IS NULL, '{OTHER}', n.version) AS version,
+            coalesce(own.name, '{OTHER}') AS name
+        )
+        FROM _nodes AS n
+        LEFT JOIN (SELECT DISTINCT service, version, true AS release FROM _own) AS releases
+            ON n.service = releases.service AND n.version = releases.version
+        LEFT JOIN _own AS own ON n.service = own.service AND n.version = own.version
+            AND n.kind = own.kind AND n.name = own.name
+    )"""
 
-_SUMS = ("total_time_ns", "self_time_ns", "error_count", "memory_allocated")
 _TOTALS = f"""
-    SELECT service, version, kind, name,
-           {", ".join(f"sum(nullif({name}, {tables.TOO_LARGE}))" for name in _SUMS)}
-    FROM ({_SERIES}) GROUP BY ALL"""
+    SELECT series, service, version, kind, name, {", ".join(f"sum({name})" for name in _SUMS)}
+    FROM _series GROUP BY ALL ORDER BY series"""
+
+# There are many more cells than rows, so they are grouped by two numbers and nothing else.
 _BUCKETS = f"""
-    SELECT service, version, kind, name,
-           least(greatest(ceil(cell.bucket / {tables.BUCKETS_PER_DOUBLING})::INTEGER
+    SELECT series,
+           least(greatest(ceil(bucket / {tables.BUCKETS_PER_DOUBLING})::INTEGER
                           - {_DOUBLINGS.start}, 0), {len(_DOUBLINGS)}),
-           sum(cell.count)
-    FROM (SELECT service, version, kind, name, unnest(histogram) AS cell FROM ({_SERIES}))
+           sum(count)
+    FROM (
+        SELECT series, cell.bucket AS bucket, sum(cell.count) AS count
+        FROM (
+            SELECT series, unnest(histogram) AS cell
+            FROM _rollups AS r JOIN _series
+              ON r.service IS NOT DISTINCT FROM stored_service
+             AND r.version IS NOT DISTINCT FROM stored_version
+             AND r.kind IS NOT DISTINCT FROM stored_kind AND r.name IS NOT DISTINCT FROM stored_name
+        )
+        GROUP BY ALL
+    )
     GROUP BY ALL"""
 
 
@@ -93,27 +113,29 @@ class Nodes:
 
     def count(self, rows: DuckDBPyConnection, names: int, now: float, whole: bool) -> None:
         """Add these rollups. If they are the `whole` store's, rise to them instead."""
+        rows.execute(_NODES)
         for service, version, last, nodes in rows.execute(_CANDIDATES, {"names": names}).fetchall():
             release = self._admit(key_of(service, version), min(last, now) if whole else now, now)
-            for kind, name, share in nodes if release else ():
+            if release is None:
+                continue
+            for kind, name, share in nodes:
                 room = names if share >= _LARGE_SHARE else names - names // _RESERVED_PART
-                if release and len(release.named) < room and name != OTHER:
+                if len(release.named) < room and name != OTHER:
                     release.named.setdefault(key_of(kind, name), _Series())
 
-        rows.register("_own", self._own())
-        totals, cells = rows.execute(_TOTALS).fetchall(), rows.execute(_BUCKETS).fetchall()
+        rows.register("_own", self._own()).execute(_SERIES)
         histograms = defaultdict(list)
-        for cell in cells:
-            histograms[cell[:4]].append(cell[4:])
+        for number, *cell in rows.execute(_BUCKETS).fetchall():
+            histograms[number].append(cell)
         merge = max if whole else operator.add
-        for service, version, kind, name, *sums in totals:
+        for number, service, version, kind, name, *sums in rows.execute(_TOTALS).fetchall():
             release = self.releases.setdefault(key_of(service, version), _Release())
             table = release.others if name == OTHER else release.named
             series = table.setdefault(key_of(kind, name), _Series())
             for at, amount in enumerate(sums):
                 if amount is not None:
                     series.sums[at] = merge(series.sums[at] or 0, max(amount, 0))
-            for at, count in histograms[service, version, kind, name]:
+            for at, count in histograms[number]:
                 series.buckets[at] = merge(series.buckets[at], count)
 
     def keep_at_most(self, names: int) -> None:
