@@ -64,7 +64,7 @@ def find(store: Store, search: Search) -> list[TraceId]:
         given,
     ).fetchall()
 
-    tagged = "".join(f" AND {_has_tag(key, value, given)}" for key, value in search.tags.items())
+    tagged = "".join(f" AND {_has_tag(store, *tag, given)}" for tag in search.tags.items())
     found: dict[TraceId, None] = {}
     step = 1
     while windows and len(found) < search.limit:
@@ -84,14 +84,20 @@ def find(store: Store, search: Search) -> list[TraceId]:
     return list(found)[: search.limit]
 
 
-def _has_tag(key: str, value: str, given: dict[str, Any]) -> str:
+def _has_tag(store: Store, key: str, value: str, given: dict[str, Any]) -> str:
     """A condition, whose parameters are added to those given. A process's tags count too."""
     name = f"tag{len(given)}"
-    given |= {name: value, f"{name}_at": "/" + key.replace("~", "~0").replace("/", "~1")}
-    places = [f"(attributes->>${name}_at)", f"(resource->>${name}_at)"]
+    own = {name: value, f"{name}_at": "/" + key.replace("~", "~0").replace("/", "~1")}
+    given |= own
+    ways = [f"(attributes->>${name}_at) = ${name}"]
     if key in COLUMN_TAGS:
-        places.insert(0, f"({COLUMN_TAGS[key]})::VARCHAR")
-    return "(" + " OR ".join(f"{place} = ${name}" for place in places) + ")"
+        ways.append(f"({COLUMN_TAGS[key]})::VARCHAR = ${name}")
+    # Each resource is parsed once, and not for each of its spans.
+    resources = f"""FROM (SELECT DISTINCT resource FROM _batches)
+                    WHERE (resource->>${name}_at) = ${name}"""
+    if store.sql(f"{resources} LIMIT 1", own).fetchall():
+        ways.append(f"resource IN ({resources})")
+    return f"({' OR '.join(ways)})"
 
 
 def dependencies(store: Store, since_ns: int, until_ns: int) -> list[Json]:

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import random
 import time
@@ -132,6 +133,8 @@ def test_series_are_bounded_as_versions_and_processes_come_and_go(watched):
     assert second.by(BUSY, "slot") == {"0": 450e-9}
     assert watched.scrape(*jobs([45]), later=5000).one(BUSY) == 460e-9
     assert watched.scrape(otlp.message([otlp.span("x")]), later=9000).one(BUSY) is None
+    saved = json.loads((watched.workspace.store / tally.SAVED_AS).read_text())
+    assert saved["processes"]["known"] == saved["busy"]["counted_until"] == {}
 
 
 def test_busy_time_is_the_union_whatever_the_order_of_arrival(watched):
@@ -157,6 +160,11 @@ def test_busy_time_is_not_counted_twice_across_a_restart(watched):
     watched.scrape(recorder.batch(kernel(0, 1000)))
     watched.restart()
     assert watched.scrape(recorder.batch(kernel(500, 1000))).one(BUSY) == 1500e-9
+
+
+def test_another_senders_old_work_is_a_union_too(watched):
+    watched.scrape(otlp.message([kernel(0, 1000)]))
+    assert watched.scrape(otlp.message([kernel(500, 1000)])).one(BUSY) == 1500e-9
 
 
 def test_old_work_takes_bounded_memory_and_is_never_overcounted():

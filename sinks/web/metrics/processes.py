@@ -14,8 +14,9 @@ from gputrail.sinks.web.metrics.labels import label
 
 PROCESS_LABELS = "service", "host", "rank", "slot"
 
-# How long a silent recorder's totals are kept, in case the rest of its batches come.
-_REMEMBERED_SECONDS = 7 * 86400
+# How long a silent process is remembered: any, and a recorder of which more batches may come.
+_REMEMBERED_SECONDS = 600
+_AWAITED_SECONDS = 7 * 86400
 
 # A gap may close, so it is no counter. A newer recorder may give reasons that are not known here.
 _STAGES = {loss.reason: loss.stage for loss in Loss if loss is not Loss.GAP} | {"unknown": ""}
@@ -134,14 +135,12 @@ class Processes:
             if live:
                 taken.add(process.slot)
 
-    def forget(self, now: float, live_since: float) -> None:
+    def forget(self, now: float) -> None:
         """Drop those of which no more is expected."""
 
         def is_kept(process: Process) -> bool:
-            if not process.sent_batches:
-                return process.is_live(live_since)
-            finished = process.ended and not process.missing_batches
-            return not finished and process.arrived > now - _REMEMBERED_SECONDS
+            awaited = process.missing_batches or (process.sent_batches and not process.ended)
+            return process.arrived > now - (_AWAITED_SECONDS if awaited else _REMEMBERED_SECONDS)
 
         self.known = {name: process for name, process in self.known.items() if is_kept(process)}
 

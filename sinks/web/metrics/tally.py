@@ -111,7 +111,7 @@ class Tally:
             counted.readings.count(rows)
             if not whole or counted.version is None:  # or some would be counted again
                 counted.busy.count(rows, counted.processes.known, now)
-        counted.processes.forget(now, live_since)
+        counted.processes.forget(now)
         counted.readings.forget(counted.processes.known)
         counted.busy.forget(counted.processes.known, now, live_since)
         counted.version = arrivals.version
