@@ -36,7 +36,7 @@ def fill(folder: Path) -> int:
     from gputrail.sinks.store import Store
 
     folder.mkdir(parents=True)
-    kineto_trace.write(folder / "trace.json", TRACE_BYTES)
+    kineto_trace.write(folder / "trace.json", TRACE_BYTES, same_steps=True)
     settings = load_settings(store=folder / "store")
     import_files(settings, [folder / "trace.json"], None, None, lambda *_: None)
     (folder / "trace.json").unlink()

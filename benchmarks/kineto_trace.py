@@ -16,7 +16,8 @@ _KERNELS = [
 
 
 class _Job:
-    def __init__(self) -> None:
+    def __init__(self, same_steps: bool) -> None:
+        self._same_steps = same_steps
         self.kernels = self.kernel_ns = 0
         self._chance = random.Random(1)
         self._host_ns = self._gpu_ns = 4_458_676_522_690_655
@@ -24,6 +25,8 @@ class _Job:
 
     def step(self, number: int) -> Iterator[str]:
         began = self._host_ns
+        if self._same_steps:
+            self._chance.seed(1)
         for layer in range(_LAYERS_PER_STEP):
             yield from self._operator(_PID if layer < _LAYERS_PER_STEP / 2 else _AUTOGRAD, 3)
         yield self._host("user_annotation", f"ProfilerStep#{number}", _PID, began, {})
@@ -89,9 +92,12 @@ def _arrow(phase: str, call: int, pid: int, tid: int, at: int) -> str:
     )
 
 
-def write(path: Path, size: int) -> tuple[int, int]:
-    """Whole steps, until it has `size` bytes. Returns the kernels' number and total time."""
-    job, steps = _Job(), 0
+def write(path: Path, size: int, same_steps: bool = False) -> tuple[int, int]:
+    """Whole steps, until it has `size` bytes. Returns the kernels' number and total time.
+
+    With `same_steps` each runs the same operators, as a model does; without, most paths are new.
+    """
+    job, steps = _Job(same_steps), 0
     last = {"name": "process_name", "ph": "M", "pid": _PID, "tid": 0, "args": {"name": "python3"}}
     with path.open("w") as file:
         file.write('{\n"schemaVersion": 1,\n"distributedInfo": {"backend": "nccl", "rank": 0},\n')

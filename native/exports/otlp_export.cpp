@@ -96,11 +96,11 @@ class Request {
     write_events(row), write_links(row);
     if (const Json* const others = parse_stored(parser_, rows_.otlp_fields[row])) {
       copy_text({span::kTraceState, "traceState"}, others->find("trace_state"));
-      copy_count({span::kFlags, "flags"}, others->find("flags"));
       copy_dropped(span::kDroppedAttributes, *others);
       copy_count({span::kDroppedEvents, "droppedEventsCount"},
                  others->find("dropped_events_count"));
       copy_count({span::kDroppedLinks, "droppedLinksCount"}, others->find("dropped_links_count"));
+      copy_count({span::kFlags, "flags"}, others->find("flags"));
     }
     if (rows_.status.has(row) || rows_.status_message.has(row)) {
       out_.open({span::kStatus, "status"});

@@ -30,8 +30,8 @@ def process_of(labels: bytes) -> Process:
 def is_stored(job: Job, batch: Batch) -> bool:
     """Whether a batch is an OTLP export of a process that the store has.
 
-    The recorder's own have a thread or a kind on their scopes, or are a heartbeat. They are numbered,
-    and the pipeline knows which it has.
+    The recorder's own have a thread or a kind on their scopes, or are a heartbeat. They are
+    numbered, and the pipeline knows which it has.
     """
     for group in batch.groups:
         is_heartbeat = any(b"gputrail.heartbeat" in span for span in group.spans[-1:])

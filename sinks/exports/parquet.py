@@ -24,7 +24,6 @@ def _queries(extent: Extent) -> dict[str, str]:
     live = spans.condition(extent, "allocated_ns", "coalesce(freed_ns, getvariable('_too_large'))")
     at_the_time = spans.condition(extent, "time_ns")
     return {
-        "spans": f"FROM spans WHERE {spans.condition(extent)}",
         "node_stats": f"""FROM node_stats WHERE false
             UNION ALL BY NAME FROM node_stats_where({others}) WHERE {of_labels}""",
         "node_windows": f"FROM node_windows WHERE {spans.window_condition(extent)}",
@@ -43,6 +42,12 @@ def _queries(extent: Extent) -> dict[str, str]:
 def parquet(store: Store, extent: Extent, folder: Path) -> None:
     if not store.sql(f"SELECT 1 FROM _spans WHERE {spans.condition(extent)} LIMIT 1").fetchall():
         raise spans.nothing_matches("event", extent)
-    for view, query in _queries(extent).items():
+
+    def write(view: str, query: str) -> None:
         file = spans.literal(str(folder / f"{view}.parquet"))
         store.sql(f"COPY ({query}) TO {file} ({_OPTIONS})")
+
+    for view, query in _queries(extent).items():
+        write(view, query)
+    spans.limit_memory(store)
+    write("spans", f"FROM spans WHERE {spans.condition(extent)}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gputrail import _native
 from gputrail.schemas import tables
@@ -23,6 +24,7 @@ _LABELS = ", ".join(tables.LABELS.names)
 
 def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     """The events that overlap the chosen time, whole. Adds to `notes`, which the file repeats."""
+    spans.limit_memory(store)
     last_ns = "start_ns + greatest(coalesce(duration_ns, 0) - 1, 0)"
     chosen = spans.condition(extent, last_ns=last_ns)
     store.sql(
@@ -58,7 +60,10 @@ def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     rows = store.sql(
         f"""
         SELECT process_number, {spans.span_columns("links", "scope", "otlp_fields", "resource")}
-        FROM (SELECT s.*, process_number, first_ns, last_ns FROM _spans AS s JOIN _exported AS e ON {same})
+        FROM (
+            SELECT s.*, process_number, first_ns, last_ns
+            FROM _spans AS s JOIN _exported AS e ON {same}
+        )
         WHERE start_ns IS NOT NULL AND ({chosen})
         ORDER BY start_ns, duration_ns DESC NULLS LAST, span_id
         """
@@ -131,5 +136,5 @@ def _memory_counters(store: Store, extent: Extent, base_ns: int) -> Iterator[byt
         """
     )
     for batch in rows.to_arrow_reader(65_536):
-        events = batch.column(0)
-        yield pa.concat_arrays([events]).buffers()[2].to_pybytes()
+        events = pa.ListArray.from_arrays([0, len(batch)], batch.column(0).cast(pa.binary()))
+        yield pc.binary_join(events, b"")[0].as_py()

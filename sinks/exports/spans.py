@@ -13,21 +13,25 @@ from gputrail.schemas.exports import Extent
 from gputrail.sinks.store import Store
 
 _BATCH_ROWS = 8192
-_MEMORY_BYTES, _MEMORY_BYTES_A_THREAD = 300_000_000, 100_000_000
+_MEMORY_BYTES, _MEMORY_BYTES_A_THREAD = 250_000_000, 75_000_000
 _MAX_THREADS = 4  # more would only wait for the one that writes
 
 
 @contextmanager
-def bounded(store: Store) -> Iterator[None]:
+def snapshot(store: Store) -> Iterator[None]:
     """All queries see the same commits, and what does not fit in memory goes to TMPDIR."""
     store.freeze()
+    with tempfile.TemporaryDirectory(prefix="gputrail-export-") as folder:
+        store.sql(f"SET temp_directory = {literal(folder)}")
+        yield
+
+
+def limit_memory(store: Store) -> None:
+    """For queries that stream or sort spans. Those that merge histograms cannot spill."""
     [(cores,)] = store.sql("SELECT current_setting('threads')").fetchall()
     threads = min(cores, _MAX_THREADS)
-    with tempfile.TemporaryDirectory(prefix="gputrail-export-") as folder:
-        store.sql(f"SET threads = {threads}")
-        store.sql(f"SET temp_directory = {literal(folder)}")
-        store.sql(f"SET memory_limit = '{_MEMORY_BYTES + threads * _MEMORY_BYTES_A_THREAD}B'")
-        yield
+    store.sql(f"SET threads = {threads}")
+    store.sql(f"SET memory_limit = '{_MEMORY_BYTES + threads * _MEMORY_BYTES_A_THREAD}B'")
 
 
 def literal(value: str | int) -> str:

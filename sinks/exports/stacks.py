@@ -18,6 +18,7 @@ class Stack(NamedTuple):
 
 _LABELS = ("service", "version", "host", "rank")
 _WORK = "('kernel', 'memcpy', 'memset')"
+_UNESCAPED = r"regexp_replace(part, '\\([/\\])', '\1', 'g')"
 
 # Rollups do not know steps.
 _BY_STEP = """(
@@ -50,7 +51,7 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
         )
         SELECT
             {labels}, path, name, kind,
-            list_transform(_path_parts(path), lambda p: regexp_replace(p, '\\\\([/\\\\])', '\\1', 'g')),
+            list_transform(_path_parts(path), lambda part: {_UNESCAPED}),
             [{", ".join(f"coalesce(sum({measure}), 0)" for measure in measures)}] AS totals
         FROM parts
         GROUP BY {labels}, path, name, kind HAVING list_max(totals) > 0

@@ -54,12 +54,6 @@ GPU_JOB = """
 _ids = itertools.count(1)
 
 
-def record_gpu_job(on_gpu, workspace):
-    for rank in "01":
-        on_gpu(GPU_JOB, RANK=rank)
-    workspace.deliver()
-
-
 def event(name, start_ns, duration_ns=0, kind="range", parent=None, **columns):
     """A span of gputrail's own, this long after EPOCH_NS."""
     made = span(name, duration_ns, EPOCH_NS + start_ns, kind=kind, **columns)
@@ -87,7 +81,11 @@ def rows_of(folder, query):
 
 
 def assert_same(left, right, *queries):
-    for query in queries:
-        expected = rows_of(left, query)
-        assert expected, query
-        assert rows_of(right, query) == expected, query
+    with gputrail.Store(left) as first, gputrail.Store(right) as second:
+        for query in queries:
+            expected, found = (
+                s.sql(f"from ({query}) order by all").fetchall() for s in (first, second)
+            )
+            assert expected, query
+            for one, wanted in zip(found, expected, strict=True):
+                assert one == wanted, query

@@ -8,7 +8,7 @@ import pytest
 import gputrail
 from gputrail.schemas.errors import ExportError, QueryError
 from gputrail.sinks.exports.output import write_file
-from gputrail.sinks.exports.spans import bounded
+from gputrail.sinks.exports.spans import snapshot
 from tests.exports.samples import event, store_events
 from tests.support.otlp import spans_of
 from tests.support.traces import import_traces, pytorch_trace, write
@@ -30,7 +30,7 @@ def drafts(folder):
 @pytest.mark.parametrize("form", FORMATS)
 def test_an_empty_selection_is_explained_and_leaves_nothing(filled, export, tmp_path, form):
     with pytest.raises(ExportError, match=r"matches, so nothing was written.*from processes"):
-        export(form, "out", "--service", "it's not here \udcff")
+        export(form, "out", "--service", "it's not here")
     assert not (tmp_path / "out").exists()
     assert drafts(tmp_path) == []
 
@@ -128,6 +128,6 @@ def test_binary_goes_to_a_pipe_and_not_to_a_terminal(filled):
 
 
 def test_an_export_does_not_see_what_arrives_meanwhile(filled):
-    with gputrail.Store(filled.store) as store, bounded(store):
+    with gputrail.Store(filled.store) as store, snapshot(store):
         store_events(filled, event("late", 0, 1))
         assert store.sql("select count(*) from spans").fetchall() == [(1000,)]

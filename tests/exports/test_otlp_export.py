@@ -8,11 +8,11 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 import gputrail
 from gputrail import _native
+from gputrail.producers.importers.otlp_wire import CHILD, FIRST, frame
 from tests.exports.samples import (
     assert_same,
     event,
     imported,
-    record_gpu_job,
     rows_of,
     store_events,
 )
@@ -23,8 +23,7 @@ from tests.support.traces import REAL, import_traces, needs_real_traces
 NAMES = "spans.binpb", "spans.jsonl.gz"
 
 
-def test_a_recording_comes_back_with_every_column(workspace, on_gpu, export):
-    record_gpu_job(on_gpu, workspace)
+def test_a_recording_comes_back_with_every_column(workspace, gpu_job, export):
     for name in NAMES:
         assert_same(
             workspace.store, imported(export("otlp", name)), "from spans", "from node_stats"
@@ -100,12 +99,12 @@ def test_its_own_store_does_not_count_it_twice(recording, export):
 
 
 def test_attributes_that_are_nested_too_deeply_become_one_text(workspace, export):
-    deep = span("deep")
-    value = deep.attributes.add(key="a").value
-    for _ in range(70):
-        value = value.array_value.values.add()
-    value.CopyFrom(AnyValue(int_value=1))
-    store_events(workspace, deep)
+    value = AnyValue(int_value=1).SerializeToString()
+    for _ in range(70):  # more than the official classes take
+        value = frame(0x2A, frame(FIRST, value))
+    deep = span("deep").SerializeToString() + frame(0x4A, frame(FIRST, b"a") + frame(CHILD, value))
+    workspace.send(frame(FIRST, frame(CHILD, frame(CHILD, deep))))
+    workspace.deliver()
     [[kept]] = [one.attributes for one in spans_of(export("otlp", "spans.binpb").read_bytes())]
     assert kept.value.string_value == '{"a":' + "[" * 70 + "1" + "]" * 70 + "}"
 

@@ -1,28 +1,23 @@
 import duckdb
 import pytest
 
+import gputrail
 from gputrail.schemas.errors import ExportError
-from tests.exports.samples import event, record_gpu_job, rows_of, store_events
+from tests.exports.samples import event, store_events
 
 
-def plain(file):
-    return duckdb.connect().read_parquet(str(file)).order("all")
-
-
-def test_plain_duckdb_reads_the_same_rows_and_columns_as_the_views(workspace, on_gpu, export):
-    record_gpu_job(on_gpu, workspace)
+def test_plain_duckdb_reads_the_same_rows_and_columns_as_the_views(workspace, gpu_job, export):
     files = sorted(export("parquet", "it's plain").iterdir())
+    chosen = export("parquet", "one", "--version", "1", "--rank", 1, "--since", "1h")
     assert len(files) == 12
-    for file in files:
-        columns = workspace.stored(f"select column_name, column_type from (describe {file.stem})")
-        read = plain(file)
-        assert list(zip(read.columns, map(str, read.types), strict=True)) == columns
-        assert read.fetchall() == rows_of(workspace.store, f"from {file.stem}")
-
-    for file in export("parquet", "one", "--version", "1", "--rank", 1, "--since", "1h").iterdir():
-        assert plain(file).fetchall() == rows_of(
-            workspace.store, f"from {file.stem} where version = '1'"
-        )
+    with gputrail.Store(workspace.store) as store, duckdb.connect() as plain:
+        for file in files:
+            read, view = plain.read_parquet(str(file)), store.sql(f"from {file.stem} order by all")
+            assert (read.columns, str(read.types)) == (view.columns, str(view.types))
+            rows = view.fetchall()
+            assert read.order("all").fetchall() == rows
+            own = [row for row in rows if row[view.columns.index("version")] == "1"]
+            assert plain.read_parquet(str(chosen / file.name)).order("all").fetchall() == own
 
 
 def test_a_folder_that_holds_anything_is_left_alone(workspace, export, tmp_path):

@@ -15,7 +15,6 @@ from tests.exports.samples import (
     assert_same,
     event,
     imported,
-    record_gpu_job,
     rows_of,
     store_events,
 )
@@ -46,8 +45,7 @@ def slices_by_lane(events):
     return lanes
 
 
-def test_a_recording_comes_back_with_the_same_spans_and_reports(workspace, on_gpu, export):
-    record_gpu_job(on_gpu, workspace)
+def test_a_recording_comes_back_with_the_same_spans_and_reports(workspace, gpu_job, export):
     kinds = "range gpu_range kernel memcpy runtime marker message alloc free"
     assert {kind for (kind,) in workspace.stored("select kind from spans")} >= set(kinds.split())
     assert workspace.stored("select count(*) from spans where unfinished") == [(2,)]
@@ -56,7 +54,7 @@ def test_a_recording_comes_back_with_the_same_spans_and_reports(workspace, on_gp
     lanes = slices_by_lane(read(file)["traceEvents"])
     assert lanes["GPU 0 stream 8"] == ["Memcpy HtoD (Unknown -> Unknown)"] * 6
     assert "node" in lanes["GPU 0 stream 7, lane 2"]
-    views = "node_windows", "allocations", "gpu_steps", "memory_usage"
+    views = "node_windows", "allocations", "gpu_steps", "memory_timeline"
     reports = [f"select * exclude (process) from {view}" for view in views]
     assert_same(workspace.store, imported(file), *KEPT, "from path_tree", *reports)
 
@@ -212,8 +210,7 @@ def assert_perfetto_agrees(workspace, file):
 
 
 @pytest.mark.heavy
-def test_perfetto_itself_reads_each_slice_arrow_and_counter(workspace, on_gpu, export):
-    record_gpu_job(on_gpu, workspace)
+def test_perfetto_itself_reads_each_slice_arrow_and_counter(workspace, gpu_job, export):
     [(now_ns,)] = workspace.stored("select min(start_ns) from spans")
     reading = event(
         "gputrail.device", now_ns + 25 * 86_400 * 10**9 + 1 - EPOCH_NS, kind="sample", device=1

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gputrail.schemas.errors import ExportError
-from tests.exports.samples import event, record_gpu_job, store_events
+from tests.exports.samples import event, store_events
 from tests.support.traces import REAL, import_traces, needs_real_traces
 from tests.support.viewers import go_pprof
 
@@ -57,7 +57,7 @@ def known(workspace):
 def test_folded_gives_each_stack_its_own_part(known, command, flags, lines):
     printed = command("export", "folded", *flags.split())
     assert printed.out.splitlines() == lines
-    assert "1 range(s) never ended" in printed.err
+    assert ("1 range(s) never ended" in printed.err) == ("--since" not in flags)
 
 
 def test_a_name_stays_one_frame_and_is_not_taken_for_a_count(workspace, command):
@@ -105,8 +105,7 @@ def test_pprof_itself_shows_the_known_answers(known, export):
 
 
 @pytest.mark.heavy
-def test_pprofs_totals_are_sqls_and_ranks_are_tags(workspace, on_gpu, export):
-    record_gpu_job(on_gpu, workspace)
+def test_pprofs_totals_are_sqls_and_ranks_are_tags(workspace, gpu_job, export):
     workspace.cli("demo", "--steps", 20)
     file = assert_totals_are_sqls(workspace, export)
     assert pprof_table(file, "gpu_count", "-tagfocus=rank=^1$")["node"] == (6, 6)

@@ -68,14 +68,14 @@ def _exporting(
     from gputrail.app.query import open_for_command
     from gputrail.sinks.caveats import caveats, loss_caveats
     from gputrail.sinks.exports.output import check_target
-    from gputrail.sinks.exports.spans import bounded
+    from gputrail.sinks.exports.spans import snapshot
     from gputrail.sinks.select import query_errors
 
     check_target(output, is_binary, [settings.store, settings.spool])
     # So that a draft is removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with open_for_command(settings) as store, query_errors(), bounded(store):
+        with open_for_command(settings) as store, query_errors(), snapshot(store):
             if has_totals:
                 notes = caveats(store, extent.selection)
             else:
