@@ -109,8 +109,8 @@ def _device(title: str, description: str, unit: str, **metrics: str) -> _Panel:
 _GPU_PANELS = [
     _Panel(
         "GPU busy",
-        "The share of the time in which a process had a kernel, copy or memset running. Work counts "
-        "when it reaches the store, so a short window or a backlog can show more than 100%.",
+        "The share of the time in which a process had a kernel, copy or memset running. Work "
+        "counts when it reaches the store, so a short window or a backlog can show over 100%.",
         "percentunit",
         {_PROCESS: f"rate(gputrail_gpu_busy_seconds_total{_PROCESSES}[$__rate_interval])"},
     ),

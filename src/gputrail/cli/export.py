@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gputrail.cli.export_grafana import grafana
 from gputrail.cli.gpu_reports import _Host, _Service, _Since, _Until, _Version
 from gputrail.cli.options import with_settings
 from gputrail.cli.reports import RankOption, check_times
@@ -68,14 +69,14 @@ def _exporting(
     from gputrail.app.query import open_for_command
     from gputrail.sinks.caveats import caveats, loss_caveats
     from gputrail.sinks.exports.output import check_target
-    from gputrail.sinks.exports.spans import bounded
+    from gputrail.sinks.exports.spans import snapshot
     from gputrail.sinks.select import query_errors
 
     check_target(output, is_binary, [settings.store, settings.spool])
     # So that a draft is removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with open_for_command(settings) as store, query_errors(), bounded(store):
+        with open_for_command(settings) as store, query_errors(), snapshot(store):
             if has_totals:
                 notes = caveats(store, extent.selection)
             else:
@@ -219,3 +220,6 @@ def parquet(
         new_folder(output) as folder,
     ):
         parquet(store, extent, folder)
+
+
+app.command()(grafana)
