@@ -27,6 +27,9 @@ _AS_DIFFERENCES = {
 # Statistics take time to write, so only the columns that let a query skip data have them.
 _WITH_STATISTICS = {"start_ns", "window_ns", "trace_id_low", "step"}
 
+# A reader pays for each row group, so small tables, as the ledger's are, wait to share one.
+_ROW_GROUP_BYTES = 2 << 20
+
 
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
@@ -55,6 +58,8 @@ class _File:
         self.path = folder / self.relative
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.rows = 0
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
         names = set(schema.names)
         encoded = dict.fromkeys(_AS_DIFFERENCES & names, "DELTA_BINARY_PACKED")
         self.writer = pq.ParquetWriter(
@@ -68,6 +73,18 @@ class _File:
             write_batch_size=16384,
             store_schema=False,  # so that a dictionary column reads back as plain text
         )
+
+    def add(self, rows: pa.Table) -> None:
+        self.rows += len(rows)
+        self._waiting.append(rows)
+        self._waiting_bytes += rows.get_total_buffer_size()
+        if self._waiting_bytes >= _ROW_GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if waiting:
+            self.writer.write_table(pa.concat_tables(waiting))
 
     def close(self) -> None:
         self.writer.close()
@@ -89,14 +106,14 @@ class Staging:
             if kind not in self._files:
                 partition = {"row_kind": kind.value, "day": datetime.now(UTC).date().isoformat()}
                 self._files[kind] = _File(self._folder, partition, rows.schema)
-            self._files[kind].writer.write_table(rows)
-            self._files[kind].rows += len(rows)
+            self._files[kind].add(rows)
 
     def finish(self) -> list[AddAction]:
         """Close the files and put them safely on disk."""
         actions = []
         with write_errors(self._folder):
             for file in self._files.values():
+                file.flush()
                 file.close()
                 for path in [file.relative, *file.relative.parents]:
                     sync(self._folder / path)

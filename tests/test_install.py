@@ -66,6 +66,7 @@ def test_a_wheel_built_from_the_sdist_records_with_no_dependencies_and_demos_wit
         "include/gputrail.h",
         "lib/libgputrail_inject.so",
         "lib/cmake/gputrail/gputrailConfig.cmake",
+        "sinks/web/page/static/index.html",
     )
     assert [name for name in shipped if not (prefix / name).is_file()] == []
     assert_demo_works(workspace, tools / "gputrail", "demo")

@@ -2,6 +2,7 @@
 
 import random
 
+import pyarrow.parquet as pq
 import pytest
 
 from gputrail.pipeline import source, worker
@@ -59,6 +60,8 @@ def test_a_commit_has_one_row_for_a_node_unless_its_rollups_are_too_large_to_hol
     monkeypatch.setattr(worker, "_ROLLUP_BYTES", held_bytes)
     workspace.send(*(otlp.message([otlp.span("n", 1 + n)]) for n in range(5)))
     assert workspace.one("select count(*), sum(total_time_ns) from _rollups") == (rows, 15)
+    [ledger] = workspace.store.glob("row_kind=batches/*/*.parquet")
+    assert pq.read_metadata(ledger).num_row_groups == 1
 
 
 def test_levels_have_each_windows_peak_and_last_total(workspace):

@@ -1,5 +1,6 @@
 """The node table, and one node's charts and slowest executions."""
 
+from collections import Counter
 from itertools import pairwise
 
 from gputrail.schemas.tables import BUCKETS_PER_DOUBLING, WINDOW_NS, ZERO_BUCKET
@@ -14,7 +15,7 @@ _THE_NODE = "kind = $kind AND name = $name"
 
 
 def _merged(rows: str, keys: str, figures: str = "") -> str:
-    """A query for the totals by `keys`, with the percentiles of their merged histograms."""
+    """A query for the totals by `keys`, with their merged histograms and the percentiles."""
     percentiles = ", ".join(
         f"_percentile_ns(histogram, count, {name[1:]}, min, max) AS {name}" for name in _PERCENTILES
     )
@@ -32,7 +33,7 @@ def _merged(rows: str, keys: str, figures: str = "") -> str:
                 min(min_time_ns) AS min, max(max_time_ns) AS max, {figures}
             FROM chosen GROUP BY {keys}
         )
-        SELECT totals.*, {percentiles} FROM totals JOIN histograms USING ({keys})
+        SELECT *, {percentiles} FROM totals JOIN histograms USING ({keys})
     """
 
 
@@ -42,9 +43,10 @@ def table(store: Store, stretch: Stretch) -> Json:
         _mean_ns(total_time_ns, execution_count) AS avg, _total(memory_allocated) AS allocated,
         _total(error_count) AS errors, any_value(short_name) AS short_name
     """
+    merged = _merged(f"FROM {stretch.rows}", "kind, name", figures)
     nodes = stretch.scope.records(
         store,
-        f"""{_merged(f"FROM {stretch.rows}", "kind, name", figures)}
+        f"""SELECT * EXCLUDE (histogram) FROM ({merged})
             ORDER BY total DESC NULLS FIRST, kind, name LIMIT {MAX_NODES + 1}""",
     )
     return {"nodes": nodes[:MAX_NODES], "has_more": len(nodes) > MAX_NODES}
@@ -52,18 +54,10 @@ def table(store: Store, stretch: Stretch) -> Json:
 
 def charts(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
     """Its histogram as [above, up to, count], and its rate and percentiles over time."""
-    cells = stretch.scope.ask(
-        store,
-        f"""
-        SELECT cell.bucket, sum(cell.count)
-        FROM (SELECT unnest(histogram) AS cell FROM {stretch.rows} WHERE {_THE_NODE})
-        GROUP BY 1 ORDER BY 1
-        """,
-        kind=kind,
-        name=name,
-    )
+    counted = f"SELECT coalesce(sum(execution_count), 0) FROM {stretch.rows} WHERE {_THE_NODE}"
+    [(executions,)] = stretch.scope.ask(store, counted, kind=kind, name=name)
     # With only an execution or two in a step, the chart would show where the steps happen to fall.
-    steps = stretch.steps(min(120, max(12, sum(count for _, count in cells) // 10)))
+    steps = stretch.steps(min(120, max(12, executions // 10)))
     rows = f"SELECT *, {steps.index('time_ns')} AS place FROM {stretch.rows} WHERE {_THE_NODE}"
     found = stretch.scope.records(store, _merged(rows, "place"), kind=kind, name=name)
     at = {row["place"]: row for row in found}
@@ -75,7 +69,10 @@ def charts(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
         (count or 0) * 1e9 / (end - start)
         for count, (start, end) in zip(series["count"], pairwise(steps.edges), strict=True)
     ]
-    histogram = [[*_bounds(bucket), count] for bucket, count in cells]
+    cells: Counter[int] = Counter()
+    for row in found:
+        cells.update({cell["bucket"]: cell["count"] for cell in row["histogram"]})
+    histogram = [[*_bounds(bucket), count] for bucket, count in sorted(cells.items())]
     return series | {"edges": steps.offsets(), "rate": rates, "histogram": histogram}
 
 
