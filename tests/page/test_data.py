@@ -8,13 +8,16 @@ import pytest
 
 import gputrail
 from gputrail.schemas.reports import Selection
+from gputrail.schemas.tables import RowKind
 from gputrail.sinks import top
-from gputrail.sinks.web.page import flame, nodes, timeline
+from gputrail.sinks.staging import Staging
+from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.memory import memory
 from gputrail.sinks.web.page.scope import Scope, Stretch
 from tests.page import sample
 from tests.page.sample import MARKUP, MS, S, T
+from tests.support import otlp
 from tests.support.traces import REAL, import_traces, needs_real_traces
 
 LONG = {"service": "long", "since": T, "until": T + 600 * S - 1}
@@ -263,6 +266,29 @@ def test_a_close_up_and_the_rollups_agree_with_top(workspace):
             assert stretch.is_close_up == is_close_up
             found = nodes.table(store, stretch)["nodes"]
             assert [tuple(node[key] for key in ours) for node in found] == expected
+
+
+@pytest.mark.parametrize("absent", [RowKind.SPANS, RowKind.LEVELS])
+def test_totals_hold_without_raw_spans_or_in_a_store_from_before_levels(
+    workspace, monkeypatch, absent
+):
+    write = Staging.write
+    monkeypatch.setattr(
+        Staging, "write", lambda self, kind, rows: kind == absent or write(self, kind, rows)
+    )
+    sample.store(workspace, [sample.batch("p", [sample.host("a", 0, 5), sample.level(1, 64)])])
+    with gputrail.Store(workspace.store) as store:
+        stretch = Stretch.of(store, Scope(None, None, T, T + 5))
+        assert stretch.is_close_up == (absent != RowKind.SPANS)
+        assert [node["total"] for node in nodes.table(store, stretch)["nodes"]] == [5]
+        assert memory(store, stretch)["lines"][0]["bytes"][-1] == 64
+
+
+def test_hours_of_idle_heartbeats_do_not_hide_the_newest_data(workspace):
+    beat = otlp.span("", 0, T + 9000 * S, kind="heartbeat", sequence=1, events_before=1)
+    sample.store(workspace, [sample.batch("p", [span]) for span in (sample.host("a", 0, 5), beat)])
+    with gputrail.Store(workspace.store) as store:
+        assert [row["last"] for row in contents.sources(store)] == [str(T + 5 + 300 * S)]
 
 
 def test_what_is_too_much_for_a_browser_is_cut_and_says_where(workspace, monkeypatch):
