@@ -93,7 +93,7 @@ const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10
  * second or more are on the wall clock. Shorter ones count from the offset `zero`. */
 export function timeTicks(origin, from, to, most, zero = 0) {
   const least = Math.max(1, (to - from) / Math.max(most, 1));
-  const onClock = least > 5e8 && isDate(origin);
+  const onClock = least > 5e8 && isDate(origin + BigInt(Math.round(to)));
   let step = roundStep(least);
   if (onClock) {
     const seconds = least / 1e9;
