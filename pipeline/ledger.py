@@ -61,12 +61,6 @@ class Ledger:
         self._catch_up()
         return not any(map(self._stored, self._pending))
 
-    def knows(self, process: str) -> bool:
-        """Whether the store has a numbered batch of this process."""
-        self._store.refresh()
-        self._catch_up()
-        return process in self._sequences
-
     def admit(self, decoded: Decoded) -> Decoded:
         """What is left without the batches and rejects that were seen before."""
         fresh = [self._claim(_identity(batch)) for batch in decoded.batches]

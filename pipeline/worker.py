@@ -35,7 +35,7 @@ class Worker:
         self._store = store
         self._source = source
         self._commit_seconds = commit_seconds
-        self.ledger = Ledger(store)
+        self._ledger = Ledger(store)
         self.ingested = Ingested()
 
     def catch_up(self, stopping: threading.Event) -> None:
@@ -59,7 +59,7 @@ class Worker:
                 counts, rejects = self._stage(staging)
                 advances = self._source.advances()
                 if advances is not None:
-                    committed = self._store.commit(staging, advances, self.ledger.still_new)
+                    committed = self._store.commit(staging, advances, self._ledger.still_new)
         finally:
             if not committed:
                 self._source.rewind()
@@ -81,10 +81,10 @@ class Worker:
         for number, chunk in enumerate(chunks(self._source.read(self._commit_seconds))):
             if number == 0:
                 self._store.refresh()
-                self.ledger.begin()
+                self._ledger.begin()
             decoded = decode([item for item in chunk if isinstance(item, Message)])
             missed = [item for item in chunk if isinstance(item, Reject)]
-            fresh = self.ledger.admit(replace(decoded, rejects=decoded.rejects + missed))
+            fresh = self._ledger.admit(replace(decoded, rejects=decoded.rejects + missed))
             _write(staging, fresh)
 
             batches = len(fresh.batches) - len(fresh.rejects)

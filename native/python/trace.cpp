@@ -70,9 +70,10 @@ PyObject* read_chrome_file(State& state, PyObject* read) {
     PyList_SET_ITEM(processes, i, Py_BuildValue("NN", number_or_none(pid), text_or_none(name)));
   }
   return Py_BuildValue(
-      "{sN sN sN sN sN sN sL sL sL sL}", "processes", processes, "rank", number_or_none(file.rank),
-      "host", text_or_none(file.host), "is_pytorchs", PyBool_FromLong(file.is_pytorchs),
-      "is_cut_off", PyBool_FromLong(file.is_cut_off), "has_merged_ranks",
+      "{sN sN sN sN sN sN sN sL sL sL sL}", "processes", processes, "rank",
+      number_or_none(file.rank), "host", text_or_none(file.host), "is_pytorchs",
+      PyBool_FromLong(file.is_pytorchs), "is_cut_off", PyBool_FromLong(file.is_cut_off),
+      "lacks_its_date", PyBool_FromLong(file.lacks_its_date), "has_merged_ranks",
       PyBool_FromLong(file.has_merged_ranks), "unreadable", static_cast<long long>(file.unreadable),
       "unmatched_ends", static_cast<long long>(file.unmatched_ends), "other_phases",
       static_cast<long long>(file.other_phases), "arguments_left_out",
@@ -145,6 +146,10 @@ PyObject* count_events(State& state, PyObject*) {
   return list;
 }
 
+PyObject* count_overflowed(State& state, PyObject*) {
+  return PyLong_FromLongLong(state.writer ? state.writer->overflowed() : 0);
+}
+
 PyObject* begin_process(State& state, PyObject* args) {
   unsigned process;
   unsigned long long trace_id_high, first_span_id;
@@ -174,6 +179,7 @@ PyMethodDef methods[] = {
     method<bound<add_track>>("add_track", METH_VARARGS),
     method<bound<add_event>>("add", METH_VARARGS),
     method<bound<count_events>>("count_events", METH_NOARGS),
+    method<bound<count_overflowed>>("count_overflowed", METH_NOARGS),
     method<bound<begin_process>>("begin_process", METH_VARARGS),
     method<bound<next_message>>("next_message", METH_NOARGS),
     {},

@@ -5,10 +5,11 @@
 
 namespace gputrail {
 
-PathTable::PathTable() : texts_{"", std::string(kOverflowName)} {}
+PathTable::PathTable(size_t max_paths, size_t max_bytes)
+    : texts_{"", std::string(kOverflowName)}, max_paths_(max_paths), max_bytes_(max_bytes) {}
 
 PathId PathTable::add(std::string_view text) {
-  if (texts_.size() >= kMaxPaths || bytes_ >= kMaxBytes) return kOverflow;
+  if (texts_.size() >= max_paths_ || bytes_ >= max_bytes_) return kOverflow;
   bytes_ += texts_.emplace_back(otlp::clip(text, kMaxPathBytes)).size();
   return static_cast<PathId>(texts_.size() - 1);
 }

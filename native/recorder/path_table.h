@@ -15,9 +15,10 @@ using PathId = uint32_t;
 class PathTable {
  public:
   static constexpr PathId kRoot = 0;  // outside any range
+  static constexpr PathId kOverflow = 1;
   static constexpr size_t kMaxPathBytes = 2048;
 
-  PathTable();
+  explicit PathTable(size_t max_paths = 65536, size_t max_bytes = 8 << 20);
 
   // The path of a range called `name`, whose id that is, inside a range with the path `parent`.
   PathId child(PathId parent, NameId id, std::string_view name) {
@@ -33,10 +34,6 @@ class PathTable {
   std::string_view text(PathId path) const { return texts_[path]; }
 
  private:
-  static constexpr PathId kOverflow = 1;
-  static constexpr size_t kMaxPaths = 65536;
-  static constexpr size_t kMaxBytes = 8 << 20;
-
   struct Recent {
     uint64_t key = UINT64_MAX;
     PathId path = kRoot;
@@ -47,7 +44,7 @@ class PathTable {
   std::vector<std::string> texts_;
   std::unordered_map<uint64_t, PathId> children_;
   std::vector<Recent> recent_ = std::vector<Recent>(1024);
-  size_t bytes_ = 0;
+  size_t max_paths_, max_bytes_, bytes_ = 0;
 };
 
 }  // namespace gputrail

@@ -310,6 +310,8 @@ void ChromeEvents::settle_base() {
   constexpr int64_t kYear2001Ns = 1'000'000'000'000'000'000;
   int64_t& base_ns = trace_.base_ns;
   if (base_ns < 0 || base_ns > kMaxNs || earliest_ns_ >= kYear2001Ns) base_ns = 0;
+  file_.lacks_its_date =
+      file_.is_cut_off && file_.is_pytorchs && base_ns == 0 && earliest_ns_ < kYear2001Ns;
   if (earliest_ns_ < -base_ns) base_ns = -earliest_ns_;
 }
 

@@ -1,5 +1,6 @@
 #include "traces/chrome_file.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "traces/chrome_events.h"
@@ -58,6 +59,9 @@ class Reader {
       throw Refused(file_.is_cut_off ? "it ends before its first trace event"
                                      : "it is JSON, and holds neither trace events nor OTLP spans");
     }
+    if (input_.peek() != -1 && an_event_follows()) {
+      throw Refused("more events follow its end, as when files are joined; import each by itself");
+    }
     events_.finish();
     return std::move(file_);
   }
@@ -75,9 +79,10 @@ class Reader {
         if (!read_events()) return false;
       } else {
         note_member(key);
-        if (!skip_value()) return false;
+        if (!skip_text() && !skip_value()) return false;
       }
     }
+    input_.skip(1);
     return true;
   }
 
@@ -85,17 +90,19 @@ class Reader {
     input_.skip(1);
     for (int next; (next = input_.peek(",")) != ']';) {
       if (next == -1) return false;
-      const JsonParser::Outcome outcome = parser_.parse(input_.window());
+      // Among events, what is not an object is the rest of one whose name looked like its end.
+      const JsonParser::Outcome outcome =
+          next != '{' && events_.seen() > 0 ? JsonParser::kBroken : parser_.parse(input_.window());
       if (outcome == JsonParser::kRead) {
         events_.add(parser_.value());
         input_.skip(parser_.bytes_read());
       } else if (outcome == JsonParser::kNeedsMore && !input_.window_has_the_rest()) {
         throw Refused("one of its events is over " + std::to_string(kMaxEventBytes >> 20) + " MB");
       } else if (skip_to_next_event()) {
-        ++file_.unreadable;
+        file_.unreadable += events_skipped_;
       } else {
-        file_.is_cut_off = outcome == JsonParser::kNeedsMore || !finds_the_end_;
-        file_.unreadable += !file_.is_cut_off;
+        file_.is_cut_off = !finds_the_end_ || outcome == JsonParser::kNeedsMore;
+        file_.unreadable += std::max<int64_t>(events_skipped_ - file_.is_cut_off, 0);
         return finds_the_end_;
       }
       if (file_.unreadable > 1000 && file_.unreadable > events_.seen()) {
@@ -106,19 +113,37 @@ class Reader {
     return true;
   }
 
-  // After a broken event, the next is an object that follows one. The array's end is a bracket that
-  // follows one, with a member or the end of the file after it.
+  // After a broken event, the next is a whole object that has a phase. The array's end is a bracket
+  // that follows an object, with a member or the end of the file after it, and no event.
   bool skip_to_next_event() {
     finds_the_end_ = false;
+    events_skipped_ = 0;
+    bool found = false;
     input_.skip(1);
-    for (int next; (next = input_.peek()) != -1;) {
-      input_.skip(1);
-      if (next != '}') continue;
-      if (input_.peek(",") == '{') return true;
-      if (input_.peek() != ']') continue;
+    for (int next; !found && !finds_the_end_ && (next = input_.peek()) != -1;) {
+      events_skipped_ += next == '"' && near().substr(0, 5) == "\"ph\":";
+      found =
+          next == '{' && parser_.parse(near()) == JsonParser::kRead && parser_.value().find("ph");
+      input_.skip(!found);
+      if (next != '}' || input_.peek(",") != ']') continue;
       input_.skip(1);
       const int after = input_.peek(",");
-      if ((finds_the_end_ = after == '"' || after == '}' || after == -1)) break;
+      finds_the_end_ = (after == '"' || after == '}' || after == -1) && !an_event_follows();
+    }
+    events_skipped_ = std::max<int64_t>(events_skipped_, 1);
+    return found;
+  }
+
+  // So that a search does not go to the end of a broken file from each place in it.
+  std::string_view near() { return input_.window().substr(0, 64 << 10); }
+  bool an_event_follows() { return near().find("\"ph\"") != std::string_view::npos; }
+
+  // A string, such as a file's name, which PyTorch does not escape either.
+  bool skip_text() {
+    const std::string_view text = input_.window(), start = text.substr(0, 4096);
+    if (start.substr(0, 1) != "\"") return false;
+    for (size_t end = start.find('"', 1); end != start.npos; end = start.find('"', end + 1)) {
+      if (follows_a_member(text.substr(end + 1))) return input_.skip(end + 1), true;
     }
     return false;
   }
@@ -162,6 +187,7 @@ class Reader {
   ChromeEvents events_;
   JsonParser parser_;
   bool has_event_list_ = false, finds_the_end_ = false;
+  int64_t events_skipped_ = 0;
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ struct ChromeFile {
   std::vector<Process> processes;  // by Track::process
   std::optional<int64_t> rank;
   std::string host;
-  bool is_pytorchs = false, is_cut_off = false, has_merged_ranks = false;
+  bool is_pytorchs = false, is_cut_off = false, has_merged_ranks = false, lacks_its_date = false;
   int64_t unreadable = 0, unmatched_ends = 0, other_phases = 0, arguments_left_out = 0;
 };
 

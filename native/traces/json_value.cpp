@@ -56,6 +56,13 @@ std::optional<uint32_t> code_unit(std::string_view raw, size_t at) {
 
 }  // namespace
 
+bool follows_a_member(std::string_view rest) {
+  if (next_key(rest)) return true;
+  if (!take(rest, '}')) return false;
+  skip_space_in(rest);
+  return rest.empty() || rest[0] == '{' || rest[0] == '[';
+}
+
 void refuse_nesting() {
   throw Refused("its JSON is nested more than " + std::to_string(kMaxNesting) +
                 " deep, which no trace is");

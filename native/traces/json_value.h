@@ -75,6 +75,9 @@ class JsonParser {
   bool lenient_ = false;
 };
 
+// Whether `rest` goes on as a file's outermost object does after one of its members.
+bool follows_a_member(std::string_view rest);
+
 inline bool is_space(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 
 }  // namespace gputrail::traces

@@ -143,6 +143,7 @@ void TraceWriter::begin(const Event& event) {
   if (event.kind == Kind::kRange) {
     range->path = paths_.child(parent ? parent->path : PathTable::kRoot, range->name,
                                trace_.name(range->name));
+    overflowed_ += range->path == PathTable::kOverflow;
   }
   range->start_ns = event.start_ns;
   range->step = step_;
@@ -181,6 +182,7 @@ void TraceWriter::write_in_place(const Event& event) {
   span.step = step_;
   PathId path = parent ? parent->path : PathTable::kRoot;
   if (event.kind == Kind::kRange) path = paths_.child(path, event.name, span.name);
+  overflowed_ += event.kind == Kind::kRange && path == PathTable::kOverflow;
   if (event.nesting != Nesting::kFrames) span.path = paths_.text(path);
   if (event.kind == Kind::kAlloc) OpenRanges::add_bytes(parent, event.duration_ns);
   if (event.kind == Kind::kRuntime && !trace_.tracks[event.track].borrows &&

@@ -29,6 +29,8 @@ class TraceWriter {
   // The next OTLP message, valid until the next call; empty after the last.
   std::string_view next();
 
+  int64_t overflowed() const { return overflowed_; }  // ranges for whose path there was no room
+
  private:
   using Cursor = std::deque<Event>::const_iterator;
 
@@ -68,7 +70,7 @@ class TraceWriter {
   Cursor at_, launched_, end_;
   otlp::Encoder encoder_;
   otlp::Thread no_thread_;
-  PathTable paths_;
+  PathTable paths_{500'000, 128 << 20};
   OpenRanges ranges_;
   std::priority_queue<Open> open_;
   std::unordered_map<uint32_t, Thread> threads_;
@@ -76,7 +78,7 @@ class TraceWriter {
   uint32_t lender_ = kNoTrack;    // the thread, other than autograd's, that launched last
   int64_t step_ = otlp::kAbsent, step_end_ns_ = 0;
   uint64_t last_span_id_;
-  int64_t sequence_ = 0, events_before_ = 0, latest_ns_ = 0;
+  int64_t sequence_ = 0, events_before_ = 0, latest_ns_ = 0, overflowed_ = 0;
   bool finished_ = false;
 };
 

@@ -30,6 +30,8 @@ def load(content: Content, trace: _native.Trace, job: Job) -> Loaded:
             "it joins several processes' traces, so GPU work cannot be tied to its launches; "
             "import each rank's own file instead"
         )
+    if file["lacks_its_date"]:
+        job.notes.append("its date was in the part that is missing, so its times lie in 1970")
     rank = None if file["has_merged_ranks"] else file["rank"]
     return Loaded(
         "kineto" if file["is_pytorchs"] else "chrome",

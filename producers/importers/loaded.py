@@ -4,10 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from gputrail import _native
 from gputrail.producers.importers.job import Job
+from gputrail.producers.importers.versions import default_version, folder_of, name_of, stem_of
 from gputrail.schemas import attributes
+from gputrail.schemas.errors import TraceFileError
 from gputrail.schemas.losses import Loss
 
 DEFAULT_SERVICE = "imported"
@@ -31,29 +34,22 @@ class Loaded:
 
 
 def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) -> Iterator[bytes]:
-    """Every id follows from the content and the labels that were given, so that the same file gives
-    the same processes again, under whatever name."""
     counts = trace.count_events()
-    is_one_rank = len(loaded.processes) == 1 and loaded.processes[0].rank is not None
-    service = job.service or DEFAULT_SERVICE
-    version = job.version or job.default_version(is_one_rank)
+    if loaded.unreadable and not counts:
+        raise TraceFileError(f"none of its {loaded.unreadable:,} event(s) could be read")
+    rank = loaded.processes[0].rank if len(loaded.processes) == 1 else None
+    service, version = _choose_labels(job, digest, rank)
     job.stored_as = f" as service {service!r}, version {version!r}"
-    lost = {Loss.UNREADABLE.reason: loaded.unreadable} if loaded.unreadable else {}
+    if job.was_known:
+        job.notes.clear()
+        return
     if loaded.unreadable:
         job.notes.append(f"{loaded.unreadable:,} event(s) could not be read, and are in `losses`")
 
-    written = 0
+    written = overflowed = 0
     for place, number in enumerate(number for number, count in enumerate(counts) if count):
         process = loaded.processes[number]
-        identity = hashlib.sha256(
-            json.dumps([digest, job.service, job.version, number]).encode()
-        ).digest()
-        if place == 0 and job.is_stored(identity[:16].hex()):
-            job.was_known = True
-            return
         labels: dict[str, object] = {
-            attributes.FORMAT: _native.MESSAGE_FORMAT,
-            attributes.PROCESS: identity[:16].hex(),
             attributes.SOURCES: [loaded.source],
             attributes.SERVICE: service,
             attributes.VERSION: version,
@@ -61,19 +57,63 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
             attributes.PID: process.pid,
             attributes.RANK: process.rank,
             attributes.EXECUTABLE: process.name,
-            attributes.FILE: job.path.name,
+            attributes.FILE: name_of(job.path),
+            attributes.FILE_FOLDER: folder_of(job.path),
+            attributes.FILE_CONTENT: digest,
         }
-        own_losses = (lost if place == 0 else {}) | (
-            {Loss.CUT_OFF.reason: 0} if loaded.is_cut_off else {}
-        )
-        trace.begin_process(
-            number,
-            labels,
-            int.from_bytes(identity[16:24]),
-            int.from_bytes(identity[24:]),
-            own_losses,
-        )
+        lost = losses(loaded.unreadable if place == 0 else 0, loaded.is_cut_off)
+        begin_process(trace, number, digest, labels, lost)
         while message := trace.next_message():
             written += 1
             job.progress(0.5 + 0.5 * min(written * _TYPICAL_SPANS_PER_MESSAGE / sum(counts), 0.99))
             yield message
+        overflowed += trace.count_overflowed()
+    if overflowed:
+        job.notes.append(
+            f"{overflowed:,} range(s) have the path (overflow), and so has what they launched: a "
+            "process has room for 500,000 paths, of 2 KB each and 128 MB in all"
+        )
+
+
+def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
+    lost = {Loss.UNREADABLE.reason: unreadable} if unreadable else {}
+    return lost | ({Loss.CUT_OFF.reason: 0} if is_cut_off else {})
+
+
+def begin_process(
+    trace: _native.Trace, number: int, digest: str, labels: dict[str, object], lost: dict[str, int]
+) -> None:
+    """Every id follows from the content and the labels, so the ledger knows a repeat."""
+    named = [digest, labels[attributes.SERVICE], labels[attributes.VERSION], number]
+    identity = hashlib.sha256(json.dumps(named).encode()).digest()
+    own = {attributes.FORMAT: _native.MESSAGE_FORMAT, attributes.PROCESS: identity[:16].hex()}
+    ids = int.from_bytes(identity[16:24]), int.from_bytes(identity[24:])
+    trace.begin_process(number, own | labels, *ids, lost)
+
+
+def _choose_labels(job: Job, digest: str, rank: int | None) -> tuple[str, str]:
+    imported = job.imported()
+    for file in imported:
+        same_labels = job.service in (None, file.service) and job.version in (None, file.version)
+        if file.content == digest and same_labels:
+            job.was_known = True
+            return file.service, file.version
+
+    service = job.service or DEFAULT_SERVICE
+    earlier = [file for file in imported if file.service == service]
+    if job.version is None:
+        version, taken = default_version(job.path, rank, earlier, job.beside)
+        if taken:
+            job.notes.append(f"version {taken!r} holds another file, so this one is kept apart")
+        return service, version
+    if any(
+        file.version == job.version
+        and stem_of(Path(file.name)) == stem_of(job.path)
+        and rank in (None, file.rank)
+        for file in earlier
+    ):
+        job.notes.append(
+            f"version {job.version!r} already holds a file of this name, and totals now include "
+            "both. If they are one recording, import it under a new --version"
+        )
+    return service, job.version

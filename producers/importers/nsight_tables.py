@@ -31,6 +31,7 @@ _PAYLOADS = ("uint64Value", "int64Value", "doubleValue", "uint32Value", "int32Va
 _COUNTERS = re.compile(r", (?=(?:seq|op_id) = )")  # which PyTorch's emit_nvtx() appends
 
 _KERNELS = ("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL")
+_CALLS_AND_COPIES = ("CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_MEMCPY")
 _LIBRARY_CALLS = (
     "CUBLAS_EVENTS",
     "CUDNN_EVENTS",
@@ -134,12 +135,19 @@ class Export:
         )
         self._unreadable += not added
 
+    def _last_ns(self) -> int:
+        latest = [0]
+        for table in self._tables & {"NVTX_EVENTS", *_KERNELS, *_CALLS_AND_COPIES}:
+            for column in ("start", "end"):
+                rows = self._rows(table, column, "ORDER BY 1 DESC LIMIT 1")
+                latest += [at for (at,) in rows if isinstance(at, int)]
+        return max(latest)
+
     def _add_nvtx(self) -> None:
-        domains, last_ns = {}, 0
-        for start, end, kind, tid, domain, *text in self._rows(
-            "NVTX_EVENTS", "start end eventType globalTid domainId text textId"
+        domains, last_ns = {}, self._last_ns()
+        for kind, tid, domain, *text in self._rows(
+            "NVTX_EVENTS", "eventType globalTid domainId text textId"
         ):
-            last_ns = max(last_ns, end or start or 0)
             if kind == _NAMES_A_THREAD:
                 self._thread_names[tid] = self._text(*text)
             elif kind == _NAMES_A_DOMAIN:

@@ -5,11 +5,18 @@ A file that gives no span, or that passes a limit, raises TraceFileError.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+
+from gputrail import _native
 from gputrail.producers.importers import otlp_json, otlp_protobuf
-from gputrail.producers.importers.otlp_batches import Skipped, pack
+from gputrail.producers.importers.otlp_batches import Batch, Skipped, pack
+from gputrail.schemas import attributes
+from gputrail.schemas.errors import TraceFileError
 
 # OTLP's first key, or a sign that comes sooner in another format.
 _FIRST_SIGN = re.compile(rb'(%b)|"traceEvents"|"ph"\s*:|\0' % otlp_json.SIGNAL_KEY.encode())
@@ -26,17 +33,40 @@ def looks_like_protobuf(head: bytes) -> bool:
 
 def read_json(
     stream: BinaryIO, labels: dict[str, str], note: Callable[[str], None]
-) -> Iterator[bytes]:
+) -> Generator[bytes, None, Skipped]:
     """One document, JSON lines, or documents that follow each other."""
     skipped = Skipped()
-    yield from pack(otlp_json.read_batches(stream, skipped), labels, skipped)
+    yield from pack(_not_newer(otlp_json.read_batches(stream, skipped)), labels, skipped)
     skipped.report(note)
+    return skipped
 
 
 def read_protobuf(
     stream: BinaryIO, labels: dict[str, str], note: Callable[[str], None]
-) -> Iterator[bytes]:
+) -> Generator[bytes, None, Skipped]:
     """One message, or messages that each have four bytes of length before them."""
     skipped = Skipped()
-    yield from pack(otlp_protobuf.read_batches(stream, skipped), labels, skipped)
+    yield from pack(_not_newer(otlp_protobuf.read_batches(stream, skipped)), labels, skipped)
     skipped.report(note)
+    return skipped
+
+
+def attributes_of(resource: bytes) -> dict[str, str]:
+    """Those that are text or whole numbers."""
+    with suppress(DecodeError):
+        return {
+            pair.key: str(getattr(pair.value, kind))
+            for pair in Resource.FromString(resource).attributes
+            if (kind := pair.value.WhichOneof("value") or "") in ("string_value", "int_value")
+        }
+    return {}
+
+
+def _not_newer(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        version = attributes_of(batch.owner).get(attributes.FORMAT, "")[:18]
+        if version.isdecimal() and int(version) > _native.MESSAGE_FORMAT:
+            raise TraceFileError(
+                f"a newer gputrail wrote it, in format {version}; upgrade this one"
+            )
+        yield batch

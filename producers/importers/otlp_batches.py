@@ -45,6 +45,7 @@ class Skipped:
     """What a file held besides the spans that were kept."""
 
     kept: int = 0
+    last_resource: bytes = b""
     signals: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
     first_faults: dict[str, str] = field(default_factory=dict)
@@ -93,6 +94,7 @@ def pack(batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped) -> 
             skipped.bad_spans(count, "in a damaged resource", error)
             continue
         skipped.kept += count
+        skipped.last_resource = batch.owner or skipped.last_resource
         for piece in _pieces(batch.groups):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
             if message and len(message) + len(entry) > _MESSAGE_BYTES:

@@ -11,7 +11,8 @@ from gputrail import _native
 from gputrail.producers.importers import chrome, nsight, otlp
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
-from gputrail.producers.importers.loaded import write_messages
+from gputrail.producers.importers.loaded import begin_process, losses, write_messages
+from gputrail.producers.importers.versions import name_of, stem_of
 from gputrail.schemas import attributes
 from gputrail.schemas.errors import NotATrace, TraceFileError
 
@@ -33,18 +34,18 @@ def read_messages(job: Job) -> Iterator[bytes]:
 def _by_format(content: Content, job: Job) -> Iterator[bytes]:
     head = content.head
     if not head.strip():
-        raise NotATrace("it is empty")
-    if otlp.looks_like_json(head) or otlp.looks_like_protobuf(head):
-        read = otlp.read_json if otlp.looks_like_json(head) else otlp.read_protobuf
-        given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
-        labels = {key: value for key, value in given.items() if value is not None}
-        yield from read(io.BufferedReader(content), labels, job.notes.append)
-        if content.is_cut_off and not any("cut off" in note for note in job.notes):
-            job.notes.append(_CUT_OFF)
-        return
+        was_a_trace = stem_of(job.path) != job.path.name  # and in a folder, a rank would be missing
+        raise (TraceFileError if was_a_trace else NotATrace)("it is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise TraceFileError("it is a pointer of Git LFS; run `git lfs pull`")
+    if head.startswith(b"PK\3\4") or head[257:262] == b"ustar":
+        raise NotATrace("it is an archive; unpack it, and import the folder")
 
     with tempfile.TemporaryFile(dir=job.scratch) as scratch:
         trace = _native.Trace(scratch.fileno())
+        if otlp.looks_like_json(head) or otlp.looks_like_protobuf(head):
+            yield from _otlp_messages(content, trace, job)
+            return
         if head.startswith((nsight.SQLITE_MAGIC, nsight.REPORT_MAGIC)):
             with tempfile.TemporaryDirectory(prefix=".import-", dir=job.scratch) as folder:
                 loaded = nsight.load(
@@ -59,6 +60,24 @@ def _by_format(content: Content, job: Job) -> Iterator[bytes]:
             loaded = replace(loaded, is_cut_off=True)
             job.notes.append(_CUT_OFF)
         yield from write_messages(trace, loaded, digest, job)
+
+
+def _otlp_messages(content: Content, trace: _native.Trace, job: Job) -> Iterator[bytes]:
+    read = otlp.read_json if otlp.looks_like_json(content.head) else otlp.read_protobuf
+    given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
+    labels = {key: value for key, value in given.items() if value is not None}
+    skipped = yield from read(io.BufferedReader(content), labels, job.notes.append)
+    if content.is_cut_off and not skipped.cut_off:
+        job.notes.append(_CUT_OFF)
+
+    # Whose the lost spans were is not known, so they count against the file's last service.
+    if lost := losses(skipped.faults.total(), skipped.cut_off or content.is_cut_off):
+        found = otlp.attributes_of(skipped.last_resource) | labels
+        owner: dict[str, object] = {key: found.get(key) for key in given}
+        begin_process(
+            trace, 0, content.digest(), owner | {attributes.FILE: name_of(job.path)}, lost
+        )
+        yield trace.next_message()
 
 
 def _as_plain_file(content: Content, job: Job, folder: Path) -> Path:

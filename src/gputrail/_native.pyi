@@ -162,6 +162,7 @@ class _ChromeFile(TypedDict):
     unmatched_ends: int
     other_phases: int
     arguments_left_out: int
+    lacks_its_date: bool
 
 @final
 class Trace:
@@ -181,6 +182,7 @@ class Trace:
         unfinished: bool = False,
         /,
     ) -> bool: ...
+    def count_overflowed(self) -> int: ...
     def count_events(self) -> list[int]: ...
     def begin_process(
         self,

@@ -42,7 +42,7 @@ def test_a_disabled_hook_leaves_its_library_alone(workspace, library):
     source = f"gputrail.start(), gputrail.instrument_{library}()"
     done = workspace.python(source, GPUTRAIL_DISABLE=library)
     assert done.stdout + done.stderr == ""
-    assert why_off(workspace, library) == "GPUTRAIL_DISABLE names it"
+    assert why_off(workspace, library) == "--disable or GPUTRAIL_DISABLE names it"
 
 
 @pytest.mark.heavy
@@ -51,7 +51,10 @@ def test_gputrail_run_counts_steps_and_times_no_module(torch, workspace):
     script = workspace.folder / "job.py"
     script.write_text(TRAINING)
     assert torch.run_fresh(script, before=[*GPUTRAIL, "run", "--"]).stderr == ""
-    assert workspace.sql("select name, step from spans") == [("end", 3)]
+    assert workspace.sql("select name, step from spans order by start_ns") == [
+        *(("step", number) for number in (1, 2, 3)),
+        ("end", 3),
+    ]
     assert "torch" in workspace.one("select sources from processes")
 
 
@@ -62,4 +65,4 @@ def test_the_torch_example_learns_and_records(torch, workspace):
     losses = [float(line.split()[-1]) for line in lines]
     assert losses[-1] < losses[0] / 4
     assert workspace.paths()["forward/Reverser/layers.1/self_attn"] == 100
-    assert workspace.one("select count(distinct step) from spans") == 100
+    assert workspace.one("select count(distinct step) from spans where kind = 'range'") == 100

@@ -197,4 +197,4 @@ def test_an_instrumented_model_is_exported_traced_and_scripted(torch, workspace)
 def test_what_is_not_a_module_gives_a_warning_and_still_gets_steps(torch, workspace):
     source = "gputrail.instrument_torch('model'); train(Reverser(), 2); gputrail.mark('end')"
     torch.run(source, warning="so str is not timed")
-    assert workspace.sql("select name, step from spans") == [("end", 2)]
+    assert workspace.sql("select name, step from spans where name != 'step'") == [("end", 2)]

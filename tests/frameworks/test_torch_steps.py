@@ -31,7 +31,7 @@ def test_an_optimiser_that_was_made_first_begins_step_0_too(torch, workspace):
     gputrail.instrument_torch(model, max_depth=0)
     train(model, 2, optimizer)
     """)
-    assert workspace.sql("select step from spans order by start_ns") == [(0,), (1,)]
+    assert workspace.sql("select step from spans where kind = 'range' order by 1") == [(0,), (1,)]
 
 
 @pytest.mark.parametrize(

@@ -306,6 +306,38 @@ def test_broken_events_are_counted_and_their_neighbours_kept(workspace):
     assert "6 event(s) could not be read" in said
 
 
+@pytest.mark.parametrize(
+    "broken",
+    [
+        '{"ph": "X", "ts": 2 2, "args": {"list": [{"a": 1}], "z": 1}}',
+        '{"ph": "X", "ts": 2 2, "args": {"list": [{"a": 1}, {"b": 2}, {"c": 3}]}, "dur": 1}',
+        '{"ts": 2 2, "args": {"list": [{"a": 1}, {"b": 2}]}, "ph": "X"}',
+        '{"ph": "X", "name": ""ph"", "pid": 1, "ts": 2}',
+    ],
+)
+def test_a_broken_event_costs_only_itself(workspace, broken):
+    good = [json.dumps(event("", name, ts, 1)) for ts, name in enumerate("abc")]
+    listed = ", ".join([good[0], broken, good[1], broken, broken, good[2]])
+    rows, _ = imported(workspace, f'{{"traceEvents": [{listed}]}}')
+    assert rows == [("a",), ("b",), ("c",)]
+    assert workspace.stored("select reason, events from losses") == [("unreadable", 3)]
+
+
+def test_the_date_comes_after_an_unescaped_file_name_or_is_said_to_be_missing(workspace, tmp_path):
+    whole = json.dumps({"host_name": "@"} | pytorch_trace()).replace("@", 'a "b" c')
+    whole = whole.replace('"baseTime', '"traceName": "C:\\tmp\\", "baseTime')
+    rows, said = imported(workspace, whole, "select min(start_ns) from spans")
+    assert (rows, said.count("\n")) == ([(BASE_NS + 90_000,)], 0)
+    assert "its times lie in 1970" in imported(workspace, whole[:-60])[1]
+
+
+def test_more_paths_than_a_recording_keeps_and_one_that_is_too_long(workspace):
+    events = [event("", f"iteration {n}", 10 * n, 9) for n in range(70_000)]
+    events += [event("", "x" * 3000, 1, 5), event("", "inside", 2, 1)]
+    rows, said = imported(workspace, events, "select count(*) from spans where path = '(overflow)'")
+    assert (rows, "2 range(s) have the path (overflow)" in said) == ([(2,)], True)
+
+
 def test_ranks_that_were_merged_into_one_file_are_not_mixed_up(workspace, tmp_path):
     trace = pytorch_trace()
     trace["traceEvents"].append(

@@ -58,6 +58,60 @@ def test_a_file_again_adds_nothing_unless_its_labels_are_new(workspace, tmp_path
     ) == [(38,)]
 
 
+def test_two_runs_or_two_copies_of_one_are_never_added_up_unasked(workspace, tmp_path):
+    def saved(name, trace, mark):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        return write(tmp_path / name, trace | {"traceName": mark})
+
+    plain = {"traceEvents": [event("", "a", 1, 1)]}
+    first = [saved(f"{side}/report1.json", plain, side) for side in ("before", "after")]
+    for run, ranks in [("run1", 2), ("run2", 3)]:
+        for rank in range(ranks):
+            saved(f"{run}/traces/rank{rank}.json", with_rank(rank), run)
+    for node, rank, time in [("a", 0, 1), ("a", 0, 2), ("b", 1, 1)]:
+        saved(f"{node}/job/host_1.171642332{time}.pt.trace.json", with_rank(rank), time)
+    folders = ["run1/traces/../traces", "run2", "a", "b"]
+    assert import_traces(*first, *(tmp_path / folder for folder in folders))[0] == 0
+
+    copied_again = saved("run1/traces/rank1.json", with_rank(1), "whole")
+    assert "version 'traces' holds another file" in import_traces(copied_again)[1]
+    for labels in ({"service": "imported"}, {"version": "traces-2"}):
+        said = import_traces(copied_again, **labels)[1]
+        assert said.endswith("in the store already as service 'imported', version 'traces-2'")
+    assert workspace.stored(
+        "select version, list(rank order by rank) from processes group by 1 order by 1"
+    ) == [
+        ("after/report1", [None]),
+        ("before/report1", [None]),
+        ("job", [0, 0, 1]),
+        ("run2/traces", [0, 1, 2]),
+        ("traces", [0, 1]),
+        ("traces-2", [1]),
+    ]
+    assert "totals now include both" in import_traces(copied_again, version="traces")[1]
+
+
+def test_what_an_otlp_file_lost_is_in_losses_once(workspace, tmp_path):
+    bad = otlp.span("bad")
+    bad.span_id = b"12"
+    whole = otlp.message([otlp.span("good"), bad, bad, otlp.span("cut")], {"service.version": "7"})
+    (tmp_path / "spans.bin").write_bytes(whole[:-3])
+    assert import_traces(tmp_path / "spans.bin", tmp_path / "spans.bin")[0] == 0
+    assert workspace.stored("select service, version, reason, events from losses order by 3") == [
+        ("other", "7", "cut_off", None),
+        ("other", "7", "unreadable", 2),
+    ]
+    assert workspace.stored("select name from spans") == [("good",)]
+
+
+def test_an_empty_trace_in_a_folder_is_a_failure(workspace, tmp_path):
+    (tmp_path / "job").mkdir()
+    write(tmp_path / "job/rank0.json", with_rank(0))
+    (tmp_path / "job/rank1.json.gz").touch(), (tmp_path / "job/DONE").touch()
+    failures, said = import_traces(tmp_path / "job")
+    assert (failures, "rank1.json.gz: not imported: it is empty" in said) == (1, True)
+
+
 def test_two_imports_of_one_file_at_once_store_it_once(workspace, tmp_path):
     trace = write(tmp_path / "a.json", [event("", "a", n, 1) for n in range(30_000)])
     both = [workspace.start([*GPUTRAIL, "import", trace]) for _ in range(2)]
@@ -80,6 +134,12 @@ BAD = {
     "deep event": (b'[{"ph": "X", "args": ' + b"[" * 1_000_000, "nested more than 64 deep"),
     "deep member": (b'{"a": ' + b"[" * 1_000_000, "nested more than 64 deep"),
     "huge event": (b'[{"ph": "X", "name": "' + b"x" * 5_000_000 + b'"}]', "over 4 MB"),
+    "joined": (json.dumps(pytorch_trace()).encode() * 2, "more events follow its end"),
+    "joined lists": (b'[{"ph": "i", "ts": 1}]\n' * 2, "more events follow its end"),
+    "no times": (b'[{"ph": "X", "ts": "soon"}]', "none of its 1 event(s) could be read"),
+    "newer": (otlp.message([otlp.span("a")], {"gputrail.format": 99}), "a newer gputrail"),
+    "zip": (b"PK\3\4" + bytes(30), "unpack it"),
+    "pointer": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "database": (b"SQLite format 3\0" + b"\1" * 5000, "damaged or cut off"),
 }
 

@@ -108,7 +108,7 @@ def test_an_export_of_two_processes_whose_correlation_ids_repeat(workspace, tmp_
         (0, "range", "registered", "registered", 10, 80),
         (0, "range", "aten::add", "registered/aten::add", 20, 20),
         (0, "runtime", "cudaLaunchKernel", "registered/aten::add", 21, 4),
-        (0, "range", "never popped", "never popped", 91, 4),
+        (0, "range", "never popped", "never popped", 91, 29),
         (0, "kernel", "void k<int>(int)", "registered/aten::add", 100, 10),
         (0, "kernel", "(CUDA graph)", None, 200, 100),
         (1, "alloc", "Device", None, 1, None),
@@ -159,3 +159,21 @@ def test_a_report_without_nsys_says_how_to_export_it(workspace, tmp_path, monkey
     )
     (tmp_path / "r.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 2022@4@2\n")
     assert "nsys export --type sqlite" in import_traces(tmp_path / "r.nsys-rep")[1]
+
+
+def test_a_range_that_is_never_popped_encloses_the_rest(workspace, tmp_path):
+    file = export(
+        tmp_path / "open.sqlite",
+        NVTX_EVENTS=["start end eventType text globalTid", (1, None, 59, "train", thread(1, 1))],
+        CUPTI_ACTIVITY_KIND_RUNTIME=[
+            "start end globalTid correlationId",
+            (50, 60, thread(1, 1), 4),
+        ],
+        CUPTI_ACTIVITY_KIND_KERNEL=["start end globalPid correlationId", (70, 901, thread(1), 4)],
+    )
+    import_traces(file)
+    assert workspace.stored("select kind, path, duration_ns from spans order by start_ns") == [
+        ("range", "train", 900),
+        ("runtime", "train", 10),
+        ("kernel", "train", 831),
+    ]

@@ -1,5 +1,6 @@
 """Import: trace files straight into the store, each in a commit of its own."""
 
+import json
 import logging
 import os
 import threading
@@ -11,8 +12,11 @@ from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.reading import read_messages
+from gputrail.producers.importers.versions import Imported
+from gputrail.schemas import attributes
 from gputrail.schemas.errors import NotATrace, TraceFileError
 from gputrail.schemas.settings import Settings
+from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore
 
 log = logging.getLogger(__name__)
@@ -43,6 +47,34 @@ class _FileSource:
         return self.job is None
 
 
+class _ImportedFiles:
+    """Reads them from the ledger, each of whose files is read once."""
+
+    def __init__(self, store: DeltaStore) -> None:
+        self._store = store
+        self._found: dict[str, list[Imported]] = {}
+
+    def __call__(self) -> list[Imported]:
+        self._store.refresh()
+        files = self._store.files(RowKind.BATCHES)
+        self._found |= {file: self._read(file) for file in files if file not in self._found}
+        return [imported for file in files for imported in self._found[file]]
+
+    def _read(self, file: str) -> list[Imported]:
+        resources = self._store.read(file, ["resource"])["resource"].drop_null().unique()
+        keys = attributes.FILE, attributes.FILE_FOLDER, attributes.FILE_CONTENT
+        return [
+            Imported(
+                str(found.get(attributes.SERVICE)),
+                str(found.get(attributes.VERSION)),
+                found.get(attributes.RANK),
+                *(str(found.get(key)) for key in keys),
+            )
+            for found in map(json.loads, resources.to_pylist())
+            if attributes.FILE_CONTENT in found
+        ]
+
+
 def _shown(path: Path) -> str:
     text = str(path)
     return text if text.isprintable() else ascii(text)
@@ -68,17 +100,19 @@ def import_files(
 ) -> int:
     """Say what became of each file, and return how many could not be imported."""
     source = _FileSource()
-    worker = Worker(DeltaStore.open_or_create(settings.store), source, settings.commit_seconds)
+    store = DeltaStore.open_or_create(settings.store)
+    worker = Worker(store, source, settings.commit_seconds)
+    imported = _ImportedFiles(store)
+    listed = {path: _files_in(path) if os.path.isdir(path) else [path] for path in paths}
+    beside = [file for files in listed.values() for file in files]
     failures = 0
     for path in paths:
-        in_folder = os.path.isdir(path)
+        in_folder = listed[path] != [path]
         traces = 0
-        for file in _files_in(path) if in_folder else [path]:
+        for file in listed[path]:
             name, worker.ingested = _shown(file), Ingested()
-            job = Job(
-                file, service, version, settings.store, worker.ledger.knows, partial(progress, name)
-            )
-            source.job = job
+            show = partial(progress, name)
+            source.job = job = Job(file, service, version, settings.store, imported, beside, show)
             try:
                 worker.catch_up(threading.Event())
             except TraceFileError as error:
@@ -105,4 +139,6 @@ def import_files(
 def _outcome(job: Job, done: Ingested) -> str:
     if done.events:
         return f"imported {done.events:,} event{'s' * (done.events > 1)}{job.stored_as}"
-    return "it is in the store already" if done.duplicates or job.was_known else "it has no events"
+    if done.duplicates or job.was_known:
+        return f"it is in the store already{job.stored_as}"
+    return "it has no events"
