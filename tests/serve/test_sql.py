@@ -1,6 +1,7 @@
 """POST /api/sql."""
 
 import os
+import shlex
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow as pa
 from gputrail.sinks.views import VIEWS
 from tests.support import otlp
 from tests.support.server import Server
+from tests.test_docs import ROOT, blocks
 
 
 def children(server):
@@ -133,4 +135,15 @@ def test_a_slow_query_is_ended_and_keeps_nothing_else_waiting(workspace):
     (child,) = children(server)
     os.kill(child, signal.SIGKILL)
     assert 200 in [server.sql("select 1").status for _ in range(2)]
+    server.stop()
+
+
+def test_the_manuals_example(workspace):
+    workspace.send(otlp.message([otlp.span("a")]))
+    workspace.deliver()
+    server = Server(workspace)
+    (example,) = [block for block in blocks(ROOT / "docs/serving.md", "sh") if "curl" in block]
+    form = {"Content-Type": "application/x-www-form-urlencoded"}  # as curl's -d has it
+    reply = server.request("POST", "/api/sql", shlex.split(example)[-1], form)
+    assert reply.json() == [{"name": "a", "p99_ns": 1000}]
     server.stop()
