@@ -47,7 +47,7 @@ def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
 
     for body, message in [
         ("select 1", "send JSON such as"),
-        ('{"sql": "select 1"}', "sql: Extra inputs"),
+        ('{"sql": "select 1"}', "query: Field required"),
         ('{"query": "selec"}', 'syntax error at or near "selec"'),
         ('{"query": "from nowhere"}', "The views are spans"),
         ('{"query": "select error(\'mine\')"}', "mine"),
