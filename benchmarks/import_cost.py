@@ -1,5 +1,6 @@
 """From a PyTorch trace to its first answer, beside Holistic Trace Analysis loading it."""
 
+import logging
 import shutil
 import sys
 import time
@@ -42,6 +43,7 @@ def peer(trace: Path, packages: Path) -> Cost:
     sys.path.insert(0, str(packages))
     from hta.trace_analysis import TraceAnalysis  # type: ignore[import-not-found]
 
+    logging.disable(logging.WARNING)
     began = time.perf_counter()
     loaded = TraceAnalysis(trace_dir=str(trace.parent), include_last_profiler_step=True)
     seconds = time.perf_counter() - began

@@ -18,12 +18,13 @@ _KERNELS = [
 class _Job:
     def __init__(self) -> None:
         self.kernels = self.kernel_ns = 0
-        self._chance = random.Random(1)
+        self._chance, self._model = random.Random(1), random.Random()
         self._host_ns = self._gpu_ns = 4_458_676_522_690_655
         self._ids = 0
 
     def step(self, number: int) -> Iterator[str]:
         began = self._host_ns
+        self._model.seed(2)  # each step does the same work, in times of its own
         for layer in range(_LAYERS_PER_STEP):
             yield from self._operator(_PID if layer < _LAYERS_PER_STEP / 2 else _AUTOGRAD, 3)
         yield self._host("user_annotation", f"ProfilerStep#{number}", _PID, began, {})
@@ -37,7 +38,7 @@ class _Job:
         numbers = {"Record function id": self._ids, "Ev Idx": self._ids}
         if depth > 1:
             numbers |= {"Sequence number": self._ids // 7, "Fwd thread id": int(thread != _PID)}
-        yield self._host("cpu_op", self._chance.choice(_OPERATORS), thread, began, numbers)
+        yield self._host("cpu_op", self._model.choice(_OPERATORS), thread, began, numbers)
 
     def _launch(self, thread: int) -> Iterator[str]:
         for name, phase in (("cudaStreamGetPriority", "f"), ("cudaLaunchKernel", "s")):
@@ -56,7 +57,7 @@ class _Job:
             '"blocks per SM": 4.740741, "warps per SM": 75.851852, "grid": [512, 1, 1], '
             '"block": [512, 1, 1], "est. achieved occupancy %": 75'
         )
-        name = self._chance.choice(_KERNELS)
+        name = self._model.choice(_KERNELS)
         yield _complete("kernel", name, 0, _STREAM, start, duration, arguments)
         yield _arrow("f", call, 0, _STREAM, start)
 
