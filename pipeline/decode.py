@@ -16,6 +16,7 @@ from gputrail.schemas import attributes, tables
 from gputrail.schemas.losses import Loss
 
 _INT64_MAX = 2**63 - 1
+_MAX_CACHED_CHARACTERS = 16_000
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,13 @@ def _text(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
-@lru_cache(maxsize=4096)
 def _describe(resource_json: str) -> _Resource:
+    is_small = len(resource_json) <= _MAX_CACHED_CHARACTERS
+    return (_read_resource if is_small else _read_resource.__wrapped__)(resource_json)
+
+
+@lru_cache(maxsize=4096)
+def _read_resource(resource_json: str) -> _Resource:
     found = json.loads(resource_json)
     # For another sender. Its instance id is unique only within its service.
     names = attributes.NAMESPACE, attributes.SERVICE, attributes.INSTANCE

@@ -103,9 +103,9 @@ class Spool:
             with suppress(OSError):
                 folder.rmdir()  # only if it is empty
 
-    def turn(self) -> AbstractContextManager[None]:
+    def turn(self, *, wait: bool = True) -> AbstractContextManager[None]:
         """Blocks while another reader works, so that the two do not do the same work."""
-        return self._lock("reader.lock", fcntl.LOCK_EX)
+        return self._lock("reader.lock", fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
     @contextmanager
     def _lock(self, name: str, mode: int) -> Iterator[None]:

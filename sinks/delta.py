@@ -59,6 +59,7 @@ class DeltaStore:
             )
         with self._read_errors():
             self._table = DeltaTable(folder)
+        self._seen = self.version, self._stamp(self.version)
         self._check_format()
 
     @classmethod
@@ -97,8 +98,18 @@ class DeltaStore:
     def refresh(self) -> None:
         """See the commits that were made since. Nothing else here changes what is seen."""
         with self._read_errors():
-            self._table.update_incremental()
+            version, stamp = self._seen
+            if self._stamp(version) == stamp:
+                self._table.update_incremental()
+            else:  # it was made anew, or its log was cleaned up to there
+                self._table = DeltaTable(self.folder)
+        self._seen = self.version, self._stamp(self.version)
         self._check_format()
+
+    def _stamp(self, version: int) -> int | None:
+        with suppress(OSError):
+            return (self.folder / "_delta_log" / f"{version:020}.json").stat().st_mtime_ns
+        return None
 
     def files(self, kind: RowKind) -> list[str]:
         """The log's own list, oldest first. The folder also holds files that are not committed."""

@@ -25,7 +25,7 @@ class Store:
         self.folder = folder
         self._before_query = before_query
         self._delta = DeltaStore(folder)
-        self._version = self._delta.version
+        self._version = self._delta.id, self._delta.version
         self._connection = database.connect(self._files(), rules)
         self._reports = database.Reports(self._connection)
 
@@ -36,9 +36,9 @@ class Store:
         if self._before_query:
             self._before_query()
         self._delta.refresh()
-        if self._delta.version != self._version:
+        if (self._delta.id, self._delta.version) != self._version:
             database.point_at(self._connection, self._files())
-            self._version = self._delta.version
+            self._version = self._delta.id, self._delta.version
         self._reports.define_for(query)
         return self._connection.sql(query, params=params)
 

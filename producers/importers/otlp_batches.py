@@ -1,12 +1,13 @@
 """What both OTLP readers find in a file, and how that becomes messages of a bounded size."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from gputrail.producers.importers.otlp_wire import CHILD, FIRST, SCHEMA_URL, fields, frame
+from gputrail.producers.importers.otlp_wire import CHILD, FIRST, SCHEMA_URL, fields, frame, varint
 from gputrail.schemas.errors import TraceFileError
 
 MAX_SPAN_BYTES = 4_000_000
@@ -14,6 +15,7 @@ MAX_SPAN_BYTES = 4_000_000
 # Over the size of a recorder's batch, which must stay in one piece with its heartbeat.
 _MESSAGE_BYTES = 2_000_000
 _SCOPE_FRAMING_BYTES = 15
+_REPEAT = 50_000 << 3 | 2  # a field that OTLP does not have, so readers pass over it
 
 
 def too_large(where: str) -> TraceFileError:
@@ -39,6 +41,10 @@ class Batch:
     owner: bytes = b""
     schema_url: bytes = b""
     groups: list[Group] = field(default_factory=list)
+
+
+# Is told of each "span" and each "resource or scope" of a request, and may raise.
+Count = Callable[[str], None]
 
 
 @dataclass
@@ -98,6 +104,14 @@ def pack(
     replaced = {_utf8(key) for key in labels}
     added = b"".join(_attribute(key, value) for key, value in labels.items())
     message = bytearray()
+    seen: Counter[bytes] = Counter()
+
+    def finished() -> bytes:
+        """The ledger would drop a message that is the same as an earlier one."""
+        digest = hashlib.blake2b(message, digest_size=16).digest()
+        seen[digest] += 1
+        return bytes(message) + (frame(_REPEAT, varint(seen[digest])) if seen[digest] > 1 else b"")
+
     for batch in batches:
         count = sum(len(group.spans) for group in batch.groups)
         try:
@@ -110,11 +124,11 @@ def pack(
         for piece in _pieces(batch.groups, size):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
             if message and len(message) + len(entry) > size:
-                yield bytes(message)
+                yield finished()
                 message.clear()
             message += entry
     if message:
-        yield bytes(message)
+        yield finished()
 
 
 def _utf8(text: str) -> bytes:

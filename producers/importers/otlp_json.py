@@ -8,7 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from gputrail.producers.importers.otlp_batches import Batch, Group, Skipped
+from gputrail.producers.importers.otlp_batches import Batch, Count, Group, Skipped
 from gputrail.producers.importers.otlp_mapping import MAX_NESTING, TooDeep, text, to_message
 from gputrail.producers.importers.otlp_scanner import CutOff, Malformed, Scanner
 from gputrail.producers.importers.otlp_wire import CHILD, frame
@@ -28,9 +28,10 @@ _OTHER_SIGNALS = {
 }
 
 
-def read_batches(stream: BinaryIO, skipped: Skipped) -> Iterator[Batch]:
+def read_batches(stream: BinaryIO, skipped: Skipped, count: Count | None = None) -> Iterator[Batch]:
+    """With `count` it is a request, in which no unknown field is a sign of damage."""
     scanner = Scanner(stream)
-    walk = _Walk(scanner, skipped)
+    walk = _Walk(scanner, skipped, count)
     while scanner.peek():
         first_line = scanner.line
         try:
@@ -52,8 +53,9 @@ def read_batches(stream: BinaryIO, skipped: Skipped) -> Iterator[Batch]:
 
 
 class _Walk:
-    def __init__(self, scanner: Scanner, skipped: Skipped) -> None:
+    def __init__(self, scanner: Scanner, skipped: Skipped, count: Count | None) -> None:
         self._scanner = scanner
+        self._is_request, self._found = count is not None, count or (lambda _: None)
         self._skipped = skipped
 
     def document(self) -> Iterator[Batch]:
@@ -69,7 +71,7 @@ class _Walk:
                 self._count(*_OTHER_SIGNALS[key])
             else:
                 self._scanner.value()
-        if not is_otlp and not is_empty:
+        if not (is_otlp or is_empty or self._is_request):
             raise Malformed("it has no resourceSpans")
 
     def _keys(self) -> Iterator[str]:
@@ -85,7 +87,7 @@ class _Walk:
 
     def _refuse_next_document(self) -> None:
         """After a line that stops short, the next one would pass for a value with unknown keys."""
-        if self._scanner.is_at(_DOCUMENT):
+        if not self._is_request and self._scanner.is_at(_DOCUMENT):
             raise Malformed("another document begins inside it")
 
     def _count(self, path: tuple[str, ...], name: str) -> None:
@@ -102,6 +104,7 @@ class _Walk:
 
     def _batch(self) -> Iterator[Batch]:
         """The resource may come last, so its spans wait for the end, or for a fault."""
+        self._found("resource or scope")
         batch = Batch()
         try:
             for key in self._keys():
@@ -117,11 +120,13 @@ class _Walk:
         yield batch
 
     def _group(self, group: Group) -> None:
+        self._found("resource or scope")
         for key in self._keys():
             if key != "spans":
                 self._describe(group, key)
                 continue
             for _ in self._items():
+                self._found("span")
                 parsed = self._scanner.value()
                 try:
                     group.spans.append(frame(CHILD, to_message(Span, parsed).SerializeToString()))

@@ -8,6 +8,7 @@ from gputrail import _native
 from gputrail.producers.importers.otlp_batches import (
     MAX_SPAN_BYTES,
     Batch,
+    Count,
     Group,
     Skipped,
     too_large,
@@ -90,17 +91,27 @@ def read_batches(stream: BinaryIO, skipped: Skipped) -> Iterator[Batch]:
             skipped.damage("message(s)", where, f"{error}; the rest of the file was not read")
             return
         skipped.cut_off = not whole
-        batches: list[Batch] = []
-        try:
-            _split(message, batches, skipped, where)
-        except EOFError:
-            if whole:
-                skipped.damage("message(s)", where, "it ends in the middle of a field")
-        except ValueError as error:
-            skipped.damage("message(s)", where, error)
-        for batch in batches:
-            _drop_unreadable(batch, skipped, where)
-            yield batch
+        yield from _read_message(message, whole, skipped, where, lambda _: None)
+
+
+def read_request(body: bytes, skipped: Skipped, count: Count) -> Iterator[Batch]:
+    return _read_message(body, True, skipped, "at byte 0", count)
+
+
+def _read_message(
+    message: bytes, whole: bool, skipped: Skipped, where: str, count: Count
+) -> Iterator[Batch]:
+    batches: list[Batch] = []
+    try:
+        _split(message, batches, skipped, where, count)
+    except EOFError:
+        if whole:
+            skipped.damage("message(s)", where, "it ends in the middle of a field")
+    except ValueError as error:
+        skipped.damage("message(s)", where, error)
+    for batch in batches:
+        _drop_unreadable(batch, skipped, where)
+        yield batch
 
 
 def _next_field(source: _Source) -> tuple[bytes, bool]:
@@ -141,15 +152,20 @@ def _children(message: memoryview, target: Batch | Group, where: str) -> Iterato
             target.schema_url = bytes(content)
 
 
-def _split(message: bytes, batches: list[Batch], skipped: Skipped, where: str) -> None:
+def _split(
+    message: bytes, batches: list[Batch], skipped: Skipped, where: str, count: Count
+) -> None:
     """Adds to `batches` as it goes, so that what came before a fault is kept."""
     for entry in fields(message):
         if entry.tag == FIRST:
+            count("resource or scope")
             batches.append(batch := Batch())
             for scope in _children(entry.content, batch, where):
+                count("resource or scope")
                 batch.groups.append(group := Group())
                 signal = None
                 for record in _children(scope, group, where):
+                    count("span")
                     signal = signal or _signal_of(record)
                     if signal == "span":
                         group.spans.append(frame(CHILD, record))
@@ -173,22 +189,27 @@ def _signal_of(record: memoryview) -> str:
 
 def _drop_unreadable(batch: Batch, skipped: Skipped, where: str) -> None:
     """The pipeline refuses a whole message for one bad span, so its decoder is asked first."""
+    blank = [frame(CHILD, b"")]
+    in_resource = _fault_in(batch.owner, b"", blank)
     for group in batch.groups:
         kept: list[bytes] = []
+        if fault := in_resource or _fault_in(b"", group.owner, blank):
+            skipped.bad_spans(len(group.spans), f"in the message {where}", fault)
+            group.spans = []
         for first in range(0, len(group.spans), _CHECKED_AT_ONCE):
             run = group.spans[first : first + _CHECKED_AT_ONCE]
-            if _fault_in(batch, group, run) is None:
+            if _fault_in(b"", b"", run) is None:
                 kept += run
                 continue
             for span in run:
-                if (fault := _fault_in(batch, group, [span])) is None:
+                if (fault := _fault_in(b"", b"", [span])) is None:
                     kept.append(span)
                 else:
                     skipped.bad_spans(1, f"in the message {where}", fault)
         group.spans = kept
 
 
-def _fault_in(batch: Batch, group: Group, spans: list[bytes]) -> str | None:
-    scope = frame(CHILD, b"".join([frame(FIRST, group.owner), *spans]))
-    *_, errors = _native.decode((frame(FIRST, frame(FIRST, batch.owner) + scope),))
+def _fault_in(resource: bytes, scope: bytes, spans: list[bytes]) -> str | None:
+    group = frame(CHILD, b"".join([frame(FIRST, scope), *spans]))
+    *_, errors = _native.decode((frame(FIRST, frame(FIRST, resource) + group),))
     return errors.get(0)

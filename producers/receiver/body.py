@@ -1,8 +1,10 @@
 """A request's body, as messages that the spool and Kafka can take."""
 
+import codecs
 import gzip
 import io
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -18,6 +20,8 @@ ENCODINGS = ("identity", "gzip", "deflate", "zstd")
 # With their framing, these two stay within a message that Kafka takes.
 _MAX_RESOURCE_BYTES = 90_000
 _SPAN_BYTES = 900_000
+# Tiny ones cost far more than their bytes.
+_MOST = {"span": 200_000, "resource or scope": 50_000}
 
 
 @dataclass(frozen=True)
@@ -70,18 +74,30 @@ def _unpack_zstd(body: bytes, max_bytes: int) -> tuple[bytes, bool]:
 
 def receive(body: bytes, is_json: bool) -> Received:
     """The same body always gives the same messages, by which the ledger knows a repeat."""
-    if not is_json and 0 < len(body) <= _native.MAX_MESSAGE_BYTES:
-        spans, _, batches, errors = _native.decode((body,))
-        if not errors:
-            return Received([body] if batches else [], spans, 0, "")
-    if not is_json and body[:1] not in (b"", b"\n"):
-        raise BadRequest(400, "the body is not an ExportTraceServiceRequest in protobuf form.")
+    counts: Counter[str] = Counter()
 
-    read = otlp_json.read_batches if is_json else otlp_protobuf.read_batches
+    def count(what: str, how_many: int = 1) -> None:
+        counts[what] += how_many
+        if counts[what] > _MOST[what]:
+            raise BadRequest(413, f"it has over {_MOST[what]:,} ({what}). Send smaller batches.")
+
+    if not is_json and 0 < len(body) <= _native.MAX_MESSAGE_BYTES:
+        spans, columns, batches, errors = _native.decode((body,))
+        resources = columns["resource"][3]
+        if not errors and resources and memoryview(resources[2]).nbytes <= _MAX_RESOURCE_BYTES:
+            count("span", spans)
+            count("resource or scope", len(batches))
+            return Received([body] if batches else [], spans, 0, "")
+
     skipped = Skipped()
-    stream = io.BytesIO(body.removeprefix(b"\xef\xbb\xbf") if is_json else body)
+    if is_json:
+        read = otlp_json.read_batches(
+            io.BytesIO(body.removeprefix(codecs.BOM_UTF8)), skipped, count
+        )
+    else:
+        read = otlp_protobuf.read_request(body, skipped, count)
     try:
-        messages = list(pack(_fitting(read(stream, skipped), skipped), {}, skipped, _SPAN_BYTES))
+        messages = list(pack(_fitting(read, skipped), {}, skipped, size=_SPAN_BYTES))
     except TraceFileError as error:
         raise BadRequest(400, str(error)) from None
     remark = "; ".join(skipped.sentences())

@@ -51,7 +51,8 @@ class Receiver:
         self.received_spans = self.refused_spans = 0
         self._put, self._max_bytes = put, max_body_bytes
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._waiting = self._held_bytes = 0
+        self._places = asyncio.Semaphore(_MAX_WAITING)
+        self._held_bytes = 0
 
         self.router = APIRouter(tags=["OTLP"])
         described = {"required": True, "content": {_PROTOBUF: {}, _JSON: {}}}
@@ -77,13 +78,13 @@ class Receiver:
         is_json = _type_of(request) == _JSON
 
         body = bytearray()
-        self._waiting += 1
         try:
             await self._read(request, body)
-            async with self._turns:
+            if self._places.locked():
+                raise Busy("the receiver is busy. Send again later.")
+            async with self._places, self._turns:
                 received = await asyncio.to_thread(self._store, bytes(body), encoding, is_json)
         finally:
-            self._waiting -= 1
             self._held_bytes -= len(body)
         self.received_spans += received.kept
         self.refused_spans += received.refused
@@ -97,7 +98,7 @@ class Receiver:
                     self._held_bytes += len(chunk)
                     if len(body) > self._max_bytes:
                         raise too_large(self._max_bytes)
-                    if self._waiting > _MAX_WAITING or self._held_bytes > 8 * self._max_bytes:
+                    if self._held_bytes > 8 * self._max_bytes:
                         raise Busy("the receiver is busy. Send again later.")
         except TimeoutError:
             raise Busy(f"the body did not arrive in {_BODY_SECONDS} s. Send it again.") from None

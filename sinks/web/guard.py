@@ -1,5 +1,6 @@
 """What every request passes first: the Host and Origin checks, and the token."""
 
+import asyncio
 import base64
 import hmac
 import ipaddress
@@ -37,13 +38,22 @@ class Guard:
         self._own_names = {"localhost", socket.gethostname().lower()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = scope["type"] != "http"
+
         async def send_with_headers(message: Message) -> None:
+            nonlocal has_begun
             if message["type"] == "http.response.start":
+                has_begun = True
                 message["headers"] = [*message.get("headers", ()), *_ON_EVERY_REPLY]
             await send(message)
 
         answer = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (answer or self._app)(scope, receive, send_with_headers)
+        try:
+            await (answer or self._app)(scope, receive, send_with_headers)
+        except asyncio.CancelledError:  # uvicorn would answer 500, which exporters do not retry
+            if not has_begun:
+                stopping = self._refuse(Request(scope), 503, "the server is stopping.")
+                await stopping(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")

@@ -1,6 +1,7 @@
 """The open stores that requests take turns with."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,9 +14,16 @@ from gputrail.sinks.store import Store
 class Readers:
     """For gputrail's own queries. Those that a user wrote go to sandbox.py instead."""
 
-    def __init__(self, open_store: Callable[[], Store], seconds: float, count: int = 4) -> None:
+    def __init__(
+        self,
+        open_store: Callable[[], Store],
+        seconds: float,
+        stopping: threading.Event | None = None,
+        count: int = 4,
+    ) -> None:
         self._open_store = open_store
         self._seconds = seconds
+        self._stopping = stopping or threading.Event()
         self._turns = threading.Semaphore(count)
         self._idle: list[Store] = []
 
@@ -36,19 +44,21 @@ class Readers:
 
     @contextmanager
     def _limited(self, store: Store) -> Iterator[None]:
-        done = threading.Event()
+        done, deadline = threading.Event(), time.monotonic() + self._seconds
 
         def watch() -> None:
-            wait = self._seconds
-            while not done.wait(wait):
-                store.interrupt()
-                wait = 0.1  # it may have been between two queries
+            # More than once, as the block may be between two queries.
+            while not done.wait(0.1):
+                if time.monotonic() > deadline or self._stopping.is_set():
+                    store.interrupt()
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
         try:
             yield
         except duckdb.InterruptException:
+            if self._stopping.is_set():
+                raise Busy("the server is stopping.") from None
             raise QueryError(
                 f"this took over {self._seconds:g} s. Choose a shorter time, or raise "
                 "--query-seconds."

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -30,18 +31,28 @@ class Answer:
 
 
 class Sandbox:
-    def __init__(self, count: int = 2) -> None:
+    def __init__(self, stopping: threading.Event, count: int = 2) -> None:
+        self._stopping = stopping
         self._turns = threading.Semaphore(count)
         self._idle: list[_Child] = []
 
-    def run(self, job: Job) -> Answer:
+    def run(self, job: Job, abandoned: threading.Event) -> Answer:
         """Blocks for a turn, and then for the answer."""
-        if not self._turns.acquire(timeout=job.seconds):
-            raise Busy("the server is busy with other SQL. Try again.")
+
+        def check_wanted() -> None:
+            if self._stopping.is_set() or abandoned.is_set():
+                raise Busy("the server is stopping, or the client has gone.")
+
+        deadline = time.monotonic() + job.seconds
+        while not self._turns.acquire(timeout=_WATCH_SECONDS):
+            check_wanted()
+            if time.monotonic() > deadline:
+                raise Busy("the server is busy with other SQL. Try again.")
         child = None
         try:
+            check_wanted()
             child = self._take()
-            outcome, body = child.run(job)
+            outcome, body = child.run(job, check_wanted)
             if child.is_fit():
                 self._idle.append(child)
                 child = None
@@ -91,11 +102,12 @@ class _Child:
             raise Busy("the process that runs SQL did not start. Check the server's free memory.")
         self._empty_bytes = self._resident_bytes()
 
-    def run(self, job: Job) -> tuple[dict[str, object], bytes]:
+    def run(self, job: Job, check_wanted: Callable[[], None]) -> tuple[dict[str, object], bytes]:
         deadline = time.monotonic() + job.seconds
         try:
             self._channel.send_bytes(json.dumps(asdict(job)).encode())
             while not self._channel.poll(_WATCH_SECONDS):
+                check_wanted()
                 if time.monotonic() > deadline:
                     raise QueryError(
                         f"the query took over {job.seconds:g} s. Narrow it, or raise "

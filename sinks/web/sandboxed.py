@@ -29,6 +29,7 @@ ARROW = "arrow"
 
 _THREADS = 4
 _BATCH_ROWS = 10_000
+_RESULTS_IN_MEMORY = 16  # the server holds as many, for clients that are slow to read
 
 # A SELECT can call functions that write files, as enable_logging() does, or run SQL that we have
 # not seen, as query() does.
@@ -110,6 +111,13 @@ def answer(job: Job) -> tuple[bytes, bool]:
             raise QueryError(job.out_of_memory()) from None
         except duckdb.PermissionException:
             raise QueryError("over HTTP, a query can read only the store.") from None
+        except RecursionError:
+            raise QueryError("the query is nested too deeply.") from None
+    if len(body) > job.memory_bytes // _RESULTS_IN_MEMORY:
+        raise QueryError(
+            f"the result is over {job.memory_bytes // _RESULTS_IN_MEMORY >> 20:,} MB, a sixteenth "
+            "of --query-bytes. Choose fewer rows or columns, or use `gputrail export parquet`."
+        )
     if has_more and not job.may_truncate:
         raise QueryError(
             f"the result has over {job.max_rows:,} rows. Add a LIMIT, raise --query-rows, or use "
@@ -144,7 +152,7 @@ def _serve(channel: Connection) -> None:
         try:
             body, has_more = answer(job)
             outcome: dict[str, object] = {"truncated": has_more}
-        except (GputrailError, pa.ArrowException, OSError, RecursionError) as error:
+        except (GputrailError, pa.ArrowException, OSError) as error:
             body, outcome = b"", {"error": str(error)}
         channel.send_bytes(json.dumps(outcome).encode())
         channel.send_bytes(body)

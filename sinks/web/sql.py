@@ -1,11 +1,15 @@
 """POST /api/sql."""
 
 import asyncio
+import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.types import Receive, Scope, Send
 
 from gputrail.schemas.errors import BadRequest, Busy, QueryError
 from gputrail.schemas.settings import Settings
@@ -15,6 +19,7 @@ from gputrail.sinks.web.sandboxed import Job
 
 _MAX_BODY_BYTES = 1 << 20
 _MAX_WAITING = 16
+_CHUNK_BYTES = 256 << 10
 _TYPES = {
     "json": "application/json",
     "csv": "text/csv",
@@ -50,12 +55,34 @@ def _accepted(header: str) -> str:
     return min(named, key=lambda form: header.index(_TYPES[form]), default="json")
 
 
+class _Reply(Response):
+    """Keeps its place among those waiting until the client has read it, or has had its time."""
+
+    def __init__(self, found: Answer, form: str, seconds: float, done: Callable[[], None]) -> None:
+        headers = {"Gputrail-Truncated": "true"} if found.truncated else None
+        super().__init__(found.body, headers=headers, media_type=_TYPES[form])
+        self._seconds, self._done = seconds, done
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._seconds):
+                    start = {"status": self.status_code, "headers": self.raw_headers}
+                    await send({"type": "http.response.start"} | start)
+                    for at in range(0, len(self.body), _CHUNK_BYTES):
+                        part = {"body": self.body[at : at + _CHUNK_BYTES], "more_body": True}
+                        await send({"type": "http.response.body"} | part)
+                    await send({"type": "http.response.body"})
+        finally:
+            self._done()
+
+
 def router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
     routes = APIRouter(tags=["SQL"])
     # Threads of its own, so that queries which wait do not keep the other routes waiting.
     threads, places = ThreadPoolExecutor(_MAX_WAITING), asyncio.Semaphore(_MAX_WAITING)
 
-    def run(asked: Query, form: str) -> Answer:
+    def run(asked: Query, form: str, abandoned: threading.Event) -> Answer:
         with readers.store() as store:
             files = {kind.value: paths for kind, paths in store.latest_files().items()}
         most = settings.http_query_rows
@@ -71,7 +98,7 @@ def router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
             files,
             {"comm_kernels": settings.comm_kernels, "compute_kernels": settings.compute_kernels},
         )
-        return sandbox.run(job)
+        return sandbox.run(job, abandoned)
 
     described = {"application/json": {"schema": Query.model_json_schema()}}
 
@@ -94,9 +121,17 @@ def router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
         form = asked.format or _accepted(request.headers.get("accept", ""))
         if places.locked():
             raise Busy("the server is busy with other SQL. Try again.")
-        async with places:
-            found = await asyncio.wrap_future(threads.submit(run, asked, form))
-        headers = {"Gputrail-Truncated": "true"} if found.truncated else None
-        return Response(found.body, headers=headers, media_type=_TYPES[form])
+        await places.acquire()
+        abandoned = threading.Event()
+        try:
+            running = asyncio.wrap_future(threads.submit(run, asked, form, abandoned))
+            while not (await asyncio.wait([running], timeout=0.1))[0]:
+                if await request.is_disconnected():
+                    abandoned.set()
+            return _Reply(running.result(), form, settings.http_query_seconds, places.release)
+        except BaseException:
+            abandoned.set()
+            places.release()
+            raise
 
     return routes

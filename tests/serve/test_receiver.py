@@ -10,6 +10,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -55,7 +56,7 @@ def test_the_stock_exporter_delivers_and_what_was_answered_outlives_a_kill(works
 def test_each_request_is_answered_in_its_own_form(workspace):
     server = Server(workspace, "--body-bytes", "2MB")
     good = {"name": "json", "traceId": "AB" * 16, "startTimeUnixNano": "1800000000000000001"}
-    for body in (b"{}", as_json(good), as_json(good)):
+    for body in (b"{}", b'{"future": {"resourceSpans": []}}', as_json(good), as_json(good)):
         reply = post(server, body, "Application/JSON; charset=utf-8")
         assert (reply.status, reply.headers["Content-Type"], reply.json()) == (200, JSON, {})
     partial = post(server, as_json({"name": "kept"}, {"spanId": "12"}), JSON).json()
@@ -75,7 +76,9 @@ def test_each_request_is_answered_in_its_own_form(workspace):
     for body, encoding, status, words in [
         (refused[:-5], "", 400, "ends in the middle"),
         (refused + b"\x07", "", 400, "Nothing was stored"),
-        (b"hello", "", 400, "not an ExportTraceServiceRequest"),
+        (b"hello", "", 400, "not OTLP"),
+        (otlp.message([Span()] * 200_001), "", 413, "over 200,000"),
+        (b"\n\0" * 600_000, "", 413, "over 50,000"),
         (refused, "gzip", 400, "not whole gzip"),
         (gzip.compress(refused)[:-5], "gzip", 400, "not whole gzip"),
         (zlib.compress(refused)[:-2], "deflate", 400, "not whole deflate"),
@@ -117,7 +120,8 @@ def test_a_full_or_unwritable_spool_asks_for_the_batch_again(workspace):
 
     server = Server(workspace, "--spool", workspace.folder / "store/_delta_log" / f"{0:020}.json")
     assert post(server, bodies[3]).status == 503
-    server.stop()
+    assert server.get("/healthz").status == 503
+    assert "cannot use the spool" in server.stop()
 
 
 @pytest.mark.parametrize("scopes", [1, 40_000])
@@ -128,3 +132,16 @@ def test_a_large_request_is_cut_into_messages_that_kafka_takes(scopes):
     received = receive(json.dumps(request).encode(), is_json=True)
     assert max(map(len, received.messages)) <= _native.MAX_MESSAGE_BYTES
     assert sum(len(otlp.spans_of(message)) for message in received.messages) == 40_000
+
+
+def test_equal_pieces_of_one_request_are_all_stored_and_stored_once(workspace):
+    unknown_field = b"\x78\x01"
+    body = unknown_field + otlp.message([otlp.span("x" * 1000)] * 3000)
+    for _ in range(2):
+        workspace.send(*receive(body, is_json=False).messages)
+    assert workspace.one("select count(*) from spans") == 3000
+
+
+def test_a_large_resource_is_refused_in_a_small_request_too():
+    received = receive(otlp.message([otlp.span("a")], {"k": "v" * 91_000}), is_json=False)
+    assert (received.messages, received.refused) == ([], 1)

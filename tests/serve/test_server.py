@@ -1,12 +1,15 @@
 """Starting and stopping, the guard, and the pipeline behind the server."""
 
 import base64
+import http.client
 import shutil
 import socket
 
 import pytest
 from openapi_spec_validator import validate
 
+from gputrail.pipeline import spool_source
+from gputrail.pipeline.spool import Spool
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.workspace import wait_until
@@ -126,7 +129,58 @@ def test_another_store_gets_what_is_received_and_not_what_is_recorded(workspace)
     assert send(server, "received").status == 200
     assert wait_until(lambda: names(server)) == ["received"]
     server.stop()
+
+    other = "--store", workspace.folder / "other"
+    server = Server(workspace, *other, "--commit-seconds", 240)
+    assert send(server, "then killed").status == 200
+    server.process.kill(), server.process.wait()
+    assert len(workspace.cli_json("sql", "select name from spans", *other)) == 2
     assert workspace.sql("select name from spans") == [("recorded",)] * 2
+
+
+def test_it_gives_way_to_a_shipper_and_stops_while_another_reader_is_stuck(workspace):
+    server = Server(workspace)
+    spool = Spool(workspace.spool)
+    wait_until(lambda: spool.last_store() == workspace.store)
+    with spool.shipping():
+        assert "a shipper is sending the spool" in server.process.stderr.readline()
+        workspace.send(otlp.message([otlp.span("for Kafka")]))
+        assert (names(server), len(spool.waiting())) == ([], 1)
+    wait_until(lambda: not spool.waiting())
+    with spool.turn():
+        assert send(server, "waits").status == 200
+        server.stop()
+    assert len(spool.waiting()) == 1
+
+
+def test_a_reader_that_takes_nothing_is_trouble(workspace, monkeypatch):
+    monkeypatch.setattr(spool_source, "_STUCK_SECONDS", 0)
+    workspace.send(otlp.message([otlp.span("a")]))
+    source = spool_source.SharedSpoolSource(Spool(workspace.spool))
+    with Spool(workspace.spool).turn():
+        assert (list(source.read(1)), "reader.lock" in source.trouble) == ([], True)
+    assert (len(list(source.read(1))), source.trouble) == (1, None)
+    source.rewind()
+
+
+def test_a_store_that_is_made_anew_is_read_anew(workspace):
+    server = Server(workspace)
+    for name in ("old", "new"):
+        assert send(server, name).status == 200
+        wait_until(lambda: server.sql("select name from spans").json() == [{"name": name}])  # noqa: B023
+        shutil.rmtree(workspace.store)
+    server.stop()
+
+
+def test_stopping_answers_what_is_under_way_so_that_it_is_tried_again(workspace):
+    server = Server(workspace)
+    slow, upload = (http.client.HTTPConnection("127.0.0.1", server.port) for _ in range(2))
+    slow.request("POST", "/api/sql", '{"query": "select sleep_ms(100_000)"}')
+    upload.request("POST", "/v1/traces", b"\n", PROTOBUF | {"Content-Length": "9"})
+    assert send(server, "last").status == 200
+    server.stop()
+    assert [client.getresponse().status for client in (slow, upload)] == [503, 503]
+    assert workspace.stored("select name from spans") == [("last",)]
 
 
 def test_with_kafka_received_spans_go_through_the_topic(kafka):

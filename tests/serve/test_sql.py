@@ -1,5 +1,6 @@
 """POST /api/sql."""
 
+import http.client
 import os
 import shlex
 import signal
@@ -11,6 +12,7 @@ import pyarrow as pa
 from gputrail.sinks.views import VIEWS
 from tests.support import otlp
 from tests.support.server import Server
+from tests.support.workspace import wait_until
 from tests.test_docs import ROOT, blocks
 
 
@@ -113,6 +115,8 @@ def test_limits_on_rows_and_memory(workspace):
         reply = server.sql(f"from range({rows})", limit=limit)
         assert (len(reply.json()), reply.headers["Gputrail-Truncated"]) == expected
 
+    assert "result is over 12 MB" in server.sql("select repeat('x', 14_000_000)").json()["error"]
+    assert len(server.sql("select repeat('x', 1_000_000) as x").json()[0]["x"]) == 1_000_000
     for greedy in [
         "select list(range) from range(200_000_000)",
         "select length(repeat('x', 900_000_000))",
@@ -135,6 +139,16 @@ def test_a_slow_query_is_ended_and_keeps_nothing_else_waiting(workspace):
     (child,) = children(server)
     os.kill(child, signal.SIGKILL)
     assert 200 in [server.sql("select 1").status for _ in range(2)]
+    server.stop()
+
+
+def test_a_query_ends_when_its_client_goes(workspace):
+    server = Server(workspace, "--query-seconds", 1000)
+    client = http.client.HTTPConnection("127.0.0.1", server.port)
+    client.request("POST", "/api/sql", '{"query": "select sleep_ms(1_000_000)"}')
+    wait_until(lambda: children(server))
+    client.close()
+    wait_until(lambda: not children(server))
     server.stop()
 
 

@@ -3,6 +3,8 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from gputrail.app.ingest import ingest
@@ -35,20 +37,26 @@ class Background:
         self._stopping.set()
         for thread in self._threads:
             thread.join()
+        if self._settings.kafka is None:  # what came since the last round
+            with suppress(GputrailError):
+                ingest(self._settings, once=True, tell=lambda _: None)
 
     @property
     def trouble(self) -> str | None:
         return " ".join(list(self._troubles.values())) or None
 
+    def tell(self, name: str, trouble: str | None) -> None:
+        """Logs a part's failing and its recovery, once each."""
+        if trouble is None:
+            if self._troubles.pop(name, None):
+                log.info("%s works again", name)
+        else:
+            if name not in self._troubles:
+                log.warning("%s is failing, and will be tried again: %s", name, trouble)
+            self._troubles[name] = trouble
+
     def _start(self, name: str, job: Callable[..., object]) -> None:
-        def tell(trouble: str | None) -> None:
-            if trouble is None:
-                if self._troubles.pop(name, None):
-                    log.info("%s works again", name)
-            else:
-                if name not in self._troubles:
-                    log.warning("%s is failing, and will be tried again: %s", name, trouble)
-                self._troubles[name] = trouble
+        tell = partial(self.tell, name)
 
         def keep_running() -> None:
             while not self._stopping.is_set():

@@ -1,11 +1,12 @@
 """Ingest: from the spool, or from Kafka, into the store."""
 
 import threading
+from collections.abc import Callable
 from contextlib import closing
 
 from gputrail.app.reconnect import Tell, keep_connected
 from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.spool_source import SpoolSource
+from gputrail.pipeline.spool_source import SharedSpoolSource, SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
@@ -18,21 +19,25 @@ def ingest(
     stopping: threading.Event | None = None,
     tell: Tell | None = None,
 ) -> Ingested:
-    """Blocks until it has caught up if `once`, and otherwise until `stopping` is set."""
+    """Blocks until it has caught up if `once`, and otherwise until `stopping` is set.
+
+    With `tell` it is a server's, and shares the spool.
+    """
     stopping = stopping or threading.Event()
     store = DeltaStore.open_or_create(settings.store)
 
-    def work(worker: Worker) -> None:
+    def work(worker: Worker, trouble: Callable[[], str | None] = lambda: None) -> None:
         if once:
             worker.catch_up(stopping)
         else:
-            worker.keep_up(stopping, lambda: tell and tell(None))
+            worker.keep_up(stopping, lambda: tell and tell(trouble()))
 
     if settings.kafka is None:
         spool = Spool(settings.spool)
         spool.note_store(settings.store)
-        worker = Worker(store, SpoolSource(spool), settings.commit_seconds)
-        work(worker)
+        shared = SharedSpoolSource(spool) if tell else None
+        worker = Worker(store, shared or SpoolSource(spool), settings.commit_seconds)
+        work(worker, lambda: shared.trouble if shared else None)
         return worker.ingested
 
     from gputrail.pipeline.kafka_source import KafkaSource  # queries need not wait for this import

@@ -35,6 +35,7 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
 def open_for_command(settings: Settings) -> Store:
     """Ingests first, unless --store points away from the store that this spool has been filling."""
     spool = Spool(settings.spool)
+    take_in_own_spool(settings)
     filling = other_store_of_spool(settings)
     if filling is None:
         _take_in_spool(settings)
@@ -43,6 +44,16 @@ def open_for_command(settings: Settings) -> Store:
             "new events wait for the store at %s; `gputrail ingest` can move them here", filling
         )
     return Store(settings.store, rules=kernel_rules(settings))
+
+
+def with_own_spool(settings: Settings) -> Settings:
+    """For a server that may not empty the usual spool: one in the store's folder."""
+    return settings.model_copy(update={"spool": settings.store / "_spool", "kafka": None})
+
+
+def take_in_own_spool(settings: Settings) -> None:
+    """What such a server left there when it was killed."""
+    _take_in_spool(with_own_spool(settings))
 
 
 def other_store_of_spool(settings: Settings) -> Path | None:

@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import socket
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import version
 
 import duckdb
@@ -16,11 +16,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
-from gputrail.app.query import kernel_rules, other_store_of_spool
+from gputrail.app.query import kernel_rules, other_store_of_spool, take_in_own_spool, with_own_spool
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_inbox import Inbox
 from gputrail.producers.receiver import route as otlp
-from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError
+from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
 from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.settings import Settings, variable_of
 from gputrail.sinks.delta import DeltaStore
@@ -59,7 +59,9 @@ async def _explain(request: Request, error: Exception) -> Response:
     return _refuse(request, 400 if is_the_callers else 503, str(error))
 
 
-def make_app(settings: Settings, background: Background, sandbox: Sandbox) -> FastAPI:
+def make_app(
+    settings: Settings, background: Background, sandbox: Sandbox, stopping: threading.Event
+) -> FastAPI:
     # FastAPI's own pages for the description would load scripts from the internet.
     app = FastAPI(title="gputrail", version=version("gputrail"), docs_url=None, redoc_url=None)
     hosts = (settings.http_allowed_hosts or "").replace(",", " ").split()
@@ -74,9 +76,21 @@ def make_app(settings: Settings, background: Background, sandbox: Sandbox) -> Fa
         app.add_exception_handler(kind, _explain)
 
     spool = Spool(settings.spool)
-    receiver = otlp.Receiver(Inbox(spool, settings.spool_bytes).put, settings.http_body_bytes)
+    inbox = Inbox(spool, settings.spool_bytes)
+
+    def put(messages: list[bytes]) -> None:
+        try:
+            inbox.put(messages)
+        except SpoolError as error:
+            background.tell("receiving", str(error))
+            raise
+        background.tell("receiving", None)
+
+    receiver = otlp.Receiver(put, settings.http_body_bytes)
     readers = Readers(
-        lambda: Store(settings.store, rules=kernel_rules(settings)), settings.http_query_seconds
+        lambda: Store(settings.store, rules=kernel_rules(settings)),
+        settings.http_query_seconds,
+        stopping,
     )
     with readers.store():  # so that a store or a rule that cannot be used stops the start
         pass
@@ -92,7 +106,7 @@ def make_app(settings: Settings, background: Background, sandbox: Sandbox) -> Fa
             receiver.refused_spans,
         )
 
-    @app.get("/healthz", responses={503: {"description": "Ingest or shipping is failing."}})
+    @app.get("/healthz", responses={503: {"description": "Receiving, ingest or shipping fails."}})
     async def healthz() -> JSONResponse:
         """Whether the pipeline runs. It needs no token; the server's log has the cause."""
         failing = background.trouble is not None
@@ -136,7 +150,7 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _with_own_spool(settings: Settings) -> Settings:
+def _choose_spool(settings: Settings) -> Settings:
     """Where the spool is another's to empty, received spans go through one in the store."""
     if settings.kafka is not None:
         return settings
@@ -146,17 +160,20 @@ def _with_own_spool(settings: Settings) -> Settings:
         log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
     else:
         return settings
-    return settings.model_copy(update={"spool": settings.store / "_spool"})
+    return with_own_spool(settings)
 
 
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
-    with _listen(settings) as listener, closing(Sandbox()) as sandbox:
-        settings = _with_own_spool(settings)
+    with _listen(settings) as listener, closing(Sandbox(stopping)) as sandbox:
         DeltaStore.open_or_create(settings.store)
+        take_in_own_spool(settings)
+        settings = _choose_spool(settings)
+        with suppress(SpoolError):  # a store can be read without it; the receiver will say so
+            Spool(settings.spool).prepare()
         background = Background(settings)
         config = uvicorn.Config(
-            make_app(settings, background, sandbox),
+            make_app(settings, background, sandbox, stopping),
             log_level="error",
             proxy_headers=False,
             server_header=False,
