@@ -7,9 +7,9 @@ import duckdb
 
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Format, Selection
+from gputrail.sinks.layout import READABLE_NAME
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
-from gputrail.sinks.top import _READABLE_NAME
 
 _MAX_LISTED = 20
 
@@ -104,7 +104,7 @@ def print_diff(comparison: Comparison, limit: int | None, form: Format, out: Tex
         added_ns AS added,
         from_speed_ns AS "from speed", from_calls_ns AS "from calls",
         a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",
-        kind, {_READABLE_NAME}
+        kind, {READABLE_NAME}
         """
     )
     spell: dict[str, Any] = dict.fromkeys(["added", "from speed", "from calls"], _signed)

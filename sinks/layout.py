@@ -10,6 +10,14 @@ from gputrail.sinks.caveats import filters_of
 from gputrail.sinks.render import render
 from gputrail.sinks.store import Store
 
+# A kernel's name can fill a screen. Its template arguments are what tell it from its siblings.
+_BARE = r"regexp_replace(name, '^void |(\w+|\(anonymous namespace\))::', '', 'g')"
+READABLE_NAME = f"""
+    CASE WHEN kind != 'kernel' THEN name
+         WHEN length({_BARE}) > 70 THEN left({_BARE}, 67) || '...'
+         ELSE {_BARE} END AS name
+"""
+
 
 class Column(NamedTuple):
     heading: str

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Selection
+from gputrail.sinks.caveats import filters_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
 
@@ -51,7 +52,8 @@ _REASONS = {
 
 def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
     """Returns the findings, as sentences. CSV and JSON have the columns of the view."""
-    wanted = {name: value for name, value in vars(selection).items() if name != "kind"}
+    wanted = filters_of(selection)
+    del wanted["rank"]  # a rank is only late beside the others
     rows = store.sql(_RANKS, wanted).to_arrow_table()
     ranks = duckdb.from_arrow(rows)
     if form is not Format.TABLE:

@@ -7,6 +7,7 @@ from typing import Any, TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Order, Selection
+from gputrail.sinks.layout import READABLE_NAME
 from gputrail.sinks.render import render, spell_bytes, spell_duration
 from gputrail.sinks.store import Store
 
@@ -22,14 +23,6 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "memory": ("memory_allocated", spell_bytes),
     "score": ("performance_score", "{:,.1f}".format),
 }
-
-# A kernel's name can fill a screen. Its template arguments are what tell it from its siblings.
-_BARE = r"regexp_replace(name, '^void |(\w+|\(anonymous namespace\))::', '', 'g')"
-_READABLE_NAME = f"""
-    CASE WHEN kind != 'kernel' THEN name
-         WHEN length({_BARE}) > 70 THEN left({_BARE}, 67) || '...'
-         ELSE {_BARE} END AS name
-"""
 
 
 def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.DuckDBPyRelation:
@@ -60,4 +53,4 @@ def print_top(
     shown = [heading for heading in _FIGURES if heading != "score" or order is Order.SCORE]
     figures = [f'{_FIGURES[heading][0]} AS "{heading}"' for heading in shown]
     spell = {heading: _FIGURES[heading][1] for heading in shown}
-    return render(nodes.project(", ".join([*labels, _READABLE_NAME, *figures])), form, out, spell)
+    return render(nodes.project(", ".join([*labels, READABLE_NAME, *figures])), form, out, spell)

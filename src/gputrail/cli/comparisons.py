@@ -8,9 +8,22 @@ from typing import Annotated
 
 import typer
 
-from gputrail import _native
-from gputrail.cli.options import parse_time, with_settings
-from gputrail.cli.reports import FormatOption, _filter, _time
+from gputrail.cli.options import (
+    FormatOption,
+    HostOption,
+    KindOption,
+    ServiceOption,
+    SinceOption,
+    UntilOption,
+    UntilWindowOption,
+    VersionOption,
+    check_kind,
+    check_times,
+    filter_option,
+    is_backwards,
+    parse_time,
+    with_settings,
+)
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Format, Selection
 from gputrail.schemas.settings import Settings
@@ -25,12 +38,14 @@ def diff(
     settings: Settings,
     a: Annotated[str, typer.Argument(help="The baseline: a version, or times such as 2h..1h.")],
     b: Annotated[str, typer.Argument(help="What to compare with it, such as 1h..now.")],
-    service: Annotated[str | None, _filter("Only this service.")] = None,
-    version: Annotated[str | None, _filter("Only this version, in a side that is times.")] = None,
-    host: Annotated[str | None, _filter("Only this host.")] = None,
-    kind: Annotated[str | None, _filter("Only this kind of node, such as range or kernel.")] = None,
-    since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
-    until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
+    service: ServiceOption = None,
+    version: Annotated[
+        str | None, filter_option("Only this version, in a side that is times.")
+    ] = None,
+    host: HostOption = None,
+    kind: KindOption = None,
+    since: SinceOption = None,
+    until: UntilWindowOption = None,
     per: Annotated[
         Basis | None,
         typer.Option(case_sensitive=False, help="What to divide by. Steps, if both have them."),
@@ -48,13 +63,11 @@ def diff(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compare two versions or two stretches of time, ranked by time added."""
-    if kind is not None and kind not in _native.NODE_KINDS:
-        raise QueryError(
-            f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
-        )
+    check_kind(kind)
     if fail_over is not None and not math.isfinite(fail_over):
         raise typer.BadParameter("--fail-over takes a percentage, such as 5.")
-    both = _selection(Selection(service, version, host, kind, since, until))
+    check_times(since, until)
+    both = Selection(service, version, host, kind, since, until)
 
     from gputrail.app.query import open_for_command
     from gputrail.sinks import gate
@@ -81,11 +94,11 @@ def diff(
 @with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
 def stragglers(
     settings: Settings,
-    service: Annotated[str | None, _filter("Only this service.")] = None,
-    version: Annotated[str | None, _filter("Only this version.")] = None,
-    host: Annotated[str | None, _filter("Only the ranks on this host.")] = None,
-    since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
-    until: Annotated[int | None, _time("Up to this age or time.")] = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: Annotated[str | None, filter_option("Only the ranks on this host.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Find the rank that the others wait for."""
@@ -94,7 +107,8 @@ def stragglers(
     from gputrail.sinks.select import query_errors
     from gputrail.sinks.stragglers import print_stragglers
 
-    selection = _selection(Selection(service, version, host, None, since, until))
+    check_times(since, until)
+    selection = Selection(service, version, host, since_ns=since, until_ns=until)
     with open_for_command(settings) as store, query_errors():
         findings = print_stragglers(store, selection, form, sys.stdout)
         sys.stdout.flush()
@@ -102,16 +116,6 @@ def stragglers(
             log.info("%s", finding)
         for note in caveats(store, selection):
             log.warning("%s", note)
-
-
-def _selection(given: Selection) -> Selection:
-    if _is_backwards(given.since_ns, given.until_ns):
-        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
-    return given
-
-
-def _is_backwards(since_ns: int | None, until_ns: int | None) -> bool:
-    return since_ns is not None and until_ns is not None and since_ns >= until_ns
 
 
 def _side(text: str, both: Selection) -> Selection:
@@ -123,7 +127,7 @@ def _side(text: str, both: Selection) -> Selection:
         ends = []
     if not ends:
         return replace(both, version=text)
-    if first == "now" or _is_backwards(*ends):
+    if first == "now" or is_backwards(*ends):
         raise QueryError(f"{text!r} ends before it begins. Put the earlier time first: 2h..1h.")
     starts = [at for at in (ends[0], both.since_ns) if at is not None]
     stops = [at for at in (ends[1], both.until_ns) if at is not None]

@@ -6,30 +6,33 @@ from typing import Annotated
 
 import typer
 
-from gputrail.cli.options import with_settings
-from gputrail.cli.reports import FormatOption, RankOption, _filter, _time, check_times
+from gputrail.cli.options import (
+    FormatOption,
+    HostOption,
+    RankOption,
+    ServiceOption,
+    SinceOption,
+    UntilOption,
+    VersionOption,
+    check_times,
+    with_settings,
+)
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Format, MemoryRows, Selection, TimelineRows
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_Service = Annotated[str | None, _filter("Only this service.")]
-_Version = Annotated[str | None, _filter("Only this version.")]
-_Host = Annotated[str | None, _filter("Only this host.")]
-_Since = Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")]
-_Until = Annotated[int | None, _time("Up to this age or time.")]
-
 
 @with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
 def timeline(
     settings: Settings,
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     steps: Annotated[bool, typer.Option("--steps", help="A row for each step.")] = False,
     late: Annotated[
         bool, typer.Option("--late", help="Only the host ranges that kept the GPU idle.")
@@ -61,12 +64,12 @@ def timeline(
 @with_settings("store", "spool", "kafka")
 def memory(
     settings: Settings,
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     show: Annotated[
         MemoryRows,
         typer.Option(

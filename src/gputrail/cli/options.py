@@ -10,6 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+from gputrail import _native
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.reports import Format
 from gputrail.schemas.settings import (
     Settings,
     default_of,
@@ -78,3 +81,50 @@ def parse_time(text: str) -> int:
                 "as 2026-03-01T14:00 (local) or 2026-03-01T14:00Z."
             ) from None
     return int(min(max(seconds, 0), 9e9) * 1e6) * 1000
+
+
+def filter_option(help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(help=help_text, show_default=False)
+    return option
+
+
+def time_option(help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        parser=parse_time, metavar="TIME", help=help_text
+    )
+    return option
+
+
+ServiceOption = Annotated[str | None, filter_option("Only this service.")]
+VersionOption = Annotated[str | None, filter_option("Only this version.")]
+HostOption = Annotated[str | None, filter_option("Only this host.")]
+KindOption = Annotated[
+    str | None, filter_option("Only this kind of node, such as range or kernel.")
+]
+RankOption = Annotated[
+    int | None, typer.Option(min=0, max=2**62, help="Only this rank.", show_default=False)
+]
+SinceOption = Annotated[int | None, time_option("From this age (15m, 2h) or ISO time on.")]
+UntilOption = Annotated[int | None, time_option("Up to this age or time.")]
+UntilWindowOption = Annotated[
+    int | None, time_option("Up to this age or time. Both go by 10 s windows.")
+]
+FormatOption = Annotated[
+    Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
+]
+
+
+def is_backwards(since_ns: int | None, until_ns: int | None) -> bool:
+    return since_ns is not None and until_ns is not None and since_ns >= until_ns
+
+
+def check_times(since_ns: int | None, until_ns: int | None) -> None:
+    if is_backwards(since_ns, until_ns):
+        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
+
+
+def check_kind(kind: str | None) -> None:
+    if kind is not None and kind not in _native.NODE_KINDS:
+        raise QueryError(
+            f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
+        )

@@ -7,38 +7,31 @@ from typing import Annotated
 
 import typer
 
-from gputrail import _native
-from gputrail.cli.options import KAFKA, parse_time, with_settings
+from gputrail.cli.options import (
+    KAFKA,
+    FormatOption,
+    HostOption,
+    KindOption,
+    RankOption,
+    ServiceOption,
+    SinceOption,
+    UntilWindowOption,
+    VersionOption,
+    check_kind,
+    check_times,
+    filter_option,
+    time_option,
+    with_settings,
+)
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Format, Order, Selection
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 
-FormatOption = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
-]
-
-RankOption = Annotated[
-    int | None, typer.Option(min=0, max=2**62, help="Only this rank.", show_default=False)
-]
-
-
-def _filter(help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(help=help_text, show_default=False)
-    return option
-
-
-def _time(help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        parser=parse_time, metavar="TIME", help=help_text
-    )
-    return option
-
-
-def check_times(since: int | None, until: int | None) -> None:
-    if since is not None and until is not None and since >= until:
-        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
+# Commands in other modules still import these from here.
+__all__ = ["FormatOption", "RankOption", "_filter", "_time", "check_times"]
+_filter, _time = filter_option, time_option
 
 
 @with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
@@ -61,13 +54,13 @@ def sql(
 @with_settings("store", "spool", "kafka")
 def top(
     settings: Settings,
-    service: Annotated[str | None, _filter("Only this service.")] = None,
-    version: Annotated[str | None, _filter("Only this version.")] = None,
-    host: Annotated[str | None, _filter("Only this host.")] = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    kind: Annotated[str | None, _filter("Only this kind of node, such as range or kernel.")] = None,
-    since: Annotated[int | None, _time("From this age (15m, 2h) or ISO time on.")] = None,
-    until: Annotated[int | None, _time("Up to this age or time. Both go by 10 s windows.")] = None,
+    kind: KindOption = None,
+    since: SinceOption = None,
+    until: UntilWindowOption = None,
     by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
     limit: Annotated[
         int | None,
@@ -80,10 +73,7 @@ def top(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the nodes that take the most time."""
-    if kind is not None and kind not in _native.NODE_KINDS:
-        raise QueryError(
-            f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
-        )
+    check_kind(kind)
     check_times(since, until)
     selection = Selection(service, version, host, kind, since, until, rank)
     if tree:
