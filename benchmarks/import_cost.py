@@ -12,6 +12,7 @@ from tests.support.environments import environment
 
 SMALL, LARGE = 200 * MB, 2000 * MB
 TRIES = 3
+REPORTS = ["path_tree", "gpu_timeline", "gpu_late_ranges"]
 
 
 @dataclass(frozen=True, order=True)
@@ -36,6 +37,16 @@ def ours(trace: Path) -> Cost:
             "SELECT sum(execution_count), sum(total_time_ns) FROM node_stats WHERE kind = 'kernel'"
         ).fetchall()
     return Cost(time.perf_counter() - began, memory_bytes("VmHWM"), kernels, kernel_ns)
+
+
+def report(store_folder: Path, view: str) -> tuple[float, int]:
+    """The CPU seconds and the peak bytes that it takes to read all of a view."""
+    from gputrail.sinks.store import Store
+
+    with Store(store_folder) as store:
+        began = time.process_time()
+        assert store.sql(f"FROM {view}").to_arrow_table()
+        return time.process_time() - began, memory_bytes("VmHWM")
 
 
 def peer(trace: Path, packages: Path) -> Cost:
@@ -77,6 +88,7 @@ def run(folder: Path) -> list[Row]:
     written = kineto_trace.write(trace, LARGE)
     large = min(in_fresh_process(ours, trace) for _ in range(TRIES))
     assert (large.kernels, large.kernel_ns) == written
+    reports = {view: in_fresh_process(report, folder / "store", view) for view in REPORTS}
     shutil.rmtree(folder)
 
     sooner, growth = other.seconds / small.seconds, large.seconds / small.seconds
@@ -104,5 +116,14 @@ def run(folder: Path) -> list[Row]:
             f"{growth:.1f}x the time",
             "11x, under 1 GB",
             growth <= 11 and large.peak_bytes < 1000 * MB,
+        ),
+        *(
+            Row(
+                f"  {view}, on its {large.kernels:,} kernels",
+                f"{seconds:.1f} CPU-s, {peak_bytes / MB:.0f} MB",
+                "",
+                "",
+            )
+            for view, (seconds, peak_bytes) in reports.items()
         ),
     ]

@@ -7,6 +7,7 @@ import duckdb
 
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Format, Selection
+from gputrail.sinks.contents import what_is_stored
 from gputrail.sinks.layout import READABLE_NAME
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
@@ -33,9 +34,54 @@ _NODES = """
     WHERE $kind IS NULL OR kind = $kind
 """
 
-_MOSTLY_NOISE = """
+# From each step's first range to the next one's, without each process's longest step.
+_PACES = f"""
+    WITH starts AS (
+        SELECT side, process, step,
+               coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns
+        FROM _spans, _sides({_SIDES})
+        WHERE step IS NOT NULL AND duration_ns IS NOT NULL AND (wanted IS NULL OR version = wanted)
+          AND coalesce(start_ns >= since_ns, true) AND coalesce(start_ns < until_ns, true)
+          AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
+        GROUP BY side, process, step
+    ), steps AS (
+        SELECT side, process, lead(began_ns) OVER in_turn - began_ns AS ns FROM starts
+        WINDOW in_turn AS (PARTITION BY side, process ORDER BY step)
+        QUALIFY lead(step) OVER in_turn - 1 = step AND ns > 0
+    )
+    SELECT side, avg(ns), quantile_disc(ns, 0.1) FROM (
+        FROM steps QUALIFY row_number() OVER (PARTITION BY side, process ORDER BY ns DESC) > 1
+    )
+    GROUP BY side
+"""
+
+_RANKING = "added_ns DESC, b_steady_self_ns - a_steady_self_ns DESC, kind, name"
+
+_MOSTLY_NOISE = """(
     change != 'noise'
     AND if(abs(from_speed_ns) > abs(from_calls_ns), speed_evidence, calls_evidence) = 'noise'
+)"""
+_OUTWEIGHED = f"({_MOSTLY_NOISE} AND (added_ns > 0) != (change IN ('slower', 'called more')))"
+
+_LABEL = f"""
+    CASE WHEN {_OUTWEIGHED} THEN 'noise, despite ' || CASE change
+             WHEN 'called more' THEN 'more' WHEN 'called less' THEN 'fewer' ELSE change
+         END || ' calls'
+         ELSE change || if(evidence = 'weak', ' (weak)', '') || if({_MOSTLY_NOISE}, ' + noise', '')
+    END
+"""
+
+# Which rows stay when not all fit, lowest first. Where a trace was cut decides which ranges it has
+# just once, so of the small ones among those, one new and one gone stand for the rest.
+_CLAIM = f"""
+    CASE WHEN row_number() OVER (ORDER BY {_RANKING}) = 1 THEN 0
+         WHEN change = 'noise' OR {_OUTWEIGHED} THEN 3
+         WHEN change IN ('new', 'gone')
+          AND a_count + b_count <= if(basis = 'process', greatest(a_units, b_units, 2), 2)
+          AND abs(added_ns) < max(abs(added_ns)) OVER () / 2
+          AND row_number() OVER (PARTITION BY change ORDER BY abs(added_ns) DESC, kind, name) > 1
+         THEN 2
+         ELSE 1 END
 """
 
 
@@ -46,10 +92,19 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """The wall time of a side's steps."""
+
+    mean_ns: float
+    p10_ns: int
+
+
+@dataclass(frozen=True)
 class Comparison:
     nodes: duckdb.DuckDBPyRelation  # the rows of diff()
     basis: Basis
     summary: str
+    paces: tuple[Pace, Pace] | None  # only where all kinds are compared, per step
 
 
 def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
@@ -74,33 +129,47 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
     nodes = duckdb.from_arrow(rows)
     [(basis, a_units, b_units)] = nodes.project("basis, a_units, b_units").limit(1).fetchall()
     units = f"{_number(a_units)} in {a.label!r}, {_number(b_units)} in {b.label!r}"
+    paces = None
     if basis == Basis.STEP:
         summary = f"figures are per step of one process ({units})."
         if any(stepless for _, stepless in contents.values()):
             summary += " What a process did outside its steps is left out; --per process has it."
+        if paces := _paces(store, wanted):
+            before, after = (pace.mean_ns for pace in paces)
+            summary += (
+                f" By the clock, the mean step goes from {spell_duration(round(before))} to "
+                f"{spell_duration(round(after))} ({after / before - 1:+.1%}), without each "
+                "process's longest."
+            )
     elif basis == Basis.SECOND:
         summary = f"figures are per second of one process's life ({units})."
     else:
         summary = f"figures are per process ({units})."
         if per is None:
             summary += " Not both sides have steps, so a longer run shows as called more."
-    return Comparison(nodes, Basis(basis), summary)
+    return Comparison(nodes, Basis(basis), summary, None if a.selection.kind else paces)
+
+
+def _paces(store: Store, wanted: dict[str, Any]) -> tuple[Pace, Pace] | None:
+    found = {side: Pace(*figures) for side, *figures in store.sql(_PACES, wanted).fetchall()}
+    return (found["a"], found["b"]) if len(found) == 2 else None
 
 
 def print_diff(comparison: Comparison, limit: int | None, form: Format, out: TextIO) -> None:
-    """CSV and JSON have the columns of diff(). A table with more rows than fit shows the largest
-    changes either way, and noise only where there is room."""
+    """CSV and JSON have the columns of diff(). With more rows than fit, it keeps the first and the
+    largest changes either way, and noise only where there is room."""
     nodes = comparison.nodes
     if limit is not None:
-        nodes = nodes.order("change = 'noise', abs(added_ns) DESC, kind, name").limit(limit)
-    nodes = nodes.order("added_ns DESC, b_steady_self_ns - a_steady_self_ns DESC, kind, name")
+        claimed = nodes.project(f"*, {_CLAIM} AS claim")
+        kept = claimed.order("claim, abs(added_ns) DESC, kind, name").limit(limit)
+        nodes = kept.project("* EXCLUDE (claim)")
+    nodes = nodes.order(_RANKING)
     if form is not Format.TABLE:
         render(nodes, form, out)
         return
     shown = nodes.project(
         f"""
-        change || if(evidence = 'weak', ' (weak)', '')
-            || if({_MOSTLY_NOISE}, ' + noise', '') AS change,
+        {_LABEL} AS change,
         added_ns AS added,
         from_speed_ns AS "from speed", from_calls_ns AS "from calls",
         a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",
@@ -146,7 +215,7 @@ def _why_empty(store: Store, side: Side) -> str:
     return (
         f"{side.label!r} has no nodes{' for ' * bool(filters)}{' and '.join(filters)}, so there is "
         f"nothing to compare. {'Times are rounded down to 10 s. ' * by_time}"
-        'To see what is stored: gputrail sql "from processes"'
+        f"{what_is_stored(store)}"
     )
 
 

@@ -18,6 +18,9 @@ READABLE_NAME = f"""
          ELSE {_BARE} END AS name
 """
 
+# How PyTorch's profiler names the Python frames that it records with with_stack=True.
+IS_PYTHON_FRAME = r"(kind = 'span' AND regexp_matches(name, '\(\d+\): |^<built-in '))"
+
 
 class Column(NamedTuple):
     heading: str

@@ -1,7 +1,7 @@
 """The `memory` report: what is in use, who holds it, and what keeps growing."""
 
 from datetime import datetime
-from typing import TextIO
+from typing import Any, TextIO
 
 import duckdb
 
@@ -11,6 +11,7 @@ from gputrail.sinks.render import render, spell_bytes
 from gputrail.sinks.store import Store
 
 _BY_LAYER = f"{BY_PROCESS}, allocator"
+_MAX_NAMED = 3
 
 
 def _spell_time(time_ns: int) -> str:
@@ -59,22 +60,23 @@ _COLUMNS = {
 # What makes a layer's figures uncertain.
 _DOUBTS = {
     "basis = 'events' AND unmatched_frees > 0": (
-        "freed memory whose allocation is not on record. What their processes held before "
-        "the recording is missing, so live and peak are lower bounds."
+        "memory was freed whose allocation is not on record. What was held before the recording "
+        "is missing, so live and peak are lower bounds."
     ),
     "basis != 'readings' AND untracked_bytes IS NULL AND live_bytes IS NOT NULL": (
-        "have no addresses, so their memory cannot be traced to paths."
+        "the events have no addresses, so memory cannot be traced to paths."
     ),
     "untracked_bytes > 0": (
-        "hold memory that was allocated before the recording, or whose events were lost. It is "
-        "in live and peak, and is `(not itemised)` among the holders."
+        "some memory was allocated before the recording, or its events were lost. It is in live "
+        "and peak, and is `(not itemised)` among the holders."
     ),
     "untracked_bytes < 0": (
-        "hold less than their recorded allocations: frees were lost, so holders and growth may "
+        "less is in use than the recorded allocations: frees were lost, so holders and growth may "
         "show memory that is gone."
     ),
     "basis = 'readings'": (
-        "are PyTorch's counters, read once a second, which do not say who holds the memory."
+        "the figures are PyTorch's counters, read once a second, which do not say who holds the "
+        "memory."
     ),
 }
 
@@ -84,7 +86,11 @@ def print_memory(
 ) -> list[str]:
     """Returns notes for the reader. CSV and JSON have the columns of one view."""
     usage = filtered(store, "memory_usage", selection).order(_BY_LAYER)
-    labels = [*process_columns(usage), Column("allocator", "allocator")]
+    labels = [
+        *(column for column in process_columns(usage) if column.heading != "device"),
+        Column("device", "coalesce(device::VARCHAR, 'host')"),
+        Column("allocator", "allocator"),
+    ]
     found = usage if rows is MemoryRows.USAGE else _rows(store, selection, rows, usage, limit)
     if form is Format.TABLE:
         show(found, labels + _COLUMNS[rows], out)
@@ -96,7 +102,7 @@ def print_memory(
             "CUPTI, CuPy, PyTorch on a GPU, and traces made with profile_memory=True."
         ]
 
-    notes = _doubts(usage)
+    notes = _doubts(usage, labels)
     growing = found if rows is MemoryRows.GROWTH else None
     if rows is MemoryRows.USAGE and form is Format.TABLE:
         growing = _rows(store, selection, MemoryRows.GROWTH, usage, limit)
@@ -158,11 +164,25 @@ def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelatio
     return int(next(length for length in lengths if length * 50 >= (longest_ns or 0)))
 
 
-def _doubts(usage: duckdb.DuckDBPyRelation) -> list[str]:
+def _doubts(usage: duckdb.DuckDBPyRelation, labels: list[Column]) -> list[str]:
     notes = []
     for condition, doubt in _DOUBTS.items():
-        if layers := len(usage.filter(condition)):
-            notes.append(f"{layers:,} of {len(usage):,} layer(s) {doubt}")
+        layers = usage.filter(condition).project(", ".join(c.expression for c in labels)).fetchall()
+        if layers:
+            named = "; ".join(_spell_layer(labels, layer) for layer in layers[:_MAX_NAMED])
+            more = f"; and {len(layers) - _MAX_NAMED:,} more" * (len(layers) > _MAX_NAMED)
+            notes.append(f"for {named}{more}: {doubt}")
     if len(usage.aggregate("count(*) AS layers", "process, device").filter("layers > 1")):
         notes.append("one allocator's memory may lie inside another's: do not add them up.")
     return notes
+
+
+def _spell_layer(labels: list[Column], values: tuple[Any, ...]) -> str:
+    *owner, device, allocator = values
+    parts = [
+        f"{label.heading} {value!r}"
+        for label, value in zip(labels, owner, strict=False)
+        if value is not None
+    ]
+    place = "the host" if device == "host" else f"device {device}"
+    return ", ".join([*parts, f"{place}, allocator {allocator!r}"])

@@ -39,10 +39,12 @@ _REASONS = {
     "ranks repeat": "a rank occurs twice at one time. Give each job its own service or version",
     "only some ranks have kernels": "only some ranks have kernels; see `processes.sources_off`",
     "one way": "most communication is broadcast or reduce, in which not every rank waits",
-    "point to point": "most communication is point to point, and the partners are not recorded",
+    "point to point": "most communication is sends and receives, whose partners are not recorded "
+    "and may be other ranks than these",
     "counts differ": "the ranks have different numbers of collectives, so too few were matched",
-    "not at one time": "the ranks were not in the same collectives at the same time. The calls "
-    "may be asynchronous, or belong to different process groups",
+    "times disagree": "the ranks' calls could not be paired: taken in order, some do not fit one "
+    "collective in time, which leaves the rest of their step in doubt. They may be asynchronous, "
+    "or one kernel may serve several collectives or process groups",
     "the calls may not wait": "the host's calls are short, and may only enqueue the collective",
     "uneven waits": "a rank is behind in some steps but not in the typical one, by no more than a "
     "busy host can cause",

@@ -6,6 +6,7 @@ import duckdb
 
 from gputrail.schemas.reports import Format, Selection, TimelineRows
 from gputrail.sinks.caveats import filters_of
+from gputrail.sinks.contents import what_is_stored
 from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
@@ -60,8 +61,22 @@ def print_timeline(
             show(_worst_ranges(store, selection, limit), labels + _LATE, out)
     notes = _notes(store, selection, totals)
     if by_step and len(totals) and not len(totals.filter("step IS NOT NULL")):
-        notes.append("this GPU work has no steps. Call gputrail.step() once in each.")
+        notes.append(f"this GPU work has no steps. {_how_to_get_steps(store, totals)}")
     return notes
+
+
+def _how_to_get_steps(store: Store, totals: duckdb.DuckDBPyRelation) -> str:
+    advice = {
+        False: "Call gputrail.step() once in each.",
+        True: "An imported trace gets them from ranges named ProfilerStep#N, which torch.profiler "
+        "writes if it has a schedule and its step() is called.",
+    }
+    origins = store.sql(
+        "SELECT DISTINCT ended IS NOT DISTINCT FROM 'imported' FROM processes "
+        "WHERE process IN $processes::VARCHAR[] ORDER BY ALL",
+        {"processes": [process for (process,) in totals.project("process").fetchall()]},
+    ).fetchall()
+    return " ".join(advice[imported] for (imported,) in origins)
 
 
 def _worst_ranges(store: Store, selection: Selection, limit: int) -> duckdb.DuckDBPyRelation:
@@ -74,7 +89,7 @@ def _notes(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) 
         "count(*), sum(idle_ns), sum(idle_other_ns), sum(comm_ns), count(DISTINCT rank)"
     ).fetchall()
     if rows == 0:
-        return [f"no kernel, copy or memset matches; {_why_no_work(store, selection)}"]
+        return [f"no kernel, copy or memset matches. {_why_no_work(store, selection)}"]
     notes = []
     if other_ns and other_ns * 10 >= idle_ns:
         notes.append(
@@ -103,4 +118,4 @@ def _why_no_work(store: Store, selection: Selection) -> str:
     ).fetchall()
     if reasons and reasons[0][0]:
         return f"CUPTI was off in the latest process: {ascii(reasons[0][0])[1:-1]}"
-    return 'to see what is stored: gputrail sql "from processes"'
+    return what_is_stored(store)

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Order, Selection
-from gputrail.sinks.layout import READABLE_NAME
+from gputrail.sinks.layout import IS_PYTHON_FRAME, READABLE_NAME
 from gputrail.sinks.render import render, spell_bytes, spell_duration
 from gputrail.sinks.store import Store
 
@@ -44,13 +44,20 @@ def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.
 
 def print_top(
     store: Store, selection: Selection, order: Order, limit: int, form: Format, out: TextIO
-) -> bool:
-    """Returns whether any node matched. CSV and JSON have the columns of node_stats."""
-    nodes = top(store, selection, order, limit)
+) -> list[str] | None:
+    """Returns notes, or None if no node matched. CSV and JSON have the columns of node_stats."""
+    nodes = duckdb.from_arrow(top(store, selection, order, limit).to_arrow_table())
     if form is not Format.TABLE:
-        return render(nodes, form, out)
+        return [] if render(nodes, form, out) else None
     labels = [name for name in ("service", "version", "kind") if getattr(selection, name) is None]
     shown = [heading for heading in _FIGURES if heading != "score" or order is Order.SCORE]
     figures = [f'{_FIGURES[heading][0]} AS "{heading}"' for heading in shown]
     spell = {heading: _FIGURES[heading][1] for heading in shown}
-    return render(nodes.project(", ".join([*labels, READABLE_NAME, *figures])), form, out, spell)
+    if not render(nodes.project(", ".join([*labels, READABLE_NAME, *figures])), form, out, spell):
+        return None
+    if selection.kind is None and len(nodes.limit(3).filter(IS_PYTHON_FRAME)):
+        return [
+            "Python frames (kind span) lead this list, and idle threads have them too. For "
+            "operators add --kind range, and for the GPU's work --kind kernel."
+        ]
+    return []

@@ -116,27 +116,30 @@ WITH _calls AS (
     SELECT
         collective, min(duration_ns) AS shortest_ns,
         if(count(DISTINCT clock) = 1, max(start_ns), NULL) AS all_came_ns,
+        bool_or(
+            regexp_matches(name, 'send|recv', 'i')
+            AND NOT regexp_matches(purpose, 'all_?(to_?all|reduce|gather)|reduce_?scatter', 'i')
+        ) AS has_partner,
         CASE
             WHEN bool_or(regexp_matches(name, 'broadcast|(^|_)reduce(_(ring|tree|sum)|$)', 'i')
                          AND NOT regexp_matches(name, 'all_?reduce|cross_device', 'i')) THEN 'one way'
             WHEN max(members) = 1 THEN 'only one rank'
             WHEN NOT bool_and(one_job) THEN 'ranks repeat'
-            WHEN max(members) > 2 AND bool_or(
-                regexp_matches(name, 'send|recv', 'i')
-                AND NOT regexp_matches(purpose, 'all_?(to_?all|reduce|gather)|reduce_?scatter', 'i')
-            ) THEN 'point to point'
+            WHEN max(members) > 2 AND has_partner THEN 'point to point'
             WHEN count(*) != max(members) OR count(DISTINCT member) != count(*)
               OR min(in_all) != max(in_all) THEN 'counts differ'
-            WHEN NOT bool_and(together) THEN 'not at one time'
+            WHEN NOT bool_and(together) THEN 'times disagree'
             WHEN count(DISTINCT clock) > 1 AND count(previous) = count(*) AND min(previous) = max(previous)
-             AND max(least_gap_ns) > min(most_gap_ns) + abs(min(most_gap_ns)) // 10000 THEN 'not at one time'
+             AND max(least_gap_ns) > min(most_gap_ns) + abs(min(most_gap_ns)) // 10000 THEN 'times disagree'
         END AS flaw,
         -- With no shared clock, a step's calls are vouched for only by each other.
         coalesce(flaw, CASE
             WHEN count(DISTINCT clock) > 1 AND max(in_step) IS NOT NULL
-             AND bool_or(flaw = 'not at one time') OVER (PARTITION BY max(series), max(in_step))
-            THEN 'not at one time'
-        END) AS unmatched
+             AND bool_or(flaw = 'times disagree') OVER (PARTITION BY max(series), max(in_step))
+            THEN 'times disagree'
+        END) AS fault,
+        -- Two ranks of a larger job, whose sends and receives are with others.
+        if(has_partner AND fault = 'times disagree', 'point to point', fault) AS unmatched
     FROM timed
     GROUP BY collective
 )
@@ -173,7 +176,9 @@ SELECT
     -- How much longer it took than the shortest of them, which is that of the last rank to come.
     -- If all ranks are on one host, at most the time until that rank came.
     waited_ns,
-    -- Why it was not matched: `only one rank`, `ranks repeat` (two jobs at once), `one way` (a
-    -- broadcast or reduce), `point to point`, `counts differ` or `not at one time`.
+    -- Why it was not matched: `only one rank`; `ranks repeat` (two jobs at once); `one way` (a
+    -- broadcast or reduce); `point to point` (a send or receive whose partner is not known);
+    -- `counts differ`; or `times disagree` (the calls that should be one collective do not overlap
+    -- on one host, or are spaced differently on several, as asynchronous calls are).
     unmatched
 FROM collectives_where();

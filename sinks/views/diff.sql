@@ -6,6 +6,9 @@ CREATE MACRO _window_of(at_ns) AS at_ns - at_ns % getvariable('_window_ns');
 
 CREATE MACRO _on_gpu(kind) AS kind IN ('kernel', 'memcpy', 'memset');
 
+CREATE MACRO _times_as_long(bucket, other) AS
+    pow(2, (bucket - other) / getvariable('_buckets_per_doubling'));
+
 CREATE MACRO _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns) AS TABLE
 SELECT side, wanted, _window_of(since_ns) AS since_ns, _window_of(until_ns) AS until_ns
 FROM (
@@ -107,7 +110,9 @@ WITH sides AS (
         side, kind, name,
         sum(kept * (pow(2, (bucket - 0.5) / getvariable('_buckets_per_doubling')) - usual_ns) ** 2)
             / sum(kept) ** 2 AS variance_of_mean,
-        min(bucket) FILTER (as_long - hits < 0.9 * n) AS p10_bucket
+        min(bucket) AS min_bucket,
+        min(bucket) FILTER (as_long - hits < 0.9 * n) AS p10_bucket,
+        max(bucket) FILTER (kept > 0) AS max_bucket
     FROM (
         SELECT *, sum(hits) OVER longer AS as_long, least(hits, greatest(0, as_long - dropped)) AS kept
         FROM cells JOIN totals USING (side, kind, name)
@@ -130,8 +135,8 @@ WITH sides AS (
         kind, name, any_value(short_name) AS short_name,
         any_value(t) FILTER (side = 'a') AS x, any_value(t) FILTER (side = 'b') AS y,
         sqrt(sum(variance_of_mean)) AS error_ns, bool_and(once) AS only_once,
-        sum(if(side = 'b', p10_bucket, -p10_bucket)) / getvariable('_buckets_per_doubling') AS p10_doublings
-    FROM totals AS t JOIN spreads USING (side, kind, name)
+        any_value(s) FILTER (side = 'a') AS x_spread, any_value(s) FILTER (side = 'b') AS y_spread
+    FROM totals AS t JOIN spreads AS s USING (side, kind, name)
     GROUP BY kind, name
 ), measured AS (
     SELECT
@@ -145,6 +150,9 @@ WITH sides AS (
              ELSE TRY_CAST((y.total_ns / y.n - x.total_ns / x.n) * b_calls AS BIGINT) END AS from_speed_ns,
         y.usual_ns / greatest(x.usual_ns, 1) AS ratio,
         greatest(ratio, 1 / greatest(ratio, 1e-9)) - 1 AS shift,
+        if(ratio > 1, y_spread, x_spread) AS slow, if(ratio > 1, x_spread, y_spread) AS fast,
+        _times_as_long(slow['p10_bucket'], fast['p10_bucket']) AS p10_ratio,
+        abs(y.usual_ns - x.usual_ns) AS moved_ns,
         (b_longer / a_count / b_count - 0.5) * sign(ratio - 1) AS lead,
         abs(b_calls - a_calls) / greatest(a_calls, b_calls) AS call_shift,
         a_units / (a_units + b_units) AS a_share,
@@ -157,16 +165,26 @@ WITH sides AS (
         -- A busy host stretches many calls but not the fastest, where a change in the code does.
         -- A collective is mostly waiting, so there it stretches them all.
         CASE WHEN _on_gpu(kind) OR shift >= 1 THEN 2 WHEN _names_a_collective(name) THEN 1
-             WHEN pow(2, p10_doublings * sign(ratio - 1)) >= 1 + shift / 2 THEN 2 ELSE 1 END AS at_best,
+             WHEN p10_ratio >= 1 + shift / 2 THEN 2 ELSE 1 END AS at_best,
+        NOT _on_gpu(kind) AND NOT _names_a_collective(name) AND least(a_count, b_count) >= 30
+            AND least(p10_ratio, _times_as_long(slow.min_bucket, fast.min_bucket)) >= 1.2
+            AND slow.min_bucket > fast.p10_bucket AS floor_moved,
+        -- A span may be an idle thread's frame, so it is no yardstick for the other kinds.
+        if(kind = 'span', max(x.total_ns) OVER (), max(x.total_ns) FILTER (kind != 'span') OVER ()) AS largest_ns,
         CASE
-            WHEN least(a_count, b_count) < 10 OR shift IS NULL OR shift < if(_on_gpu(kind), 0.03, 0.1)
-              OR greatest(x.usual_ns, y.usual_ns) = 0 THEN 0
-            WHEN NOT _on_gpu(kind) AND shift < 0.5
-             AND abs(y.usual_ns - x.usual_ns) * a_count < max(x.total_ns) OVER () / 100 THEN 0
+            WHEN shift IS NULL OR moved_ns = 0 THEN 0
+            WHEN least(a_count, b_count) < 10
+            THEN if(least(a_count, b_count) >= 3 AND shift >= 1 AND slow.min_bucket > fast.max_bucket, 2, 0)
+            WHEN NOT _on_gpu(kind) AND shift < 0.5 AND moved_ns * a_count < largest_ns / 100 THEN 0
+            WHEN shift < if(_on_gpu(kind), 0.03, 0.1) THEN if(floor_moved, 1, 0)
+            WHEN floor_moved THEN at_best
             WHEN lead >= if(_on_gpu(kind), 0.2, 0.3)
              AND lead * sqrt(12.0 * a_count * b_count / (a_count + b_count + 1)) >= 3.5 THEN at_best
-            WHEN (_on_gpu(kind) OR shift >= 0.25) AND abs(y.usual_ns - x.usual_ns) >= 4 * error_ns THEN at_best
+            WHEN (_on_gpu(kind) OR shift >= 0.25) AND moved_ns >= 4 * error_ns THEN at_best
             WHEN _on_gpu(kind) AND least(a_count, b_count) >= 30 AND shift >= 0.2 THEN 1
+            -- However long they are, k stalls move the mean by only sqrt(k) standard errors.
+            WHEN shift >= 0.25
+             AND moved_ns >= if(_times_as_long(slow.max_bucket, fast.max_bucket) >= 2, 1.9, 3) * error_ns THEN 1
             ELSE 0
         END AS speed_proof,
         CASE
@@ -180,7 +198,7 @@ WITH sides AS (
             ELSE 1
         END AS calls_proof,
         speed_proof > 0 AND (
-            calls_proof = 0 OR abs(y.usual_ns - x.usual_ns) * b_calls >= abs(b_calls - a_calls) * x.usual_ns
+            calls_proof = 0 OR moved_ns * b_calls >= abs(b_calls - a_calls) * x.usual_ns
         ) AS by_speed,
         ['noise', 'weak', 'clear'] AS words
     FROM measured

@@ -42,6 +42,6 @@ SELECT
     live_bytes,
     -- The most in use at once within it.
     peak_bytes,
-    -- For readings, the bytes that the allocator had taken from the driver.
+    -- The bytes that the allocator had taken from the driver, for readings and PyTorch's traces.
     reserved_bytes
 FROM memory_timeline_where();

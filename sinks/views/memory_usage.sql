@@ -13,6 +13,8 @@ WITH chosen AS NOT MATERIALIZED (
     SELECT
         process, kind, address, in_use_bytes, step,
         start_ns AS time_ns,
+        -- PyTorch's profiler writes 0 for an allocator that keeps no reserve.
+        nullif(TRY_CAST(attributes->>'reserved_bytes' AS BIGINT), 0) AS reserved_bytes,
         coalesce(allocator, 'registered') AS layer,
         -- The order of `allocations`.
         {'ns': if(allocator IS NULL, 0, start_ns), 'id': span_id} AS place,
@@ -32,13 +34,13 @@ WITH chosen AS NOT MATERIALIZED (
 ), changes AS (
     -- An allocation at a live address ends the one that was there, and makes two changes.
     SELECT
-        process, layer, time_ns, step, place, address, kind, in_use_bytes,
+        process, layer, time_ns, step, place, address, kind, in_use_bytes, reserved_bytes,
         unnest(CASE WHEN kind = 'free' THEN [-1] WHEN ended IS NULL THEN [1] ELSE [-1, 1] END) AS sign,
         block, ended
     FROM paired
 ), signed AS (
     SELECT
-        process, layer, time_ns, step, place, sign,
+        process, layer, time_ns, step, place, sign, reserved_bytes,
         if(sign < 0, coalesce(ended, block), block) AS changed,
         address IS NOT NULL AND (sign > 0 OR ended IS NOT NULL) AS is_tracked,
         address IS NULL AS is_anonymous,
@@ -49,8 +51,7 @@ WITH chosen AS NOT MATERIALIZED (
 SELECT
     process, changed.device AS device, layer, time_ns, step, place.ns AS order_ns,
     place.id AS order_id, sign, changed.path AS path, changed.name AS name, change_bytes,
-    is_tracked, is_anonymous, gauge_bytes,
-    NULL::BIGINT AS reserved_bytes, NULL::BIGINT AS high_bytes
+    is_tracked, is_anonymous, gauge_bytes, reserved_bytes, NULL::BIGINT AS high_bytes
 FROM signed
 UNION ALL BY NAME
 SELECT
@@ -139,7 +140,7 @@ SELECT
     peak_bytes,
     -- When that was first reached. For readings, when it was first read.
     peak_ns,
-    -- For readings, the most that the allocator had taken from the driver.
+    -- The most that the allocator had taken from the driver, for readings and PyTorch's traces.
     peak_reserved_bytes,
     -- `gauge` if the events came with the total in use, so that a lost one skews nothing;
     -- `events` if allocations and frees had to be added up; or `readings`.

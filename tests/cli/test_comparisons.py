@@ -139,7 +139,7 @@ def test_two_of_128_real_ranks_that_only_send_and_receive_are_not_judged(workspa
     traces = [Path(TRACES, "kineto", f"multirank-rank{n}.json.gz").resolve() for n in (0, 1)]
     workspace.cli("import", *traces)
     ranks = workspace.cli_json("stragglers")
-    assert [(r["rank"], r["verdict"], r["collective_count"]) for r in ranks] == [
-        (0, "unknown", 10),
-        (1, "unknown", 10),
+    assert [(r["rank"], r["verdict"], r["reason"], r["collective_count"]) for r in ranks] == [
+        (0, "unknown", "times disagree", 10),
+        (1, "unknown", "times disagree", 10),
     ]

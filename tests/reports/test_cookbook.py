@@ -43,3 +43,15 @@ def test_each_recipe_gives_the_known_answer(workspace, tmp_path):
         ("ProfilerStep/aten::mm", 10, 200),
         ("imported", "imported", 130, None, None),
     ]
+
+
+def test_cutlass_kernels_stay_apart_and_a_wait_in_no_range_has_a_place(workspace, tmp_path):
+    events = [
+        *launch(1, 10, "void cutlass::Kernel<cutlass_80_nn>(cutlass_80_nn::Params)", 20, 3000),
+        *launch(2, 15, "void cutlass::Kernel2<cutlass_80_tn>(cutlass_80_tn::Params)", 4000, 2000),
+        event("cuda_runtime", "cudaDeviceSynchronize", 30, 6000, correlation=3),
+    ]
+    import_traces(write(tmp_path / "job.json", {"traceEvents": events}))
+    recipes = blocks(ROOT / "docs/cookbook.md", "sql")
+    assert workspace.stored(recipes[0]) == [("cutlass_80_nn", 1, 3), ("cutlass_80_tn", 1, 2)]
+    assert workspace.stored(recipes[5]) == [("(outside any range)", "cudaDeviceSynchronize", 6)]

@@ -1,5 +1,6 @@
 import io
 import random
+import re
 
 import pytest
 
@@ -16,11 +17,12 @@ MS = 1_000_000
 
 
 def run(service, version, nodes, kind="kernel", rank=0, start_ns=otlp.EPOCH_NS):
-    """`nodes` are (name, duration, step), one after the other."""
+    """`nodes` are (name, duration, step), one after the other. One with no name is a pause."""
     spans = []
     for name, ns, step in nodes:
         more = {} if step is None else {"step": step}
-        spans.append(otlp.span(name, int(ns), start_ns, kind=kind, **more))
+        if name:
+            spans.append(otlp.span(name, int(ns), start_ns, kind=kind, **more))
         start_ns += int(ns)
     labels = {"service.name": service, "service.version": version, "gputrail.rank": rank}
     return otlp.message(spans, labels)
@@ -86,7 +88,7 @@ def test_each_kind_of_change_is_named_and_the_parts_add_up(workspace):
 
 def test_what_is_not_evidence_is_noise_and_a_longer_tail_is_not(workspace):
     a = loop(range(400), outlier=[1], tiny=[1] * 20, tail=[1]) + loop(range(4), few=[1])
-    b = loop(range(400), outlier=[1], tiny=[1.015] * 20) + loop(range(4), few=[9])
+    b = loop(range(400), outlier=[1], tiny=[1.015] * 20) + loop(range(4), few=[1.9])
     b += [("tail", MS * (1 if step % 10 else 20), step) for step in range(400)]
     b[0] = ("outlier", 5000 * MS, 0)
     store(workspace, run("s", "a", a), run("s", "b", b))
@@ -98,15 +100,116 @@ def test_what_is_not_evidence_is_noise_and_a_longer_tail_is_not(workspace):
     }
 
 
-def test_a_few_long_waits_on_the_gpu_are_weak_evidence_and_on_the_host_none(workspace):
+def test_a_few_long_waits_on_the_gpu_are_weak_evidence_and_on_the_host_three_are_none(workspace):
     a, b = (loop(range(60), False, wait=[1]) for _ in "ab")
-    b[:4] = [("wait", 9 * MS, None)] * 4
+    b[:3] = [("wait", 9 * MS, None)] * 3
     sides = [("a", a), ("b", b)]
     store(workspace, *(run(kind, v, n, kind) for kind in ("kernel", "range") for v, n in sides))
-    assert changes(compared(workspace, "range")) == {"wait": ("noise", None)}
+    on_host = compared(workspace, "range")
+    assert changes(on_host) == {"wait": ("noise", None)}
+    assert "noise can explain that" in gate.check(on_host, 5)
     on_gpu = compared(workspace, "kernel")
     assert changes(on_gpu) == {"wait": ("slower", "weak")}
-    assert "the evidence is not clear" in gate.check(on_gpu, 5)
+    with pytest.raises(QueryError, match=r"weak evidence or few calls\. The largest is 'wait'"):
+        gate.check(on_gpu, 5)
+
+
+def test_few_calls_are_clear_if_far_apart_and_else_the_gate_cannot_tell(workspace):
+    def job(*attention_ms):
+        once = [("attention", ms * MS, step) for step, ms in enumerate(attention_ms)]
+        return loop(range(len(once)), add=[0.02] * 20) + once
+
+    a = job(90, 1, 1, 1, 1)
+    sides = {"apart": job(*[10] * 5), "overlap": job(1, *[10] * 4), "two": job(10, 10)}
+    store(workspace, *(run(s, v, n) for s, b in sides.items() for v, n in [("a", a), ("b", b)]))
+    apart = compared(workspace, "apart")
+    assert changes(apart)["attention"] == ("slower", "clear")
+    with pytest.raises(Regression, match="'attention'"):
+        gate.check(apart, 5)
+    for service in ("overlap", "two"):
+        unsure = compared(workspace, service)
+        assert changes(unsure)["attention"] == ("noise", None)
+        with pytest.raises(QueryError, match=r"cannot tell: GPU work grew.*'attention'"):
+            gate.check(unsure, 5)
+
+
+def test_idle_python_frames_neither_hide_a_regression_nor_make_one(workspace):
+    def job(service, version, calls, ms):
+        idle = [("threading.py(359): wait", calls * ms * MS, None)] * 64
+        yield run(service, version, loop(range(calls), False, mm=[ms]), "range")
+        yield run(service, version, idle, "span")
+
+    store(
+        workspace,
+        *(m for s in ("slower", "longer") for m in job(s, "a", 100, 1)),
+        *job("slower", "b", 100, 1.3),
+        *job("longer", "b", 300, 1),
+    )
+    with pytest.raises(Regression, match=r"add (29|30)\.\d% to range time.*'mm'"):
+        gate.check(compared(workspace, "slower"), 5)
+    assert "Python frames were not checked" in gate.check(compared(workspace, "longer"), 5)
+
+
+def test_stalls_a_rare_new_range_and_time_outside_ranges_do_not_pass(workspace):
+    def job():
+        return loop(range(100), load=[1], forward=[7])
+
+    def with_extra(name, ms, every):
+        extra = [(name, ms * MS, step) for step in range(1, 100, every)]
+        return sorted(job() + extra, key=lambda node: node[2])
+
+    sides = {
+        "stalls": [(n, ns + 20 * MS * (n == "load" and s % 10 == 5), s) for n, ns, s in job()],
+        "rare": with_extra("checkpoint", 100, 20),
+        "outside": with_extra(None, 4, 1),
+    }
+    both = [(s, v, n) for s, b in sides.items() for v, n in [("a", job()), ("b", b)]]
+    store(workspace, *(run(*side, "range") for side in both))
+    found = {service: compared(workspace, service) for service in sides}
+    assert changes(found["stalls"]) == {"load": ("slower", "weak"), "forward": ("noise", None)}
+    assert changes(found["rare"])["checkpoint"] == ("new", "weak")
+    assert re.search(r"step goes from 8 ms to 12 ms \(\+(49|50)", found["outside"].summary)
+    for service, why in [
+        ("stalls", "'load'"),
+        ("rare", "'checkpoint'"),
+        ("outside", "the nodes do not explain 3.96 ms a step"),
+    ]:
+        with pytest.raises(QueryError, match=why):
+            gate.check(found[service], 5)
+
+
+def test_a_rise_of_the_floor_shows_through_a_busy_host(workspace):
+    def job(ms):
+        waits = [0, 4, 8, 12, 16]
+        return loop(range(20), changed=[ms + w for w in waits], same=[3 + w for w in waits])
+
+    store(workspace, run("s", "a", job(3), "range"), run("s", "b", job(4.2), "range"))
+    assert changes(compared(workspace, "s")) == {
+        "changed": ("slower", "clear"),
+        "same": ("noise", None),
+    }
+
+
+def test_a_short_table_keeps_the_first_row_and_does_not_contradict_itself(workspace):
+    def job(count, slow_ms, once):
+        blocks = [(f"block {number}", 9 * MS, None) for number in once]
+        return loop(range(count), False, big=[50], small=[0.2], slow=[slow_ms]) + blocks
+
+    a = job(100, 1, range(5)) + loop(range(100), False, cold=[1])
+    b = job(80, 3, range(5, 10)) + loop(range(79), False, cold=[1]) + [("cold", 60 * MS, None)]
+    store(workspace, run("s", "a", a), run("s", "b", b))
+    comparison = compared(workspace, "s")
+
+    def rows(limit):
+        print_diff(comparison, limit, Format.TABLE, table := io.StringIO())
+        cells = [re.split(r"\s{2,}", line) for line in table.getvalue().splitlines()[2:]]
+        return {row[-1]: row[0] for row in cells}
+
+    assert rows(1) == {"slow": "slower"}
+    assert list(rows(5)) == ["slow", "block 5", "small", "block 0", "big"]
+    assert rows(20)["cold"] == "noise, despite fewer calls"
+    with pytest.raises(Regression, match=r"with A scaled by 0\.80 for the run's length"):
+        gate.check(comparison, 1)
 
 
 def test_a_busy_host_is_weak_evidence_and_slower_code_is_clear(workspace):

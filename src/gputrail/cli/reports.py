@@ -3,7 +3,7 @@
 import logging
 import shutil
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -26,6 +26,9 @@ from gputrail.cli.options import (
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Format, Order, Selection
 from gputrail.schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from gputrail.sinks.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -136,9 +139,11 @@ def _print_top(
     from gputrail.sinks.select import query_errors
 
     with open_for_command(settings) as store, query_errors():
-        if not top.print_top(store, selection, order, limit, form, sys.stdout):
-            log.info("no node matches; %s", _where_to_look(settings))
-        for note in caveats(store, selection):
+        notes = top.print_top(store, selection, order, limit, form, sys.stdout)
+        sys.stdout.flush()
+        if notes is None:
+            notes = [f"no node matches. {_where_to_look(settings, store)}"]
+        for note in notes + caveats(store, selection):
             log.warning("%s", note)
 
 
@@ -162,12 +167,13 @@ def _print_tree(
     with open_for_command(settings) as store, query_errors():
         notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
         if notes is None:
-            notes = [f"no range or GPU work matches; {_where_to_look(settings)}"]
+            notes = [f"no range or GPU work matches. {_where_to_look(settings, store)}"]
         for note in notes + caveats(store, selection):
             log.warning("%s", note)
 
 
-def _where_to_look(settings: Settings) -> str:
-    if settings.kafka:
-        return "with Kafka set, events arrive only through `gputrail ship` and `ingest`"
-    return 'to see what is stored: gputrail sql "from processes"'
+def _where_to_look(settings: Settings, store: "Store") -> str:
+    from gputrail.sinks.contents import what_is_stored
+
+    kafka = "With Kafka set, events arrive only through `gputrail ship` and `ingest`. "
+    return kafka * bool(settings.kafka) + what_is_stored(store)
