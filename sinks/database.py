@@ -30,6 +30,8 @@ def connect(
 ) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
+    # Where it guesses that a side has few rows, DuckDB would do an ASOF join in quadratic time.
+    connection.execute("SET asof_loop_join_threshold = 0")
     connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
     connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
