@@ -7,12 +7,10 @@ SELECT
     greatest(from_ns, at_ns) AS from_ns,
     least(to_ns, next_ns) AS to_ns
 FROM (
-    SELECT s.*, unnest(generate_series(opening.turn, closing.turn)) AS turn
-    FROM query_table(stretches) AS s
-    ASOF JOIN query_table(turns) AS opening
-        ON s.thread = opening.thread AND s.from_ns >= opening.at_ns
-    ASOF JOIN query_table(turns) AS closing
-        ON s.thread = closing.thread AND s.to_ns > closing.at_ns
+    SELECT run, device, start_ns, s.thread, from_ns, to_ns, unnest(generate_series(min(turn), max(turn))) AS turn
+    FROM (SELECT *, unnest([from_ns, to_ns - 1]) AS edge_ns FROM query_table(stretches)) AS s
+    ASOF JOIN query_table(turns) AS t ON s.thread = t.thread AND s.edge_ns >= t.at_ns
+    GROUP BY run, device, start_ns, s.thread, from_ns, to_ns
 )
 JOIN query_table(turns) USING (thread, turn);
 
@@ -52,10 +50,10 @@ WITH gaps AS MATERIALIZED (
     SELECT thread, -1, 0 FROM threads
 ), turns AS MATERIALIZED (
     -- The stretches in which a thread's innermost range stays the same. Place 0 is in none.
-    SELECT *, row_number() OVER (PARTITION BY thread ORDER BY at_ns) AS turn
     FROM (
         SELECT
             thread, at_ns,
+            row_number() OVER so_far AS turn,
             lead(at_ns) OVER so_far AS next_ns,
             if(sum(sign(place)) OVER so_far > 0, place, 0) AS place
         FROM edges

@@ -190,6 +190,8 @@ def test_a_slow_loader_in_a_recorded_process_is_named(workspace, command):
     ]
     (worst,) = command.json("timeline", "--late", "-n", 1)
     assert (worst["path"], worst["gap_count"]) == ("train/load", 2)
+    with gputrail.Store(workspace.store) as store:  # such a join takes hours on a large trace
+        assert "Nested Loop Join" not in store.sql("from gpu_late_ranges").explain()
 
 
 def test_timeline_says_why_it_has_nothing_and_what_it_cannot_know(workspace, command):
