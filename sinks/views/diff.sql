@@ -183,7 +183,7 @@ WITH sides AS (
             WHEN (_on_gpu(kind) OR shift >= 0.25) AND moved_ns >= 4 * error_ns THEN at_best
             WHEN _on_gpu(kind) AND least(a_count, b_count) >= 30 AND shift >= 0.2 THEN 1
             -- However long they are, k stalls move the mean by only sqrt(k) standard errors.
-            WHEN shift >= 0.25
+            WHEN shift >= 0.25 AND (_on_gpu(kind) OR NOT _names_a_collective(name))
              AND moved_ns >= if(_times_as_long(slow.max_bucket, fast.max_bucket) >= 2, 1.9, 3) * error_ns THEN 1
             ELSE 0
         END AS speed_proof,
