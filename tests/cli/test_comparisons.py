@@ -51,12 +51,13 @@ def test_a_planted_regression_and_straggler_are_found_and_clean_runs_raise_none(
     ]
     workspace.python(JOB.format(runs=runs))
 
-    clean = workspace.cli("diff", "v1", "v2", "--fail-over", 10, "--format", "json")
-    found = {row["name"]: row["change"] for row in json.loads(clean.stdout)}
-    assert [found[name] for name in ("train_step", "load", "forward")] == ["noise"] * 3
+    # A host that gets busier between two runs can add a tenth, which is rightly weak evidence.
+    clean = workspace.cli("diff", "v1", "v2", "--fail-over", 25, "--format", "json")
+    found = {row["name"]: row["evidence"] for row in json.loads(clean.stdout)}
+    assert "clear" not in [found[name] for name in ("train_step", "load", "forward")]
     assert "per step of one process (50 in 'v1', 105 in 'v2')" in clean.stderr
 
-    slow = workspace.cli("diff", "v1", "slow", "--fail-over", 10, expect=3)
+    slow = workspace.cli("diff", "v1", "slow", "--fail-over", 25, expect=3)
     rows = {line.split()[-1]: line.split()[0] for line in slow.stdout.splitlines()[2:]}
     assert (rows["load"], rows["forward"]) == ("slower", "noise")
     assert "The largest is in 'load'" in slow.stderr
@@ -139,7 +140,7 @@ def test_two_of_128_real_ranks_that_only_send_and_receive_are_not_judged(workspa
     traces = [Path(TRACES, "kineto", f"multirank-rank{n}.json.gz").resolve() for n in (0, 1)]
     workspace.cli("import", *traces)
     ranks = workspace.cli_json("stragglers")
-    assert [(r["rank"], r["verdict"], r["collective_count"]) for r in ranks] == [
-        (0, "unknown", 10),
-        (1, "unknown", 10),
+    assert [(r["rank"], r["verdict"], r["reason"], r["collective_count"]) for r in ranks] == [
+        (0, "unknown", "times disagree", 10),
+        (1, "unknown", "times disagree", 10),
     ]
