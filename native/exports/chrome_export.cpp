@@ -15,7 +15,7 @@ std::string numbered(const char* what, int64_t number) {
 
 }  // namespace
 
-std::string_view ChromeExport::write(const Rows& rows) {
+[[gnu::flatten]] std::string_view ChromeExport::write(const Rows& rows) {
   out_.clear();
   for (size_t row = 0; row < rows.size; ++row) write_event(rows, row);
   return out_.view();
@@ -39,7 +39,7 @@ ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t r
   return found != tracks_.end() ? found : tracks_.try_emplace(TrackKey(key)).first;
 }
 
-int64_t ChromeExport::add_lane(const TrackKey& key, size_t lane) {
+[[gnu::noinline]] int64_t ChromeExport::add_lane(const TrackKey& key, size_t lane) {
   const auto& [process, place, first, stream, thread_name] = key;
   std::string name = "samples";
   int64_t order = INT32_MAX;  // threads by their ids, then streams by theirs
@@ -134,7 +134,7 @@ void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool
 }
 
 // A sample's numbers, each of which a viewer gives a graph.
-void ChromeExport::write_counters(const Rows& rows, size_t row) {
+[[gnu::noinline]] void ChromeExport::write_counters(const Rows& rows, size_t row) {
   const traces::Json* const attributes = parse_stored(parser_, rows.attributes[row]);
   if (attributes == nullptr) return;
   std::string name(rows.name[row]);

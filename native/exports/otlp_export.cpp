@@ -113,7 +113,7 @@ class Request {
     out_.close();
   }
 
-  void write_columns(size_t row, Kind kind) {
+  [[gnu::flatten]] void write_columns(size_t row, Kind kind) {
     if (kind != Kind::kSpan)
       attribute(kSpanAttribute, key::kKind, [&] { out_.text(kString, name_of(kind)); });
     for (size_t i = 0; i < std::size(kTexts); ++i) {

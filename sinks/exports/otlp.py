@@ -11,7 +11,8 @@ from gputrail.sinks.store import Store
 def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:
     """The spans that begin in the chosen time, in the order in which they were stored."""
     spans.limit_memory(store)
-    rows = store.sql(f"SELECT {spans.span_columns()} FROM _spans WHERE {spans.condition(extent)}")
+    selected = spans.select_list(spans.COLUMNS)
+    rows = store.sql(f"SELECT {selected} FROM _spans WHERE {spans.condition(extent)}")
     total = 0
     for count, columns in spans.batches(rows):
         total += count

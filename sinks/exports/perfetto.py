@@ -20,6 +20,7 @@ _DAY_NS = 86_400 * 10**9
 _MANY_EVENTS = 3_000_000
 
 _LABELS = ", ".join(tables.LABELS.names)
+_COLUMNS = [c for c in spans.COLUMNS if c not in ("links", "scope", "otlp_fields", "resource")]
 
 
 def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
@@ -36,7 +37,8 @@ def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
                 AS process_number,
             min(start_ns) AS first_ns, max({last_ns}) AS last_ns,
             count(start_ns) AS events, count(*) - count(start_ns) AS timeless,
-            bool_or(kind IN ('alloc', 'free')) AS allocates
+            bool_or(kind IN ('alloc', 'free')) AS allocates,
+            [{", ".join(f"count({name})" for name in _COLUMNS)}] AS filled
         FROM _spans WHERE {chosen} GROUP BY {_LABELS}
         """
     )
@@ -56,10 +58,13 @@ def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
         stepless = spans.condition(replace(extent, steps=None))
         chosen = f"""({chosen}) OR (kind = 'sample' AND step IS NULL AND {stepless}
                                     AND start_ns BETWEEN first_ns AND last_ns)"""
+    # The sort moves every column that it is given, NULL or not.
+    counts = zip(_COLUMNS, *(process["filled"] for process in timed), strict=True)
+    filled = [name for name, *found in counts if any(found) or extent.steps is not None]
     same = " AND ".join(f"s.{name} IS NOT DISTINCT FROM e.{name}" for name in tables.LABELS.names)
     rows = store.sql(
         f"""
-        SELECT process_number, {spans.span_columns("links", "scope", "otlp_fields", "resource")}
+        SELECT process_number, {spans.select_list(filled)}
         FROM (
             SELECT s.*, process_number, first_ns, last_ns
             FROM _spans AS s JOIN _exported AS e ON {same}

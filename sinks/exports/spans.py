@@ -1,7 +1,7 @@
 """What the exports share: choosing rows, and streaming spans to the native writers."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,8 @@ from gputrail.schemas import tables
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.exports import Extent
 from gputrail.sinks.store import Store
+
+COLUMNS = [name for name in tables.DECODED.names if name != "short_name"]
 
 _BATCH_ROWS = 8192
 _MEMORY_BYTES, _MEMORY_BYTES_A_THREAD = 250_000_000, 75_000_000
@@ -74,12 +76,9 @@ def nothing_matches(what: str, extent: Extent) -> ExportError:
     )
 
 
-def span_columns(*left_out: str) -> str:
-    """The columns of _spans that native/exports/rows.h takes."""
-    names = [name for name in tables.DECODED.names if name not in ("short_name", *left_out)]
-    return ", ".join(
-        f"{name}::BIGINT AS {name}" if name == "unfinished" else name for name in names
-    )
+def select_list(columns: Iterable[str]) -> str:
+    """These columns of _spans, as native/exports/rows.h takes them. Any other reads as NULL."""
+    return ", ".join(f"{c}::BIGINT AS {c}" if c == "unfinished" else c for c in columns)
 
 
 def batches(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -89,6 +88,6 @@ def batches(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[int, dict[str, 
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if column.null_count < len(column):
                 assert column.offset == 0
-                validity, values, text, *_ = *column.buffers(), None
-                columns[name] = (validity or b"", values, text or b"")
+                parts = [part or b"" for part in column.buffers()]
+                columns[name] = (*parts, b"")[:3]
         yield batch.num_rows, columns

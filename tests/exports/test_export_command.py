@@ -91,6 +91,7 @@ def test_no_store_or_spool_is_written_into(filled, export, tmp_path):
     assert data.read_bytes() == before
 
 
+@pytest.mark.heavy
 def test_a_full_disk_leaves_the_old_file(filled, tmp_path):
     (tmp_path / "out").write_text("old")
     done = subprocess.run(
@@ -116,6 +117,7 @@ def test_an_interrupted_export_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.heavy
 def test_binary_goes_to_a_pipe_and_not_to_a_terminal(filled):
     command = [*GPUTRAIL, "export", "otlp", "--steps", "0-9"]
     piped = subprocess.run([*command, "-o", "/dev/stdout"], capture_output=True, check=True)

@@ -30,6 +30,7 @@ def test_a_recording_comes_back_with_every_column(workspace, gpu_job, export):
         )
 
 
+@pytest.mark.heavy
 def test_any_senders_spans_come_back(workspace, export):
     @settings(max_examples=25, phases=[Phase.generate])
     @given(st.lists(requests, min_size=1, max_size=3))

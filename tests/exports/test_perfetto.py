@@ -59,6 +59,7 @@ def test_a_recording_comes_back_with_the_same_spans_and_reports(workspace, gpu_j
     assert_same(workspace.store, imported(file), *KEPT, "from path_tree", *reports)
 
 
+@pytest.mark.heavy
 def test_the_demo_and_a_pytorch_trace_come_back_through_gzip(workspace, export, tmp_path):
     workspace.cli("demo", "--steps", 20, "--record-only")
     import_traces(write(tmp_path / "torch.json", pytorch_trace()))
