@@ -129,7 +129,11 @@ class Reader {
   }
 
   void note_member(std::string_view key) {
-    if (key == "gputrailExport" && !has_event_list_) exported_.emplace(trace_, file_);
+    if (key == "gputrailExport" && !has_event_list_) {
+      if (parser_.parse(input_.window()) == JsonParser::kRead && parser_.value().whole() > 1)
+        throw Refused("a newer gputrail exported it; upgrade this one");
+      exported_.emplace(trace_, file_);
+    }
     file_.is_pytorchs |= key == "schemaVersion" || key == "deviceProperties";
     if (key != "baseTimeNanoseconds" && key != "distributedInfo" && key != "host_name") return;
     if (parser_.parse(input_.window()) != JsonParser::kRead) return;

@@ -189,6 +189,14 @@ def test_damage_to_an_export_is_counted_when_it_is_imported(workspace, export):
     ]
 
 
+def test_a_newer_export_is_refused(tmp_path):
+    file = write(tmp_path / "t.json", {"gputrailExport": 2, "traceEvents": []})
+    assert import_traces(file) == (
+        1,
+        f"{file}: not imported: a newer gputrail exported it; upgrade this one",
+    )
+
+
 def assert_perfetto_agrees(workspace, file):
     """Returns its arrows and its counters."""
     faults, slices, arrows, counters = perfetto_rows(
