@@ -36,6 +36,7 @@ def test_an_empty_selection_is_explained_and_leaves_nothing(filled, export, tmp_
 
 
 @pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.heavy
 def test_losses_are_warned_of(command, tmp_path, form):
     file = write(tmp_path / "cut.json", pytorch_trace())
     file.write_text(file.read_text()[:-300])
@@ -43,6 +44,7 @@ def test_losses_are_warned_of(command, tmp_path, form):
     assert "(cut_off)" in command("export", form, "-o", tmp_path / "out").err
 
 
+@pytest.mark.heavy
 def test_each_filter_chooses(workspace, export):
     labels = {"service_name": "s", "service_version": "v", "host_name": "h", "gputrail_rank": 1}
     for label, value in labels.items():

@@ -79,6 +79,7 @@ def test_json_is_as_the_specification_has_it(workspace, command):
     ]
 
 
+@pytest.mark.heavy
 def test_a_large_file_is_one_request_of_small_parts_for_the_official_classes(recording, export):
     for number in range(20_000):
         with gputrail.range("x" * 100, number=number):
