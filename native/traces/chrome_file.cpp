@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "traces/chrome_events.h"
+#include "traces/exported_events.h"
 
 namespace gputrail::traces {
 namespace {
@@ -62,7 +63,7 @@ class Reader {
     if (input_.peek() != -1 && an_event_follows()) {
       throw Refused("more events follow its end, as when files are joined; import each by itself");
     }
-    events_.finish();
+    if (!exported_) events_.finish();
     return std::move(file_);
   }
 
@@ -94,7 +95,11 @@ class Reader {
       const JsonParser::Outcome outcome =
           next != '{' && events_.seen() > 0 ? JsonParser::kBroken : parser_.parse(input_.window());
       if (outcome == JsonParser::kRead) {
-        events_.add(parser_.value());
+        if (exported_) {
+          file_.unreadable += !exported_->add(parser_.value());
+        } else {
+          events_.add(parser_.value());
+        }
         input_.skip(parser_.bytes_read());
       } else if (outcome == JsonParser::kNeedsMore && !input_.window_has_the_rest()) {
         throw Refused("one of its events is over " + std::to_string(kMaxEventBytes >> 20) + " MB");
@@ -149,12 +154,18 @@ class Reader {
   }
 
   void note_member(std::string_view key) {
+    if (key == "gputrailExport" && !has_event_list_) {
+      if (parser_.parse(input_.window()) == JsonParser::kRead && parser_.value().whole() > 1)
+        throw Refused("a newer gputrail exported it; upgrade this one");
+      exported_.emplace(trace_, file_);
+    }
     file_.is_pytorchs |= key == "schemaVersion" || key == "deviceProperties";
     if (key != "baseTimeNanoseconds" && key != "distributedInfo" && key != "host_name") return;
     if (parser_.parse(input_.window()) != JsonParser::kRead) return;
     const Json& value = parser_.value();
     std::string spare;
-    if (key == "baseTimeNanoseconds") trace_.base_ns = value.whole().value_or(0);
+    if (key == "baseTimeNanoseconds" && file_.labels.empty())
+      trace_.base_ns = value.whole().value_or(0);
     if (key == "host_name") file_.host = value.text(spare);
     if (const Json* rank = value.find("rank")) file_.rank = rank->whole();
   }
@@ -185,6 +196,7 @@ class Reader {
   Trace& trace_;
   ChromeFile file_;
   ChromeEvents events_;
+  std::optional<ExportedEvents> exported_;
   JsonParser parser_;
   bool has_event_list_ = false, finds_the_end_ = false;
   int64_t events_skipped_ = 0;

@@ -14,6 +14,7 @@ class Job:
     version: str | None
     scratch: Path  # a folder for temporary files, which may be as large as the trace
     imported: Callable[[], list[Imported]]  # the files that the store has now
+    is_stored: Callable[[str], bool]  # whether it has this process
     beside: list[Path]  # all the files of this command
     progress: Callable[[float], None]
 

@@ -22,6 +22,9 @@ class Process:
     pid: int | None
     name: str | None
     rank: int | None
+    # In gputrail's own export: the labels that it keeps, and the id that it had.
+    labels: dict[str, str | None] | None = None
+    exported_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,10 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
     if loaded.unreadable and not counts:
         raise TraceFileError(f"none of its {loaded.unreadable:,} event(s) could be read")
     rank = loaded.processes[0].rank if len(loaded.processes) == 1 else None
-    service, version = _choose_labels(job, digest, rank)
-    job.stored_as = f" as service {service!r}, version {version!r}"
+    service = version = None
+    if any(process.labels is None for process in loaded.processes):
+        service, version = _choose_labels(job, digest, rank)
+        job.stored_as = f" as service {service!r}, version {version!r}"
     if job.was_known:
         job.notes.clear()
         return
@@ -49,6 +54,10 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
     written = overflowed = 0
     for place, number in enumerate(number for number, count in enumerate(counts) if count):
         process = loaded.processes[number]
+        is_relabelled = job.service is not None or job.version is not None
+        if process.exported_from and not is_relabelled and job.is_stored(process.exported_from):
+            job.was_known = True
+            continue
         labels: dict[str, object] = {
             attributes.SOURCES: [loaded.source],
             attributes.SERVICE: service,
@@ -61,6 +70,9 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
             attributes.FILE_FOLDER: folder_of(job.path),
             attributes.FILE_CONTENT: digest,
         }
+        if process.labels is not None:
+            given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
+            labels |= {key: given.get(key) or kept for key, kept in process.labels.items()}
         lost = losses(loaded.unreadable if place == 0 else 0, loaded.is_cut_off)
         begin_process(trace, number, digest, labels, lost)
         while message := trace.next_message():

@@ -32,21 +32,27 @@ def looks_like_protobuf(head: bytes) -> bool:
 
 
 def read_json(
-    stream: BinaryIO, labels: dict[str, str], note: Callable[[str], None]
+    stream: BinaryIO,
+    labels: dict[str, str],
+    note: Callable[[str], None],
+    is_stored: Callable[[Batch], bool] | None = None,
 ) -> Generator[bytes, None, Skipped]:
     """One document, JSON lines, or documents that follow each other."""
     skipped = Skipped()
-    yield from pack(_not_newer(otlp_json.read_batches(stream, skipped)), labels, skipped)
+    yield from pack(_not_newer(otlp_json.read_batches(stream, skipped)), labels, skipped, is_stored)
     skipped.report(note)
     return skipped
 
 
 def read_protobuf(
-    stream: BinaryIO, labels: dict[str, str], note: Callable[[str], None]
+    stream: BinaryIO,
+    labels: dict[str, str],
+    note: Callable[[str], None],
+    is_stored: Callable[[Batch], bool] | None = None,
 ) -> Generator[bytes, None, Skipped]:
     """One message, or messages that each have four bytes of length before them."""
     skipped = Skipped()
-    yield from pack(_not_newer(otlp_protobuf.read_batches(stream, skipped)), labels, skipped)
+    yield from pack(_not_newer(otlp_protobuf.read_batches(stream, skipped)), labels, skipped, is_stored)
     skipped.report(note)
     return skipped
 

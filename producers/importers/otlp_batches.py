@@ -98,7 +98,11 @@ class Skipped:
 
 
 def pack(
-    batches: Iterable[Batch], labels: dict[str, str], skipped: Skipped, size: int = _MESSAGE_BYTES
+    batches: Iterable[Batch],
+    labels: dict[str, str],
+    skipped: Skipped,
+    is_stored: Callable[[Batch], bool] | None = None,
+    size: int = _MESSAGE_BYTES,
 ) -> Iterator[bytes]:
     """A message can pass `size` by its one resource, or by having only one span."""
     replaced = {_utf8(key) for key in labels}
@@ -121,6 +125,8 @@ def pack(
             continue
         skipped.kept += count
         skipped.last_resource = batch.owner or skipped.last_resource
+        if is_stored and is_stored(batch):
+            continue
         for piece in _pieces(batch.groups, size):
             entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
             if message and len(message) + len(entry) > size:

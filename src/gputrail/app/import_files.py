@@ -47,32 +47,38 @@ class _FileSource:
         return self.job is None
 
 
-class _ImportedFiles:
-    """Reads them from the ledger, each of whose files is read once."""
+class _Stored:
+    """The store's imported files and its processes. Each of the ledger's files is read once."""
 
     def __init__(self, store: DeltaStore) -> None:
         self._store = store
-        self._found: dict[str, list[Imported]] = {}
+        self._read: set[str] = set()
+        self._imported: dict[Imported, None] = {}
+        self._processes: set[str] = set()
 
-    def __call__(self) -> list[Imported]:
+    def refresh(self) -> None:
         self._store.refresh()
-        files = self._store.files(RowKind.BATCHES)
-        self._found |= {file: self._read(file) for file in files if file not in self._found}
-        return [imported for file in files for imported in self._found[file]]
+        keys = [attributes.SERVICE, attributes.VERSION, attributes.FILE]
+        keys += [attributes.FILE_FOLDER, attributes.FILE_CONTENT]
+        for file in self._store.files(RowKind.BATCHES):
+            if file in self._read:
+                continue
+            self._read.add(file)
+            batches = self._store.read(file, ["process", "resource"])
+            self._processes.update(batches["process"].unique().to_pylist())
+            for found in map(json.loads, batches["resource"].drop_null().unique().to_pylist()):
+                if attributes.FILE_CONTENT in found:
+                    service, version, name, folder, content = (str(found.get(key)) for key in keys)
+                    rank = found.get(attributes.RANK)
+                    rank = rank if isinstance(rank, int) else None
+                    self._imported[Imported(service, version, rank, name, folder, content)] = None
 
-    def _read(self, file: str) -> list[Imported]:
-        resources = self._store.read(file, ["resource"])["resource"].drop_null().unique()
-        keys = attributes.FILE, attributes.FILE_FOLDER, attributes.FILE_CONTENT
-        return [
-            Imported(
-                str(found.get(attributes.SERVICE)),
-                str(found.get(attributes.VERSION)),
-                found.get(attributes.RANK),
-                *(str(found.get(key)) for key in keys),
-            )
-            for found in map(json.loads, resources.to_pylist())
-            if attributes.FILE_CONTENT in found
-        ]
+    def files(self) -> list[Imported]:
+        self.refresh()  # reading the file may have taken minutes
+        return list(self._imported)
+
+    def has_process(self, process: str) -> bool:
+        return process in self._processes
 
 
 def _shown(path: Path) -> str:
@@ -102,7 +108,7 @@ def import_files(
     source = _FileSource()
     store = DeltaStore.open_or_create(settings.store)
     worker = Worker(store, source, settings.commit_seconds)
-    imported = _ImportedFiles(store)
+    stored = _Stored(store)
     listed = {path: _files_in(path) if os.path.isdir(path) else [path] for path in paths}
     beside = [file for files in listed.values() for file in files]
     failures = 0
@@ -111,8 +117,9 @@ def import_files(
         traces = 0
         for file in listed[path]:
             name, worker.ingested = _shown(file), Ingested()
+            stored.refresh()
             show = partial(progress, name)
-            source.job = job = Job(file, service, version, settings.store, imported, beside, show)
+            source.job = job = Job(file, service, version, settings.store, stored.files, stored.has_process, beside, show)
             try:
                 worker.catch_up(threading.Event())
             except TraceFileError as error:
