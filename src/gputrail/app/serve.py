@@ -25,8 +25,9 @@ from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.settings import Settings, variable_of
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store
-from gputrail.sinks.web import sql
+from gputrail.sinks.web import jaeger, sql
 from gputrail.sinks.web.guard import Guard
+from gputrail.sinks.web.metrics import route as metrics
 from gputrail.sinks.web.readers import Readers
 from gputrail.sinks.web.sandbox import Sandbox
 
@@ -114,8 +115,8 @@ def make_app(
 
     app.include_router(receiver.router)
     app.include_router(sql.router(readers, sandbox, settings))
-
-    # Prometheus and Jaeger: app.include_router(...(readers, health))
+    app.include_router(metrics.router(settings, health))
+    app.include_router(jaeger.router(readers))
 
     # The page: app.include_router(...(readers))
 
