@@ -14,6 +14,7 @@ from benchmarks import (
     ingest_cost,
     native_range_cost,
     range_cost,
+    serve_cost,
     span_cost,
     sustained,
 )
@@ -92,6 +93,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "ingest": _recording_and_ingest,
     "import": import_cost.run,
     "export": export_cost.run,
+    "serve": serve_cost.run,
 }
 
 

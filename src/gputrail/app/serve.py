@@ -28,6 +28,7 @@ from gputrail.sinks.store import Store
 from gputrail.sinks.web import jaeger, sql
 from gputrail.sinks.web.guard import Guard
 from gputrail.sinks.web.metrics import route as metrics
+from gputrail.sinks.web.page import routes as page
 from gputrail.sinks.web.readers import Readers
 from gputrail.sinks.web.sandbox import Sandbox
 
@@ -118,7 +119,7 @@ def make_app(
     app.include_router(metrics.router(settings, health))
     app.include_router(jaeger.router(readers))
 
-    # The page: app.include_router(...(readers))
+    app.include_router(page.router(readers))
 
     return app
 
