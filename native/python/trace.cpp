@@ -73,15 +73,15 @@ PyObject* read_chrome_file(State& state, PyObject* read) {
   for (size_t i = 0; labels != nullptr && i < file.labels.size(); ++i)
     PyList_SET_ITEM(labels, i,
                     PyBytes_FromStringAndSize(file.labels[i].data(), file.labels[i].size()));
-  return Py_BuildValue("{sN sN sN sN sN sN sN sN sL sL sL sL}", "labels", labels, "processes",
-                       processes, "rank", number_or_none(file.rank), "host",
-                       text_or_none(file.host), "is_pytorchs", PyBool_FromLong(file.is_pytorchs),
-                       "is_cut_off", PyBool_FromLong(file.is_cut_off), "lacks_its_date", PyBool_FromLong(file.lacks_its_date), "has_merged_ranks",
-                       PyBool_FromLong(file.has_merged_ranks), "unreadable",
-                       static_cast<long long>(file.unreadable), "unmatched_ends",
-                       static_cast<long long>(file.unmatched_ends), "other_phases",
-                       static_cast<long long>(file.other_phases), "arguments_left_out",
-                       static_cast<long long>(file.arguments_left_out));
+  return Py_BuildValue(
+      "{sN sN sN sN sN sN sN sN sL sL sL sL}", "labels", labels, "processes", processes, "rank",
+      number_or_none(file.rank), "host", text_or_none(file.host), "is_pytorchs",
+      PyBool_FromLong(file.is_pytorchs), "is_cut_off", PyBool_FromLong(file.is_cut_off),
+      "lacks_its_date", PyBool_FromLong(file.lacks_its_date), "has_merged_ranks",
+      PyBool_FromLong(file.has_merged_ranks), "unreadable", static_cast<long long>(file.unreadable),
+      "unmatched_ends", static_cast<long long>(file.unmatched_ends), "other_phases",
+      static_cast<long long>(file.other_phases), "arguments_left_out",
+      static_cast<long long>(file.arguments_left_out));
 }
 
 PyObject* add_track(State& state, PyObject* args) {

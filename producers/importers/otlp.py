@@ -52,7 +52,9 @@ def read_protobuf(
 ) -> Generator[bytes, None, Skipped]:
     """One message, or messages that each have four bytes of length before them."""
     skipped = Skipped()
-    yield from pack(_not_newer(otlp_protobuf.read_batches(stream, skipped)), labels, skipped, is_stored)
+    yield from pack(
+        _not_newer(otlp_protobuf.read_batches(stream, skipped)), labels, skipped, is_stored
+    )
     skipped.report(note)
     return skipped
 

@@ -67,7 +67,9 @@ def _otlp_messages(content: Content, trace: _native.Trace, job: Job) -> Iterator
     read = otlp.read_json if otlp.looks_like_json(content.head) else otlp.read_protobuf
     given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
     labels = {key: value for key, value in given.items() if value is not None}
-    skipped = yield from read(io.BufferedReader(content), labels, job.notes.append, partial(exported.is_stored, job))
+    skipped = yield from read(
+        io.BufferedReader(content), labels, job.notes.append, partial(exported.is_stored, job)
+    )
     if content.is_cut_off and not skipped.cut_off:
         job.notes.append(_CUT_OFF)
 

@@ -119,7 +119,16 @@ def import_files(
             name, worker.ingested = _shown(file), Ingested()
             stored.refresh()
             show = partial(progress, name)
-            source.job = job = Job(file, service, version, settings.store, stored.files, stored.has_process, beside, show)
+            source.job = job = Job(
+                file,
+                service,
+                version,
+                settings.store,
+                stored.files,
+                stored.has_process,
+                beside,
+                show,
+            )
             try:
                 worker.catch_up(threading.Event())
             except TraceFileError as error:
