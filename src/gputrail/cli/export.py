@@ -12,9 +12,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gputrail.cli.export_grafana import grafana
-from gputrail.cli.gpu_reports import _Host, _Service, _Since, _Until, _Version
-from gputrail.cli.options import with_settings
-from gputrail.cli.reports import RankOption, check_times
+from gputrail.cli.options import (
+    HostOption,
+    RankOption,
+    ServiceOption,
+    SinceOption,
+    UntilOption,
+    VersionOption,
+    check_times,
+    with_settings,
+)
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.exports import Encoding, Extent, Measure
 from gputrail.schemas.reports import Selection
@@ -93,12 +100,12 @@ def _exporting(
 def perfetto(
     settings: Settings,
     output: _Output = None,
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """A timeline for ui.perfetto.dev, as Chrome's JSON."""
@@ -124,12 +131,12 @@ def otlp(
             show_default=False,
         ),
     ] = None,
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """OpenTelemetry spans, as protobuf or JSON lines."""
@@ -150,12 +157,12 @@ def otlp(
 def pprof(
     settings: Settings,
     output: _Output = None,
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """Time, counts and allocated bytes by path, for pprof."""
@@ -176,12 +183,12 @@ def folded(
     by: Annotated[
         Measure, typer.Option(case_sensitive=False, help="What a stack's number is.")
     ] = Measure.HOST_TIME,
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """A line for each path, for flame graph tools."""
@@ -201,12 +208,12 @@ def parquet(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new or empty folder.")
     ],
-    service: _Service = None,
-    version: _Version = None,
-    host: _Host = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
     rank: RankOption = None,
-    since: _Since = None,
-    until: _Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
 ) -> None:
     """A plain folder with a Parquet file for each main view."""
     from gputrail.sinks.exports.output import new_folder

@@ -19,8 +19,6 @@ from gputrail.cli.options import (
     VersionOption,
     check_kind,
     check_times,
-    filter_option,
-    time_option,
     with_settings,
 )
 from gputrail.schemas.errors import QueryError
@@ -31,10 +29,6 @@ if TYPE_CHECKING:
     from gputrail.sinks.store import Store
 
 log = logging.getLogger(__name__)
-
-# Commands in other modules still import these from here.
-__all__ = ["FormatOption", "RankOption", "_filter", "_time", "check_times"]
-_filter, _time = filter_option, time_option
 
 
 @with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
