@@ -77,7 +77,6 @@ _Upper = BeforeValidator(lambda text: str(text).strip().upper())
 
 
 def flag_of(setting: str) -> str:
-    # Only the variables have this prefix: Kubernetes sets GPUTRAIL_PORT for a service of that name.
     return "--" + setting.removeprefix("http_").replace("_", "-")
 
 

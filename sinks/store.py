@@ -26,7 +26,7 @@ class Store:
         self._before_query = before_query
         self._is_frozen = False
         self._delta = DeltaStore(folder)
-        self._version = self._delta.version
+        self._version = self._delta.id, self._delta.version
         self._connection = database.connect(self._files(), rules)
         self._reports = database.Reports(self._connection)
 
@@ -38,9 +38,9 @@ class Store:
             if self._before_query:
                 self._before_query()
             self._delta.refresh()
-        if self._delta.version != self._version:
+        if (self._delta.id, self._delta.version) != self._version:
             database.point_at(self._connection, self._files())
-            self._version = self._delta.version
+            self._version = self._delta.id, self._delta.version
         self._reports.define_for(query)
         return self._connection.sql(query, params=params)
 

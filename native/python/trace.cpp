@@ -73,15 +73,15 @@ PyObject* read_chrome_file(State& state, PyObject* read) {
   for (size_t i = 0; labels != nullptr && i < file.labels.size(); ++i)
     PyList_SET_ITEM(labels, i,
                     PyBytes_FromStringAndSize(file.labels[i].data(), file.labels[i].size()));
-  return Py_BuildValue("{sN sN sN sN sN sN sN sL sL sL sL}", "labels", labels, "processes",
-                       processes, "rank", number_or_none(file.rank), "host",
-                       text_or_none(file.host), "is_pytorchs", PyBool_FromLong(file.is_pytorchs),
-                       "is_cut_off", PyBool_FromLong(file.is_cut_off), "has_merged_ranks",
-                       PyBool_FromLong(file.has_merged_ranks), "unreadable",
-                       static_cast<long long>(file.unreadable), "unmatched_ends",
-                       static_cast<long long>(file.unmatched_ends), "other_phases",
-                       static_cast<long long>(file.other_phases), "arguments_left_out",
-                       static_cast<long long>(file.arguments_left_out));
+  return Py_BuildValue(
+      "{sN sN sN sN sN sN sN sN sL sL sL sL}", "labels", labels, "processes", processes, "rank",
+      number_or_none(file.rank), "host", text_or_none(file.host), "is_pytorchs",
+      PyBool_FromLong(file.is_pytorchs), "is_cut_off", PyBool_FromLong(file.is_cut_off),
+      "lacks_its_date", PyBool_FromLong(file.lacks_its_date), "has_merged_ranks",
+      PyBool_FromLong(file.has_merged_ranks), "unreadable", static_cast<long long>(file.unreadable),
+      "unmatched_ends", static_cast<long long>(file.unmatched_ends), "other_phases",
+      static_cast<long long>(file.other_phases), "arguments_left_out",
+      static_cast<long long>(file.arguments_left_out));
 }
 
 PyObject* add_track(State& state, PyObject* args) {
@@ -150,6 +150,10 @@ PyObject* count_events(State& state, PyObject*) {
   return list;
 }
 
+PyObject* count_overflowed(State& state, PyObject*) {
+  return PyLong_FromLongLong(state.writer ? state.writer->overflowed() : 0);
+}
+
 PyObject* begin_process(State& state, PyObject* args) {
   unsigned process;
   unsigned long long trace_id_high, first_span_id;
@@ -179,6 +183,7 @@ PyMethodDef methods[] = {
     method<bound<add_track>>("add_track", METH_VARARGS),
     method<bound<add_event>>("add", METH_VARARGS),
     method<bound<count_events>>("count_events", METH_NOARGS),
+    method<bound<count_overflowed>>("count_overflowed", METH_NOARGS),
     method<bound<begin_process>>("begin_process", METH_VARARGS),
     method<bound<next_message>>("next_message", METH_NOARGS),
     {},

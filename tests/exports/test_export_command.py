@@ -36,6 +36,7 @@ def test_an_empty_selection_is_explained_and_leaves_nothing(filled, export, tmp_
 
 
 @pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.heavy
 def test_losses_are_warned_of(command, tmp_path, form):
     file = write(tmp_path / "cut.json", pytorch_trace())
     file.write_text(file.read_text()[:-300])
@@ -43,6 +44,7 @@ def test_losses_are_warned_of(command, tmp_path, form):
     assert "(cut_off)" in command("export", form, "-o", tmp_path / "out").err
 
 
+@pytest.mark.heavy
 def test_each_filter_chooses(workspace, export):
     labels = {"service_name": "s", "service_version": "v", "host_name": "h", "gputrail_rank": 1}
     for label, value in labels.items():
@@ -91,6 +93,7 @@ def test_no_store_or_spool_is_written_into(filled, export, tmp_path):
     assert data.read_bytes() == before
 
 
+@pytest.mark.heavy
 def test_a_full_disk_leaves_the_old_file(filled, tmp_path):
     (tmp_path / "out").write_text("old")
     done = subprocess.run(
@@ -116,6 +119,7 @@ def test_an_interrupted_export_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.heavy
 def test_binary_goes_to_a_pipe_and_not_to_a_terminal(filled):
     command = [*GPUTRAIL, "export", "otlp", "--steps", "0-9"]
     piped = subprocess.run([*command, "-o", "/dev/stdout"], capture_output=True, check=True)

@@ -30,6 +30,7 @@ def test_a_recording_comes_back_with_every_column(workspace, gpu_job, export):
         )
 
 
+@pytest.mark.heavy
 def test_any_senders_spans_come_back(workspace, export):
     @settings(max_examples=25, phases=[Phase.generate])
     @given(st.lists(requests, min_size=1, max_size=3))
@@ -78,6 +79,7 @@ def test_json_is_as_the_specification_has_it(workspace, command):
     ]
 
 
+@pytest.mark.heavy
 def test_a_large_file_is_one_request_of_small_parts_for_the_official_classes(recording, export):
     for number in range(20_000):
         with gputrail.range("x" * 100, number=number):

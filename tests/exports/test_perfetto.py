@@ -59,6 +59,7 @@ def test_a_recording_comes_back_with_the_same_spans_and_reports(workspace, gpu_j
     assert_same(workspace.store, imported(file), *KEPT, "from path_tree", *reports)
 
 
+@pytest.mark.heavy
 def test_the_demo_and_a_pytorch_trace_come_back_through_gzip(workspace, export, tmp_path):
     workspace.cli("demo", "--steps", 20, "--record-only")
     import_traces(write(tmp_path / "torch.json", pytorch_trace()))
@@ -186,6 +187,14 @@ def test_damage_to_an_export_is_counted_when_it_is_imported(workspace, export):
         ("cut_off", None),
         ("unreadable", 1),
     ]
+
+
+def test_a_newer_export_is_refused(tmp_path):
+    file = write(tmp_path / "t.json", {"gputrailExport": 2, "traceEvents": []})
+    assert import_traces(file) == (
+        1,
+        f"{file}: not imported: a newer gputrail exported it; upgrade this one",
+    )
 
 
 def assert_perfetto_agrees(workspace, file):

@@ -1,6 +1,8 @@
 """POST /api/sql."""
 
+import http.client
 import os
+import shlex
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +12,8 @@ import pyarrow as pa
 from gputrail.sinks.views import VIEWS
 from tests.support import otlp
 from tests.support.server import Server
+from tests.support.workspace import wait_until
+from tests.test_docs import ROOT, blocks
 
 
 def children(server):
@@ -45,7 +49,7 @@ def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
 
     for body, message in [
         ("select 1", "send JSON such as"),
-        ('{"sql": "select 1"}', "sql: Extra inputs"),
+        ('{"sql": "select 1"}', "query: Field required"),
         ('{"query": "selec"}', 'syntax error at or near "selec"'),
         ('{"query": "from nowhere"}', "The views are spans"),
         ('{"query": "select error(\'mine\')"}', "mine"),
@@ -111,6 +115,8 @@ def test_limits_on_rows_and_memory(workspace):
         reply = server.sql(f"from range({rows})", limit=limit)
         assert (len(reply.json()), reply.headers["Gputrail-Truncated"]) == expected
 
+    assert "result is over 12 MB" in server.sql("select repeat('x', 14_000_000)").json()["error"]
+    assert len(server.sql("select repeat('x', 1_000_000) as x").json()[0]["x"]) == 1_000_000
     for greedy in [
         "select list(range) from range(200_000_000)",
         "select length(repeat('x', 900_000_000))",
@@ -133,4 +139,25 @@ def test_a_slow_query_is_ended_and_keeps_nothing_else_waiting(workspace):
     (child,) = children(server)
     os.kill(child, signal.SIGKILL)
     assert 200 in [server.sql("select 1").status for _ in range(2)]
+    server.stop()
+
+
+def test_a_query_ends_when_its_client_goes(workspace):
+    server = Server(workspace, "--query-seconds", 1000)
+    client = http.client.HTTPConnection("127.0.0.1", server.port)
+    client.request("POST", "/api/sql", '{"query": "select sleep_ms(1_000_000)"}')
+    wait_until(lambda: children(server))
+    client.close()
+    wait_until(lambda: not children(server))
+    server.stop()
+
+
+def test_the_manuals_example(workspace):
+    workspace.send(otlp.message([otlp.span("a")]))
+    workspace.deliver()
+    server = Server(workspace)
+    (example,) = [block for block in blocks(ROOT / "docs/serving.md", "sh") if "curl" in block]
+    form = {"Content-Type": "application/x-www-form-urlencoded"}  # as curl's -d has it
+    reply = server.request("POST", "/api/sql", shlex.split(example)[-1], form)
+    assert reply.json() == [{"name": "a", "p99_ns": 1000}]
     server.stop()
