@@ -41,7 +41,7 @@ def test_rollups_split_by_window_and_device_and_skip_what_is_not_an_execution(wo
                 otlp.span("k", 9, edge, kind="kernel", device=1, flops=2.0),
                 otlp.span("copy", 3, kind="memcpy", bytes=4096),
                 otlp.span("foreign", 7),
-                otlp.span("no start", 7, 0),
+                otlp.span("no start", otlp.EPOCH_NS, 0),
                 otlp.span("backwards", -7),
                 otlp.span("open", kind="range", unfinished=True),
             ]
