@@ -11,7 +11,7 @@ from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake import CommitProperties, DeltaTable, Transaction
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
 
 from gputrail.schemas import tables
@@ -152,6 +152,7 @@ class DeltaStore:
             app_transactions=[Transaction(key, moved.reached) for key, moved in advances.items()],
             max_commit_retries=0,
         )
+        self._add_new_columns()
         deadline = time.monotonic() + _COMMIT_SECONDS
         failures = 0
         while True:
@@ -180,6 +181,18 @@ class DeltaStore:
                     continue
                 _sync_log(self.folder, version)
             return True
+
+    def _add_new_columns(self) -> None:
+        """To an earlier release's store. Other Delta tools drop what its schema does not name."""
+        known = {field.name for field in self._table.schema().fields}
+        if missing := [field for field in tables.TABLE if field.name not in known]:
+            # Most likely another worker was quicker. If not, the next commit tries again.
+            with suppress(DeltaError, OSError):
+                self._table.alter.add_columns(
+                    Schema.from_arrow(pa.schema(missing)).fields,
+                    commit_properties=CommitProperties(max_commit_retries=0),
+                )
+                _sync_log(self.folder, self.version)
 
     def _check_format(self) -> None:
         version = self._table.metadata().configuration.get(_FORMAT_KEY, "")

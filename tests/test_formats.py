@@ -5,9 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from deltalake import DeltaTable
 
 from gputrail import _native
-from gputrail.schemas.tables import STORE_FORMAT
+from gputrail.schemas.tables import STORE_FORMAT, TABLE
 from tests.fixtures.make_format import answers
 
 ARCHIVES = sorted(Path(__file__).with_name("fixtures").glob("format-*.tar.gz"))
@@ -40,6 +41,7 @@ def test_a_kept_store_and_spool_give_the_answers_that_they_gave(workspace, archi
 
     assert workspace.deliver().duplicates > 0
     assert_same_answers(workspace, expected["store and spool"])
+    assert {field.name for field in DeltaTable(workspace.store).schema().fields} == set(TABLE.names)
     assert workspace.stored(
         "select name, unfinished from spans where service = 'killed' order by span_id"
     ) == [
