@@ -48,7 +48,7 @@ bool ends_string(std::string_view rest, Json::Type inside, int depth) {
 }
 
 std::optional<uint32_t> code_unit(std::string_view raw, size_t at) {
-  uint32_t unit;
+  uint32_t unit = 0;
   if (at + 6 > raw.size() || raw.substr(at, 2) != "\\u") return std::nullopt;
   const char* const end = raw.data() + at + 6;
   return std::from_chars(end - 4, end, unit, 16).ptr == end ? std::optional(unit) : std::nullopt;

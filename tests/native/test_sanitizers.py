@@ -15,6 +15,8 @@ from tests.support import nvidia, otlp_strategies, programs, traces
 ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
 
+pytestmark = pytest.mark.heavy  # each sanitizer takes a build of its own
+
 
 @functools.cache
 def built(sanitizers):
@@ -27,7 +29,8 @@ def built(sanitizers):
         "-GNinja",
         f"-DPython_EXECUTABLE={sys.executable}",
     ]
-    for command in (["-S", ROOT, "-B", folder, *options], ["--build", folder]):
+    targets = ["--target", "ring_stress", "gputrail_inject"] * (sanitizers == THREAD)
+    for command in (["-S", ROOT, "-B", folder, *options], ["--build", folder, *targets]):
         subprocess.run(["cmake", *command], env=tools, check=True)
     return folder / "tests" / "native"
 
@@ -67,7 +70,6 @@ def test_stopping_and_starting_under_recording_threads(workspace, sanitizers):
     assert workspace.stored("from losses where reason != 'ring_full'") == []
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
 def test_the_gpus_sources_while_cupti_is_yielded_and_recording_restarts(workspace, sanitizers):
     stand_ins, ours = nvidia.stand_ins(13, sanitizers), built(sanitizers).parents[1]

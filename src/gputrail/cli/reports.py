@@ -117,10 +117,10 @@ def demo(
     deliver(settings)
     _print_top(settings, Selection(SERVICE, version), Order.TOTAL, 20, form)
     log.info(
-        'the store is %s. Next, try: %s sql "select rank, path, sum(self_time_ns) as ns '
-        'from node_windows group by all order by ns desc"',
+        'the store is %s. See it in a browser with `%s serve`, or try: %s sql "select rank, path, '
+        'sum(self_time_ns) as ns from node_windows group by all order by ns desc"',
         settings.store,
-        "gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail",
+        *["gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail"] * 2,
     )
 
 
