@@ -71,11 +71,21 @@ _LABEL = f"""
     END
 """
 
+_IS_NOISE = f"coalesce(change = 'noise' OR {_OUTWEIGHED}, false)"
+
+# Nothing that added time is better, and nothing that saved time is worse.
+_TONE = f"""
+    CASE WHEN {_IS_NOISE} THEN 'noise'
+         WHEN change IN ('faster', 'called less', 'gone') AND added_ns <= 0 THEN 'better'
+         WHEN change IN ('slower', 'called more', 'new') AND added_ns >= 0 THEN 'worse'
+         ELSE 'mixed' END
+"""
+
 # Which rows stay when not all fit, lowest first. Where a trace was cut decides which ranges it has
 # just once, so of the small ones among those, one new and one gone stand for the rest.
 _CLAIM = f"""
     CASE WHEN row_number() OVER (ORDER BY {_RANKING}) = 1 THEN 0
-         WHEN change = 'noise' OR {_OUTWEIGHED} THEN 3
+         WHEN {_IS_NOISE} THEN 3
          WHEN change IN ('new', 'gone')
           AND a_count + b_count <= if(basis = 'process', greatest(a_units, b_units, 2), 2)
           AND abs(added_ns) < max(abs(added_ns)) OVER () / 2
@@ -155,6 +165,11 @@ def _paces(store: Store, wanted: dict[str, Any]) -> tuple[Pace, Pace] | None:
     return (found["a"], found["b"]) if len(found) == 2 else None
 
 
+def with_verdicts(nodes: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Adds each change in words as `verdict`, and its `tone`: better, worse, mixed or noise."""
+    return nodes.project(f"*, {_LABEL} AS verdict, {_TONE} AS tone")
+
+
 def print_diff(comparison: Comparison, limit: int | None, form: Format, out: TextIO) -> None:
     """CSV and JSON have the columns of diff(). With more rows than fit, it keeps the first and the
     largest changes either way, and noise only where there is room."""
@@ -167,9 +182,9 @@ def print_diff(comparison: Comparison, limit: int | None, form: Format, out: Tex
     if form is not Format.TABLE:
         render(nodes, form, out)
         return
-    shown = nodes.project(
+    shown = with_verdicts(nodes).project(
         f"""
-        {_LABEL} AS change,
+        verdict AS change,
         added_ns AS added,
         from_speed_ns AS "from speed", from_calls_ns AS "from calls",
         a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",

@@ -21,6 +21,11 @@ from gputrail.sinks.web.readers import Readers
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FRESH = {"Cache-Control": "no-cache"}
 _LAST_NS = 2**63 - 1
+_PICKERS = {
+    "--per process": "“Per process”",
+    "with --service": "under “Service”",
+    "for --service": "for the service",
+}
 
 _Instant = Annotated[int, Query(ge=0, le=_LAST_NS)]
 
@@ -128,14 +133,23 @@ def _data(readers: Readers) -> APIRouter:
     def compare(a: str, b: str, service: str = "", per: Basis | None = None) -> Response:
         def compared(store: Store) -> Json:
             before, after = (diff.Side(v, Selection(service or None, v)) for v in (a, b))
-            found = diff.compare(store, before, after, per)
-            summary = found.summary.replace("--per process", "“per process”")
-            rows = found.nodes.to_arrow_table().to_pylist()
-            return {"basis": found.basis, "summary": summary, "nodes": rows}
+            try:
+                found = diff.compare(store, before, after, per)
+            except QueryError as error:
+                raise QueryError(_without_flags(str(error))) from error
+            rows = diff.with_verdicts(found.nodes).to_arrow_table().to_pylist()
+            return {"basis": found.basis, "summary": _without_flags(found.summary), "nodes": rows}
 
         return answer(compared)
 
     return routes
+
+
+def _without_flags(text: str) -> str:
+    """The command's advice, in terms of the page's pickers."""
+    for flag, words in _PICKERS.items():
+        text = text.replace(flag, words)
+    return text
 
 
 def _overview(store: Store, stretch: Stretch) -> Json:

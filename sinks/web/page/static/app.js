@@ -1,12 +1,12 @@
 // Joins the URL, the pickers and the screens.
 //
 // A screen is an async function of {scope, sources, signal}. It returns its `element`, and may return
-// `update()`, for a change of the URL that needs no other data, and `shown()`.
+// `update()`, for a change of the URL that needs no other data, and `shown(isRefresh)`.
 
 import { get } from "./api.js";
 import { showBanner } from "./banner.js";
 import { restoreTheme, toggleTheme } from "./colours.js";
-import { diff } from "./diff.js";
+import { comparedScopes, diff } from "./diff.js";
 import { el, failure, hideTip, isShortcut, message, put } from "./dom.js";
 import { flame } from "./flame.js";
 import { overview } from "./overview.js";
@@ -37,6 +37,7 @@ const EMPTY_MS = 2000;
 const main = document.getElementById("screen");
 const live = document.getElementById("live");
 let sources = null;
+let shownKey = null;
 let current = { key: null, stop: new AbortController() };
 
 const chosenScreen = () => SCREENS.find(({ view }) => view === state().view) ?? SCREENS[0];
@@ -55,8 +56,9 @@ function welcome() {
     way("Record a program, unchanged", "gputrail run --service trainer -- python train.py"),
     way("Import a trace of PyTorch's profiler or Nsight Systems", "gputrail import trace.json.gz"),
     way(
-      "Send OpenTelemetry spans",
-      `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${new URL("v1/traces", location)}`,
+      "Send OpenTelemetry spans. The second line is for a server that has a token.",
+      `export OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${new URL("v1/traces", location)}\n` +
+        'export OTEL_EXPORTER_OTLP_TRACES_HEADERS="Authorization=Bearer%20$GPUTRAIL_HTTP_TOKEN"',
     ),
   );
   const element = message(
@@ -79,8 +81,8 @@ async function build(screen, signal) {
   const scope = scopeOf(sources);
   showPickers(sources, scope, screen.pickers);
   // With no data to show, the banner still tells of messages that were rejected.
-  const wide = screen.view === "diff" ? { service: state().service } : {};
-  const banner = showBanner(screen.pickers === ALL ? (scope ?? {}) : wide, signal);
+  const scopes = screen.view === "diff" && scope ? comparedScopes(sources) : [scope ?? {}];
+  const banner = showBanner(screen.view === "sql" ? [{}] : scopes, signal);
   let made;
   if (screen.view === "sql") made = screen.make({ signal });
   else if (sources.length === 0) made = welcome();
@@ -116,7 +118,8 @@ async function show() {
   main.ariaBusy = "false";
   main.querySelector(".scroller")?.scrollTo(0, scrolled ?? 0);
   mine.update = made.update;
-  made.shown?.();
+  made.shown?.(shownKey === mine.key);
+  shownKey = mine.key;
 }
 
 function refresh() {

@@ -7,14 +7,39 @@ import { link } from "./url.js";
 
 const inSql = (text, sql) => el("a", link({ view: "sql", sql }), text);
 
-function notes({ lost, unfinished, waiting }) {
+const quoted = (text) => `'${text.replaceAll("'", "''")}'`;
+
+/** A condition in SQL for the processes that the banner counts: by any label that they have had. */
+function chosenProcesses({ service, version, since, until }) {
+  const labels = Object.entries({ service, version })
+    .filter(([, value]) => value != null)
+    .map(([name, value]) => `${value ? name : `coalesce(${name}, '')`} = ${quoted(value)}`);
+  const lines = [
+    "select process from _batches",
+    labels.length > 0 && `where ${labels.join(" and ")}`,
+    since != null &&
+      `group by process having max(last_ns) >= ${since} and min(first_ns) < ${until}`,
+  ];
+  return `process in (\n  ${lines.filter(Boolean).join("\n  ")}\n)`;
+}
+
+function notes({ lost, unfinished, waiting }, scope, isOneOfSeveral) {
+  const whose = isOneOfSeveral && el("b", null, `${scope.version}: `);
+  const chosen = chosenProcesses(scope);
+  const why = `reason in (${lost.map(({ reason }) => quoted(reason)).join(", ")})`;
   const reasons = lost.map(({ reason, amount }) => `${amount} (${reason})`).join(", ");
   return [
     lost.length > 0 &&
       el(
         "details",
         { class: "lost" },
-        el("summary", null, el("b", null, "Data was lost, so figures may be too low: "), reasons),
+        el(
+          "summary",
+          null,
+          whose,
+          el("b", null, "Data was lost, so figures may be too low: "),
+          reasons,
+        ),
         lost.map(({ reason, description }) =>
           el("p", null, el("code", null, reason), " ", description),
         ),
@@ -22,30 +47,40 @@ function notes({ lost, unfinished, waiting }) {
           "p",
           null,
           "These are the chosen processes' losses over their whole lives. ",
-          inSql("List them", "from losses"),
+          inSql("List them", `from losses\nwhere ${why} and (process is null or ${chosen})`),
         ),
       ),
     unfinished > 0 &&
       el(
         "p",
         null,
+        whose,
         `The totals leave out ${plural(unfinished, "range")} that never ended. `,
-        inSql("List them", "select service, path, duration_ns from spans where unfinished"),
+        inSql(
+          "List them",
+          `select service, version, path, duration_ns from spans\nwhere unfinished and ${chosen}`,
+        ),
       ),
     waiting > 0 &&
       el(
         "p",
         null,
+        whose,
         `In ${plural(waiting, "process", "processes")} a range has been open for over 5 s. It counts when it ends. `,
-        inSql("List them", "select service, pid, open_ranges from processes where ended is null"),
+        inSql(
+          "List them",
+          `select service, version, pid, open_ranges from processes\nwhere ended is null and ${chosen}`,
+        ),
       ),
   ];
 }
 
-export async function showBanner(scope, signal) {
+export async function showBanner(scopes, signal) {
   const banner = document.getElementById("banner");
   try {
-    put(banner, scope && notes(await get("losses", scope, signal)));
+    const about = async (scope) =>
+      notes(await get("losses", scope, signal), scope, scopes.length > 1);
+    put(banner, await Promise.all(scopes.map(about)));
   } catch (error) {
     if (!signal.aborted)
       put(banner, el("p", null, `It is not known whether data was lost. ${error.message}`));

@@ -14,18 +14,8 @@ const BASES = [
   ["process", "process"],
 ];
 
-function verdict(change, node) {
-  const evidence =
-    Math.abs(node.from_speed_ns) > Math.abs(node.from_calls_ns)
-      ? node.speed_evidence
-      : node.calls_evidence;
-  const isBetter = ["faster", "called less", "gone"].includes(change);
-  const tone = change === "noise" ? "" : isBetter ? "better" : "worse";
-  const doubts = [
-    node.evidence === "weak" && " (weak)",
-    change !== "noise" && evidence === "noise" && " + noise",
-  ];
-  return el("span", { class: `badge ${tone} ${node.evidence ?? ""}` }, change, doubts);
+function badge(verdict, { tone, evidence }) {
+  return el("span", { class: `badge ${tone} ${evidence ?? ""}` }, verdict);
 }
 
 function columns(nodes, a, b) {
@@ -44,9 +34,9 @@ function columns(nodes, a, b) {
     return el("a", { ...link(changes), title: name }, text);
   };
   const added = (ns, node) =>
-    withBar(spell.signed(ns), Math.abs(ns) / most, node.change === "noise" ? 5 : ns > 0 ? 3 : 1);
+    withBar(spell.signed(ns), Math.abs(ns) / most, node.tone === "noise" ? 5 : ns > 0 ? 3 : 1);
   return [
-    { key: "change", heading: "change", isText: true, cell: verdict },
+    { key: "verdict", heading: "change", isText: true, cell: badge },
     {
       key: "name",
       heading: "name",
@@ -93,8 +83,9 @@ function results({ nodes, summary }, a, b) {
     );
   };
   filter({});
-  const clear = changed.filter((node) => node.evidence === "clear").length;
-  const tally = `${spell.plural(clear, "clear change")} and ${spell.count(changed.length - clear)} weak, of ${spell.plural(nodes.length, "node")}`;
+  const real = nodes.filter((node) => node.tone !== "noise");
+  const clear = real.filter((node) => node.evidence === "clear").length;
+  const tally = `${spell.plural(clear, "clear change")} and ${spell.count(real.length - clear)} weak, of ${spell.plural(nodes.length, "node")}`;
   const tools = [
     el("label", { class: "check" }, noise, "Show noise"),
     searchBox("Filter by name", state().find, (find) => filter({ find: find || null })),
@@ -106,13 +97,35 @@ function results({ nodes, summary }, a, b) {
   };
 }
 
+/** The service's versions, the last recorded first, and the two that are compared. */
+function sides(sources) {
+  const { service, version } = state();
+  const found = matching(sources, service).filter((source) => source.version);
+  // Clocks that give no dates cannot be compared, which leaves the order of arrival.
+  if (found.every(({ first }) => spell.isDate(BigInt(first))))
+    found.sort((a, b) => Number(BigInt(b.first) - BigInt(a.first)));
+  const versions = found.map((source) => source.version);
+  const newer = versions[Math.max(0, Math.min(versions.indexOf(version), versions.length - 2))];
+  const b = versions.includes(state().b) ? state().b : newer;
+  const a = versions.includes(state().a)
+    ? state().a
+    : (versions[versions.indexOf(b) + 1] ?? versions.at(-2));
+  return { versions, a, b };
+}
+
+/** What the banner should speak of. */
+export function comparedScopes(sources) {
+  const { service } = state();
+  const { versions, a, b } = sides(sources);
+  if (service == null || versions.length < 2) return [];
+  return [...new Set([a, b])].map((version) => ({ service, version }));
+}
+
 export async function diff({ sources, signal }) {
-  const { service, version, per } = state();
+  const { service, per } = state();
   if (service == null)
     return { element: message("Choose a service", "A diff compares two versions of one service.") };
-  const versions = matching(sources, service)
-    .map((source) => source.version)
-    .filter(Boolean);
+  const { versions, a, b } = sides(sources);
   if (versions.length < 2) {
     const how = el("pre", null, "gputrail run --service trainer --version v2 -- python train.py");
     const element = message(
@@ -122,11 +135,6 @@ export async function diff({ sources, signal }) {
     element.append(how);
     return { element };
   }
-  const newer = versions.includes(version) && version !== versions.at(-1) ? version : versions[0];
-  const b = versions.includes(state().b) ? state().b : newer;
-  const a = versions.includes(state().a)
-    ? state().a
-    : (versions[versions.indexOf(b) + 1] ?? versions[0]);
   const options = versions.map((each) => [each, each]);
 
   let found;
