@@ -92,6 +92,40 @@ def versions():
     return [run("old", 10_000), run("new", 20_000)]
 
 
+def odd_jobs():
+    """Two short runs on one GPU, far apart, and a kernel of five minutes in a range of ten."""
+    runs = [
+        batch(f"cron{at}", [host("step", at, S), work("gemm", at, S // 2)], "cron")
+        for at in (0, 99 * S)
+    ]
+    launcher = otlp.span("", 0, T, kind="heartbeat", sequence=0, events_before=0)
+    stuck = [host("epoch", 0, 600 * S - 2), work("persistent", 0, 300 * S)]
+    return [*runs, batch("launcher", [launcher], "cron"), batch("stuck", stuck, "stuck")]
+
+
+def python_frames():
+    """Frames that outlast all else, and a step range far down the table."""
+    cutlass = "void cutlass::Kernel<cutlass_80_gemm>(Params)"
+    spans = [
+        host("main.py(1): <module>", 0, 900 * MS, "span"),
+        *(host(f"op{n}", n * MS, MS) for n in range(200)),
+        host("Optimizer.step#SGD.step", 0, 2 * MS),
+        host("ProfilerStep", 0, 1000),
+        work(cutlass, 0, 5 * MS, short_name="Kernel", path="op0"),
+    ]
+    return [batch("frames", spans, "frames")]
+
+
+def out_of_order():
+    """Three versions that arrive last first. The one in the middle left a range open."""
+
+    def run(version, at, *more):
+        return [batch(f"order-{version}", [host("a", at, 5), *more], "order", version)]
+
+    hung = host("hung", S, 9, unfinished=True)
+    return [run("v3", 2 * S), run("v2", S, hung), run("v1", 0)]
+
+
 def lossy():
     lost = {"lost.ring_full": 1234}
     beat = otlp.span("", 0, T, kind="heartbeat", sequence=0, events_before=0, **lost)
@@ -116,8 +150,10 @@ def settings_of(space):
 
 
 def store_all(space):
-    for payloads in (long_job() + versions()[:1] + lossy(), versions()[1:] + short_trace()):
-        store(space, payloads)
+    first, second, third = out_of_order()
+    store(space, long_job() + versions()[:1] + lossy() + first)
+    store(space, versions()[1:] + short_trace() + odd_jobs() + python_frames() + second)
+    store(space, third)
     store(space, unlabelled())
 
 

@@ -104,6 +104,8 @@ def test_an_empty_store_says_how_to_begin_and_then_shows_the_demo(user, workspac
     expect(user.row("train_step")).to_contain_text("200")
     expect(user.wait().locator(".plot svg")).to_have_count(4)  # all but the GPU's
     expect(page.locator("#banner")).to_be_empty()
+    user.sees(".covered", "· 2 processes")
+    user.sees(".details h2", "train_step")
 
     user.row("matmul").click()
     user.sees(".details", "1,000 executions")
@@ -208,7 +210,7 @@ def test_the_table_sorts_filters_and_opens_by_keyboard(user, server):
     user.row("step").focus()
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    user.sees(".details", "kernel · 60 executions · 4 min")
+    user.sees(".details", "kernel · 60 executions · 240 s")
     user.wait().locator(".histogram .target").nth(8).hover()
     user.sees("#tip", "60 executions, 100%")
     page.keyboard.press("/")
@@ -243,6 +245,52 @@ def test_the_timeline_zooms_pans_and_keeps_nanoseconds(user, server):
     shown = re.match(".*in view", page.locator(".bar > .muted").inner_text())[0]
     page.reload()
     user.sees(".bar", shown)
+
+
+def test_the_url_holds_the_event_that_was_chosen_last(user, server):
+    page = user.open(server.url, service="short")
+    page.locator(".slowest a").first.click()
+    user.sees(".status h2", "step")
+    page.get_by_label("Highlight by name").fill("nccl")
+    page.keyboard.press("Enter")
+    page.reload()
+    user.sees(".status h2", "ncclKernel_AllReduce")
+    page.keyboard.press("Escape")
+    page.reload()
+    user.sees(".status", "Click an event")
+
+
+def test_the_url_holds_the_flame_graphs_zoom_and_back_undoes_it(user, server):
+    page = user.open(server.url, service="frames", view="flame", measure="gpu")
+    for y in (36, 60):
+        page.locator("canvas").click(position={"x": 300, "y": y})
+    page.reload()
+    last = page.locator(".trail button").last
+    expect(last).to_have_text("Kernel<cutlass_80_gemm>(Params)")
+    page.go_back()
+    expect(last).to_have_text("op0")
+
+
+def test_the_overview_opens_on_the_step_with_spans_last_and_filters_stay_behind(user, server):
+    page = user.open(server.url, service="frames")
+    user.sees(".details h2", "ProfilerStep")
+    expect(user.row("ProfilerStep")).to_be_in_viewport()
+    assert [user.column(2)[at] for at in (0, 1, -1)] == ["kernel", "range", "span"]
+    page.get_by_label("Kind").select_option("span")
+    page.get_by_label("Filter by name").fill("main")
+    page.get_by_label("Service").select_option("stuck")
+    user.sees(".details h2", "epoch")
+    assert user.column(1) == ["epoch", "persistent"]
+
+
+def test_a_time_in_which_nothing_began_names_what_still_ran(user, server):
+    page = user.open(server.url, service="stuck", since=T + 400 * S, until=T + 500 * S)
+    user.sees("main", "Nothing began in this time")
+    user.sees(".running", "epoch (10 min)")
+    user.go("Flame graph")
+    user.sees("main", "No ranges began in this time")
+    page.get_by_role("link", name="See them in the timeline").click()
+    user.sees(".timeline .bar", "1 event")
 
 
 def test_the_timeline_draws_100_000_events_and_loads_more_as_it_is_panned(user, workspace):
@@ -288,6 +336,19 @@ def test_the_diff_compares_the_newest_version_with_the_one_before(user, server):
     assert user.state["version"] == "old"
 
 
+def test_the_diff_goes_by_recording_time_and_warns_only_of_its_sides(user, server):
+    page = user.open(server.url, service="order", view="diff")
+    sides = [page.get_by_label(label).input_value() for label in ("A, before", "B, after")]
+    assert sides == ["v1", "v2"]
+    user.sees("#banner", "v2: The totals leave out 1 range")
+    page.get_by_label("B, after").select_option("v3")
+    expect(page.locator("#banner")).to_be_empty()
+    page.go_back()
+    page.get_by_role("link", name="List them").click()
+    expect(user.row("hung")).to_be_visible()
+    assert user.column(1) == ["order"]
+
+
 def test_the_console_is_exact_says_when_it_cuts_and_explains_errors(user, server):
     page = user.open(server.url, view="sql")
     user.query(f"""select {T} as "2", [{T}] as "1", null as n, 'n5' as t, {{'a': 1.5}} as s""")
@@ -309,6 +370,10 @@ def test_a_banner_tells_of_lost_data_and_only_then(user, server):
     page = user.open(server.url, service="lossy")
     user.sees("#banner", "Data was lost, so figures may be too low: 1,234 events (ring_full)")
     user.sees("#banner", "1 range that never ended")
+    page.get_by_text("Data was lost").click()
+    page.get_by_role("link", name="List them").first.click()
+    expect(user.row("ring_full")).to_contain_text("lossy")
+    page.go_back()
     page.get_by_label("Service").select_option("short")
     expect(page.locator("#banner")).to_be_empty()
 
@@ -332,7 +397,7 @@ def test_what_is_not_there_is_explained(user, server):
     user.open(server.url, service="gone")
     user.sees("main", "no such service or version")
     page = user.open(server.url, service="long", since=5, until=9)
-    user.sees("main", "Nothing ran in this time")
+    user.sees("main", "Nothing began in this time")
     page.get_by_role("link", name="Show all the data").click()
     expect(user.row("train")).to_be_visible()
 

@@ -4,6 +4,7 @@ import random
 import re
 from importlib.resources import files
 
+import pyarrow as pa
 import pytest
 
 import gputrail
@@ -18,6 +19,7 @@ from gputrail.sinks.web.page.scope import Scope, Stretch
 from tests.page import sample
 from tests.page.sample import MARKUP, MS, S, T
 from tests.support import otlp
+from tests.support.server import Server
 from tests.support.traces import REAL, import_traces, needs_real_traces
 
 LONG = {"service": "long", "since": T, "until": T + 600 * S - 1}
@@ -120,6 +122,32 @@ def test_gpu_time_is_a_sum_from_afar_and_a_union_close_up(ask):
     assert (inside["total"], inside["lived"]) == (S, 2 * S)
 
 
+def test_busy_time_comes_with_both_of_the_times_that_it_is_a_share_of(ask):
+    found = ask("overview", service="cron", since=T, until=T + 100 * S)
+    figures = [found["gpu"][key] for key in ("pairs", "total", "lived", "span")]
+    assert figures == [2, S, 2 * S, S]
+    assert found["processes"] == 2  # and not their launcher
+
+
+def test_a_long_kernel_is_spread_over_the_time_that_it_ran(ask):
+    for since, busy_steps in [(0, 30), (100, 20)]:
+        gpu = ask("overview", service="stuck", since=T + since * S, until=T + 589 * S)["gpu"]
+        assert gpu["spread"]
+        assert gpu["shares"]["compute"] == pytest.approx([1] * busy_steps + [0] * 29, abs=1e-6)
+
+
+@pytest.mark.parametrize("until", [101, 590])
+def test_what_began_earlier_and_still_runs_is_named(ask, until):
+    def running(route, since=100, **more):
+        found = ask(route, service="stuck", since=T + since * S, until=T + until * S, **more)
+        return {node["name"]: node["longest"] for node in found["running"]}
+
+    epoch, kernel = {"epoch": 600 * S - 2}, {"persistent": 300 * S}
+    assert running("overview") == epoch | kernel
+    assert (running("flame"), running("flame", measure="gpu")) == (epoch, kernel)
+    assert running("overview", since=0) == {}
+
+
 def test_memory_is_the_fullest_process_and_holds_until_it_changes_or_the_process_ends(ask):
     def lines(**scope):
         return {
@@ -209,6 +237,11 @@ def test_a_diff_is_that_of_the_macro(ask):
     assert (found["basis"], changes) == ("step", {"gemm": ("slower", 10_000), "norm": ("noise", 0)})
 
 
+def test_a_diffs_advice_names_no_flag(server):
+    reply = server.get("/api/page/diff", service="order", a="v1", b="v2", per="step")
+    assert reply.json()["error"].endswith("Try “Per process”.")
+
+
 def test_losses_are_told_for_the_chosen_processes_only(ask):
     found = ask("losses", service="lossy")
     assert [(row["reason"], row["amount"]) for row in found["lost"]] == [
@@ -230,12 +263,13 @@ def test_any_time_can_be_asked_for_and_a_bad_one_is_explained(server, route):
 
 
 def test_the_overview_of_a_long_time_reads_no_raw_span(workspace):
-    sample.store(workspace, sample.long_job())
+    sample.store(workspace, sample.long_job() + sample.odd_jobs())
+    parts = nodes.table, nodes.running, gpu_time, memory
     with gputrail.Store(workspace.store) as store:
 
         def overview():
-            stretch = Stretch.of(store, Scope(None, None, T, T + 600 * S))
-            answers = [each(store, stretch) for each in (nodes.table, gpu_time, memory)]
+            stretch = Stretch.of(store, Scope(None, None, T + 50 * S, T + 600 * S))
+            answers = [each(store, stretch) for each in parts]
             return [*answers, nodes.charts(store, stretch, **STEP)]
 
         before = overview()
@@ -284,6 +318,27 @@ def test_totals_hold_without_raw_spans_or_in_a_store_from_before_levels(
         assert memory(store, stretch)["lines"][0]["bytes"][-1] == 64
 
 
+def test_memory_has_the_processes_that_a_release_with_no_levels_stored(workspace, monkeypatch):
+    write = Staging.write
+
+    def write_as_before(self, kind, rows):
+        if kind == RowKind.ROLLUPS:
+            at = rows.schema.get_field_index("steps")
+            rows = rows.set_column(at, "steps", pa.nulls(len(rows), rows["steps"].type))
+        return kind == RowKind.LEVELS or write(self, kind, rows)
+
+    ends = [sample.host("a", at, 5) for at in (0, 300 * S)]
+    levels = [sample.level(S, 100), sample.level(50 * S, 9000), sample.level(60 * S, 5000, "free")]
+    with monkeypatch.context() as patched:
+        patched.setattr(Staging, "write", write_as_before)
+        sample.store(workspace, [sample.batch("old", ends + levels)])
+    sample.store(workspace, [sample.batch("new", [*ends, sample.level(S, 10)])])
+    with gputrail.Store(workspace.store) as store:
+        for since, until, peak in [(0, 600, 9000), (70, 100, 5000), (70, 400, 5000)]:
+            stretch = Stretch.of(store, Scope(None, None, T + since * S, T + until * S))
+            assert max(filter(None, memory(store, stretch)["lines"][0]["bytes"])) == peak
+
+
 def test_hours_of_idle_heartbeats_do_not_hide_the_newest_data(workspace):
     beat = otlp.span("", 0, T + 9000 * S, kind="heartbeat", sequence=1, events_before=1)
     sample.store(workspace, [sample.batch("p", [span]) for span in (sample.host("a", 0, 5), beat)])
@@ -329,3 +384,16 @@ def test_busy_time_is_the_published_one(workspace, name, busy_ns, compute_ns, ex
         for shares in found["shares"].values()
     )
     assert (found["total"], compute, exposed) == (busy_ns, compute_ns, exposed_ns)
+    assert workspace.stored("select span_ns from gpu_timeline") == [(found["span"],)]
+
+
+@needs_real_traces
+def test_a_diff_has_the_commands_verdicts_and_none_is_better_for_added_time(workspace):
+    a, b = "2026.2-2gpu-before", "2026.2-2gpu-after"
+    assert import_traces(*(REAL / "nsys" / f"{name}.sqlite" for name in (a, b)))[0] == 0
+    found = Server(workspace).get("/api/page/diff", service="imported", a=a, b=b).json()["nodes"]
+    printed = workspace.cli("diff", a, b, "--limit", len(found)).stdout.splitlines()[2:]
+    verdicts = [line.split("  ")[0] for line in printed]
+    assert sorted(node["verdict"] for node in found) == sorted(verdicts)
+    assert {n["tone"] for n in found if n["verdict"] == "noise, despite fewer calls"} == {"noise"}
+    assert max(node["added_ns"] for node in found if node["tone"] == "better") <= 0

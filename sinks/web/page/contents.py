@@ -28,6 +28,22 @@ def sources(store: Store) -> list[Json]:
     ]
 
 
+def processes(store: Store, scope: Scope) -> int:
+    """How many lived in this time. One that only ever sent heartbeats, as a launcher does, is not
+    counted."""
+    [(count,)] = scope.ask(
+        store,
+        f"""
+        SELECT count(*) FROM (
+            SELECT process FROM _batches WHERE {scope.labelled} GROUP BY process
+            HAVING sum(event_count) > 0
+               AND max(last_ns) >= {scope.since_ns} AND min(first_ns) < {scope.until_ns}
+        )
+        """,
+    )
+    return int(count)
+
+
 def losses(store: Store, scope: Scope) -> Json:
     descriptions = {loss.reason: loss.description for loss in Loss}
     unfinished, waiting = caveats.not_ended(store, scope.selection())

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gputrail.sinks.store import Store
+from gputrail.sinks.web.page.nodes import running
 from gputrail.sinks.web.page.scope import Json, Stretch
 
 Measure = Literal["host", "gpu"]
@@ -18,7 +19,6 @@ class _Frame:
     name: str
     kind: str
     parent: "_Frame | None" = None
-    short_name: str | None = None
     count: int | None = None
     total: int | None = None
     self_ns: int | None = None
@@ -38,14 +38,14 @@ def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
         store,
         f"""
         SELECT {_PARTS}, * EXCLUDE (path) FROM (
-            SELECT path, kind, name, any_value(short_name), sum(execution_count),
+            SELECT path, kind, name, sum(execution_count),
                    sum(total_time_ns), sum(self_time_ns)
             FROM {stretch.rows} WHERE kind IN ({kinds}) GROUP BY path, kind, name
         )
         """,
     )
     frames = [_Frame("all", "")]
-    for parts, kind, name, short_name, count, total, self_ns in rows:
+    for parts, kind, name, count, total, self_ns in rows:
         way = [("range", part) for part in parts or []]
         if kind != "range" or not way:
             no_range = "(launch not seen)" if parts is None else "(outside any range)"
@@ -56,7 +56,6 @@ def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
                 frame.children[key] = _Frame(key[1], key[0], frame)
                 frames.append(frame.children[key])
             frame = frame.children[key]
-        frame.short_name = short_name
         frame.count, frame.total = (frame.count or 0) + count, (frame.total or 0) + total
         frame.self_ns = None if self_ns is None else (frame.self_ns or 0) + self_ns
     for frame in reversed(frames):
@@ -69,9 +68,14 @@ def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
     listed = [
         {
             "parent": place[frame.parent] if frame.parent else None,
-            **{key: getattr(frame, key) for key in ("name", "kind", "short_name", "width")},
+            **{key: getattr(frame, key) for key in ("name", "kind", "width")},
             **{"count": frame.count, "total": frame.total, "self": frame.self_ns},
         }
         for frame in kept
     ]
-    return {"frames": listed, "left_out": len(frames) - len(kept)}
+    spans = f"SELECT 1 FROM {stretch.rows} WHERE kind = 'span' LIMIT 1"
+    return running(store, stretch, kinds) | {
+        "frames": listed,
+        "left_out": len(frames) - len(kept),
+        "has_only_spans": measure == "host" and not rows and bool(stretch.scope.ask(store, spans)),
+    }

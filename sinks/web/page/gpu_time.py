@@ -1,16 +1,19 @@
 """The GPU's chart: time at work, as a share of the time that the devices' processes lived.
 
 A close-up has the time in which any work ran. Rollups have only sums, in which streams that run at
-once count twice.
+once count twice. An owner is one process on one device: processes see only their own work.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gputrail.schemas.tables import WINDOW_NS
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.scope import Json, Steps, Stretch
 
 _Floats = NDArray[np.float64]
+# Each owner's process, the time of each sort of work in each step, and more for the reply.
+_Spent = tuple[list[str], _Floats, Json]
 
 _SORTS = ("compute", "communication", "copies")
 _ON_GPU = "kind IN ('kernel', 'memcpy', 'memset')"
@@ -19,7 +22,7 @@ _SORT = "if(kind = 'memcpy', 2, if(kind = 'kernel' AND _communicates(name), 1, 0
 
 def gpu_time(store: Store, stretch: Stretch) -> Json | None:
     steps = stretch.steps()
-    owners, spent = (_busy if stretch.is_close_up else _summed)(store, stretch, steps)
+    owners, spent, more = (_busy if stretch.is_close_up else _summed)(store, stretch, steps)
     if not owners:
         return None
     edges, origin = np.array(steps.offsets(), np.float64), steps.edges[0]
@@ -31,14 +34,14 @@ def gpu_time(store: Store, stretch: Stretch) -> Json | None:
         sort: [ns / whole if whole else None for ns, whole in zip(row, lived, strict=True)]
         for sort, row in zip(_SORTS, spent, strict=True)
     }
-    totals = {"total": spent.sum(), "lived": lived.sum(), "devices": len(owners)}
-    return {"edges": steps.offsets(), "shares": shares} | totals
+    totals = {"total": spent.sum(), "lived": lived.sum(), "pairs": len(owners)}
+    return {"edges": steps.offsets(), "shares": shares} | totals | more
 
 
-def _summed(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _Floats]:
-    """Each device's process, and the time of each sort of work in each step."""
-    spent = np.zeros((len(_SORTS), len(steps)))
-    work = f"{stretch.rows} WHERE {_ON_GPU}"
+def _summed(store: Store, stretch: Stretch, steps: Steps) -> _Spent:
+    """Work counts in the step where it began, unless it outlasts a window."""
+    long_owners, spent = _spread(store, stretch, steps)
+    work = f"{stretch.rows} WHERE {_ON_GPU} AND max_time_ns <= {WINDOW_NS}"
     for sort, place, time_ns in stretch.scope.ask(
         store,
         f"""
@@ -52,13 +55,49 @@ def _summed(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _F
         GROUP BY ALL
         """,
     ):
-        spent[sort, place] = time_ns
-    devices = stretch.scope.ask(store, f"SELECT DISTINCT process, device FROM {work}")
-    return [process for process, _ in devices], spent
+        spent[sort, place] += time_ns
+    owners = {*stretch.scope.ask(store, f"SELECT DISTINCT process, device FROM {work}")}
+    return [process for process, _ in owners | long_owners], spent, {"spread": bool(long_owners)}
 
 
-def _busy(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _Floats]:
-    """As _summed(), where each sort counts only while none of the earlier ones runs."""
+def _spread(store: Store, stretch: Stretch, steps: Steps) -> tuple[set[tuple[str, int]], _Floats]:
+    """The owners and the time of rollups that hold an execution longer than a window.
+
+    A rollup does not say when in its window that began, so it is taken to begin as early as it can.
+    The rollup's other executions are spread over their mean length, or else over a window.
+    """
+    scope, origin = stretch.scope, steps.edges[0]
+    rows = scope.ask(
+        store,
+        f"""
+        SELECT process, device, window_ns, {_SORT}, max_time_ns::DOUBLE,
+               (total_time_ns - max_time_ns)::DOUBLE, greatest(execution_count - 1, 1)
+        FROM _rollups
+        WHERE {scope.labelled} AND {_ON_GPU} AND window_ns < {scope.until_ns}
+          AND max_time_ns > {WINDOW_NS} AND max_time_ns > {scope.since_ns} - window_ns
+        """,
+    )
+    spent = np.zeros((len(_SORTS), len(steps)))
+    if rows:
+        born = {process: first for process, (first, _) in stretch.lives.items()}
+        start = np.array([max(at, born.get(who, at)) - origin for who, _, at, *_ in rows], float)
+        sort, longest, rest, others = np.array([row[3:] for row in rows], float).T
+        length = np.maximum(rest / others, WINDOW_NS)
+        so_far = [
+            np.bincount(
+                sort.astype(int),
+                np.clip(edge - start, 0, longest) + rest * np.clip((edge - start) / length, 0, 1),
+                len(_SORTS),
+            )
+            for edge in steps.offsets()
+        ]
+        spent += np.diff(so_far, axis=0).T
+    return {(process, device) for process, device, *_ in rows}, spent
+
+
+def _busy(store: Store, stretch: Stretch, steps: Steps) -> _Spent:
+    """Each sort counts only while none of the earlier ones runs. `span` is that of the view
+    gpu_timeline, summed: from each owner's first work to the end of its last."""
     scope, origin = stretch.scope, steps.edges[0]
     devices = store.sql(
         f"""
@@ -71,11 +110,13 @@ def _busy(store: Store, stretch: Stretch, steps: Steps) -> tuple[list[str], _Flo
     ).to_arrow_table()
     edges = np.array(steps.offsets(), np.float64)
     covered = np.zeros((len(_SORTS) + 1, len(steps)))
+    span_ns = 0.0
     for lists in zip(*devices.columns[1:], strict=True):
         start, duration, sort = (values.values.to_numpy() for values in lists)
+        span_ns += min((start + duration).max(), edges[-1]) - max(start.min(), 0)
         for last in range(len(_SORTS)):
             covered[last + 1] += _covered(start[sort <= last], duration[sort <= last], edges)
-    return devices["process"].to_pylist(), np.diff(covered, axis=0)
+    return devices["process"].to_pylist(), np.diff(covered, axis=0), {"span": span_ns}
 
 
 def _covered(start: _Floats, duration: _Floats, edges: _Floats) -> _Floats:

@@ -1,9 +1,11 @@
 """The memory chart: for each allocator, the most that any one process had in use on one device."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gputrail.sinks.store import Store
-from gputrail.sinks.web.page.scope import Json, Scope, Stretch, window_of
+from gputrail.sinks.web.page.scope import Json, Stretch, window_of
 
 _LEVELS = """
     SELECT process, device, allocator, window_ns AS time_ns, peak_bytes, last_bytes, last_ns,
@@ -28,17 +30,37 @@ _GAUGES = """
 """
 
 
-def _readings(stretch: Stretch) -> str:
+def _from_before_levels(store: Store, stretch: Stretch) -> list[str]:
+    """The processes that a release with no levels stored. Its rollups have no `steps` either."""
+    scope = stretch.scope.whole_windows()
+    ages = "SELECT process, bool_or(steps IS NULL) FROM _rollups WHERE {} GROUP BY process"
+    is_old = dict(scope.ask(store, ages.format(scope.where("window_ns"))))
+    if idle := [process for process in stretch.lives if process not in is_old]:
+        born_ns = window_of(min(stretch.lives[process][0] for process in idle))
+        theirs = f"{scope.labelled} AND window_ns >= {born_ns} AND process IN $idle::VARCHAR[]"
+        is_old |= scope.ask(store, ages.format(theirs), idle=idle)
+    # One with no rollups at all has no such sign, and is taken to be as old as its oldest peer.
+    usual = any(is_old.values())
+    return [process for process in stretch.lives if is_old.get(process, usual)]
+
+
+def _readings(stretch: Stretch, old: list[str]) -> str:
+    """Levels, and raw spans for a close-up and for `$old`. A reading in both does no harm."""
     scope = stretch.scope
-    if not stretch.is_close_up:
-        return _LEVELS.format(labelled=scope.labelled, until_ns=scope.until_ns)
-    raw = Scope(scope.service, scope.version, window_of(scope.since_ns), scope.until_ns)
-    before = _LEVELS.format(labelled=scope.labelled, until_ns=raw.since_ns)
-    return f"{before} UNION ALL {_GAUGES.format(chosen=raw.where('time_ns'))}"
+    levels_until_ns = window_of(scope.since_ns) if stretch.is_close_up else scope.until_ns
+    parts = [_LEVELS.format(labelled=scope.labelled, until_ns=levels_until_ns)]
+    if stretch.is_close_up:
+        recent = replace(scope, since_ns=levels_until_ns)
+        parts.append(_GAUGES.format(chosen=recent.where("time_ns")))
+    if old:
+        lived = replace(scope, since_ns=min(stretch.lives[process][0] for process in old))
+        theirs = f"{lived.where('time_ns')} AND process IN $old::VARCHAR[]"
+        parts.append(_GAUGES.format(chosen=theirs))
+    return " UNION ALL ".join(parts)
 
 
 def memory(store: Store, stretch: Stretch) -> Json | None:
-    steps = stretch.steps()
+    steps, old = stretch.steps(), _from_before_levels(store, stretch)
     layers = stretch.scope.ask(
         store,
         f"""
@@ -47,11 +69,12 @@ def memory(store: Store, stretch: Stretch) -> Json | None:
                 process, device, allocator,
                 if(time_ns < {stretch.scope.since_ns}, -1, {steps.index("time_ns")}) AS place,
                 max(peak_bytes) AS peak, arg_max(last_bytes, (last_ns, tie)) AS last
-            FROM ({_readings(stretch)})
+            FROM ({_readings(stretch, old)})
             GROUP BY ALL
         )
         GROUP BY process, device, allocator
         """,
+        **({"old": old} if old else {}),
     )
     peaks: dict[tuple[str, bool], list[float]] = {}
     for process, allocator, on_host, places, most, last in layers:

@@ -9,6 +9,7 @@ from gputrail.sinks.web.page.scope import Json, Stretch
 
 MAX_NODES = 20_000
 SLOWEST = 10
+MAX_RUNNING = 5
 
 _PERCENTILES = ("p50", "p90", "p99")
 _THE_NODE = "kind = $kind AND name = $name"
@@ -50,6 +51,36 @@ def table(store: Store, stretch: Stretch) -> Json:
             ORDER BY total DESC NULLS FIRST, kind, name LIMIT {MAX_NODES + 1}""",
     )
     return {"nodes": nodes[:MAX_NODES], "has_more": len(nodes) > MAX_NODES}
+
+
+def running(store: Store, stretch: Stretch, kinds: str | None = None) -> Json:
+    """The nodes that began earlier and still ran, which no total holds. Those that fill most of the
+    time come first, and of those the innermost. Rollups tell only of those that surely still ran."""
+    scope = stretch.scope
+    if stretch.is_close_up:
+        earlier = f"""
+            SELECT kind, name, start_ns AS began_ns, duration_ns FROM _spans
+            WHERE {scope.overlapping(store)} AND start_ns < {scope.since_ns}
+        """
+    else:
+        earlier = f"""
+            SELECT kind, name, window_ns AS began_ns, max_time_ns AS duration_ns FROM _rollups
+            WHERE {scope.labelled} AND window_ns < {scope.since_ns} AND max_time_ns > {WINDOW_NS}
+              AND max_time_ns > {scope.since_ns} - window_ns
+        """
+    found = scope.records(
+        store,
+        f"""
+        SELECT kind, name, max(duration_ns) AS longest, count(*) OVER () AS nodes
+        FROM ({earlier}) WHERE {f"kind IN ({kinds})" if kinds else "true"}
+        GROUP BY kind, name
+        ORDER BY least(max(began_ns::HUGEINT + duration_ns), {scope.until_ns}) DESC,
+                 max(began_ns) DESC, longest, kind, name
+        LIMIT {MAX_RUNNING}
+        """,
+    )
+    counts = [node.pop("nodes") for node in found]
+    return {"running": found, "more_running": max(counts, default=0) - len(found)}
 
 
 def charts(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
@@ -99,8 +130,8 @@ def slowest(store: Store, stretch: Stretch, kind: str, name: str) -> list[Json]:
     return scope.records(
         store,
         f"""
-        SELECT start_ns::VARCHAR AS start, duration_ns AS duration, process, host, rank,
-               step::VARCHAR AS step, path, status
+        SELECT start_ns::VARCHAR AS start, duration_ns AS duration, process, host, rank, pid,
+               device, step::VARCHAR AS step, path, status
         FROM _spans
         WHERE {scope.where("start_ns")} AND ({narrowed}) AND {_THE_NODE}
           AND duration_ns IS NOT NULL AND NOT unfinished

@@ -154,4 +154,5 @@ def _without_flags(text: str) -> str:
 
 def _overview(store: Store, stretch: Stretch) -> Json:
     charts = {"gpu": gpu_time(store, stretch), "memory": memory(store, stretch)}
-    return nodes.table(store, stretch) | charts | {"processes": len(stretch.lives)}
+    around = nodes.running(store, stretch) | {"processes": contents.processes(store, stretch.scope)}
+    return nodes.table(store, stretch) | charts | around

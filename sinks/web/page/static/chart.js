@@ -9,11 +9,9 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [54, 12, 8, 20];
 const swatch = (tone) => el("i", { class: `swatch tone${tone}` });
 
 function valueStep(most, format) {
-  const unitsOf = new Map([
-    [spell.bytes, [1, 2 ** 10, 2 ** 20, 2 ** 30, 2 ** 40]],
-    [spell.duration, [1, 6e10, 36e11]],
-  ]);
-  const unit = unitsOf.get(format)?.findLast((size) => size <= most) ?? 1;
+  let unit = 1;
+  if (format === spell.duration) unit = spell.longUnit(most)?.[0] ?? 1;
+  if (format === spell.bytes) unit = [2 ** 40, 2 ** 30, 2 ** 20, 2 ** 10].find((n) => n <= most) ?? 1;
   return spell.roundStep(most / unit / 4) * unit;
 }
 
@@ -33,14 +31,16 @@ function valueAxis(most, format, width, height, leastStep = 0) {
   return [grid, y];
 }
 
+/** A label that would touch the one before it is left out. */
 function labelsAlong(ticks, width, height) {
-  return ticks.map(([x, label]) =>
-    svg(
-      "text",
-      { x: Math.min(x, width - label.length * 3.2), y: height - 5, "text-anchor": "middle" },
-      label,
-    ),
-  );
+  let taken = -Infinity;
+  return ticks.map(([at, label]) => {
+    const half = label.length * 3.2;
+    const x = Math.min(at, width - half);
+    if (x - half < taken + 4) return null;
+    taken = x + half;
+    return svg("text", { x, y: height - 5, "text-anchor": "middle" }, label);
+  });
 }
 
 /** A line through the middles of the steps. It breaks where a value is not known. */

@@ -3,9 +3,9 @@
 import { get } from "./api.js";
 import { INK, colourOf, context, theme, write } from "./colours.js";
 import { el, facts, hideTip, message, put, searchBox, showTip, whenResized } from "./dom.js";
-import { covered } from "./selection.js";
+import { covered, stillRunning, timelineLink } from "./selection.js";
 import * as spell from "./spell.js";
-import { go, link, remember, state } from "./url.js";
+import { digest, go, link, remember, state } from "./url.js";
 
 const ROW = 24;
 
@@ -17,7 +17,8 @@ function layOut(frames) {
     frame.children = [];
     frame.depth = parent ? parent.depth + 1 : 0;
     frame.start = before ? before.start + before.width : (parent?.start ?? 0);
-    frame.label = frame.short_name ?? frame.name;
+    frame.id = parent ? digest(parent.id, frame.kind, frame.name) : null;
+    frame.label = spell.nodeName(frame);
     frame.colour = `rgb(${colourOf(frame)})`;
     parent?.children.push(frame);
   }
@@ -52,7 +53,9 @@ function graph(frames, measure, signal) {
   const holder = el("div", { class: "scroller" }, canvas, room);
   const status = el("div", { class: "status", "aria-live": "polite" });
   const matched = el("span", { class: "muted" });
-  let [zoomed, cursor, hovered, words, boxes] = [root, root, null, "", []];
+  const inUrl = (id = state().zoom) =>
+    frames.find((frame) => frame.id === id && frame.width > 0) ?? root;
+  let [zoomed, cursor, hovered, words, boxes] = [inUrl(), inUrl(), null, "", []];
   const matches = (frame) => frame.parent && frame.name.toLowerCase().includes(words);
 
   // The canvas stays the size of its holder, since a deep tree is taller than a canvas may be.
@@ -116,9 +119,11 @@ function graph(frames, measure, signal) {
   }
 
   function zoom(frame) {
-    if (frame.width > 0) zoomed = frame;
+    if (frame.width > 0) go({ zoom: frame.id });
     point(frame);
   }
+
+  const update = () => point((zoomed = inUrl()));
 
   function search(text) {
     words = text.toLowerCase();
@@ -169,7 +174,17 @@ function graph(frames, measure, signal) {
     search(text);
     draw();
   });
-  return { tools: [matched, box], parts: [holder, status] };
+  return { tools: [matched, box], parts: [holder, status], update };
+}
+
+function nothingToDraw({ has_only_spans }, measure) {
+  if (measure === "gpu") return message("No kernels or copies began in this time");
+  if (!has_only_spans) return message("No ranges began in this time");
+  return message(
+    "This time has spans, and the flame graph draws only ranges",
+    "OpenTelemetry spans are in the overview's table, and in the timeline.",
+    timelineLink("Show the timeline"),
+  );
 }
 
 export async function flame({ scope, signal }) {
@@ -189,10 +204,10 @@ export async function flame({ scope, signal }) {
       text,
     ),
   );
-  const absent =
-    measure === "gpu" ? "No kernels or copies ran in this time" : "No ranges ended in this time";
-  const { tools, parts } =
-    found.frames[0].width > 0 ? graph(found.frames, measure, signal) : { parts: message(absent) };
+  const { tools, parts, update } =
+    found.frames[0].width > 0
+      ? graph(found.frames, measure, signal)
+      : { parts: nothingToDraw(found, measure) };
   const notes = [
     covered(found),
     measure === "gpu" ? "Summed over streams and processes" : "Summed over threads and processes",
@@ -216,8 +231,9 @@ export async function flame({ scope, signal }) {
     element: el(
       "div",
       { class: "filling" },
-      about,
+      el("div", null, about, stillRunning(found)),
       el("section", { class: "card flame" }, bar, parts),
     ),
+    update,
   };
 }

@@ -1,7 +1,8 @@
 // The timeline's events, laid out in tracks and lanes. An event is its index in the server's columns.
 
 import { colourOf } from "./colours.js";
-import { processName } from "./spell.js";
+import { processName, shortName } from "./spell.js";
+import { digest, instant } from "./url.js";
 
 export const LANE = 18;
 const [HEADING, PADDING] = [24, 4];
@@ -28,6 +29,9 @@ export function firstWhere(list, isPast) {
   return low;
 }
 
+/** When the event with this id began; or null. */
+export const startOf = (id) => instant(id?.split("-")[0]);
+
 export class Lanes {
   /** Times are offsets from `origin`. `folds` keeps the user's folding from one load to the next. */
   constructor(found, processes, folds) {
@@ -43,7 +47,7 @@ export class Lanes {
     this.lane = new Int32Array(this.count);
     this.folds = folds;
     this.nodes = found.nodes.map((node) => {
-      const label = (node.short_name ?? node.name) + (node.unfinished ? " (never ended)" : "");
+      const label = shortName(node) + (node.unfinished ? " (never ended)" : "");
       return { ...node, label };
     });
     this.colours = Uint32Array.from(found.nodes, (node) => {
@@ -120,6 +124,23 @@ export class Lanes {
   laneTop = (track, lane) => track.top + PADDING + Math.min(lane, track.shown - 1) * LANE;
   topOf = (event) => this.laneTop(this.trackOf(event), this.lane[event]);
   rowAt = (y) => this.rows[firstWhere(this.rows, (row) => row.top + row.height > y)];
+
+  /** What stands for an event in the URL, whichever events are loaded with it. */
+  idOf(event) {
+    const { kind, name } = this.nodeOf(event);
+    const rest = digest(this.trackOf(event).key, kind, name, this.duration[event]);
+    return `${this.origin + BigInt(this.start[event])}-${rest}`;
+  }
+
+  /** The event that began at this instant and passes the test; or null. */
+  find(start, isWanted) {
+    if (start == null) return null;
+    const offset = Number(start - this.origin);
+    const found = this.start.findIndex((time, event) => time === offset && isWanted(event));
+    return found < 0 ? null : found;
+  }
+
+  withId = (id) => this.find(startOf(id), (event) => this.idOf(event) === id);
 
   /** The event at this height that is nearest the time, within `slack`; or null. */
   eventAt(time, y, slack) {

@@ -15,11 +15,13 @@ function slowestList(node, executions) {
     const place = {
       process: found.process,
       at: start,
+      event: null,
       from: start > margin ? start - margin : 0n,
       to: start + length + margin,
     };
     const where = [
-      found.rank == null ? found.host : `rank ${found.rank}`,
+      found.rank == null ? spell.processName(found) : `rank ${found.rank}`,
+      found.device != null && `GPU ${found.device}`,
       found.step != null && `step ${found.step}`,
       found.status === "error" && "error",
     ];
@@ -85,7 +87,7 @@ export function nodeCards(scope, leaving) {
     stop.abort();
     stop = new AbortController();
     const signal = AbortSignal.any([leaving, stop.signal]);
-    const none = () => el("p", { class: "none" }, "No node ran in this time.");
+    const none = () => el("p", { class: "none" }, "No node began in this time.");
     if (!node) return fill(null, none(), none());
     for (const card of cards) card.ariaBusy = "true";
     const asked = { ...scope, kind: node.kind, name: node.name };

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { timeChart } from "./chart.js";
 import { el, message, picker, put, searchBox } from "./dom.js";
 import { nodeCards } from "./node.js";
-import { covered } from "./selection.js";
+import { covered, stillRunning } from "./selection.js";
 import * as spell from "./spell.js";
 import { table, withBar } from "./table.js";
 import { go, link, remember, state } from "./url.js";
@@ -21,8 +21,11 @@ function card(title, subtitle, ...content) {
 
 const absent = (text) => el("p", { class: "none" }, text);
 
+const note = (...content) => el("p", { class: "note" }, content);
+
 function gpuCard({ gpu, since, close_up }, signal) {
-  if (!gpu) return card("GPU busy", "", absent("No kernels or copies in this time."));
+  const none = `No kernels or copies ${close_up ? "ran" : "began"} in this time.`;
+  if (!gpu) return card("GPU busy", "", absent(none));
   const series = Object.entries(gpu.shares).map(([sort, values], n) => ({
     label: close_up && n > 0 ? `exposed ${sort}` : sort,
     tone: [1, 2, 3][n],
@@ -37,25 +40,38 @@ function gpuCard({ gpu, since, close_up }, signal) {
     least: 1,
     signal,
   });
-  const mean = gpu.devices > 1 ? `Mean of ${spell.count(gpu.devices)} devices. ` : "";
-  return close_up
-    ? card(
-        "GPU busy",
-        `${mean}Busy for ${spell.duration(gpu.total / gpu.devices)}, ${spell.percent(gpu.total / gpu.lived)} of this time`,
-        chart,
-      )
-    : card("GPU work, summed", `${mean}Overlapping streams count twice`, chart);
+  const pairs = gpu.pairs > 1 && `${spell.count(gpu.pairs)} process-device pairs`;
+  const lived = pairs ? "their processes lived" : "its process lived";
+  if (!close_up) {
+    const spread = gpu.spread && " Work over 10 s long is spread out, and may show 10 s early.";
+    return card(
+      "GPU work, summed",
+      pairs ? `Over ${pairs}` : "One process on one device",
+      chart,
+      note(`A share of the time that ${lived}. Overlapping streams count twice.`, spread),
+    );
+  }
+  const share = (whole, words) =>
+    whole > 0 &&
+    note(el("b", null, spell.percent(gpu.total / whole)), ` of the ${spell.duration(whole)} `, words);
+  return card(
+    "GPU busy",
+    `Busy for ${spell.duration(gpu.total)}${pairs ? `, summed over ${pairs}` : ""}`,
+    chart,
+    share(gpu.lived, `that ${lived}, as charted`),
+    share(gpu.span, "from first to last GPU work, as in gputrail timeline"),
+  );
 }
 
 function memoryCard({ memory, since }, signal) {
-  if (!memory)
-    return card(
-      "Memory in use",
-      "",
-      absent(
-        "No totals of memory in this time. For allocations that came without one, run gputrail memory.",
-      ),
-    );
+  if (!memory) {
+    const advice = [
+      "Nothing reported how much memory was in use. If there are allocations, ",
+      el("code", null, "gputrail memory"),
+      " adds them up.",
+    ];
+    return card("Memory in use", "", absent(advice));
+  }
   const series = memory.lines.map(({ allocator, on_host, bytes }, n) => ({
     label:
       (ALLOCATORS.get(allocator) ?? `${allocator}, read each second`) + (on_host ? ", host" : ""),
@@ -107,33 +123,42 @@ function columns(nodes) {
   ].filter(Boolean);
 }
 
-/** The node that the URL names, or else the heaviest range that ran often enough for a chart. */
-function chosenNode(nodes) {
+// As in ProfilerStep, train_step or step. An optimizer's or a scheduler's step is only a part of one.
+const isStep = ({ kind, name }) =>
+  kind === "range" && /(Step|(?<![a-z])step)(?![a-z])/.test(name) && !/optim|sched/i.test(name);
+
+/** The node that the URL names, or else the listed step range with the most time, or the top row. */
+function chosenNode(nodes, listed) {
   const { kind, name } = state();
-  const often = nodes.filter((node) => node.count >= 20);
   const named = nodes.find((node) => node.kind === kind && node.name === name);
-  return named ?? often.find((node) => node.kind === "range") ?? often[0] ?? nodes[0];
+  const [step] = listed.filter(isStep).sort((a, b) => b.total - a.total);
+  return named ?? step ?? listed[0] ?? nodes[0];
 }
 
 function noData(found) {
   const all = el("a", link({ last: "all", since: null, until: null }), "Show all the data");
-  return message("Nothing ran in this time", covered(found), all);
+  const element = message("Nothing began in this time", covered(found), all);
+  element.append(stillRunning(found) ?? "");
+  return element;
 }
 
 export async function overview({ scope, signal }) {
   const found = await get("overview", scope, signal);
-  const { nodes } = found;
+  // Python's frames are spans, and each outer one outlasts the ranges and kernels inside it.
+  const isSpan = (node) => node.kind === "span";
+  const nodes = found.nodes.toSorted((a, b) => isSpan(a) - isSpan(b));
+  const hasSpansLast = nodes.some(isSpan) && !nodes.every(isSpan);
   if (nodes.length === 0 && !found.memory && !found.gpu) return { element: noData(found) };
 
-  let chosen = chosenNode(nodes);
+  let chosen;
   const cards = nodeCards(scope, signal);
   const list = table({
     label: "Nodes",
     columns: columns(nodes),
-    sort: state().sort ?? "-total",
-    onsort: (sort) => remember({ sort }),
+    sort: state().sort ?? (hasSpansLast ? null : "-total"),
+    onsort: (sort) => filter({ sort }),
     isChosen: (node) => node === chosen,
-    empty: "No node matches.",
+    empty: nodes.length > 0 ? "No node matches." : "No node began in this time.",
     onchoose: ({ kind, name }) => {
       go({ kind, name });
       cards.details.scrollIntoView({ block: "nearest", behavior: "smooth" });
@@ -153,6 +178,7 @@ export async function overview({ scope, signal }) {
       part,
       spell.count(nodes.length),
       found.has_more && " with the most time; there are more",
+      hasSpansLast && state().sort == null && only == null && " · by total, with spans last",
     );
   };
   const kinds = [...new Set([...nodes.map((node) => node.kind), state().only ?? []].flat())].sort();
@@ -171,16 +197,23 @@ export async function overview({ scope, signal }) {
     searchBox("Filter by name", state().find, (find) => filter({ find: find || null })),
   );
   filter({});
+  chosen = chosenNode(nodes, list.rows());
+  list.markChosen();
 
   const processes = spell.plural(found.processes, "process", "processes");
   const element = el(
     "div",
     { class: "overview" },
     el(
-      "p",
-      { class: "covered" },
-      `${covered(found)} · ${processes}`,
-      el("span", null, "Drag across a chart to zoom in"),
+      "div",
+      { class: "about" },
+      el(
+        "p",
+        { class: "covered" },
+        `${covered(found)} · ${processes}`,
+        el("span", null, "Drag across a chart to zoom in"),
+      ),
+      stillRunning(found),
     ),
     el(
       "div",
@@ -195,9 +228,9 @@ export async function overview({ scope, signal }) {
   );
   await cards.show(chosen);
   const update = () => {
-    if (chosen === (chosen = chosenNode(nodes))) return;
+    if (chosen === (chosen = chosenNode(nodes, list.rows()))) return;
     list.markChosen();
     cards.show(chosen);
   };
-  return { element, update };
+  return { element, update, shown: (isRefresh) => isRefresh || list.revealChosen() };
 }

@@ -2,7 +2,7 @@
 
 import { el, picker, put } from "./dom.js";
 import * as spell from "./spell.js";
-import { NO_PLACE, chooseTime, go, instant, remember, state } from "./url.js";
+import { NO_PLACE, chooseTime, go, instant, link, remember, state } from "./url.js";
 
 const LENGTHS = new Map([
   ["1m", [60, "minute"]],
@@ -96,7 +96,8 @@ export function showPickers(sources, scope, used) {
       service,
       (value) => {
         const newest = value == null ? null : matching(sources, value)[0]?.version;
-        choose({ service: value, version: newest, a: null, b: null });
+        const filters = { only: null, find: null, zoom: null };
+        choose({ service: value, version: newest, a: null, b: null, ...filters });
       },
     ),
     version: picker(
@@ -114,6 +115,27 @@ export function showPickers(sources, scope, used) {
   };
   put(holder, sources.length > 0 && used.map((name) => pickers[name]), form);
   [...holder.querySelectorAll("select")].find((list) => list.ariaLabel === focused)?.focus();
+}
+
+export const timelineLink = (text) => el("a", link({ ...NO_PLACE, view: "timeline" }), text);
+
+/** Names what began before a reply's time and ran into it. Null if nothing did. */
+export function stillRunning({ running, more_running }) {
+  if (running.length === 0) return null;
+  const named = running.map((node, n) => [
+    n > 0 && ", ",
+    el("b", { title: `${node.kind} ${node.name}` }, spell.nodeName(node)),
+    ` (${spell.duration(node.longest)})`,
+  ]);
+  return el(
+    "p",
+    { class: "running" },
+    "Still running, but counted where they began: ",
+    named,
+    more_running > 0 && ` and ${spell.count(more_running)} more`,
+    ". ",
+    timelineLink("See them in the timeline"),
+  );
 }
 
 /** Says which time a reply covers, which may be more than was asked. */

@@ -6,8 +6,13 @@ const TIME_UNITS = [
   [1e3, "µs"],
   [1e6, "ms"],
   [1e9, "s"],
+];
+// These begin at ten, as "3.58 min" reads like 3:58.
+const LONG_UNITS = [
   [6e10, "min"],
   [36e11, "h"],
+  [864e11, "days"],
+  [31_557_600e9, "years"],
 ];
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"].map((unit, n) => [1024 ** n, unit]);
 const YEAR_NS = 365n * 86_400n * 10n ** 9n;
@@ -30,7 +35,10 @@ export const number = known((n) => (Math.abs(n) >= 100 ? whole : rounded).format
 export const count = known((n) => whole.format(n));
 export const rate = known((n) => `${compact.format(n)}/s`);
 export const percent = known((share) => `${number(share * 100)}%`);
-export const duration = known((ns) => (ns === 0 ? "0" : scaled(ns, TIME_UNITS)));
+export const longUnit = (ns) => LONG_UNITS.findLast(([size]) => Math.abs(ns) >= size * 9.995);
+export const duration = known((ns) =>
+  ns === 0 ? "0" : scaled(ns, longUnit(ns) ? [longUnit(ns)] : TIME_UNITS),
+);
 export const bytes = known((size) => (size === 0 ? "0" : scaled(size, SIZE_UNITS)));
 export const signed = known((ns) => (ns < 0 ? "−" : ns > 0 ? "+" : "") + duration(Math.abs(ns)));
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
@@ -39,6 +47,11 @@ export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one
 export function nodeName({ kind, name }) {
   if (!name) return "(no name)";
   return kind === "kernel" ? name.replace(/^void |(\w+|\(anonymous namespace\))::/g, "") : name;
+}
+
+/** CUTLASS calls every kernel Kernel or Kernel2. */
+export function shortName(node) {
+  return /^Kernel\d*$/.test(node.short_name) ? nodeName(node) : (node.short_name ?? node.name);
 }
 
 export function processName({ rank, host, pid, process }) {
@@ -102,7 +115,7 @@ export function timeTicks(origin, from, to, most, zero = 0) {
     zero = -Number((origin - shift) % BigInt(step));
   }
   const reach = Math.max(Math.abs(from - zero), Math.abs(to - zero));
-  const [size, unit] = TIME_UNITS.slice(0, 4).findLast(([size]) => reach >= size) ?? TIME_UNITS[0];
+  const [size, unit] = TIME_UNITS.findLast(([size]) => reach >= size) ?? TIME_UNITS[0];
   const decimals = Math.max(0, Math.ceil(Math.log10(size / step) - 1e-9));
   const first = Math.ceil((from - zero) / step);
   const ticks = [];

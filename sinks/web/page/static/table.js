@@ -49,6 +49,13 @@ export function table({ label, columns, sort, onsort, onchoose, isChosen, empty 
     );
     markChosen();
   };
+  const revealChosen = () => {
+    const chosen = rows.findIndex(isChosen);
+    while (body.children.length <= chosen) drawMore();
+    const line = body.children[chosen];
+    const isOnFirstPage = !line || line.offsetTop + line.offsetHeight <= element.clientHeight;
+    element.scrollTop = isOnFirstPage ? 0 : line.offsetTop - element.clientHeight / 2;
+  };
   const setRows = (given) => {
     const descending = sort?.startsWith("-");
     const sorted = columns.find((column) => column.key === sort?.slice(descending ? 1 : 0));
@@ -93,7 +100,7 @@ export function table({ label, columns, sort, onsort, onchoose, isChosen, empty 
     else return;
     event.preventDefault();
   };
-  return { element, setRows, markChosen };
+  return { element, setRows, markChosen, revealChosen, rows: () => rows };
 }
 
 /** A figure over a bar of its share of the column's greatest. */

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { el, message, picker, searchBox } from "./dom.js";
 import { listen } from "./gestures.js";
+import { startOf } from "./lanes.js";
 import * as spell from "./spell.js";
 import { NO_PLACE, go, instant, link, remember, state } from "./url.js";
 import { Viewport } from "./viewport.js";
@@ -71,17 +72,22 @@ export async function timeline({ scope, signal }) {
   const usual = processes.length > MOST_PROCESSES_AT_ONCE ? processes[0].process : undefined;
   const process = state().process === "all" ? undefined : (state().process ?? usual);
   const line = new Viewport({ ...scope, process }, processes, signal);
-  const at = instant(state().at);
-  const isAtInView = at != null && place != null && place[0] <= at && at < place[1];
+  const at = startOf(state().event) ?? instant(state().at);
+  const isAtInView = at != null && (place == null || (place[0] <= at && at < place[1]));
   await line.load(isAtInView ? at : place && (place[0] + place[1]) / 2n);
 
   const showPlace = () => line.show(...(placeInUrl()?.map(line.offset) ?? line.extent()));
   const update = () => {
     showPlace();
+    line.markFromUrl();
     line.settle();
   };
   const shown = () => {
-    if (isAtInView) line.jump(line.find({ start: at, kind: state().kind, name: state().name }));
+    const { lanes, view } = line;
+    const { kind, name, event } = state();
+    const isNamed = (each) => lanes.nodeOf(each).kind === kind && lanes.nodeOf(each).name === name;
+    if (view.chosen != null) line.reveal(view.chosen);
+    else if (isAtInView && event == null) line.jump(lanes.find(at, isNamed));
   };
   showPlace();
   listen(line);

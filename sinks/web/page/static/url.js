@@ -40,8 +40,16 @@ export function instant(text) {
   return /^\d{1,19}$/.test(text ?? "") && BigInt(text) < 2n ** 63n ? BigInt(text) : null;
 }
 
+/** A few letters that stand for these values in a URL, as names can be too long for one. FNV-1a. */
+export function digest(...values) {
+  let hash = 0x811c9dc5;
+  for (const letter of JSON.stringify(values))
+    hash = Math.imul(hash ^ letter.codePointAt(0), 0x01000193);
+  return (hash >>> 0).toString(36);
+}
+
 // The timeline's place, which means nothing once the selection changes.
-export const NO_PLACE = { process: null, from: null, to: null, at: null };
+export const NO_PLACE = { process: null, from: null, to: null, at: null, event: null };
 
 export function chooseTime(since, until) {
   go({ ...NO_PLACE, last: null, since: since < 0n ? 0n : since, until });

@@ -38,10 +38,6 @@ export class Viewport {
     const signal = AbortSignal.any([this.signal, this.loading.signal]);
     const found = await get("timeline", { ...this.scope, around }, signal);
     const [before, view] = [this.lanes, this.view];
-    const chosen = view.chosen != null && {
-      start: this.instant(before.start[view.chosen]),
-      ...before.nodeOf(view.chosen),
-    };
     this.lanes = new Lanes(found, this.processes, this.folds);
     this.around = around ?? this.scope.until;
     this.isCut = found.is_cut;
@@ -56,16 +52,7 @@ export class Viewport {
       hovered: null,
     });
     this.search(state().find ?? "");
-    this.choose(chosen ? this.find(chosen) : null);
-  }
-
-  find({ start, kind, name }) {
-    const [lanes, offset] = [this.lanes, this.offset(start)];
-    const found = lanes.start.findIndex(
-      (time, event) =>
-        time === offset && lanes.nodeOf(event).kind === kind && lanes.nodeOf(event).name === name,
-    );
-    return found < 0 ? null : found;
+    this.markFromUrl();
   }
 
   show(from, to) {
@@ -137,7 +124,17 @@ export class Viewport {
     this.move(from - margin, to + margin);
   }
 
+  /** `at` only leads to an execution from the overview, so the user's choice replaces it. */
   choose(event) {
+    remember({ event: event == null ? null : this.lanes.idOf(event), at: null });
+    this.#mark(event);
+  }
+
+  markFromUrl() {
+    this.#mark(this.lanes.withId(state().event));
+  }
+
+  #mark(event) {
     this.describing.abort();
     this.describing = new AbortController();
     this.view.chosen = event;
@@ -150,14 +147,21 @@ export class Viewport {
     this.redraw();
   }
 
-  /** Choose an event, and bring it into view. */
-  jump(event) {
-    if (event == null) return;
+  /** Unfold and scroll to an event's lane. */
+  reveal(event) {
     const { lanes, view } = this;
     const track = lanes.trackOf(event);
     if (lanes.lane[event] >= track.shown) lanes.fold(track, false);
     const top = lanes.topOf(event);
     view.scroll = clamp(view.scroll, top + 3 * LANE + RULER - this.holder.clientHeight, top - LANE);
+    this.redraw();
+  }
+
+  /** Choose an event, and bring it into view. */
+  jump(event) {
+    if (event == null) return;
+    const { lanes, view } = this;
+    this.reveal(event);
     if (lanes.end[event] < view.from || lanes.start[event] > view.to) {
       const half = (view.to - view.from) / 2;
       this.move(lanes.start[event] - half, lanes.start[event] + half);
