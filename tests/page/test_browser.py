@@ -135,6 +135,7 @@ def test_a_real_trace_of_years_ago(user, workspace):
     assert user.state == {"service": "imported", "version": "a100-ddp-nccl", "last": "1h"}
     user.sees(".covered", "684 ms from 2024-05-23 09:15:22")
     user.sees(".charts", "Busy for 158 ms")
+    user.sees(".charts", "23% of the 684 ms that its process lived")
 
     page.get_by_label("Kind").select_option("kernel")
     assert sum(int(count.replace(",", "")) for count in user.column(3)) == 2700
@@ -291,6 +292,8 @@ def test_a_time_in_which_nothing_began_names_what_still_ran(user, server):
     user.sees("main", "No ranges began in this time")
     page.get_by_role("link", name="See them in the timeline").click()
     user.sees(".timeline .bar", "1 event")
+    user.open(server.url, service="", view="flame")
+    user.sees("main", "This time has spans")
 
 
 def test_the_timeline_draws_100_000_events_and_loads_more_as_it_is_panned(user, workspace):

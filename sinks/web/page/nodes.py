@@ -55,7 +55,7 @@ def table(store: Store, stretch: Stretch) -> Json:
 
 def running(store: Store, stretch: Stretch, kinds: str | None = None) -> Json:
     """The nodes that began earlier and still ran, which no total holds. Those that fill most of the
-    time come first, and of those the innermost. Rollups tell only of those that surely still ran."""
+    time come first, and of those the innermost. Rollups name only those that surely still ran."""
     scope = stretch.scope
     if stretch.is_close_up:
         earlier = f"""

@@ -56,7 +56,7 @@ function welcome() {
     way("Record a program, unchanged", "gputrail run --service trainer -- python train.py"),
     way("Import a trace of PyTorch's profiler or Nsight Systems", "gputrail import trace.json.gz"),
     way(
-      "Send OpenTelemetry spans. The second line is for a server that has a token.",
+      "Send OpenTelemetry spans. The header is for a server that has a token.",
       `export OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${new URL("v1/traces", location)}\n` +
         'export OTEL_EXPORTER_OTLP_TRACES_HEADERS="Authorization=Bearer%20$GPUTRAIL_HTTP_TOKEN"',
     ),

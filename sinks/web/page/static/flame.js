@@ -190,7 +190,7 @@ function nothingToDraw({ has_only_spans }, measure) {
 export async function flame({ scope, signal }) {
   let measure = state().measure === "gpu" ? "gpu" : "host";
   let found = await get("flame", { ...scope, measure }, signal);
-  if (state().measure == null && found.frames[0].width === 0) {
+  if (state().measure == null && found.frames[0].width === 0 && found.running.length === 0) {
     const onGpu = await get("flame", { ...scope, measure: "gpu" }, signal);
     if (onGpu.frames[0].width > 0) [measure, found] = ["gpu", onGpu];
   }

@@ -51,15 +51,17 @@ function gpuCard({ gpu, since, close_up }, signal) {
       note(`A share of the time that ${lived}. Overlapping streams count twice.`, spread),
     );
   }
-  const share = (whole, words) =>
-    whole > 0 &&
-    note(el("b", null, spell.percent(gpu.total / whole)), ` of the ${spell.duration(whole)} `, words);
+  const share = (whole, words) => {
+    const figure = el("b", null, spell.percent(gpu.total / whole));
+    return whole > 0 && note(figure, ` of the ${spell.duration(whole)} ${words}`);
+  };
+  const whose = pairs ? "each pair's" : "its";
   return card(
     "GPU busy",
     `Busy for ${spell.duration(gpu.total)}${pairs ? `, summed over ${pairs}` : ""}`,
     chart,
-    share(gpu.lived, `that ${lived}, as charted`),
-    share(gpu.span, "from first to last GPU work, as in gputrail timeline"),
+    share(gpu.lived, `that ${lived} in this time`),
+    share(gpu.span, `from ${whose} first GPU work to its last, as in gputrail timeline`),
   );
 }
 

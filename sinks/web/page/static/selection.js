@@ -130,7 +130,7 @@ export function stillRunning({ running, more_running }) {
   return el(
     "p",
     { class: "running" },
-    "Still running, but counted where they began: ",
+    "Still running from earlier, and not in the totals: ",
     named,
     more_running > 0 && ` and ${spell.count(more_running)} more`,
     ". ",

@@ -33,7 +33,9 @@ function scaled(amount, units) {
 
 export const number = known((n) => (Math.abs(n) >= 100 ? whole : rounded).format(n));
 export const count = known((n) => whole.format(n));
-export const rate = known((n) => `${compact.format(n)}/s`);
+export const rate = known(
+  (n) => `${n > 0 && n < 0.001 ? Number(n.toPrecision(2)).toExponential() : compact.format(n)}/s`,
+);
 export const percent = known((share) => `${number(share * 100)}%`);
 export const longUnit = (ns) => LONG_UNITS.findLast(([size]) => Math.abs(ns) >= size * 9.995);
 export const duration = known((ns) =>
