@@ -88,7 +88,7 @@ def charts(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
     counted = f"SELECT coalesce(sum(execution_count), 0) FROM {stretch.rows} WHERE {_THE_NODE}"
     [(executions,)] = stretch.scope.ask(store, counted, kind=kind, name=name)
     # With only an execution or two in a step, the chart would show where the steps happen to fall.
-    steps = stretch.steps(min(120, max(12, executions // 10)))
+    steps = stretch.steps(min(120, max(1, executions // 10, min(12, executions // 4))))
     rows = f"SELECT *, {steps.index('time_ns')} AS place FROM {stretch.rows} WHERE {_THE_NODE}"
     found = stretch.scope.records(store, _merged(rows, "place"), kind=kind, name=name)
     at = {row["place"]: row for row in found}
