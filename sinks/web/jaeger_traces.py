@@ -1,7 +1,7 @@
 """Stored spans in the form that Jaeger's query API gives them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gputrail.sinks.store import Store
@@ -9,6 +9,7 @@ from gputrail.sinks.store import Store
 # A trace's id, as it is stored: two signed halves.
 TraceId = tuple[int, int]
 Json = dict[str, Any]
+_Parents = dict[int, int | None]  # by span id
 
 # OpenTelemetry's name for a service that has none.
 NO_SERVICE = "unknown_service"
@@ -31,7 +32,15 @@ COLUMN_TAGS = {
     "otel.status_description": "status_message",
 }
 
+# Each generation of parents that are shorter than their children takes a scan.
+_MAX_GENERATIONS = 64
+
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
+
+_CHOSEN = """_spans SEMI JOIN (
+    SELECT id[1] AS trace_id_high, id[2] AS trace_id_low, id[3] AS span_id
+    FROM (SELECT unnest($chosen::JSON::BIGINT[][]) AS id)
+) USING (trace_id_high, trace_id_low, span_id)"""
 
 
 def hex_id(*halves: int) -> str:
@@ -39,7 +48,7 @@ def hex_id(*halves: int) -> str:
 
 
 def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
-    """Those that exist, in this order. Each has its longest spans, which include their parents."""
+    """Those that exist, in this order. Each has its root, its longest spans and their parents."""
     if not ids:
         return []
     lows = [low for _, low in ids]
@@ -51,32 +60,73 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
     # One range around a whole job makes a trace of millions, which must not be sorted.
     found = store.sql(
         f"""SELECT trace_id_high, trace_id_low, count(*), min(start_ns), max(start_ns),
-                   max_by(span_id, coalesce(duration_ns, -1), {max_spans})
+                   max_by([span_id, parent_span_id], coalesce(duration_ns, -1), {max_spans}),
+                   max_by(span_id, coalesce(duration_ns, -1)) FILTER (parent_span_id IS NULL)
             FROM _spans WHERE {wanted} AND start_ns IS NOT NULL AND span_id IS NOT NULL
             GROUP BY ALL"""
     ).fetchall()
     sizes = {(high, low): size for high, low, size, *_ in found if (high, low) in ids}
     if not sizes:
         return []
-    chosen = [(*row[:2], span_id) for row in found if row[:2] in sizes for span_id in row[5]]
+    wanted += f"""
+        AND start_ns BETWEEN {min(row[3] for row in found)} AND {max(row[4] for row in found)}"""
+    longest = {
+        row[:2]: ({} if row[6] is None else {row[6]: None}) | dict(row[5])
+        for row in found
+        if row[:2] in sizes
+    }
+    cut = {id_: spans for id_, spans in longest.items() if sizes[id_] > max_spans}
+    parents = _ancestry(store, wanted, cut)
+    chosen = [
+        (*id_, span_id)
+        for id_, spans in longest.items()
+        for span_id in (_parents_first(spans, parents[id_])[:max_spans] if id_ in cut else spans)
+    ]
     rows = store.sql(
         f"""SELECT trace_id_high, trace_id_low, service, resource, span_id, parent_span_id, name,
                    start_ns, duration_ns, attributes, events, links,
                    {", ".join(COLUMN_TAGS.values())}
-            FROM _spans
-            SEMI JOIN (
-                SELECT id[1] AS trace_id_high, id[2] AS trace_id_low, id[3] AS span_id
-                FROM (SELECT unnest($chosen::JSON::BIGINT[][]) AS id)
-            ) USING (trace_id_high, trace_id_low, span_id)
-            WHERE {wanted} AND start_ns BETWEEN {min(row[3] for row in found)}
-                                            AND {max(row[4] for row in found)}
-            ORDER BY start_ns, duration_ns DESC LIMIT {len(chosen)}""",
+            FROM {_CHOSEN} WHERE {wanted}
+            ORDER BY start_ns, duration_ns DESC
+            LIMIT {sum(min(size, max_spans) for size in sizes.values())}""",
         {"chosen": json.dumps(chosen)},
     ).fetchall()
     by_trace: dict[TraceId, list[Sequence[Any]]] = {id_: [] for id_ in ids}
     for row in rows:
         by_trace[row[:2]].append(row[2:])
     return [_trace(hex_id(*id_), own, sizes[id_]) for id_, own in by_trace.items() if own]
+
+
+def _ancestry(store: Store, wanted: str, spans: dict[TraceId, _Parents]) -> dict[TraceId, _Parents]:
+    """These, and all that are stored above them. A launch is often shorter than its kernel."""
+    known = {id_: dict(own) for id_, own in spans.items()}
+    unseen = {(*id_, parent) for id_, own in known.items() for parent in own.values()}
+    for _ in range(_MAX_GENERATIONS):
+        missing = [ids for ids in unseen if ids[2] and ids[2] not in known[ids[:2]]]
+        if not missing:
+            break
+        rows = store.sql(
+            f"""SELECT trace_id_high, trace_id_low, span_id, any_value(parent_span_id)
+                FROM {_CHOSEN} WHERE {wanted} GROUP BY ALL""",
+            {"chosen": json.dumps(missing)},
+        ).fetchall()
+        for high, low, span_id, parent in rows:
+            known[high, low][span_id] = parent
+        unseen = {(high, low, parent) for high, low, _, parent in rows}
+    return known
+
+
+def _parents_first(spans: Iterable[int], parents: _Parents) -> list[int]:
+    """Each span after its ancestors, so that a cut at any place leaves no orphan."""
+    ordered: dict[int, None] = {}
+    for span_id in spans:
+        line: dict[int, None] = {}
+        at: int | None = span_id
+        while at is not None and at in parents and at not in ordered and at not in line:
+            line[at] = None
+            at = parents[at]
+        ordered |= dict.fromkeys(reversed(line))
+    return list(ordered)
 
 
 def _trace(trace_id: str, rows: list[Sequence[Any]], size: int) -> Json:
@@ -93,8 +143,8 @@ def _trace(trace_id: str, rows: list[Sequence[Any]], size: int) -> Json:
     warnings = None
     if size > len(spans):
         warnings = [
-            f"Only the longest {len(spans):,} of this trace's {size:,} spans are here. "
-            "The `spans` view has them all."
+            f"Only {len(spans):,} of this trace's {size:,} spans are here: the longest, and their "
+            "parents. The `spans` view has them all."
         ]
         spans[0]["warnings"] = warnings  # Grafana shows a span's, and not the trace's
     return {"traceID": trace_id, "spans": spans, "processes": processes, "warnings": warnings}

@@ -3,7 +3,8 @@ import json
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from gputrail.sinks.web import jaeger
+import gputrail
+from gputrail.sinks.web import jaeger, jaeger_traces
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.traces import import_traces, pytorch_trace, write
@@ -154,9 +155,25 @@ def test_a_large_trace_keeps_its_longest_spans_and_says_so(server):
     [trace] = data(server, f"/api/traces/{trace_id(9)}")
     numbers = [int(span["spanID"], 16) for span in trace["spans"]]
     assert numbers == [1, *range(13, jaeger.MAX_SPANS_IN_TRACE + 12)]
-    assert "longest 10,000 of this trace's 10,011" in trace["spans"][0]["warnings"][0]
+    assert "Only 10,000 of this trace's 10,011" in trace["spans"][0]["warnings"][0]
     [listed] = data(server, "/api/traces", service="large", limit=10**9)
     assert len(listed["spans"]) == jaeger.MAX_SPANS_IN_SEARCH
+
+
+def test_a_cut_trace_keeps_the_short_spans_above_its_long_ones(workspace):
+    spans = [span(1, 1, "step", 0, 50), span(1, 2, "layer", 1, 40, 1)]
+    for n in range(10, 20):
+        spans += [span(1, n, "launch", n, 1, 2), span(1, n + 10, "gemm", 1000 * n, 100 + n, n)]
+    # Each is its own ancestor, and one's parent is not stored.
+    spans += [span(2, n, "loop", n, n, n % 8 + 1) for n in range(1, 9)]
+    spans.append(span(2, 9, "orphan", 9, 100, 77))
+    workspace.send(otlp.message(spans))
+    workspace.deliver()
+    with gputrail.Store(workspace.store) as store:
+        ids = store.sql("select distinct trace_id_high, trace_id_low from _spans order by 1")
+        step, loop = jaeger_traces.traces(store, ids.fetchall(), 6)
+    assert [int(span["spanID"], 16) for span in step["spans"]] == [1, 2, 18, 19, 28, 29]
+    assert [span["operationName"] for span in loop["spans"]] == ["loop"] * 5 + ["orphan"]
 
 
 def test_dependencies_count_calls_between_services(server):
