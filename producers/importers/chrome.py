@@ -22,7 +22,11 @@ def load(content: Content, trace: _native.Trace, job: Job) -> Loaded:
     for count, what in [
         (file["unmatched_ends"], "end(s) had no begin"),
         (file["other_phases"], "sample, object or dump event(s) were skipped"),
-        (file["arguments_left_out"], "argument(s) were left out: an event has 8 KB for them"),
+        (
+            file["arguments_left_out"],
+            "argument(s) were left out: their names begin with `gputrail.`, which is reserved, "
+            "or they passed an event's 8 KB",
+        ),
     ]:
         if count:
             job.notes.append(f"{count:,} {what}")

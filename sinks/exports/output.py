@@ -14,6 +14,7 @@ from gputrail.schemas.errors import ExportError
 from gputrail.sinks.delta import store_exists
 
 _GZIP_LEVEL = 1  # higher ones take several times as long as the export itself
+_MAX_LINKS = 40  # as Linux follows
 
 
 def check_target(path: Path | None, is_binary: bool, protected: Iterable[Path]) -> None:
@@ -38,31 +39,66 @@ def write_file(path: Path | None, chunks: Iterable[bytes], is_packed: bool = Fal
     with _write_errors(path), ExitStack() as stack:
         if path.is_dir():
             raise ExportError(f"{path} is a folder. Give -o the name of a file.")
-        # A pipe or a device is written to, and not replaced.
-        in_place = path.exists() and not path.is_file()
-        target = path if in_place else stack.enter_context(_draft(path))
-        file: BinaryIO | gzip.GzipFile = stack.enter_context(target.open("wb"))
+        file: BinaryIO | gzip.GzipFile
+        if (descriptor := _descriptor(path)) is not None:
+            # Opened anew, a file that the shell appends to would be emptied.
+            file = stack.enter_context(open(descriptor, "wb", closefd=False))
+        else:
+            # A pipe or a device is written to, and not replaced.
+            in_place = path.exists() and not path.is_file()
+            target = path if in_place else stack.enter_context(_draft(path))
+            file = stack.enter_context(target.open("wb"))
         if path.suffix.lower() == ".gz" and not is_packed:
             file = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0))
         for chunk in chunks:
             file.write(chunk)
 
 
+def _descriptor(path: Path) -> int | None:
+    """The one of this process that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    for _ in range(_MAX_LINKS):
+        if not path.is_symlink():
+            break
+        if os.path.realpath(path.parent) == os.path.realpath("/proc/self/fd"):
+            return int(path.name)
+        path = path.parent / path.readlink()
+    return None
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """An empty folder, which becomes `path` if the block succeeds."""
+    """An empty folder, whose files are in `path` if the block succeeds."""
     with _write_errors(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise ExportError(f"{path} is not an empty folder. Remove it, or choose another.")
-        with _draft(path) as draft:
+        with _draft_inside(path) if path.exists() else _draft(path) as draft:
             draft.mkdir()
             yield draft
+
+
+def _draft_name() -> str:
+    return f".gputrail-export-{uuid.uuid4().hex[:12]}"
+
+
+@contextmanager
+def _draft_inside(folder: Path) -> Iterator[Path]:
+    """A folder that exists is not replaced: a shell may be in it, or a disk mounted on it."""
+    draft = folder.absolute() / _draft_name()
+    try:
+        yield draft
+        with ExitStack() as undo:
+            for file in list(draft.iterdir()):
+                undo.callback((folder / file.name).unlink, missing_ok=True)
+                file.replace(folder / file.name)
+            undo.pop_all()
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
 def _draft(path: Path) -> Iterator[Path]:
     real = Path(os.path.realpath(path))
-    draft = real.with_name(f".gputrail-export-{uuid.uuid4().hex[:12]}")
+    draft = real.with_name(_draft_name())
     try:
         yield draft
         if real.exists():

@@ -20,7 +20,7 @@ _LABELS = ("service", "version", "host", "rank")
 _WORK = "('kernel', 'memcpy', 'memset')"
 _UNESCAPED = r"regexp_replace(part, '\\([/\\])', '\1', 'g')"
 
-# Rollups do not know steps.
+# A rollup's row may cover several steps, and its totals cannot be divided among them.
 _BY_STEP = """(
     SELECT *, start_ns - start_ns % getvariable('_window_ns') AS window_ns, 1 AS execution_count,
            duration_ns AS total_time_ns, self_ns AS self_time_ns

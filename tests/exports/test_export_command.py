@@ -1,13 +1,17 @@
 import os
 import pty
 import resource
+import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import gputrail
 from gputrail.schemas.errors import ExportError, QueryError
-from gputrail.sinks.exports.output import write_file
+from gputrail.sinks.exports import parquet
+from gputrail.sinks.exports.output import new_folder, write_file
 from gputrail.sinks.exports.spans import snapshot
 from tests.exports.samples import event, store_events
 from tests.support.otlp import spans_of
@@ -117,6 +121,40 @@ def test_an_interrupted_export_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_file(tmp_path / "out.gz", chunks())
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_descriptor_that_appends_keeps_what_its_file_had(tmp_path):
+    (tmp_path / "all").write_text("earlier\n")
+    with (tmp_path / "all").open("a") as file:
+        (tmp_path / "stdout").symlink_to(f"/proc/self/fd/{file.fileno()}")  # as /dev/stdout is
+        write_file(tmp_path / "stdout", [b"one\n"])
+        write_file(Path(f"/dev/fd/{file.fileno()}"), [b"two\n"])
+    assert (tmp_path / "all").read_text() == "earlier\none\ntwo\n"
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    with pytest.raises(KeyboardInterrupt), new_folder(Path()) as folder:  # noqa: PT012
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+    with new_folder(Path()) as folder:
+        (folder / "whole").touch()
+    assert os.listdir() == ["whole"]
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_hang_up_leaves_nothing_unless_it_is_ignored(
+    filled, export, tmp_path, monkeypatch, nohup
+):
+    monkeypatch.setattr(parquet, "parquet", lambda *_: signal.raise_signal(signal.SIGHUP))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else lambda *_: None)
+    try:
+        with suppress(SystemExit):
+            export("parquet", "out")
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert ((tmp_path / "out").exists(), drafts(tmp_path)) == (nohup, [])
 
 
 @pytest.mark.heavy

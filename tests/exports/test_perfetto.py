@@ -189,6 +189,12 @@ def test_damage_to_an_export_is_counted_when_it_is_imported(workspace, export):
     ]
 
 
+def test_an_attribute_with_a_reserved_name_is_left_out_for_that_reason(workspace, export):
+    store_events(workspace, event("a", 0, 1, flops=float("inf")))
+    said = import_traces(export("perfetto", "t.json"), service="again")
+    assert "1 argument(s) were left out: their names begin with `gputrail.`" in str(said)
+
+
 def test_a_newer_export_is_refused(tmp_path):
     file = write(tmp_path / "t.json", {"gputrailExport": 2, "traceEvents": []})
     assert import_traces(file) == (

@@ -80,8 +80,12 @@ def _exporting(
     from gputrail.sinks.select import query_errors
 
     check_target(output, is_binary, [settings.store, settings.spool])
-    # So that a draft is removed.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # So that a draft is removed. One that is ignored, as under nohup, stays so.
+    before = {
+        ending: signal.signal(ending, lambda number, _: sys.exit(128 + number))
+        for ending in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(ending) != signal.SIG_IGN
+    }
     try:
         with open_for_command(settings) as store, query_errors(), snapshot(store):
             if has_totals:
@@ -90,7 +94,8 @@ def _exporting(
                 notes = loss_caveats(store, extent.selection, "this export may lack events")
             yield store, notes
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
     for note in notes:
         log.warning("%s", note)
 
