@@ -1,17 +1,22 @@
 // Feeds the readers of untrusted bytes with seeded damage, for the sanitizers to watch.
 //
 //   damaged_input decode ROUNDS FILE...      OTLP messages; prints how many were taken and rejected
-//   damaged_input import ROUNDS FILE         Chrome's JSON; prints the spans and the refusals
-//   damaged_input recover ROUNDS FOLDER OUT  a dead process's folder, recovered in the spool OUT
+//   damaged_input import ROUNDS FILE         Chrome's JSON, exported again; prints spans and
+//   refusals damaged_input recover ROUNDS FOLDER OUT  a dead process's folder, recovered in the
+//   spool OUT
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <string>
 
+#include "exports/chrome_export.h"
+#include "exports/otlp_export.h"
 #include "otlp/decoder.h"
 #include "otlp/text.h"
 #include "recorder/layout.h"
@@ -79,15 +84,95 @@ void decode_damaged(int rounds, char** paths, int count) {
   std::printf("%zu %zu\n", taken, rejected);
 }
 
+exports::Column view_of(const otlp::ColumnBuffers& column, size_t rows) {
+  if (column.untouched()) return {};
+  return {column.validity(rows), column.values(rows), {}};
+}
+
+// Decoded spans as the store gives them to an export: by their start, and the longer first.
+class StoredRows {
+ public:
+  explicit StoredRows(otlp::Decoder& decoder) : order_(decoder.rows()) {
+    otlp::SpanColumns& decoded = decoder.finish();
+    rows.size = order_.size();
+    const exports::Fixed<int64_t> start{view_of(decoded.start_ns, rows.size)},
+        duration{view_of(decoded.duration_ns, rows.size)};
+    std::iota(order_.begin(), order_.end(), 0);
+    std::sort(order_.begin(), order_.end(), [&](size_t a, size_t b) {
+      return std::pair(start[a], duration[b]) < std::pair(start[b], duration[a]);
+    });
+    decoded.for_each([&](std::string_view name, const auto& from) {
+      rows.for_each([&](std::string_view wanted, exports::Column& to) {
+        if (name == wanted && !from.untouched()) to = copy(from);
+      });
+    });
+    rows.process_number.values = hold(std::string(8 * rows.size, 0));
+  }
+
+  exports::Rows rows;
+
+ private:
+  template <class T>
+  static void append(std::string& bytes, T value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+
+  template <class T>
+  exports::Column copy(const otlp::Column<T>& column) {
+    const exports::Fixed<T> from{view_of(column, rows.size)};
+    std::string values;
+    for (const size_t row : order_)
+      append<std::conditional_t<sizeof(T) == 8, T, int64_t>>(values, from[row].value_or(0));
+    return {validity(from), hold(values), {}};
+  }
+
+  exports::Column copy(const otlp::TextColumn& column) {
+    const exports::Fixed<int32_t> codes{view_of(column, rows.size)};
+    const exports::Texts words{{{}, column.dictionary.offsets(), column.dictionary.bytes()}};
+    std::string offsets(4, 0), text;
+    for (const size_t row : order_) {
+      if (codes.has(row)) text += words[*codes[row]];
+      append<uint32_t>(offsets, text.size());
+    }
+    return {validity(codes), hold(offsets), hold(text)};
+  }
+
+  std::string_view validity(const exports::Column& from) {
+    std::string bits((rows.size + 7) / 8, 0);
+    for (size_t at = 0; at < rows.size; ++at) bits[at / 8] |= from.has(order_[at]) << at % 8;
+    return hold(bits);
+  }
+
+  // With no slack after it.
+  std::string_view hold(const std::string& bytes) {
+    return {held_.emplace_back(bytes.begin(), bytes.end()).data(), bytes.size()};
+  }
+
+  std::vector<size_t> order_;
+  std::deque<std::vector<char>> held_;
+};
+
+void export_again(otlp::Decoder& decoder) {
+  const StoredRows stored(decoder);
+  if (!otlp::is_utf8(exports::ChromeExport(0, 1).write(stored.rows))) std::abort();
+  otlp::Decoder again;
+  for (const bool as_json : {false, true}) {
+    exports::write_otlp(stored.rows, as_json, [&](std::string_view request) {
+      if (!(as_json ? otlp::is_utf8(request) : decode(again, request))) std::abort();
+    });
+  }
+}
+
 // Whatever the file held, what is made of it must be valid OTLP.
-size_t import(std::string_view text) {
+size_t import(std::string_view text, bool is_exported_again) {
   const std::unique_ptr<FILE, int (*)(FILE*)> scratch(std::tmpfile(), std::fclose);
   traces::Trace trace(fileno(scratch.get()));
   const auto read = [&](char* buffer, size_t size) {
     const size_t taken = text.copy(buffer, std::min<size_t>(size, 1 + chance() % 3000));
     return text.remove_prefix(taken), taken;
   };
-  const size_t processes = traces::read_chrome(read, trace).processes.size();
+  const traces::ChromeFile file = traces::read_chrome(read, trace);
+  const size_t processes = std::max(file.processes.size(), file.labels.size());
   traces::TraceWriter::prepare(trace);
   otlp::Decoder decoder;
   for (size_t process = 0; process < processes; ++process) {
@@ -96,6 +181,7 @@ size_t import(std::string_view text) {
       if (!decode(decoder, message)) std::abort();
     }
   }
+  if (is_exported_again) export_again(decoder);
   return decoder.rows();
 }
 
@@ -111,7 +197,7 @@ void import_damaged(int rounds, const std::string& path) {
       text.replace(chance() % text.size(), chance() % 3, kPieces[chance() % std::size(kPieces)]);
     if (round % 8 == 1) text.resize(chance() % text.size());
     try {
-      spans += import(text);
+      spans += import(text, round % 32 < 2);  // writing 1 in 16 keeps the test short
     } catch (const traces::Refused&) {
       ++refused;
     }

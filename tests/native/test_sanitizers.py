@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from tests.support import nvidia, otlp_strategies, programs, traces
+from tests.reports.conftest import Command
+from tests.support import nvidia, otlp, otlp_strategies, programs, traces
 
 ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
@@ -107,6 +108,20 @@ def test_the_importer_on_damaged_traces(workspace):
     file = traces.write(workspace.folder / "trace.json", trace)
     spans, refused = sanitized(workspace, MEMORY, "damaged_input", "import", 3000, file)
     assert spans > 30_000
+    assert refused > 0
+
+
+def test_the_importer_on_damaged_exports(workspace, capsys):
+    traces.import_traces(traces.write(workspace.folder / "trace.json", traces.pytorch_trace()))
+    failed = otlp.span("failed", kind="range", flops=1.5, unfinished=True)
+    failed.status.code, failed.status.message = 2, 'a "b"\n'
+    failed.attributes.extend(otlp.key_values({"share": 0.5, "note": "\u00e9"}))
+    workspace.send(otlp.message([failed]))
+    workspace.deliver()
+    file = workspace.folder / "export.json"
+    Command(capsys)("export", "perfetto", "-o", file)
+    spans, refused = sanitized(workspace, MEMORY, "damaged_input", "import", 300, file)
+    assert spans > 1500
     assert refused > 0
 
 
