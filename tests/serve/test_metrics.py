@@ -96,13 +96,13 @@ def test_names_stay_text(watched):
     assert [len(name) for name in set(found) - set(names)] == [160, 160]
 
 
-def test_the_largest_names_get_series_and_keep_them(watched):
+def test_the_largest_names_get_series_and_keep_them_against_their_like(watched):
     watched.restart(http_metric_names=2)
     recorder = Recorder()
     first = [event("range", name, ns) for name, ns in [("small", 10), ("a", 300), ("b", 200)]]
     watched.scrape(recorder.batch(*first, event("range", "(other)", 1)))
     watched.restart(http_metric_names=2)
-    scrape = watched.scrape(recorder.batch(event("range", "huge", 10**9), event("range", "b", 1)))
+    scrape = watched.scrape(recorder.batch(event("range", "like", 350), event("range", "b", 1)))
     assert scrape.by(COUNT, "name") == {"a": 1, "b": 2, "(other)": 3}
     watched.restart(http_metric_names=1)
     assert watched.scrape().by(COUNT, "name") == {"a": 1, "(other)": 3}
@@ -115,7 +115,35 @@ def test_small_nodes_of_a_start_up_leave_room_for_the_work_after_it(watched):
     watched.scrape(recorder.batch(*small, event("kernel", "load", 10**6)))
     scrape = watched.scrape(recorder.batch(event("kernel", "gemm", 10**6)))
     assert scrape.one(COUNT, name="gemm") == 1
-    assert scrape.one(COUNT) == 22
+    assert scrape.one(COUNT) == 21  # one series has made way, and ended
+
+
+def test_heavy_nodes_take_the_places_that_a_long_start_up_has_filled(watched):
+    watched.restart(http_metric_names=8)
+    recorder = Recorder()
+    for part in "ab":
+        before = watched.scrape(
+            recorder.batch(*(event("kernel", f"{part}{n}", 2000) for n in range(4)))
+        )
+    after = watched.scrape(recorder.batch(event("kernel", "gemm", 10**8), event("range", "step")))
+    assert after.one(COUNT, name="gemm") == 1
+    after = watched.scrape(recorder.batch(event("range", "step", 10**9)))
+    assert after.one("node_duration_seconds_sum", name="step") >= 1
+    assert len(after.by(COUNT, "name").keys() - {"(other)"}) == 8
+    assert all(after.counters.get(key, value) >= value for key, value in before.counters.items())
+
+
+def test_steady_work_outlasts_a_larger_start_up_and_a_series_that_returns_goes_on(watched):
+    watched.restart(http_metric_names=1)
+    recorder = Recorder()
+    watched.scrape(recorder.batch(*[event("range", "load", 500) for _ in range(2)]))
+    scrape = watched.scrape(recorder.batch(event("range", "step", 400)), later=600)
+    assert scrape.by(COUNT, "name") == {"load": 2, "(other)": 1}
+    scrape = watched.scrape(recorder.batch(event("range", "step", 400)), later=1200)
+    assert scrape.by(COUNT, "name") == {"step": 1, "(other)": 1}
+    watched.restart(http_metric_names=1)
+    scrape = watched.scrape(recorder.batch(event("range", "load", 10**6)), later=1200)
+    assert scrape.by(COUNT, "name") == {"load": 3, "(other)": 1}
 
 
 def test_series_are_bounded_as_versions_and_processes_come_and_go(watched):
@@ -189,6 +217,17 @@ def test_live_processes_with_the_same_labels_get_their_own_slots(watched):
     assert scrape.by("processes", "service") == {"trainer": 2}
     scrape = watched.scrape(one.batch(state="stopped"), three.batch(kernel(0, 5)))
     assert scrape.by(BUSY, "slot") == {"0": 105e-9, "1": 30e-9}
+
+
+def test_processes_whose_batches_come_late_are_alive(watched):
+    then = time.time_ns() - 120 * 10**9
+    work = event("kernel", "k", 10**10, then - 10**10, device=0)
+    readings = allocator_reading(then, allocated_bytes=5), device_reading(start_ns=then, power_mw=1)
+    scrape = watched.scrape(*(Recorder().batch(work, *readings, at_ns=then) for _ in range(2)))
+    assert scrape.by(BUSY, "slot") == {"0": 10, "1": 10}
+    assert scrape.by("memory_in_use_bytes", "slot") == {"0": 5, "1": 5}
+    assert (scrape.one("processes"), scrape.one("device_power_watts")) == (2, 0.001)
+    assert watched.scrape(later=90).one("processes") is None
 
 
 def test_readings_are_the_newest_and_go_with_their_process(watched):
@@ -266,6 +305,12 @@ def vacuum(table):
     assert table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
 
 
+def expire_log(folder):
+    DeltaTable(folder).create_checkpoint()
+    for file in sorted(folder.glob("_delta_log/*.json"))[:-1]:
+        file.unlink()
+
+
 def test_counters_stand_through_compaction_retention_and_restarts(watched):
     recorder, folder = Recorder(), watched.workspace.store
     for number in range(3):
@@ -302,11 +347,36 @@ def test_commits_that_can_no_longer_be_read_are_made_up_from_the_rollups(watched
     if gone == "files":
         vacuum(table)
     else:
-        table.create_checkpoint()
-        for file in sorted(folder.glob("_delta_log/*.json"))[:-1]:
-            file.unlink()
+        expire_log(folder)
     assert totals(watched.scrape()) == (3, 700, 3)
     assert totals(watched.scrape(step(recorder, 3))) == (4, 1400, 4)
+
+
+def ranges(names, second=0, duration_ns=1):
+    return [event("range", name, duration_ns, 10**18 + second * 10**9) for name in names]
+
+
+def test_a_recount_does_not_give_a_node_what_it_left_in_other(watched):
+    watched.restart(http_metric_names=1)
+    recorder = Recorder()
+    watched.scrape(recorder.batch(*ranges("a", 0, 1000), *ranges("d" * 100)))
+    before = watched.scrape(recorder.batch(*ranges("d", 0, 10**6)))
+    assert before.by(COUNT, "name") == {"d": 1, "(other)": 100}
+    watched.store(recorder.batch(*ranges("dd", 10)))
+    watched.store(recorder.batch(*ranges("a", 20)))
+    expire_log(watched.workspace.store)
+    assert watched.scrape().by(COUNT, "name") == {"d": 3, "(other)": 101}
+
+
+def test_a_recount_does_not_bring_back_a_version_that_made_way(watched, monkeypatch):
+    monkeypatch.setattr(nodes, "MAX_RELEASES", 1)
+    old, new = Recorder(version="old"), Recorder(version="new")
+    watched.scrape(old.batch(*ranges("r" * 100)))
+    assert watched.scrape(new.batch(*ranges("r")), later=700).by(COUNT, "version") == {"new": 1}
+    watched.store(new.batch(*ranges("r")))
+    watched.store(old.batch(*ranges("r", 10)))
+    expire_log(watched.workspace.store)
+    assert watched.scrape(later=3000).by(COUNT, "version") == {"new": 2, "(other)": 1}
 
 
 def test_a_scrape_reads_only_what_is_new(watched):

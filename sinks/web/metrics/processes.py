@@ -58,7 +58,13 @@ class Process:
     lost: dict[str, int] = field(default_factory=dict)
 
     def is_live(self, since: float) -> bool:
-        return not self.ended and self.seen >= since
+        """A recorder's batches may come late, or its clock may be slow."""
+        has_just_sent = self.sent_batches > 0 and self.arrived >= since
+        return not self.ended and (self.seen >= since or has_just_sent)
+
+    @property
+    def lag_seconds(self) -> float:
+        return max(self.arrived - self.seen, 0)
 
     @property
     def series(self) -> list[str]:
@@ -163,12 +169,12 @@ class Processes:
                 "When the newest batch was ingested.",
                 self.last_arrival,
             )
-        lags = [p.arrived - p.seen for p in recorders if not p.ended and p.arrived >= live_since]
+        lags = [p.lag_seconds for p in recorders if not p.ended and p.arrived >= live_since]
         if lags:
             yield GaugeMetricFamily(
                 "gputrail_ingest_lag_seconds",
                 "The age of a running process's newest batch when it was ingested, at worst.",
-                max(*lags, 0),
+                max(lags),
             )
 
         # Each reason is there from the start, or Prometheus would miss its first rise.

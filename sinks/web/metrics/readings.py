@@ -72,6 +72,10 @@ class Readings:
 
     def families(self, processes: Mapping[str, Process], live_since: float) -> Iterator[Metric]:
         live = {name: process for name, process in processes.items() if process.is_live(live_since)}
+
+        def is_recent(reading: _Reading) -> bool:
+            return reading.time + live[reading.process].lag_seconds >= live_since
+
         names = [*PROCESS_LABELS, "device", "allocator"]
         memory = [
             GaugeMetricFamily(f"gputrail_memory_{name}_bytes", text, labels=names)
@@ -82,15 +86,15 @@ class Readings:
         ]
         for reading in self.memory.values():
             # A registered total holds until the next allocation. A sample does not.
-            current = reading.time >= live_since or reading.labels[1] == "registered"
-            if reading.process in live and current:
+            holds = reading.labels[1] == "registered"
+            if reading.process in live and (holds or is_recent(reading)):
                 _add(memory, live[reading.process].series + reading.labels, reading)
         yield from memory
 
         # The figures are the whole GPU's, so it gets one series however many processes read it.
         newest: dict[str, _Reading] = {}
         for reading in self.devices.values():
-            if reading.process in live and reading.time >= live_since:
+            if reading.process in live and is_recent(reading):
                 host = live[reading.process].labels[1]
                 _keep_newer(newest, key_of(host, reading.labels[0]), reading)
         names = ["host", "uuid", "model"]

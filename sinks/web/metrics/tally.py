@@ -44,7 +44,7 @@ _UNREADABLE = duckdb.Error, pa.ArrowException, OSError, ValueError
 
 @dataclass
 class _Counted:
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     version: int | None = None  # the store's
     nodes: Nodes = field(default_factory=Nodes)
     processes: Processes = field(default_factory=Processes)
