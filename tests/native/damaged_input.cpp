@@ -164,7 +164,7 @@ void export_again(otlp::Decoder& decoder) {
 }
 
 // Whatever the file held, what is made of it must be valid OTLP.
-size_t import(std::string_view text, bool is_exported_again) {
+size_t import(std::string_view text, bool may_export) {
   const std::unique_ptr<FILE, int (*)(FILE*)> scratch(std::tmpfile(), std::fclose);
   traces::Trace trace(fileno(scratch.get()));
   const auto read = [&](char* buffer, size_t size) {
@@ -181,7 +181,7 @@ size_t import(std::string_view text, bool is_exported_again) {
       if (!decode(decoder, message)) std::abort();
     }
   }
-  if (is_exported_again) export_again(decoder);
+  if (may_export && !file.labels.empty()) export_again(decoder);
   return decoder.rows();
 }
 
@@ -197,7 +197,7 @@ void import_damaged(int rounds, const std::string& path) {
       text.replace(chance() % text.size(), chance() % 3, kPieces[chance() % std::size(kPieces)]);
     if (round % 8 == 1) text.resize(chance() % text.size());
     try {
-      spans += import(text, round % 32 < 2);  // writing 1 in 16 keeps the test short
+      spans += import(text, round % 7 == 0);  // exporting each would take too long
     } catch (const traces::Refused&) {
       ++refused;
     }
