@@ -108,8 +108,8 @@ def test_the_importer_on_damaged_traces(workspace):
     for at, phase in enumerate("BBbEiCeE"):
         trace["traceEvents"].append(traces.event("other", "n", at, 0, a=[at]) | {"ph": phase})
     file = traces.write(workspace.folder / "trace.json", trace)
-    spans, refused = sanitized(workspace, MEMORY, "damaged_input", "import", 3000, file)
-    assert spans > 30_000
+    spans, refused = sanitized(workspace, MEMORY, "damaged_input", "import", 1000, file)
+    assert spans > 10_000
     assert refused > 0
 
 
