@@ -61,6 +61,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86
   # on a thread's first use of one, so only this file has them, and it uses no such register.
   set_source_files_properties(native/library/c_hot_path.cpp PROPERTIES
     COMPILE_OPTIONS "-mtls-dialect=gnu2;-mgeneral-regs-only;-fno-lto")
+  # `rep stos`, with which GCC would clear a span, takes longer to start than a call does to finish.
+  set(clearing -mmemset-strategy=libcall:-1:noalign)
+  set_source_files_properties(native/recorder/assembler.cpp native/recorder/open_ranges.cpp
+    PROPERTIES COMPILE_OPTIONS ${clearing})
+  target_link_options(gputrail PRIVATE ${clearing})
 endif()
 # Its threads and callbacks outlive a dlclose().
 target_link_options(gputrail PRIVATE
@@ -78,7 +83,8 @@ target_link_libraries(gputrail_traces PUBLIC gputrail)
 if(GPUTRAIL_SANITIZE)
   add_subdirectory(tests/native)
 else()
-  file(GLOB binding_sources CONFIGURE_DEPENDS native/python/*.cpp native/exports/*.cpp)
+  file(GLOB binding_sources CONFIGURE_DEPENDS
+    native/python/*.cpp native/exports/*.cpp native/profilers/*.cpp)
   Python_add_library(_native MODULE WITH_SOABI ${binding_sources})
   target_link_libraries(_native PRIVATE gputrail_traces nvidia_headers)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

@@ -3,10 +3,12 @@
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
+# Tests start hundreds of Pythons, which would each compile gputrail anew without its bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/*/*.cpp tests/*/*/*.cpp tests/*/*/*.h tests/*/*.c examples/*/*.cpp benchmarks/*.cpp)
 listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: help setup demo test test-all lint format generate bench gpu-check kafka clean
+.PHONY: help setup demo test test-all lint format generate bench soak gpu-check kafka clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
@@ -15,10 +17,10 @@ demo: $(VENV)/installed ## Record a small training job, ingest it and print its 
 	@$(BIN)/gputrail demo
 
 test: $(VENV)/dev ## Run the tests; those that need Kafka skip without Java and Maven
-	$(BIN)/pytest -m "not heavy" $(ARGS)
+	$(PYTEST) -m "not heavy" $(ARGS)
 
 test-all: $(VENV)/dev ## Also the slow ones, such as installing from a wheel and a git URL
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the compiler's warnings
 	$(BIN)/ruff check .
@@ -40,6 +42,9 @@ generate: $(VENV)/dev ## Rewrite the reference pages and JSON Schemas from the c
 
 bench: $(VENV)/dev ## Measure speed beside its peers; run nothing else meanwhile
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/dev ## Watch 50 recorders, a broker, a shipper and a worker for 30 minutes
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 gpu-check: ## On a GPU: build offline, compare with torch.profiler and measure the overhead
 	$(PYTHON) -m tests.gpu_check $(ARGS)

@@ -1,33 +1,41 @@
 """Runs the benchmarks, or those named, prints the table, and exits with 1 if a target is missed."""
 
 import os
-import platform
-import re
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
+    budget_cost,
     export_cost,
+    fleet_cost,
     import_cost,
     ingest_cost,
     native_range_cost,
     range_cost,
+    sampler_cost,
     serve_cost,
     span_cost,
     sustained,
 )
-from benchmarks.harness import MB, Row, in_fresh_process, stored_and_lost
+from benchmarks.harness import (
+    MB,
+    Row,
+    forget_settings,
+    in_fresh_process,
+    print_rows,
+    stored_and_lost,
+)
 
 SECONDS = 10
 
 
 def _recording_and_ingest(folder: Path) -> list[Row]:
     large, small = folder / "large", folder / "small"
-    load = in_fresh_process(sustained.record, large / "spool", SECONDS)
+    load = in_fresh_process(sustained.record_all_raw, large / "spool", SECONDS)
     sdk = in_fresh_process(sustained.record_with_sdk, SECONDS)
-    in_fresh_process(sustained.record, small / "spool", SECONDS / 10)
+    in_fresh_process(sustained.record_all_raw, small / "spool", SECONDS / 10)
     os.sync()  # so that writing the spool out is not charged to what follows
 
     # A shared machine's speed varies, so the peer gets the best of three tries.
@@ -41,7 +49,7 @@ def _recording_and_ingest(folder: Path) -> list[Row]:
     kept_pace = load.ranges == sustained.PER_SECOND * SECONDS and load.seconds < SECONDS * 1.01
     return [
         Row(
-            f"1M ranges a second for {SECONDS} s",
+            f"1M ranges a second for {SECONDS} s, all raw",
             f"{load.rate:,.0f}/s, {lost:,} lost",
             f"OTel SDK flat out: {sdk.rate:,.0f}/s, {sdk.ranges - (sdk.delivered or 0):,} lost",
             f"{stored:,} of {load.ranges:,} stored",
@@ -76,21 +84,14 @@ def _recording_and_ingest(folder: Path) -> list[Row]:
     ]
 
 
-def _print(rows: list[Row]) -> None:
-    lines = [["Work", "gputrail", "Peer", "Result", "Target"]]
-    for row in rows:
-        verdict = f"{row.target}: {'met' if row.met else 'MISSED'}" if row.target else ""
-        lines.append([row.work, row.ours, row.peer, row.result, verdict])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
 PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "range": range_cost.run,
     "native": native_range_cost.run,
     "span": span_cost.run,
+    "budget": budget_cost.run,
+    "sampler": sampler_cost.run,
     "ingest": _recording_and_ingest,
+    "fleet": fleet_cost.run,
     "import": import_cost.run,
     "export": export_cost.run,
     "serve": serve_cost.run,
@@ -101,16 +102,10 @@ def main() -> int:
     chosen = sys.argv[1:] or list(PARTS)
     if not set(chosen) <= set(PARTS):
         sys.exit(f"the benchmarks are: {', '.join(PARTS)}")
-    for name in [name for name in os.environ if name.startswith(("GPUTRAIL_", "OTEL_"))]:
-        del os.environ[name]
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cores = len(os.sched_getaffinity(0))
-    processor = model[1] if model else platform.machine()
-    print(f"{processor}, {cores} cores, Python {platform.python_version()}")
+    forget_settings()
     with tempfile.TemporaryDirectory(prefix="gputrail-bench-") as scratch:
         rows = [row for part in chosen for row in PARTS[part](Path(scratch, part))]
-    _print(rows)
-    return 0 if all(row.met for row in rows) else 1
+    return print_rows(rows)
 
 
 if __name__ == "__main__":

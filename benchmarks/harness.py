@@ -1,14 +1,18 @@
-"""What the benchmarks share: a result row, and measuring in a fresh process."""
+"""What the benchmarks share: the table of results, fresh processes and a broker."""
 
 import multiprocessing
+import os
+import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import gputrail
+from deploy.local_kafka import Broker, free_ports
 
 MB = 1_000_000
 
@@ -23,6 +27,36 @@ class Row:
     result: str
     target: str = ""
     met: bool = True
+
+
+def print_rows(rows: list[Row]) -> int:
+    """Returns the exit code: 1 if a target is missed."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    print(f"{processor}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
+    lines = [["Work", "gputrail", "Peer", "Result", "Target"]]
+    for row in rows:
+        verdict = f"{row.target}: {'met' if row.met else 'MISSED'}" if row.target else ""
+        lines.append([row.work, row.ours, row.peer, row.result, verdict])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    return 0 if all(row.met for row in rows) else 1
+
+
+def forget_settings() -> None:
+    for name in [name for name in os.environ if name.startswith(("GPUTRAIL_", "OTEL_"))]:
+        del os.environ[name]
+
+
+@contextmanager
+def broker_in(folder: Path) -> Iterator[Broker]:
+    broker = Broker(folder, dict(zip(("PLAINTEXT", "CONTROLLER"), free_ports(2), strict=True)))
+    broker.start()
+    try:
+        yield broker
+    finally:
+        broker.stop()
 
 
 def in_fresh_process(function: Callable[..., _Result], *args: Any) -> _Result:

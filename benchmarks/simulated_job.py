@@ -114,13 +114,17 @@ def _make_step() -> _Step:
     return step
 
 
-class _Job:
+SPANS_PER_STEP = len(_make_step().spans)
+
+
+class Job:
     """The worker's source: a batch from each rank for each second, and a commit for each minute."""
 
-    def __init__(self, version: str, spans: int, seconds: int) -> None:
+    def __init__(self, version: str, spans: int, seconds: int, ranks: int = RANKS) -> None:
         step = _make_step()
         self.spans_per_step = len(step.spans)
-        self.steps = -(-spans // (RANKS * len(step.spans)))
+        self.steps = -(-spans // (ranks * len(step.spans)))
+        self._ranks = ranks
         self._version, self._seconds, self._second = version, seconds, 0
         self._chance = np.random.default_rng(1)
         self._starts, self._ends, self._calls = np.array(step.plan).T
@@ -167,7 +171,7 @@ class _Job:
                 copies[:, places[places >= 0] + octet] = seven | (0x80 if octet < 5 else 0)
         return copies.tobytes()
 
-    def _batch(self, rank: int, second: int) -> bytes:
+    def batch(self, rank: int, second: int) -> bytes:
         first, last = (-(-self.steps * at // self._seconds) for at in (second, second + 1))
         state = "stopped" if second == self._seconds - 1 else "running"
         beat = {"kind": "heartbeat", "sequence": second, "state": state}
@@ -188,7 +192,8 @@ class _Job:
 
     def read(self, seconds: float) -> Iterator[Message]:
         for second in range(self._second, min(self._second + SECONDS_PER_COMMIT, self._seconds)):
-            yield from (Message("simulated", self._batch(rank, second)) for rank in range(RANKS))
+            for rank in range(self._ranks):
+                yield Message("simulated", self.batch(rank, second))
 
     def advances(self) -> Mapping[str, Advance]:
         return {}
@@ -203,8 +208,15 @@ class _Job:
         return self._second >= self._seconds
 
 
+def batches(ranks: int, steps_per_second: int, seconds: int) -> Iterator[tuple[int, int, bytes]]:
+    """Each with its rank and second."""
+    job = Job("v42", ranks * steps_per_second * seconds * SPANS_PER_STEP, seconds, ranks)
+    for second in range(seconds):
+        yield from ((rank, second, job.batch(rank, second)) for rank in range(ranks))
+
+
 def fill(store: Path, spans: int, seconds: int, version: str = "v42") -> int:
     """Store at least this many spans, spread evenly over the time. Returns how many."""
-    worker = Worker(DeltaStore.open_or_create(store), _Job(version, spans, seconds), 5)
+    worker = Worker(DeltaStore.open_or_create(store), Job(version, spans, seconds), 5)
     worker.catch_up(threading.Event())
     return worker.ingested.events

@@ -1,5 +1,6 @@
 """A million ranges a second, for ten seconds. Its spool is then the ingest benchmark's backlog."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,12 +30,14 @@ class Load:
         return self.ranges / self.seconds
 
 
-def _pace(make: Callable[[str], Any], step: Callable[[], Any], seconds: float) -> tuple[int, float]:
-    """Offer PER_SECOND ranges a second, or as many as can be made, for this long."""
+def _pace(
+    make: Callable[[str], Any], step: Callable[[], Any], seconds: float, rate: float = PER_SECOND
+) -> tuple[int, float]:
+    """Offer `rate` ranges a second, or as many as can be made, for this long."""
     began = time.perf_counter()
     ranges = 0
-    while ranges < PER_SECOND * seconds and time.perf_counter() - began < seconds * 1.01:
-        if (early := began + ranges / PER_SECOND - time.perf_counter()) > 0:
+    while ranges < rate * seconds and time.perf_counter() - began < seconds * 1.01:
+        if (early := began + ranges / rate - time.perf_counter()) > 0:
             time.sleep(early)
         step()
         with make("step"):
@@ -47,10 +50,10 @@ def _pace(make: Callable[[str], Any], step: Callable[[], Any], seconds: float) -
     return ranges, time.perf_counter() - began
 
 
-def record(spool: Path, seconds: float) -> Load:
+def record(spool: Path, seconds: float, rate: float = PER_SECOND) -> Load:
     before = memory_bytes("VmRSS")
     assert gputrail.start(service="bench", spool=spool)
-    ranges, elapsed = _pace(gputrail.range, gputrail.step, seconds)
+    ranges, elapsed = _pace(gputrail.range, gputrail.step, seconds, rate)
     gputrail.flush()
     # Parts of the ring file are reserved and never touched: they take memory, but are not in RSS.
     untouched = sum(f.stat().st_blocks * 512 for f in spool.glob("*/rings")) - memory_bytes(
@@ -60,6 +63,11 @@ def record(spool: Path, seconds: float) -> Load:
     added = memory_bytes("VmHWM") - before + (untouched if on_tmpfs else 0)
     gputrail.stop()
     return Load(ranges, elapsed, added)
+
+
+def record_all_raw(spool: Path, seconds: float) -> Load:
+    os.environ["GPUTRAIL_EVENT_BUDGET"] = "0"
+    return record(spool, seconds)
 
 
 def record_with_sdk(seconds: float) -> Load:

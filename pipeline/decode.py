@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gputrail import _native
+from gputrail.pipeline.folded import Summaries
 from gputrail.pipeline.source import Message, Reject
 from gputrail.schemas import attributes, tables
 from gputrail.schemas.losses import Loss
@@ -22,8 +23,11 @@ _MAX_CACHED_CHARACTERS = 16_000
 @dataclass(frozen=True)
 class Decoded:
     spans: pa.Table  # tables.SPANS, with each text column as a dictionary
-    batches: list[dict[str, Any]]  # rows of tables.BATCHES; their spans follow each other in order
+    # Rows of tables.BATCHES. Their rows here follow each other, and `span_rows` and `folded_rows`
+    # say how many each has.
+    batches: list[dict[str, Any]]
     rejects: list[Reject]
+    folded: pa.Table  # tables.FOLDED
 
 
 def digest(*parts: bytes) -> str:
@@ -41,7 +45,7 @@ def numbers(column: pa.Array, null_as: int) -> NDArray[Any]:
 
 def decode(messages: list[Message]) -> Decoded:
     """Decode what can be. A message is taken whole or rejected whole."""
-    rows, buffers, batches, errors = _native.decode(tuple(m.payload for m in messages))
+    rows, buffers, batches, errors, arrays = _native.decode(tuple(m.payload for m in messages))
     resources = _dictionary(buffers["resource"][3]).to_pylist()
 
     rejects = {i: _undecodable(messages[i], why) for i, why in errors.items()}
@@ -53,12 +57,26 @@ def decode(messages: list[Message]) -> Decoded:
             rejects[index] = Reject(Loss.NEWER_FORMAT, message.origin, detail, message.payload)
     if any(index in rejects for index, *_ in batches):
         rest = decode([message for i, message in enumerate(messages) if i not in rejects])
-        return Decoded(rest.spans, rest.batches, list(rejects.values()))
+        return replace(rest, rejects=list(rejects.values()))
 
     columns = {field.name: _array(field, rows, *buffers[field.name]) for field in tables.DECODED}
     ledger_rows = _ledger_rows(messages, batches, resources, columns)
     spans = pa.table(_label_columns(ledger_rows) | columns)
-    return Decoded(spans, ledger_rows, list(rejects.values()))
+    summaries = Summaries(*arrays)
+    for index, row in enumerate(ledger_rows if len(summaries) else ()):
+        _count_folded(row, summaries.of_batch(index))
+    folded = summaries.table(ledger_rows, columns)
+    return Decoded(spans, ledger_rows, list(rejects.values()), folded)
+
+
+def _count_folded(row: dict[str, Any], summaries: NDArray[Any]) -> None:
+    if len(summaries) == 0:
+        return
+    times = [int(summaries["start_ns"].min()), int(summaries["end_ns"].max())]
+    times += [row[edge] for edge in ("first_ns", "last_ns") if row[edge] is not None]
+    count = int(summaries["execution_count"].sum())
+    row |= {"first_ns": min(times), "last_ns": max(times), "folded_rows": len(summaries)}
+    row |= {"folded_count": count, "event_count": row["event_count"] + count}
 
 
 def _undecodable(message: Message, why: str) -> Reject:
@@ -130,7 +148,7 @@ def _read_resource(resource_json: str) -> _Resource:
 
 def _label_columns(batches: list[dict[str, Any]]) -> dict[str, pa.Array]:
     """Each batch's labels, repeated for each of its spans."""
-    counts = np.array([batch["event_count"] for batch in batches], np.int64)
+    counts = np.array([batch["span_rows"] for batch in batches], np.int64)
 
     def spread(values: pa.Array) -> pa.Array:
         if values.null_count == len(values):
@@ -162,7 +180,7 @@ def _ledger_rows(
     rows: list[dict[str, Any]] = []
     first_row = 0
     previous_index, place = -1, 0
-    for index, count, resource_code, beat_ns, beat_json, open_ranges in batches:
+    for index, count, resource_code, beat_ns, beat_json, open_ranges, notes in batches:
         previous_index, place = index, place + 1 if index == previous_index else 0
         resource = _describe(resources[resource_code])
         row = resource.labels | _heartbeat(beat_json, open_ranges)
@@ -179,9 +197,14 @@ def _ledger_rows(
             times.append(beat_ns)
         times = [time for time in times if 0 <= time <= _INT64_MAX]
         row |= {"first_ns": min(times, default=None), "last_ns": max(times, default=None)}
-        rows.append(
-            row | {"event_count": count, "unfinished_count": spans["unfinished"][own].true_count}
-        )
+        row |= {
+            "span_rows": count,
+            "folded_rows": 0,
+            "event_count": count - spans["folded"][own].true_count,  # summaries count those
+            "unfinished_count": spans["unfinished"][own].true_count,
+            "captures": f"[{notes}]" if notes else None,
+        }
+        rows.append(row)
     return rows
 
 

@@ -1,13 +1,17 @@
 """The second stage: drop the batches that the store already has."""
 
 from bisect import bisect_left, bisect_right
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gputrail.pipeline.decode import Decoded, digest
+from gputrail.pipeline.maintenance.damage import set_aside
+from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 
@@ -15,6 +19,8 @@ from gputrail.sinks.delta import DeltaStore
 MAX_DIGESTS = 1_000_000
 
 _FILES_AT_ONCE = 200
+_NUMBERS = ["process", "sequence", "sequences"]
+_DIGESTS = ["digest", "digests"]
 
 # A process and a sequence number, or a digest.
 Identity = tuple[str, int] | str
@@ -48,27 +54,30 @@ class Ledger:
         self._store = store
         self._files: set[str] = set()
         self._sequences: defaultdict[str, Intervals] = defaultdict(Intervals)
-        self._digests: OrderedDict[str, None] = OrderedDict()
+        self._digests: dict[str, str] = {}  # each with its file, as files sort by arrival
         self._pending: set[Identity] = set()
 
     def begin(self) -> None:
         """Start on a new commit."""
         self._pending.clear()
-        self._catch_up()
+        while (damage := self._try_to_catch_up()) is not None:
+            set_aside(self._store, damage)
+            self._store.refresh()
 
     def still_new(self) -> bool:
         """Whether the store, as last refreshed, lacks each batch admitted since begin()."""
-        self._catch_up()
-        return not any(map(self._stored, self._pending))
+        return self._try_to_catch_up() is None and not any(map(self._stored, self._pending))
 
     def admit(self, decoded: Decoded) -> Decoded:
         """What is left without the batches and rejects that were seen before."""
         fresh = [self._claim(_identity(batch)) for batch in decoded.batches]
         batches = [batch for batch, keep in zip(decoded.batches, fresh, strict=True) if keep]
-        spans = decoded.spans
-        if not all(fresh):
-            counts = [batch["event_count"] for batch in decoded.batches]
-            spans = spans.filter(pa.array(np.repeat(fresh, counts), pa.bool_()))
+
+        def only_fresh(rows: pa.Table, size: str) -> pa.Table:
+            if all(fresh):
+                return rows
+            counts = [batch[size] for batch in decoded.batches]
+            return rows.filter(pa.array(np.repeat(fresh, counts), pa.bool_()))
 
         rejects = []
         for reject in decoded.rejects:
@@ -76,7 +85,8 @@ class Ledger:
             if self._claim(identity):
                 rejects.append(reject)
                 batches.append({"digest": identity, "event_count": 0})
-        return Decoded(spans, batches, rejects)
+        spans = only_fresh(decoded.spans, "span_rows")
+        return Decoded(spans, batches, rejects, only_fresh(decoded.folded, "folded_rows"))
 
     def _claim(self, identity: Identity) -> bool:
         if identity in self._pending or self._stored(identity):
@@ -89,19 +99,42 @@ class Ledger:
             return identity in self._digests
         return identity[1] in self._sequences.get(identity[0], ())
 
+    def _try_to_catch_up(self) -> DamagedFile | None:
+        """A damaged file must not stop ingest for good. A missing one may come back."""
+        try:
+            self._catch_up()
+        except DamagedFile as damage:
+            if damage.is_missing:
+                raise
+            return damage
+        return None
+
     def _catch_up(self) -> None:
         files = self._store.files(RowKind.BATCHES)
-        new = [file for file in files if file not in self._files]
+        new = [file for file in reversed(files) if file not in self._files]
+        room = MAX_DIGESTS
         for at in range(0, len(new), _FILES_AT_ONCE):
-            columns = ["process", "sequence", "digest"]
-            parts = [self._store.read(file, columns) for file in new[at : at + _FILES_AT_ONCE]]
-            self._remember(pa.concat_tables(parts, promote_options="default"))
+            parts = []
+            for file in new[at : at + _FILES_AT_ONCE]:
+                rows = self._store.read(file, _NUMBERS + _DIGESTS * (room > 0))
+                room -= self._remember_digests(rows, file) if room > 0 else 0
+                parts.append(rows.select(_NUMBERS))
+            self._remember_numbers(pa.concat_tables(parts))
         self._files = set(files)
 
-    def _remember(self, batches: pa.Table) -> None:
-        self._digests.update(dict.fromkeys(batches["digest"].drop_null().to_pylist()))
-        while len(self._digests) > MAX_DIGESTS:
-            self._digests.popitem(last=False)
+    def _remember_digests(self, batches: pa.Table, file: str) -> int:
+        digests = pc.list_flatten(batches["digests"]).to_pylist()
+        digests += batches["digest"].drop_null().to_pylist()
+        self._digests.update(dict.fromkeys(digests, file))
+        if len(self._digests) > MAX_DIGESTS * 1.1:
+            self._digests = dict(sorted(self._digests.items(), key=itemgetter(1))[-MAX_DIGESTS:])
+        return len(digests)
+
+    def _remember_numbers(self, batches: pa.Table) -> None:
+        merged = batches.filter(batches["sequences"].is_valid())
+        for row in merged.to_pylist():
+            for run in row["sequences"]:
+                self._sequences[row["process"]].add(run["first"], run["last"] + 1)
 
         numbered = batches.filter(batches["sequence"].is_valid())
         if len(numbered) == 0:

@@ -37,8 +37,10 @@ def bucket_of(duration_ns: _Ints) -> _Ints:
 
 
 def roll_up(spans: pa.Table) -> pa.Table:
-    """The rollups of the spans that have a duration and finished. Text columns are dictionaries."""
-    counted = pc.and_not(spans["duration_ns"].is_valid(), spans["unfinished"])
+    """Of the finished executions that no summary stands for. Text columns are dictionaries."""
+    counted = pc.and_not(
+        spans["duration_ns"].is_valid(), pc.or_(spans["unfinished"], spans["folded"])
+    )
     rows = np.flatnonzero(counted.to_numpy())
     if len(rows) == 0:
         return tables.ROLLUPS.empty_table()
@@ -91,10 +93,14 @@ def roll_up(spans: pa.Table) -> pa.Table:
 
 def merge(parts: list[pa.Table]) -> pa.Table:
     """The same totals in fewer rows, so that a query's cost does not grow with the event rate."""
-    if len(parts) == 1:
-        return parts[0]
-    (rows,) = pa.concat_tables(parts).combine_chunks().to_batches()
-    groups = Groups([*(rows[key] for key in _ROW_KEYS), rows["first_step"].is_null()])
+    return parts[0] if len(parts) == 1 else merge_rows(pa.concat_tables(parts))
+
+
+def merge_rows(partial: pa.Table) -> pa.Table:
+    """Rows with no `steps` are from before rollups had them, and stay apart."""
+    (rows,) = partial.combine_chunks().to_batches()
+    apart = [rows[name].is_null() for name in ("first_step", "steps")]
+    groups = Groups([*(rows[key] for key in _ROW_KEYS), *apart])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
 
     figures = {name: groups.sum_of_known(rows[name]) for name in _SUMS}
@@ -111,10 +117,29 @@ def merge(parts: list[pa.Table]) -> pa.Table:
     )
 
     owners = groups.of_row[pc.list_parent_indices(rows["steps"]).to_numpy()]
-    order = np.argsort(owners, kind="stable")
-    figures["steps"] = _lists(owners[order], rows["steps"].flatten().take(order), len(first))
+    firsts, lasts = (part.to_numpy() for part in rows["steps"].flatten().flatten())
+    runs = joined_runs(owners, firsts, lasts, len(first))
+    figures["steps"] = pa.ListArray.from_arrays(
+        runs.offsets, runs.values, mask=apart[1].take(first)
+    )
     keys = {name: rows[name].take(first) for name in tables.ROLLUPS.names if name not in figures}
     return pa.table(keys | figures).select(tables.ROLLUPS.names).cast(tables.ROLLUPS)
+
+
+def joined_runs(owners: _Ints, firsts: _Ints, lasts: _Ints, size: int) -> pa.Array:
+    """For each of `size` owners, its runs of numbers, with those that touch made one."""
+    order = np.lexsort((firsts, owners))
+    owners, firsts = owners[order], firsts[order]
+    # The greatest `last` so far. Ranks leave room to keep the owners apart in one number.
+    values, ranks = np.unique(lasts[order], return_inverse=True)
+    reach = values[np.maximum.accumulate(owners * len(values) + ranks) - owners * len(values)]
+    begins = np.ones(len(owners), bool)
+    is_past = (firsts[1:] > reach[:-1]) & (firsts[1:] - 1 > reach[:-1])
+    begins[1:] = (owners[1:] != owners[:-1]) | is_past
+    runs = pa.StructArray.from_arrays(
+        [firsts[begins], reach[np.roll(begins, -1)]], fields=list(tables.STEP_RUN)
+    )
+    return _lists(owners[begins], runs, size)
 
 
 def _lists(owners: _Ints, items: pa.Array, size: int) -> pa.Array:

@@ -97,13 +97,16 @@ class Worker:
             _write(staging, fresh)
             if len(rolled := roll_up(fresh.spans)):
                 rollups.append(rolled)
+            if len(fresh.folded):
+                rollups.append(fresh.folded.select(tables.ROLLUPS.names))
             if sum(part.nbytes for part in rollups) > _ROLLUP_BYTES:
                 staging.write(RowKind.ROLLUPS, merge(rollups))
                 rollups.clear()
 
             batches = len(fresh.batches) - len(fresh.rejects)
             rejected = sum(reject.message_count for reject in fresh.rejects)
-            counts += Ingested(len(fresh.spans), batches, len(decoded.batches) - batches, rejected)
+            events = sum(batch["event_count"] for batch in fresh.batches)
+            counts += Ingested(events, batches, len(decoded.batches) - batches, rejected)
             first_rejects = first_rejects or fresh.rejects[:1]
         if rollups:
             staging.write(RowKind.ROLLUPS, merge(rollups))
@@ -125,6 +128,7 @@ def _write(staging: Staging, fresh: Decoded) -> None:
         for reject in fresh.rejects
     ]
     staging.write(RowKind.SPANS, fresh.spans)
+    staging.write(RowKind.FOLDED, fresh.folded)
     staging.write(RowKind.LEVELS, levels_of(fresh.spans))
     staging.write(RowKind.BATCHES, pa.Table.from_pylist(batches, tables.BATCHES))
     staging.write(RowKind.REJECTS, pa.Table.from_pylist(rejects, tables.REJECTS))

@@ -35,7 +35,9 @@ def start(
         _native.set_package_folders(folders)
         _native.start(os.fsencode(spool or ""), os.fsencode(program_name(sys.orig_argv)), given)
         attach_detected()
-    except (OSError, TypeError, ValueError) as error:
+        # Now, as a fork in the middle of a capture's import would leave the child its lock.
+        __import__("gputrail.producers.captures.agent")
+    except (ImportError, OSError, TypeError, ValueError) as error:
         warn_once("start", f"start() failed: {error}. The program runs on.")
     return _native.is_recording()
 

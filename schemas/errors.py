@@ -23,12 +23,27 @@ class StoreNotFound(StoreError):
     """There is no store at the path."""
 
 
+class DamagedFile(StoreError):
+    """One of the store's data files is missing, or its bytes are not those that were written."""
+
+    def __init__(self, path: str, why: str, is_missing: bool = False) -> None:
+        super().__init__(
+            f"cannot read {path} ({why}). Restore it from a backup, or go on without it: "
+            "gputrail verify --set-aside"
+        )
+        self.path, self.why, self.is_missing = path, why, is_missing
+
+
 class TraceFileError(GputrailError):
     """A trace file cannot be imported."""
 
 
 class NotATrace(TraceFileError):
     """A file is empty, or of some other kind."""
+
+
+class TopologyError(GputrailError):
+    """A topology cannot be read, or its capture cannot begin."""
 
 
 class ExportError(GputrailError):
@@ -55,6 +70,14 @@ class Regression(GputrailError):
     """`diff --fail-over` found more time added than it allows."""
 
     exit_code = 3
+
+
+class DecodeError(GputrailError, ValueError):
+    """Bytes are not the protobuf message that they were taken for."""
+
+
+class RequestError(GputrailError):
+    """A capture cannot be asked for as it is, or no process answered."""
 
 
 class BrokerError(GputrailError):

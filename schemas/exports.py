@@ -27,3 +27,5 @@ class Measure(StrEnum):
     HOST_COUNT = "host_count"
     GPU_COUNT = "gpu_count"
     ALLOCATED = "allocated"
+    SAMPLES = "samples"
+    WAITING_SAMPLES = "waiting_samples"

@@ -5,9 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from gputrail.schemas.jit_trace import JitBackendOptimizationTrace
 from gputrail.schemas.node_stats import NodeStats
+from gputrail.schemas.trace_opts import TraceOpts
 
-MODELS: list[type[BaseModel]] = [NodeStats]
+MODELS: list[type[BaseModel]] = [NodeStats, TraceOpts, JitBackendOptimizationTrace]
 
 
 def json_schema(model: type[BaseModel]) -> str:

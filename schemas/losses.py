@@ -83,8 +83,13 @@ class Loss(Enum):
     )
     NEWER_FORMAT = (
         "decode",
-        "A message came from a newer gputrail. It is kept in the `rejected` view. Upgrade ingest "
-        "workers before recorders.",
+        "A message came from a newer gputrail. It is kept in the `rejected` view until a worker "
+        "that can read it stores it. Upgrade ingest workers before recorders.",
+    )
+    DAMAGED_FILE = (
+        "store",
+        "A file of the store could not be read, and queries go on without its rows. The `rejected` "
+        "view names it. If it was there, it is kept in the store's `_damaged` folder.",
     )
 
     def __init__(self, stage: str, description: str) -> None:

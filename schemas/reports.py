@@ -36,6 +36,20 @@ class MemoryRows(StrEnum):
     GROWTH = "growth"
 
 
+class CaptureRows(StrEnum):
+    PROCESSES = "processes"
+    NODES = "nodes"
+    STEPS = "steps"
+    FUNCTIONS = "functions"
+
+
+class JitRows(StrEnum):
+    TRACES = "traces"
+    FUNCTIONS = "functions"
+    REASONS = "reasons"
+    STEPS = "steps"
+
+
 class Basis(StrEnum):
     """What the two sides of a comparison are divided by."""
 

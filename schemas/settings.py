@@ -18,15 +18,18 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gputrail import _native
 from gputrail.schemas.errors import SettingsError
+from gputrail.schemas.retention import NEW_STORE, parse_age_ns, parse_cap_bytes
 
 _PREFIX = "GPUTRAIL_"
 
 
-def _default_store() -> Path:
+def data_folder() -> Path:
     data = os.environ.get("XDG_DATA_HOME", "")
-    return Path(
-        data if os.path.isabs(data) else os.path.expanduser("~/.local/share"), "gputrail/store"
-    )
+    return Path(data if os.path.isabs(data) else os.path.expanduser("~/.local/share"), "gputrail")
+
+
+def _default_store() -> Path:
+    return data_folder() / "store"
 
 
 def parse_bytes(size: object) -> int:
@@ -43,6 +46,27 @@ def _source_list(sources: str) -> str:
         if name not in _native.OPTIONAL_SOURCES:
             raise ValueError(f"{name!r} is none of {', '.join(_native.OPTIONAL_SOURCES)}")
     return ",".join(names)
+
+
+def _slow_rules(rules: str) -> str:
+    _native.check_slow_rules(rules)
+    return rules
+
+
+def _age(age: str) -> str:
+    parse_age_ns(age)
+    return age.strip().lower()
+
+
+def _cap(size: str) -> str:
+    parse_cap_bytes(size)
+    return size.strip()
+
+
+def _retention(name: str, meaning: str) -> Any:
+    return Field(
+        None, description=f"{meaning} The store remembers it; at first, {NEW_STORE[name]}."
+    )
 
 
 def _local_folder(path: str | Path) -> Path:
@@ -73,6 +97,7 @@ def _host_list(hosts: str) -> str:
 
 Folder = Annotated[Path, BeforeValidator(_local_folder)]
 Size = Annotated[int, BeforeValidator(parse_bytes)]
+_Age = Annotated[str, AfterValidator(_age)]
 _Upper = BeforeValidator(lambda text: str(text).strip().upper())
 
 
@@ -98,10 +123,35 @@ class Settings(BaseSettings):
     commit_seconds: float = Field(
         5.0, gt=0, le=240, description="How often a running ingest commits to the store."
     )
+    keep_spans: _Age | None = _retention(
+        "keep_spans", "How long raw spans are kept, such as 12h, 90d, 2y or forever."
+    )
+    keep_windows: _Age | None = _retention(
+        "keep_windows", "How long totals keep their 10-second windows, before they go by the hour."
+    )
+    keep_rollups: _Age | None = _retention("keep_rollups", "How long totals are kept.")
+    store_bytes: Annotated[str, AfterValidator(_cap)] | None = _retention(
+        "store_bytes", "The store's size past which the oldest raw spans go, or none."
+    )
 
     spool_bytes: Size = Field(
         _native.DEFAULT_SPOOL_BYTES,
         description="The spool size at which recorders drop new events, and count them.",
+    )
+    event_budget: int = Field(
+        _native.DEFAULT_EVENT_BUDGET,
+        ge=0,
+        le=10**9,
+        description="The executions a second that a process keeps raw; 0 is no limit.",
+    )
+    trigger: Annotated[str, AfterValidator(_slow_rules)] | None = Field(
+        None, description="Slow ranges that trigger a capture, such as 'step>3x,decode>250ms'."
+    )
+    trigger_seconds: float = Field(
+        _native.DEFAULT_TRIGGER_SECONDS,
+        ge=0,
+        le=10**6,
+        description="The time between triggered captures, after the first three; 0 is no limit.",
     )
     ring_bytes: Size = Field(
         _native.DEFAULT_RING_BYTES,
@@ -156,6 +206,11 @@ class Settings(BaseSettings):
     kafka_topic: str = Field(
         "otlp_spans", pattern=r"^[A-Za-z0-9_.-]{1,249}$", description="The topic."
     )
+    kafka_control_topic: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9_.-]{1,249}$",
+        description="The topic for captures, or 'off'. By default the topic's name and _control.",
+    )
     kafka_group: str | None = Field(
         None, description="The consumer group. By default each store has its own."
     )
@@ -184,6 +239,20 @@ class Settings(BaseSettings):
     kafka_sasl_username: str | None = Field(None, description="The SASL user.")
     kafka_sasl_password: SecretStr | None = Field(None, description="That user's password.")
 
+    @property
+    def control_topic(self) -> str | None:
+        """The one in use, if any is."""
+        name = self.kafka_control_topic or f"{self.kafka_topic[:241]}_control"
+        return None if self.kafka is None or name.lower() == "off" else name
+
+    @model_validator(mode="after")
+    def _topics_differ(self) -> Self:
+        if self.kafka_control_topic == self.kafka_topic:
+            raise ValueError(
+                f"{variable_of('kafka_control_topic')} names the spans' topic; give it another"
+            )
+        return self
+
     @model_validator(mode="after")
     def _security_is_consistent(self) -> Self:
         protocol = self.kafka_security_protocol
@@ -204,6 +273,9 @@ class Settings(BaseSettings):
 RECORDER_SETTINGS = (
     "spool",
     "spool_bytes",
+    "event_budget",
+    "trigger",
+    "trigger_seconds",
     "ring_bytes",
     "ring_dir",
     "disable",
@@ -214,7 +286,11 @@ RECORDER_SETTINGS = (
 
 def variables_for_recorder(settings: Settings) -> dict[str, str]:
     values = {name: getattr(settings, name) for name in RECORDER_SETTINGS}
-    return {variable_of(name): str(value) for name, value in values.items() if value}
+    return {
+        variable_of(name): str(value)
+        for name, value in values.items()
+        if value not in (None, "") and value is not False
+    }
 
 
 def is_secret(setting: str) -> bool:
@@ -225,7 +301,7 @@ def is_secret(setting: str) -> bool:
 def default_of(setting: str) -> str | None:
     """A setting's default as a user would write it, if it is a constant."""
     default = Settings.model_fields[setting].default
-    if setting.endswith("_bytes"):
+    if setting.endswith("_bytes") and default is not None:
         return f"{default >> 30}GB" if default >> 30 else f"{default >> 20}MB"
     if isinstance(default, int | float) and not isinstance(default, bool):
         return f"{default:g}"

@@ -7,10 +7,13 @@ from enum import StrEnum
 
 import pyarrow as pa
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 
 # Rollups cover windows of this length, by the time at which an execution began.
 WINDOW_NS = 10_000_000_000
+
+# Old ones are merged into windows of this length. Their rows say so in `window_length_ns`.
+COARSE_WINDOW_NS = 360 * WINDOW_NS
 
 # Histogram bucket b holds durations in (2^((b-1)/32), 2^(b/32)] ns. Its geometric middle is within
 # 1.1% of each of them.
@@ -62,6 +65,7 @@ DECODED = pa.schema(
         ("graph_id", _INT),
         ("graph_node_id", _INT),
         ("allocator", _TEXT),
+        ("folded", pa.bool_()),
         ("trace_id_high", _INT),
         ("trace_id_low", _INT),
         ("span_id", _INT),
@@ -115,6 +119,9 @@ ROLLUPS = pa.schema(
     ]
 )
 
+# The summaries of executions that were past the event budget. They are in the rollups too.
+FOLDED = pa.schema([*ROLLUPS, ("start_ns", _INT), ("end_ns", _INT)])
+
 # Memory in use, as partial as the rollups: the most that was seen in a window, and the last.
 # `allocator` is `registered`, a framework's as its readings name it, or `device` for NVML's figure.
 LEVELS = pa.schema(
@@ -130,6 +137,9 @@ LEVELS = pa.schema(
 )
 
 # The ledger: a row for each batch that was stored. It has a sequence number or else a digest.
+# `event_count` includes the folded. `captures` is a JSON array of its notes on captures.
+# A row with a `batch_count` stands for that many, and has the `sequence` and heartbeat of the last.
+# Over such rows, `sequences` has the runs of a process's numbers, and `digests` the latest digests.
 BATCHES = pa.schema(
     [
         *LABELS,
@@ -145,7 +155,12 @@ BATCHES = pa.schema(
         ("sources", pa.list_(_TEXT)),
         ("lost", pa.map_(_TEXT, _INT)),
         ("open_ranges", _TEXT),
+        ("folded_count", _INT),
+        ("captures", _TEXT),
         ("arrived_ns", _INT),
+        ("batch_count", _INT),
+        ("sequences", pa.list_(STEP_RUN)),
+        ("digests", pa.list_(_TEXT)),
     ]
 )
 
@@ -161,21 +176,43 @@ REJECTS = pa.schema(
     ]
 )
 
+# What was taken out of the store: rows of `removed_kind`, for their `age`, for the store's `size`,
+# or as `damaged`. Of the last only `row_count` is known. The counts are as the ledger's and the
+# rollups' would be. `first_ns` and `last_ns` enclose the times at which the events began.
+REMOVED = pa.schema(
+    [
+        *LABELS,
+        ("removed_kind", _TEXT),
+        ("reason", _TEXT),
+        ("row_count", _INT),
+        ("event_count", _INT),
+        ("execution_count", _INT),
+        ("first_ns", _INT),
+        ("last_ns", _INT),
+    ]
+)
+
+_WINDOW_LENGTH = pa.field("window_length_ns", _INT)
+
 
 class RowKind(StrEnum):
     SPANS = "spans"
     ROLLUPS = "rollups"
+    FOLDED = "folded"
     LEVELS = "levels"
     BATCHES = "batches"
     REJECTS = "rejects"
+    REMOVED = "removed"
 
 
 SCHEMAS = {
     RowKind.SPANS: SPANS,
-    RowKind.ROLLUPS: ROLLUPS,
-    RowKind.LEVELS: LEVELS,
+    RowKind.ROLLUPS: ROLLUPS.append(_WINDOW_LENGTH),
+    RowKind.FOLDED: FOLDED,
+    RowKind.LEVELS: LEVELS.append(_WINDOW_LENGTH),
     RowKind.BATCHES: BATCHES,
     RowKind.REJECTS: REJECTS,
+    RowKind.REMOVED: REMOVED,
 }
 
 # `day` is the UTC day of arrival, not of the events, so that old traces are kept as long as new.

@@ -1,6 +1,7 @@
-"""What a report's reader must know: events that were lost, and time that is not in the totals."""
+"""What a report's reader must know: events that were lost or folded, and time that is left out."""
 
 from gputrail.schemas.reports import Selection
+from gputrail.sinks import aged
 from gputrail.sinks.store import Store
 
 _LONG_OPEN_NS = 5_000_000_000
@@ -41,11 +42,37 @@ _NOT_ENDED = f"""{_SELECTED}
     FROM processes SEMI JOIN selected USING (process)
 """
 
+_FOLDED = f"""{_SELECTED}
+    SELECT coalesce(sum(execution_count), 0) FROM _folded SEMI JOIN selected USING (process)
+    WHERE ($service IS NULL OR coalesce(service, '') = $service)
+      AND ($version IS NULL OR coalesce(version, '') = $version)
+      AND coalesce(end_ns >= $since_ns::BIGINT, true)
+      AND coalesce(start_ns < $until_ns::BIGINT, true)
+      AND ($first_step::BIGINT IS NULL OR last_step >= $first_step AND first_step <= $last_step)
+"""
+
+_EXTENDED = f"""{_SELECTED}
+    SELECT DISTINCT capture_id FROM captures SEMI JOIN selected USING (process)
+    WHERE (options->>'use_extended_profiler') = 'true' AND status NOT IN ('busy', 'refused')
+      AND coalesce(end_ns >= $since_ns::BIGINT, true)
+      AND coalesce(start_ns < $until_ns::BIGINT, true)
+    ORDER BY capture_id
+"""
+
+_COUNTED = "These totals include them"
+
 
 def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
     """Each reason for which the selected processes lost events, with the amount in words."""
     rows = store.sql(_LOST, filters_of(selection)).fetchall()
     return [(why, _amount(events, batches)) for why, events, batches in rows]
+
+
+def folded(store: Store, selection: Selection, steps: tuple[int, int] | None = None) -> int:
+    """The executions of the summaries that reach into the selection, and into these steps."""
+    within = dict(zip(("first_step", "last_step"), steps or (None, None), strict=True))
+    [(executions,)] = store.sql(_FOLDED, filters_of(selection) | within).fetchall()
+    return int(executions)
 
 
 def not_ended(store: Store, selection: Selection) -> tuple[int, int]:
@@ -54,10 +81,29 @@ def not_ended(store: Store, selection: Selection) -> tuple[int, int]:
     return unfinished or 0, waiting
 
 
-def loss_caveats(store: Store, selection: Selection, effect: str) -> list[str]:
-    """A sentence that begins with `effect`, if the selected processes lost events."""
+def extended_captures(store: Store, selection: Selection) -> list[str]:
+    """The ids of those that reach into the selection."""
+    return [id_ for (id_,) in store.sql(_EXTENDED, filters_of(selection)).fetchall()]
+
+
+def loss_caveats(store: Store, selection: Selection, effect: str, data: str = "spans") -> list[str]:
+    """A sentence that begins with `effect`, if the selected processes lost events, and those on the
+    age of the `data` that is read: spans or totals."""
     amounts = ", ".join(f"{amount} ({why})" for why, amount in lost(store, selection))
-    return [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if amounts else []
+    notes = [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if amounts else []
+    notes += aged.expired(store, selection, data)
+    return notes + (aged.widened(store, selection) if data == "totals" else [])
+
+
+def fold_caveats(
+    store: Store, selection: Selection, effect: str, steps: tuple[int, int] | None = None
+) -> list[str]:
+    """A note with the sentence `effect`, if executions in or around the selection were folded."""
+    executions = folded(store, selection, steps)
+    return [
+        f"{executions:,} executions in or around this selection were past the event budget, and "
+        f'were folded. {effect}. See: gputrail sql "from folded"'
+    ] * bool(executions)
 
 
 def filters_of(selection: Selection) -> dict[str, str | int | None]:
@@ -65,9 +111,22 @@ def filters_of(selection: Selection) -> dict[str, str | int | None]:
     return {name: value for name, value in vars(selection).items() if name != "kind"}
 
 
-def caveats(store: Store, selection: Selection) -> list[str]:
-    """A sentence for each way in which the totals of this selection are short."""
-    notes = loss_caveats(store, selection, "these totals may be too low")
+def caveats(
+    store: Store,
+    selection: Selection,
+    folding: str = _COUNTED,
+    steps: tuple[int, int] | None = None,
+) -> list[str]:
+    """A sentence for each way in which the totals of this selection are short, and one on what
+    `folding` does to them."""
+    notes = loss_caveats(store, selection, "these totals may be too low", "totals")
+    notes += fold_caveats(store, selection, folding, steps)
+    if extended := extended_captures(store, selection):
+        notes.append(
+            f"{len(extended):,} capture(s) had --extended, such as {extended[0]}. PyTorch's "
+            "operators are counted only for that time, in which they slow the ranges around them "
+            "and take their self time."
+        )
     unfinished, waiting = not_ended(store, selection)
     if unfinished:
         notes.append(
@@ -77,7 +136,7 @@ def caveats(store: Store, selection: Selection) -> list[str]:
     if waiting:
         notes.append(
             f"{waiting:,} process(es) have a range open for over 5 s, which counts when it ends. "
-            'See: gputrail sql "select pid, open_ranges from processes where ended is null"'
+            'See: gputrail sql "from open_ranges order by open_ns desc"'
         )
     return notes
 

@@ -11,7 +11,7 @@ from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.views import BASIC_VIEWS, MACROS, REPORT_VIEWS, view_sql
+from gputrail.sinks.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
 
 _DEFINED = re.compile(r"^CREATE \w+ (\w+)", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
@@ -33,6 +33,7 @@ def connect(
     # Where it guesses that a side has few rows, DuckDB would do an ASOF join in quadratic time.
     connection.execute("SET asof_loop_join_threshold = 0")
     connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
+    connection.execute(f"SET VARIABLE _coarse_window_ns = {tables.COARSE_WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
     connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
     reasons = ", ".join(
@@ -54,7 +55,7 @@ class Reports:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._waiting = {name: view_sql(name) for name in (*REPORT_VIEWS, *MACROS)}
+        self._waiting = {name: view_sql(name) for name in (*PARTS, *REPORT_VIEWS, *MACROS)}
 
     def define_for(self, query: str) -> None:
         if _ANY_NAME.search(query):

@@ -3,29 +3,41 @@
 import random
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.transaction import AddAction, RemoveAction
 
 from gputrail.schemas import tables
 from gputrail.schemas.errors import StoreError, StoreNotFound
+from gputrail.schemas.retention import NEW_STORE, Retention
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.staging import Staging, sync, write_errors
+from gputrail.sinks import data_files, delta_log
+from gputrail.sinks.data_files import DataFile
+from gputrail.sinks.modes import LOG
+from gputrail.sinks.staging import Staging, write_errors
 
+_OURS = "gputrail."
 _FORMAT_KEY = "gputrail.format"
 _CONFIGURATION = {
     _FORMAT_KEY: str(tables.STORE_FORMAT),
-    # A commit's time grows with the length of the log.
+    # A commit's time grows with the length of the log, and a checkpoint's with the files removed.
     "delta.checkpointInterval": "50",
-    "delta.logRetentionDuration": "interval 30 minutes",
+    "delta.logRetentionDuration": f"interval {delta_log.KEPT_SECONDS // 60} minutes",
+    "delta.deletedFileRetentionDuration": "interval 1 hours",
+    # delta-rs would clean the log before its new checkpoint is on disk.
+    "delta.enableExpiredLogCleanup": "false",
 }
+_NO_RETRIES = CommitProperties(max_commit_retries=0)
+_NO_CLEANUP = PostCommitHookProperties(cleanup_expired_logs=False)
 _COMMIT_SECONDS = 60
 _MAX_FAILURES = 3
 
@@ -40,9 +52,7 @@ class Advance:
 
 def store_exists(folder: Path) -> bool:
     try:
-        return any(
-            file.suffix in (".json", ".parquet") for file in (folder / "_delta_log").iterdir()
-        )
+        return any(file.suffix in (".json", ".parquet") for file in (folder / LOG).iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError:
@@ -52,6 +62,7 @@ def store_exists(folder: Path) -> bool:
 class DeltaStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        delta_log.repair(folder)
         if not store_exists(folder):
             raise StoreNotFound(
                 f"there is no store at {folder}. Record something first (try `gputrail demo`), "
@@ -60,10 +71,12 @@ class DeltaStore:
         with self._read_errors():
             self._table = DeltaTable(folder)
         self._seen = self.version, self._stamp(self.version)
+        self._listed: tuple[object, list[DataFile]] = None, []
         self._check_format()
 
     @classmethod
     def open_or_create(cls, folder: Path) -> Self:
+        delta_log.repair(folder)
         if not store_exists(folder):
             if re.search(r"\\|%[0-9a-fA-F]{2}", str(folder.resolve())):
                 raise StoreError(
@@ -72,24 +85,29 @@ class DeltaStore:
                 )
             with write_errors(folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (folder / LOG).mkdir(mode=0o700, exist_ok=True)
                 try:
                     DeltaTable.create(
                         folder,
                         tables.TABLE,
                         partition_by=tables.PARTITIONS.names,
-                        configuration=_CONFIGURATION,
-                        commit_properties=CommitProperties(max_commit_retries=0),
+                        configuration=_CONFIGURATION | _as_properties(NEW_STORE),
+                        commit_properties=_NO_RETRIES,
                         raise_if_key_not_exists=False,
                     )
                 except DeltaError as error:
                     if not store_exists(folder):  # if it does, another worker was quicker
                         raise OSError(_one_line(error)) from error
-                _sync_log(folder, 0)
+                delta_log.finish_commit(folder, 0)
         return cls(folder)
 
     @property
     def id(self) -> str:
         return str(self._table.metadata().id)
+
+    @property
+    def created_ns(self) -> int:
+        return (self._table.metadata().created_time or 0) * 10**6
 
     @property
     def version(self) -> int:
@@ -108,7 +126,7 @@ class DeltaStore:
 
     def _stamp(self, version: int) -> int | None:
         with suppress(OSError):
-            return (self.folder / "_delta_log" / f"{version:020}.json").stat().st_mtime_ns
+            return delta_log.commit_file(self.folder, version).stat().st_mtime_ns
         return None
 
     def files(self, kind: RowKind) -> list[str]:
@@ -118,32 +136,47 @@ class DeltaStore:
                 self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)])
             )
 
+    def data_files(self) -> list[DataFile]:
+        """Of every kind, with what is known of each, oldest first."""
+        if self._listed[0] != self._seen:
+            with self._read_errors():
+                added = pa.table(self._table.get_add_actions(flatten=True))
+            names = ["path", "size_bytes", "num_records", "partition.row_kind", "partition.day"]
+            rows = added.select(names).to_pylist() if len(added) else []
+            files = [DataFile.of(self.folder, row) for row in rows]
+            self._listed = self._seen, sorted(files, key=lambda f: (f.arrived_ns, f.relative))
+        return self._listed[1]
+
+    def relative_paths(self) -> set[str]:
+        with self._read_errors():
+            return {"/".join(unquote(uri).split("/")[-3:]) for uri in self._table.file_uris()}
+
     def read(self, file: str, columns: list[str]) -> pa.Table:
-        try:
-            with pq.ParquetFile(file) as parquet:
+        with data_files.read_errors(file):
+            with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
                 rows = parquet.read(columns, use_threads=False)
-            # A file that delta-rs has rewritten gives its text as string_view.
-            return rows.cast(pa.schema(map(tables.TABLE.field, rows.column_names)))
-        except (OSError, pa.ArrowException) as error:
-            raise StoreError(
-                f"cannot read {file} ({_one_line(error)}). Restore it from a backup, or start "
-                "another store with --store."
-            ) from error
+            return data_files.conform(rows, pa.schema(map(tables.TABLE.field, columns)))
 
     def position(self, source: str) -> int | None:
         with self._read_errors():
             return self._table.transaction_version(source)
 
     def commit(
-        self, staging: Staging, advances: Mapping[str, Advance], still_new: Callable[[], bool]
+        self,
+        staging: Staging,
+        advances: Mapping[str, Advance],
+        still_new: Callable[[], bool],
+        removing: Sequence[DataFile] = (),
     ) -> bool:
-        """Add the files and move the positions, as one step that is on disk when this returns.
+        """Add and remove files and move positions, as one step that is on disk when this returns.
 
         False means that the work was overtaken and must be read again: a position is not where it
-        began, or `still_new` says no. That is also the answer after a commit that reported an
-        error and yet happened, which is safe, as reading again finds only duplicates.
+        began, a file is gone already, or `still_new` says no. That is also the answer after a
+        commit that reported an error and yet happened: reading again finds only duplicates.
         """
-        actions = staging.finish()
+        if not staging.is_intact():
+            return False
+        actions: list[AddAction | RemoveAction] = [*staging.finish(), *map(_removal, removing)]
         if not actions and not advances:
             return True
         # With no retries of its own, delta-rs fails if anyone has committed since our refresh. So
@@ -151,27 +184,30 @@ class DeltaStore:
         properties = CommitProperties(
             app_transactions=[Transaction(key, moved.reached) for key, moved in advances.items()],
             max_commit_retries=0,
+            custom_metadata={delta_log.ACTIONS_KEY: len(actions) + len(advances)},
         )
         self._add_new_columns()
         deadline = time.monotonic() + _COMMIT_SECONDS
         failures = 0
         while True:
             self.refresh()
+            with write_errors(self.folder):  # we are about to rely on it, whoever made it
+                delta_log.sync_commit(self.folder, self.version)
             fenced = any(self.position(key) != moved.began for key, moved in advances.items())
-            if fenced or not still_new():
-                with write_errors(self.folder):
-                    _sync_log(self.folder, self.version)  # we are about to rely on it
+            gone = removing and {file.relative for file in removing} - self.relative_paths()
+            if fenced or gone or not staging.is_intact() or not still_new():
                 return False
             staging.offered = True
             version = self.version + 1
             with write_errors(self.folder):
                 try:
                     self._table.create_write_transaction(
-                        list(actions),
+                        actions,
                         "append",
                         self._table.schema(),
                         partition_by=tables.PARTITIONS.names,
                         commit_properties=properties,
+                        post_commithook_properties=_NO_CLEANUP,
                     )
                 except (DeltaError, OSError) as error:
                     failures += not isinstance(error, CommitFailedError)
@@ -179,8 +215,48 @@ class DeltaStore:
                         raise OSError(_one_line(error)) from error
                     time.sleep(random.uniform(0, 0.05))
                     continue
-                _sync_log(self.folder, version)
+                delta_log.finish_commit(self.folder, version)
             return True
+
+    def retention(self) -> Retention:
+        saved = self._table.metadata().configuration
+        try:
+            return Retention.of({key.removeprefix(_OURS): text for key, text in saved.items()})
+        except ValueError as error:
+            raise StoreError(
+                f"the retention that is saved in {self.folder} cannot be used: {error}. Set it "
+                "with `gputrail maintain`."
+            ) from None
+
+    def save_retention(self, given: Mapping[str, str]) -> bool:
+        """Says whether that was a change."""
+        return self._set_properties(_as_properties(given))
+
+    def upgrade(self) -> None:
+        """An earlier release would misread a maintained store. From here on it refuses this one."""
+        if int(self._table.metadata().configuration[_FORMAT_KEY]) < tables.STORE_FORMAT:
+            self._set_properties(_CONFIGURATION)
+
+    def has_unknown_columns(self) -> bool:
+        """A later release wrote to it. Rows that we wrote anew would lose those."""
+        return any(field.name not in tables.TABLE.names for field in self._table.schema().fields)
+
+    def _set_properties(self, wanted: dict[str, str]) -> bool:
+        deadline, changed = time.monotonic() + _COMMIT_SECONDS, False
+        while not wanted.items() <= self._table.metadata().configuration.items():
+            with write_errors(self.folder):
+                try:
+                    delta_log.sync_commit(self.folder, self.version)
+                    self._table.alter.set_table_properties(
+                        wanted, raise_if_not_exists=False, commit_properties=_NO_RETRIES
+                    )
+                    delta_log.finish_commit(self.folder, self.version)
+                except DeltaError as error:
+                    if not isinstance(error, CommitFailedError) or time.monotonic() > deadline:
+                        raise OSError(_one_line(error)) from error
+            changed = True
+            self.refresh()
+        return changed
 
     def _add_new_columns(self) -> None:
         """To an earlier release's store. Other Delta tools drop what its schema does not name."""
@@ -190,9 +266,10 @@ class DeltaStore:
             with suppress(DeltaError, OSError):
                 self._table.alter.add_columns(
                     Schema.from_arrow(pa.schema(missing)).fields,
-                    commit_properties=CommitProperties(max_commit_retries=0),
+                    commit_properties=_NO_RETRIES,
+                    post_commithook_properties=_NO_CLEANUP,
                 )
-                _sync_log(self.folder, self.version)
+                delta_log.finish_commit(self.folder, self.version)
 
     def _check_format(self) -> None:
         version = self._table.metadata().configuration.get(_FORMAT_KEY, "")
@@ -214,17 +291,16 @@ class DeltaStore:
         except (DeltaError, OSError) as error:
             raise StoreError(
                 f"cannot read the store at {self.folder} ({_one_line(error)}). Check its "
-                "permissions. If a power cut tore the newest file in _delta_log, move that away."
+                "permissions. If its _delta_log is damaged, restore that from a backup."
             ) from error
 
 
-def _sync_log(folder: Path, version: int) -> None:
-    """delta-rs does not sync a local commit, and we delete the source's copy right after it."""
-    log = folder / "_delta_log"
-    names = f"{version:020}.json", f"{version:020}.checkpoint.parquet", "_last_checkpoint"
-    for path in (*(log / name for name in names), log, folder):
-        with suppress(FileNotFoundError):
-            sync(path)
+def _as_properties(retention: Mapping[str, str]) -> dict[str, str]:
+    return {_OURS + name: text for name, text in retention.items()}
+
+
+def _removal(file: DataFile) -> RemoveAction:
+    return RemoveAction(file.relative, True, time.time_ns() // 1_000_000, file.size_bytes)
 
 
 def _one_line(error: Exception) -> str:

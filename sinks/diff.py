@@ -7,6 +7,7 @@ import duckdb
 
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Format, Selection
+from gputrail.sinks import aged
 from gputrail.sinks.contents import what_is_stored
 from gputrail.sinks.layout import READABLE_NAME
 from gputrail.sinks.render import render, spell_duration
@@ -34,7 +35,7 @@ _NODES = """
     WHERE $kind IS NULL OR kind = $kind
 """
 
-# From each step's first range to the next one's, without each process's longest step.
+# From each step's first range to the next one's, if both are whole. Without each process's longest.
 _PACES = f"""
     WITH starts AS (
         SELECT side, process, step,
@@ -44,8 +45,13 @@ _PACES = f"""
           AND coalesce(start_ns >= since_ns, true) AND coalesce(start_ns < until_ns, true)
           AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
         GROUP BY side, process, step
+    ), whole AS (
+        SELECT s.* FROM starts AS s ASOF LEFT JOIN (
+            FROM _holes($service::VARCHAR, NULL, $host::VARCHAR, NULL, NULL, NULL) WHERE by_step
+        ) AS h ON s.process = h.process AND step >= h.first
+        WHERE coalesce(step > h.last, true)
     ), steps AS (
-        SELECT side, process, lead(began_ns) OVER in_turn - began_ns AS ns FROM starts
+        SELECT side, process, lead(began_ns) OVER in_turn - began_ns AS ns FROM whole
         WINDOW in_turn AS (PARTITION BY side, process ORDER BY step)
         QUALIFY lead(step) OVER in_turn - 1 = step AND ns > 0
     )
@@ -144,6 +150,10 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
         summary = f"figures are per step of one process ({units})."
         if any(stepless for _, stepless in contents.values()):
             summary += " What a process did outside its steps is left out; --per process has it."
+        if any(aged.expired(store, side.selection, "spans") for side in (a, b)):
+            summary += (
+                " Raw spans have expired, so the time by the clock is of those that are left."
+            )
         if paces := _paces(store, wanted):
             before, after = (pace.mean_ns for pace in paces)
             summary += (
@@ -229,7 +239,7 @@ def _why_empty(store: Store, side: Side) -> str:
     by_time = chosen.since_ns is not None or chosen.until_ns is not None
     return (
         f"{side.label!r} has no nodes{' for ' * bool(filters)}{' and '.join(filters)}, so there is "
-        f"nothing to compare. {'Times are rounded down to 10 s. ' * by_time}"
+        f"nothing to compare. {'Times are rounded down to 10 s, or if old to 1 h. ' * by_time}"
         f"{what_is_stored(store)}"
     )
 

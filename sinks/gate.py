@@ -62,8 +62,11 @@ class _Node:
         return self.b_steady_self_ns - as_fast_ns, as_fast_ns - self.a_steady_self_ns * length
 
 
-def check(comparison: Comparison, limit_percent: float) -> str:
-    """Raises Regression, or QueryError if it cannot tell. Otherwise it says why B passes."""
+def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool = False) -> str:
+    """Raises Regression, or QueryError if it cannot tell. Otherwise it says why B passes.
+
+    `b_has_operators` says that an extended capture added its cost to B's time on the CPU.
+    """
     # A frame of an idle thread lasts as long as the trace, whatever the program does.
     frames = _nodes(comparison, IS_PYTHON_FRAME)
     nodes = _nodes(comparison, f"NOT {IS_PYTHON_FRAME}") or frames
@@ -87,7 +90,12 @@ def check(comparison: Comparison, limit_percent: float) -> str:
         if grown <= limit_percent:
             continue  # time that only moved, as into a new range around old work, adds nothing
         clear = min(grown, 100 * sum(node.clearly_added_ns(length) for node in own) / whole_ns)
-        if clear > limit_percent:
+        if clear > limit_percent and b_has_operators and name != _GPU_WORK:
+            doubts.append(
+                f"{name} grew by {grown:.1f}%{scaled}, which may be the cost of a capture with "
+                "--extended. Leave its time out with --since or --until."
+            )
+        elif clear > limit_percent:
             worst = max(own, key=lambda node: node.clearly_added_ns(length))
             raise Regression(
                 f"regression: clear changes add {clear:.1f}% to {name}{scaled}, over the limit of "

@@ -17,6 +17,7 @@ ONE_SELECT = (
 )
 
 _WRITING_NODE = re.compile(r'"type":"\w+_QUERY_NODE"|"function_name":"json_execute_serialized_sql"')
+_OF_A_FILE = re.compile(r"row_kind=\w+/day=|TProtocolException|ZSTD|Parquet file")
 
 
 def decode_query(saved: bytes) -> str:
@@ -70,4 +71,6 @@ def query_errors() -> Iterator[None]:
             message += (
                 "\nWrite one DuckDB SELECT, in quotes; for a file, use: gputrail sql - < FILE"
             )
+        elif _OF_A_FILE.search(message):
+            message += "\nA file of the store may be damaged. To find it: gputrail verify"
         raise QueryError(message) from error

@@ -16,6 +16,11 @@ from deltalake.transaction import AddAction
 
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.tables import RowKind
+from gputrail.sinks.data_files import Layout
+from gputrail.sinks.modes import adopt, make_folder
+
+# A file with this added to its name says that the one without is about to be deleted.
+CONDEMNED = ".condemned"
 
 # Times and counters are stored as differences; the other columns have few distinct values, and get
 # dictionaries. BYTE_STREAM_SPLIT would suit durations, but not all readers take it on integers.
@@ -25,7 +30,12 @@ _AS_DIFFERENCES = {
 }
 
 # Statistics take time to write, so only the columns that let a query skip data have them.
-_WITH_STATISTICS = {"start_ns", "window_ns", "trace_id_low", "step"}
+_WITH_STATISTICS = {"start_ns", "window_ns", "trace_id_low", "step", "window_length_ns"}
+
+SORTED_GROUP_ROWS = 100_000
+
+# Other senders' trace ids are random, so statistics say nothing of where one is.
+_TRACE_FILTER = {"trace_id_low": {"ndv": SORTED_GROUP_ROWS, "fpp": 0.02}}
 
 # A reader pays for each row group, so small tables, as the ledger's are, wait to share one.
 _ROW_GROUP_BYTES = 2 << 20
@@ -51,12 +61,16 @@ def write_errors(folder: Path) -> Iterator[None]:
 
 
 class _File:
-    def __init__(self, folder: Path, partition: dict[str, str], schema: pa.Schema) -> None:
-        self.partition = partition
-        name = f"{time.time_ns()}-{uuid.uuid4().hex[:12]}.parquet"  # sorts by arrival
+    def __init__(
+        self, folder: Path, kind: RowKind, schema: pa.Schema, arrived_ns: int, layout: Layout
+    ) -> None:
+        day = datetime.fromtimestamp(arrived_ns // 10**9, UTC).date().isoformat()
+        self.partition = partition = {"row_kind": kind.value, "day": day}
+        # Names sort by arrival.
+        name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}.parquet"
         self.relative = Path(*(f"{key}={value}" for key, value in partition.items()), name)
         self.path = folder / self.relative
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(folder, self.path.parent)
         self.rows = 0
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
@@ -72,7 +86,10 @@ class _File:
             write_statistics=sorted(_WITH_STATISTICS & names),
             write_batch_size=16384,
             store_schema=False,  # so that a dictionary column reads back as plain text
+            write_page_checksum=True,
+            bloom_filter_options=_TRACE_FILTER if layout and kind is RowKind.SPANS else None,
         )
+        adopt(folder, self.path)
 
     def add(self, rows: pa.Table) -> None:
         self.rows += len(rows)
@@ -92,10 +109,17 @@ class _File:
 
 
 class Staging:
-    """A file for each kind of row. On leaving, files that the log was never offered are deleted."""
+    """A file for each kind of row. On leaving, files that the log was never offered are deleted.
 
-    def __init__(self, folder: Path) -> None:
+    Rows that are written anew keep the time of their arrival.
+    """
+
+    def __init__(
+        self, folder: Path, arrived_ns: int | None = None, layout: Layout = Layout.AS_INGESTED
+    ) -> None:
         self._folder = folder
+        self._arrived_ns = arrived_ns
+        self._layout = layout
         self._files: dict[RowKind, _File] = {}
         self.offered = False
 
@@ -104,9 +128,18 @@ class Staging:
             return
         with write_errors(self._folder):
             if kind not in self._files:
-                partition = {"row_kind": kind.value, "day": datetime.now(UTC).date().isoformat()}
-                self._files[kind] = _File(self._folder, partition, rows.schema)
+                arrived_ns = self._arrived_ns or time.time_ns()
+                self._files[kind] = _File(self._folder, kind, rows.schema, arrived_ns, self._layout)
             self._files[kind].add(rows)
+            if self._layout:
+                self._files[kind].flush()
+
+    def is_intact(self) -> bool:
+        """Whether maintenance has not taken the files for a dead worker's."""
+        return all(
+            not os.path.exists(f"{file.path}{CONDEMNED}") and file.path.exists()
+            for file in self._files.values()
+        )
 
     def finish(self) -> list[AddAction]:
         """Close the files and put them safely on disk."""

@@ -1,6 +1,7 @@
 """A store, opened for queries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,7 +28,8 @@ class Store:
         self._is_frozen = False
         self._delta = DeltaStore(folder)
         self._version = self._delta.id, self._delta.version
-        self._connection = database.connect(self._files(), rules)
+        with self._naming_damage():
+            self._connection = database.connect(self._files(), rules)
         self._reports = database.Reports(self._connection)
 
     def sql(
@@ -39,7 +41,8 @@ class Store:
                 self._before_query()
             self._delta.refresh()
         if (self._delta.id, self._delta.version) != self._version:
-            database.point_at(self._connection, self._files())
+            with self._naming_damage():
+                database.point_at(self._connection, self._files())
             self._version = self._delta.id, self._delta.version
         self._reports.define_for(query)
         return self._connection.sql(query, params=params)
@@ -89,6 +92,15 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error:
+            for file in self._delta.data_files():
+                file.check(every_page=False)
+            raise
 
     def _files(self) -> dict[RowKind, list[str]]:
         return {kind: self._delta.files(kind) for kind in RowKind}

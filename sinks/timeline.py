@@ -5,7 +5,7 @@ from typing import TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Selection, TimelineRows
-from gputrail.sinks.caveats import filters_of
+from gputrail.sinks.caveats import filters_of, folded
 from gputrail.sinks.contents import what_is_stored
 from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
 from gputrail.sinks.render import render, spell_duration
@@ -23,6 +23,10 @@ _TIMES = [
     Column("late", "idle_late_ns", spell_duration),
     Column("waiting", "idle_waiting_ns", spell_duration),
     Column("other", "idle_other_ns", spell_duration),
+]
+_FOLDED = [
+    Column("folded", "folded_ns", spell_duration),
+    Column("work in it", "folded_work_ns", spell_duration),
 ]
 _LATE = [
     Column("late", "late_ns", spell_duration),
@@ -55,7 +59,10 @@ def print_timeline(
         render(totals, form, out)
     else:
         labels = process_columns(totals)
-        show(totals, labels + [Column("step", "step")] * by_step + _TIMES, out)
+        is_thinned = not by_step and len(totals.filter("folded_ns > 0")) > 0
+        show(
+            totals, labels + [Column("step", "step")] * by_step + _TIMES + _FOLDED * is_thinned, out
+        )
         if not by_step and len(totals.filter("idle_late_ns > 0")):
             out.write("\nWhile the GPU was idle and its next work had not been launched:\n")
             show(_worst_ranges(store, selection, limit), labels + _LATE, out)
@@ -88,9 +95,9 @@ def _notes(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) 
     [(rows, idle_ns, other_ns, comm_ns, ranks)] = totals.aggregate(
         "count(*), sum(idle_ns), sum(idle_other_ns), sum(comm_ns), count(DISTINCT rank)"
     ).fetchall()
+    notes = _left_out(store, selection, totals)
     if rows == 0:
-        return [f"no kernel, copy or memset matches. {_why_no_work(store, selection)}"]
-    notes = []
+        return notes or [f"no kernel, copy or memset matches. {_why_no_work(store, selection)}"]
     if other_ns and other_ns * 10 >= idle_ns:
         notes.append(
             f"{other_ns / idle_ns:.0%} of the idle time is `other`: it came before work whose "
@@ -100,6 +107,35 @@ def _notes(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) 
         notes.append(
             "no kernel of these ranks is known to communicate. If one does, name it with "
             "--comm-kernels."
+        )
+    return notes
+
+
+def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) -> list[str]:
+    if not folded(store, selection):
+        return []
+    by_step = "step" in totals.columns
+    devices = filtered(store, "gpu_timeline", selection) if by_step else totals
+    [(whole_ns, folded_ns, work_ns)] = devices.aggregate(
+        "coalesce(sum(span_ns), 0), sum(folded_ns), sum(folded_work_ns)"
+    ).fetchall()
+    if not folded_ns:
+        return []
+    notes = [
+        f"these figures leave out {spell_duration(folded_ns)} of the GPUs' "
+        f"{spell_duration(whole_ns + folded_ns)}, in which executions were past the event budget "
+        f"and were folded. The work in that time sums to {work_ns / folded_ns:.0%} of it. For a "
+        "timeline with nothing missing, run `gputrail capture --kernel` or raise "
+        "GPUTRAIL_EVENT_BUDGET."
+    ]
+    steps = totals if by_step else filtered(store, "gpu_steps", selection)
+    [(count, cut)] = steps.aggregate(
+        "count(step), count(step) FILTER (lead_in_ns IS NULL)"
+    ).fetchall()
+    if cut:
+        notes.append(
+            f"{cut:,} of the {count:,} whole steps follow a folded one, so the gap before them is "
+            "not known. If the GPU waits between steps, it is more idle than this says."
         )
     return notes
 

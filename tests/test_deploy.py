@@ -1,7 +1,12 @@
+import os
+import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
 
+import kubernetes_validate
+import pytest
 import yaml
 
 from deploy.local_kafka import free_ports
@@ -27,9 +32,68 @@ def test_the_compose_services_commands_work_together(kafka):
             for role in ("spool", "store")
         }
         kafka.start([*GPUTRAIL, *service["command"]], GPUTRAIL_HTTP_PORT="0", **folders)
-    wait_until(lambda: store_exists(kafka.store))
+    wait_for_the_demo(kafka)
+
+
+def wait_for_the_demo(workspace):
+    wait_until(lambda: store_exists(workspace.store))
     steps = "select execution_count from node_stats where name = 'train_step'"
-    wait_until(lambda: kafka.stored(steps) == [(1000,)])
+    wait_until(lambda: workspace.stored(steps) == [(1000,)])
+
+
+def stop_cleanly(daemons):
+    for daemon in daemons:
+        daemon.terminate()
+    assert [daemon.wait(60) for daemon in daemons] == [0] * len(daemons)
+
+
+def manifests():
+    files = sorted(ROOT.glob("deploy/kubernetes/*.yaml"))
+    return [manifest for file in files for manifest in yaml.safe_load_all(file.read_text())]
+
+
+def test_the_manifests_follow_kubernetes_schema():
+    assert len(manifests()) == 5
+    for manifest in manifests():
+        kubernetes_validate.validate(manifest, "1.33", strict=True)
+
+
+@pytest.mark.heavy
+def test_the_pods_commands_work_together(kafka):
+    """Without Kubernetes: each container is a process, and the job is the demo."""
+    pods = [m["spec"]["template"]["spec"] for m in manifests() if "template" in m["spec"]]
+    daemons = []
+    for container in (c for pod in pods for c in pod.get("initContainers", []) + pod["containers"]):
+        variables = {
+            variable["name"]: variable["value"].replace("/data/gputrail", str(kafka.folder))
+            for variable in container["env"]
+        } | {"GPUTRAIL_HTTP_BIND": "127.0.0.1", "GPUTRAIL_HTTP_PORT": "0"}
+        if "args" in container:
+            daemons.append(kafka.start([*GPUTRAIL, *container["args"]], **variables))
+        else:
+            wait_until(lambda: (kafka.spool / "shipper.lock").exists())
+            job = [*container["command"][1:-2], *GPUTRAIL, "demo", "--record-only"]
+            kafka.cli(*job, **variables, GPUTRAIL_KAFKA="")
+    wait_for_the_demo(kafka)
+    stop_cleanly(daemons)
+
+
+@pytest.mark.heavy
+def test_the_systemd_units_are_sound_and_their_commands_work_together(kafka):
+    if shutil.which("systemd-analyze") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("systemd is not installed")
+    daemons = []
+    for unit in sorted(ROOT.glob("deploy/systemd/*.service")):
+        text = unit.read_text().replace("/opt/gputrail/bin/gputrail", shlex.join(GPUTRAIL))
+        copy = kafka.folder / unit.name.replace("@", "@root")
+        copy.write_text(text)
+        assert copy.name not in kafka.run(["systemd-analyze", "verify", copy]).stderr
+        (command,) = [line[10:] for line in text.splitlines() if line.startswith("ExecStart=")]
+        own = {"GPUTRAIL_SPOOL": str(kafka.folder / "received")} if "SPOOL" in text else {}
+        daemons.append(kafka.start(shlex.split(command), GPUTRAIL_HTTP_PORT="0", **own))
+    kafka.cli("demo", "--record-only")
+    wait_for_the_demo(kafka)
+    stop_cleanly(daemons)
 
 
 def test_make_kafkas_script_serves_until_it_is_stopped(broker, workspace):

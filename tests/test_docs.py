@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import nvidia
+from tests.support import nvidia, programs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -60,3 +60,11 @@ def test_the_gpus_examples_run_and_find_rows(workspace, tmp_path):
     )
     workspace.cli("run", "--", program)
     assert "solve/x/gemm" in workspace.paths()
+
+
+def test_the_examples_of_triggers_and_the_budget_run_and_find_rows(workspace):
+    workspace.python("".join(blocks(ROOT / "docs" / "triggers.md", "python")))
+    workspace.python(programs.FOLDS)
+    for page in ("triggers.md", "budget.md"):
+        (query,) = blocks(ROOT / "docs" / page, "sql")
+        assert workspace.sql(query)

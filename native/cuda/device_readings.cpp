@@ -5,7 +5,9 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include "cuda/driver.h"
 #include "cuda/library.h"
@@ -35,7 +37,9 @@ struct Nvml {
 
   const char* (*error_string)(nvmlReturn_t);
   Call<const char*, nvmlDevice_t*> find;
-  Call<nvmlDevice_t, char*, unsigned> name;
+  Call<unsigned*> count;
+  Call<unsigned, nvmlDevice_t*> at;
+  Call<nvmlDevice_t, char*, unsigned> name, uuid;
   Call<nvmlDevice_t, nvmlUtilization_t*> utilisation;
   Call<nvmlDevice_t, nvmlMemory_t*> memory;
   Call<nvmlDevice_t, unsigned*> power, power_limit;
@@ -56,6 +60,9 @@ std::optional<std::string> Nvml::load() {
       !bind(library, "nvmlDeviceGetHandleByUUID", find)) {
     return "libnvidia-ml.so.1 is too old";
   }
+  bind(library, "nvmlDeviceGetCount_v2", count);
+  bind(library, "nvmlDeviceGetHandleByIndex_v2", at);
+  bind(library, "nvmlDeviceGetUUID", uuid);
   bind(library, "nvmlDeviceGetName", name);
   bind(library, "nvmlDeviceGetUtilizationRates", utilisation);
   bind(library, "nvmlDeviceGetMemoryInfo", memory);
@@ -80,6 +87,26 @@ struct Device {
   std::string uuid, name;
 };
 
+template <class Function>
+std::string text_of(Function function, nvmlDevice_t handle) {
+  char text[128] = {};
+  return answers(function, handle, text, unsigned{sizeof text - 1}) ? otlp::repair_utf8(text) : "";
+}
+
+// Without those that the process may not reach, as in a container.
+std::vector<Device> list_machine(const Nvml& nvml) {
+  std::vector<Device> devices;
+  unsigned count = 0;
+  if (!answers(nvml.count, &count)) return devices;
+  for (unsigned index = 0; index < count; ++index) {
+    nvmlDevice_t handle;
+    if (!answers(nvml.at, index, &handle)) continue;
+    Device device{handle, text_of(nvml.uuid, handle), text_of(nvml.name, handle)};
+    if (!device.uuid.empty()) devices.push_back(std::move(device));
+  }
+  return devices;
+}
+
 // NVML and CUDA number devices differently, and agree on UUIDs.
 std::optional<std::string> identify(const Nvml& nvml, const Driver& driver, int number,
                                     Device& device) {
@@ -91,9 +118,7 @@ std::optional<std::string> identify(const Nvml& nvml, const Driver& driver, int 
     device.handle = nullptr;
     return nvml.explain("nvmlDeviceGetHandleByUUID", result);
   }
-  if (char name[128] = {}; answers(nvml.name, device.handle, name, unsigned{sizeof name - 1})) {
-    device.name = otlp::repair_utf8(name);
-  }
+  device.name = text_of(nvml.name, device.handle);
   return std::nullopt;
 }
 
@@ -130,52 +155,89 @@ void record(const Nvml& nvml, int number, const Device& device) {
   }
   Payload payload;
   payload.detail.device = number;
-  payload.text = "gputrail.device";
+  // The memory of a GPU that the process does not use must not count as its own.
+  payload.text = number != kNoDevice ? "gputrail.device" : "gputrail.other_device";
   payload.attributes = out.view();
   Ring::current().append(RecordType::kSample, 0, &payload);
 }
+
+constexpr double kUsualSeconds = 1, kCloseSeconds = 0.1, kFirstReadingSeconds = 5;
 
 struct Reader {
   std::mutex mutex;
   std::condition_variable changed;
   bool started = false, wanted = false, reading = false;
+  bool closely = false, has_read_closely = false;
+  std::optional<std::string> failure;  // NVML's, which is for good
+  size_t machine_devices = 0;
 };
 
-Reader& reader = *new Reader;  // never destroyed: its thread outlives main()
+Reader* reader = new Reader;  // never destroyed: its thread outlives main()
 std::atomic<uint64_t> noted_devices{0};
 
-void read_all(const Nvml& nvml, std::map<int, Device>& devices) {
+[[maybe_unused]] const int registered =
+    pthread_atfork(nullptr, nullptr, [] { reader = new Reader; });
+
+// Returns their UUIDs.
+std::set<std::string> read_used(const Nvml& nvml, std::map<int, Device>& devices) {
+  std::set<std::string> read;
   const Driver* const driver = Driver::loaded();
   int count = 0;
-  if (driver == nullptr || driver->device_count(&count) != CUDA_SUCCESS) return;
+  if (driver == nullptr || driver->device_count(&count) != CUDA_SUCCESS) return read;
   const RelaxedCapture relaxed(*driver);
   for (int number = 0; number < count; ++number) {
     if (!(number < 64 && noted_devices >> number & 1) && !driver->is_in_use(number)) continue;
     const auto [device, is_new] = devices.try_emplace(number);
     if (is_new) set_source("nvml", identify(nvml, *driver, number, device->second));
-    if (device->second.handle != nullptr) record(nvml, number, device->second);
+    if (device->second.handle == nullptr) continue;
+    record(nvml, number, device->second);
+    read.insert(device->second.uuid);
   }
+  return read;
 }
 
 void run() {
   std::optional<Nvml> nvml;
-  std::map<int, Device> devices;
+  std::map<int, Device> used;
+  std::vector<Device> machine;
   std::optional<std::string> failure;
-  std::unique_lock<std::mutex> lock(reader.mutex);
+  std::unique_lock<std::mutex> lock(reader->mutex);
   while (!failure) {
-    reader.changed.wait(lock, [] { return reader.wanted; });
-    reader.reading = true;
+    reader->changed.wait(lock, [] { return reader->wanted || reader->closely; });
+    reader->reading = true;
+    const bool wanted = reader->wanted, closely = reader->closely;
+    const bool lists = closely && !reader->has_read_closely;
     lock.unlock();
     try {
       if (!nvml && (failure = nvml.emplace().load())) set_source("nvml", *failure);
-      if (!failure) read_all(*nvml, devices);
+      if (!failure) {
+        const std::set<std::string> read =
+            wanted ? read_used(*nvml, used) : std::set<std::string>();
+        if (lists) machine = list_machine(*nvml);
+        for (const Device& device : machine) {
+          if (closely && read.count(device.uuid) == 0) record(*nvml, kNoDevice, device);
+        }
+      }
     } catch (const std::bad_alloc&) {
     }
     lock.lock();
-    reader.reading = false;
-    reader.changed.notify_all();
-    reader.changed.wait_for(lock, seconds(1), [] { return !reader.wanted; });
+    reader->reading = false;
+    reader->has_read_closely |= lists;
+    reader->machine_devices = machine.size();
+    reader->failure = failure;
+    reader->changed.notify_all();
+    reader->changed.wait_for(lock, seconds(closely ? kCloseSeconds : kUsualSeconds), [&] {
+      return reader->closely ? !reader->has_read_closely : !reader->wanted;
+    });
   }
+}
+
+// With the reader's lock. It may throw.
+void wake_reader() {
+  reader->changed.notify_all();
+  if (reader->started) return;
+  spawn_without_signals("gputrail-nvml", run);
+  reader->started = true;
 }
 
 }  // namespace
@@ -186,19 +248,32 @@ void note_device_in_use(int device) {
 }
 
 void start_device_readings() {
-  const std::lock_guard<std::mutex> lock(reader.mutex);
-  reader.wanted = true;
-  reader.changed.notify_all();
-  if (std::exchange(reader.started, true)) return;
-  set_source("nvml", "there has been no reading yet");
-  spawn_without_signals("gputrail-nvml", run);
+  const std::lock_guard<std::mutex> lock(reader->mutex);
+  reader->wanted = true;
+  if (!reader->started) set_source("nvml", "there has been no reading yet");
+  wake_reader();
 }
 
 void stop_device_readings() {
-  std::unique_lock<std::mutex> lock(reader.mutex);
-  reader.wanted = false;
-  reader.changed.notify_all();
-  reader.changed.wait_for(lock, seconds(2), [] { return !reader.reading; });
+  std::unique_lock<std::mutex> lock(reader->mutex);
+  reader->wanted = reader->closely = false;
+  reader->changed.notify_all();
+  reader->changed.wait_for(lock, seconds(2), [] { return !reader->reading; });
+}
+
+std::optional<std::string> read_all_devices_often(bool on) {
+  std::unique_lock<std::mutex> lock(reader->mutex);
+  reader->closely = on;
+  reader->has_read_closely = false;
+  if (!on) return std::nullopt;
+  wake_reader();
+  const auto knows = [] { return reader->failure || reader->has_read_closely || !reader->closely; };
+  if (!reader->changed.wait_for(lock, seconds(kFirstReadingSeconds), knows)) {
+    return "NVML had not answered after 5 s";
+  }
+  if (reader->failure) return reader->failure;
+  if (reader->closely && reader->machine_devices == 0) return "NVML lists no GPU";
+  return std::nullopt;
 }
 
 }  // namespace gputrail::cuda

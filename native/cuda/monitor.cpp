@@ -20,6 +20,7 @@ namespace gputrail::cuda {
 namespace {
 
 constexpr double kCollectEverySeconds = 0.2, kExitSeconds = 10;
+constexpr const char* kForked = "the process was forked from one that uses CUDA";
 constexpr const char* kSources[] = {"cupti", "cuda_events", "nvml"};
 
 // What the program's threads have asked for.
@@ -141,7 +142,7 @@ void describe_sources(std::string_view other_tool) {
   const Sources known = sources();
   for (const std::string_view source : kSources) {
     if (forked_child) {
-      set_source(source, "the process was forked from one that uses CUDA");
+      set_source(source, kForked);
     } else if (is_disabled(source)) {
       set_source(source, kDisabledReason);
     } else if (known.count(source) == 0 || known.find(source)->second == kDisabledReason) {
@@ -208,6 +209,17 @@ void resume_kernels(std::string_view tool, double timeout_s) {
   ask(timeout_s, [&](Wishes& wishes) {
     return wishes.paused_for.erase(std::string(tool)) && ++wishes.changes && wishes.recording;
   });
+}
+
+std::optional<std::string> watch_closely(bool on) try {
+  if (!on) return read_all_devices_often(false);
+  const std::string none = "no device readings: ";
+  if (forked_child) return none + kForked;
+  if (is_disabled("nvml")) return none + "--disable or GPUTRAIL_DISABLE names nvml";
+  const auto why = read_all_devices_often(true);
+  return why ? none + *why : why;
+} catch (const std::exception& error) {
+  return std::string("no device readings: ") + error.what();
 }
 
 void wake_monitor() {

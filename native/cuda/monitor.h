@@ -4,6 +4,7 @@
 // CUPTI, so no thread of the program can be held up there for longer than it agreed to wait.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,10 @@ bool is_initialised();
 // Lets another profiler have CUPTI, which is free when pause_kernels() returns.
 void pause_kernels(std::string_view tool, double timeout_s);
 void resume_kernels(std::string_view tool, double timeout_s);
+
+// For a capture: readings of all the machine's GPUs, ten times a second, whether or not the program
+// uses CUDA. Switching it on waits up to 5 s for the first, and returns why there was none.
+std::optional<std::string> watch_closely(bool on);
 
 // A source has much waiting.
 void wake_monitor();

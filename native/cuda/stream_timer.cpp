@@ -194,6 +194,15 @@ bool settle(const Driver& driver, StreamTiming& timing) {
 
 }  // namespace
 
+bool thread_uses_cuda() noexcept try {
+  const Driver* const driver = recording() ? usable_driver() : nullptr;
+  CUcontext context = nullptr;
+  return driver != nullptr && driver->context_current(&context) == CUDA_SUCCESS &&
+         context != nullptr;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
 StreamTiming* begin_stream_time(void* stream_handle, int device) noexcept try {
   const Driver* const driver = recording() ? usable_driver() : nullptr;
   const auto stream = static_cast<CUstream>(stream_handle);

@@ -7,6 +7,9 @@ namespace gputrail::cuda {
 
 struct StreamTiming;
 
+// Whether the calling thread has a current context, as it has once it has used a GPU.
+bool thread_uses_cuda() noexcept;
+
 // `stream` is a CUstream or a cudaStream_t. `device` says whose, if it is a default stream; with
 // kNoDevice that is the current context's. Null if the range will have no stream time.
 StreamTiming* begin_stream_time(void* stream, int device) noexcept;

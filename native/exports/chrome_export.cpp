@@ -135,9 +135,12 @@ void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool
 
 // A sample's numbers, each of which a viewer gives a graph.
 [[gnu::noinline]] void ChromeExport::write_counters(const Rows& rows, size_t row) {
+  std::string name(rows.name[row]);
+  if (name == "gputrail.stack") return;
   const traces::Json* const attributes = parse_stored(parser_, rows.attributes[row]);
   if (attributes == nullptr) return;
-  std::string name(rows.name[row]);
+  if (const traces::Json* uuid = attributes->find("hw.id"); uuid && name == "gputrail.other_device")
+    name = uuid->raw;
   if (name.rfind(otlp::key::kPrefix, 0) == 0) name.erase(0, otlp::key::kPrefix.size());
   if (const auto device = rows.numbers[kDevice][row])
     name = numbered("GPU", *device) + (name == "device" ? "" : ' ' + name);

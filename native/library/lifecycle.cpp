@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "cuda/monitor.h"
+#include "library/capture_agent.h"
 #include "nvtx/injection.h"
 #include "recorder/settings.h"
 
@@ -28,7 +29,11 @@ const std::string& library_folder = *new std::string([] {
 }());
 
 // As late as can be: after the program's exit handlers and its static objects' destructors.
-[[gnu::destructor]] void stop_at_exit() { stop_recording(kWaitSeconds); }
+// Python's profilers are not woken now: the GIL may be held, and what they hook may be gone.
+[[gnu::destructor]] void stop_at_exit() {
+  if (has_python_agent()) abandon_captures();
+  stop_recording(kWaitSeconds);
+}
 
 void describe_nvtx() {
   if (const Sources known = sources(); known.count("nvtx") != 0 && !known.at("nvtx")) return;
@@ -42,6 +47,7 @@ void describe_nvtx() {
 // True if recording was off, and is on now.
 bool begin(const Request& request) {
   ever_started = true;
+  capture_agent = run_capture;
   if (resume_recording_in_child()) return start(request, kWaitSeconds), false;
   describe_nvtx();
   cuda::describe_sources(other_tool(kCudaVariable));
@@ -102,6 +108,7 @@ bool flush_recording(double timeout_s) try {
 }
 
 void stop_recording(double timeout_s) try {
+  end_captures(timeout_s);
   cuda::on_stop(timeout_s);
   stop(timeout_s);
 } catch (const std::exception&) {

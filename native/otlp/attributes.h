@@ -68,6 +68,14 @@ inline void read_value(std::string_view message, Value& value) {
   }
 }
 
+// Negative if it is no count of operations. The limit keeps every sum finite.
+inline double flops_of(const Value& value) {
+  const double flops = value.type == any_value::kDouble ? value.real()
+                       : value.type == any_value::kInt  ? static_cast<int64_t>(value.bits)
+                                                        : -1;
+  return flops >= 0 && flops <= 1e30 ? flops : -1;
+}
+
 struct Attribute {
   std::string_view key;
   Value value;

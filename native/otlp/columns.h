@@ -65,6 +65,10 @@ class Dictionary {
     return known != kNone ? known : add(text);
   }
 
+  std::string_view at(int32_t code) const {
+    return {bytes_.data() + offsets_[code],
+            static_cast<size_t>(offsets_[code + 1] - offsets_[code])};
+  }
   size_t size() const { return offsets_.size() - 1; }
   std::string_view bytes() const { return bytes_; }
   std::string_view offsets() const {
@@ -74,10 +78,6 @@ class Dictionary {
  private:
   static constexpr int32_t kNone = -1;
 
-  std::string_view at(int32_t code) const {
-    return {bytes_.data() + offsets_[code],
-            static_cast<size_t>(offsets_[code + 1] - offsets_[code])};
-  }
   int32_t& slot_of(std::string_view text);
   [[gnu::noinline]] int32_t add(std::string_view text);
 

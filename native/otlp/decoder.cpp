@@ -11,7 +11,6 @@ constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "prod
 constexpr std::string_view kStatuses[] = {"ok", "error"};
 
 constexpr size_t kTypicalSpanBytes = 96;
-constexpr double kMaxFlops = 1e30;  // so that no sum is infinite
 
 // Ids are kept as big-endian numbers, which print as the usual hex. Empty reads as 0, or "none".
 uint64_t read_id(std::string_view id, size_t size, size_t offset = 0) {
@@ -26,6 +25,7 @@ uint64_t read_id(std::string_view id, size_t size, size_t offset = 0) {
 
 struct Decoder::SpanFields {
   std::string_view trace_id, span_id, parent_span_id, name, status_message;
+  std::optional<std::string_view> summary;
   uint64_t start = 0, end = 0, span_kind = 0, status = 0;
 };
 
@@ -38,6 +38,7 @@ Decoder::Decoder(size_t expected_bytes) {
 
 std::optional<std::string> Decoder::decode(std::string_view message) {
   const size_t first_row = rows_, first_batch = batches_.size();
+  const size_t first_summary = summaries_.rows.size();
   std::optional<std::string> error;
   try {
     bool is_traces = message.empty();
@@ -50,6 +51,7 @@ std::optional<std::string> Decoder::decode(std::string_view message) {
     columns_.for_each([&](auto, auto& column) { column.erase(first_row, rows_ + 1); });
     rows_ = first_row;
     batches_.resize(first_batch);
+    summaries_.truncate(first_summary);
     error = malformed.what();
   }
   ++messages_;
@@ -71,14 +73,17 @@ void Decoder::decode_batch(std::string_view message) {
                    [&](auto attribute) { attributes.add_attribute(read_attribute(attribute)); });
   });
   const int32_t resource = columns_.resource.dictionary.code(attributes.object());
-  batches_.push_back({messages_, 0, resource, 0, {}, {}});
+  batches_.push_back({messages_, 0, resource, 0, {}, {}, {}});
 
-  const size_t first_row = rows_;
+  const size_t first_row = rows_, first_summary = summaries_.rows.size();
   const std::string_view schema_url = last_field(message, resource_spans::kSchemaUrl);
   for_each_field(message, resource_spans::kScopeSpans,
                  [&](auto scope) { decode_scope(scope, schema_url); });
   batches_.back().rows = rows_ - first_row;
-  if (rows_ == first_row && batches_.back().heartbeat.empty()) batches_.pop_back();
+  if (rows_ == first_row && summaries_.rows.size() == first_summary &&
+      batches_.back().heartbeat.empty() && batches_.back().captures.empty()) {
+    batches_.pop_back();
+  }
 }
 
 void Decoder::decode_scope(std::string_view message, std::string_view resource_schema_url) {
@@ -137,7 +142,12 @@ void Decoder::decode_span(std::string_view message, const Promoted& defaults, in
         break;
       case span::kAttribute: {
         const Attribute attribute = read_attribute(in.bytes());
-        if (!promote(attribute, promoted)) attributes_.add_attribute(attribute);
+        if (promote(attribute, promoted)) break;
+        if (attribute.value.type == any_value::kBytes && attribute.key == key::kSummary) {
+          fields.summary = attribute.value.content;
+        } else {
+          attributes_.add_attribute(attribute);
+        }
         break;
       }
       default:
@@ -145,6 +155,11 @@ void Decoder::decode_span(std::string_view message, const Promoted& defaults, in
     }
   }
 
+  if (fields.summary) return add_summary(fields, promoted);
+  if (promoted.kind == Kind::kMarker && promoted.capture != Promoted::kNoText &&
+      fields.name == kCaptureNote) {
+    return add_capture_note(fields, promoted);
+  }
   if (promoted.kind != Kind::kHeartbeat) return add_row(fields, promoted, scope);
   DecodedBatch& batch = batches_.back();
   batch.heartbeat_ns = static_cast<int64_t>(std::min<uint64_t>(fields.start, INT64_MAX));
@@ -212,12 +227,12 @@ bool Decoder::promote(const Attribute& attribute, Promoted& into) {
       return true;
     }
   }
-  if (name == key::kFlops && (value.type == any_value::kDouble || value.type == any_value::kInt)) {
-    const double flops = value.type == any_value::kDouble
-                             ? value.real()
-                             : static_cast<double>(static_cast<int64_t>(value.bits));
-    if (!(flops >= 0 && flops <= kMaxFlops)) return false;
-    into.flops = flops;
+  if (name == key::kFlops && flops_of(value) >= 0) {
+    into.flops = flops_of(value);
+    return true;
+  }
+  if (name == key::kFolded && value.type == any_value::kBool) {
+    into.folded = value.bits != 0;
     return true;
   }
   if (name == key::kUnfinished && value.type == any_value::kBool) {
@@ -300,6 +315,28 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
   ++rows_;
 }
 
+void Decoder::add_summary(const SpanFields& fields, const Promoted& promoted) {
+  if (!has_duration(promoted.kind) || fields.start > fields.end || fields.end > INT64_MAX) {
+    Reader::fail("a summary has no usable kind or time");
+  }
+  const int32_t name = columns_.name.dictionary.code(fields.name);
+  summaries_.read(
+      {static_cast<int64_t>(batches_.size() - 1), static_cast<int64_t>(promoted.kind), name,
+       promoted.kind == Kind::kKernel ? short_name_of(name, fields.name) : Promoted::kNoText,
+       promoted.path, promoted.has(Promoted::kDevice) ? promoted.numbers[Promoted::kDevice] : -1,
+       static_cast<int64_t>(fields.start), static_cast<int64_t>(fields.end)},
+      *fields.summary);
+}
+
+void Decoder::add_capture_note(const SpanFields& fields, const Promoted& promoted) {
+  Json note;
+  note.add_string("capture_id", columns_.capture_id.dictionary.at(promoted.capture));
+  note.add_number("time_ns", std::min<uint64_t>(fields.start, INT64_MAX));
+  note.add_object("attributes", attributes_);
+  std::string& captures = batches_.back().captures;
+  captures.append(captures.empty() ? "" : ",").append(repair_utf8(note.object()));
+}
+
 int32_t Decoder::short_name_of(int32_t name_code, std::string_view name) {
   short_names_.resize(std::max<size_t>(short_names_.size(), name_code + 1), Promoted::kNoText);
   int32_t& code = short_names_[name_code];
@@ -336,6 +373,7 @@ void Decoder::add_promoted(const Promoted& promoted) {
   text(promoted.capture, out.capture_id);
   if (promoted.flops >= 0) out.flops.set(rows_, promoted.flops);
   if (promoted.unfinished) out.unfinished.set(rows_, 1);
+  if (promoted.folded) out.folded.set(rows_, 1);
 }
 
 }  // namespace gputrail::otlp

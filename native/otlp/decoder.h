@@ -7,6 +7,7 @@
 
 #include "otlp/columns.h"
 #include "otlp/json.h"
+#include "otlp/summary.h"
 #include "otlp/vocabulary.h"
 
 namespace gputrail::otlp {
@@ -17,7 +18,7 @@ struct SpanColumns {
       self_ns, thread_id, device, stream, step, bytes, address, in_use_bytes, cache_misses,
       correlation_id, graph_id, graph_node_id;
   Column<double> flops;
-  Column<int8_t> unfinished;
+  Column<int8_t> unfinished, folded;
   TextColumn resource, scope, kind, name, path, thread_name, color, capture_id, status,
       status_message, span_kind, attributes, events, links, otlp_fields, short_name, grid, block,
       allocator;
@@ -39,6 +40,7 @@ struct SpanColumns {
     visit("correlation_id", correlation_id), visit("graph_id", graph_id);
     visit("graph_node_id", graph_node_id), visit("short_name", short_name);
     visit("grid", grid), visit("block", block), visit("allocator", allocator);
+    visit("folded", folded);
   }
 };
 
@@ -50,6 +52,7 @@ struct DecodedBatch {
   int64_t heartbeat_ns = 0;
   std::string heartbeat;    // the heartbeat's attributes as JSON; empty if there is none
   std::string open_ranges;  // the heartbeat's events as JSON
+  std::string captures;     // its notes on captures, as JSON objects with commas between
 };
 
 class Decoder {
@@ -62,6 +65,8 @@ class Decoder {
 
   size_t rows() const { return rows_; }
   const std::vector<DecodedBatch>& batches() const { return batches_; }
+
+  const SummaryRows& summaries() const { return summaries_; }
 
   // The columns, each either untouched or long enough for all the rows.
   SpanColumns& finish();
@@ -94,7 +99,7 @@ class Decoder {
     int32_t grid = kNoText, block = kNoText, allocator = kNoText;
     double flops = -1;
     Kind kind = Kind::kSpan;
-    bool unfinished = false;
+    bool unfinished = false, folded = false;
   };
 
   struct SpanFields;
@@ -106,11 +111,14 @@ class Decoder {
   bool promote(const Attribute& attribute, Promoted& into);
   bool promote_text(std::string_view key, std::string_view text, Promoted& into);
   void add_row(const SpanFields& fields, const Promoted& promoted, int32_t scope);
+  [[gnu::noinline]] void add_summary(const SpanFields& fields, const Promoted& promoted);
+  [[gnu::noinline]] void add_capture_note(const SpanFields& fields, const Promoted& promoted);
   void add_promoted(const Promoted& promoted);
   int32_t short_name_of(int32_t name_code, std::string_view name);
 
   SpanColumns columns_;
   std::vector<DecodedBatch> batches_;
+  SummaryRows summaries_;
   std::vector<int32_t> short_names_;  // by the code of the name
   size_t rows_ = 0;
   size_t messages_ = 0;

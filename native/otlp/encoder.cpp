@@ -5,6 +5,7 @@
 namespace gputrail::otlp {
 namespace {
 
+constexpr size_t kShortAttributeBytes = 4096;  // with these, a span's length fits two bytes
 constexpr size_t kSectionsKept = 4;  // buffers that keep their memory from one batch to the next
 
 // The fields of fixed size that every span has, laid out as on the wire so that they are one copy.
@@ -50,6 +51,7 @@ struct [[gnu::packed]] FixedFields {
   if (event.address) put_int(out, span::kAttribute, key::kAddress, *event.address);
   if (event.capture != 0) put_string(out, span::kAttribute, key::kCapture, hex(event.capture));
   if (event.unfinished) put_bool(out, span::kAttribute, key::kUnfinished, true);
+  if (event.folded) put_bool(out, span::kAttribute, key::kFolded, true);
   out.raw(event.attributes);
   if (event.error) {
     out.head(span::kStatus, field_size(event.error->size()) + 2);
@@ -60,15 +62,30 @@ struct [[gnu::packed]] FixedFields {
 
 }  // namespace
 
-void Encoder::add(Thread& thread, const Span& span) {
+void Encoder::add(Thread& thread, const Span& span, size_t events) {
   if (thread.batch != batch_) open_section(thread);
   Writer& out = sections_[thread.section];
   const size_t before = out.size();
-  const size_t start = out.open<2>(scope_spans::kSpan);
-  write_fields(out, span);
-  out.close<2>(start);
+  if (__builtin_expect(span.attributes.size() <= kShortAttributeBytes, 1)) {
+    const size_t start = out.open<2>(scope_spans::kSpan);
+    write_fields(out, span);
+    out.close<2>(start);
+  } else {
+    const size_t start = out.open(scope_spans::kSpan);
+    write(out, span);
+    out.close(start);
+  }
   size_ += out.size() - before;
-  ++events_;
+  events_ += events;
+}
+
+void Encoder::write(Writer& out, const Span& span) { write_fields(out, span); }
+
+void Encoder::add_written(Thread& thread, std::string_view span, size_t events) {
+  if (thread.batch != batch_) open_section(thread);
+  sections_[thread.section].bytes(scope_spans::kSpan, span);
+  size_ += field_size(span.size());
+  events_ += events;
 }
 
 void Encoder::add_encoded(const Thread& thread, std::string_view scope, std::string_view span) {
@@ -147,6 +164,10 @@ void Encoder::write_heartbeat(const Heartbeat& heartbeat) {
     out.fixed64(event::kTime, range.start_ns);
     out.bytes(event::kName, range.path);
     put_int(out, event::kAttribute, key::kThreadId, range.thread_id);
+    if (!range.thread_name.empty()) {
+      put_string(out, event::kAttribute, key::kThreadName, range.thread_name);
+    }
+    if (range.step != kAbsent) put_int(out, event::kAttribute, key::kStep, range.step);
     out.close(entry);
     ++listed;
   }

@@ -19,7 +19,7 @@ constexpr size_t kMaxResourceBytes = 32 << 10;
 // The most that a span for add_encoded() may take. With its scope, that is under 32 KB.
 constexpr size_t kMaxEncodedSpanBytes = 28'000;
 
-// Numbers that are kAbsent, and ids that are 0, are left out. All its text is under 16,000 bytes.
+// Numbers that are kAbsent, and ids that are 0, are left out. It takes under 28,000 bytes.
 struct Span {
   Kind kind = Kind::kRange;
   uint64_t trace_id_high = 0, trace_id_low = 0, span_id = 0, parent_span_id = 0, capture = 0;
@@ -32,6 +32,7 @@ struct Span {
   std::optional<std::string_view> path, error;
   std::string_view attributes;  // already encoded, as Span fields
   bool unfinished = false;
+  bool folded = false;  // a summary stands for it too
 };
 
 // A thread's spans share one scope, which carries its id and name once for all of them.
@@ -45,7 +46,8 @@ struct Thread {
 struct Heartbeat {
   struct OpenRange {
     std::string_view path;
-    int64_t start_ns, thread_id;
+    int64_t start_ns, thread_id, step;
+    std::string_view thread_name;
   };
 
   uint64_t trace_id_high = 0, span_id = 0;
@@ -57,7 +59,12 @@ struct Heartbeat {
 
 class Encoder {
  public:
-  void add(Thread& thread, const Span& span);
+  // `events` is how many it stands for.
+  void add(Thread& thread, const Span& span, size_t events = 1);
+
+  // The same in two steps.
+  static void write(Writer& out, const Span& span);
+  void add_written(Thread& thread, std::string_view span, size_t events);
 
   // One of the application's own. `scope` is the fields of a ScopeSpans other than its spans.
   void add_encoded(const Thread& thread, std::string_view scope, std::string_view span);
@@ -72,9 +79,9 @@ class Encoder {
 
  private:
   static constexpr size_t kMaxOpenRangeBytes = 32 << 10;
-  // The rest is for the span that crosses this line, the resource and the heartbeat.
+  // The rest is for the spans that cross this line, the resource and the heartbeat.
   static constexpr size_t kFullBytes =
-      kMaxMessageBytes - kMaxResourceBytes - kMaxOpenRangeBytes - (32 << 10);
+      kMaxMessageBytes - kMaxResourceBytes - kMaxOpenRangeBytes - (48 << 10);
 
   void open_section(Thread& thread);
   void write_heartbeat(const Heartbeat& heartbeat);

@@ -7,11 +7,12 @@
 namespace gputrail::otlp {
 
 // Raised when a reader of the previous version would misread a message.
-constexpr int64_t kMessageFormat = 1;
+constexpr int64_t kMessageFormat = 2;  // 1 has no summaries
 
 constexpr size_t kMaxMessageBytes = 1'000'000;
 constexpr size_t kMaxValueBytes = 512;  // of the text of an attribute or a label
 constexpr std::string_view kScopeName = "gputrail";
+constexpr std::string_view kCaptureNote = "gputrail.capture";  // a marker that is not an event
 
 namespace key {
 constexpr std::string_view kPrefix = "gputrail.";
@@ -49,6 +50,8 @@ constexpr std::string_view kBlock = "gputrail.block";
 constexpr std::string_view kGraph = "gputrail.graph_id";
 constexpr std::string_view kGraphNode = "gputrail.graph_node_id";
 constexpr std::string_view kAllocator = "gputrail.allocator";
+constexpr std::string_view kSummary = "gputrail.summary";
+constexpr std::string_view kFolded = "gputrail.folded";
 constexpr std::string_view kCut = "gputrail.cut";
 constexpr std::string_view kThreadId = "thread.id";
 constexpr std::string_view kThreadName = "thread.name";

@@ -41,6 +41,13 @@ class Writer {
     raw({reinterpret_cast<const char*>(&value), sizeof value});
   }
 
+  // Adds bytes for the caller to fill in.
+  char* extend(size_t bytes) {
+    char* const start = room(bytes);
+    size_ += bytes;
+    return start;
+  }
+
   void varint(uint64_t value) {
     char* const start = room(10);
     char* out = start;

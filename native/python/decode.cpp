@@ -43,6 +43,12 @@ PyObject* window(PyObject* owner, std::string_view memory) {
   return &buffer->base;
 }
 
+template <class T>
+PyObject* window(PyObject* owner, const std::vector<T>& items) {
+  const char* const data = items.empty() ? "" : reinterpret_cast<const char*>(items.data());
+  return window(owner, std::string_view(data, items.size() * sizeof(T)));
+}
+
 PyObject* dictionary_of(PyObject*, const otlp::ColumnBuffers&) { Py_RETURN_NONE; }
 
 PyObject* dictionary_of(PyObject* owner, const otlp::TextColumn& column) {
@@ -77,10 +83,10 @@ PyObject* export_batches(const std::vector<otlp::DecodedBatch>& batches) {
   PyObject* list = PyList_New(batches.size());
   for (size_t i = 0; list != nullptr && i < batches.size(); ++i) {
     const otlp::DecodedBatch& batch = batches[i];
-    PyObject* const entry = Py_BuildValue("nniLss", static_cast<Py_ssize_t>(batch.message),
-                                          static_cast<Py_ssize_t>(batch.rows), batch.resource,
-                                          static_cast<long long>(batch.heartbeat_ns),
-                                          batch.heartbeat.c_str(), batch.open_ranges.c_str());
+    PyObject* const entry = Py_BuildValue(
+        "nniLsss", static_cast<Py_ssize_t>(batch.message), static_cast<Py_ssize_t>(batch.rows),
+        batch.resource, static_cast<long long>(batch.heartbeat_ns), batch.heartbeat.c_str(),
+        batch.open_ranges.c_str(), batch.captures.c_str());
     PyList_SET_ITEM(list, i, entry);
     if (entry == nullptr) Py_CLEAR(list);
   }
@@ -117,9 +123,11 @@ PyObject* decode(PyObject*, PyObject* tuple) {
   for (const auto& [index, why] : failures) {
     put(errors, PyLong_FromSize_t(index), PyUnicode_FromString(why.c_str()));
   }
+  const otlp::SummaryRows& summaries = done.summaries();
   PyObject* const result =
-      Py_BuildValue("nNNN", static_cast<Py_ssize_t>(done.rows()), export_columns(owner, done),
-                    export_batches(done.batches()), errors);
+      Py_BuildValue("nNNN(NNN)", static_cast<Py_ssize_t>(done.rows()), export_columns(owner, done),
+                    export_batches(done.batches()), errors, window(owner, summaries.rows),
+                    window(owner, summaries.buckets), window(owner, summaries.runs));
   Py_DECREF(owner);
   return result;
 }

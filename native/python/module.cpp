@@ -69,6 +69,8 @@ bool add_constants(PyObject* module) {
          PyModule_AddObject(module, "DEFAULT_SPOOL_BYTES",
                             PyLong_FromLongLong(kDefaultSpoolBytes)) == 0 &&
          PyModule_AddIntConstant(module, "DEFAULT_RING_BYTES", kDefaultRingBytes) == 0 &&
+         PyModule_AddIntConstant(module, "DEFAULT_EVENT_BUDGET", kDefaultEventBudget) == 0 &&
+         PyModule_AddIntConstant(module, "DEFAULT_TRIGGER_SECONDS", kDefaultTriggerSeconds) == 0 &&
          add_names(module, "OPTIONAL_SOURCES", kOptionalSources, std::size(kOptionalSources)) &&
          add_names(module, "LOSS_REASONS", kLossNames, kLosses) &&
          add_names(module, "NODE_KINDS", otlp::kKindNames,
@@ -104,7 +106,7 @@ PyMODINIT_FUNC PyInit__native() {
                      add_events(module, recorder) && add_control(module) && add_sources(module) &&
                      add_spans(module) && add_current_span(module) && add_nvtx(module) &&
                      add_traces(module) && add_decoder(module) && add_exports(module);
-  if (added) return module;
+  if (added && add_profilers(module) && add_captures(module) && add_compiles(module)) return module;
   Py_XDECREF(module);
   return nullptr;
 }

@@ -193,7 +193,9 @@ void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
     payload.attributes = label.encoded();
     entry.token = Ring::current().append(RecordType::kBegin, name_id(label.name), &payload);
   }
-  if (entry.token != 0 && label.stream != nullptr) entry.stream_time = begin_stream_time(label);
+  if (entry.token != 0 && (label.stream != nullptr || times_every_range)) {
+    entry.stream_time = begin_stream_time(label);
+  }
 }
 
 void leave_slowly(const Entry& entry, PyObject* error) {

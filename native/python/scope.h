@@ -84,7 +84,7 @@ inline Entry enter(const Label& label, PyObject* backends) {
     if (!recording()) return entry;
     const PythonThread* const thread = PythonThread::of(state);
     if (thread != nullptr && thread->on_stack(state) && label.attributes == nullptr &&
-        label.stream == nullptr) {
+        label.stream == nullptr && !times_every_range) {
       entry.token = Ring::current().begin(name_id(label.name));
       return entry;
     }

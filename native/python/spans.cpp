@@ -3,6 +3,7 @@
 #include "python/scope.h"
 #include "python/span_writer.h"
 #include "recorder/losses.h"
+#include "recorder/span_parts.h"
 #include "recorder/warning.h"
 
 namespace gputrail::python {
@@ -14,8 +15,7 @@ namespace span = otlp::span;
 constexpr size_t kValueLimits[] = {otlp::kMaxEncodedSpanBytes, 8192, 2048, 512, 128};
 constexpr size_t kClosingBytes = 64;  // for the counts of what was left out, and the mark
 constexpr size_t kMaxScopeText = 400;
-constexpr size_t kPartBytes = 3900;  // two fill a block
-static_assert(kPartBytes <= kMaxTextBytes && 4 * kMaxScopeText < kMaxAttributeBytes);
+static_assert(4 * kMaxScopeText < kMaxAttributeBytes);
 
 struct Context {
   const char* ids;
@@ -136,18 +136,6 @@ bool encode_scope(otlp::Writer& out, PyObject* name, PyObject* version, PyObject
   writer.attributes(otlp::scope::kAttribute, attributes);
   out.close(start);
   return writer.cut();
-}
-
-// The first part that finds no room counts the span as dropped.
-void append_in_parts(std::string_view encoded, std::string_view scope) {
-  Payload part;
-  for (size_t at = 0; at < encoded.size(); at += kPartBytes) {
-    const bool last = at + kPartBytes >= encoded.size();
-    part.detail.address = at;
-    part.text = encoded.substr(at, kPartBytes);
-    if (last) part.attributes = scope;
-    if (Ring::current().append(RecordType::kSpanPart, last, &part) == 0) return;
-  }
 }
 
 PyObject* record_span(PyObject*, PyObject* args) {

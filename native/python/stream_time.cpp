@@ -15,7 +15,10 @@ struct StreamTime {
 // The driver's calls block while the stream's queue is full, and the GPU may be waiting for another
 // Python thread then. So they are made without the GIL.
 StreamTime* begin_stream_time(const Label& label) {
-  PyObject* const found = PyObject_CallOneArg(hooks.find_stream, label.stream);
+  // Asking a framework for the stream of a thread that has none could make a context on GPU 0.
+  if (label.stream == nullptr && !cuda::thread_uses_cuda()) return nullptr;
+  PyObject* const asked = label.stream != nullptr ? label.stream : Py_True;
+  PyObject* const found = PyObject_CallOneArg(hooks.find_stream, asked);
   PyObject* owner;
   unsigned long long handle;
   int device;

@@ -1,4 +1,4 @@
-// The stream time of a range that was given `device=True` or a stream.
+// The stream time of a range that was given `device=True` or a stream, or of any during a capture.
 #pragma once
 
 #include "python/arguments.h"
@@ -6,6 +6,9 @@
 namespace gputrail::python {
 
 struct StreamTime;
+
+// Whether a range that names no stream is timed on the current one.
+inline bool times_every_range = false;
 
 // Null if there is no GPU to time it on.
 StreamTime* begin_stream_time(const Label& label);

@@ -150,19 +150,30 @@ PyObject* count_events(State& state, PyObject*) {
   return list;
 }
 
+PyObject* time_span(State& state, PyObject*) {
+  if (state.trace.events.empty()) Py_RETURN_NONE;
+  long long first_ns = INT64_MAX, last_ns = INT64_MIN;
+  for (const Event& event : state.trace.events) {
+    const int64_t duration_ns = otlp::has_duration(event.kind) ? event.duration_ns : 0;
+    first_ns = std::min<long long>(first_ns, event.start_ns);
+    last_ns = std::max<long long>(last_ns, event.start_ns + duration_ns);
+  }
+  return Py_BuildValue("LL", first_ns + state.trace.base_ns, last_ns + state.trace.base_ns);
+}
+
 PyObject* count_overflowed(State& state, PyObject*) {
   return PyLong_FromLongLong(state.writer ? state.writer->overflowed() : 0);
 }
 
 PyObject* begin_process(State& state, PyObject* args) {
   unsigned process;
-  unsigned long long trace_id_high, first_span_id;
+  unsigned long long trace_id_high, first_span_id, capture = 0;
   PyObject *labels, *lost, *reason, *events;
-  require(PyArg_ParseTuple(args, "IO!KKO!", &process, &PyDict_Type, &labels, &trace_id_high,
-                           &first_span_id, &PyDict_Type, &lost),
+  require(PyArg_ParseTuple(args, "IO!KKO!|K", &process, &PyDict_Type, &labels, &trace_id_high,
+                           &first_span_id, &PyDict_Type, &lost, &capture),
           "");
   TraceWriter::Identity identity{
-      to_labels(labels).encode(), trace_id_high | 1, first_span_id >> 2, {}};
+      to_labels(labels).encode(), trace_id_high | 1, first_span_id >> 2, {}, capture};
   for (Py_ssize_t at = 0; PyDict_Next(lost, &at, &reason, &events);) {
     std::string spare;
     require(PyUnicode_Check(reason), "a reason is a str");
@@ -183,6 +194,7 @@ PyMethodDef methods[] = {
     method<bound<add_track>>("add_track", METH_VARARGS),
     method<bound<add_event>>("add", METH_VARARGS),
     method<bound<count_events>>("count_events", METH_NOARGS),
+    method<bound<time_span>>("time_span", METH_NOARGS),
     method<bound<count_overflowed>>("count_overflowed", METH_NOARGS),
     method<bound<begin_process>>("begin_process", METH_VARARGS),
     method<bound<next_message>>("next_message", METH_NOARGS),

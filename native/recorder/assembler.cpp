@@ -42,6 +42,7 @@ void Assembler::apply(const Record& record) {
   switch (record.slot.type()) {
     case RecordType::kBegin:
     case RecordType::kBeginDetached:
+      if (record.end != nullptr) return add_leaf(thread, record, now_ns);
       return begin(thread, record, now_ns);
     case RecordType::kEnd:
     case RecordType::kEndFailed:
@@ -52,6 +53,7 @@ void Assembler::apply(const Record& record) {
             range->stream == record.stream) {
           set_cache_misses(*range, detail.number - range->misses_at_begin);
         }
+        if (slow_ranges_.has_rules()) apply_rules(thread, *range, now_ns);
         end(thread, *range, now_ns, span);
       }
       return;
@@ -71,13 +73,9 @@ void Assembler::apply(const Record& record) {
     case RecordType::kThreadName:
       return name_thread(thread, record.payload.text);
     case RecordType::kCapture:
-      facts_.capture = detail.address;
-      return;
+      return set_capture(detail.address);
     case RecordType::kTrigger:
-      facts_.trigger = detail.address;
-      facts_.step_at_trigger = detail.number;
-      facts_.triggered_step = kNoStep;
-      return;
+      return on_trigger(detail.address, detail.number);
     case RecordType::kLaunch:
     case RecordType::kGraphLaunch:
     case RecordType::kTransfer:
@@ -92,6 +90,8 @@ void Assembler::apply(const Record& record) {
       return add_span_part(thread, record);
     case RecordType::kCurrentSpan:
       return note_current_span(thread, record);
+    case RecordType::kTimed:
+      return add_timed(thread, record);
   }
 }
 
@@ -100,6 +100,7 @@ Assembler::Thread& Assembler::thread_of(uint64_t stream, int64_t thread_id) {
     last_stream_ = stream;
     last_thread_ = &threads_[stream];
     last_thread_->id = thread_id;
+    last_thread_->stream = stream;
   }
   return *last_thread_;
 }
@@ -128,18 +129,6 @@ OpenRange* Assembler::innermost(Thread& thread, Token parent) {
   return top == nullptr && thread.borrows ? borrowed_range() : top;
 }
 
-uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
-  if (facts_.capture != 0) return facts_.capture;
-  if (facts_.trigger != 0 && facts_.step_at_trigger != kNoStep) {
-    if (facts_.triggered_step == kNoStep && thread.step != facts_.step_at_trigger) {
-      facts_.triggered_step = thread.step;
-    }
-    if (thread.step != kNoStep && thread.step == facts_.triggered_step) return facts_.trigger;
-    if (thread.step != facts_.step_at_trigger) facts_.trigger = 0;  // a step's number may recur
-  }
-  return parent != nullptr && parent->passes_capture_on ? parent->capture : 0;
-}
-
 void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   OpenRange* const parent = innermost(thread, record.payload.detail.parent);
   const bool detached = record.slot.type() == RecordType::kBeginDetached;
@@ -152,8 +141,12 @@ void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   range->stream = record.stream;
   range->thread_id = record.thread_id;
   range->name = static_cast<NameId>(record.slot.value());
-  range->path = paths_.child(parent ? parent->path : PathTable::kRoot, range->name,
-                             NameTable::read(names_, range->name));
+  const PathId parents_path = parent ? parent->path : PathTable::kRoot;
+  range->path = paths_.known_child(parents_path, range->name);
+  if (range->path == PathTable::kRoot) {
+    range->path = paths_.child(parents_path, range->name, NameTable::read(names_, range->name),
+                               /*yields=*/record.payload.detail.address != 0);
+  }
   range->span_id = ++facts_.last_span_id;
   const SpanIds above = parent_of(current, parent);
   range->parent_span_id = above.span_id;
@@ -174,6 +167,8 @@ void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
     range->capture = std::exchange(facts_.trigger, 0);
     range->passes_capture_on = true;
   }
+  range->keep = decide(thread, parent, range->capture, /*is_gpu_work=*/false);
+  range->stretch = budget_.stretch();
 }
 
 void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span& span) {
@@ -188,15 +183,27 @@ void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span
   span.span_id = range.span_id;
   span.parent_span_id = range.parent_span_id;
   span.capture = range.capture;
-  span.name = NameTable::read(names_, range.name);
   span.start_ns = wrapping_sum(range.start_ns, range.wall_offset_ns);
   if (now_ns > range.start_ns) span.duration_ns = static_cast<uint64_t>(now_ns) - range.start_ns;
   span.step = range.step;
   // The decoder's defaults go unsaid: all the time its own, no bytes, a path that is the name.
   if (self_ns != span.duration_ns && !span.unfinished) span.self_ns = self_ns;
   if (range.bytes != 0) span.bytes = static_cast<int64_t>(range.bytes);
+
+  const bool stands_out = span.unfinished || span.duration_ns >= Budget::kLongestUnitNs;
+  const Origin origin{thread.stream, static_cast<int32_t>(thread.id), range.name, range.path,
+                      range.stretch};
+  if (range.keep == Keep::kFolded && !stands_out && folds_.add(span, origin)) return;
+  span.name = NameTable::read(names_, range.name);
   if (const auto path = paths_.text(range.path); path != span.name) span.path = path;
-  encoder_.add(thread, span);
+  store(thread, span, origin,
+        range.keep == Keep::kCaptured && !stands_out ? range.keep : Keep::kRaw);
+}
+
+void Assembler::add_leaf(Thread& thread, const Record& record, int64_t start_ns) {
+  if (fold_leaf(thread, record, start_ns)) return;
+  begin(thread, record, start_ns);
+  apply({*record.end, 0, record.stream, record.thread_id, {}});
 }
 
 void Assembler::amend(Thread& thread, const Record& record, int64_t now_ns) {
@@ -291,9 +298,12 @@ void Assembler::describe(otlp::Heartbeat& heartbeat) {
   heartbeat.time_ns = wrapping_sum(last_sign_of_life_ns(), timebase_.wall_offset_ns());
   ranges_.for_each([&](const OpenRange& range) {
     if (range.running_children != 0) return;  // a child's path says more
+    const auto thread = threads_.find(range.stream);
+    const std::string_view name =
+        thread != threads_.end() ? thread->second.name : std::string_view();
     heartbeat.open_ranges.push_back({paths_.text(range.path),
                                      wrapping_sum(range.start_ns, range.wall_offset_ns),
-                                     range.thread_id});
+                                     range.thread_id, range.step, name});
   });
 }
 

@@ -6,13 +6,23 @@
 
 #include "otlp/encoder.h"
 #include "recorder/allocation_table.h"
+#include "recorder/folds.h"
 #include "recorder/launch_table.h"
 #include "recorder/open_ranges.h"
 #include "recorder/ring_reader.h"
+#include "recorder/triggers.h"
 
 namespace gputrail {
 
 uint64_t random_id();
+
+// A change in a capture's state. The last two texts are JSON.
+struct CaptureNote {
+  uint64_t capture;
+  int64_t time_ns;
+  std::string_view mechanism, status, detail = {}, options = {}, not_collected = {};
+  int64_t from_ns = 0;  // if it reaches back
+};
 
 class Assembler {
  public:
@@ -20,7 +30,7 @@ class Assembler {
   // random ids do.
   Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder);
 
-  // Adds at most one span.
+  // Adds at most one span, and notes on captures.
   void apply(const Record& record);
 
   // Ranges that will never end become unfinished spans. `after_each` may seal the batch.
@@ -30,6 +40,24 @@ class Assembler {
   // Fills in the heartbeat's ids, time and open ranges.
   void describe(otlp::Heartbeat& heartbeat);
 
+  // Without this, all is raw, as it is in a recovery.
+  void set_limits(int64_t events_per_second, double trigger_seconds) {
+    budget_.set_rate(events_per_second);
+    trigger_interval_ns_ = static_cast<int64_t>(trigger_seconds * 1e9);
+  }
+  void set_rules(const std::vector<SlowRule>& rules) { slow_ranges_.set_rules(rules); }
+
+  // After apply(), each of these two may be due, and adds any number of spans.
+  const Folds& folds() const { return folds_; }
+  void release_folds(const std::function<void()>& after_each);
+  bool must_recall() const { return recall_from_ns_.has_value(); }
+  void recall(const std::function<void()>& after_each);
+
+  uint64_t programs_capture() const { return facts_.capture; }
+  void begin_timed_capture(uint64_t capture, int64_t until_ns, bool keeps_gpu_work);
+  void end_timed_capture() { timed_ = {}; }
+  void note_capture(const CaptureNote& note);
+
   void missed_memory_event() { allocations_.missed_an_event(); }
   uint64_t ranges_refused() const { return facts_.ranges_refused; }
 
@@ -38,6 +66,7 @@ class Assembler {
 
  private:
   struct Thread : otlp::Thread {
+    uint64_t stream = 0;
     int64_t step = kNoStep;
     RangeStack stack;
     bool borrows = false;  // it works for another thread, inside that one's ranges
@@ -60,11 +89,11 @@ class Assembler {
   Thread& thread_of(uint64_t stream, int64_t thread_id);
   OpenRange* find(Thread& thread, Token token);
   OpenRange* innermost(Thread& thread, Token parent);
-  uint64_t capture_of(const Thread& thread, const OpenRange* parent);
   int64_t last_sign_of_life_ns() const;
 
   void begin(Thread& thread, const Record& record, int64_t now_ns);
   void end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span& span);
+  void add_leaf(Thread& thread, const Record& record, int64_t start_ns);
   void leave_unfinished(OpenRange& range);
   void amend(Thread& thread, const Record& record, int64_t now_ns);
   void add_instant(Thread& thread, const Record& record, int64_t now_ns);
@@ -79,6 +108,29 @@ class Assembler {
   void note_stream_range(Thread& thread, const Record& record);
   void add_call(Thread& thread, const Record& record, int64_t now_ns);
   void add_gpu_work(const Record& record);
+
+  // In assembler_budget.cpp.
+  Keep decide(const Thread& thread, OpenRange* parent, uint64_t capture, bool is_gpu_work);
+  bool fold_leaf(Thread& thread, const Record& record, int64_t start_ns);
+  void store(otlp::Thread& thread, const otlp::Span& span, const Origin& origin, Keep keep);
+  otlp::Thread& complete(otlp::Span& span, const Origin& origin);
+  void save_folds(otlp::Writer& out);
+  void restore_folds(otlp::Reader& in);
+
+  // In assembler_captures.cpp.
+  uint64_t capture_of(const Thread& thread, const OpenRange* parent);
+  bool in_timed_capture() const { return facts_.last_record_ns < timed_.until_ns; }
+  bool is_kept_raw(uint64_t capture, bool is_gpu_work);
+  void set_capture(uint64_t capture);
+  void on_trigger(uint64_t capture, int64_t step);
+  void apply_rules(const Thread& thread, OpenRange& range, int64_t now_ns);
+  void await_next_unit(uint64_t capture, int64_t step);
+  void trigger(uint64_t capture, std::string_view mechanism, std::string detail, int64_t start_ns,
+               TriggerLimit& limit);
+  bool claims_late_gpu_work(otlp::Span& span);
+
+  // In assembler_timed.cpp.
+  void add_timed(Thread& thread, const Record& record);
 
   // In assembler_spans.cpp.
   static void note_current_span(Thread& thread, const Record& record);
@@ -106,6 +158,28 @@ class Assembler {
     uint64_t stream = 0;
     int64_t last_record_ns = 0;
   } lender_;
+
+  Budget budget_;
+  Folds folds_;
+  std::vector<std::pair<size_t, std::string>> recovered_folds_;  // events, and the span's fields
+  struct {
+    int64_t number = kNoStep, start_ns = 0;
+    Keep keep = Keep::kRaw;
+  } step_;
+
+  struct TimedCapture {  // saved in checkpoints as it is
+    uint64_t id = 0;
+    int64_t until_ns = INT64_MIN;
+    uint64_t keeps_gpu_work = 0;
+  } timed_;
+  struct {
+    uint64_t id = 0, by_rule = 0;
+    int64_t at_ns = 0, raw_left = 0;
+  } triggered_;
+  std::optional<int64_t> recall_from_ns_;
+  SlowRanges slow_ranges_;
+  TriggerLimit called_, by_rules_;
+  int64_t trigger_interval_ns_ = 0;
 };
 
 }  // namespace gputrail

@@ -62,8 +62,11 @@ void Assembler::locate(otlp::Span& span, const Place* place) {
 
 void Assembler::note_launch(Thread& thread, const Record& record, int64_t now_ns) {
   const Token parent = record.payload.detail.parent;
-  launches_.add(record.slot.value(), place_in(innermost(thread, parent), thread, record),
-                record.slot.type() == RecordType::kGraphLaunch);
+  OpenRange* const range = innermost(thread, parent);
+  Place place = place_in(range, thread, record);
+  place.keep = decide(thread, range, place.capture, /*is_gpu_work=*/true);
+  place.stretch = budget_.stretch();
+  launches_.add(record.slot.value(), place, record.slot.type() == RecordType::kGraphLaunch);
   if (record.slot.type() == RecordType::kTransfer) return;  // which data loaders make too
   thread.last_launch_ns = now_ns;
   thread.last_launch_parent = parent;
@@ -75,12 +78,15 @@ void Assembler::note_stream_range(Thread& thread, const Record& record) {
   Place place = place_in(range, thread, record);
   place.step = range->step;
   place.capture = range->capture;
+  place.keep = range->keep;
+  place.stretch = range->stretch;
   stream_ranges_.add(record.payload.detail.address, place, /*is_graph=*/false);
 }
 
 void Assembler::add_call(Thread& thread, const Record& record, int64_t now_ns) {
   const Detail& detail = record.payload.detail;
-  const Place place = place_in(innermost(thread, detail.parent), thread, record);
+  OpenRange* const range = innermost(thread, detail.parent);
+  const Place place = place_in(range, thread, record);
   const int64_t start_ns = std::min(timebase_.to_ns(detail.number), now_ns);
   otlp::Span span;
   locate(span, &place);
@@ -90,7 +96,11 @@ void Assembler::add_call(Thread& thread, const Record& record, int64_t now_ns) {
   span.duration_ns = static_cast<uint64_t>(now_ns) - start_ns;
   span.correlation_id = detail.address;
   if (!record.payload.text.empty()) span.error = record.payload.text;
-  encoder_.add(thread, span);
+  const Keep keep = decide(thread, range, place.capture, /*is_gpu_work=*/true);
+  store(thread, span,
+        {place.stream, place.thread_id, static_cast<NameId>(record.slot.value()), place.path,
+         budget_.stretch()},
+        keep);
 }
 
 void Assembler::add_gpu_work(const Record& record) {
@@ -107,10 +117,23 @@ void Assembler::add_gpu_work(const Record& record) {
   if (detail.device != kNoDevice) span.device = detail.device;
   if (!is_range && detail.parent != 0) span.correlation_id = detail.parent;
 
+  Origin origin;
+  Keep keep;
+  if (place != nullptr) {
+    origin = {place->stream, place->thread_id, Origin::kNone, place->path, place->stretch};
+    keep = place->keep;
+  } else {
+    span.capture = in_timed_capture() ? timed_.id : facts_.capture;
+    keep = decide(Thread(), nullptr, span.capture, /*is_gpu_work=*/true);
+    origin.stretch = budget_.stretch();
+  }
+  if (keep == Keep::kRaw && budget_.is_spent(facts_.last_record_ns)) keep = Keep::kFolded;
+  if (keep == Keep::kFolded && claims_late_gpu_work(span)) keep = Keep::kCaptured;
+
   const auto launcher = place != nullptr ? threads_.find(place->stream) : threads_.end();
-  if (launcher != threads_.end()) return encoder_.add(launcher->second, span);
+  if (launcher != threads_.end()) return store(launcher->second, span, origin, keep);
   if (place != nullptr) span.thread_id = place->thread_id;
-  encoder_.add(no_thread_, span);
+  store(no_thread_, span, origin, keep);
 }
 
 }  // namespace gputrail

@@ -35,6 +35,8 @@ void Assembler::save(otlp::Writer& out) {
   });
   out.varint(0);
   save_spans(out);
+  out.plain(timed_);
+  save_folds(out);
 }
 
 void Assembler::restore(otlp::Reader& in) {
@@ -77,6 +79,9 @@ void Assembler::restore(otlp::Reader& in) {
     }
   }
   restore_spans(in, restored);
+  if (!in.more()) return;  // one of format 2 ends here
+  timed_ = in.plain<TimedCapture>();
+  restore_folds(in);
 }
 
 }  // namespace gputrail

@@ -85,6 +85,14 @@ uint64_t Timebase::advance() {
   return latest_.ticks;
 }
 
+bool Timebase::extrapolate() {
+  extrapolating_ = 1;
+  ns_per_tick_ = rate(previous_, latest_);
+  const auto is_a_time = [](int64_t ns) { return static_cast<uint64_t>(ns) >> 61 == 0; };
+  return is_a_time(previous_.ns) && is_a_time(latest_.ns) && previous_.ticks <= latest_.ticks &&
+         is_a_time(wall_offset_ns_ / 4 + (int64_t{1} << 60));
+}
+
 int64_t Timebase::to_ns_outside(uint64_t ticks) const {
   if (ticks > latest_.ticks && extrapolating_ == 0) return latest_.ns;
   const Anchor& near = ticks > latest_.ticks ? latest_ : previous_;

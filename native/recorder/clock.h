@@ -26,7 +26,8 @@ class Timebase {
   uint64_t advance();
 
   // Also translates records after the last anchor, for a process that will take no more of them.
-  void extrapolate() { extrapolating_ = 1; }
+  // False if this, which was read from its checkpoint, is damaged.
+  bool extrapolate();
 
   int64_t to_ns(uint64_t ticks) const {
     const uint64_t elapsed = ticks - previous_.ticks;

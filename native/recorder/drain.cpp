@@ -7,6 +7,7 @@ namespace {
 
 constexpr uint32_t kGrowthBlocks = 256;
 constexpr int64_t kDiskBlockBytes = 4096;
+constexpr int64_t kSummariesEveryNs = 1'000'000'000;
 
 // Heartbeats may pass the spool's limit by this much, so that a full spool can say what it lost.
 int64_t heartbeat_allowance(int64_t max_bytes) { return max_bytes / 32 + (1 << 20); }
@@ -52,7 +53,7 @@ void Drain::resume_dead() {
   otlp::Reader in(state);
   totals_ = in.plain<Totals>();
   timebase_ = in.plain<Timebase>();
-  timebase_.extrapolate();
+  if (!timebase_.extrapolate()) otlp::Reader::fail("its checkpoint is damaged");
   resource_ = in.bytes().substr(0, otlp::kMaxResourceBytes);
   reader_.restore(in);
   assembler_.restore(in);
@@ -67,6 +68,12 @@ void Drain::pump() {
   reader_.find_new_blocks();
   grow_rings();
   read(cutoff);
+  if (timebase_.latest_ns() - released_at_ns_ >= kSummariesEveryNs) release_folds();
+}
+
+void Drain::release_folds() {
+  released_at_ns_ = timebase_.latest_ns();
+  assembler_.release_folds([&] { make_room(); });
 }
 
 void Drain::read(uint64_t cutoff) {
@@ -78,6 +85,8 @@ void Drain::read(uint64_t cutoff) {
       assembler_.apply(record);
     }
     make_room();
+    if (assembler_.folds().full()) release_folds();
+    if (assembler_.must_recall()) assembler_.recall([&] { make_room(); });
   });
   for (const uint64_t stream : reader_.take_ended()) {
     assembler_.end_thread(stream, [&] { make_room(); });
@@ -126,6 +135,7 @@ void Drain::finish() {
     } else {
       read(RingReader::kEverything);
     }
+    release_folds();
     assembler_.end_process([&] { make_room(); });
     totals_.finished = 1;
     if (!seal(live_ ? "stopped" : "recovered", /*heartbeat=*/true)) return;
@@ -135,6 +145,7 @@ void Drain::finish() {
 
 bool Drain::seal() {
   const uint64_t refused = totals_.lost[kSpoolFull];
+  release_folds();
   return seal("running", /*heartbeat=*/true) && totals_.lost[kSpoolFull] == refused;
 }
 

@@ -39,7 +39,10 @@ class Drain {
   // Later batches carry this resource.
   void relabel(std::string resource) { resource_ = std::move(resource); }
 
-  bool has_events() const { return encoder_.events() != 0; }
+  const std::string& resource() const { return resource_; }
+  Assembler& assembler() { return assembler_; }
+
+  bool has_events() const { return encoder_.size() != 0; }
   int64_t sealed_at_ns() const { return sealed_at_ns_; }
 
  private:
@@ -54,6 +57,7 @@ class Drain {
   void read(uint64_t cutoff);
   bool spool_is_nearly_full() const;
   void make_room();
+  void release_folds();
   void grow_rings();
   bool seal(std::string_view state, bool heartbeat);
   bool stage(std::string_view state, bool heartbeat);
@@ -73,7 +77,7 @@ class Drain {
   Totals totals_;
   otlp::Writer state_;
   bool live_ = false;
-  int64_t sealed_at_ns_ = 0;
+  int64_t sealed_at_ns_ = 0, released_at_ns_ = 0;
   size_t finished_blocks_to_seal_ = SIZE_MAX;
   uint64_t claimed_before_ = 0;
   int64_t claimed_before_ns_ = 0;

@@ -7,6 +7,7 @@
 
 #include <deque>
 
+#include "recorder/budget.h"
 #include "recorder/path_table.h"
 
 namespace gputrail {
@@ -18,6 +19,8 @@ struct Place {
   int64_t step = 0;
   int32_t thread_id = 0;
   PathId path = PathTable::kRoot;
+  Keep keep = Keep::kRaw;
+  uint16_t stretch = 0;
 };
 
 class LaunchTable {

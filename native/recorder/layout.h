@@ -21,7 +21,7 @@
 namespace gputrail {
 
 constexpr uint64_t kRingMagic = 0x6c69617274757067;  // "gputrail"
-constexpr uint32_t kRingFormat = 2;  // 1 lacks the records from kLaunch on, and reads as 2 does
+constexpr uint32_t kRingFormat = 3;  // earlier ones lack the last records and parts of a checkpoint
 
 constexpr size_t kHeaderBytes = 4096;
 constexpr size_t kNameBytes = 2 << 20;
@@ -42,7 +42,7 @@ constexpr Token token_at(uint64_t serial, uint32_t slot) { return serial << 9 | 
 
 // While cache misses are counted, a begin's or an end's Detail::number is the count plus one.
 enum class RecordType : uint8_t {
-  kBegin,          // value: name. Goes on its thread's stack
+  kBegin,          // value: name. Goes on its thread's stack. address: whether its path yields
   kBeginDetached,  // value: name. Goes under Detail::parent and on no stack, as a task's ranges do
   kEnd,            // value: token
   kEndFailed,      // value: token; text: the exception's type
@@ -66,6 +66,14 @@ enum class RecordType : uint8_t {
   kSample,         // text: name; device; attributes
   kSpanPart,       // value: whether it is the last; address: offset; text; attributes: the scope
   kCurrentSpan,    // the application's, from here on. address, number: trace id; parent: span id
+  kTimed,          // value: kind; address: monotonic start; number: duration; text: TimedIds, name
+};
+
+// A span that is reported when it is over brings its own ids, as its children may come first.
+struct TimedIds {
+  uint64_t span = 0;
+  uint64_t parent = 0;  // 0: the range around it
+  uint64_t root = 0;    // the outermost of its family, which names their trace outside any range
 };
 
 struct Slot {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "otlp/encoder.h"
+#include "recorder/budget.h"
 #include "recorder/path_table.h"
 #include "recorder/span_ids.h"
 
@@ -36,6 +37,8 @@ struct OpenRange : RangeFacts {
   std::string attributes;
   int64_t misses_at_begin = 0;  // plus one; 0 if not known
   uint64_t trace_id_high = 0;
+  Keep keep = Keep::kRaw;
+  uint16_t stretch = 0;
   SpanIds within;  // the application's span that was current when it began
 
   // Null once the parent has ended, even if its slot now holds another range.
@@ -65,6 +68,9 @@ class OpenRanges {
   static void link(OpenRange& range, OpenRange* parent);  // adopt() without the timekeeping
   static void suspend(OpenRange& range, int64_t now_ns);
   static void resume(OpenRange& range, OpenRange* parent, int64_t now_ns);
+  static void add_ended_child(OpenRange* parent, int64_t duration_ns) {
+    if (parent != nullptr && parent->running_children == 0) parent->covered_ns += duration_ns;
+  }
   static void add_bytes(OpenRange* innermost, uint64_t bytes);
 
   static bool encloses(const OpenRange& outer, const OpenRange* inner);

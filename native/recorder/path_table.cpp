@@ -1,5 +1,7 @@
 #include "recorder/path_table.h"
 
+#include <utility>
+
 #include "otlp/text.h"
 #include "recorder/name_table.h"
 
@@ -11,12 +13,13 @@ PathTable::PathTable(size_t max_paths, size_t max_bytes)
 PathId PathTable::add(std::string_view text) {
   if (texts_.size() >= max_paths_ || bytes_ >= max_bytes_) return kOverflow;
   bytes_ += texts_.emplace_back(otlp::clip(text, kMaxPathBytes)).size();
+  followers_.emplace_back();
   return static_cast<PathId>(texts_.size() - 1);
 }
 
-PathId PathTable::find_or_add(uint64_t key, PathId parent, std::string_view name) {
-  if (const auto known = children_.find(key); known != children_.end()) return known->second;
+PathId PathTable::add_child(PathId parent, NameId id, std::string_view name, bool yields) {
   if (parent == kOverflow) return kOverflow;
+  if (yields && (texts_.size() >= max_paths_ / 2 || bytes_ >= max_bytes_ / 2)) return kOverflow;
 
   std::string text = parent == kRoot ? "" : texts_[parent] + '/';
   for (const char c : name) {
@@ -24,8 +27,17 @@ PathId PathTable::find_or_add(uint64_t key, PathId parent, std::string_view name
     text += c;
   }
   const PathId path = text.size() > kMaxPathBytes ? kOverflow : add(text);
-  if (path != kOverflow) children_.emplace(key, path);
+  if (path == kOverflow) return path;
+  if (2 * texts_.size() > mask_) grow();
+  entry_for(parent, id) = {parent, id, path};
   return path;
+}
+
+void PathTable::grow() {
+  mask_ = 2 * mask_ + 1;
+  for (const Entry& entry : std::exchange(children_, std::vector<Entry>(mask_ + 1))) {
+    if (entry.path != kRoot) entry_for(entry.parent, entry.name) = entry;
+  }
 }
 
 }  // namespace gputrail

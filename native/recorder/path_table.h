@@ -3,7 +3,6 @@
 
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "recorder/layout.h"
@@ -21,11 +20,20 @@ class PathTable {
   explicit PathTable(size_t max_paths = 65536, size_t max_bytes = 8 << 20);
 
   // The path of a range called `name`, whose id that is, inside a range with the path `parent`.
-  PathId child(PathId parent, NameId id, std::string_view name) {
-    const uint64_t key = static_cast<uint64_t>(parent) << 32 | id;
-    Recent& recent = recent_[(key * 0x9e3779b97f4a7c15) >> 54];
-    if (recent.key != key) recent = {key, find_or_add(key, parent, name)};
-    return recent.path;
+  // One that `yields` overflows once the table is half full, to leave room for the program's own.
+  PathId child(PathId parent, NameId id, std::string_view name, bool yields = false) {
+    const PathId known = known_child(parent, id);
+    return known != kRoot ? known : add_child(parent, id, name, yields);
+  }
+
+  // The same without the name's text; kRoot if that is needed. Programs loop, so the first guess
+  // is what followed the last answer before.
+  PathId known_child(PathId parent, NameId id) {
+    Entry& guess = followers_[last_];
+    if (guess.parent != parent || guess.name != id || guess.path == kRoot) {
+      guess = entry_for(parent, id);
+    }
+    return last_ = guess.path;
   }
 
   // Gives an id to a path that is known only as text.
@@ -34,16 +42,27 @@ class PathTable {
   std::string_view text(PathId path) const { return texts_[path]; }
 
  private:
-  struct Recent {
-    uint64_t key = UINT64_MAX;
-    PathId path = kRoot;
+  struct Entry {
+    PathId parent = kRoot;
+    NameId name = 0;
+    PathId path = kRoot;  // while it is free
   };
 
-  PathId find_or_add(uint64_t key, PathId parent, std::string_view name);
+  Entry& entry_for(PathId parent, NameId id) {
+    size_t at = (uint64_t{parent} << 32 | id) * 0x9e3779b97f4a7c15 >> 40;
+    for (;; ++at) {
+      Entry& entry = children_[at & mask_];
+      if ((entry.parent == parent && entry.name == id) || entry.path == kRoot) return entry;
+    }
+  }
+  PathId add_child(PathId parent, NameId id, std::string_view name, bool yields);
+  void grow();
 
   std::vector<std::string> texts_;
-  std::unordered_map<uint64_t, PathId> children_;
-  std::vector<Recent> recent_ = std::vector<Recent>(1024);
+  size_t mask_ = 255;
+  std::vector<Entry> children_ = std::vector<Entry>(mask_ + 1);  // at most half full
+  std::vector<Entry> followers_ = std::vector<Entry>(2);         // by path
+  PathId last_ = kRoot;
   size_t max_paths_, max_bytes_, bytes_ = 0;
 };
 

@@ -16,6 +16,7 @@ struct Heritage {
   Settings settings;
   Request request;
   Sources sources;
+  std::vector<SlowRule> slow_rules;  // the program's, which override the settings'
   uint64_t next_serial = 1;
 };
 
@@ -29,6 +30,21 @@ struct Control : Heritage {
     Labels labels = defaults;
     labels.update(request.labels);
     return encode_resource(process, sources, labels);
+  }
+
+  void send_rules() const {
+    std::map<NameId, SlowRule> by_name;
+    for (const auto* rules : {&settings.slow_rules, &slow_rules}) {
+      for (SlowRule rule : *rules) {
+        rule.id = NameTable::instance().intern(rule.name);
+        by_name[rule.id] = rule;
+      }
+    }
+    std::vector<SlowRule> rules;
+    for (const auto& [id, rule] : by_name) {
+      if (id != NameTable::kOverflow && rule.times_usual + rule.seconds > 0) rules.push_back(rule);
+    }
+    if (session) session->set_rules(std::move(rules));
   }
 
   // No thread can claim a block with a serial this high from the present run.
@@ -87,6 +103,7 @@ void begin_run() {
   control->session = Session::start(control->settings, control->process, control->resource(),
                                     control->next_serial);
   NameTable::instance().mirror_to(control->session->layout().names);
+  control->send_rules();
   broadcast.cache_misses = !why_no_misses;
   broadcast.layout = new Layout(control->session->layout());
   broadcast.publish();
@@ -149,6 +166,31 @@ void set_source(std::string_view name, std::optional<std::string_view> why_off) 
 Sources sources() {
   const std::lock_guard<std::mutex> lock(control->mutex);
   return control->sources;
+}
+
+bool set_slow_rule(SlowRule rule) try {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  std::vector<SlowRule>& rules = control->slow_rules;
+  const auto same = std::find_if(rules.begin(), rules.end(),
+                                 [&](const SlowRule& other) { return other.name == rule.name; });
+  if (same == rules.end() && rules.size() >= SlowRule::kMaxRules) return false;
+  (same != rules.end() ? *same : rules.emplace_back()) = std::move(rule);
+  control->send_rules();
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+void abandon_captures() {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  if (control->session) control->session->close_to_requests();
+}
+
+void end_captures(double timeout_s) {
+  std::unique_lock<std::mutex> lock(control->mutex);
+  const std::shared_ptr<Session> session = control->session;
+  lock.unlock();
+  if (session) session->end_captures(timeout_s);
 }
 
 bool flush(double timeout_s) {

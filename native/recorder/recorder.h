@@ -7,6 +7,7 @@
 
 #include "recorder/labels.h"
 #include "recorder/ring.h"
+#include "recorder/triggers.h"
 
 namespace gputrail {
 
@@ -31,6 +32,14 @@ std::string process_id();
 // Says that a source of events is active, or why it is not. It may come before start().
 void set_source(std::string_view name, std::optional<std::string_view> why_off = std::nullopt);
 Sources sources();
+
+// Replaces the rule for that name, here and in forked children. It may come before start(). False
+// if there are too many.
+bool set_slow_rule(SlowRule rule);
+
+// Ahead of stop(), so that a timed capture's profilers can still record what they have.
+void end_captures(double timeout_s);
+void abandon_captures();  // the same, but leaves the profilers as they are
 
 // Waits until the events so far are in the spool.
 bool flush(double timeout_s);

@@ -25,7 +25,8 @@ std::atomic<uint32_t> bell{0};
 bool is_event(RecordType type) {
   return type == RecordType::kBegin || type == RecordType::kBeginDetached ||
          (type >= RecordType::kMarker && type <= RecordType::kFree) || type == RecordType::kCall ||
-         (type >= RecordType::kGpuWork && type <= RecordType::kSpanPart);
+         (type >= RecordType::kGpuWork && type <= RecordType::kSpanPart) ||
+         type == RecordType::kTimed;
 }
 
 bool takes_a_parent(RecordType type) {

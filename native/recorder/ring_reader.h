@@ -21,7 +21,8 @@ struct Record {
   Token token;
   uint64_t stream;
   int64_t thread_id;
-  Payload payload;  // its views last until the next record is read
+  Payload payload;            // its views last until the next record is read
+  const Slot* end = nullptr;  // for a plain begin that its plain end follows at once: that end
 };
 
 class RingReader {
@@ -70,9 +71,19 @@ class RingReader {
     return refill(stream);
   }
 
-  void take(Stream& stream, Record& record) {
+  // Records were written on another core, and take long to come from there.
+  const Slot* ahead_of(const Stream& stream) const {
+    const Cursor& at = stream.blocks.front();
+    const uint32_t slot = at.consumed + 64;
+    if (slot < kSlotsPerBlock) return layout_.blocks[at.index].slots + slot;
+    if (stream.blocks.size() == 1) return nullptr;
+    return layout_.blocks[stream.blocks[1].index].slots + (slot - kSlotsPerBlock);
+  }
+
+  void take(Stream& stream, uint64_t turn, Record& record) {
     Cursor& at = stream.blocks.front();
     const Block& block = layout_.blocks[at.index];
+    __builtin_prefetch(ahead_of(stream));
     record.slot = block.slots[at.consumed];
     record.token = token_at(block.serial, at.consumed);
     record.stream = block.stream;
@@ -81,6 +92,13 @@ class RingReader {
     const uint32_t extra = std::min(record.slot.extra_slots(), at.available - at.consumed - 1);
     if (extra != 0) read_payload(block.slots + at.consumed + 1, extra, record.payload);
     at.consumed += 1 + extra;
+
+    const Slot* const next = block.slots + at.consumed;
+    const bool is_leaf = record.slot.type() == RecordType::kBegin && extra == 0 &&
+                         at.consumed < at.available && next->ticks <= turn &&
+                         next->word == Slot::pack(RecordType::kEnd, record.token);
+    record.end = is_leaf ? next : nullptr;
+    at.consumed += is_leaf;
   }
 
   void wait_in_line(Stream& stream, const Slot* next) {
@@ -116,7 +134,7 @@ void RingReader::read(uint64_t cutoff, Visit&& visit) {
     const uint64_t turn = line_.empty() ? cutoff : std::min(cutoff, line_.front().ticks);
     const Slot* next;
     do {
-      take(*stream, record);
+      take(*stream, turn, record);
       visit(record);
       next = peek(*stream);
     } while (next != nullptr && next->ticks <= turn);

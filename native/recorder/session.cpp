@@ -23,6 +23,21 @@ std::string tmpfs_with_room(int64_t ring_bytes) {
   return free_bytes >= (512 << 20) + 2.0 * ring_bytes ? "/dev/shm" : "";
 }
 
+void start_agent(const std::shared_ptr<CaptureJob>& job) try {
+  spawn_without_signals("gputrail-agent", [job] {
+    try {
+      if (const auto agent = capture_agent.load()) agent(*job);
+    } catch (const std::exception&) {
+    }
+    job->finish();
+  });
+} catch (const std::system_error&) {
+  for (const auto profiler : {TraceOpts::kExtended, TraceOpts::kGpu, TraceOpts::kSample}) {
+    if (job->options.uses[profiler]) job->cannot_collect(profiler, "no thread could be started");
+  }
+  job->finish();
+}
+
 }  // namespace
 
 Session::Session(const Settings& settings, const std::string& process)
@@ -42,8 +57,11 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
       session->folder_.close();
       session->create_files("", settings.ring_bytes, resource, first_serial);
     }
+    session->drain_->assembler().set_limits(settings.event_budget, settings.trigger_seconds);
+    session->requests_.emplace(settings.spool, process, *session->drain_,
+                               [self = session.get()](auto job) { return self->launch(job); });
     session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
-    spawn_without_signals("gputrail-warn", [session] { session->print_warnings(); });
+    spawn_without_signals("gputrail-warn", [session] { session->run_errands(); });
     // Last, so that if any of them fails, nobody else is using the folder when it is closed.
     session->spawn_worker("gputrail-drain", &Session::run_drain);
   } catch (const std::exception&) {
@@ -101,6 +119,32 @@ bool Session::wait_for_flush(uint64_t ticket, double timeout_s) {
          last_flush_written_;
 }
 
+void Session::set_rules(std::vector<SlowRule> rules) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  next_rules_ = std::move(rules);
+}
+
+bool Session::launch(std::shared_ptr<CaptureJob> job) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (!takes_requests_ || stopping_) return false;
+  job_ = job_to_start_ = std::move(job);
+  changed_.notify_all();
+  return true;
+}
+
+std::shared_ptr<CaptureJob> Session::close_to_requests() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  takes_requests_ = false;
+  return std::move(job_);
+}
+
+void Session::end_captures(double timeout_s) {
+  const std::shared_ptr<CaptureJob> job = close_to_requests();
+  if (job == nullptr || job->is_done) return;
+  job->cut_short(timeout_s);
+  wait_for_flush(ask_for_flush(), timeout_s);  // which answers it
+}
+
 bool Session::stop(double timeout_s) {
   std::unique_lock<std::mutex> lock(mutex_);
   stopping_ = true;
@@ -112,6 +156,7 @@ bool Session::stop(double timeout_s) {
 void Session::run_drain() {
   try {
     drain_until_stopped();
+    requests_->finish();
     drain_->finish();
   } catch (const std::exception& error) {
     warn_once(Trouble::kSpool,
@@ -137,7 +182,9 @@ void Session::drain_until_stopped() {
     const uint64_t asked = flushes_asked_;
     const bool flushing = asked != flushes_done_;
     std::optional<std::string> resource = std::exchange(next_resource_, std::nullopt);
+    const auto rules = std::exchange(next_rules_, std::nullopt);
     lock.unlock();
+    if (rules) drain_->assembler().set_rules(*rules);
     if (stopping && !flushing) return;
 
     drain_->pump();
@@ -150,6 +197,7 @@ void Session::drain_until_stopped() {
       drain_->relabel(std::move(*resource));
       drain_->seal();  // a checkpoint with the new labels, should we die before the next batch
     }
+    requests_->attend();
     if (flushing) {
       lock.lock();
       flushes_done_ = asked;
@@ -175,15 +223,19 @@ void Session::run_sweeper() {
   sweeper_.recover();  // our children, whose rings would stay in memory
 }
 
-void Session::print_warnings() {
+// What the workers cannot do, as they do not have the program's descriptors.
+void Session::run_errands() {
   std::unique_lock<std::mutex> lock(mutex_);
   for (bool exiting = false; workers_ != 0 || !warnings_.empty();) {
-    changed_.wait(lock,
-                  [&] { return workers_ == 0 || !warnings_.empty() || must_exit_ != exiting; });
+    changed_.wait(lock, [&] {
+      return workers_ == 0 || !warnings_.empty() || must_exit_ != exiting || job_to_start_;
+    });
     // From this thread, whose descriptors are the program's, as the exit's handlers expect.
     if (must_exit_ && !std::exchange(exiting, true)) exit_as_last_thread();
     const std::vector<std::string> warnings = std::exchange(warnings_, {});
+    const std::shared_ptr<CaptureJob> job = std::move(job_to_start_);
     lock.unlock();
+    if (job) start_agent(job);
     for (const std::string& warning : warnings) print_warning(warning);
     lock.lock();
   }

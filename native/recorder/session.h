@@ -8,6 +8,7 @@
 #include <string>
 
 #include "recorder/drain.h"
+#include "recorder/requests.h"
 #include "recorder/settings.h"
 #include "recorder/sweeper.h"
 
@@ -29,6 +30,12 @@ class Session : public std::enable_shared_from_this<Session> {
   bool wait_for_flush(uint64_t ticket, double timeout_s);
   bool stop(double timeout_s);
 
+  void set_rules(std::vector<SlowRule> rules);
+
+  // Takes no more requests. The first gives the job of the last one, and the second ends it.
+  std::shared_ptr<CaptureJob> close_to_requests();
+  void end_captures(double timeout_s);
+
   Session(const Settings& settings, const std::string& process);
 
  private:
@@ -38,19 +45,24 @@ class Session : public std::enable_shared_from_this<Session> {
   void run_drain();
   void drain_until_stopped();
   void run_sweeper();
-  void print_warnings();
+  bool launch(std::shared_ptr<CaptureJob> job);
+  void run_errands();
 
   SpoolFolder folder_;
   SpoolUsage usage_;
   Sweeper sweeper_;
   std::optional<RingFile> rings_;
   std::optional<Drain> drain_;
+  std::optional<Requests> requests_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t flushes_asked_ = 0, flushes_done_ = 0;
   bool last_flush_written_ = false;
   std::optional<std::string> next_resource_;
+  std::optional<std::vector<SlowRule>> next_rules_;
+  std::shared_ptr<CaptureJob> job_, job_to_start_;
+  bool takes_requests_ = true;
   std::atomic<bool> stopping_{false};
   int workers_ = 0;
   std::vector<std::string> warnings_;  // from the workers, which cannot reach stderr

@@ -60,6 +60,14 @@ bool is_disabled(std::string_view source) {
   return listed;
 }
 
+std::optional<double> parse_number(std::string_view text) {
+  std::istringstream in{std::string(trim(text))};
+  in.imbue(std::locale::classic());
+  double number = 0;
+  if (!(in >> number) || !in.eof()) return std::nullopt;
+  return number;
+}
+
 std::optional<int64_t> parse_bytes(std::string_view size) {
   std::string text = lower(trim(size));
   for (const char suffix : {'b', 'i'}) {
@@ -68,11 +76,7 @@ std::optional<int64_t> parse_bytes(std::string_view size) {
   const size_t unit = text.empty() ? text.npos : std::string_view("kmgt").find(text.back());
   if (unit != text.npos) text.pop_back();
 
-  std::istringstream number{std::string(trim(text))};
-  number.imbue(std::locale::classic());
-  double count = 0;
-  if (!(number >> count) || !number.eof()) return std::nullopt;
-  count *= int64_t{1} << 10 * (unit + 1);
+  const double count = parse_number(text).value_or(0) * (int64_t{1} << 10 * (unit + 1));
   if (!(count >= 1 && count < int64_t{1} << 60)) return std::nullopt;
   return static_cast<int64_t>(count);
 }
@@ -102,6 +106,26 @@ Settings Settings::from_environment(std::string_view spool) {
   };
   read_size("GPUTRAIL_RING_BYTES", settings.ring_bytes);
   read_size("GPUTRAIL_SPOOL_BYTES", settings.spool_bytes);
+
+  const auto read_number = [&](const char* name, auto& setting, double most, const char* example) {
+    std::string text = variable(name);
+    text.erase(std::remove(text.begin(), text.end(), '_'), text.end());
+    const double number = parse_number(text).value_or(-1);
+    using Number = std::decay_t<decltype(setting)>;
+    if (number >= 0 && number <= most && static_cast<Number>(number) == number) {
+      setting = static_cast<Number>(number);
+    } else if (!text.empty()) {
+      problems +=
+          std::string(name) + " is ignored: write it like " + example + ", or 0 for no limit. ";
+    }
+  };
+  read_number("GPUTRAIL_EVENT_BUDGET", settings.event_budget, 1e9, "100000");
+  read_number("GPUTRAIL_TRIGGER_SECONDS", settings.trigger_seconds, 1e6, "30");
+  try {
+    settings.slow_rules = SlowRule::parse(variable("GPUTRAIL_TRIGGER"));
+  } catch (const std::invalid_argument& error) {
+    problems += std::string("GPUTRAIL_TRIGGER is ignored: ") + error.what() + ". ";
+  }
 
   const std::string misses = lower(variable("GPUTRAIL_CACHE_MISSES"));
   const auto among = [](std::string_view word, const auto& words) {

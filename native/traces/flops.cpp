@@ -15,16 +15,28 @@ const Json* element(const Json* list, size_t index) {
   return nullptr;
 }
 
-std::vector<double> shape(const Json& args, size_t input) {
-  std::vector<double> sizes;
-  if (const Json* given = element(args.find("Input Dims"), input)) {
-    for (const Json& size : *given) sizes.push_back(std::max<int64_t>(size.whole().value_or(0), 0));
-  }
-  return sizes;
-}
+struct InputsInFile : OperatorInputs {
+  explicit InputsInFile(const Json& given) : args(given) {}
 
-std::optional<double> of_product(const Json& args, size_t first, size_t rank) {
-  const std::vector<double> left = shape(args, first), right = shape(args, first + 1);
+  std::vector<double> shape(size_t input) const override {
+    std::vector<double> sizes;
+    if (const Json* given = element(args.find("Input Dims"), input)) {
+      for (const Json& size : *given)
+        sizes.push_back(std::max<int64_t>(size.whole().value_or(0), 0));
+    }
+    return sizes;
+  }
+
+  std::string text(size_t input) const override {
+    const Json* const given = element(args.find("Concrete Inputs"), input);
+    return std::string(given ? given->raw : "");
+  }
+
+  const Json& args;
+};
+
+std::optional<double> of_product(const OperatorInputs& inputs, size_t first, size_t rank) {
+  const std::vector<double> left = inputs.shape(first), right = inputs.shape(first + 1);
   if (left.size() != rank || right.size() != rank) return std::nullopt;
   double flops = 2 * right.back();
   for (const double size : left) flops *= size;
@@ -32,15 +44,13 @@ std::optional<double> of_product(const Json& args, size_t first, size_t rank) {
 }
 
 // Its inputs: image, weight, bias, stride, padding, dilation. The last three are text, as "[2, 2]".
-std::optional<double> of_convolution(const Json& args) {
-  const std::vector<double> image = shape(args, 0), weight = shape(args, 1);
+std::optional<double> of_convolution(const OperatorInputs& inputs) {
+  const std::vector<double> image = inputs.shape(0), weight = inputs.shape(1);
   if (image.size() != 4 || weight.size() != 4) return std::nullopt;
   int given[3][2];
   for (size_t i = 0; i < 3; ++i) {
-    const Json* const text = element(args.find("Concrete Inputs"), 3 + i);
     const int found =
-        text ? std::sscanf(std::string(text->raw).c_str(), "[%9d, %9d", &given[i][0], &given[i][1])
-             : 0;
+        std::sscanf(inputs.text(3 + i).c_str(), "[%9d, %9d", &given[i][0], &given[i][1]);
     if (found < 1) return std::nullopt;
     if (found == 1) given[i][1] = given[i][0];
   }
@@ -60,11 +70,15 @@ std::optional<double> of_convolution(const Json& args) {
 std::optional<double> flops_of(std::string_view name, const Json& args) {
   if (const Json* given = args.find("flops"); given != nullptr && given->whole() >= 0)
     return *given->whole();
-  if (name == "aten::mm") return of_product(args, 0, 2);
-  if (name == "aten::addmm") return of_product(args, 1, 2);
-  if (name == "aten::bmm") return of_product(args, 0, 3);
-  if (name == "aten::baddbmm") return of_product(args, 1, 3);
-  if (name == "aten::conv2d") return of_convolution(args);
+  return flops_of(name, InputsInFile(args));
+}
+
+std::optional<double> flops_of(std::string_view name, const OperatorInputs& inputs) {
+  if (name == "aten::mm") return of_product(inputs, 0, 2);
+  if (name == "aten::addmm") return of_product(inputs, 1, 2);
+  if (name == "aten::bmm") return of_product(inputs, 0, 3);
+  if (name == "aten::baddbmm") return of_product(inputs, 1, 3);
+  if (name == "aten::conv2d") return of_convolution(inputs);
   return std::nullopt;
 }
 

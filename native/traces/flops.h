@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "traces/json_value.h"
 
 namespace gputrail::traces {
@@ -8,5 +11,12 @@ namespace gputrail::traces {
 // the shapes of a matrix product or a 2-D convolution. Its profiler counts them so, and leaves them
 // out of the file.
 std::optional<double> flops_of(std::string_view name, const Json& args);
+
+// The same for an operator that is running.
+struct OperatorInputs {
+  virtual std::vector<double> shape(size_t input) const = 0;
+  virtual std::string text(size_t input) const = 0;  // of a list of numbers, as "[2, 2]"
+};
+std::optional<double> flops_of(std::string_view name, const OperatorInputs& inputs);
 
 }  // namespace gputrail::traces

@@ -230,6 +230,7 @@ otlp::Span TraceWriter::span_of(const Event& event) {
   span.kind = event.kind;
   span.name = trace_.name(event.name);
   span.trace_id_high = identity_.trace_id_high;
+  span.capture = identity_.capture;
   span.start_ns = event.start_ns + trace_.base_ns;
   span.duration_ns = end_of(event) - event.start_ns;
   span.unfinished = event.unfinished;

@@ -19,6 +19,7 @@ class TraceWriter {
     std::string resource;  // encoded
     uint64_t trace_id_high, first_span_id;
     std::vector<std::pair<std::string, int64_t>> lost;
+    uint64_t capture = 0;
   };
 
   // Sorts the events; once, after the last was added.

@@ -9,6 +9,7 @@ from gputrail.producers.imports import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import ModuleType
     from typing import Any
 
 
@@ -30,12 +31,20 @@ def _instrument_cupy(_: object) -> None:
     instrument_cupy()
 
 
-def _stop_in_workers_that_use_cuda(util: Any) -> None:
-    """A forked worker ends in os._exit, and CUPTI would take its last kernels along."""
+def _instrument_compiler(package: ModuleType) -> None:
+    from gputrail.producers.jit.attach import instrument_jit
+
+    instrument_jit(package.__name__)
+
+
+def _finish_in_workers(util: Any) -> None:
+    """A forked worker ends in os._exit, which loses CUPTI's last kernels and looks like a death."""
 
     def stop() -> None:
         if _native.cuda_is_initialised():
             recording.stop()
+        else:
+            _native.end_captures()
 
     util.register_after_fork(util, lambda _: util.Finalize(None, stop, exitpriority=-1000))
 
@@ -43,7 +52,7 @@ def _stop_in_workers_that_use_cuda(util: Any) -> None:
 def keep_out_of_the_way() -> None:
     """What a program needs as soon as it imports gputrail, whether or not it records."""
     when_imported("torch._dynamo", _prepare_dynamo)
-    when_imported("multiprocessing.util", _stop_in_workers_that_use_cuda)
+    when_imported("multiprocessing.util", _finish_in_workers)
     other_profilers.give_way()
 
 
@@ -51,3 +60,5 @@ def instrument_on_import() -> None:
     """What `gputrail run` adds to a program that knows nothing of gputrail."""
     when_imported("torch", _instrument_torch)
     when_imported("cupy", _instrument_cupy)
+    for package in ("torch", "numba", "triton", "jax", "cupy"):
+        when_imported(package, _instrument_compiler)

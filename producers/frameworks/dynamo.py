@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from gputrail import _native
 from gputrail.producers.frameworks import steps
+from gputrail.producers.streams import find_stream
 
 
 class InertRange:
@@ -131,7 +132,7 @@ def prepare() -> None:
     substitute = sys.modules["torch._dynamo"].substitute_in_graph
     for real, traced in substitutes.items():
         substitute(real, skip_signature_check=True)(traced)
-    for function in (steps.step, _push_the_rest, inert_range):
+    for function in (steps.step, _push_the_rest, inert_range, find_stream):
         never_compile(function, nor_its_callees=True)
     with suppress(ImportError, AttributeError, TypeError):  # see Graph
         from gputrail.producers.frameworks.dynamo_variables import register

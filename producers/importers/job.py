@@ -1,10 +1,19 @@
 """One file's import: what was asked for, and what there is to tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gputrail.producers.importers.versions import Imported
+
+
+@dataclass(frozen=True)
+class Captured:
+    """What a capture knows of one of its files."""
+
+    capture_id: str
+    labels: Mapping[str, object]  # more for its processes
+    ranks: Mapping[int, int]  # by the processes' numbers in the file
 
 
 @dataclass
@@ -17,7 +26,9 @@ class Job:
     is_stored: Callable[[str], bool]  # whether it has this process
     beside: list[Path]  # all the files of this command
     progress: Callable[[float], None]
+    captured: Captured | None = None
 
     notes: list[str] = field(default_factory=list)
     stored_as: str = ""
     was_known: bool = False
+    processes: dict[int, dict[str, object]] = field(default_factory=dict)  # each one's resource

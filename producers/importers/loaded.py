@@ -25,6 +25,7 @@ class Process:
     # In gputrail's own export: the labels that it keeps, and the id that it had.
     labels: dict[str, str | None] | None = None
     exported_from: str | None = None
+    device: int | None = None  # on which it ran the most kernels
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
         raise TraceFileError(f"none of its {loaded.unreadable:,} event(s) could be read")
     rank = loaded.processes[0].rank if len(loaded.processes) == 1 else None
     service = version = None
-    if any(process.labels is None for process in loaded.processes):
+    if job.captured:
+        service, version = job.service, job.version
+    elif any(process.labels is None for process in loaded.processes):
         service, version = _choose_labels(job, digest, rank)
         job.stored_as = f" as service {service!r}, version {version!r}"
     if job.was_known:
@@ -73,8 +76,11 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
         if process.labels is not None:
             given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
             labels |= {key: given.get(key) or kept for key, kept in process.labels.items()}
+        if job.captured:
+            labels |= {**job.captured.labels, attributes.RANK: job.captured.ranks.get(number)}
         lost = losses(loaded.unreadable if place == 0 else 0, loaded.is_cut_off)
-        begin_process(trace, number, digest, labels, lost)
+        capture = int(job.captured.capture_id, 16) if job.captured else 0
+        job.processes[number] = begin_process(trace, number, digest, labels, lost, capture)
         while message := trace.next_message():
             written += 1
             job.progress(0.5 + 0.5 * min(written * _TYPICAL_SPANS_PER_MESSAGE / sum(counts), 0.99))
@@ -93,14 +99,21 @@ def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
 
 
 def begin_process(
-    trace: _native.Trace, number: int, digest: str, labels: dict[str, object], lost: dict[str, int]
-) -> None:
+    trace: _native.Trace,
+    number: int,
+    digest: str,
+    labels: dict[str, object],
+    lost: dict[str, int],
+    capture: int = 0,
+) -> dict[str, object]:
     """Every id follows from the content and the labels, so the ledger knows a repeat."""
     named = [digest, labels[attributes.SERVICE], labels[attributes.VERSION], number]
+    named += [capture, labels[attributes.RANK]] if capture else []
     identity = hashlib.sha256(json.dumps(named).encode()).digest()
     own = {attributes.FORMAT: _native.MESSAGE_FORMAT, attributes.PROCESS: identity[:16].hex()}
     ids = int.from_bytes(identity[16:24]), int.from_bytes(identity[24:])
-    trace.begin_process(number, own | labels, *ids, lost)
+    trace.begin_process(number, own | labels, *ids, lost, capture)
+    return own | labels
 
 
 def _choose_labels(job: Job, digest: str, rank: int | None) -> tuple[str, str]:

@@ -6,6 +6,7 @@ read from there.
 
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,6 +66,7 @@ class Export:
         self._processes: dict[int, int] = {}  # by the global id's upper bits
         self._tracks: dict[int, int] = {}
         self._unreadable = 0
+        self._kernels: Counter[tuple[int | None, int | None]] = Counter()  # by global id and device
 
     def load(self) -> Loaded:
         self._add_nvtx()
@@ -80,8 +82,13 @@ class Export:
         names = {pid >> 24: name for pid, name in self._rows("PROCESSES", "globalPid name") if pid}
         ranks = {tid >> 24: rank for tid, rank in self._rows("MPI_RANKS", "globalTid rank") if tid}
         hosts = self._rows("TARGET_INFO_SYSTEM_ENV", "value", "WHERE name = 'Hostname'")
+        devices = {
+            (pid or 0) >> 24: device
+            for (pid, device), count in reversed(self._kernels.most_common())
+            if count
+        }
         processes = [
-            Process(key & 0xFFFFFF or None, names.get(key), ranks.get(key))
+            Process(key & 0xFFFFFF or None, names.get(key), ranks.get(key), device=devices.get(key))
             for key in self._processes
         ]
         return Loaded("nsight", processes, next(hosts, [None])[0], self._unreadable)
@@ -207,6 +214,7 @@ class Export:
 
     def _add_work(self, kind: str, name: str, row: Any, attributes: dict[str, object]) -> None:
         device, stream, node, graph = row[4:8]
+        self._kernels[row[2], device] += kind == "kernel"
         where = {"gputrail.device": device, "gputrail.stream": stream}
         in_graph = {"gputrail.graph_node_id": node or None, "gputrail.graph_id": graph or None}
         self._add(kind, "launched", name, row, attributes | where | in_graph)

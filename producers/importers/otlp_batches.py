@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from gputrail.producers.importers.otlp_wire import CHILD, FIRST, SCHEMA_URL, fields, frame, varint
+from gputrail.producers.importers.otlp_wire import CHILD, FIRST, SCHEMA_URL, fields
 from gputrail.schemas.errors import TraceFileError
+from gputrail.schemas.wire import frame, varint
 
 MAX_SPAN_BYTES = 4_000_000
 

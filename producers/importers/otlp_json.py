@@ -11,8 +11,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from gputrail.producers.importers.otlp_batches import Batch, Count, Group, Skipped
 from gputrail.producers.importers.otlp_mapping import MAX_NESTING, TooDeep, text, to_message
 from gputrail.producers.importers.otlp_scanner import CutOff, Malformed, Scanner
-from gputrail.producers.importers.otlp_wire import CHILD, frame
+from gputrail.producers.importers.otlp_wire import CHILD
 from gputrail.schemas.errors import TraceFileError
+from gputrail.schemas.wire import frame
 
 SIGNAL_KEY = r'"resource(?:Spans|Logs|Metrics|Profiles|_spans|_logs|_metrics|_profiles)"\s*:'
 

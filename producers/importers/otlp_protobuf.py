@@ -13,15 +13,8 @@ from gputrail.producers.importers.otlp_batches import (
     Skipped,
     too_large,
 )
-from gputrail.producers.importers.otlp_wire import (
-    CHILD,
-    FIRST,
-    OLD_CHILD,
-    SCHEMA_URL,
-    fields,
-    frame,
-    read_varint,
-)
+from gputrail.producers.importers.otlp_wire import CHILD, FIRST, OLD_CHILD, SCHEMA_URL, fields
+from gputrail.schemas.wire import frame, read_varint
 
 _CHUNK_BYTES = 1 << 20
 _PREFIX_BYTES = 4
@@ -211,5 +204,5 @@ def _drop_unreadable(batch: Batch, skipped: Skipped, where: str) -> None:
 
 def _fault_in(resource: bytes, scope: bytes, spans: list[bytes]) -> str | None:
     group = frame(CHILD, b"".join([frame(FIRST, scope), *spans]))
-    *_, errors = _native.decode((frame(FIRST, frame(FIRST, resource) + group),))
+    *_, errors, _ = _native.decode((frame(FIRST, frame(FIRST, resource) + group),))
     return errors.get(0)

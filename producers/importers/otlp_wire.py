@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gputrail.schemas.wire import read_varint
+
 # A request, a ResourceSpans and a ScopeSpans hold only these, and so do those of other signals.
 FIRST, CHILD, SCHEMA_URL = 0x0A, 0x12, 0x1A
 OLD_CHILD = 1000 << 3 | 2  # instrumentation_library_spans
@@ -12,31 +14,6 @@ class Field(NamedTuple):
     tag: int
     content: memoryview
     whole: bool  # False if the message ends inside it
-
-
-def varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
-
-
-def frame(tag: int, content: bytes | memoryview) -> bytes:
-    return b"".join((varint(tag), varint(len(content)), content))
-
-
-def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """The number and where it ends. IndexError if the data ends first."""
-    number = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number, at
-    raise ValueError("a number is longer than ten bytes")
 
 
 def fields(message: bytes | memoryview) -> Iterator[Field]:

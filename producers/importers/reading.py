@@ -12,7 +12,7 @@ from gputrail import _native
 from gputrail.producers.importers import chrome, exported, nsight, otlp
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
-from gputrail.producers.importers.loaded import begin_process, losses, write_messages
+from gputrail.producers.importers.loaded import Loaded, begin_process, losses, write_messages
 from gputrail.producers.importers.versions import name_of, stem_of
 from gputrail.schemas import attributes
 from gputrail.schemas.errors import NotATrace, TraceFileError
@@ -47,20 +47,26 @@ def _by_format(content: Content, job: Job) -> Iterator[bytes]:
         if otlp.looks_like_json(head) or otlp.looks_like_protobuf(head):
             yield from _otlp_messages(content, trace, job)
             return
-        if head.startswith((nsight.SQLITE_MAGIC, nsight.REPORT_MAGIC)):
-            with tempfile.TemporaryDirectory(prefix=".import-", dir=job.scratch) as folder:
-                loaded = nsight.load(
-                    _as_plain_file(content, job, Path(folder)), Path(folder), trace, job
-                )
-        elif head.lstrip().startswith((b"{", b"[")):
-            loaded = chrome.load(content, trace, job)
-        else:
-            raise NotATrace(f"it is none of {_FORMATS}")
-        digest = content.digest()
-        if loaded.is_cut_off or content.is_cut_off:
-            loaded = replace(loaded, is_cut_off=True)
-            job.notes.append(_CUT_OFF)
+        loaded, digest = load(content, trace, job)
         yield from write_messages(trace, loaded, digest, job)
+
+
+def load(content: Content, trace: _native.Trace, job: Job) -> tuple[Loaded, str]:
+    """Any format but OTLP. Returns the content's digest too."""
+    if content.head.startswith((nsight.SQLITE_MAGIC, nsight.REPORT_MAGIC)):
+        with tempfile.TemporaryDirectory(prefix=".import-", dir=job.scratch) as folder:
+            loaded = nsight.load(
+                _as_plain_file(content, job, Path(folder)), Path(folder), trace, job
+            )
+    elif content.head.lstrip().startswith((b"{", b"[")):
+        loaded = chrome.load(content, trace, job)
+    else:
+        raise NotATrace(f"it is none of {_FORMATS}")
+    digest = content.digest()
+    if loaded.is_cut_off or content.is_cut_off:
+        loaded = replace(loaded, is_cut_off=True)
+        job.notes.append(_CUT_OFF)
+    return loaded, digest
 
 
 def _otlp_messages(content: Content, trace: _native.Trace, job: Job) -> Iterator[bytes]:

@@ -82,7 +82,7 @@ def receive(body: bytes, is_json: bool) -> Received:
             raise BadRequest(413, f"it has over {_MOST[what]:,} ({what}). Send smaller batches.")
 
     if not is_json and 0 < len(body) <= _native.MAX_MESSAGE_BYTES:
-        spans, columns, batches, errors = _native.decode((body,))
+        spans, columns, batches, errors, _ = _native.decode((body,))
         resources = columns["resource"][3]
         if not errors and resources and memoryview(resources[2]).nbytes <= _MAX_RESOURCE_BYTES:
             count("span", spans)

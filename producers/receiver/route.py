@@ -7,9 +7,10 @@ from collections.abc import Callable
 from fastapi import APIRouter, Request, Response
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from gputrail.producers.importers.otlp_wire import CHILD, frame, varint
+from gputrail.producers.importers.otlp_wire import CHILD
 from gputrail.producers.receiver.body import ENCODINGS, Received, receive, too_large, unpack
 from gputrail.schemas.errors import BadRequest, Busy
+from gputrail.schemas.wire import frame, varint
 
 PATH = "/v1/traces"
 

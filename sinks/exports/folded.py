@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from gputrail.schemas.exports import Extent, Measure
+from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks
 from gputrail.sinks.store import Store
@@ -14,6 +15,8 @@ _SOURCES = {
     Measure.GPU_TIME: "GPU work",
     Measure.GPU_COUNT: "GPU work",
     Measure.ALLOCATED: "registered allocation",
+    Measure.SAMPLES: "capture's sample of a running thread",
+    Measure.WAITING_SAMPLES: "capture's sample of a waiting thread",
 }
 _BREAKS = re.compile(r"[\s\x00-\x1f]+")
 # A last word that is a number would be read as a second count, and a first # as a comment.
@@ -27,8 +30,12 @@ def _frame(name: str) -> str:
 
 def folded(store: Store, extent: Extent, measure: Measure) -> Iterator[bytes]:
     totals: Counter[str] = Counter()
-    for stack in stacks(store, extent, [measure]):
+    found = (
+        sampled_stacks(store, extent) if measure in SAMPLED else stacks(store, extent, [measure])
+    )
+    for stack in found:
         totals[";".join(map(_frame, stack.frames))] += stack.values[measure]
+    totals = +totals  # without the zeros
     if not totals:
         raise nothing_matches(_SOURCES.get(measure, "range"), extent)
     for frames, total in sorted(totals.items()):

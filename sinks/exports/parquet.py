@@ -3,12 +3,15 @@
 from pathlib import Path
 
 from gputrail.schemas.exports import Extent
-from gputrail.sinks.caveats import filters_of
+from gputrail.sinks import aged
+from gputrail.sinks.caveats import filters_of, folded
 from gputrail.sinks.exports import spans
 from gputrail.sinks.store import Store
 
 # Small enough that a group of long kernel names, for each thread, fits in the export's memory.
 _OPTIONS = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 61440"
+
+_FILTERED = "folded_stretches", "path_tree", "gpu_timeline", "gpu_steps", "memory_usage"
 
 
 def _queries(extent: Extent) -> dict[str, str]:
@@ -27,20 +30,20 @@ def _queries(extent: Extent) -> dict[str, str]:
         "node_stats": f"""FROM node_stats WHERE false
             UNION ALL BY NAME FROM node_stats_where({others}) WHERE {of_labels}""",
         "node_windows": f"FROM node_windows WHERE {spans.window_condition(extent)}",
+        "folded": f"FROM folded WHERE {spans.condition(extent, last_ns='end_ns')}",
         "allocations": f"FROM allocations WHERE {live}",
         "device_readings": f"FROM device_readings WHERE {at_the_time}",
         "allocator_readings": f"FROM allocator_readings WHERE {at_the_time}",
         "processes": f"FROM processes WHERE {of_processes}",
         "losses": f"FROM losses WHERE process IS NULL OR {of_processes}",
-        **{
-            view: f"FROM {view}_where({', '.join(arguments)})"
-            for view in ("path_tree", "gpu_timeline", "gpu_steps", "memory_usage")
-        },
+        **{view: f"FROM {view}_where({', '.join(arguments)})" for view in _FILTERED},
     }
 
 
 def parquet(store: Store, extent: Extent, folder: Path) -> None:
-    if not store.sql(f"SELECT 1 FROM _spans WHERE {spans.condition(extent)} LIMIT 1").fetchall():
+    raw = f"SELECT 1 FROM _spans WHERE {spans.condition(extent)} LIMIT 1"
+    elsewhere = folded(store, extent.selection) or aged.expired(store, extent.selection, "spans")
+    if not store.sql(raw).fetchall() and not elsewhere:
         raise spans.nothing_matches("event", extent)
 
     def write(view: str, query: str) -> None:

@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterable, Iterator
 
 from gputrail.schemas.exports import Extent, Measure
+from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks
 from gputrail.sinks.store import Store
@@ -45,15 +46,16 @@ def _packed(numbers: Iterable[int]) -> bytes:
 
 def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     """The notes become its comments."""
-    found = stacks(store, extent, _UNITS)
-    if not found:
+    totals, sampled = stacks(store, extent, _UNITS), sampled_stacks(store, extent)
+    if not (found := totals + sampled):
         raise nothing_matches("range, GPU work or allocation", extent)
+    units = _UNITS | dict.fromkeys(SAMPLED if sampled else (), "count")
     strings = {"": 0}
 
     def text(value: str) -> int:
         return strings.setdefault(value, len(strings))
 
-    fields = [_field(_SAMPLE_TYPE, _message(text(m), text(unit))) for m, unit in _UNITS.items()]
+    fields = [_field(_SAMPLE_TYPE, _message(text(m), text(unit))) for m, unit in units.items()]
     # Its field 7 says that the functions are known, so that pprof looks for no binary.
     fields.append(_field(_MAPPING, _message(1, 0, 0, 0, text("gputrail"), 0, 1)))
     # A name's number in the table of strings is its function's id and its location's too.
@@ -66,11 +68,11 @@ def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     for stack in found:
         leaf_first = b"".join(encoded[name] for name in reversed(stack.frames))
         labels = [_field(3, _message(text(k), text(v))) for k, v in stack.labels.items() if v]
-        sample = _message(leaf_first, _packed(stack.values.values()))
+        sample = _message(leaf_first, _packed(stack.values.get(measure, 0) for measure in units))
         fields.append(_field(_SAMPLE, b"".join([sample, *labels])))
 
-    has_gpu = any(stack.values[Measure.GPU_TIME] for stack in found)
-    shown = Measure.GPU_TIME if has_gpu else Measure.HOST_TIME
+    has_gpu = any(stack.values[Measure.GPU_TIME] for stack in totals)
+    shown = Measure.GPU_TIME if has_gpu else Measure.HOST_TIME if totals else Measure.SAMPLES
     fields.append(_field(_DEFAULT_SAMPLE_TYPE, text(shown)))
     fields += [_field(_COMMENT, text(note)) for note in notes]
     fields += [_field(_STRING, value.encode()) for value in strings]

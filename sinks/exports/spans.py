@@ -57,9 +57,11 @@ def condition(extent: Extent, first_ns: str = "start_ns", last_ns: str | None = 
     return " AND ".join(parts) or "true"
 
 
-def window_condition(extent: Extent, window_ns: str = "window_ns") -> str:
-    """As the reports go by 10-second windows."""
-    return condition(extent, window_ns, f"{window_ns} + {tables.WINDOW_NS - 1}")
+def window_condition(
+    extent: Extent, window_ns: str = "window_ns", length_ns: str = "window_length_ns"
+) -> str:
+    """As the reports go by whole windows."""
+    return condition(extent, window_ns, f"{window_ns}::HUGEINT + _length({length_ns}) - 1")
 
 
 def arguments(extent: Extent) -> list[str]:

@@ -1,7 +1,7 @@
 """Totals by path, as the stacks of a flame graph."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gputrail.schemas import tables
 from gputrail.schemas.errors import ExportError
@@ -16,23 +16,23 @@ class Stack(NamedTuple):
     values: dict[Measure, int]  # its own, without those of the stacks that continue it
 
 
-_LABELS = ("service", "version", "host", "rank")
+LABELS = ("service", "version", "host", "rank")
 _WORK = "('kernel', 'memcpy', 'memset')"
 _UNESCAPED = r"regexp_replace(part, '\\([/\\])', '\1', 'g')"
 
 # A rollup's row may cover several steps, and its totals cannot be divided among them.
 _BY_STEP = """(
     SELECT *, start_ns - start_ns % getvariable('_window_ns') AS window_ns, 1 AS execution_count,
-           duration_ns AS total_time_ns, self_ns AS self_time_ns
+           duration_ns AS total_time_ns, self_ns AS self_time_ns, NULL AS window_length_ns
     FROM _spans WHERE duration_ns IS NOT NULL AND NOT unfinished
 )"""
 
 
 def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[Stack]:
     """Those with any of these measures. A kernel, a copy or an allocation is a last frame."""
-    labels = ", ".join(_LABELS)
+    labels = ", ".join(LABELS)
     # A range's own bytes include those of the ranges inside it, so allocations are counted instead.
-    allocated = spans.window_condition(extent, f"start_ns - start_ns % {tables.WINDOW_NS}")
+    allocated = spans.window_condition(extent, f"start_ns - start_ns % {tables.WINDOW_NS}", "NULL")
     rows = store.sql(
         f"""
         WITH parts AS (
@@ -64,14 +64,21 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
     has_several_runs = len({row[:2] for row in rows}) > 1
     found = []
     for *given, path, name, kind, parts, totals in rows:
-        own = {key: str(v) for key, v in zip(_LABELS, given, strict=True) if v is not None}
         if kind == "range":
             frames = parts or [name]
         else:
             outside = "(launch not seen)" if path is None else "(outside any range)"
             frames = [*(parts or [outside]), name]
-        if has_several_runs:
-            frames = [" ".join(label for label in given[:2] if label), *frames]
-        frames = [frame or "(unnamed)" for frame in frames]
-        found.append(Stack(own, frames, dict(zip(measures, totals, strict=True))))
+        values = dict(zip(measures, totals, strict=True))
+        found.append(labelled(given, frames, values, has_several_runs))
     return found
+
+
+def labelled(
+    given: list[Any], frames: list[str], values: dict[Measure, int], has_several_runs: bool
+) -> Stack:
+    """`given` are the values of LABELS."""
+    own = {key: str(v) for key, v in zip(LABELS, given, strict=True) if v is not None}
+    if has_several_runs:
+        frames = [" ".join(label for label in given[:2] if label), *frames]
+    return Stack(own, [frame or "(unnamed)" for frame in frames], values)

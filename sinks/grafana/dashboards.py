@@ -110,9 +110,15 @@ _GPU_PANELS = [
     _Panel(
         "GPU busy",
         "The share of the time in which a process had a kernel, copy or memset running. Work "
-        "counts when it reaches the store, so a short window or a backlog can show over 100%.",
+        "counts when it reaches the store, so a short window or a backlog can show over 100%. "
+        "In the folded part, streams that ran at once may count twice.",
         "percentunit",
-        {_PROCESS: f"rate(gputrail_gpu_busy_seconds_total{_PROCESSES}[$__rate_interval])"},
+        {
+            _PROCESS: f"rate(gputrail_gpu_busy_seconds_total{_PROCESSES}[$__rate_interval])",
+            f"{_PROCESS}, the folded part": (
+                f"rate(gputrail_gpu_busy_folded_seconds_total{_PROCESSES}[$__rate_interval]) > 0"
+            ),
+        },
     ),
     _Panel(
         "Memory of each process",
@@ -156,9 +162,13 @@ _GPU_PANELS = [
 _PIPELINE_PANELS = [
     _Panel(
         "Events stored per second",
-        "From every source and worker of the store.",
+        "From every source and worker of the store. The folded ones are a part of them: they were "
+        "past a process's event budget, and count in totals but are missing from timelines.",
         "ops",
-        {"stored": "rate(gputrail_stored_events_total[$__rate_interval])"},
+        {
+            "stored": "rate(gputrail_stored_events_total[$__rate_interval])",
+            "folded": "rate(gputrail_folded_events_total[$__rate_interval])",
+        },
     ),
     _Panel(
         "Live processes",

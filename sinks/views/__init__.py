@@ -10,13 +10,18 @@ BASIC_VIEWS = (
     "allocations",
     "processes",
     "losses",
+    "folded",
     "rejected",
+    "expired",
     "device_readings",
     "allocator_readings",
     "kernel_rules",  # it also sets the variables that _communicates() reads
 )
 # These take long to bind, so a connection gets them when a query needs them.
 REPORT_VIEWS = (
+    "captures",
+    "folded_stretches",
+    "open_ranges",
     "path_tree",
     "gpu_timeline",
     "gpu_steps",
@@ -28,11 +33,22 @@ REPORT_VIEWS = (
     "memory_growth",
     "collectives",
     "stragglers",
+    "capture_steps",
+    "stack_samples",
+    "hot_functions",
+    "jit_compiles",
+    "jit_traces",
+    "jit_functions",
+    "jit_reasons",
+    "jit_steps",
 )
 VIEWS = BASIC_VIEWS + REPORT_VIEWS
 
 # Table macros that have no view, as they mean nothing without arguments.
 MACROS = ("diff",)
+
+# Macros that the reports' views are built on.
+PARTS = ("labels", "holes", "gpu_work")
 
 
 def view_sql(name: str) -> str:

@@ -25,6 +25,13 @@ CREATE MACRO _percentile_ns(histogram, executions, pct, min_ns, max_ns) AS
         AS BIGINT
     )));
 
+CREATE MACRO _length(window_length_ns) AS coalesce(window_length_ns, getvariable('_window_ns'));
+
+-- Whether a window ends after this time. The first test is the one that skips row groups.
+CREATE MACRO _reaches(window_ns, window_length_ns, time_ns) AS
+    window_ns > time_ns - getvariable('_coarse_window_ns')
+    AND window_ns > time_ns - _length(window_length_ns);
+
 CREATE MACRO _hex(id) AS printf('%016x', id);
 
 CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);

@@ -60,26 +60,34 @@ WITH _calls AS (
         ORDER BY kind != 'kernel', kind = 'range' AND regexp_matches(s.name, '^[nrx]ccl:'),
                  kind = 'range' AND NOT contains(s.name, ':')
     ) = 1
-), placed AS (
+), _placed AS (
     SELECT
-        c.*, run, hash(c.service, c.version, run, kind, name, process_group) AS series,
+        c.*, run, hash(c.service, c.version, run) AS job,
+        hash(c.service, c.version, run, kind, name, process_group) AS series,
         hash(c.process, device) AS member, coalesce(host, c.process) AS clock
     FROM _calls AS c JOIN _runs_of('_calls') AS r
       ON c.process = r.process AND c.service IS NOT DISTINCT FROM r.service
      AND c.version IS NOT DISTINCT FROM r.version
+), holes AS MATERIALIZED (
+    FROM _holes_of_jobs('_placed', only_service, only_version, only_host, since_ns, until_ns)
+), placed AS (
+    SELECT p.*, coalesce(coalesce(step, start_ns) <= h.last, false) AS in_hole
+    FROM _placed AS p ASOF LEFT JOIN holes AS h
+      ON p.job = h.job AND (step IS NOT NULL) = h.by_step AND coalesce(step, start_ns) >= h.first
 ), series AS (
     SELECT
         series, count(*) AS members, min(member) AS reference,
         count(DISTINCT (rank, device)) FILTER (rank IS NOT NULL) = count(rank) AS one_job,
         CASE WHEN bool_and(stepped) THEN 'step'
-             WHEN count(DISTINCT clock) > 1 AND min(calls) = max(calls) THEN 'order'
+             WHEN count(DISTINCT clock) > 1 AND min(calls) = max(calls)
+              AND any_value(job) NOT IN (SELECT job FROM holes) THEN 'order'
              ELSE 'time' END AS matched_by
     FROM (
         SELECT
-            series, member, clock, max(rank) AS rank, max(device) AS device, count(*) AS calls,
+            job, series, member, clock, max(rank) AS rank, max(device) AS device, count(*) AS calls,
             count(step) > 0 AS stepped
         FROM placed
-        GROUP BY series, member, clock
+        GROUP BY job, series, member, clock
     )
     GROUP BY series
 ), marks AS (
@@ -121,6 +129,7 @@ WITH _calls AS (
             AND NOT regexp_matches(purpose, 'all_?(to_?all|reduce|gather)|reduce_?scatter', 'i')
         ) AS has_partner,
         CASE
+            WHEN bool_or(in_hole) THEN 'folded'
             WHEN bool_or(regexp_matches(name, 'broadcast|(^|_)reduce(_(ring|tree|sum)|$)', 'i')
                          AND NOT regexp_matches(name, 'all_?reduce|cross_device', 'i')) THEN 'one way'
             WHEN max(members) = 1 THEN 'only one rank'
@@ -176,7 +185,8 @@ SELECT
     -- How much longer it took than the shortest of them, which is that of the last rank to come.
     -- If all ranks are on one host, at most the time until that rank came.
     waited_ns,
-    -- Why it was not matched: `only one rank`; `ranks repeat` (two jobs at once); `one way` (a
+    -- Why it was not matched: `folded` (a rank has folded executions in its step, or at its time);
+    -- `only one rank`; `ranks repeat` (two jobs at once); `one way` (a
     -- broadcast or reduce); `point to point` (a send or receive whose partner is not known);
     -- `counts differ`; or `times disagree` (the calls that should be one collective do not overlap
     -- on one host, or are spaced differently on several, as asynchronous calls are).

@@ -1,4 +1,5 @@
--- One row per process, device and second, from NVML, for the devices that the process uses. The
+-- One row per process, device and second, from NVML, for the devices that the process uses. A
+-- capture with the GPU profiler has ten a second, of all the machine's GPUs. The
 -- figures are the whole GPU's, other processes included. One that it does not give is NULL.
 CREATE VIEW device_readings AS
 SELECT
@@ -9,6 +10,7 @@ SELECT
     host,
     rank,
     process,
+    -- The device's number, as the process's CUDA has it; NULL for one that it does not use.
     device,
     -- The GPU's UUID, which is the same in every process, as its number is not.
     attributes->>'$."hw.id"' AS uuid,
@@ -35,6 +37,7 @@ SELECT
     -- Why its clocks are held down: `idle`, `application_clocks`, `power_cap`, `hardware_slowdown`,
     -- `sync_boost`, `sw_thermal`, `hw_thermal`, `power_brake`, `display_clocks`, `board_limit` or
     -- `reliability`.
-    regexp_extract_all(attributes->>'throttle_reasons', '[^,]+') AS throttle_reasons
+    regexp_extract_all(attributes->>'throttle_reasons', '[^,]+') AS throttle_reasons,
+    capture_id
 FROM _spans
-WHERE kind = 'sample' AND name = 'gputrail.device';
+WHERE kind = 'sample' AND name IN ('gputrail.device', 'gputrail.other_device');

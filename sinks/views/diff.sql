@@ -1,8 +1,12 @@
 -- A table macro, with one row per node of either side: `diff(a := 'v1', b := 'v2')`. A side is a
 -- version, a stretch of time (`a_since_ns`, `a_until_ns`, `b_since_ns` and `b_until_ns`, each
--- rounded down to its 10-second window), or both. `only_service` and `only_host` narrow both sides,
+-- rounded down to its window of `node_windows`), or both. `only_service` and `only_host` narrow both sides,
 -- and `per` sets the basis. [Comparing](comparing.md) has the method.
-CREATE MACRO _window_of(at_ns) AS at_ns - at_ns % getvariable('_window_ns');
+CREATE MACRO _window_of(at_ns) AS CASE WHEN at_ns IS NOT NULL THEN at_ns - at_ns % if(
+    at_ns - at_ns % getvariable('_coarse_window_ns')
+        IN (SELECT window_ns FROM _rollups WHERE window_length_ns IS NOT NULL),
+    getvariable('_coarse_window_ns'), getvariable('_window_ns')
+) END;
 
 CREATE MACRO _on_gpu(kind) AS kind IN ('kernel', 'memcpy', 'memset');
 
@@ -40,8 +44,10 @@ WITH sides AS (
 ), lives AS (
     SELECT
         side, process, sum(event_count) AS stored,
-        (least(max(last_ns), min(until_ns)) - greatest(min(first_ns), min(since_ns))) / 1e9 AS seconds
-    FROM _batches, sides
+        (least(max(last_ns), min(until_ns)) - greatest(min(first_ns), min(since_ns), min(kept_ns))) / 1e9 AS seconds
+    FROM _batches LEFT JOIN (
+        SELECT process, max(last_ns) AS kept_ns FROM _removed WHERE removed_kind = 'rollups' GROUP BY ALL
+    ) USING (process), sides
     WHERE wanted IS NULL OR version = wanted
     GROUP BY ALL
 ), members AS (

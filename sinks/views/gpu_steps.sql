@@ -1,10 +1,13 @@
 -- One row per process, device and step, with the figures of `gpu_timeline`, to which they add up. A
 -- busy moment belongs to the step that launched the work that started last, and an idle one to the
 -- step that launched the next. So a step has the gap before it, in which its input was loaded.
+-- A step with folded executions has no row.
 CREATE MACRO gpu_steps_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
-FROM _gpu_totals(true, service, version, host, rank, since_ns, until_ns);
+SELECT labels.*, totals.* EXCLUDE (process)
+FROM _gpu_totals(true, service, version, host, rank, since_ns, until_ns) AS totals
+JOIN _labels(service, version, rank) AS labels USING (process);
 
 CREATE VIEW gpu_steps WITH (defer_binding = true) AS
 SELECT
@@ -30,6 +33,7 @@ SELECT
     idle_late_ns,
     idle_waiting_ns,
     idle_other_ns,
-    -- The gap just before `first_ns`. It is part of `span_ns` and of `idle_ns`.
+    -- The gap just before `first_ns`. It is part of `span_ns` and of `idle_ns`. After a folded
+    -- stretch it is NULL, and those two lack it.
     lead_in_ns
 FROM gpu_steps_where();

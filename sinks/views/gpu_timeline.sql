@@ -2,25 +2,23 @@
 -- counts once, and `kernel_rules` says which kernels communicate. This view and the next three each
 -- have a macro that filters first, as in `gpu_timeline_where(service := ..., version := ...,
 -- host := ..., rank := ..., since_ns := ..., until_ns := ...)`. Work is cut at those two times.
+-- All four leave out the steps and times of `folded_stretches`, and the gaps that touch them.
 CREATE MACRO _gpu_slices(service, version, host, rank, since_ns, until_ns) AS TABLE
 -- A row for each piece of work: the idle gap before it, and the busy time until the next one starts.
 WITH runs AS MATERIALIZED (
     -- A number sorts and joins much faster than the id.
     SELECT process, row_number() OVER (ORDER BY process)::INTEGER AS run
     FROM _processes_where(service, version, host, rank, since_ns, until_ns)
+), _unthinned AS (
+    FROM runs ANTI JOIN (
+        FROM _summaries(service, version, host, rank, since_ns, until_ns) WHERE is_lacking
+    ) USING (process)
 ), work AS (
-    SELECT
-        run, device, step, correlation_id,
-        greatest(start_ns, since_ns) AS from_ns,
-        least(start_ns + duration_ns, until_ns) AS to_ns,
-        kind = 'memcpy' AS copies,
-        kind = 'kernel' AND _communicates(name) AS communicates
-    FROM _spans AS s JOIN runs USING (process)
-    WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL
-      AND _is(s.service, service) AND _is(s.version, version)
-      AND _is(s.host, host) AND _is(s.rank, rank)
-      AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
-      AND (until_ns IS NULL OR start_ns < until_ns)
+    SELECT * EXCLUDE (is_summed), false AS follows_folded
+    FROM _gpu_work('_unthinned', service, version, host, rank, since_ns, until_ns)
+    UNION ALL BY NAME
+    SELECT * EXCLUDE (process, is_summed)
+    FROM _whole_gpu_work(service, version, host, rank, since_ns, until_ns) JOIN runs USING (process)
 ), ordered AS (
     SELECT
         *,
@@ -36,8 +34,9 @@ WITH runs AS MATERIALIZED (
 ), slices AS (
     -- Nothing starts within a slice, so each sort of work covers its first so many nanoseconds.
     SELECT
-        run, device, step, correlation_id, from_ns, copies,
-        greatest(from_ns - greatest(compute_to_ns, comm_to_ns, copy_to_ns), 0) AS idle_ns,
+        run, device, step, correlation_id, from_ns, copies, follows_folded,
+        if(follows_folded, 0, greatest(from_ns - greatest(compute_to_ns, comm_to_ns, copy_to_ns), 0))
+            AS idle_ns,
         least(next_ns, greatest(from_ns, compute_to_ns, if(copies OR communicates, NULL, to_ns)))
             - from_ns AS compute_ns,
         least(next_ns, greatest(from_ns, comm_to_ns, if(communicates, to_ns, NULL)))
@@ -68,45 +67,40 @@ SELECT
     if(launch_ns IS NULL, idle_ns, 0) AS other_ns
 FROM slices LEFT JOIN launches USING (run, correlation_id) JOIN runs USING (run);
 
--- A process's last labels, or those that it was chosen by.
-CREATE MACRO _labels(service, version, rank) AS TABLE
-SELECT
-    coalesce(service, p.service) AS service,
-    coalesce(version, p.version) AS version,
-    p.host,
-    coalesce(rank, p.rank) AS rank,
-    process
-FROM processes AS p;
-
 CREATE MACRO _gpu_totals(by_step, service, version, host, rank, since_ns, until_ns) AS TABLE
-SELECT labels.*, totals.* EXCLUDE (process)
-FROM (
-    SELECT
-        process, device,
-        if(by_step, s.step, NULL) AS step,
-        min(from_ns) AS first_ns,
-        _total(greatest(s.compute_ns, s.comm_ns, s.memcpy_ns) + s.idle_ns) AS span_ns,
-        _total(greatest(s.compute_ns, s.comm_ns, s.memcpy_ns)) AS busy_ns,
-        _total(s.idle_ns) AS idle_ns,
-        _total(s.compute_ns) AS compute_ns,
-        _total(s.comm_ns) AS comm_ns,
-        _total(greatest(s.comm_ns - s.compute_ns, 0)) AS exposed_comm_ns,
-        _total(s.memcpy_ns) AS memcpy_ns,
-        _total(greatest(s.memcpy_ns - greatest(s.compute_ns, s.comm_ns), 0)) AS exposed_memcpy_ns,
-        _total(late_ns) AS idle_late_ns,
-        _total(waiting_ns) AS idle_waiting_ns,
-        _total(other_ns) AS idle_other_ns,
-        min(from_ns) - min(from_ns - s.idle_ns) AS lead_in_ns
-    FROM _gpu_slices(service, version, host, rank, since_ns, until_ns) AS s
-    GROUP BY 1, 2, 3
-) AS totals
-JOIN _labels(service, version, rank) AS labels USING (process);
+SELECT
+    process, device,
+    if(by_step, s.step, NULL) AS step,
+    min(from_ns) AS first_ns,
+    _total(greatest(s.compute_ns, s.comm_ns, s.memcpy_ns) + s.idle_ns) AS span_ns,
+    _total(greatest(s.compute_ns, s.comm_ns, s.memcpy_ns)) AS busy_ns,
+    _total(s.idle_ns) AS idle_ns,
+    _total(s.compute_ns) AS compute_ns,
+    _total(s.comm_ns) AS comm_ns,
+    _total(greatest(s.comm_ns - s.compute_ns, 0)) AS exposed_comm_ns,
+    _total(s.memcpy_ns) AS memcpy_ns,
+    _total(greatest(s.memcpy_ns - greatest(s.compute_ns, s.comm_ns), 0)) AS exposed_memcpy_ns,
+    _total(late_ns) AS idle_late_ns,
+    _total(waiting_ns) AS idle_waiting_ns,
+    _total(other_ns) AS idle_other_ns,
+    if(min(if(follows_folded, from_ns, NULL)) = first_ns, NULL, first_ns - min(from_ns - s.idle_ns))
+        AS lead_in_ns
+FROM _gpu_slices(service, version, host, rank, since_ns, until_ns) AS s
+GROUP BY 1, 2, 3;
 
 CREATE MACRO gpu_timeline_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
-SELECT * EXCLUDE (step, lead_in_ns)
-FROM _gpu_totals(false, service, version, host, rank, since_ns, until_ns);
+SELECT
+    labels.*, coalesce(whole.device, thinned.device) AS device,
+    whole.* EXCLUDE (process, device, step, lead_in_ns),
+    coalesce(all_ns - coalesce(span_ns, 0), 0) AS folded_ns,
+    coalesce(folded_work_ns, 0) AS folded_work_ns
+FROM _gpu_totals(false, service, version, host, rank, since_ns, until_ns) AS whole
+FULL JOIN _all_gpu_time(service, version, host, rank, since_ns, until_ns) AS thinned
+  ON whole.process = thinned.process AND whole.device IS NOT DISTINCT FROM thinned.device
+JOIN _labels(service, version, rank) AS labels
+  ON labels.process = coalesce(whole.process, thinned.process);
 
 CREATE VIEW gpu_timeline WITH (defer_binding = true) AS
 SELECT
@@ -116,9 +110,10 @@ SELECT
     rank,
     process,
     device,
-    -- When the first kernel, copy or memset began.
+    -- When the first kernel, copy or memset began. This and the figures up to `idle_other_ns` are
+    -- NULL if all the work is left out.
     first_ns,
-    -- From then until the last one ended.
+    -- From then until the last one ended, without the time that is left out.
     span_ns,
     -- The time in which any of them ran.
     busy_ns,
@@ -140,5 +135,11 @@ SELECT
     -- Idle time after that: launch latency, or a wait for an event or another process.
     idle_waiting_ns,
     -- Idle time before work whose launch was not seen. The three add up to `idle_ns`.
-    idle_other_ns
+    idle_other_ns,
+    -- The time that is left out, as executions in it were folded. With `span_ns`, it reaches from the
+    -- first work of all to the last.
+    folded_ns,
+    -- The sum of the work in that time. Work on several streams at once counts on each. A summary that
+    -- `since_ns` or `until_ns` cuts counts in proportion.
+    folded_work_ns
 FROM gpu_timeline_where();

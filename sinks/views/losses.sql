@@ -1,5 +1,5 @@
 -- One row per process, stage and reason for which events were lost. For a process, the events that
--- it recorded equal its rows in `spans` plus its `events` here.
+-- it recorded equal its `processes.events_stored` plus its `events` here.
 CREATE VIEW losses AS
 WITH counted_by_recorders AS (
     -- Each heartbeat repeats the totals since its process began. A total of 0 is one not known.
@@ -11,7 +11,7 @@ WITH counted_by_recorders AS (
         process,
         'gap',
         arg_max(events_before::HUGEINT + event_count, sequence) - sum(event_count),
-        max(sequence)::HUGEINT + 1 - count(*) AS missing
+        max(sequence)::HUGEINT + 1 - sum(coalesce(batch_count, 1)) AS missing
     FROM _batches
     WHERE sequence IS NOT NULL
     GROUP BY process
@@ -29,7 +29,7 @@ SELECT
     rank,
     -- The process; NULL for messages whose sender is not known.
     process,
-    -- Where they were lost: `gpu`, `import`, `recorder`, `spool`, `transport` or `decode`.
+    -- Where they were lost: `gpu`, `import`, `recorder`, `spool`, `transport`, `decode` or `store`.
     stage,
     -- Why; the reasons are listed below.
     reason,

@@ -21,8 +21,9 @@ WITH steps AS (
         -- A quiet end is part of the run, but for the second that a process may take to exit.
         greatest(max(last_ns) + 1, least(any_value(last_seen_ns), until_ns) - 1_000_000_000) AS to_ns,
         -- The last step is left out, as it holds the tear-down. That will not do if it is most of
-        -- the run.
-        coalesce(len(starts) > 10 AND to_ns - starts[-1] <= starts[-1] - starts[1], false) AS by_step
+        -- the run. A folded step with no instant in it is not seen, and so cannot be counted.
+        coalesce(len(starts) > 10 AND to_ns - starts[-1] <= starts[-1] - starts[1], false)
+            AND (any_value(events_folded) = 0 OR len(starts) > max(step) - min(step)) AS by_step
     FROM steps JOIN processes USING (process)
     GROUP BY process
 ), cuts AS MATERIALIZED (

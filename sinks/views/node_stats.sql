@@ -1,7 +1,7 @@
 -- One row per service, version, kind and name: the exact totals of a node, which is anything named
 -- that has a duration. `node_stats_where(host := ..., rank := ..., since_ns := ..., until_ns := ...)`
--- gives the same columns for one host or rank, or for the 10-second windows that overlap a stretch
--- of time.
+-- gives the same columns for one host or rank, or for the windows of `node_windows` that overlap a
+-- stretch of time.
 CREATE MACRO node_stats_where(
     host := NULL, since_ns := NULL, until_ns := NULL, rank := NULL
 ) AS TABLE
@@ -9,7 +9,7 @@ WITH chosen AS NOT MATERIALIZED (
     SELECT * FROM _rollups AS r
     WHERE (host IS NULL OR r.host = host)
       AND (rank IS NULL OR r.rank = rank)
-      AND (since_ns IS NULL OR r.window_ns > since_ns - getvariable('_window_ns'))
+      AND (since_ns IS NULL OR _reaches(r.window_ns, r.window_length_ns, since_ns))
       AND (until_ns IS NULL OR r.window_ns < until_ns)
 ), buckets AS (
     SELECT service, version, kind, name, cell.bucket AS bucket, sum(cell.count)::BIGINT AS count

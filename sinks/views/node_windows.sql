@@ -1,4 +1,4 @@
--- One row per node, path, process, device and 10-second window, with the figures of `node_stats`.
+-- One row per node, path, process, device and window, with the figures of `node_stats`.
 -- Counts and totals can be added across rows. Percentiles cannot: use `node_stats_where`.
 CREATE VIEW node_windows AS
 SELECT
@@ -29,6 +29,8 @@ SELECT
     sum(r.flops) AS flops,
     _score(r.total_time_ns, r.peak_memory, r.execution_count) AS performance_score,
     _total(r.error_count) AS error_count,
-    any_value(r.short_name) AS short_name
+    any_value(r.short_name) AS short_name,
+    -- 10 seconds, or an hour for [old totals](maintenance.md#what-is-kept).
+    _length(r.window_length_ns) AS window_length_ns
 FROM _rollups AS r
-GROUP BY window_ns, service, version, host, pid, rank, process, device, kind, name, path;
+GROUP BY window_ns, r.window_length_ns, service, version, host, pid, rank, process, device, kind, name, path;

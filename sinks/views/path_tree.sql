@@ -1,7 +1,7 @@
 -- One row per service, version and path: the host time of a range or operator at that place, and
 -- the GPU time of what it launched. `path_tree_where(service := ..., version := ..., host := ...,
--- rank := ..., since_ns := ..., until_ns := ...)` takes any of these filters, and goes by 10-second
--- windows.
+-- rank := ..., since_ns := ..., until_ns := ...)` takes any of these filters, and goes by the windows
+-- of `node_windows`.
 CREATE MACRO path_tree_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
@@ -18,7 +18,7 @@ WITH RECURSIVE own AS MATERIALIZED (
     WHERE kind IN ('range', 'kernel', 'memcpy', 'memset')
       AND _is(r.service, service) AND _is(r.version, version)
       AND _is(r.host, host) AND _is(r.rank, rank)
-      AND (since_ns IS NULL OR window_ns > since_ns - getvariable('_window_ns'))
+      AND (since_ns IS NULL OR _reaches(window_ns, window_length_ns, since_ns))
       AND (until_ns IS NULL OR window_ns < until_ns)
     GROUP BY tree, path
 ), paths AS (

@@ -8,6 +8,7 @@ WITH runs AS (
         max(last_ns) AS last_seen_ns,
         max(state) FILTER (state != 'running') AS ended,
         _total(event_count) AS events_stored,
+        coalesce(_total(folded_count), 0) AS events_folded,
         _total(unfinished_count) AS unfinished_ranges
     FROM _batches AS b
     WHERE process IS NOT NULL
@@ -30,9 +31,9 @@ SELECT
     -- arrived.
     ended,
     -- The sources of events that were active at its last heartbeat: `python`, `c`, `nvtx`, `cupti`,
-    -- `cuda_events`, `nvml`, `cache_misses`, `torch` and `cupy`.
+    -- `cuda_events`, `nvml`, `cache_misses`, `torch`, `cupy`, and each compiler's, such as `jit_numba`.
     latest.sources AS sources,
-    -- Its rows in `spans`.
+    -- Its events that were stored, raw or folded.
     events_stored,
     -- How many of them are ranges that never ended.
     unfinished_ranges,
@@ -40,5 +41,7 @@ SELECT
     latest.open_ranges::JSON AS open_ranges,
     latest.resource::JSON AS resource,
     -- Why each of the others was not, as in `sources_off->>'cupti'`.
-    latest.resource->'$."gputrail.sources_off"' AS sources_off
+    latest.resource->'$."gputrail.sources_off"' AS sources_off,
+    -- How many of its stored events are in the summaries of `folded`.
+    events_folded
 FROM runs;

@@ -1,5 +1,5 @@
--- One row per event. A range that was still open when its thread or process ended is here too,
--- marked `unfinished`.
+-- One row per event, except for executions past the event budget, which `folded` sums up. A range
+-- that was still open when its thread or process ended is here too, marked `unfinished`.
 CREATE VIEW spans AS
 SELECT
     -- The service that recorded it.
@@ -20,7 +20,7 @@ SELECT
     -- That thread's name.
     thread_name,
     -- `range`, `gpu_range` (a range's time on a stream), `kernel`, `memcpy`, `memset`, `runtime` (a
-    -- CUDA call), `marker`, `message`, `alloc`, `free` or `sample`; `span` from any other
+    -- CUDA call), `compile` (a compile or a stage of one), `marker`, `message`, `alloc`, `free` or `sample`; `span` from any other
     -- OpenTelemetry source.
     kind,
     -- The event's name, or a message's text. A kernel's is demangled.
@@ -94,5 +94,8 @@ SELECT
     -- Its node in that graph.
     graph_node_id,
     -- `driver` for an allocation or free that CUPTI reported; NULL for a registered one.
-    allocator
+    allocator,
+    -- True for an event that was folded, and that a trigger then kept raw too. A summary in `folded`
+    -- stands for it, and the statistics count it once.
+    coalesce(folded, false) AS folded
 FROM _spans;

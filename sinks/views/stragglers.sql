@@ -19,24 +19,34 @@ WITH calls AS MATERIALIZED (
     FROM _spans_where(only_service, only_version, only_host, since_ns, until_ns)
     WHERE kind IN ('range', 'kernel')
 ), step_times AS (
-    SELECT
-        owner, service, version, process, step, max(host) AS host, max(pid) AS pid, max(rank) AS rank,
-        coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns,
-        max(start_ns + duration_ns) AS end_ns,
-        if(lead(step) OVER in_turn - 1 = step, lead(began_ns) OVER in_turn - began_ns, NULL) AS step_ns
-    FROM work
-    WHERE step IS NOT NULL
-    GROUP BY owner, service, version, process, step
-    WINDOW in_turn AS (PARTITION BY owner ORDER BY step)
+    SELECT s.*, if(lead(step) OVER in_turn - 1 = step, lead(began_ns) OVER in_turn - began_ns, NULL) AS step_ns
+    FROM (
+        SELECT
+            owner, service, version, process, step, max(host) AS host, max(pid) AS pid, max(rank) AS rank,
+            coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns,
+            max(start_ns + duration_ns) AS end_ns
+        FROM work
+        WHERE step IS NOT NULL
+        GROUP BY owner, service, version, process, step
+    ) AS s
+    ASOF LEFT JOIN (
+        FROM _holes(only_service, only_version, only_host, NULL, since_ns, until_ns) WHERE by_step
+    ) AS h ON s.process = h.process AND step >= h.first
+    WHERE coalesce(step > h.last, true)
+    WINDOW in_turn AS (PARTITION BY s.owner ORDER BY step)
 ), _stepping AS (
     SELECT * EXCLUDE (began_ns), began_ns AS start_ns FROM step_times AS s
     WHERE rank IS NOT NULL AND step_ns IS NOT NULL
       AND hash(service, version) NOT IN (SELECT hash(service, version) FROM calls)
-), members AS (
+), _members AS (
     SELECT
         job, member, hash(service, version, process) AS owner, service, version, run, process, device,
         max(host) AS host, max(pid) AS pid, max(rank) AS rank, max(kind) AS source,
-        count(*) AS seen, count(collective) AS matched, mode(unmatched) AS obstacle,
+        count(*) AS seen, count(collective) AS matched,
+        count(*) FILTER (unmatched = 'folded') AS in_holes,
+        coalesce(mode(nullif(unmatched, 'folded')), max(unmatched)) AS obstacle,
+        min(step) FILTER (collective IS NOT NULL) AS from_step,
+        max(step) FILTER (collective IS NOT NULL) AS to_step,
         bool_or(kind = 'range' AND regexp_matches(name, '^[nrx]ccl:')) AS only_enqueues,
         -- Ranks start at different times, so the wait in the first collective says nothing.
         min(start_ns + duration_ns) FILTER (collective IS NOT NULL) AS from_ns,
@@ -50,9 +60,33 @@ WITH calls AS MATERIALIZED (
         0 AS seen, 0 AS matched, min(start_ns) AS from_ns, max(end_ns) AS to_ns
     FROM _stepping AS s JOIN _runs_of('_stepping') AS r ON owner = hash(r.service, r.version, r.process)
     GROUP BY owner, s.service, s.version, run, s.process
+), holes AS MATERIALIZED (
+    FROM _holes_of_jobs('_members', only_service, only_version, only_host, since_ns, until_ns)
+), members AS (
+    -- A hole of steps has no times, so its steps are taken to be as long as the others.
+    SELECT
+        m.*, steps_out IS NOT NULL AS has_holes,
+        to_ns - from_ns - coalesce(ns_out, 0) AS outer_ns,
+        outer_ns - coalesce(outer_ns::HUGEINT * steps_out // (steps_out + steps_in), 0) AS judged_ns
+    FROM _members AS m
+    LEFT JOIN (
+        SELECT
+            member,
+            sum(if(by_step AND first > from_step AND last < to_step, last - first + 1, 0)) AS steps_out,
+            sum(if(by_step, 0, greatest(least(last, to_ns) - greatest(first, from_ns), 0))) AS ns_out
+        FROM _members JOIN holes USING (job)
+        GROUP BY member
+    ) USING (member)
+    LEFT JOIN (
+        SELECT member, count(*) AS steps_in
+        FROM step_times JOIN _members AS m USING (owner)
+        ASOF LEFT JOIN (FROM holes WHERE by_step) AS h ON m.job = h.job AND step >= h.first
+        WHERE step > from_step AND step <= to_step AND coalesce(step > h.last, true)
+        GROUP BY member
+    ) USING (member)
 ), inside AS (
     SELECT c.* FROM calls AS c JOIN members USING (member)
-    WHERE start_ns >= from_ns AND start_ns < to_ns
+    WHERE start_ns >= from_ns AND start_ns < to_ns AND unmatched IS DISTINCT FROM 'folded'
 ), samples AS (
     SELECT
         job, member, waited_ns AS ahead_ns, duration_ns AS took_ns,
@@ -88,12 +122,12 @@ WITH calls AS MATERIALIZED (
     SELECT
         *,
         count(*) OVER of_run AS rank_count,
-        if(source = 'step', took_ns, to_ns - from_ns) AS elapsed_ns,
+        if(source = 'step', took_ns, judged_ns) AS elapsed_ns,
         late_ns / nullif(elapsed_ns, 0) AS late_share,
         if(source = 'kernel', 0.03, 0.1) AS least_share,
         min(source) OVER of_run != max(source) OVER of_run AS mixed,
         source = 'step' OR (
-            max(matched / seen) OVER of_run >= 0.5
+            max(matched / greatest(seen - in_holes, 1)) OVER of_run >= 0.5
             AND min(coalesce(took_ns / nullif(inside_ns, 0), 0)) OVER of_run >= 0.5
         ) AS covered,
         source = 'range' AND (only_enqueues OR count(DISTINCT coalesce(host, process)) OVER of_run > 1)
@@ -133,14 +167,21 @@ WITH calls AS MATERIALIZED (
         END AS verdict
     FROM measured
 ), spent AS (
-    SELECT
-        job, member, kind, path, sum(coalesce(self_ns, duration_ns)) AS ns
-    FROM work AS w JOIN judged AS j USING (owner)
-    WHERE job IN (SELECT job FROM judged WHERE verdict LIKE '%late')
-      AND start_ns >= from_ns AND start_ns < to_ns AND path != ''
-      AND (kind = 'range' OR j.device IS NULL OR w.device = j.device)
-      AND NOT if(kind = 'kernel', _communicates(name), _names_a_collective(name))
-    GROUP BY job, member, kind, path
+    SELECT s.job, member, kind, path, sum(ns) AS ns
+    FROM (
+        SELECT
+            job, member, kind, path, sum(coalesce(self_ns, duration_ns)) AS ns,
+            step IS NOT NULL AS by_step, if(has_holes, coalesce(step, start_ns), 0) AS place
+        FROM work AS w JOIN judged AS j USING (owner)
+        WHERE job IN (SELECT job FROM judged WHERE verdict LIKE '%late')
+          AND start_ns >= from_ns AND start_ns < to_ns AND path != ''
+          AND (kind = 'range' OR j.device IS NULL OR w.device = j.device)
+          AND NOT if(kind = 'kernel', _communicates(name), _names_a_collective(name))
+        GROUP BY ALL
+    ) AS s
+    ASOF LEFT JOIN holes AS h ON s.job = h.job AND s.by_step = h.by_step AND place >= h.first
+    WHERE coalesce(place > h.last, true)
+    GROUP BY ALL
 ), causes AS (
     SELECT member, arg_max({'path': path, 'kind': kind, 'ns': extra_ns}, extra_ns * if(kind = 'kernel', 1.25, 1)) AS cause
     FROM (
@@ -173,6 +214,7 @@ SELECT
         WHEN source = 'step' THEN 'no collectives seen'
         WHEN uneven THEN 'uneven waits'
         WHEN may_not_wait THEN 'the calls may not wait'
+        WHEN in_holes > 0 THEN 'folded'
         ELSE 'too few collectives' END)
     END AS reason,
     if(blocked IS NULL, late_ns, NULL)::BIGINT AS late_ns,
@@ -212,7 +254,8 @@ SELECT
     late_share,
     -- This rank's own wait in the matched collectives.
     waited_ns,
-    -- The time that was judged: from the end of its first matched collective to that of its last.
+    -- The time that was judged: from the end of its first matched collective to that of its last,
+    -- without the steps and times that any rank folded.
     elapsed_ns,
     -- The rounds in which it was later than the median other rank.
     late_rounds,
@@ -230,7 +273,7 @@ SELECT
     outside_ns,
     -- What was compared: `kernel` or `range` collectives, or `step` times where there are none.
     source,
-    -- Its calls of collectives.
+    -- Its raw calls of collectives.
     collective_count,
     -- How many of them were matched.
     matched_count,

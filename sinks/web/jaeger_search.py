@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gputrail.schemas import tables
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.jaeger_traces import COLUMN_TAGS, NO_SERVICE, Json, TraceId
 
@@ -55,12 +54,12 @@ def find(store: Store, search: Search) -> list[TraceId]:
         node += " AND name = $name"
     failed = "AND error_count > 0" if search.tags.get("error") == "true" else ""
     windows = store.sql(
-        f"""SELECT DISTINCT window_ns FROM _rollups
+        f"""SELECT DISTINCT window_ns, window_ns + _length(window_length_ns) - 1 FROM _rollups
             WHERE {node} {failed}
-              AND window_ns > {search.since_ns - tables.WINDOW_NS}
+              AND _reaches(window_ns, window_length_ns, {search.since_ns})
               AND window_ns <= {search.until_ns}
               AND max_time_ns >= {search.min_ns} AND min_time_ns <= {search.max_ns}
-            ORDER BY window_ns DESC""",
+            ORDER BY 2 DESC, 1""",
         given,
     ).fetchall()
 
@@ -70,8 +69,8 @@ def find(store: Store, search: Search) -> list[TraceId]:
     while windows and len(found) < search.limit:
         newest, windows = windows[:step], windows[step:]
         step *= 8
-        since_ns = max(newest[-1][0], search.since_ns)
-        until_ns = min(newest[0][0] + tables.WINDOW_NS - 1, search.until_ns)
+        since_ns = max(min(first for first, _ in newest), search.since_ns)
+        until_ns = min(newest[0][1], search.until_ns)
         rows = store.sql(
             f"""SELECT trace_id_high, trace_id_low FROM _spans
                 WHERE start_ns BETWEEN {since_ns} AND {until_ns} AND {node} {tagged}
@@ -104,7 +103,7 @@ def dependencies(store: Store, since_ns: int, until_ns: int) -> list[Json]:
     """Calls between services. Only applications' own spans cross from one to another."""
     [(count,)] = store.sql(
         f"""SELECT count(DISTINCT {_SERVICE}) FROM _rollups
-            WHERE kind = 'span' AND window_ns > {since_ns - tables.WINDOW_NS}
+            WHERE kind = 'span' AND _reaches(window_ns, window_length_ns, {since_ns})
               AND window_ns <= {until_ns}"""
     ).fetchall()
     if count < 2:

@@ -42,6 +42,27 @@ _CHOSEN = """_spans SEMI JOIN (
     FROM (SELECT unnest($chosen::JSON::BIGINT[][]) AS id)
 ) USING (trace_id_high, trace_id_low, span_id)"""
 
+# The traces that touch a hole, or that are so long that a summary lies within them.
+_THINNED = """
+    WITH parts AS (
+        SELECT
+            trace_id_high, trace_id_low, process, min(step) AS from_step, max(step) AS to_step,
+            min(start_ns) AS from_ns, max(start_ns + coalesce(duration_ns, 0)) AS to_ns
+        FROM _spans SEMI JOIN _folded USING (process) WHERE {wanted} GROUP BY ALL
+    )
+    SELECT trace_id_high, trace_id_low
+    FROM parts JOIN _holes(NULL, NULL, NULL, NULL, {since_ns}, {until_ns}) USING (process)
+    WHERE if(by_step, first <= to_step AND last >= from_step, first <= to_ns AND last >= from_ns)
+    UNION
+    SELECT trace_id_high, trace_id_low
+    FROM parts JOIN _summaries(NULL, NULL, NULL, NULL, {since_ns}, {until_ns}) USING (process)
+    WHERE is_lacking AND start_ns >= from_ns AND end_ns <= to_ns"""
+
+_FOLDED_WARNING = (
+    "Spans of this trace, parents too, may be missing: its process was past the event budget, and "
+    "folded executions at this time. The `folded` view has their totals."
+)
+
 
 def hex_id(*halves: int) -> str:
     return "".join(f"{half % 2**64:016x}" for half in halves)
@@ -61,7 +82,8 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
     found = store.sql(
         f"""SELECT trace_id_high, trace_id_low, count(*), min(start_ns), max(start_ns),
                    max_by([span_id, parent_span_id], coalesce(duration_ns, -1), {max_spans}),
-                   max_by(span_id, coalesce(duration_ns, -1)) FILTER (parent_span_id IS NULL)
+                   max_by(span_id, coalesce(duration_ns, -1)) FILTER (parent_span_id IS NULL),
+                   max(start_ns + coalesce(duration_ns, 0))
             FROM _spans WHERE {wanted} AND start_ns IS NOT NULL AND span_id IS NOT NULL
             GROUP BY ALL"""
     ).fetchall()
@@ -94,7 +116,21 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
     by_trace: dict[TraceId, list[Sequence[Any]]] = {id_: [] for id_ in ids}
     for row in rows:
         by_trace[row[:2]].append(row[2:])
-    return [_trace(hex_id(*id_), own, sizes[id_]) for id_, own in by_trace.items() if own]
+    since_ns, until_ns = min(row[3] for row in found), max(row[7] for row in found) + 1
+    thinned = _thinned(store, wanted, since_ns, until_ns)
+    return [
+        _trace(hex_id(*id_), own, sizes[id_], id_ in thinned)
+        for id_, own in by_trace.items()
+        if own
+    ]
+
+
+def _thinned(store: Store, wanted: str, since_ns: int, until_ns: int) -> set[TraceId]:
+    around = f"end_ns >= {since_ns} AND start_ns < {until_ns}"
+    if not store.sql(f"SELECT 1 FROM _folded WHERE {around} LIMIT 1").fetchall():
+        return set()
+    query = _THINNED.format(wanted=wanted, since_ns=since_ns, until_ns=until_ns)
+    return set(store.sql(query).fetchall())
 
 
 def _ancestry(store: Store, wanted: str, spans: dict[TraceId, _Parents]) -> dict[TraceId, _Parents]:
@@ -129,7 +165,7 @@ def _parents_first(spans: Iterable[int], parents: _Parents) -> list[int]:
     return list(ordered)
 
 
-def _trace(trace_id: str, rows: list[Sequence[Any]], size: int) -> Json:
+def _trace(trace_id: str, rows: list[Sequence[Any]], size: int, is_thinned: bool) -> Json:
     numbers: dict[tuple[str | None, str | None], str] = {}
     spans = [
         _span(trace_id, numbers.setdefault((service, resource), f"p{len(numbers) + 1}"), *rest)
@@ -140,14 +176,14 @@ def _trace(trace_id: str, rows: list[Sequence[Any]], size: int) -> Json:
         attributes = json.loads(resource or "{}")
         attributes.pop("service.name", None)
         processes[number] = {"serviceName": service or NO_SERVICE, "tags": _tags(attributes)}
-    warnings = None
+    warnings = [_FOLDED_WARNING] * is_thinned
     if size > len(spans):
-        warnings = [
+        warnings.append(
             f"Only {len(spans):,} of this trace's {size:,} spans are here: the longest, and their "
             "parents. The `spans` view has them all."
-        ]
-        spans[0]["warnings"] = warnings  # Grafana shows a span's, and not the trace's
-    return {"traceID": trace_id, "spans": spans, "processes": processes, "warnings": warnings}
+        )
+    spans[0]["warnings"] = said = warnings or None  # Grafana shows a span's, and not the trace's
+    return {"traceID": trace_id, "spans": spans, "processes": processes, "warnings": said}
 
 
 def _span(

@@ -23,6 +23,8 @@ from gputrail.schemas.colors import ProfilerColor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gputrail.app.capture import capture
+    from gputrail.app.capture_topology import capture_topology
     from gputrail.app.query import open_store
     from gputrail.producers.backends import (
         active_profilers,
@@ -34,11 +36,17 @@ if TYPE_CHECKING:
     )
     from gputrail.producers.frameworks.cupy_pool import instrument_cupy
     from gputrail.producers.frameworks.torch_hooks import instrument_torch
+    from gputrail.producers.jit.attach import instrument_jit
+    from gputrail.producers.jit.tracing import trace_jit
     from gputrail.producers.native_profiler import NativeProfiler
     from gputrail.producers.nvtx_profiler import NvtxProfiler
     from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
     from gputrail.producers.renderdoc_profiler import RenderDocProfiler
     from gputrail.producers.span_processor import SpanProcessor
+    from gputrail.producers.triggers import trigger_when_slow
+    from gputrail.schemas.capture_mechanism import CaptureMechanism
+    from gputrail.schemas.capture_requests import CaptureResult
+    from gputrail.schemas.coverage import TopologyCapture
     from gputrail.schemas.errors import (
         BackendError,
         CaptureInProgress,
@@ -48,15 +56,27 @@ if TYPE_CHECKING:
         NotAvailable,
         ProfilerError,
     )
+    from gputrail.schemas.jit_trace import (
+        BackendOptimizationTrace,
+        JitBackendOptimizationTrace,
+        JitOptimizationTrace,
+        RunOutcome,
+    )
     from gputrail.schemas.node_stats import NodeStats
+    from gputrail.schemas.trace_opts import TraceOpts
     from gputrail.sinks.store import Store
 
 __all__ = [
     "BackendError",
+    "BackendOptimizationTrace",
     "CaptureInProgress",
+    "CaptureMechanism",
+    "CaptureResult",
     "GpuProfiler",
     "GpuProfilerBackend",
     "GputrailError",
+    "JitBackendOptimizationTrace",
+    "JitOptimizationTrace",
     "NativeProfiler",
     "NoCaptureInProgress",
     "NodeStats",
@@ -68,13 +88,19 @@ __all__ = [
     "ProfilerError",
     "ProfilerRange",
     "RenderDocProfiler",
+    "RunOutcome",
     "SpanProcessor",
     "Store",
+    "TopologyCapture",
+    "TraceOpts",
     "active_profilers",
     "add_profiler",
+    "capture",
+    "capture_topology",
     "end_capture",
     "flush",
     "instrument_cupy",
+    "instrument_jit",
     "instrument_torch",
     "is_recording",
     "mark",
@@ -90,7 +116,9 @@ __all__ = [
     "start_capture",
     "step",
     "stop",
+    "trace_jit",
     "trigger_capture",
+    "trigger_when_slow",
     "unregister_allocation",
 ]
 
@@ -99,13 +127,23 @@ _LAZY_MODULES = (
     "schemas.errors",
     "producers.profiler",
     "producers.native_profiler",
+    "producers.triggers",
     "producers.backends",
     "producers.nvtx_profiler",
     "producers.frameworks.torch_hooks",
     "producers.renderdoc_profiler",
     "producers.frameworks.cupy_pool",
+    "producers.jit.attach",
+    "producers.jit.tracing",
+    "schemas.capture_mechanism",
+    "schemas.coverage",
     "schemas.node_stats",
+    "schemas.jit_trace",
+    "schemas.trace_opts",
+    "schemas.capture_requests",
     "app.query",
+    "app.capture",
+    "app.capture_topology",
 )
 
 if not TYPE_CHECKING:

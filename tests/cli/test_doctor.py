@@ -41,7 +41,8 @@ def test_with_a_gpu_each_source_is_really_tried(workspace):
 def test_what_is_broken_is_named_and_gives_a_failing_exit(workspace):
     workspace.spool.write_text("a file")
     (workspace.store / "_delta_log").mkdir(parents=True)
-    (workspace.store / "_delta_log" / f"{0:020}.json").write_text("{torn")
+    for version in range(2):
+        (workspace.store / "_delta_log" / f"{version:020}.json").write_text("{damaged")
     kafka = ["--kafka", workspace.dead_address(), "--kafka-timeout-seconds", 1]
     found = doctor(workspace, *kafka, expect=1, STAND_IN_CRASHES="1", **on_stand_ins())
     broken = {part for part, (state, _) in found.items() if state == "broken"}

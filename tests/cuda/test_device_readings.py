@@ -21,7 +21,7 @@ def test_the_devices_in_use_are_read_and_what_one_does_not_answer_is_null(worksp
     """
     )
     first, second = workspace.sql(
-        "select distinct * exclude (time_ns, service, version, host, rank, process)"
+        "select distinct * exclude (time_ns, service, version, host, rank, process, capture_id)"
         " from device_readings order by device"
     )
     assert first[:3] == (0, "GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf", "Stand-in GPU")

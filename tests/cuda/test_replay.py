@@ -134,5 +134,5 @@ def test_memory_is_flat_over_thirty_million_records_and_each_is_accounted_for(wo
     early, *later = done["resident_mb"][2:]
     assert max(later) - early < 8
     lost = dict(workspace.sql("select reason, events from losses"))
-    stored = workspace.one("select count(*) from spans")
+    stored = workspace.one("select events_stored from processes")  # raw or folded
     assert (stored + lost.pop("spool_full"), lost) == (done["events"], {})

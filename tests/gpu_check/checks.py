@@ -1,5 +1,6 @@
 """Each check runs workloads, and yields whether a claim held, with what was measured."""
 
+import tempfile
 from collections import Counter, defaultdict
 from functools import partial
 
@@ -37,7 +38,7 @@ def stream_times(run):
         if span["path"] in stream_ns:
             kernel_ns[span["path"]] += span["duration_ns"]
             streams[span["path"]].add(span["stream"])
-    shares = {path: round(kernel_ns[path] / max(ns, 1), 3) for path, ns in stream_ns.items()}
+    shares = {path: round(kernel_ns[path] / max(ns, 1), 6) for path, ns in stream_ns.items()}
     fit = bool(shares) and all(0 < share <= 1.01 for share in shares.values())
     yield fit, f"kernels take these shares of their ranges' stream time: {shares}"
     return streams
@@ -132,9 +133,23 @@ def soak(runner):
     yield grown_mb < 150, f"the GPU's memory in use grew by {grown_mb:.0f} MB"
 
 
+def compiles(runner):
+    with tempfile.TemporaryDirectory() as cache:
+        names = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+        caches = {name: f"{cache}/{name}" for name in names}
+        run = runner.run("compiles", "recorded", TORCHINDUCTOR_COMPILE_THREADS="1", **caches)
+    off = {source: why for source, why in run.sources_off.items() if source.startswith("jit")}
+    yield not off, f"hooks that are off: {off or 'none'}"
+    seen = Counter((span["path"], span["name"]) for span in run.spans if span["kind"] == "compile")
+    for path, prefix, own in run.answer["expected"]:
+        ours = sum(n for (at, name), n in seen.items() if at == path and name.startswith(prefix))
+        yield ours == own > 0, f"{ours} of `{prefix}` in {path}, and {own} by the library's count"
+
+
 WORKLOADS = [
     f"{library}_{kind}" for library in ("torch", "cupy") for kind in ("eager", "graph", "streams")
 ]
 CHECKS = {name: partial(workload, name) for name in WORKLOADS} | {
-    check.__name__: check for check in (profiler_after_us, profiler_before_us, overhead, soak)
+    check.__name__: check
+    for check in (profiler_after_us, profiler_before_us, compiles, overhead, soak)
 }

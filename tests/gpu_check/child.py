@@ -107,8 +107,16 @@ def main(name, mode):
 
     if name == "describe":
         answer = describe()
+    elif name == "compiles":
+        from tests.gpu_check.compiles import compile_and_launch
+
+        answer = compile_and_launch()
     elif name in ("overhead", "soak"):
         answer = {"overhead": overhead, "soak": soak}[name](workloads)
+    elif name == "captured":
+        from tests.gpu_check.captured import capture_training
+
+        answer = capture_training(workloads)
     else:
         answer = compare(getattr(workloads, name), mode, early_profile)
     print(json.dumps(answer | {"process": _native.current_process()}))

@@ -24,6 +24,8 @@ COLUMNS = (
     "thread_id",
     "graph_node_id",
     "allocator",
+    "capture_id",
+    "bytes",
 )
 
 
@@ -57,7 +59,7 @@ def read_process(folder, with_spans=True):
     """The spans of one process's folder in a spool, its losses, and why sources were off."""
     spans, lost, resource = [], {}, {}
     for batch in sorted(folder.glob("*.otlp")):
-        rows, columns, [(*_, heartbeat, _)], _ = _native.decode((batch.read_bytes(),))
+        rows, columns, [(*_, heartbeat, _, _)], *_ = _native.decode((batch.read_bytes(),))
         if with_spans:
             values = [_values(rows, *columns[name]) for name in COLUMNS]
             spans += [dict(zip(COLUMNS, row, strict=True)) for row in zip(*values, strict=True)]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.gpu_check import checks, runs
+from tests.gpu_check import captured, checks, runs
 from tests.support import nvidia
 from tests.support.environments import link_gputrail
 from tests.support.torch_env import torch_python
@@ -25,7 +25,8 @@ def test_it_reads_a_spool_and_its_comparisons_can_fail(workspace):
     )
     (folder,) = workspace.spool.glob("*/")
     run = runs.Run({}, *runs.read_process(folder))
-    assert (run.lost, list(run.sources_off)) == ({"gpu_dropped": 2}, ["cache_misses", "nvtx"])
+    off = run.sources_off.keys() - {"nvml"}  # its first reading may be still to come
+    assert (run.lost, off) == ({"gpu_dropped": 2}, {"cache_misses", "nvtx"})
 
     def verdicts(*profiled):
         return [held for held, _ in checks.same_kernels(checks.within(run, "measured"), profiled)]
@@ -46,9 +47,12 @@ def test_on_the_cpu_its_workloads_run_and_its_checks_fail(workspace, monkeypatch
     findings = list(checks.CHECKS["torch_eager"](runner))
     assert [text for held, text in findings if held] == ["lost: nothing"]
     assert [held for held, _ in checks.profiler_before_us(runner)] == [False, False]
+    held = [text.split(" ", 1)[1][:9] for held, text in captured.captured(runner) if held]
+    assert held[:2] == ["nothing", "allocated"]
     os.environ.update(GPUTRAIL_SPOOL=str(workspace.spool), GPUTRAIL_STORE=str(workspace.store))
     assert workspace.sql(
-        "select version, count(*) from spans where path like '%/backward' group by 1 order by 1"
+        """select version, count(*) from spans where path like '%/backward'
+           and service != 'captured' group by 1 order by 1"""
     ) == [("profiler-first", 43), ("recorded", 24)]
 
 

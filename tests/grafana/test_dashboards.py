@@ -80,7 +80,7 @@ EXPECTED = {
     "Clocks": device(SM="sm_clock_mhz * 1e6", memory="memory_clock_mhz * 1e6"),
     "Throttled GPUs": "select distinct unnest(throttle_reasons), 1 from device_readings",
     # Device readings go on arriving, so this one is read at the scrapes themselves.
-    "Events stored per second": "select 'stored', $stored / $seconds",
+    "Events stored per second": "select 'stored', $stored / $seconds union select 'folded', 0",
     "Live processes": "select service, count(*) from processes where ended is null group by 1",
     "Lag": """select 'ingest', max(ns) / 1e9 from (
             select arg_max(arrived_ns - last_ns, sequence) as ns from _batches group by process

@@ -69,11 +69,14 @@ int main(int argc, char** argv) {
   setenv("GPUTRAIL_RING_DIR", "spool", 1);
   start_run(argv[1]);
   const bool restarting = std::string(argv[2]) == "restart";
-  with_busy_threads(40'000, [&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    flush(60);
-    if (restarting) stop(60), start_run(argv[1]);
-  });
+  int restarts = 0;
+  do {
+    with_busy_threads(40'000, [&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      flush(60);
+      if (restarting) stop(60), start_run(argv[1]), ++restarts;
+    });
+  } while (restarting && restarts < 4);
   stop(60);
   std::printf("%llu\n", static_cast<unsigned long long>(offered.load()));
 }

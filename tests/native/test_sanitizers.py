@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
+from tests.producers.test_requests import ask
 from tests.reports.conftest import Command
 from tests.support import nvidia, otlp, otlp_strategies, programs, traces
 
 ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
 
-pytestmark = pytest.mark.heavy  # each sanitizer takes a build of its own
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]  # each takes a build of its own
 
 
 @functools.cache
@@ -55,17 +56,26 @@ def run_sanitized(workspace, program, *arguments, **variables):
 
 
 @pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
-def test_many_threads_overflowing_the_rings_are_counted_exactly(workspace, sanitizers):
+def test_many_threads_overflowing_the_rings_are_counted_exactly(workspace, sanitizers, monkeypatch):
+    monkeypatch.setenv("GPUTRAIL_EVENT_BUDGET", "500")
+    monkeypatch.setenv("GPUTRAIL_TRIGGER", "name 7>1.5x")
+    monkeypatch.setenv("GPUTRAIL_TRIGGER_SECONDS", "0.3")
     (offered,) = sanitized(workspace, sanitizers, "ring_stress", workspace.spool, "count")
-    stored, distinct = workspace.one("select count(*), count(distinct span_id) from spans")
+    rows, distinct = workspace.one("select count(*), count(distinct span_id) from spans")
+    raw, folded = workspace.one(
+        "select count(*), (select sum(execution_count) from folded) from spans where not folded"
+    )
     lost = dict(workspace.stored("select reason, events from losses"))
-    assert (stored + lost.pop("ring_full", 0), distinct, lost) == (offered, stored, {})
-    assert stored > 10_000
+    assert (raw + folded + lost.pop("ring_full", 0), distinct, lost) == (offered, rows, {})
+    assert rows > raw > 5000
 
 
 @pytest.mark.parametrize("sanitizers", [THREAD, MEMORY])
 def test_stopping_and_starting_under_recording_threads(workspace, sanitizers):
+    workspace.spool.mkdir()
+    ask(workspace, 1, seconds=0.01, uses=b"\x10\x01\x28\x01", expires_in=3600)  # each run takes it
     sanitized(workspace, sanitizers, "ring_stress", workspace.spool, "restart")
+    assert workspace.one("select count(*) from captures") > 1
     assert workspace.sql("select distinct ended from processes") == [("stopped",)]
     assert workspace.stored("select count(*) > 1 from processes") == [(True,)]
     assert workspace.stored("from losses where reason != 'ring_full'") == []
@@ -90,6 +100,7 @@ def test_the_gpus_sources_while_cupti_is_yielded_and_recording_restarts(workspac
 
 def test_the_decoder_on_damaged_messages(workspace):
     workspace.python(programs.EVERYTHING, ROUNDS="3")
+    workspace.python(programs.FOLDS)
     files = workspace.batches()
 
     @settings(max_examples=60)
@@ -138,6 +149,9 @@ def test_recovery_of_damaged_rings(workspace):
                 generator = gputrail.range("generator")(lambda: (yield))()
                 next(generator)
                 gputrail.flush()
+                for _ in range(3000):  # enough for a checkpoint, with summaries in it
+                    with gputrail.range("folded", flops=1): pass
+                time.sleep(0.3)
                 task.set(n=2), next(generator, None), gputrail.message("text")
                 gputrail.unregister_allocation(1), gputrail.register_allocation(2, 3)
                 os._exit(0)
@@ -146,6 +160,7 @@ def test_recovery_of_damaged_rings(workspace):
         """,
         GPUTRAIL_RING_DIR="spool",
         GPUTRAIL_RING_BYTES="1MB",
+        GPUTRAIL_EVENT_BUDGET="10",
     )
     (rings,) = workspace.spool.glob("*/rings")
     arguments = ["recover", 1500, rings.parent, workspace.folder / "scratch"]

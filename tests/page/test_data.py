@@ -248,7 +248,13 @@ def test_losses_are_told_for_the_chosen_processes_only(ask):
         ("ring_full", "1,234 events")
     ]
     assert found["unfinished"] == 1
-    assert ask("losses", **LONG) == {"lost": [], "unfinished": 0, "waiting": 0}
+    assert ask("losses", **LONG) == {
+        "lost": [],
+        "unfinished": 0,
+        "waiting": 0,
+        "folded": 0,
+        "expired": [],
+    }
 
 
 @pytest.mark.parametrize("route", ["overview", "node", "slowest", "flame", "timeline", "losses"])

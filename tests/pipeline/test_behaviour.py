@@ -115,7 +115,7 @@ def test_a_batch_sent_twice_counts_once(space):
 
 def test_a_bad_message_is_set_aside_and_the_stream_goes_on(space):
     good = otlp.message([otlp.span("before"), otlp.span("also before")])
-    newer = otlp.message([otlp.span("newer")], {"gputrail.format": 2})
+    newer = otlp.message([otlp.span("newer")], {"gputrail.format": 99})
     bad = [good[:-3], b"\xff" * 40, b"", b'{"resourceSpans": []}', newer]
     space.send(good, *bad, otlp.message([otlp.span("after")]))
     assert space.sql("select name from spans order by 1") == [
@@ -129,7 +129,7 @@ def test_a_bad_message_is_set_aside_and_the_stream_goes_on(space):
     ]
     details = dict(space.stored("select payload, detail from rejected"))
     assert set(details) == set(bad)
-    assert ("JSON" in details[bad[3]], "format 2" in details[newer]) == (True, True)
+    assert ("JSON" in details[bad[3]], "format 99" in details[newer]) == (True, True)
     assert space.deliver().rejects == 0
 
 

@@ -67,6 +67,7 @@ def expected_row(batch, part, span):
         "start_ns": start if has_start else None,
         "duration_ns": end - start if has_start and start <= end < 2**63 else None,
         "unfinished": False,
+        "folded": False,
         "trace_id_high": signed(span.trace_id[:8]) if has_trace else None,
         "trace_id_low": signed(span.trace_id[8:]) if has_trace else None,
         "span_id": signed(span.span_id) or None,

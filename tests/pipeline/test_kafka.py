@@ -247,6 +247,7 @@ def test_the_shipper_and_the_worker_ride_out_a_restart_of_the_broker(kafka, brok
     quick = {"GPUTRAIL_COMMIT_SECONDS": "0.3", "GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "2"}
     kafka.deliver()
     daemons = [kafka.start([*GPUTRAIL, command], **quick) for command in ("ship", "ingest")]
+    assert f"created the topic {topic()}_control" in daemons[0].stderr.readline()
     recorded = int(kafka.python(programs.EVERYTHING).stdout)
     wait_until(lambda: kafka.stored("select count(*) from spans") == [(recorded,)])
     broker.stop()

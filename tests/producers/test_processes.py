@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import gputrail
+from tests.support.workspace import wait_until
 
 
 def test_labels_come_from_the_environment_and_arguments_win(workspace):
@@ -298,3 +299,24 @@ def test_threads_that_start_at_once_make_one_process(workspace):
     """)
     assert workspace.one("select count(*) from processes") == 20
     assert workspace.sql("from losses") == []
+
+
+@pytest.mark.heavy  # it waits for a heartbeat
+def test_a_hung_process_shows_where_each_thread_is(workspace):
+    hangs = """
+        import ctypes, threading
+        gputrail.start(), gputrail.step(7)
+        waiting = threading.Event()
+        def load():
+            with gputrail.range("load"): waiting.set(), threading.Event().wait()
+        threading.Thread(target=load, name="loader").start(), waiting.wait()
+        with gputrail.range("step"), gputrail.range("all_reduce"):
+            ctypes.PyDLL(None).sleep(600)  # with the GIL
+    """
+    hung = workspace.start([sys.executable, workspace.script(hangs)])
+    where = "select thread_name, path, step from open_ranges where open_ns > 1e9 order by path"
+    wait_until(lambda: len(workspace.sql(where)) == 2)
+    assert workspace.sql(where) == [("loader", "load", 7), ("MainThread", "step/all_reduce", 7)]
+    hung.terminate(), hung.wait()
+    assert workspace.sql("from open_ranges") == []
+    assert workspace.one("select count(*) from spans where unfinished") == 3

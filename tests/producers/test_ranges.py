@@ -260,7 +260,7 @@ def test_a_heartbeat_shows_where_each_thread_is(recording):
     with gputrail.range("step"), gputrail.range("all_reduce"):
         (waiting,) = json.loads(recording.one("select open_ranges from processes"))
     assert waiting["name"] == "step/all_reduce"
-    assert waiting["attributes"] == {"thread.id": threading.get_native_id()}
+    assert waiting["attributes"]["thread.id"] == threading.get_native_id()
     assert waiting["time_ns"] == recording.one(
         "select start_ns from spans where name = 'all_reduce'"
     )

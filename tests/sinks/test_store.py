@@ -122,10 +122,10 @@ def test_what_is_not_a_store_that_we_can_read_is_refused_untouched(workspace):
     (log,) = workspace.store.glob("_delta_log/*.json")
     actions = [json.loads(line) for line in log.read_text().splitlines()]
     for action in actions:
-        action.get("metaData", {}).get("configuration", {})["gputrail.format"] = "2"
+        action.get("metaData", {}).get("configuration", {})["gputrail.format"] = "99"
     log.write_text("\n".join(map(json.dumps, actions)))
     workspace.send(otlp.message([otlp.span("waits")]))
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+    with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
         gputrail.open_store(workspace.store)
     assert len(workspace.batches()) == 1
 

@@ -40,6 +40,9 @@ class Nsight:
     def run(self, *command, **variables):
         return self._workspace.run([*self._launcher, *command], **variables)
 
+    def start(self, *command):
+        return self._workspace.start([*self._launcher, *command])
+
     def sql(self, query):
         with closing(sqlite3.connect(self._report.with_suffix(".sqlite"))) as export:
             return export.execute(query).fetchall()

@@ -64,3 +64,12 @@ LOSSY = """
     print(200_000 + 2001 + 4200 + 1500)
 """
 LOSSY_LIMITS = {"GPUTRAIL_RING_BYTES": "1MB", "GPUTRAIL_SPOOL_BYTES": "6MB"}
+
+FOLDS = """
+    os.environ["GPUTRAIL_EVENT_BUDGET"] = "2"
+    gputrail.start("folds")
+    for step in range(30):
+        gputrail.step()
+        with gputrail.range("outer", flops=3), gputrail.range("inner", device=1): pass
+        if step == 12: gputrail.trigger_capture()
+"""

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gputrail.producers.importers.otlp_wire import fields, frame
+from gputrail.producers.importers.otlp_wire import fields
+from gputrail.schemas.wire import frame
 from tests.support.environments import environment
 
 

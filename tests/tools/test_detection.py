@@ -20,7 +20,7 @@ def test_with_no_tool_nothing_is_imported_for_one(workspace):
     done = workspace.python("""
         before = set(sys.modules)
         gputrail.start(), gputrail.stop()
-        words = "ctypes", "profiler", "backends", "shutil"
+        words = "ctypes", "_profiler", "producers.profiler", "backends", "shutil"
         print([name for name in set(sys.modules) - before if any(w in name for w in words)])
     """)
     assert done.stdout == "[]\n"

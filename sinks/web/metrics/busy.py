@@ -1,4 +1,7 @@
-"""The time in which each process had work on each device, as `gpu_timeline.busy_ns` has it."""
+"""The time in which each process had work on each device, as `gpu_timeline.busy_ns` has it.
+
+Folded work has only a sum, which counts as far as it fits in the time that raw work left free.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -21,13 +24,20 @@ _ROWS_AT_ONCE = 1_000_000
 
 _WORK = """
     SELECT process, coalesce(device, -1) AS device, start_ns, start_ns + duration_ns AS end_ns
-    FROM _spans WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL"""
+    FROM _spans
+    WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL
+      AND folded IS NOT TRUE"""
+
+_FOLDED_WORK = """
+    SELECT process, coalesce(device, -1), list(start_ns), list(end_ns), sum(total_time_ns)
+    FROM _folded WHERE kind IN ('kernel', 'memcpy', 'memset') GROUP BY ALL"""
 
 
 @dataclass
 class _Series:
     busy_ns: int = 0
     active: float = 0
+    folded_ns: int = 0
 
 
 @dataclass
@@ -55,6 +65,13 @@ class Busy:
                 series.busy_ns += covered.add(start[own], end[own], solid)
                 series.active = now
                 self.counted_until[key] = covered.until
+        for name, device, starts, ends, work_ns in rows.sql(_FOLDED_WORK).fetchall():
+            covered = self._covered.get(key_of(name, device), Coverage())
+            busy_ns = min(work_ns, covered.room_in(np.array(starts), np.array(ends)))
+            series = self._series(processes.get(name), device)
+            series.busy_ns += busy_ns
+            series.folded_ns += busy_ns
+            series.active = now
 
     def _series(self, process: Process | None, device: int) -> _Series:
         key = key_of(*process.series, None if device < 0 else device) if process else ""
@@ -84,6 +101,13 @@ class Busy:
             "Work on several streams at once counts once.",
             labels=[*PROCESS_LABELS, "device"],
         )
+        folded = CounterMetricFamily(
+            "gputrail_gpu_busy_folded_seconds",
+            "The part of the busy time that is from folded work. There, streams that ran at once "
+            "may count twice.",
+            labels=[*PROCESS_LABELS, "device"],
+        )
         for key, series in self.series.items():
             counter.add_metric(labels_of(key), series.busy_ns / 1e9)
-        yield counter
+            folded.add_metric(labels_of(key), series.folded_ns / 1e9)
+        yield from (counter, folded)

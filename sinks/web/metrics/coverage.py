@@ -1,5 +1,7 @@
 """The length of a union of intervals that come in any order, in bounded memory."""
 
+import copy
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -52,6 +54,10 @@ class Coverage:
         self._blocks = np.hstack([earlier, merged])
         self._coarsen(solid_blocks)
         return _length(merged) - before
+
+    def room_in(self, start: Ints, end: Ints) -> int:
+        """By how much the union would grow."""
+        return copy.copy(self).add(start, end, solid_blocks=2**62)
 
     def _coarsen(self, solid_blocks: int) -> None:
         size = self._blocks.shape[1] - solid_blocks

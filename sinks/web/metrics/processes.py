@@ -30,9 +30,10 @@ _LEDGER = """
         coalesce(bool_or(state != 'running'), false),
         coalesce(max(sequence)::HUGEINT + 1, 0),
         coalesce(arg_max(events_before::HUGEINT + event_count, sequence), 0),
-        count(sequence),
+        coalesce(sum(coalesce(batch_count, 1)) FILTER (sequence IS NOT NULL), 0),
         coalesce(sum(event_count) FILTER (sequence IS NOT NULL), 0),
-        sum(event_count)
+        sum(event_count),
+        coalesce(sum(folded_count), 0)
     FROM _batches WHERE process IS NOT NULL
     GROUP BY process ORDER BY min(first_ns), process"""
 
@@ -83,6 +84,7 @@ class Process:
 class Processes:
     known: dict[str, Process] = field(default_factory=dict)
     events: int = 0
+    folded_events: int = 0
     last_arrival: float | None = None
     lost_events: dict[str, int] = field(default_factory=dict)
     incidents: dict[str, int] = field(default_factory=dict)
@@ -95,8 +97,8 @@ class Processes:
         if whole:
             self.known = {row[0]: Process(slot=self._slot_of(row[0])) for row in ledger}
 
-        events = 0
-        for name, labels, arrived, seen, ended, *numbered, all_events in ledger:
+        events = folded_events = 0
+        for name, labels, arrived, seen, ended, *numbered, all_events, folded in ledger:
             process = self.known.setdefault(name, Process())
             sent_batches, sent_events, batches, numbered_events = numbered
             if sent_batches >= process.sent_batches:
@@ -110,6 +112,7 @@ class Processes:
             process.stored_batches += batches
             process.stored_events += numbered_events
             events += all_events
+            folded_events += folded
             self.last_arrival = max(self.last_arrival or 0, arrived)
         self._give_slots(live_since)
 
@@ -122,6 +125,7 @@ class Processes:
 
         merge = max if whole else operator.add
         self.events = merge(self.events, events)
+        self.folded_events = merge(self.folded_events, folded_events)
         for totals, found in (self.lost_events, lost_events), (self.incidents, incidents):
             named: Counter[str] = Counter()
             for reason, amount in found.items():
@@ -163,6 +167,11 @@ class Processes:
         yield live
 
         yield CounterMetricFamily("gputrail_stored_events", "Events stored.", self.events)
+        yield CounterMetricFamily(
+            "gputrail_folded_events",
+            "Those of them that were past the event budget, and are stored in summaries.",
+            self.folded_events,
+        )
         if self.last_arrival is not None:
             yield GaugeMetricFamily(
                 "gputrail_last_arrival_timestamp_seconds",

@@ -24,6 +24,7 @@ from gputrail.schemas.settings import Settings
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.modes import adopt
 from gputrail.sinks.web.metrics.arrivals import Arrivals, arrivals_since
 from gputrail.sinks.web.metrics.busy import Busy
 from gputrail.sinks.web.metrics.nodes import Nodes
@@ -89,12 +90,12 @@ class Tally:
         try:
             store = DeltaStore(self._folder)
             files = {kind: store.files(kind) for kind in RowKind}
-            files[RowKind.SPANS] = _newest(files[RowKind.SPANS])
+            files |= {kind: _newest(files[kind]) for kind in (RowKind.SPANS, RowKind.FOLDED)}
             self._count(Arrivals(store.version, files), now, whole=True)
         except _UNREADABLE as error:
             raise StoreError(
                 f"cannot read the store at {self._folder} ({str(error).splitlines()[0]}). Restore "
-                "that file from a backup, or start another store with --store."
+                "that file from a backup, or see `gputrail verify`."
             ) from error
         self._whole = False
         return True
@@ -107,7 +108,7 @@ class Tally:
             counted.nodes.count(rows, self._names, now, whole)
         if whole:
             counted.readings = Readings()
-        if arrivals.files[RowKind.SPANS]:
+        if arrivals.files[RowKind.SPANS] or arrivals.files[RowKind.FOLDED]:
             counted.readings.count(rows)
             if not whole or counted.version is None:  # or some would be counted again
                 counted.busy.count(rows, counted.processes.known, now)
@@ -125,6 +126,7 @@ class Tally:
                     file.write(_JSON.dump_json(self._counted))
                     file.flush()
                     os.fsync(file.fileno())
+                adopt(self._folder, Path(written))
                 os.replace(written, self._folder / SAVED_AS)
             finally:
                 Path(written).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """What the store holds, for the pickers, and what it lacks, for the banner."""
 
 from gputrail.schemas.losses import Loss
-from gputrail.sinks import caveats
+from gputrail.sinks import aged, caveats
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.scope import Json, Scope
 
@@ -51,4 +51,8 @@ def losses(store: Store, scope: Scope) -> Json:
         {"reason": reason, "amount": amount, "description": descriptions.get(reason)}
         for reason, amount in caveats.lost(store, scope.selection())
     ]
-    return {"lost": lost, "unfinished": unfinished, "waiting": waiting}
+    folded = caveats.folded(store, scope.selection())
+    old = [aged.expired(store, scope.selection(), data) for data in ("totals", "spans")]
+    expired = [note.partition(" See:")[0].capitalize() for notes in old for note in notes]
+    found = {"lost": lost, "unfinished": unfinished, "waiting": waiting, "folded": folded}
+    return found | {"expired": expired}

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gputrail.schemas.tables import COARSE_WINDOW_NS
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.scope import Json, Stretch, window_of
 
@@ -24,7 +25,7 @@ _GAUGES = """
         FROM allocator_readings
         UNION ALL
         SELECT process, device, 'device', time_ns, memory_used_bytes, 0, service, version
-        FROM device_readings
+        FROM device_readings WHERE device IS NOT NULL
     )
     WHERE size IS NOT NULL AND {chosen}
 """
@@ -36,7 +37,7 @@ def _from_before_levels(store: Store, stretch: Stretch) -> list[str]:
     ages = "SELECT process, bool_or(steps IS NULL) FROM _rollups WHERE {} GROUP BY process"
     is_old = dict(scope.ask(store, ages.format(scope.where("window_ns"))))
     if idle := [process for process in stretch.lives if process not in is_old]:
-        born_ns = window_of(min(stretch.lives[process][0] for process in idle))
+        born_ns = window_of(min(stretch.lives[process][0] for process in idle), COARSE_WINDOW_NS)
         theirs = f"{scope.labelled} AND window_ns >= {born_ns} AND process IN $idle::VARCHAR[]"
         is_old |= scope.ask(store, ages.format(theirs), idle=idle)
     # One with no rollups at all has no such sign, and is taken to be as old as its oldest peer.
@@ -47,7 +48,7 @@ def _from_before_levels(store: Store, stretch: Stretch) -> list[str]:
 def _readings(stretch: Stretch, old: list[str]) -> str:
     """Levels, and raw spans for a close-up and for `$old`. A reading in both does no harm."""
     scope = stretch.scope
-    levels_until_ns = window_of(scope.since_ns) if stretch.is_close_up else scope.until_ns
+    levels_until_ns = scope.whole_windows().since_ns if stretch.is_close_up else scope.until_ns
     parts = [_LEVELS.format(labelled=scope.labelled, until_ns=levels_until_ns)]
     if stretch.is_close_up:
         recent = replace(scope, since_ns=levels_until_ns)

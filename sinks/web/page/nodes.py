@@ -104,7 +104,22 @@ def charts(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
     for row in found:
         cells.update({cell["bucket"]: cell["count"] for cell in row["histogram"]})
     histogram = [[*_bounds(bucket), count] for bucket, count in sorted(cells.items())]
-    return series | {"edges": steps.offsets(), "rate": rates, "histogram": histogram}
+    folded = _folded(store, stretch, kind, name)
+    return series | {"edges": steps.offsets(), "rate": rates, "histogram": histogram} | folded
+
+
+def _folded(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
+    """What the list of the slowest cannot have. A close-up has every execution raw."""
+    [found] = stretch.scope.records(
+        store,
+        f"""SELECT coalesce(sum(execution_count), 0) AS folded, max(max_time_ns) AS slowest_folded
+            FROM _folded
+            WHERE {stretch.scope.where("window_ns")} AND {_THE_NODE}
+              AND NOT {stretch.is_close_up}""",
+        kind=kind,
+        name=name,
+    )
+    return found
 
 
 def _bounds(bucket: int) -> tuple[float, float]:
@@ -125,7 +140,7 @@ def slowest(store: Store, stretch: Stretch, kind: str, name: str) -> list[Json]:
             kind=kind,
             name=name,
         )
-        tests = [f"start_ns BETWEEN {at} AND {at + WINDOW_NS - 1}" for (at,) in windows]
+        tests = [f"start_ns BETWEEN {at} AND {at + scope.window_ns - 1}" for (at,) in windows]
         narrowed = " OR ".join(tests) or "false"
     return scope.records(
         store,

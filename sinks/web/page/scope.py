@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gputrail.schemas.reports import Selection
-from gputrail.schemas.tables import BUCKETS_PER_DOUBLING, WINDOW_NS, ZERO_BUCKET
+from gputrail.schemas.tables import BUCKETS_PER_DOUBLING, COARSE_WINDOW_NS, WINDOW_NS, ZERO_BUCKET
 from gputrail.sinks.store import Store
 
 Json = dict[str, Any]
@@ -23,8 +23,8 @@ _STEPS_NS = [
 _DAY_NS = 86_400 * 10**9
 
 
-def window_of(time_ns: int) -> int:
-    return time_ns - time_ns % WINDOW_NS
+def window_of(time_ns: int, length_ns: int = WINDOW_NS) -> int:
+    return time_ns - time_ns % length_ns
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Scope:
     since_ns: int
     until_ns: int
     process: str | None = None
+    window_ns: int = WINDOW_NS  # the length of its longest window, once a Stretch has looked
 
     @property
     def labels(self) -> dict[str, str]:
@@ -62,8 +63,15 @@ class Scope:
         return [dict(zip(rows.columns, row, strict=True)) for row in rows.fetchall()]
 
     def whole_windows(self) -> "Scope":
-        until_ns = window_of(self.until_ns - 1) + WINDOW_NS
-        return replace(self, since_ns=window_of(self.since_ns), until_ns=until_ns)
+        until_ns = window_of(self.until_ns - 1, self.window_ns) + self.window_ns
+        return replace(self, since_ns=window_of(self.since_ns, self.window_ns), until_ns=until_ns)
+
+    def with_its_windows(self, store: Store) -> "Scope":
+        """If any of its time is kept by the hour, all of it goes by the hour."""
+        hours = replace(self, window_ns=COARSE_WINDOW_NS)
+        coarse = f"window_length_ns IS NOT NULL AND {hours.whole_windows().where('window_ns')}"
+        either = (f"SELECT 1 FROM {rows} WHERE {coarse}" for rows in ("_rollups", "_levels"))
+        return hours if self.ask(store, " UNION ALL ".join(either) + " LIMIT 1") else self
 
     def selection(self) -> Selection:
         return Selection(self.service, self.version, since_ns=self.since_ns, until_ns=self.until_ns)
@@ -79,9 +87,10 @@ class Scope:
             store,
             f"""
             SELECT min(from_ns), max(to_ns) FROM (
-                SELECT window_ns AS from_ns, window_ns + {WINDOW_NS} AS to_ns FROM _rollups
+                SELECT window_ns AS from_ns, window_ns + _length(window_length_ns) AS to_ns
+                FROM _rollups
                 WHERE {self.labelled} AND window_ns < {recent_ns} AND max_time_ns > {WINDOW_NS}
-                  AND max_time_ns > {self.since_ns - WINDOW_NS} - window_ns
+                  AND max_time_ns > {self.since_ns} - _length(window_length_ns) - window_ns
                 UNION ALL
                 SELECT first_ns, {recent_ns} FROM _batches
                 WHERE {self.labelled} AND unfinished_count > 0
@@ -127,6 +136,7 @@ class Stretch:
 
     @classmethod
     def of(cls, store: Store, asked: Scope) -> "Stretch":
+        asked = asked.with_its_windows(store)
         is_close_up = _fits_close_up(store, asked)
         scope = asked if is_close_up else asked.whole_windows()
         lives = scope.ask(
@@ -177,6 +187,7 @@ class Stretch:
         step_ns = -((since_ns - until_ns) // most)
         origin_ns = since_ns
         if not self.is_close_up:
+            step_ns = max(step_ns, self.scope.window_ns)
             days_ns = -(-step_ns // _DAY_NS) * _DAY_NS
             step_ns = next((step for step in _STEPS_NS if step >= step_ns), days_ns)
             origin_ns -= since_ns % step_ns
@@ -190,7 +201,8 @@ class Stretch:
 
     def describe(self) -> Json:
         since_ns, until_ns = self.shown
-        return {"since": str(since_ns), "until": str(until_ns), "close_up": self.is_close_up}
+        time = {"since": str(since_ns), "until": str(until_ns), "close_up": self.is_close_up}
+        return time | {"hourly": self.scope.window_ns > WINDOW_NS}
 
 
 def _executions(scope: Scope) -> str:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from gputrail.schemas.tables import WINDOW_NS
 from gputrail.sinks.store import Store
+from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
 from gputrail.sinks.web.page.scope import Json, Scope
 
 MAX_EVENTS = 200_000
@@ -17,7 +18,6 @@ MAX_PROCESSES = 2000
 _MAX_REACH_NS = 2**51
 
 _DRAWN = "kind NOT IN ('alloc', 'free', 'sample')"
-_ON_STREAM = "kind IN ('kernel', 'memcpy', 'memset', 'gpu_range')"
 
 
 def processes(store: Store, scope: Scope) -> list[Json]:
@@ -50,7 +50,9 @@ def _what_fits(store: Store, scope: Scope, moment_ns: int) -> Scope:
         SELECT min(away) + {WINDOW_NS} FROM (
             SELECT abs(window_ns - {moment_ns}) AS away,
                    sum(sum(execution_count)) OVER (ORDER BY away) AS so_far
-            FROM _rollups WHERE {scope.whole_windows().where("window_ns")} GROUP BY window_ns
+            FROM _rollups WHERE {scope.whole_windows().where("window_ns")}
+              AND window_length_ns IS NULL
+            GROUP BY window_ns
         ) WHERE so_far > {MAX_EVENTS}
         """,
     )
@@ -77,11 +79,11 @@ def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
         f"""
         SELECT
             process,
-            CASE WHEN kind = 'gpu_range' THEN 'stream ranges' WHEN {_ON_STREAM} THEN 'stream'
+            CASE WHEN kind = 'gpu_range' THEN 'stream ranges' WHEN {ON_STREAM} THEN 'stream'
                  WHEN kind = 'span' THEN 'spans' ELSE 'thread' END AS sort,
-            if({_ON_STREAM}, device, NULL) AS device,
-            if({_ON_STREAM}, stream, thread_id) AS number,
-            if({_ON_STREAM}, NULL, thread_name) AS thread_name,
+            if({ON_STREAM}, device, NULL) AS device,
+            if({ON_STREAM}, stream, thread_id) AS number,
+            if({ON_STREAM}, NULL, thread_name) AS thread_name,
             kind, name, short_name, color, unfinished, correlation_id,
             start_ns - {scope.since_ns} AS start, coalesce(duration_ns, -1) AS duration
         FROM _spans WHERE {scope.overlapping(store)} AND {_DRAWN}
@@ -98,6 +100,7 @@ def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
         "is_cut": is_cut,
         "tracks": [found | {"number": _text(found["number"])} for found in tracks],
         "nodes": nodes,
+        "folded": folded_times(store, scope),
         "track": track.tolist(),
         "node": node.tolist(),
         "launch": _launches(rows),
@@ -143,7 +146,7 @@ def details(store: Store, event: Json) -> Json | None:
         FROM spans
         WHERE start_ns = {event.pop("start"):d} AND process = $process AND kind = $kind
           AND name = $name AND coalesce(duration_ns, -1) = $duration
-          AND if({_ON_STREAM}, stream, thread_id)::VARCHAR IS NOT DISTINCT FROM $number::VARCHAR
+          AND if({ON_STREAM}, stream, thread_id)::VARCHAR IS NOT DISTINCT FROM $number::VARCHAR
         LIMIT 1
         """,
         event,

@@ -16,6 +16,7 @@ from typing import Any
 from gputrail.producers.detection import installed_tools
 from gputrail.producers.launch import recording_environment
 from gputrail.schemas.errors import GputrailError, StoreNotFound
+from gputrail.schemas.jit_vocabulary import COMPILERS
 from gputrail.schemas.settings import Settings, variables_for_recorder
 from gputrail.sinks.store import Store
 
@@ -51,6 +52,7 @@ def examine(settings: Settings) -> list[Finding]:
         _store(settings),
         _kafka(settings),
         *_frameworks(settings),
+        *_compilers(settings),
         *_other_tools(),
     ]
 
@@ -151,6 +153,21 @@ def _frameworks(settings: Settings) -> Iterator[Finding]:
                 f"{metadata.version(found)}: " for found in packages.get(name, [])[:1]
             )
             yield Finding(name, State.OK, f"{version}{what}, under `gputrail run`")
+
+
+def _compilers(settings: Settings) -> Iterator[Finding]:
+    packages = metadata.packages_distributions()
+    for compiler, known in COMPILERS.items():
+        version = "".join(map(metadata.version, packages.get(known.package, [])[:1]))
+        if set(known.switches) & set((settings.disable or "").split(",")):
+            yield Finding(known.source, State.OFF, "--disable or GPUTRAIL_DISABLE names it")
+        elif not version or find_spec(known.package) is None:
+            yield Finding(known.source, State.OFF, f"not installed in {sys.prefix}")
+        elif why := known.why_unknown(version):
+            yield Finding(known.source, State.OFF, why)
+        else:
+            gives = f"{version}: compiles by {compiler}, under `gputrail run`"
+            yield Finding(known.source, State.OK, gives)
 
 
 def _other_tools() -> Iterator[Finding]:

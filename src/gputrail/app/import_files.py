@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from gputrail.app.maintain import maintain_briefly
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.producers.importers.job import Job
@@ -22,29 +23,27 @@ from gputrail.sinks.delta import Advance, DeltaStore
 log = logging.getLogger(__name__)
 
 
-class _FileSource:
+class _OneRound:
     """A whole file is one round, so it is stored whole or not at all."""
 
     def __init__(self) -> None:
-        self.job: Job | None = None
+        self.messages: Callable[[], Iterator[Message]] | None = None
 
     def read(self, seconds: float) -> Iterator[Message]:
-        assert self.job is not None
-        self.job.notes.clear()
-        origin = str(self.job.path)
-        return (Message(origin, payload) for payload in read_messages(self.job))
+        assert self.messages is not None
+        return self.messages()
 
     def advances(self) -> Mapping[str, Advance]:
         return {}
 
     def acknowledge(self) -> None:
-        self.job = None
+        self.messages = None
 
     def rewind(self) -> None:
         pass
 
     def caught_up(self) -> bool:
-        return self.job is None
+        return self.messages is None
 
 
 class _Stored:
@@ -81,6 +80,45 @@ class _Stored:
         return process in self._processes
 
 
+class Importer:
+    """Each call that takes something in is one commit."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder, self._source = settings.store, _OneRound()
+        store = DeltaStore.open_or_create(settings.store)
+        self._worker = Worker(store, self._source, settings.commit_seconds)
+        self._stored = _Stored(store)
+
+    def job(
+        self,
+        file: Path,
+        service: str | None,
+        version: str | None,
+        beside: list[Path],
+        progress: Callable[[float], None],
+    ) -> Job:
+        stored = self._stored
+        stored.refresh()
+        return Job(
+            file, service, version, self._folder, stored.files, stored.has_process, beside, progress
+        )
+
+    def take_file(self, job: Job) -> Ingested:
+        def messages() -> Iterator[Message]:
+            job.notes.clear()
+            return (Message(str(job.path), payload) for payload in read_messages(job))
+
+        return self._take(messages)
+
+    def take_messages(self, origin: str, payloads: list[bytes]) -> Ingested:
+        return self._take(lambda: (Message(origin, payload) for payload in payloads))
+
+    def _take(self, messages: Callable[[], Iterator[Message]]) -> Ingested:
+        self._source.messages, self._worker.ingested = messages, Ingested()
+        self._worker.catch_up(threading.Event())
+        return self._worker.ingested
+
+
 def _shown(path: Path) -> str:
     text = str(path)
     return text if text.isprintable() else ascii(text)
@@ -105,32 +143,18 @@ def import_files(
     progress: Callable[[str, float], None],
 ) -> int:
     """Say what became of each file, and return how many could not be imported."""
-    source = _FileSource()
-    store = DeltaStore.open_or_create(settings.store)
-    worker = Worker(store, source, settings.commit_seconds)
-    stored = _Stored(store)
+    importer = Importer(settings)
     listed = {path: _files_in(path) if os.path.isdir(path) else [path] for path in paths}
     beside = [file for files in listed.values() for file in files]
-    failures = 0
+    failures, has_stored = 0, False
     for path in paths:
         in_folder = listed[path] != [path]
         traces = 0
         for file in listed[path]:
-            name, worker.ingested = _shown(file), Ingested()
-            stored.refresh()
-            show = partial(progress, name)
-            source.job = job = Job(
-                file,
-                service,
-                version,
-                settings.store,
-                stored.files,
-                stored.has_process,
-                beside,
-                show,
-            )
+            name = _shown(file)
+            job = importer.job(file, service, version, beside, partial(progress, name))
             try:
-                worker.catch_up(threading.Event())
+                done = importer.take_file(job)
             except TraceFileError as error:
                 skipped = in_folder and isinstance(error, NotATrace)
                 log.log(
@@ -143,12 +167,15 @@ def import_files(
                 failures, traces = failures + (not skipped), traces + (not skipped)
                 continue
             traces += 1
+            has_stored |= done.batches > 0
             for note in job.notes:
                 log.warning("%s: %s", name, note)
-            log.info("%s: %s", name, _outcome(job, worker.ingested))
+            log.info("%s: %s", name, _outcome(job, done))
         if traces == 0:
             log.error("%s: this folder holds no trace file", _shown(path))
             failures += 1
+    if has_stored:
+        maintain_briefly(settings)
     return failures
 
 

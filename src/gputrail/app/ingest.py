@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 
-from gputrail.app.reconnect import Tell, keep_connected
+from gputrail.app.maintain import maintaining
+from gputrail.app.reconnect import Tell, keep_connected, telling
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_source import SharedSpoolSource, SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
@@ -21,11 +22,17 @@ def ingest(
 ) -> Ingested:
     """Blocks until it has caught up if `once`, and otherwise until `stopping` is set.
 
+    One that keeps running also maintains the store.
     With `tell` it is a server's, and shares the spool.
     """
-    stopping = stopping or threading.Event()
     store = DeltaStore.open_or_create(settings.store)
+    with nullcontext() if once else maintaining(settings):
+        return _ingest(store, settings, once, stopping or threading.Event(), tell)
 
+
+def _ingest(
+    store: DeltaStore, settings: Settings, once: bool, stopping: threading.Event, tell: Tell | None
+) -> Ingested:
     def work(worker: Worker, trouble: Callable[[], str | None] = lambda: None) -> None:
         if once:
             worker.catch_up(stopping)
@@ -59,5 +66,5 @@ def ingest(
         with closing(connect()) as source:
             consume(source)
     else:
-        keep_connected(connect, consume, stopping, tell)
+        keep_connected(connect, consume, stopping, telling(tell))
     return ingested

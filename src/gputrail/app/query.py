@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from gputrail.app.ingest import ingest
+from gputrail.app.maintain import maintain_briefly
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import SpoolError, StoreError
 from gputrail.schemas.reports import KernelRules
@@ -82,6 +83,7 @@ def _take_in_spool(settings: Settings) -> None:
             log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
         elif spool.waiting():
             ingest(settings, once=True)
+            maintain_briefly(settings)
     except (SpoolError, StoreError) as error:
         if not store_exists(settings.store):
             raise

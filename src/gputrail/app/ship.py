@@ -3,22 +3,29 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
-from gputrail.app.reconnect import Tell, keep_connected
+from gputrail.app.reconnect import Tell, keep_connected, telling
+from gputrail.app.relay import relaying
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.errors import BrokerError, GputrailError
+from gputrail.schemas.errors import BrokerError, GputrailError, SpoolError
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _EVERY_SECONDS = 1
-_RETRY_SECONDS = 5
 
 
 def _stuck(settings: Settings, error: Exception) -> str:
     return f"{error} The program runs on, and its events wait in {settings.spool}."
+
+
+def _ship_until(stopping: threading.Event, shipper: Shipper) -> None:
+    while not stopping.wait(_EVERY_SECONDS):
+        shipper.ship_waiting(stopping)
+    shipper.ship_waiting()  # what the job wrote while we were being stopped
 
 
 def ship(
@@ -30,7 +37,7 @@ def ship(
 ) -> int:
     """Blocks until the spool is sent if `once`, and otherwise until `stopping` is set.
 
-    Returns the number of batches sent.
+    Unless `once`, it relays captures meanwhile. Returns the number of batches sent.
     """
     stopping = stopping or threading.Event()
     spool = Spool(settings.spool)
@@ -57,10 +64,8 @@ def ship(
                 shipper.ship_waiting(stopping)
                 if tell is not None:
                     tell(None)
-                while not once and not stopping.wait(_EVERY_SECONDS):
-                    shipper.ship_waiting(stopping)
                 if not once:
-                    shipper.ship_waiting()  # what the job wrote while we were being stopped
+                    _ship_until(stopping, shipper)
         finally:
             shipped += shipper.shipped
 
@@ -69,7 +74,8 @@ def ship(
             with closing(connect()) as shipper:
                 send(shipper)
         else:
-            keep_connected(connect, send, stopping, tell)
+            with relaying(settings):
+                keep_connected(connect, send, stopping, telling(tell))
     return shipped
 
 
@@ -78,26 +84,32 @@ def shipping_meanwhile(settings: Settings) -> Iterator[None]:
     """Ship from a thread while the block runs, and once after it. Trouble gives one warning."""
     spool = Spool(settings.spool)
     done = threading.Event()
+    warned = False
+
+    def warn(error: Exception) -> None:
+        nonlocal warned
+        if not warned:
+            log.warning("%s `gputrail ship` sends them later.", _stuck(settings, error))
+        warned = True
 
     def keep_shipping() -> None:
-        warned = False
-        while True:
-            try:
-                with spool.shipping(), closing(Shipper(spool, settings)) as shipper:
-                    while not done.wait(_EVERY_SECONDS):
-                        shipper.ship_waiting(done)
-                    return shipper.ship_waiting()
-            except GputrailError as error:
-                if not warned:
-                    log.warning("%s `gputrail ship` sends them later.", _stuck(settings, error))
-                warned = True
-            if done.wait(_RETRY_SECONDS):
-                return None
+        try:
+            with spool.shipping():
+                keep_connected(
+                    partial(Shipper, spool, settings),
+                    partial(_ship_until, done),
+                    done,
+                    warn,
+                    persist_through=GputrailError,
+                    last_try=True,
+                )
+        except SpoolError as error:
+            warn(error)
 
     thread = threading.Thread(target=keep_shipping, name="shipper", daemon=True)
-    thread.start()
-    try:
+    with ExitStack() as afterwards:  # in this order, so that the two end side by side
+        thread.start()
+        afterwards.callback(thread.join)
+        afterwards.enter_context(relaying(settings))
+        afterwards.callback(done.set)
         yield
-    finally:
-        done.set()
-        thread.join()

@@ -71,7 +71,7 @@ def diff(
 
     from gputrail.app.query import open_for_command
     from gputrail.sinks import gate
-    from gputrail.sinks.caveats import caveats
+    from gputrail.sinks.caveats import caveats, extended_captures
     from gputrail.sinks.diff import Side, compare, print_diff
     from gputrail.sinks.select import query_errors
 
@@ -84,11 +84,13 @@ def diff(
         print_diff(comparison, rows, form, sys.stdout)
         sys.stdout.flush()
         log.info("%s", comparison.summary)
+        folding = "The nodes' figures include them, and the time by the clock is that of raw steps"
         for side in sides:
-            for note in caveats(store, side.selection):
+            for note in caveats(store, side.selection, folding):
                 log.warning("in %r, %s", side.label, note)
         if fail_over is not None:
-            log.info("%s", gate.check(comparison, fail_over))
+            observed = bool(extended_captures(store, sides[1].selection))
+            log.info("%s", gate.check(comparison, fail_over, b_has_operators=observed))
 
 
 @with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
@@ -103,6 +105,7 @@ def stragglers(
 ) -> None:
     """Find the rank that the others wait for."""
     from gputrail.app.query import open_for_command
+    from gputrail.sinks import aged
     from gputrail.sinks.caveats import caveats
     from gputrail.sinks.select import query_errors
     from gputrail.sinks.stragglers import print_stragglers
@@ -111,10 +114,12 @@ def stragglers(
     selection = Selection(service, version, host, since_ns=since, until_ns=until)
     with open_for_command(settings) as store, query_errors():
         findings = print_stragglers(store, selection, form, sys.stdout)
+        findings += aged.expired(store, selection, "spans")
         sys.stdout.flush()
         for finding in findings:
             log.info("%s", finding)
-        for note in caveats(store, selection):
+        folding = "The ranks are compared only in the steps and times that none of them folded"
+        for note in caveats(store, selection, folding):
             log.warning("%s", note)
 
 

@@ -38,6 +38,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_RAW_EVENTS = "This export has only raw events, so a gap in it may not be idle time"
+_RAW_STEPS = "With --steps the totals have only raw events, and may be too low"
+
 _Output = Annotated[
     Path | None,
     typer.Option(
@@ -70,11 +73,18 @@ def _file(output: Path | None) -> Path | None:
 
 @contextmanager
 def _exporting(
-    settings: Settings, extent: Extent, output: Path | None, *, is_binary: bool, has_totals: bool
+    settings: Settings,
+    extent: Extent,
+    output: Path | None,
+    *,
+    is_binary: bool,
+    has_totals: bool,
+    folding: str = "The totals include them",
 ) -> Iterator[tuple["Store", list[str]]]:
     """The store, and the warnings to print after the export, which may add to them."""
     from gputrail.app.query import open_for_command
-    from gputrail.sinks.caveats import caveats, loss_caveats
+    from gputrail.sinks import aged
+    from gputrail.sinks.caveats import caveats, fold_caveats, loss_caveats
     from gputrail.sinks.exports.output import check_target
     from gputrail.sinks.exports.spans import snapshot
     from gputrail.sinks.select import query_errors
@@ -88,16 +98,22 @@ def _exporting(
     }
     try:
         with open_for_command(settings) as store, query_errors(), snapshot(store):
+            said = aged.expired(store, extent.selection, "spans")
+            for note in said:  # now, as it may be why nothing matches
+                log.warning("%s", note)
             if has_totals:
-                notes = caveats(store, extent.selection)
+                folding = _RAW_STEPS if extent.steps else folding
+                notes = caveats(store, extent.selection, folding, extent.steps)
             else:
                 notes = loss_caveats(store, extent.selection, "this export may lack events")
+                notes += fold_caveats(store, extent.selection, _RAW_EVENTS, extent.steps)
             yield store, notes
     finally:
         for ending, handler in before.items():
             signal.signal(ending, handler)
     for note in notes:
-        log.warning("%s", note)
+        if note not in said:
+            log.warning("%s", note)
 
 
 @app.command()
@@ -227,10 +243,11 @@ def parquet(
     if _file(output) is None:
         raise ExportError("this format is a folder, and cannot go to standard output: name one.")
     extent = _extent(Selection(service, version, host, None, since, until, rank), None)
-    with (
-        _exporting(settings, extent, output, is_binary=True, has_totals=True) as (store, _),
-        new_folder(output) as folder,
-    ):
+    folding = "They are in folded.parquet and in the totals, and not in spans.parquet"
+    exporting = _exporting(
+        settings, extent, output, is_binary=True, has_totals=True, folding=folding
+    )
+    with exporting as (store, _), new_folder(output) as folder:
         parquet(store, extent, folder)
 
 

@@ -85,7 +85,8 @@ def memory(
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""
     from gputrail.app.query import open_for_command
-    from gputrail.sinks.caveats import loss_caveats
+    from gputrail.sinks import aged
+    from gputrail.sinks.caveats import fold_caveats, loss_caveats
     from gputrail.sinks.memory import print_memory
     from gputrail.sinks.select import query_errors
 
@@ -93,7 +94,9 @@ def memory(
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
     with open_for_command(settings) as store, query_errors():
         notes = print_memory(store, selection, show, limit, form, sys.stdout)
+        notes += aged.expired_allocations(store, selection)
         effect = "a lost allocation can hide a peak, and a lost free can look like a leak"
         notes += loss_caveats(store, selection, effect)
+        notes += fold_caveats(store, selection, "Allocations never are, so the bytes are exact")
     for note in notes:
         log.warning("%s", note)

@@ -8,7 +8,16 @@ from typing import Annotated
 import typer
 
 from gputrail import _native
-from gputrail.cli import comparisons, export, gpu_reports, pipeline, reports
+from gputrail.cli import (
+    capture,
+    comparisons,
+    export,
+    gpu_reports,
+    jit,
+    maintenance,
+    pipeline,
+    reports,
+)
 from gputrail.schemas.errors import GputrailError
 
 app = typer.Typer(
@@ -32,7 +41,11 @@ app.command()(comparisons.diff)
 app.command()(comparisons.stragglers)
 app.command()(gpu_reports.timeline)
 app.command()(gpu_reports.memory)
+app.command()(jit.jit)
 app.add_typer(export.app, name="export")
+app.command()(capture.capture)
+app.command()(maintenance.maintain)
+app.command()(maintenance.verify)
 app.command()(reports.doctor)
 
 

@@ -13,6 +13,7 @@ import typer
 from gputrail import _native
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Format
+from gputrail.schemas.retention import NEW_STORE
 from gputrail.schemas.settings import (
     Settings,
     default_of,
@@ -24,6 +25,7 @@ from gputrail.schemas.settings import (
 
 KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
 HTTP = tuple(name for name in Settings.model_fields if name.startswith("http"))
+RETENTION = tuple(NEW_STORE)
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGE_PART = r"(\d+(?:\.\d+)?)\s*(s(?:ec)?|m(?:in)?|h|d|w)\s*"
@@ -53,11 +55,11 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     default = f" Default: {default_of(name)}." if default_of(name) else ""
-    is_switch = field.annotation is bool
+    is_switch, is_age = field.annotation is bool, name.startswith("keep_")
     option = typer.Option(
         flag_of(name),
         help=f"{field.description}{default} ({variable_of(name)})",
-        metavar=None if is_switch else name.rpartition("_")[2].upper(),
+        metavar=None if is_switch else "AGE" if is_age else name.rpartition("_")[2].upper(),
         show_default=False,
     )
     type_ = bool if is_switch else list[str] if name == "disable" else str

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from gputrail.cli.options import HTTP, KAFKA, with_settings
+from gputrail.cli.options import HTTP, KAFKA, RETENTION, with_settings
 from gputrail.schemas.settings import RECORDER_SETTINGS, Settings
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 Once = Annotated[bool, typer.Option("--once", help="End when caught up.")]
 
 
-def _stop_on_signal() -> threading.Event:
+def stop_on_signal() -> threading.Event:
     """The first Ctrl-C or SIGTERM lets the work under way finish; a second ends it at once."""
     stopping = threading.Event()
 
@@ -62,17 +62,20 @@ def ship(settings: Settings, once: Once = False) -> None:
     """Send the spool's batches to Kafka."""
     from gputrail.app.ship import ship
 
-    shipped = ship(settings, once=once, stopping=_stop_on_signal())
+    shipped = ship(settings, once=once, stopping=stop_on_signal())
     log.info("shipped %s batches to %s", f"{shipped:,}", settings.kafka_topic)
 
 
-@with_settings("store", "spool", "commit_seconds", *KAFKA)
+@with_settings("store", "spool", "commit_seconds", *RETENTION, *KAFKA)
 def ingest(settings: Settings, once: Once = False) -> None:
     """Fill the store from the spool or, if Kafka is set, from its topic."""
-    stopping = _stop_on_signal()
+    stopping = stop_on_signal()
     from gputrail.app.ingest import ingest
+    from gputrail.app.maintain import maintain_briefly
 
     done = ingest(settings, once=once, stopping=stopping)
+    if once:
+        maintain_briefly(settings)
     log.info(
         "ingested %s events in %s batches from %s into %s (%s duplicates, %s rejected)",
         f"{done.events:,}",
@@ -91,12 +94,13 @@ def ingest(settings: Settings, once: Once = False) -> None:
     "commit_seconds",
     "comm_kernels",
     "compute_kernels",
+    *RETENTION,
     *HTTP,
     *KAFKA,
 )
 def serve(settings: Settings) -> None:
     """Serve the web page, Grafana's APIs, SQL and an OTLP receiver, and ingest meanwhile."""
-    stopping = _stop_on_signal()
+    stopping = stop_on_signal()
     from gputrail.app.serve import serve
 
     serve(settings, stopping)

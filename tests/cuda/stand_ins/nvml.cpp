@@ -32,6 +32,17 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   return NVML_ERROR_NOT_FOUND;
 }
 
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) { return *count = 3, NVML_SUCCESS; }
+
+// The third belongs to another container.
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  return index < 2 ? nvmlDeviceGetHandleByUUID(kUuids[index], device) : NVML_ERROR_NO_PERMISSION;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned size) {
+  return std::snprintf(uuid, size, "%s", reinterpret_cast<const char*>(device)), NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t, char* name, unsigned size) {
   return std::snprintf(name, size, "Stand-in GPU"), NVML_SUCCESS;
 }

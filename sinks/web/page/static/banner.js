@@ -1,4 +1,4 @@
-// The warning that figures are short: events were lost, or ranges have not ended.
+// The warning that figures are short: events were lost or folded, or ranges have not ended.
 
 import { get } from "./api.js";
 import { el, put } from "./dom.js";
@@ -23,7 +23,7 @@ function chosenProcesses({ service, version, since, until }) {
   return `process in (\n  ${lines.filter(Boolean).join("\n  ")}\n)`;
 }
 
-function notes({ lost, unfinished, waiting }, scope, isOneOfSeveral) {
+function notes({ lost, unfinished, waiting, folded, expired }, scope, isOneOfSeveral) {
   const whose = isOneOfSeveral && el("b", null, `${scope.version}: `);
   const chosen = chosenProcesses(scope);
   const why = `reason in (${lost.map(({ reason }) => quoted(reason)).join(", ")})`;
@@ -50,6 +50,15 @@ function notes({ lost, unfinished, waiting }, scope, isOneOfSeveral) {
           inSql("List them", `from losses\nwhere ${why} and (process is null or ${chosen})`),
         ),
       ),
+    folded > 0 &&
+      el(
+        "p",
+        null,
+        whose,
+        `${plural(folded, "execution")} in or around this time passed the event budget, and were folded. `,
+        "Totals and charts include them, and the timeline does not. ",
+        inSql("List them", `from folded\nwhere ${chosen}`),
+      ),
     unfinished > 0 &&
       el(
         "p",
@@ -61,6 +70,7 @@ function notes({ lost, unfinished, waiting }, scope, isOneOfSeveral) {
           `select service, version, path, duration_ns from spans\nwhere unfinished and ${chosen}`,
         ),
       ),
+    ...expired.map((note) => el("p", null, whose, note, " ", inSql("List them", "from expired"))),
     waiting > 0 &&
       el(
         "p",

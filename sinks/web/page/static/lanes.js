@@ -7,7 +7,16 @@ import { digest, instant } from "./url.js";
 export const LANE = 18;
 const [HEADING, PADDING] = [24, 4];
 const FOLDED_LANES = 3;
-const ORDER = { thread: 0, spans: 0, "stream ranges": 1, stream: 1 };
+const ORDER = {
+  "host gaps": -1,
+  thread: 0,
+  spans: 0,
+  "GPU gaps": 0.5,
+  "stream ranges": 1,
+  stream: 1,
+};
+
+const isOnGpu = (sort) => ORDER[sort] > 0;
 
 function titleOf({ sort, device, number, thread_name }) {
   if (ORDER[sort] === 1) {
@@ -65,6 +74,14 @@ export class Lanes {
       const key = JSON.stringify([track.process, track.sort, track.device, track.number]);
       return { ...track, key, owner, title: titleOf(track), lanes: [] };
     });
+    // A row above the threads, or the streams, for the times in which their events were folded.
+    for (const { process, on_gpu, times } of found.folded) {
+      const owner = labels.get(process) ?? { process, place: processes.length };
+      const [sort, title] = on_gpu
+        ? ["GPU gaps", "folded on GPUs"]
+        : ["host gaps", "folded on the host"];
+      this.tracks.push({ process, sort, owner, title, lanes: [], gaps: times });
+    }
     this.work = new Map();
     for (let event = 0; event < this.count; event++) {
       this.#place(event);
@@ -110,7 +127,7 @@ export class Lanes {
       track.canFold = track.lanes.length > FOLDED_LANES;
       track.isFolded = track.canFold && (this.folds.get(track.key) ?? track.lanes.length > 16);
       track.shown = track.isFolded ? FOLDED_LANES : track.lanes.length;
-      add(track, track.shown * LANE + 2 * PADDING);
+      add(track, (track.gaps ? 1 : track.shown) * LANE + 2 * PADDING);
     }
   }
 
@@ -118,6 +135,12 @@ export class Lanes {
     this.folds.set(track.key, isFolded);
     this.arrange();
   }
+
+  /** The rows that lack events in the times of this one. */
+  thinnedBy = ({ process, sort }) =>
+    this.tracks.filter(
+      (track) => track.process === process && isOnGpu(track.sort) === isOnGpu(sort),
+    );
 
   trackOf = (event) => this.tracks[this.track[event]];
   nodeOf = (event) => this.nodes[this.node[event]];

@@ -6,6 +6,8 @@ import { el, failure, put } from "./dom.js";
 import * as spell from "./spell.js";
 import { link } from "./url.js";
 
+const LISTED = 10;
+
 function slowestList(node, executions) {
   if (executions.length === 0)
     return el("p", { class: "none" }, "Its raw spans are not in the store.");
@@ -37,6 +39,15 @@ function slowestList(node, executions) {
     );
   });
   return el("div", { class: "slowest" }, rows);
+}
+
+/** Null if no folded execution would have been in the list. */
+function foldedNote({ folded, slowest_folded }, executions) {
+  if (folded === 0 || (executions.length >= LISTED && executions.at(-1).duration >= slowest_folded))
+    return null;
+  const slowest = spell.duration(slowest_folded);
+  const text = `Of raw executions only. ${spell.count(folded)} more were folded, and took up to ${slowest}.`;
+  return el("p", { class: "note" }, text);
 }
 
 export function nodeCards(scope, leaving) {
@@ -92,14 +103,16 @@ export function nodeCards(scope, leaving) {
     for (const card of cards) card.ariaBusy = "true";
     const asked = { ...scope, kind: node.kind, name: node.name };
     const slowest = el("div", { "aria-busy": "true" }, el("p", { class: "none" }, "Looking…"));
+    let found;
     try {
-      draw(node, await get("node", asked, signal), slowest, signal);
+      found = await get("node", asked, signal);
+      draw(node, found, slowest, signal);
     } catch (error) {
       if (!signal.aborted) fill(node, failure(error), null, failure(error));
       return;
     }
     get("slowest", asked, signal)
-      .then((executions) => slowestList(node, executions), failure)
+      .then((list) => [slowestList(node, list), foldedNote(found, list)], failure)
       .then((list) => {
         if (!signal.aborted) put(slowest, list).ariaBusy = "false";
       });

@@ -148,6 +148,25 @@ function ties(pen, lanes, work, x, y, alpha) {
   pen.globalAlpha = 1;
 }
 
+/** Shade the times in which events were folded, so that they do not look idle. */
+function gaps(pen, lanes, { from, to }, within, y) {
+  for (const row of lanes.rows.filter((row) => row.gaps)) {
+    const bottom = Math.max(...lanes.thinnedBy(row).map(({ top, height }) => top + height));
+    const top = y(row.top);
+    const first = firstWhere(row.gaps, ([, end]) => end >= from);
+    const last = firstWhere(row.gaps, ([start]) => start > to);
+    for (const [start, end] of row.gaps.slice(first, last)) {
+      const [left, width] = [within(start), Math.max(within(end) - within(start), 1)];
+      Object.assign(pen, { fillStyle: theme().muted, globalAlpha: 0.16 });
+      pen.fillRect(left, top, width, y(bottom) - top);
+      pen.fillRect(left, top + 4, width, LANE - 1);
+      Object.assign(pen, { fillStyle: theme().text, globalAlpha: 1 });
+      const text = width > 220 ? "Folded: events are missing here" : "Folded";
+      if (width > 48) write(pen, text, left + 4, top + 4 + LANE / 2, width - 7);
+    }
+  }
+}
+
 function notLoaded(pen, left, right, height, text) {
   if (right - left < 1) return;
   Object.assign(pen, { fillStyle: theme().raised, globalAlpha: 0.85 });
@@ -175,6 +194,7 @@ export function paint(canvas, width, height, lanes, view) {
   clip(0);
   labels(pen, rows, y, gutter, width);
   clip(gutter);
+  gaps(pen, lanes, view, within, y);
 
   const shown = rows.flatMap((row) =>
     (row.lanes?.slice(0, row.shown) ?? [])

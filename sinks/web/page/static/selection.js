@@ -139,7 +139,7 @@ export function stillRunning({ running, more_running }) {
 }
 
 /** Says which time a reply covers, which may be more than was asked. */
-export function covered({ since, until, close_up }) {
+export function covered({ since, until, close_up, hourly }) {
   const time = `${spell.stretch(BigInt(since), BigInt(until))} ${spell.zone(BigInt(since))}`;
-  return close_up ? time : `${time}, in whole 10-second windows`;
+  return close_up ? time : `${time}, in whole ${hourly ? "hours" : "10-second windows"}`;
 }

@@ -1,0 +1,1 @@
+"""`make soak`: many recorders, a real broker, a shipper and a worker, watched for half an hour."""

@@ -1,0 +1,50 @@
+# A recorded job. Its shipper is a sidecar (Kubernetes 1.29 or later), which is stopped after the
+# job has ended and first sends what is left. Both must run as the same user.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      enableServiceLinks: false # or the Service would add GPUTRAIL_ variables
+      terminationGracePeriodSeconds: 90
+      securityContext:
+        runAsUser: 10001
+      initContainers:
+        - name: ship
+          image: gputrail # built from the Dockerfile, in your own registry
+          restartPolicy: Always
+          args: [ship]
+          envFrom:
+            - secretRef:
+                name: gputrail
+          env:
+            - name: GPUTRAIL_SPOOL
+              value: /data/gputrail/spool
+          volumeMounts:
+            - name: spool
+              mountPath: /data/gputrail
+          resources:
+            requests: { cpu: 100m, memory: 200Mi }
+      containers:
+        - name: train
+          image: your-training-image # with gputrail installed
+          command: [gputrail, run, --service, train, --, python, train.py]
+          env:
+            - name: GPUTRAIL_SPOOL
+              value: /data/gputrail/spool
+            # So that the rings outlast this container, and the shipper can recover a crash.
+            - name: GPUTRAIL_RING_DIR
+              value: spool
+          volumeMounts:
+            - name: spool
+              mountPath: /data/gputrail
+          resources:
+            limits:
+              nvidia.com/gpu: 8
+      volumes:
+        - name: spool
+          emptyDir:
+            sizeLimit: 4Gi

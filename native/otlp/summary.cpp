@@ -1,0 +1,123 @@
+#include "otlp/summary.h"
+
+#include <array>
+#include <cmath>
+
+namespace gputrail::otlp {
+namespace {
+
+constexpr int64_t kMaxCount = int64_t{1} << 32;
+constexpr double kMaxFlops = 1e40;
+
+uint32_t work_out_bucket(int64_t ns) {
+  if (ns <= 0) return 0;
+  return static_cast<uint32_t>(
+             std::ceil(std::log2(static_cast<double>(ns)) * kBucketsPerDoubling)) +
+         1;
+}
+
+// Executions can only come fast if they are short.
+const auto kShortBuckets = [] {
+  std::array<uint16_t, 4096> buckets;
+  for (size_t ns = 0; ns < buckets.size(); ++ns) buckets[ns] = work_out_bucket(ns);
+  return buckets;
+}();
+
+uint32_t bucket_of(int64_t ns) {
+  return static_cast<uint64_t>(ns) < kShortBuckets.size() ? kShortBuckets[ns] : work_out_bucket(ns);
+}
+
+// A total that does not fit stays at the largest number, which the views read as NULL.
+void add_to(int64_t& total, int64_t amount) {
+  if (__builtin_add_overflow(total, amount, &total)) total = INT64_MAX;
+}
+
+int64_t read_up_to(Reader& in, uint64_t most) {
+  const uint64_t value = in.varint();
+  if (value > most) Reader::fail("a summary has a number that is out of range");
+  return static_cast<int64_t>(value);
+}
+
+}  // namespace
+
+size_t Summary::add(const Execution& execution) {
+  const auto raise = [&](Number which, int64_t to) {
+    numbers[which] = std::max(numbers[which], to);
+  };
+  if (numbers[kCount]++ == 0) numbers[kFirstStep] = execution.step;
+  numbers[kErrors] += execution.failed;
+  numbers[kMin] = std::min(numbers[kMin], execution.duration_ns);
+  numbers[kFirstStep] = std::min(numbers[kFirstStep], execution.step);
+  raise(kLastStep, execution.step);
+  add_to(numbers[kTotal], execution.duration_ns), raise(kMax, execution.duration_ns);
+  add_to(numbers[kSelf], execution.self_ns), raise(kMaxSelf, execution.self_ns);
+  add_to(numbers[kBytes], execution.bytes), raise(kPeakBytes, execution.bytes);
+  if (execution.cache_misses != kUnknown) {
+    raise(kCacheMisses, 0), add_to(numbers[kCacheMisses], execution.cache_misses);
+  }
+  if (execution.flops >= 0) flops = std::max(flops, 0.0) + execution.flops;
+
+  const uint32_t bucket = bucket_of(execution.duration_ns);
+  const size_t before = buckets_.size();
+  if (buckets_.empty()) first_bucket_ = bucket;
+  if (bucket < first_bucket_) {
+    buckets_.insert(buckets_.begin(), first_bucket_ - bucket, 0);
+    first_bucket_ = bucket;
+  }
+  if (bucket - first_bucket_ >= buckets_.size()) buckets_.resize(bucket - first_bucket_ + 1);
+  waiting_[waiting_size_++] = bucket;
+  if (waiting_size_ == std::size(waiting_)) count_waiting();
+  return (buckets_.size() - before) * sizeof buckets_[0];
+}
+
+void Summary::count_waiting() {
+  while (waiting_size_ != 0) ++buckets_[waiting_[--waiting_size_] - first_bucket_];
+}
+
+void Summary::write(Writer& out, const StepRuns& steps) {
+  count_waiting();
+  for (const int64_t number : numbers) out.varint(static_cast<uint64_t>(number) + 1);
+  out.plain(flops);
+  out.varint(buckets_.size() - std::count(buckets_.begin(), buckets_.end(), 0));
+  for (uint32_t at = 0, previous = 0; at < buckets_.size(); ++at) {
+    if (buckets_[at] == 0) continue;
+    out.varint(first_bucket_ + at - std::exchange(previous, first_bucket_ + at));
+    out.varint(buckets_[at]);
+  }
+  out.varint(steps.size());
+  for (const auto& [first, last] : steps) out.varint(first), out.varint(last - first);
+}
+
+void SummaryRows::read(const Node& node, std::string_view encoded) {
+  Reader in(encoded);
+  Row row{node, {}, 0, 0, 0};
+  for (int64_t& number : row.numbers) {
+    number = static_cast<uint64_t>(read_up_to(in, uint64_t{1} << 63)) - 1;
+  }
+  row.flops = in.plain<double>();
+  int64_t executions = 0;
+  for (int64_t left = read_up_to(in, kSummaryBuckets), bucket = 0; left > 0; --left) {
+    bucket += read_up_to(in, kSummaryBuckets - 1 - bucket);
+    executions += buckets.emplace_back(bucket, read_up_to(in, kMaxCount)).second;
+  }
+  for (int64_t left = read_up_to(in, encoded.size()); left > 0; --left) {
+    const int64_t first = read_up_to(in, INT64_MAX);
+    runs.emplace_back(first, first + read_up_to(in, INT64_MAX - first));
+  }
+  const int64_t* const numbers = row.numbers;
+  if (executions == 0 || executions > kMaxCount || executions != numbers[Summary::kCount] ||
+      *std::min_element(numbers, numbers + Summary::kCacheMisses) < 0 ||
+      numbers[Summary::kErrors] > executions || !(row.flops <= kMaxFlops)) {
+    Reader::fail("a summary's figures do not agree");
+  }
+  row.buckets_end = buckets.size(), row.runs_end = runs.size();
+  rows.push_back(row);
+}
+
+void SummaryRows::truncate(size_t size) {
+  rows.resize(size);
+  buckets.resize(rows.empty() ? 0 : rows.back().buckets_end);
+  runs.resize(rows.empty() ? 0 : rows.back().runs_end);
+}
+
+}  // namespace gputrail::otlp

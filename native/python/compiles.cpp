@@ -1,0 +1,59 @@
+// Puts a finished compile, or a stage of one, in the thread's ring. _native.pyi has the arguments.
+#include "otlp/attributes.h"
+#include "otlp/text.h"
+#include "otlp/vocabulary.h"
+#include "python/scope.h"
+
+namespace gputrail::python {
+namespace {
+
+void put_error(otlp::Writer& out, std::string_view message) {
+  const size_t status = out.open(otlp::span::kStatus);
+  out.bytes(otlp::status::kMessage, otlp::clip(message, otlp::kMaxValueBytes));
+  out.head(otlp::status::kCode, otlp::status::kCodeError);
+  out.close(status);
+}
+
+PyObject* record_compile(PyObject*, PyObject* args) {
+  unsigned long long span, parent, root;
+  long long start_ns, duration_ns, self_ns;
+  PyObject *name, *step, *error, *attributes;
+  if (!PyArg_ParseTuple(args, "U(KKK)LLLOOO!", &name, &span, &parent, &root, &start_ns,
+                        &duration_ns, &self_ns, &step, &error, &PyDict_Type, &attributes)) {
+    return nullptr;
+  }
+  if (!recording()) Py_RETURN_NONE;
+
+  std::string spare;
+  otlp::Writer fields;
+  if (self_ns != duration_ns) {
+    otlp::put_int(fields, otlp::span::kAttribute, otlp::key::kSelf, self_ns);
+  }
+  if (const auto number = to_count(step)) {
+    otlp::put_int(fields, otlp::span::kAttribute, otlp::key::kStep, *number);
+  }
+  if (PyUnicode_Check(error)) put_error(fields, utf8(error, spare));
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(attributes, &at, &key, &value);) {
+    if (value == Py_None || !PyUnicode_Check(key)) continue;
+    const size_t before = fields.size();
+    put_attribute(fields, otlp::span::kAttribute, utf8(key, spare), value);
+    if (fields.size() > kMaxAttributeBytes) fields.truncate(before);
+  }
+
+  const TimedIds ids{span, parent, root};
+  std::string text(reinterpret_cast<const char*>(&ids), sizeof ids);
+  text += otlp::clip(utf8(name, spare), kMaxNameBytes);
+  Payload payload{
+      {enclosing_token(), static_cast<uint64_t>(start_ns), duration_ns}, text, fields.view()};
+  Ring::current().append(RecordType::kTimed, static_cast<uint64_t>(otlp::Kind::kCompile), &payload);
+  Py_RETURN_NONE;
+}
+
+PyMethodDef functions[] = {method<record_compile>("record_compile", METH_VARARGS), {}};
+
+}  // namespace
+
+bool add_compiles(PyObject* module) { return PyModule_AddFunctions(module, functions) == 0; }
+
+}  // namespace gputrail::python

@@ -1,0 +1,61 @@
+// The event budget: decides which executions are kept raw, and which are folded into summaries.
+//
+// The decision changes only between units, a unit being a step or else a root range, so what is
+// kept is whole. It also changes seldom, so that the timeline has stretches and not crumbs.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace gputrail {
+
+enum class Keep : uint8_t {
+  kRaw,
+  kFolded,
+  kCaptured,  // raw, and outside the budget
+};
+
+class Budget {
+ public:
+  // A step or a range that lasts longer than this is not a unit; its parts are.
+  static constexpr int64_t kLongestUnitNs = 1'000'000'000;
+
+  // 0 is no limit.
+  void set_rate(int64_t per_second) { ns_each_ = per_second > 0 ? 1e9 / per_second : 0; }
+  bool has_limit() const { return ns_each_ != 0; }
+
+  void spend(int64_t now_ns) {
+    paid_until_ns_ = std::clamp<double>(paid_until_ns_ + ns_each_, now_ns - kSavedNs,
+                                        now_ns + kMostOwedNs + ns_each_);
+  }
+
+  Keep for_new_unit(int64_t now_ns) {
+    stretch_ += folding() != (paid_until_ns_ - now_ns > (folding() ? -kStretchNs : 0));
+    return folding() ? Keep::kFolded : Keep::kRaw;
+  }
+
+  // A unit that is too large is cut.
+  Keep within_unit(Keep decided, int64_t now_ns) {
+    if (paid_until_ns_ - now_ns <= kOwedNs) return decided;
+    stretch_ |= 1;
+    return Keep::kFolded;
+  }
+
+  // GPU work is paid for when it is reported, and one launch may own any amount.
+  bool is_spent(int64_t now_ns) const { return paid_until_ns_ - now_ns > kMostOwedNs; }
+
+  // Counts the changes between raw and folded.
+  uint16_t stretch() const { return stretch_; }
+
+ private:
+  bool folding() const { return stretch_ % 2 == 1; }
+
+  // In the time that it takes to earn them.
+  static constexpr double kSavedNs = 2e9, kStretchNs = 0.25e9, kOwedNs = 1e9, kMostOwedNs = 2e9;
+
+  double ns_each_ = 0;
+  double paid_until_ns_ = -1e18;
+  uint16_t stretch_ = 0;
+};
+
+}  // namespace gputrail

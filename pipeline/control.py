@@ -1,0 +1,133 @@
+"""The control topic, which takes requests for captures to a fleet and brings the answers back."""
+
+import json
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
+from pydantic import BaseModel
+
+from gputrail.pipeline.broker import Admin, broker_errors, client_options
+from gputrail.schemas.capture_requests import FORMAT, MAX_WAIT_SECONDS, Answer, CaptureId, Request
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_MARK_SECONDS = 1
+
+
+class Answers(BaseModel):
+    """A shipper's word for its host. With none, it only says that the request was passed on."""
+
+    capture: CaptureId
+    host: str
+    answers: list[Answer] = []
+
+
+class Withdrawal(BaseModel):
+    """The asker has what it needs, or has given up."""
+
+    capture: CaptureId
+
+
+Message = Request | Answers | Withdrawal
+_KEYS: dict[type[Message], bytes] = {
+    Request: b"request",
+    Answers: b"answers",
+    Withdrawal: b"withdrawal",
+}
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # which goes on while the host is suspended
+
+
+class ControlTopic:
+    """Reads what comes after it was opened."""
+
+    def __init__(self, settings: Settings, wanted: Collection[type[Message]]) -> None:
+        self._settings = settings = settings.model_copy(
+            update={"kafka_topic": settings.control_topic, "kafka_partitions": 1}
+        )
+        self._wanted = {_KEYS[kind]: kind for kind in wanted}
+        self._partition = TopicPartition(settings.kafka_topic, 0)
+        self._producer: Any = None
+        self._warned = False
+        # Times, and where the topic ended after each. They date a message with no other clock.
+        self._marks: deque[tuple[float, int]] = deque(maxlen=MAX_WAIT_SECONDS // _MARK_SECONDS + 1)
+        with broker_errors(settings), ExitStack() as clients:
+            with closing(Admin(settings)) as admin:
+                admin.topic()
+            self._consumer = KafkaConsumer(
+                **client_options(settings),
+                enable_auto_commit=False,
+                allow_auto_create_topics=False,
+                fetch_max_bytes=1 << 20,
+                metrics_enabled=False,
+            )
+            clients.callback(self._consumer.close, autocommit=False, timeout_ms=2000)
+            self._consumer.assign([self._partition])
+            self._consumer.seek(self._partition, self._mark())
+            self._clients = clients.pop_all()
+
+    def receive(self, seconds: float) -> Iterator[tuple[Message, float]]:
+        """The messages that come within this time, each with the most seconds old that it is."""
+        with broker_errors(self._settings):
+            if _now() - self._marks[-1][0] >= _MARK_SECONDS:
+                self._mark()
+            polled = self._consumer.poll(int(seconds * 1000))
+        for record in polled.get(self._partition, ()):
+            if message := self._parse(record.key, record.value):
+                before = (at for at, end in self._marks if end <= record.offset)
+                yield message, _now() - max(before, default=-math.inf)
+
+    def send(self, *messages: Message) -> None:
+        """Blocks until the broker has them."""
+        timeout_s = self._settings.kafka_timeout_seconds
+        with broker_errors(self._settings):
+            if self._producer is None:  # most shippers never need one
+                self._producer = KafkaProducer(
+                    **client_options(self._settings),
+                    acks="all",
+                    enable_idempotence=False,
+                    max_block_ms=int(timeout_s * 1000),
+                    allow_auto_create_topics=False,
+                )
+                self._clients.callback(self._producer.close, timeout=0)
+            for message in messages:
+                value = json.dumps({"format": FORMAT} | message.model_dump(mode="json")).encode()
+                key = _KEYS[type(message)]
+                self._producer.send(self._partition.topic, value, key, partition=0).get(timeout_s)
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._clients.close()
+
+    def _mark(self) -> int:
+        asked_at = _now()
+        end: int = self._consumer.end_offsets([self._partition])[self._partition]
+        if self._marks and end < self._marks[-1][1]:  # the topic was made again
+            self._marks.clear()
+            self._consumer.seek(self._partition, end)
+        self._marks.append((asked_at, end))
+        return end
+
+    def _parse(self, key: bytes | None, value: bytes | None) -> Message | None:
+        kind = self._wanted.get(key or b"")
+        if kind is None:
+            return None
+        try:
+            if json.loads(value or b"")["format"] <= FORMAT:
+                return kind.model_validate_json(value or b"")
+            trouble = "that needs a newer gputrail"
+        except (ValueError, TypeError, KeyError, RecursionError):
+            trouble = "that cannot be read"
+        if not self._warned:
+            self._warned = True
+            log.warning("skipping a message on %s %s", self._partition.topic, trouble)
+        return None

@@ -1,0 +1,61 @@
+"""Summaries of folded executions, from the decoder's arrays to rows and to rollups."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gputrail.schemas import tables
+
+_TEXTS = ("kind", "name", "short_name", "path")
+_NUMBERS = (
+    *("execution_count", "error_count", "total_time_ns", "min_time_ns", "max_time_ns"),
+    *("self_time_ns", "max_self_ns", "memory_allocated", "peak_memory", "cache_misses"),
+    *("first_step", "last_step"),
+)
+# As SummaryRows::Row in native/otlp/summary.h. A negative number is NULL.
+_PLACE = ("batch", *_TEXTS, "device", "start_ns", "end_ns")
+_ROW = np.dtype(
+    [(name, np.int64) for name in (*_PLACE, *_NUMBERS, "buckets_end", "runs_end")]
+    + [("flops", np.float64)]
+)
+_NONE = tables.FOLDED.empty_table()
+
+
+class Summaries:
+    def __init__(self, rows: Any, buckets: Any, runs: Any) -> None:
+        self._rows = np.frombuffer(rows, _ROW)
+        self._buckets = np.frombuffer(buckets, np.int64).reshape(-1, 2)
+        self._runs = np.frombuffer(runs, np.int64).reshape(-1, 2)
+
+    def of_batch(self, index: int) -> NDArray[Any]:
+        first, end = np.searchsorted(self._rows["batch"], [index, index + 1])
+        return self._rows[first:end]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def table(self, batches: list[dict[str, Any]], spans: dict[str, pa.Array]) -> pa.Table:
+        """Rows of tables.FOLDED. Their text is in the dictionaries of the `spans` columns."""
+        rows = self._rows
+        if len(rows) == 0:
+            return _NONE
+        columns = {name: pa.array(rows[name], mask=rows[name] < 0) for name in _ROW.names or ()}
+        for name in _TEXTS:
+            columns[name] = spans[name].dictionary.take(columns[name])
+        for field in tables.LABELS:
+            labels = pa.array([batch[field.name] for batch in batches], field.type)
+            columns[field.name] = labels.take(columns["batch"])
+        columns["window_ns"] = pa.array(rows["start_ns"] // tables.WINDOW_NS * tables.WINDOW_NS)
+
+        bucket, count = self._buckets.T
+        bucket = np.where(bucket == 0, tables.ZERO_BUCKET, bucket - 1).astype(np.int16)
+        columns["histogram"] = _lists(rows["buckets_end"], [bucket, count], tables.HISTOGRAM_BUCKET)
+        columns["steps"] = _lists(rows["runs_end"], list(self._runs.T), tables.STEP_RUN)
+        return pa.table([columns[name] for name in tables.FOLDED.names], schema=tables.FOLDED)
+
+
+def _lists(ends: NDArray[Any], fields: list[NDArray[Any]], item: pa.StructType) -> pa.Array:
+    items = pa.StructArray.from_arrays(fields, fields=list(item))
+    return pa.ListArray.from_arrays(np.append(0, ends).astype(np.int32), items)

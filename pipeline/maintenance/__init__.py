@@ -1,0 +1,1 @@
+"""Keeping a store small and quick: compaction, retention, replay and checks."""

@@ -1,0 +1,100 @@
+"""What the store records of the files that it lets go, and which processes it can forget."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS, RAW, WINDOWED
+from gputrail.schemas import tables
+from gputrail.schemas.errors import StoreError
+from gputrail.schemas.retention import DAY_NS
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks import database
+from gputrail.sinks.data_files import DataFile, conform
+
+# The ledger's rows stay at least this long, as Kafka may give a batch again. Those of a recorder
+# whose end has not arrived stay longer: were it to come back, all that it had sent would be a gap.
+_DUPLICATES_NS = 7 * DAY_NS
+_AWAITED_NS = 400 * DAY_NS
+
+_LABELS = ", ".join(tables.LABELS.names)
+
+_REMOVED = f"""
+    SELECT
+        {_LABELS}, 'spans' AS removed_kind, count(*) AS row_count,
+        count(*) FILTER (folded IS NOT true) AS event_count,
+        count(duration_ns) FILTER (folded IS NOT true AND NOT unfinished) AS execution_count,
+        min(start_ns) AS first_ns, max(start_ns) AS last_ns
+    FROM _spans GROUP BY ALL
+    UNION ALL
+    SELECT {_LABELS}, 'folded', count(*), _total(execution_count), _total(execution_count),
+           min(start_ns), max(end_ns)
+    FROM _folded GROUP BY ALL
+    UNION ALL
+    SELECT {_LABELS}, 'rollups', count(*), NULL, _total(execution_count), min(window_ns),
+           TRY_CAST(max(window_ns::HUGEINT + _length(window_length_ns) - 1) AS BIGINT)
+    FROM _rollups GROUP BY ALL
+"""
+
+
+@contextmanager
+def _rows_of(files: list[DataFile]) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with database.connect(paths_by_kind(files)) as connection:
+            connection.execute("SET threads = 1")
+            yield connection
+    except duckdb.Error as error:
+        for file in files:
+            file.check(every_page=True)
+        raise StoreError(f"cannot read the store ({str(error).splitlines()[0]}).") from error
+
+
+def paths_by_kind(files: Iterable[DataFile]) -> dict[RowKind, list[str]]:
+    paths: dict[RowKind, list[str]] = {kind: [] for kind in RowKind}
+    for file in files:
+        paths[RowKind(file.kind)].append(str(file.path))
+    return paths
+
+
+def removed_rows(files: list[DataFile], reason: str) -> pa.Table:
+    with _rows_of(files) as rows:
+        found = rows.sql(f"SELECT *, '{reason}' AS reason FROM ({_REMOVED})").to_arrow_table()
+    return conform(found, tables.REMOVED)
+
+
+def old_ledger(files: list[DataFile], keep_ns: int | None, now_ns: int) -> list[DataFile]:
+    if keep_ns is None:
+        return []
+    limit_ns = now_ns - max(keep_ns, _DUPLICATES_NS)
+    return [f for f in files if f.kind == RowKind.BATCHES and f.aged_from_ns < limit_ns]
+
+
+def forgotten(old: list[DataFile], files: list[DataFile], now_ns: int) -> list[str]:
+    """The processes of the `old` ledger files of which the store has nothing else.
+
+    A process goes whole or not at all, since a part of its ledger would show a gap.
+    """
+    reach_ns = max(file.arrived_ns for file in old) + 2 * LONGEST_PERIOD_NS
+    others = [
+        file
+        for file in set(files) - set(old)
+        if file.kind == RowKind.BATCHES
+        or (file.kind in (*RAW, *WINDOWED) and file.arrived_ns < reach_ns)
+    ]
+    with _rows_of(old) as rows:
+        done = rows.sql(
+            f"""SELECT process FROM _batches WHERE process IS NOT NULL GROUP BY process
+                HAVING count(sequence) = 0 OR bool_or(state != 'running')
+                    OR max(arrived_ns) < {now_ns - _AWAITED_NS}"""
+        ).to_arrow_table()
+    if len(done) == 0:
+        return []
+    with _rows_of(others) as rows:
+        rows.register("done", done)
+        kept = "".join(
+            f" EXCEPT SELECT DISTINCT process FROM _{kind}"
+            for kind in (RowKind.BATCHES, *RAW, *WINDOWED)
+        )
+        return [process for (process,) in rows.execute(f"FROM done {kept}").fetchall()]

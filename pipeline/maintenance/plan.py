@@ -1,0 +1,159 @@
+"""Which files to write anew, and which to let go. It goes by their names and sizes alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from gputrail.schemas.retention import DAY_NS, Retention
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks.data_files import DataFile, Layout
+from gputrail.sinks.staging import SORTED_GROUP_ROWS
+
+RAW = (RowKind.SPANS, RowKind.FOLDED)
+WINDOWED = (RowKind.ROLLUPS, RowKind.LEVELS)
+TOTALS = (*WINDOWED, RowKind.REJECTS)
+
+LONGEST_PERIOD_NS = 32 * DAY_NS
+
+# Files are merged when there are this many, and none is over this part of their sum. So a row is
+# written again only when the files around it have grown eightfold.
+_FAN_IN = 16
+_GROWTH = 8
+
+# A row of totals costs about as much as this many spans.
+_ROW_WEIGHT = 8
+
+# Over the size cap, totals go only when they fill this much of it.
+_TOTALS_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On what one commit reads."""
+
+    spans: int = 32_000_000
+    size_bytes: int = 256 << 20
+    files: int = 1000
+
+    def share(self, file: DataFile) -> float:
+        rows = (file.rows or 0) * (1 if file.kind == RowKind.SPANS else _ROW_WEIGHT)
+        return max(rows / self.spans, file.size_bytes / self.size_bytes)
+
+    def first(self, files: Iterable[DataFile]) -> list[DataFile]:
+        """As many as fit, and at least one."""
+        chosen: list[DataFile] = []
+        used = 0.0
+        for file in files:
+            used += self.share(file)
+            if chosen and (used > 1 or len(chosen) == self.files):
+                break
+            chosen.append(file)
+        return chosen
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    kind: RowKind
+    files: list[DataFile]
+    layout: Layout
+
+
+def period_ns(keep_ns: int | None, longest_ns: int) -> int:
+    """A file expires with its latest rows, so only arrivals of one such period share a file."""
+    return min(longest_ns, (keep_ns or 10 * longest_ns) // 10)
+
+
+def _period_of(file: DataFile, retention: Retention) -> int:
+    if file.kind in RAW:
+        return period_ns(retention.spans_ns, DAY_NS)
+    if file.kind in WINDOWED and file.layout is not Layout.HOURLY:
+        keeps = retention.windows_ns, retention.rollups_ns
+        return min(period_ns(keep_ns, DAY_NS) for keep_ns in keeps)
+    return period_ns(retention.rollups_ns, LONGEST_PERIOD_NS)
+
+
+def _is_older(file: DataFile, keep_ns: int | None, now_ns: int) -> bool:
+    return keep_ns is not None and file.aged_from_ns < now_ns - keep_ns
+
+
+def _free_to_go(files: list[DataFile], retention: Retention) -> list[DataFile]:
+    """Summaries outlast the spans beside them, where what was folded would look like idleness."""
+    spans = (file.aged_from_ns for file in files if file.kind == RowKind.SPANS)
+    oldest_ns = min(spans, default=float("inf"))
+    limit_ns = oldest_ns - period_ns(retention.spans_ns, DAY_NS)
+    return [file for file in files if file.kind != RowKind.FOLDED or file.aged_from_ns < limit_ns]
+
+
+def too_old(files: list[DataFile], retention: Retention, now_ns: int) -> list[DataFile]:
+    keeps = dict.fromkeys(RAW, retention.spans_ns) | dict.fromkeys(TOTALS, retention.rollups_ns)
+    free = _free_to_go(files, retention)
+    return [file for file in free if _is_older(file, keeps.get(RowKind(file.kind)), now_ns)]
+
+
+def too_many(files: list[DataFile], retention: Retention) -> list[DataFile]:
+    """The oldest, of `files` in that order, without which the rest are under the cap."""
+    max_bytes = retention.max_bytes
+    if max_bytes is None or sum(file.size_bytes for file in files) <= max_bytes:
+        return []
+    others = sum(file.size_bytes for file in files if file.kind not in RAW)
+    totals = _covering([f for f in files if f.kind in TOTALS], others - _TOTALS_SHARE * max_bytes)
+    left = sum(file.size_bytes for file in files) - sum(file.size_bytes for file in totals)
+    raw = [file for file in _free_to_go(files, retention) if file.kind in RAW]
+    return _covering(raw, left - max_bytes) + totals
+
+
+def _covering(files: list[DataFile], size_bytes: float) -> list[DataFile]:
+    chosen = []
+    for file in files:
+        if size_bytes <= 0:
+            break
+        chosen.append(file)
+        size_bytes -= file.size_bytes
+    return chosen
+
+
+def rewrites(
+    files: list[DataFile], retention: Retention, now_ns: int, limits: Limits, thorough: bool
+) -> Iterator[Rewrite]:
+    """No two share a file. If `thorough`, they do not wait for more files to gather."""
+    groups: defaultdict[tuple[str, bool, bool, int], list[DataFile]] = defaultdict(list)
+    for file in files:
+        is_hourly = file.layout is Layout.HOURLY
+        is_due = file.kind in WINDOWED and _is_older(file, retention.windows_ns, now_ns)
+        period = file.arrived_ns // _period_of(file, retention)
+        period = 0 if file.kind == RowKind.REMOVED else period
+        groups[file.kind, is_hourly, is_due and not is_hourly, period].append(file)
+
+    for (kind, is_hourly, is_due, period), group in groups.items():
+        layout = Layout.HOURLY if is_hourly or is_due else Layout.SORTED
+        # Hourly files come into a period long after it has ended.
+        delay_ns = (retention.windows_ns or 0) + DAY_NS if is_hourly else 0
+        is_over = period < (now_ns - delay_ns) // _period_of(group[0], retention)
+        is_closed = is_over and kind != RowKind.REMOVED
+        chosen = group if is_due else _to_merge(group, limits, is_closed, thorough)
+        if chosen:
+            yield Rewrite(RowKind(kind), limits.first(chosen), layout)
+
+
+def _to_merge(
+    group: list[DataFile], limits: Limits, is_closed: bool, thorough: bool
+) -> list[DataFile]:
+    small = [file for file in group if limits.share(file) < 1 / 4]
+    by_size = sorted(small, key=lambda file: file.size_bytes)
+    total = sum(file.size_bytes for file in small)
+    if not is_closed and sum(map(limits.share, small)) < 1:
+        # However often a user asks, a large file is not written again for the sake of a small one.
+        ratio = _GROWTH / (_GROWTH + 1) if thorough else 1 / _GROWTH
+        while by_size and by_size[-1].size_bytes > total * ratio:
+            total -= by_size.pop().size_bytes
+        if not thorough and len(by_size) < _FAN_IN:
+            by_size = []
+    if len(by_size) > 1:
+        chosen = set(by_size)
+        return [file for file in small if file in chosen]
+    alone = group if is_closed or thorough else [f for f in group if limits.share(f) >= 1 / 4]
+    return [
+        file
+        for file in alone
+        if file.layout is Layout.AS_INGESTED and (file.rows or 0) > SORTED_GROUP_ROWS
+    ][:1]

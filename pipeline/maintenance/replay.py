@@ -1,0 +1,60 @@
+"""Messages that were too new for the worker that met them, and that this one can read."""
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+
+from gputrail import _native
+from gputrail.pipeline.source import Message
+from gputrail.pipeline.worker import Worker
+from gputrail.schemas.losses import Loss
+from gputrail.sinks.data_files import DataFile
+from gputrail.sinks.delta import Advance, DeltaStore
+
+_FORMAT = re.compile(r"it has format (\d+);")
+
+
+def readable(rejects: pa.Table) -> pa.Array:
+    """Which of these rows are of such messages."""
+
+    def is_readable(reason: str, detail: str | None) -> bool:
+        found = _FORMAT.match(detail or "") if reason == Loss.NEWER_FORMAT.reason else None
+        return found is not None and int(found[1]) <= _native.MESSAGE_FORMAT
+
+    flags = map(is_readable, rejects["reason"].to_pylist(), rejects["detail"].to_pylist())
+    return pa.array(list(flags), pa.bool_())
+
+
+class _Kept:
+    """One file's messages, as one round."""
+
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        self._is_stored = False
+
+    def read(self, seconds: float) -> Iterator[Message]:
+        for rows in self._file.row_groups():
+            for row in rows.filter(readable(rows)).to_pylist():
+                # Under its old origin, a second rejection would be dropped as a duplicate.
+                yield Message(f"{row['origin']} (replayed)", row["payload"])
+
+    def advances(self) -> Mapping[str, Advance]:
+        return {}
+
+    def acknowledge(self) -> None:
+        self._is_stored = True
+
+    def rewind(self) -> None:
+        pass
+
+    def caught_up(self) -> bool:
+        return self._is_stored
+
+
+def replay(store: DeltaStore, file: DataFile) -> int:
+    """Store them, and count them. The ledger makes a second time harmless."""
+    worker = Worker(store, _Kept(file), 0)
+    worker.catch_up(threading.Event())
+    return worker.ingested.batches

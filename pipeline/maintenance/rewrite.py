@@ -1,0 +1,117 @@
+"""The rows of several files, merged and sorted, in bounded memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputrail.pipeline.decode import numbers
+from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
+from gputrail.pipeline.maintenance.plan import WINDOWED, Rewrite
+from gputrail.pipeline.rollup import Groups, merge_rows
+from gputrail.schemas import tables
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks.data_files import Layout
+from gputrail.sinks.staging import SORTED_GROUP_ROWS
+
+# This much is sorted or merged at a time. Files come in the order of arrival, so each such run
+# covers its own stretch of time.
+RUN_BYTES = 64 << 20
+
+_Reduce = Callable[[pa.Table], pa.Table]
+
+
+def rewritten(job: Rewrite, on_read: Callable[[], None]) -> Iterator[pa.Table]:
+    """Row groups. `on_read` is called between reads, and may raise to give up."""
+
+    def read() -> Iterator[pa.Table]:
+        for file in job.files:
+            for rows in file.row_groups(coded=job.kind is RowKind.SPANS):
+                on_read()
+                yield rows
+
+    if job.kind is RowKind.SPANS:
+        for run in _gathered(read(), None):
+            yield from _sorted_spans(run)
+        return
+    for run in _gathered(read(), _reduction(job)):
+        for at in range(0, len(run), SORTED_GROUP_ROWS):
+            yield run.slice(at, SORTED_GROUP_ROWS)
+
+
+def _reduction(job: Rewrite) -> _Reduce | None:
+    if job.kind in WINDOWED:
+        merge = merge_rows if job.kind is RowKind.ROLLUPS else _merge_levels
+        return partial(_merge_windows, merge, job.layout is Layout.HOURLY)
+    return {RowKind.BATCHES: merge_ledger, RowKind.REMOVED: merge_removed}.get(job.kind)
+
+
+def _gathered(parts: Iterable[pa.Table], reduce: _Reduce | None) -> Iterator[pa.Table]:
+    """What shrinks by half is held on to, and merged with what follows."""
+    held: list[pa.Table] = []
+    size = 0
+    for part in filter(len, parts):
+        held.append(part)
+        size += part.get_total_buffer_size()
+        if size >= RUN_BYTES:
+            held = [reduce(pa.concat_tables(held)) if reduce else pa.concat_tables(held)]
+            size = held[0].get_total_buffer_size()
+            if not reduce or size > RUN_BYTES // 2:
+                size = 0
+                yield held.pop()
+    if held:
+        yield reduce(pa.concat_tables(held)) if reduce else pa.concat_tables(held)
+
+
+def _sorted_spans(run: pa.Table) -> Iterator[pa.Table]:
+    """By process and start. A recorder counts its trace ids up, so that sorts them too."""
+    columns = {
+        name: pa.nulls(len(run), column.type)
+        if column.null_count == len(run)
+        else column.combine_chunks()
+        for name, column in zip(run.column_names, run.columns, strict=True)
+    }
+    order = np.lexsort((numbers(columns["start_ns"], -1), numbers(columns["process"].indices, -1)))
+    for rows in np.array_split(order, -(-len(order) // SORTED_GROUP_ROWS)):
+        chosen = pa.array(rows)
+        yield pa.table({name: _take(column, chosen) for name, column in columns.items()})
+
+
+def _take(column: pa.Array, rows: pa.Array) -> pa.Array:
+    if column.null_count == len(column):
+        return pa.nulls(len(rows), column.type)
+    taken = column.take(rows)
+    if not pa.types.is_dictionary(column.type) or column.dictionary.nbytes < 4096:
+        return taken
+    used = taken.indices.dictionary_encode()  # Parquet would repeat all of it in each row group
+    return pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
+
+
+def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:
+    """A file that another tool rewrote may have windows of both lengths."""
+    is_coarse = rows["window_length_ns"].is_valid()
+    fine, coarse = rows.filter(pc.invert(is_coarse)), rows.filter(is_coarse)
+    if to_hours:
+        start = rows["window_ns"].to_numpy()
+        start = pa.array(start - start % tables.COARSE_WINDOW_NS)
+        fine = rows.slice(0, 0)
+        coarse = rows.set_column(rows.column_names.index("window_ns"), "window_ns", start)
+    parts = []
+    for part, length_ns in [(fine, None), (coarse, tables.COARSE_WINDOW_NS)]:
+        if len(part):
+            merged = merge(part.drop_columns("window_length_ns"))
+            length = pa.repeat(pa.scalar(length_ns, pa.int64()), len(merged))
+            parts.append(merged.append_column("window_length_ns", length))
+    return pa.concat_tables(parts).sort_by([("window_ns", "ascending"), ("process", "ascending")])
+
+
+def _merge_levels(levels: pa.Table) -> pa.Table:
+    (rows,) = levels.combine_chunks().to_batches()
+    keys = [*tables.LABELS.names, "device", "allocator", "window_ns"]
+    groups = Groups([rows[key] for key in keys])
+    order = np.argsort(rows["last_ns"].to_numpy(), kind="stable")
+    last = levels.take(order[groups.reduce(np.maximum, np.argsort(order))])
+    peak = pa.array(groups.reduce(np.maximum, rows["peak_bytes"].to_numpy()))
+    return last.set_column(last.column_names.index("peak_bytes"), "peak_bytes", peak)

@@ -1,0 +1,1 @@
+"""Timed captures: asking for them, and what runs inside a process meanwhile."""

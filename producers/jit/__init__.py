@@ -1,0 +1,1 @@
+"""Hooks in just-in-time compilers, which record each compile and its stages."""

@@ -1,0 +1,264 @@
+"""A compile and its stages, as the hooks of every compiler report them.
+
+Each is recorded when it ends, so a compile with thousands of stages holds no memory and fills no
+ring. A thread's open ones form a stack, which is how one compiler's work nests in another's.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import threading
+from time import monotonic_ns
+from typing import Protocol
+
+from gputrail import _native
+from gputrail.schemas.jit_vocabulary import COMPILERS, UNCLASSIFIED, Phase
+
+MAX_REGION_REASONS = 8  # of one compile; with the limits below, what a span's 2 KB will hold
+_REASON_CHARACTERS = 72
+_TEXT_BYTES = 160
+_DETAIL_BYTES = 400
+_MAX_FUNCTIONS = 4096
+
+
+class Observer(Protocol):
+    def add_stage(self, stage: Stage) -> None: ...
+    def add_compile(self, done: Compile) -> None: ...
+
+
+_observers: list[Observer] = []
+_observing = threading.RLock()
+
+
+def observe(observer: Observer) -> None:
+    with _observing:
+        _observers.append(observer)
+
+
+def stop_observing(observer: Observer) -> None:
+    """No thread is in a call to it afterwards."""
+    with _observing:
+        _observers.remove(observer)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Timed] = []
+
+
+def _new_ids() -> itertools.count[int]:
+    return itertools.count((int.from_bytes(os.urandom(8)) >> 2) + 1)
+
+
+_this_thread, _ids = _Thread(), _new_ids()
+
+
+def _forget_the_parents() -> None:
+    global _this_thread, _ids, _observing
+    _this_thread, _ids, _observing = _Thread(), _new_ids(), threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents)
+
+
+def as_reason(text: object) -> str:
+    """Words that are safe inside `functions[reason=n,…]`: `TypingError` gives `typing_error`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(text or "")[: 4 * _REASON_CHARACTERS])
+    words = "_".join(re.findall(r"[a-z0-9]+", spaced.lower()))
+    return words[:_REASON_CHARACTERS].rstrip("_") or UNCLASSIFIED
+
+
+def clip(text: str | None, max_bytes: int = _DETAIL_BYTES) -> str | None:
+    """One line of at most `max_bytes`, without a terminal's colours."""
+    if text is None:
+        return None
+    line = " ".join(re.sub(r"\x1b\[[\d;]*m", "", text[: 8 * max_bytes]).split())
+    return line.encode(errors="backslashreplace")[:max_bytes].decode(errors="ignore")
+
+
+def describe_change(before: str, after: str) -> str:
+    """Two signatures, from a little before the place where they begin to differ."""
+    alike = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, before, after)))
+    start = max(alike - 60, 0)
+    was, now = (f"{'...' * bool(start)}{text[start : start + 180]}" for text in (before, after))
+    return f"{now} after {was}"
+
+
+def describe_error(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}".removesuffix(": ")
+
+
+class Timed:
+    """Begins when it is made, inside whatever its thread has open."""
+
+    def __init__(self, compiler: str, start_ns: int | None = None) -> None:
+        self._stack = _this_thread.stack
+        self._parent = self._stack[-1] if self._stack else None
+        self.compiler = compiler
+        self.id = next(_ids)
+        self._step = _native.current_step()
+        self.start_ns = monotonic_ns() if start_ns is None else start_ns
+        self.duration_ns = self._children_ns = self._nested_compiles_ns = 0
+        self._stack.append(self)
+
+    @property
+    def self_ns(self) -> int:
+        return max(self.duration_ns - self._children_ns, 0)
+
+    def set_aside(self) -> None:
+        """Leave the thread's stack unrecorded, until it is known whether more will follow."""
+        self._stack.remove(self)
+
+    def take_up(self) -> None:
+        self._stack.append(self)
+
+    def _close(self, end_ns: int | None) -> bool:
+        """False if it has ended already. What was left open inside it ends with it."""
+        if self not in self._stack:
+            return False
+        while self._stack[-1] is not self:
+            self._stack[-1].end(end_ns=end_ns)
+        self._stack.pop()
+        self.duration_ns = max((monotonic_ns() if end_ns is None else end_ns) - self.start_ns, 0)
+        if self._parent is not None:
+            self._parent._children_ns += self.duration_ns
+            self._parent._nested_compiles_ns += (
+                self.duration_ns if isinstance(self, Compile) else self._nested_compiles_ns
+            )
+        return True
+
+    def _record(self, name: str, error: BaseException | None, facts: dict[str, object]) -> None:
+        root = self._stack[0] if self._stack else self
+        _native.record_compile(
+            name,
+            (self.id, self._parent.id if self._parent else 0, root.id),
+            self.start_ns,
+            self.duration_ns,
+            self.self_ns,
+            self._step,
+            None if error is None else clip(type(error).__name__, _REASON_CHARACTERS),
+            {f"jit.{key}": fact for key, fact in ({"compiler": self.compiler} | facts).items()},
+        )
+
+    def end(self, error: BaseException | None = None, end_ns: int | None = None) -> None:
+        raise NotImplementedError
+
+
+class Stage(Timed):
+    def __init__(
+        self, compiler: str, name: str, phase: Phase | None, start_ns: int | None = None
+    ) -> None:
+        super().__init__(compiler, start_ns)
+        self.name, self.phase = clip(name, _TEXT_BYTES) or "", phase
+
+    def end(self, error: BaseException | None = None, end_ns: int | None = None) -> None:
+        if self._close(end_ns):
+            facts: dict[str, object] = {"stage": self.name, "phase": self.phase}
+            self._record(f"{self.compiler}.{self.name}", error, facts)
+            with _observing:
+                for observer in _observers:
+                    observer.add_stage(self)
+
+
+class Compile(Timed):
+    """A hook fills in what its compiler shows. Reasons come from as_reason()."""
+
+    def __init__(
+        self, compiler: str, function: str, location: str | None = None, start_ns: int | None = None
+    ) -> None:
+        super().__init__(compiler, start_ns)
+        self.function, self.location = function, location
+        self.is_function = True  # False for a part of one, or for work that is no attempt
+        self.target: str | None = None
+        self.signature: str | None = None
+        self.cache_hit: bool | None = None
+        self.declined: str | None = None  # why it gave no code; with an error, its type by default
+        self.fallback: str | None = None  # the back end that runs it instead
+        self.fallback_reason = UNCLASSIFIED
+        self.recompile_reason: str | None = None
+        self.recompile_detail: str | None = None
+        self.region_successes = 0
+        self.region_declines: list[str] = []
+        self.detail: str | None = None  # of a decline or a fallback, in the compiler's words
+
+    @property
+    def own_ns(self) -> int:
+        """Less the compiles inside it, so that these add up."""
+        return max(self.duration_ns - self._nested_compiles_ns, 0)
+
+    def end(self, error: BaseException | None = None, end_ns: int | None = None) -> None:
+        if not self._close(end_ns):
+            return
+        if error is not None:
+            self.declined = self.declined or as_reason(type(error).__name__)
+            self.detail = self.detail or describe_error(error)
+        self.region_declines[MAX_REGION_REASONS:] = [UNCLASSIFIED] * (
+            len(self.region_declines) - MAX_REGION_REASONS
+        )
+        function = clip(self.function, _TEXT_BYTES)
+        self._record(f"{self.compiler}: {function}", error, {"function": function} | self._facts())
+        with _observing:
+            for observer in _observers:
+                observer.add_compile(self)
+
+    def _facts(self) -> dict[str, object]:
+        """Those that are counted come first: the last ones are left out if there is no room."""
+        shows_recompiles = COMPILERS[self.compiler].shows_recompiles
+        return {
+            "own_ns": self.own_ns,
+            "is_function": self.is_function,
+            "declined": self.declined if self.is_function else None,
+            "fallback": self.fallback,
+            "fallback_reason": self.fallback and self.fallback_reason,
+            "recompiled": self.recompile_reason is not None if shows_recompiles else None,
+            "recompile_reason": self.recompile_reason,
+            "region_attempts": self.region_successes + len(self.region_declines) or None,
+            "region_successes": self.region_successes or None,
+            "region_declines": self.region_declines[:MAX_REGION_REASONS] or None,
+            "cache_hit": self.cache_hit,
+            "location": self.location and clip(self.location[-_TEXT_BYTES:], _TEXT_BYTES),
+            "target": clip(self.target, _REASON_CHARACTERS),
+            "detail": clip(self.detail),
+            "recompile_detail": clip(self.recompile_detail),
+            "signature": clip(self.signature),
+        }
+
+
+def open_compile(compiler: str) -> Compile | None:
+    """This thread's innermost compile, if it is this compiler's."""
+    for timed in reversed(_this_thread.stack):
+        if isinstance(timed, Compile):
+            return timed if timed.compiler == compiler else None
+    return None
+
+
+def open_stage(compiler: str, name: str) -> Stage | None:
+    """The stage of that name in this thread's innermost compile."""
+    for timed in reversed(_this_thread.stack):
+        if not isinstance(timed, Stage):
+            break
+        if timed.compiler == compiler and timed.name == name:
+            return timed
+    return None
+
+
+class LastSeen(dict[object, tuple[str, ...]]):
+    """What each of the latest functions was last compiled for, where a compiler does not say."""
+
+    def note(self, function: object, arguments: tuple[str, ...]) -> None:
+        self.pop(function, None)
+        self[function] = arguments
+        if len(self) > _MAX_FUNCTIONS:
+            self.pop(next(iter(self.copy())), None)
+
+
+def abandon(compiler: str) -> None:
+    """Forget what a hook that has failed left open on this thread."""
+    stack = _this_thread.stack
+    stack[:] = [timed for timed in stack if timed.compiler != compiler]

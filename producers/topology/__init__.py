@@ -1,0 +1,1 @@
+"""Captures of a serving topology, by Nsight Systems or by the engine's own profiler."""

@@ -1,0 +1,58 @@
+"""The words of JIT evidence, as plain Python: a recorded process reads this."""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Compiler(NamedTuple):
+    package: str
+    module: str  # the one whose import puts the hook on
+    oldest: tuple[int, int]
+    newest: tuple[int, int]
+    shows_recompiles: bool = True
+
+    @property
+    def source(self) -> str:
+        """Its name in `processes.sources` and in GPUTRAIL_DISABLE."""
+        return f"jit_{self.package}"
+
+    @property
+    def switches(self) -> tuple[str, ...]:
+        """The names in GPUTRAIL_DISABLE that turn it off."""
+        return "jit", self.source, self.package
+
+    def why_unknown(self, version: str) -> str | None:
+        """Its hooks are private to it, and one that had changed would count wrongly in silence."""
+        found = re.match(r"(\d+)\.(\d+)", version)
+        if found and self.oldest <= (int(found[1]), int(found[2])) <= self.newest:
+            return None
+        oldest, newest = ("{}.{}".format(*bound) for bound in (self.oldest, self.newest))
+        return (
+            f"the compiles of {self.package} {version} are not recorded, as gputrail knows only "
+            f"{oldest} to {newest}; use one of those, or a later gputrail"
+        )
+
+
+COMPILERS = {
+    "torch.compile": Compiler("torch", "torch._dynamo", (2, 8), (2, 15)),
+    "numba": Compiler("numba", "numba.core.event", (0, 61), (0, 68)),
+    "triton": Compiler("triton", "triton.compiler", (3, 4), (3, 9)),
+    "jax": Compiler("jax", "jax.monitoring", (0, 7), (0, 12)),
+    "cupy": Compiler("cupy", "cupy.cuda.compiler", (14, 0), (14, 2), shows_recompiles=False),
+}
+
+
+class Phase(StrEnum):
+    """What a stage does, in one vocabulary for all compilers."""
+
+    CAPTURE = "capture"
+    INFER_TYPES = "infer_types"
+    LOWER = "lower"
+    GENERATE_CODE = "generate_code"
+    OPTIMIZE_IR = "optimize_ir"
+    OPTIMIZE_LOOPS = "optimize_loops"
+
+
+UNCLASSIFIED = "unclassified"
+OUTCOME_MARKER = "gputrail.jit.outcome"

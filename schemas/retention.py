@@ -1,0 +1,83 @@
+"""What a store keeps, and for how long. It is saved in the store, so that all its users agree."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from gputrail import _native
+
+HOUR_NS = 3600 * 10**9
+DAY_NS = 24 * HOUR_NS
+
+FOREVER, NO_LIMIT = "forever", "none"
+
+# By the name of the setting. A store that lacks one, as an earlier release's does, has no limit.
+NEW_STORE = {
+    "keep_spans": "30d",
+    "keep_windows": "14d",
+    "keep_rollups": "400d",
+    "store_bytes": "100GB",
+}
+
+_UNIT_NS = {"h": HOUR_NS, "d": DAY_NS, "w": 7 * DAY_NS, "y": 365 * DAY_NS}
+_LEAST_BYTES = 16 << 20
+
+
+def parse_age_ns(text: str) -> int | None:
+    """There are no minutes: 6m could be meant as six months."""
+    if text.strip().lower() == FOREVER:
+        return None
+    found = re.fullmatch(r"([0-9]{1,5}) ?([hdwy])", text.strip().lower())
+    if not found or int(found[1]) == 0:
+        raise ValueError(f"{text!r} is not an age; write it like 12h, 30d, 8w, 2y or {FOREVER}")
+    return int(found[1]) * _UNIT_NS[found[2]]
+
+
+def parse_cap_bytes(text: str) -> int | None:
+    if text.strip().lower() == NO_LIMIT:
+        return None
+    size = _native.parse_bytes(text)
+    if size is None or size < _LEAST_BYTES:
+        raise ValueError(f"{text!r} is not a size of 16MB or more; write it like 500GB or none")
+    return size
+
+
+@dataclass(frozen=True)
+class Retention:
+    """None is no limit."""
+
+    spans_ns: int | None = None
+    windows_ns: int | None = None
+    rollups_ns: int | None = None
+    max_bytes: int | None = None
+
+    @classmethod
+    def of(cls, saved: Mapping[str, str]) -> Self:
+        """Totals never go before the spans that they are of."""
+        spans, windows, rollups = (
+            parse_age_ns(saved.get(name, FOREVER))
+            for name in ("keep_spans", "keep_windows", "keep_rollups")
+        )
+        rollups = None if spans is None or rollups is None else max(spans, rollups)
+        return cls(spans, windows, rollups, parse_cap_bytes(saved.get("store_bytes", NO_LIMIT)))
+
+    def __str__(self) -> str:
+        size = "no size cap"
+        if self.max_bytes is not None:
+            size = f"a size cap of {spell_size(self.max_bytes)}"
+        return (
+            f"raw spans {_spell_age(self.spans_ns)}, 10-second windows "
+            f"{_spell_age(self.windows_ns)} and totals {_spell_age(self.rollups_ns)}, with {size}"
+        )
+
+
+def spell_size(size: int) -> str:
+    shift, unit = next((s, u) for s, u in [(30, "GB"), (20, "MB"), (0, "B")] if size >> s or not s)
+    return f"{size / 2**shift:,.1f}".removesuffix(".0") + " " + unit
+
+
+def _spell_age(age_ns: int | None) -> str:
+    if age_ns is None:
+        return FOREVER
+    return f"for {age_ns // HOUR_NS}h" if age_ns % DAY_NS else f"for {age_ns // DAY_NS}d"

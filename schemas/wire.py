@@ -1,0 +1,26 @@
+"""Protobuf's numbers and frames."""
+
+
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def frame(tag: int, content: bytes | memoryview) -> bytes:
+    return b"".join((varint(tag), varint(len(content)), content))
+
+
+def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
+    """The number and where it ends. IndexError if the data ends first."""
+    number = 0
+    for shift in range(0, 70, 7):
+        byte = data[at]
+        at += 1
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number, at
+    raise ValueError("a number is longer than ten bytes")

@@ -1,0 +1,72 @@
+"""What a report's reader must know of old data: that it has expired, or goes by the hour."""
+
+from datetime import datetime
+
+from gputrail.schemas.reports import Selection
+from gputrail.schemas.tables import COARSE_WINDOW_NS
+from gputrail.sinks.store import Store
+
+_LABELLED = """
+    ($service IS NULL OR coalesce(service, '') = $service)
+    AND ($version IS NULL OR coalesce(version, '') = $version)
+    AND ($host IS NULL OR host = $host) AND ($rank IS NULL OR rank = $rank)
+"""
+
+_EXPIRED = f"""
+    SELECT data, max(end_ns), bool_or(reason = 'size') FROM expired
+    WHERE {_LABELLED}
+      AND coalesce(end_ns >= $since_ns::BIGINT, true)
+      AND coalesce(start_ns < $until_ns::BIGINT, true)
+    GROUP BY data
+"""
+
+
+def expired(store: Store, selection: Selection, data: str) -> list[str]:
+    """A sentence, if any of the selection's `spans` or `totals` have expired."""
+    return [
+        f"{'raw spans' if data == 'spans' else data} {_up_to(end_ns)}have expired"
+        f"{' under the size cap' * by_size}"
+        f"{', so what is read from them leaves that time out' if data == 'spans' else ''}. "
+        'See: gputrail sql "from expired"'
+        for found, end_ns, by_size in store.sql(_EXPIRED, _filters(selection)).fetchall()
+        if found == data
+    ]
+
+
+def expired_allocations(store: Store, selection: Selection) -> list[str]:
+    """A sentence, if memory that the selected processes still hold may have no record."""
+    found = store.sql(
+        """SELECT 1 FROM expired SEMI JOIN _processes_where(
+               $service::VARCHAR, $version::VARCHAR, $host::VARCHAR, $rank::BIGINT,
+               $since_ns::BIGINT, $until_ns::BIGINT
+           ) USING (process) WHERE data = 'spans' LIMIT 1""",
+        _filters(selection),
+    ).fetchall()
+    return ["these processes' early allocations have expired, so holders may be missing."] * len(
+        found
+    )
+
+
+def _filters(selection: Selection) -> dict[str, object]:
+    return {name: value for name, value in vars(selection).items() if name != "kind"}
+
+
+def widened(store: Store, selection: Selection) -> list[str]:
+    """A sentence, if an end of the selection lies inside an hour that is one window."""
+    ends = [at for at in (selection.since_ns, selection.until_ns) if at and at % COARSE_WINDOW_NS]
+    if not ends:
+        return []
+    hours = ", ".join(str(at - at % COARSE_WINDOW_NS) for at in ends)
+    found = store.sql(
+        f"""SELECT 1 FROM _rollups
+            WHERE window_length_ns IS NOT NULL AND window_ns IN ({hours})
+              AND {_LABELLED} LIMIT 1""",
+        {name: vars(selection)[name] for name in ("service", "version", "host", "rank")},
+    ).fetchall()
+    return ["totals this old are kept by the hour, so these times go by whole hours."] * len(found)
+
+
+def _up_to(time_ns: int | None) -> str:
+    if time_ns is None:
+        return ""
+    return f"up to {datetime.fromtimestamp(time_ns / 1e9):%Y-%m-%d %H:%M:%S} "

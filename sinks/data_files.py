@@ -1,0 +1,136 @@
+"""One Parquet file of the store: what its name says, and reading it with checks."""
+
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gputrail.schemas import tables
+from gputrail.schemas.errors import DamagedFile, StoreError
+from gputrail.schemas.retention import DAY_NS
+
+OUR_NAME = re.compile(r"(\d{1,19})-[0-9a-f]{12}(?:-(sorted|hourly))?\.parquet")
+
+_NOT_DAMAGE = MemoryError, pa.ArrowNotImplementedError, pa.ArrowCapacityError
+
+# More than reading a row group takes.
+_ROOM_BYTES = 512 << 20
+
+
+class Layout(StrEnum):
+    AS_INGESTED = ""
+    SORTED = "sorted"
+    HOURLY = "hourly"  # sorted too
+
+
+@dataclass(frozen=True)
+class DataFile:
+    store: Path
+    relative: str
+    kind: str
+    size_bytes: int
+    rows: int | None
+    arrived_ns: int  # of its latest rows
+    layout: Layout
+    uncounted_ns: int = field(default=0, compare=False)  # time that does not add to its age
+
+    @classmethod
+    def of(cls, store: Path, added: dict[str, object]) -> "DataFile":
+        relative, size, rows = str(added["path"]), added["size_bytes"], added["num_records"]
+        assert isinstance(size, int)
+        assert isinstance(rows, int | None)
+        if found := OUR_NAME.fullmatch(PurePosixPath(relative).name):
+            arrived_ns, layout = int(found[1]), Layout(found[2] or "")
+        else:  # another Delta tool rewrote it
+            day = datetime.fromisoformat(str(added["partition.day"])).replace(tzinfo=UTC)
+            arrived_ns, layout = int(day.timestamp()) * 10**9 + DAY_NS - 1, Layout.AS_INGESTED
+        kind = str(added["partition.row_kind"])
+        return cls(store, relative, kind, size, rows, arrived_ns, layout)
+
+    @property
+    def aged_from_ns(self) -> int:
+        return self.arrived_ns + self.uncounted_ns
+
+    @property
+    def path(self) -> Path:
+        return self.store / self.relative
+
+    def row_groups(self, *, coded: bool = False) -> Iterator[pa.Table]:
+        """With all its kind's columns. If `coded`, text comes as dictionaries."""
+        schema = tables.SCHEMAS[tables.RowKind(self.kind)]
+        texts = [field.name for field in schema if coded and pa.types.is_string(field.type)]
+        for name in texts:
+            column = pa.field(name, pa.dictionary(pa.int32(), pa.string()))
+            schema = schema.set(schema.get_field_index(name), column)
+        with self._opened(texts) as parquet:
+            for index in range(parquet.num_row_groups):
+                yield conform(parquet.read_row_group(index, use_threads=False), schema)
+
+    def check(self, *, every_page: bool) -> None:
+        with self._opened([]) as parquet:
+            for index in range(parquet.num_row_groups if every_page else 0):
+                parquet.read_row_group(index, use_threads=False).validate(full=True)
+
+    @contextmanager
+    def _opened(self, texts: list[str]) -> Iterator[pq.ParquetFile]:
+        with read_errors(str(self.path)), pa.OSFile(os.fsencode(self.path)) as source:
+            metadata = pq.read_metadata(source)
+            if self.rows not in (None, metadata.num_rows):
+                raise pa.ArrowInvalid(
+                    f"it has {metadata.num_rows} rows, and should have {self.rows}"
+                )
+            yield pq.ParquetFile(
+                source,
+                metadata=metadata,
+                read_dictionary=[name for name in texts if name in metadata.schema.names],
+                page_checksum_verification=True,
+            )
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A column that an older file lacks is NULL. One that delta-rs rewrote has string_view."""
+    known = set(rows.column_names)
+    columns = [
+        rows[field.name].cast(field.type)
+        if field.name in known
+        else pa.nulls(len(rows), field.type)
+        for field in schema
+    ]
+    return pa.table(columns, schema=schema)
+
+
+@contextmanager
+def read_errors(file: str) -> Iterator[None]:
+    """Only bad bytes are damage. A refusal by the system, which has a number, may pass."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise DamagedFile(file, "it is missing", is_missing=True) from error
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        why = " ".join(str(error).split())[:300]
+        if getattr(error, "errno", None) or isinstance(error, _NOT_DAMAGE):
+            raise StoreError(
+                f"cannot read {file} ({why}). Check its disk and permissions."
+            ) from error
+        if not _has_memory():
+            raise StoreError(
+                f"cannot read {file} ({why}), and memory is short. Try again with more."
+            ) from error
+        raise DamagedFile(file, why) from error
+
+
+def _has_memory() -> bool:
+    """Arrow reports some failures to allocate as bad bytes, with no sign of the cause."""
+    try:
+        mmap.mmap(-1, _ROOM_BYTES, mmap.MAP_PRIVATE).close()
+    except (OSError, MemoryError):
+        return False
+    return True

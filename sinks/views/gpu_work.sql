@@ -1,0 +1,78 @@
+-- The kernels, copies and memsets that the GPU's views are made from, and what folding leaves out.
+CREATE MACRO _gpu_work(runs, service, version, host, rank, since_ns, until_ns) AS TABLE
+SELECT
+    run, device, step, correlation_id,
+    greatest(start_ns, since_ns) AS from_ns,
+    least(start_ns + duration_ns, until_ns) AS to_ns,
+    kind = 'memcpy' AS copies,
+    kind = 'kernel' AND _communicates(name) AS communicates,
+    folded IS TRUE AS is_summed
+FROM _spans AS s JOIN query_table(runs) USING (process)
+WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL
+  AND _is(s.service, service) AND _is(s.version, version)
+  AND _is(s.host, host) AND _is(s.rank, rank)
+  AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
+  AND (until_ns IS NULL OR start_ns < until_ns);
+
+CREATE MACRO _thinned_gpu_work(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- The raw work of the processes that have folded executions. `stretch` is the same for work with no
+-- folded step between, and `clear_ns` is the end of the last folded time.
+WITH _thinned AS MATERIALIZED (
+    SELECT
+        process, process AS run,
+        min(start_ns) FILTER (first_step IS NOT NULL) AS steps_from_ns, max(end_ns) AS last_ns
+    FROM _summaries(service, version, host, rank, since_ns, until_ns)
+    WHERE is_lacking
+    GROUP BY process
+), holes AS MATERIALIZED (
+    FROM _holes(service, version, host, rank, since_ns, until_ns)
+    UNION ALL
+    -- Summaries come up to a second after the raw work that follows them.
+    SELECT process, false, last_ns + 1, getvariable('_too_large')
+    FROM _thinned JOIN processes USING (process)
+    WHERE ended IS NULL AND last_ns > last_seen_ns - 3_000_000_000
+)
+SELECT
+    t.process, w.* EXCLUDE (run),
+    coalesce(w.step <= steps.last, false) OR coalesce(from_ns <= times.last, false) AS is_left_out,
+    if(w.step IS NULL AND from_ns > steps_from_ns, NULL, coalesce(steps.last, -1)) AS stretch,
+    times.last AS clear_ns
+FROM _gpu_work('_thinned', service, version, host, rank, since_ns, until_ns) AS w
+JOIN _thinned AS t USING (run)
+ASOF LEFT JOIN (FROM holes WHERE by_step) AS steps
+  ON t.process = steps.process AND w.step >= steps.first
+ASOF LEFT JOIN (FROM holes WHERE NOT by_step) AS times
+  ON t.process = times.process AND w.from_ns >= times.first;
+
+CREATE MACRO _whole_gpu_work(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- The part of it that has nothing missing. The gap before work that `follows_folded` is not idle.
+SELECT
+    * EXCLUDE (is_left_out, stretch, clear_ns),
+    coalesce(lag(stretch, 1, -1) OVER earlier != stretch, true)
+        OR coalesce(clear_ns >= coalesce(max(to_ns) OVER earlier, 0), false) AS follows_folded
+FROM _thinned_gpu_work(service, version, host, rank, since_ns, until_ns)
+WHERE NOT is_left_out
+WINDOW earlier AS (
+    PARTITION BY process, device ORDER BY from_ns, correlation_id
+    ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+);
+
+CREATE MACRO _all_gpu_time(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- For the same processes: from their first work to their last, and the work that was left out.
+SELECT
+    process, device, max(to_ns) - min(from_ns) AS all_ns,
+    greatest(_total(work_ns), 0) AS folded_work_ns
+FROM (
+    SELECT
+        process, device, from_ns, to_ns, true AS counts,
+        (to_ns - from_ns) * (is_left_out::INTEGER - is_summed::INTEGER) AS work_ns
+    FROM _thinned_gpu_work(service, version, host, rank, since_ns, until_ns)
+    UNION ALL
+    SELECT
+        process, device, greatest(start_ns, since_ns) AS from_ns, least(end_ns, until_ns) AS to_ns,
+        is_lacking, total_time_ns::HUGEINT * (to_ns - from_ns) // greatest(end_ns - start_ns, 1)
+    FROM _summaries(service, version, host, rank, since_ns, until_ns)
+    WHERE kind IN ('kernel', 'memcpy', 'memset')
+)
+GROUP BY process, device
+HAVING bool_or(counts);

@@ -1,0 +1,70 @@
+-- Where `spans` lacks executions, as they were folded. What reads raw spans steps around these.
+CREATE MACRO _summaries(service, version, host, rank, since_ns, until_ns) AS TABLE
+WITH chosen AS NOT MATERIALIZED (
+    SELECT
+        process, kind, name, path, device, window_ns, start_ns, end_ns, first_step, last_step,
+        execution_count, total_time_ns
+    FROM _folded SEMI JOIN _processes_where(service, version, host, rank, since_ns, until_ns)
+        USING (process)
+    WHERE (since_ns IS NULL OR end_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
+)
+SELECT
+    f.*,
+    count(s.process) != max(execution_count) OR sum(s.duration_ns) != max(total_time_ns) AS is_lacking
+FROM chosen AS f
+LEFT JOIN (FROM _spans WHERE folded) AS s
+  ON s.process = f.process AND s.kind = f.kind AND s.name = f.name
+ AND s.path IS NOT DISTINCT FROM f.path AND s.device IS NOT DISTINCT FROM f.device
+ AND (s.step IS NULL) = (f.first_step IS NULL)
+ AND s.start_ns - s.start_ns % getvariable('_window_ns') = f.window_ns
+ AND s.start_ns >= f.start_ns AND s.start_ns + s.duration_ns <= f.end_ns
+GROUP BY ALL;
+
+CREATE MACRO _overlaps_of(parts) AS TABLE
+-- For each `owner` and `by_step`, the stretches that lie both in a part with `a` and in one with `b`.
+WITH levels AS (
+    SELECT
+        owner, by_step, edge,
+        least(sum(sum(if(a, sign, 0))) OVER so_far, sum(sum(if(b, sign, 0))) OVER so_far) > 0 AS inside
+    FROM (
+        SELECT *, unnest([first::HUGEINT, last::HUGEINT + 1]) AS edge, unnest([1, -1]) AS sign
+        FROM query_table(parts)
+    )
+    GROUP BY owner, by_step, edge
+    WINDOW so_far AS (PARTITION BY owner, by_step ORDER BY edge)
+)
+SELECT
+    owner, by_step, TRY_CAST(edge AS BIGINT) AS first,
+    TRY_CAST(lead(edge) OVER (PARTITION BY owner, by_step ORDER BY edge) - 1 AS BIGINT) AS last
+FROM (
+    FROM levels
+    QUALIFY inside != lag(inside, 1, false) OVER (PARTITION BY owner, by_step ORDER BY edge)
+)
+QUALIFY inside;
+
+CREATE MACRO _holes(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- `first` and `last` are steps if `by_step`, and else times. A process's holes do not overlap.
+WITH lacking AS MATERIALIZED (
+    SELECT
+        process, first_step IS NOT NULL AS by_step, window_ns,
+        coalesce(first_step, start_ns) AS first, coalesce(last_step, end_ns) AS last
+    FROM _summaries(service, version, host, rank, since_ns, until_ns)
+    WHERE is_lacking
+    GROUP BY ALL
+), _hole_parts AS (
+    SELECT process AS owner, by_step, first, last, true AS a, NOT by_step AS b FROM lacking
+    UNION ALL
+    -- A summary has raw steps between its first and its last. These runs have none.
+    SELECT process, true, unnest(steps, recursive := true), false, true
+    FROM _folded SEMI JOIN lacking USING (process, window_ns)
+)
+SELECT owner AS process, by_step, first, last FROM _overlaps_of('_hole_parts');
+
+CREATE MACRO _holes_of_jobs(members, service, version, host, since_ns, until_ns) AS TABLE
+-- Each rank folds on its own, so a `job` has a hole wherever any `process` of it has one.
+WITH _job_parts AS (
+    SELECT job AS owner, by_step, first, last, true AS a, true AS b
+    FROM _holes(service, version, host, NULL, since_ns, until_ns)
+    JOIN (SELECT DISTINCT job, process FROM query_table(members)) USING (process)
+)
+SELECT owner AS job, by_step, first, last FROM _overlaps_of('_job_parts');

@@ -1,0 +1,9 @@
+-- A process's last labels, or those that it was chosen by.
+CREATE MACRO _labels(service, version, rank) AS TABLE
+SELECT
+    coalesce(service, p.service) AS service,
+    coalesce(version, p.version) AS version,
+    p.host,
+    coalesce(rank, p.rank) AS rank,
+    process
+FROM processes AS p;

@@ -1,0 +1,152 @@
+"""A serving topology's capture: its life cycle, then its artifacts and record into the store."""
+
+import logging
+import os
+import secrets
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gputrail.app.import_files import Importer
+from gputrail.producers.importers.job import Captured, Job
+from gputrail.producers.topology.life_cycle import Finding, LifeCycle
+from gputrail.producers.topology.record import record_message
+from gputrail.producers.topology.steps import Abandoned, Stop
+from gputrail.producers.topology.target import Plan
+from gputrail.producers.topology.verification import Reading
+from gputrail.schemas import attributes
+from gputrail.schemas.capture_mechanism import CaptureMechanism
+from gputrail.schemas.coverage import Coverage, TopologyCapture, Verdict
+from gputrail.schemas.errors import StoreError, TopologyError, TraceFileError
+from gputrail.schemas.settings import Settings, data_folder, load_settings
+from gputrail.schemas.topology import read_topology, topology_of
+
+log = logging.getLogger(__name__)
+
+_Path = str | os.PathLike[str]
+
+
+def capture_topology(
+    topology: _Path | Mapping[str, Any],
+    *,
+    mechanism: CaptureMechanism | str | None = None,
+    output: _Path | None = None,
+    store: _Path | None = None,
+) -> TopologyCapture:
+    """Capture the topology in a TOML file, or in a mapping with the same keys.
+
+    Raises GputrailError if it cannot begin; what goes wrong later is in the result. On the main
+    thread, Ctrl-C, SIGTERM and SIGHUP take their usual effect once all is cleaned up and recorded.
+    """
+    stop = Stop()
+    try:
+        return run_topology(load_settings(store=store), topology, mechanism, output, stop)
+    finally:
+        if stop.signals:
+            signal.raise_signal(stop.signals[0])
+
+
+def run_topology(
+    settings: Settings,
+    topology: _Path | Mapping[str, Any],
+    mechanism: CaptureMechanism | str | None,
+    output: _Path | None,
+    stop: Stop,
+) -> TopologyCapture:
+    plan = _plan(topology, mechanism, output)
+    life_cycle = LifeCycle(plan, stop)
+    importer = Importer(settings)  # now, so that a store that is unusable wastes no capture
+    plan.make_folder()
+    log.info("capture %s, by %s, into %s", plan.capture_id, plan.mechanism, plan.folder)
+    if plan.mechanism is CaptureMechanism.MANAGED_COLLECTION:
+        log.warning(
+            "Nsight's files hold each process's environment, secrets included. Only you can read "
+            "that folder; take care in sharing what is in it."
+        )
+    with stop.on_signals():
+        findings = life_cycle.run()
+        try:
+            coverage = _store(plan, findings, importer, stop)
+        except StoreError as error:
+            raise StoreError(f"{error} The capture's files are in {plan.folder}") from error
+    failure = life_cycle.ending.detail if life_cycle.ending else None
+    return TopologyCapture(plan.capture_id, plan.mechanism, plan.folder, coverage, failure)
+
+
+def _plan(given: _Path | Mapping[str, Any], mechanism: str | None, output: _Path | None) -> Plan:
+    if isinstance(given, Mapping):
+        topology, home = topology_of(given, "the topology"), Path.cwd()
+    else:
+        topology = read_topology(given)
+        home = Path(os.path.abspath(given)).parent if os.path.isfile(given) else Path.cwd()
+    if mechanism is not None and mechanism not in list(CaptureMechanism):
+        raise TopologyError(f"{mechanism!r} is no mechanism; use {' or '.join(CaptureMechanism)}")
+    capture_id = f"{1 + secrets.randbelow(2**64 - 1):016x}"
+    parent = Path(os.path.abspath(os.path.expanduser(output or data_folder() / "captures")))
+    chosen = CaptureMechanism(mechanism or topology.mechanism)
+    return Plan(capture_id, topology, chosen, parent / capture_id, home)
+
+
+def _labels(plan: Plan, finding: Finding) -> dict[str, Any]:
+    """The reports compare the ranks within a version, and one version with another."""
+    replica = [finding.replica.name] if len(plan.topology.replicas) > 1 else []
+    version = "/".join([plan.topology.version or plan.capture_id, *replica, finding.window])
+    return {
+        attributes.SERVICE: plan.topology.service,
+        attributes.VERSION: version,
+        attributes.REPLICA: finding.replica.name,
+        attributes.WINDOW: finding.window,
+        attributes.RANK: finding.rank,
+    }
+
+
+def _store(
+    plan: Plan, findings: Sequence[Finding], importer: Importer, stop: Stop
+) -> tuple[Coverage, ...]:
+    jobs: dict[Path, Job] = {}  # by artifact, as ranks may share one
+
+    def imported(reading: Reading, labels: dict[str, Any]) -> Job:
+        assert reading.source is not None
+        if reading.artifact.path not in jobs:
+            stop.check()
+            service, version = labels[attributes.SERVICE], labels[attributes.VERSION]
+            job = importer.job(reading.source, service, version, [], stop.check)
+            job.captured = Captured(plan.capture_id, labels, reading.ranks)
+            log.info("importing %s as version %s", reading.artifact.path.name, version)
+            importer.take_file(job)
+            for note in job.notes:
+                log.warning("%s: %s", reading.artifact.path.name, note)
+            jobs[reading.artifact.path] = job
+        return jobs[reading.artifact.path]
+
+    covered, records = [], []
+    for finding in findings:
+        labels = owner = _labels(plan, finding)
+        paths = tuple(reading.artifact.path for reading in finding.readings)
+        coverage = Coverage(
+            finding.window, finding.replica.name, finding.rank, *finding.judgement, paths
+        )
+        try:
+            for reading in finding.readings if finding.is_covered else ():
+                job = imported(reading, labels)
+                own = {
+                    n: reading.contents.events[n]
+                    for n, r in reading.ranks.items()
+                    if r == finding.rank
+                }
+                coverage = replace(coverage, events=(coverage.events or 0) + sum(own.values()))
+                if own:
+                    owner = job.processes[max(own, key=own.__getitem__)]
+        except TraceFileError as error:
+            coverage = replace(
+                coverage, verdict=Verdict.UNREADABLE, detail=f"not imported: {error}"
+            )
+        except Abandoned:
+            why = f"{stop.reason()} before its file was imported"
+            coverage = replace(coverage, verdict=Verdict.STOPPED, detail=why)
+        covered.append(coverage)
+        records.append(record_message(plan, coverage, finding.span_ns, owner))
+    importer.take_messages(f"capture {plan.capture_id}", records)
+    return tuple(covered)

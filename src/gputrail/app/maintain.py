@@ -1,0 +1,90 @@
+"""Maintenance: beside a running worker, after a short ingest, and when it is asked for."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from gputrail.pipeline.maintenance import damage, verify
+from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, THOROUGH, Done, Maintainer
+from gputrail.schemas.errors import StoreError
+from gputrail.schemas.retention import NEW_STORE
+from gputrail.schemas.settings import Settings
+from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.unused import RETIRED_NS
+
+log = logging.getLogger(__name__)
+
+_ROUND_SECONDS = 10
+_RETRY_SECONDS = 300
+
+
+def save_retention(store: DeltaStore, settings: Settings) -> bool:
+    """Says whether that was a change."""
+    given = {name: text for name in NEW_STORE if (text := getattr(settings, name))}
+    if changed := store.save_retention(given):
+        log.info("the store now keeps %s", store.retention())
+    return changed
+
+
+def maintain(
+    store: DeltaStore, stopping: threading.Event, *, trust_clock: bool, delete_now: bool = False
+) -> Done:
+    """Blocks until all that is due is done."""
+    effort = replace(THOROUGH, trusts_clock=trust_clock)
+    return Maintainer(store, effort, stopping).run_round(0 if delete_now else RETIRED_NS)
+
+
+def maintain_briefly(settings: Settings) -> None:
+    """For a command that has just stored something, and is about to go on."""
+    try:
+        store = DeltaStore(settings.store)
+        save_retention(store, settings)
+        Maintainer(store, BRIEF).run_round()
+    except Exception as error:  # the command itself can do without it
+        _report(error)
+
+
+@contextmanager
+def maintaining(settings: Settings) -> Iterator[None]:
+    """In a thread, while the block runs. Commits wait for nothing but its own commits."""
+    store, stopping = DeltaStore(settings.store), threading.Event()
+    save_retention(store, settings)
+    maintainer = Maintainer(store, STEADY, stopping)
+
+    def keep_maintaining() -> None:
+        pause = min(_ROUND_SECONDS, 2 * settings.commit_seconds)
+        seconds = pause
+        while not stopping.wait(seconds):
+            try:
+                if os.access(settings.store, os.W_OK):  # a server may only be reading it
+                    maintainer.run_round()
+                seconds = pause
+            except Exception as error:
+                _report(error)
+                seconds = _RETRY_SECONDS
+
+    thread = threading.Thread(target=keep_maintaining, name="maintenance", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
+
+
+def _report(error: Exception) -> None:
+    is_bug = not isinstance(error, StoreError)
+    log.warning("maintenance failed, and will be tried again: %s", error, exc_info=is_bug)
+
+
+def verify_store(settings: Settings, *, set_aside: bool) -> verify.Verdict:
+    store = DeltaStore(settings.store)
+    verdict = verify.verify(store)
+    if not (set_aside and verdict.damaged):
+        return verdict
+    for found in verdict.damaged:
+        damage.set_aside(store, found)
+    return verify.verify(store)

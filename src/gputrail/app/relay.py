@@ -1,0 +1,62 @@
+"""Relays captures beside a shipper, with a thread and clients that shipping never waits for."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+
+from kafka import errors
+
+from gputrail.app.reconnect import keep_connected
+from gputrail.pipeline.mailbox import Mailbox
+from gputrail.pipeline.relay import Relay
+from gputrail.pipeline.spool import Spool
+from gputrail.schemas.errors import GputrailError
+from gputrail.schemas.settings import Settings, variable_of
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 10
+_CLOSE_SECONDS = 0.5
+
+# The shipper tells of an outage, and of a login that is refused.
+_SHARED = errors.RetriableError, errors.SaslAuthenticationFailedError
+
+
+@contextmanager
+def relaying(settings: Settings) -> Iterator[None]:
+    if settings.control_topic is None:
+        yield
+        return
+    mailbox = Mailbox(Spool(settings.spool))
+    done = threading.Event()
+    warn = lru_cache(maxsize=16)(partial(log.warning, "%s"))  # once for each text
+
+    def on_trouble(error: Exception) -> None:
+        cause = error.__cause__
+        if not isinstance(error, GputrailError):  # such as a message that cannot be unpacked
+            warn(f"the relay of captures met {error!r}, and begins again")
+        elif isinstance(cause, errors.BrokerResponseError) and not isinstance(cause, _SHARED):
+            warn(
+                f"captures from other hosts cannot reach this one, though shipping goes on: "
+                f"{error} To do without them, set {variable_of('kafka_control_topic')}=off."
+            )
+            done.wait(_RETRY_SECONDS)
+
+    def relay() -> None:
+        keep_connected(
+            lambda: Relay(mailbox, settings),
+            lambda connected: connected.run(done),
+            done,
+            on_trouble=on_trouble,
+            persist_through=Exception,
+        )
+
+    thread = threading.Thread(target=relay, name="relay", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(settings.kafka_timeout_seconds if mailbox.answers() else _CLOSE_SECONDS)

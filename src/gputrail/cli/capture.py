@@ -1,0 +1,209 @@
+"""The command that looks deeper at running processes for a while: capture."""
+
+import logging
+import signal
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gputrail.cli import capture_topology
+from gputrail.cli.options import KAFKA, FormatOption, HostOption, VersionOption, with_settings
+from gputrail.schemas.errors import RequestError
+from gputrail.schemas.reports import CaptureRows, Format
+from gputrail.schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from gputrail.schemas.capture_requests import Answer, CaptureResult, Request
+    from gputrail.sinks.store import Store
+
+log = logging.getLogger(__name__)
+
+INCOMPLETE = 3  # the exit code when some processes traced, and not all to the end
+_SUMMARY_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Output:
+    """Which rows to print; None is the whole summary."""
+
+    rows: CaptureRows | None
+    limit: int | None
+    form: Format
+
+
+def _switch(name: str, help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(f"--{name}", help=help_text)
+    return option
+
+
+@with_settings("store", "spool", "comm_kernels", "compute_kernels", *KAFKA)
+def capture(
+    settings: Settings,
+    service: Annotated[str | None, typer.Option(help="The service to trace.")] = None,
+    duration: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="How long to trace, up to 600.")
+    ] = None,
+    rank: Annotated[
+        list[int] | None, typer.Option(metavar="R", help="Only this rank. May be repeated.")
+    ] = None,
+    version: VersionOption = None,
+    host: HostOption = None,
+    step: Annotated[bool, _switch("step", "Break down each step of each worker.")] = False,
+    kernel: Annotated[bool, _switch("kernel", "Keep every kernel, copy and memset.")] = False,
+    extended: Annotated[bool, _switch("extended", "Record PyTorch's operators.")] = False,
+    gpu: Annotated[bool, _switch("gpu", "Take device readings and stream times.")] = False,
+    sample: Annotated[bool, _switch("sample", "Sample Python's stacks.")] = False,
+    wait: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="How long to wait for answers. Default: 3, or 5."),
+    ] = None,
+    earlier: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Only print the summary of this earlier capture."),
+    ] = None,
+    show: Annotated[
+        CaptureRows | None,
+        typer.Option(case_sensitive=False, help="Only this part. For CSV and JSON: processes."),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit", "-n", min=1, max=10**9, help="Rows. Default: 10, or all of --show."
+        ),
+    ] = None,
+    topology: capture_topology.TopologyOption = None,
+    mechanism: capture_topology.MechanismOption = None,
+    folder: capture_topology.OutputOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Trace running processes more deeply for a while, and print what was found.
+
+    With no profiler named, it uses --step, --kernel and --sample.
+    """
+    output = Output(show or (None if form is Format.TABLE else CaptureRows.PROCESSES), limit, form)
+    switches = step, kernel, extended, gpu, sample
+    if topology is not None:
+        others = {service, duration, version, host, wait, earlier, show, limit}
+        if rank or any(switches) or others != {None}:
+            raise RequestError("--topology goes only with --mechanism, --output and --format.")
+        ended = capture_topology.run(settings, topology, mechanism, folder, form, INCOMPLETE)
+        raise typer.Exit(ended)
+    if mechanism or folder:
+        raise RequestError("--mechanism and --output are for a topology: add --topology FILE.")
+    if earlier is not None:
+        if rank or any(switches) or {service, duration, version, host, wait} != {None}:
+            raise RequestError("--id prints an earlier capture: leave out what asks for a new one.")
+        return print_earlier(settings, earlier, output)
+    if service is None or duration is None:
+        raise RequestError(
+            "say what to trace, as in: gputrail capture --service trainer --duration 10"
+        )
+    from gputrail.app.capture import make_request, options_of
+
+    opts = options_of(duration, switches)
+    request = make_request(settings, opts, service, version, host, rank or (), wait)
+    result = _ask(settings, request, patient=wait is not None)
+    _print_result(settings, result, output)
+    raise typer.Exit(_exit_code(result))
+
+
+def _ask(settings: Settings, request: "Request", *, patient: bool) -> "CaptureResult":
+    from gputrail.app.capture import run_capture
+    from gputrail.cli.progress import progress_bar
+    from gputrail.schemas.capture_requests import Status
+
+    def leave(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, leave)
+    seen: dict[str, Answer] = {}
+    try:
+        with progress_bar() as bar:
+
+            def progress(answers: "tuple[Answer, ...]", share: float) -> None:
+                before = dict(seen)
+                seen.update((answer.process, answer) for answer in answers)
+                if answers and not before:
+                    profilers = ", ".join(request.opts.profilers())
+                    seconds = request.opts.duration
+                    log.info("capture %s: %s for %g s", request.capture, profilers, seconds)
+                for answer in answers:
+                    if answer.status is Status.DIED and before.get(answer.process) != answer:
+                        log.warning("process %s on %r died", answer.pid, answer.host)
+                bar(_tally(answers) or "waiting for answers", share)
+
+            return run_capture(settings, request, progress, patient=patient)
+    except SystemExit:
+        later = f" For what was traced: gputrail capture --id {request.capture}" * bool(seen)
+        log.warning("the request is withdrawn.%s", later)
+        raise
+
+
+def _tally(answers: "tuple[Answer, ...]") -> str:
+    counts = Counter(answer.status for answer in answers)
+    return ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+
+
+def _exit_code(result: "CaptureResult") -> int:
+    if result.complete:
+        return 0
+    missing = f", {len(result.missing_ranks):,} rank(s) missing" * bool(result.missing_ranks)
+    traced = any(answer.traced for answer in result.answers)
+    verdict = "the capture is incomplete" if traced else "nothing was captured"
+    log.warning("%s: %s%s.", verdict, _tally(result.answers), missing)
+    return INCOMPLETE if traced else 1
+
+
+def _print_result(settings: Settings, result: "CaptureResult", output: Output) -> None:
+    from gputrail.app.query import kernel_rules
+    from gputrail.sinks.capture_processes import answered, print_processes
+    from gputrail.sinks.delta import store_exists
+    from gputrail.sinks.store import Store
+
+    if output.rows in (None, CaptureRows.PROCESSES):
+        print_processes(answered(result), output.form, sys.stdout)
+    sys.stdout.flush()
+    for note in result.notes:
+        log.warning("%s", note)
+    if store_exists(settings.store):
+        with Store(settings.store, rules=kernel_rules(settings)) as store:
+            _print_findings(store, result.capture_id, output)
+
+
+def print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
+    """The summary of any capture that is in the store or the spool."""
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.capture_processes import print_processes, recorded
+    from gputrail.sinks.captured import find_capture
+    from gputrail.sinks.select import query_errors
+
+    with open_for_command(settings) as store, query_errors():
+        capture_id = find_capture(store, id_prefix)
+        if output.rows in (None, CaptureRows.PROCESSES):
+            print_processes(recorded(store, capture_id), output.form, sys.stdout)
+        _print_findings(store, capture_id, output)
+
+
+def _print_findings(store: "Store", capture_id: str, output: Output) -> None:
+    from gputrail.sinks import capture_summary as summary
+    from gputrail.sinks.select import query_errors
+
+    if output.rows is CaptureRows.PROCESSES:
+        return
+    store.freeze()
+    with query_errors():
+        if output.rows is None:
+            summary.print_findings(store, capture_id, output.limit or _SUMMARY_ROWS, sys.stdout)
+        else:
+            summary.print_rows(
+                store, capture_id, output.rows, output.limit, output.form, sys.stdout
+            )
+        sys.stdout.flush()
+        for note in summary.capture_caveats(store, capture_id):
+            log.warning("%s", note)

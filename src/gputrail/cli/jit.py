@@ -1,0 +1,67 @@
+"""The command that explains compile stalls: jit."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from gputrail.cli.options import (
+    FormatOption,
+    HostOption,
+    RankOption,
+    ServiceOption,
+    SinceOption,
+    UntilOption,
+    VersionOption,
+    check_times,
+    with_settings,
+)
+from gputrail.schemas.reports import Format, JitRows, Selection
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@with_settings("store", "spool", "kafka")
+def jit(
+    settings: Settings,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    host: HostOption = None,
+    rank: RankOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    show: Annotated[
+        JitRows | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Only one table. Default: all four, or traces in CSV and JSON.",
+            show_default=False,
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit",
+            "-n",
+            min=1,
+            max=10**9,
+            help="Rows. Default: all, or 10 in each of four tables.",
+        ),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show compile time, declines, fallbacks and recompiles, and the steps that they stalled."""
+    from gputrail.app.query import open_for_command
+    from gputrail.sinks.caveats import loss_caveats
+    from gputrail.sinks.jit import print_jit
+    from gputrail.sinks.select import query_errors
+
+    check_times(since, until)
+    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
+    with open_for_command(settings) as store, query_errors():
+        notes = print_jit(store, selection, show, limit, form, sys.stdout)
+        notes += loss_caveats(store, selection, "compiles may be missing")
+    for note in notes:
+        log.warning("%s", note)
