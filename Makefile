@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses logical --maxpro
 CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/*/*.cpp tests/*/*/*.cpp tests/*/*/*.h tests/*/*.c examples/*/*.cpp benchmarks/*.cpp)
 listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: help setup demo test test-all lint format generate bench soak gpu-check kafka clean
+.PHONY: help setup demo test test-all lint format generate bench soak faults fuzz gpu-check kafka clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
@@ -45,6 +45,12 @@ bench: $(VENV)/dev ## Measure speed beside its peers; run nothing else meanwhile
 
 soak: $(VENV)/dev ## Watch 50 recorders, a broker, a shipper and a worker for 30 minutes
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+faults: $(VENV)/dev ## Check that 200 kills, pauses, restarts and full disks lose and double nothing
+	$(BIN)/python -m tests.faults $(ARGS)
+
+fuzz: $(VENV)/dev ## Fuzz the OTLP decoder and ring recovery under sanitizers, 10 minutes each
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 gpu-check: ## On a GPU: build offline, compare with torch.profiler and measure the overhead
 	$(PYTHON) -m tests.gpu_check $(ARGS)
