@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -150,6 +151,15 @@ class Broker:
                 self._process.kill()
                 self._process.wait()
             self._process = None
+
+    def send_signal(self, number: int) -> None:
+        if self._process is not None:
+            self._process.send_signal(number)
+
+    def kill(self) -> None:
+        """As in a crash."""
+        self.send_signal(signal.SIGKILL)
+        self.stop()
 
 
 def main() -> None:
