@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gputrail import _native
 from gputrail.schemas.errors import SpoolError
+from gputrail.schemas.locations import Location, location_of
 
 log = logging.getLogger(__name__)
 
@@ -139,16 +140,16 @@ class Spool:
             except SpoolError as error:
                 return isinstance(error.__cause__, BlockingIOError)
 
-    def last_store(self) -> Path | None:
+    def last_store(self) -> Location | None:
         """The store that this spool was last ingested into."""
         with suppress(OSError):
-            return Path(os.fsdecode((self.folder / "store").read_bytes()))
+            return location_of(os.fsdecode((self.folder / "store").read_bytes()))
         return None
 
-    def note_store(self, store: Path) -> None:
+    def note_store(self, store: Location) -> None:
         if self.last_store() != store:
             with suppress(OSError):
-                (self.folder / "store").write_bytes(os.fsencode(store))
+                (self.folder / "store").write_bytes(os.fsencode(str(store)))
 
     def tell_recorders(self, trouble: str | None) -> None:
         """Have each recording process warn once that its batches are stuck; None withdraws that."""

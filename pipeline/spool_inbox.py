@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import Busy
-from gputrail.sinks.staging import sync
+from gputrail.sinks.places.folder import sync
 
 _MEASURE_SECONDS = 1
 _BLOCK_BYTES = 4096

@@ -10,14 +10,17 @@ from pydantic import (
     BeforeValidator,
     Field,
     FilePath,
+    PlainSerializer,
+    PlainValidator,
     SecretStr,
     ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gputrail import _native
 from gputrail.schemas.errors import SettingsError
+from gputrail.schemas.locations import Location, local_folder, parse_location
 from gputrail.schemas.retention import NEW_STORE, parse_age_ns, parse_cap_bytes
 
 _PREFIX = "GPUTRAIL_"
@@ -69,12 +72,6 @@ def _retention(name: str, meaning: str) -> Any:
     )
 
 
-def _local_folder(path: str | Path) -> Path:
-    if "://" in str(path):
-        raise ValueError("it must be a local folder, not a URL")
-    return Path(os.path.abspath(os.path.expanduser(str(path).strip())))
-
-
 def _server_list(servers: str) -> str:
     addresses = servers.replace(",", " ").split()
     for address in addresses:
@@ -95,7 +92,8 @@ def _host_list(hosts: str) -> str:
     return ",".join(name.removesuffix(".") for name in names)
 
 
-Folder = Annotated[Path, BeforeValidator(_local_folder)]
+Folder = Annotated[Path, BeforeValidator(local_folder)]
+_Store = Annotated[Location, NoDecode, PlainValidator(parse_location), PlainSerializer(str)]
 Size = Annotated[int, BeforeValidator(parse_bytes)]
 _Age = Annotated[str, AfterValidator(_age)]
 _Upper = BeforeValidator(lambda text: str(text).strip().upper())
@@ -112,9 +110,9 @@ def variable_of(setting: str) -> str:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
-    store: Folder = Field(
+    store: _Store = Field(
         default_factory=_default_store,
-        description="The store's folder. By default gputrail/store under XDG_DATA_HOME.",
+        description="A folder or s3://bucket/prefix. By default gputrail/store in XDG_DATA_HOME.",
     )
     spool: Folder = Field(
         default_factory=lambda: Path(_native.default_spool()),

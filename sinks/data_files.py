@@ -1,21 +1,22 @@
 """One Parquet file of the store: what its name says, and reading it with checks."""
 
 import mmap
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gputrail.schemas import tables
 from gputrail.schemas.errors import DamagedFile, StoreError
+from gputrail.schemas.locations import Location
 from gputrail.schemas.retention import DAY_NS
+from gputrail.sinks.places import open_file
 
 OUR_NAME = re.compile(r"(\d{1,19})-[0-9a-f]{12}(?:-(sorted|hourly))?\.parquet")
 
@@ -33,7 +34,7 @@ class Layout(StrEnum):
 
 @dataclass(frozen=True)
 class DataFile:
-    store: Path
+    store: Location
     relative: str
     kind: str
     size_bytes: int
@@ -43,7 +44,7 @@ class DataFile:
     uncounted_ns: int = field(default=0, compare=False)  # time that does not add to its age
 
     @classmethod
-    def of(cls, store: Path, added: dict[str, object]) -> "DataFile":
+    def of(cls, store: Location, added: dict[str, object]) -> "DataFile":
         relative, size, rows = str(added["path"]), added["size_bytes"], added["num_records"]
         assert isinstance(size, int)
         assert isinstance(rows, int | None)
@@ -60,7 +61,7 @@ class DataFile:
         return self.arrived_ns + self.uncounted_ns
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Location:
         return self.store / self.relative
 
     def row_groups(self, *, coded: bool = False) -> Iterator[pa.Table]:
@@ -81,7 +82,7 @@ class DataFile:
 
     @contextmanager
     def _opened(self, texts: list[str]) -> Iterator[pq.ParquetFile]:
-        with read_errors(str(self.path)), pa.OSFile(os.fsencode(self.path)) as source:
+        with read_errors(str(self.path)), open_file(str(self.path)) as source:
             metadata = pq.read_metadata(source)
             if self.rows not in (None, metadata.num_rows):
                 raise pa.ArrowInvalid(
@@ -118,7 +119,7 @@ def read_errors(file: str) -> Iterator[None]:
         why = " ".join(str(error).split())[:300]
         if getattr(error, "errno", None) or isinstance(error, _NOT_DAMAGE):
             raise StoreError(
-                f"cannot read {file} ({why}). Check its disk and permissions."
+                f"cannot read {file} ({why}). Check its disk or server, and its permissions."
             ) from error
         if not _has_memory():
             raise StoreError(

@@ -8,6 +8,7 @@ import duckdb
 
 from gputrail.schemas import tables
 from gputrail.schemas.errors import SettingsError
+from gputrail.schemas.locations import S3_SCHEME
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
@@ -97,6 +98,11 @@ def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> Non
 
 def point_at(connection: duckdb.DuckDBPyConnection, files: Mapping[RowKind, list[str]]) -> None:
     """Make the views read these files."""
+    is_remote = any(paths[0].startswith(S3_SCHEME) for paths in files.values() if paths)
+    if is_remote and "s3" not in connection.list_filesystems():
+        from gputrail.sinks.places.s3_for_duckdb import ReadOnlyS3
+
+        connection.register_filesystem(ReadOnlyS3())
     for kind, schema in tables.SCHEMAS.items():
         empty = connection.from_arrow(schema.empty_table())
         columns = list(zip(empty.columns, empty.types, strict=True))

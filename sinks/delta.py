@@ -17,12 +17,15 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
 from gputrail.schemas import tables
-from gputrail.schemas.errors import StoreError, StoreNotFound
+from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound
+from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.retention import NEW_STORE, Retention
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks import data_files, delta_log
+from gputrail.sinks import data_files, delta_log, torn_log
 from gputrail.sinks.data_files import DataFile
-from gputrail.sinks.modes import LOG
+from gputrail.sinks.places import open_file, place_of
+from gputrail.sinks.places.place import LOG, Place
+from gputrail.sinks.positions import Positions
 from gputrail.sinks.staging import Staging, write_errors
 
 _OURS = "gputrail."
@@ -50,56 +53,63 @@ class Advance:
     reached: int
 
 
-def store_exists(folder: Path) -> bool:
+def store_exists(folder: Location) -> bool:
     try:
-        return any(file.suffix in (".json", ".parquet") for file in (folder / LOG).iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:
+        return _has_log(place_of(folder))
+    except (OSError, SettingsError):
         return True  # opening it will say what is wrong
 
 
+def _has_log(place: Place) -> bool:
+    return any(name.endswith((".json", ".parquet")) for name in place.names(LOG))
+
+
+def _is_there(place: Place) -> bool:
+    if isinstance(place.location, Path):
+        torn_log.repair(place.location)
+    with _read_errors(place.location):
+        return _has_log(place)
+
+
 class DeltaStore:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        delta_log.repair(folder)
-        if not store_exists(folder):
+    def __init__(self, folder: Location) -> None:
+        self.folder, self.place = folder, place_of(folder)
+        if not _is_there(self.place):
             raise StoreNotFound(
                 f"there is no store at {folder}. Record something first (try `gputrail demo`), "
                 "or name the store with --store or GPUTRAIL_STORE."
             )
-        with self._read_errors():
-            self._table = DeltaTable(folder)
-        self._seen = self.version, self._stamp(self.version)
+        with _read_errors(self.folder):
+            self._open()
+            self._seen = self.version, self.place.status(delta_log.commit_name(self.version))
         self._listed: tuple[object, list[DataFile]] = None, []
         self._check_format()
 
     @classmethod
-    def open_or_create(cls, folder: Path) -> Self:
-        delta_log.repair(folder)
-        if not store_exists(folder):
-            if re.search(r"\\|%[0-9a-fA-F]{2}", str(folder.resolve())):
-                raise StoreError(
-                    f"a store cannot lie at {folder}: Delta misreads a backslash or a % escape in "
-                    "a path. Choose another with --store or GPUTRAIL_STORE."
-                )
+    def open_or_create(cls, folder: Location) -> Self:
+        place = place_of(folder)
+        if not _is_there(place):
             with write_errors(folder):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (folder / LOG).mkdir(mode=0o700, exist_ok=True)
+                place.prepare()
                 try:
                     DeltaTable.create(
-                        folder,
+                        str(folder),
                         tables.TABLE,
                         partition_by=tables.PARTITIONS.names,
                         configuration=_CONFIGURATION | _as_properties(NEW_STORE),
+                        storage_options=place.delta_options(),
                         commit_properties=_NO_RETRIES,
                         raise_if_key_not_exists=False,
                     )
-                except DeltaError as error:
-                    if not store_exists(folder):  # if it does, another worker was quicker
-                        raise OSError(_one_line(error)) from error
-                delta_log.finish_commit(folder, 0)
+                except (DeltaError, OSError) as error:
+                    if not _has_log(place):  # if it has, another worker was quicker
+                        raise OSError(_one_line(error, folder)) from error
+                delta_log.finish_commit(place, 0)
         return cls(folder)
+
+    def _open(self) -> None:
+        self._table = DeltaTable(str(self.folder), storage_options=self.place.delta_options())
+        self._positions = Positions(self._table, self.place)
 
     @property
     def id(self) -> str:
@@ -115,23 +125,20 @@ class DeltaStore:
 
     def refresh(self) -> None:
         """See the commits that were made since. Nothing else here changes what is seen."""
-        with self._read_errors():
-            version, stamp = self._seen
-            if self._stamp(version) == stamp:
+        with _read_errors(self.folder):
+            version, status = self._seen
+            if self.place.status(delta_log.commit_name(version)) == status:
                 self._table.update_incremental()
+                if self.version == version:
+                    return
             else:  # it was made anew, or its log was cleaned up to there
-                self._table = DeltaTable(self.folder)
-        self._seen = self.version, self._stamp(self.version)
-        self._check_format()
-
-    def _stamp(self, version: int) -> int | None:
-        with suppress(OSError):
-            return delta_log.commit_file(self.folder, version).stat().st_mtime_ns
-        return None
+                self._open()
+            self._check_format()
+            self._seen = self.version, self.place.status(delta_log.commit_name(self.version))
 
     def files(self, kind: RowKind) -> list[str]:
         """The log's own list, oldest first. The folder also holds files that are not committed."""
-        with self._read_errors():
+        with _read_errors(self.folder):
             return sorted(
                 self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)])
             )
@@ -139,7 +146,7 @@ class DeltaStore:
     def data_files(self) -> list[DataFile]:
         """Of every kind, with what is known of each, oldest first."""
         if self._listed[0] != self._seen:
-            with self._read_errors():
+            with _read_errors(self.folder):
                 added = pa.table(self._table.get_add_actions(flatten=True))
             names = ["path", "size_bytes", "num_records", "partition.row_kind", "partition.day"]
             rows = added.select(names).to_pylist() if len(added) else []
@@ -148,18 +155,18 @@ class DeltaStore:
         return self._listed[1]
 
     def relative_paths(self) -> set[str]:
-        with self._read_errors():
+        with _read_errors(self.folder):
             return {"/".join(unquote(uri).split("/")[-3:]) for uri in self._table.file_uris()}
 
     def read(self, file: str, columns: list[str]) -> pa.Table:
-        with data_files.read_errors(file):
-            with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
+        with data_files.read_errors(file), open_file(file) as source:
+            with pq.ParquetFile(source, page_checksum_verification=True) as parquet:
                 rows = parquet.read(columns, use_threads=False)
             return data_files.conform(rows, pa.schema(map(tables.TABLE.field, columns)))
 
     def position(self, source: str) -> int | None:
-        with self._read_errors():
-            return self._table.transaction_version(source)
+        with _read_errors(self.folder):
+            return self._positions.of(source)
 
     def commit(
         self,
@@ -168,7 +175,7 @@ class DeltaStore:
         still_new: Callable[[], bool],
         removing: Sequence[DataFile] = (),
     ) -> bool:
-        """Add and remove files and move positions, as one step that is on disk when this returns.
+        """Add and remove files and move positions, as one step that is durable when this returns.
 
         False means that the work was overtaken and must be read again: a position is not where it
         began, a file is gone already, or `still_new` says no. That is also the answer after a
@@ -186,13 +193,15 @@ class DeltaStore:
             max_commit_retries=0,
             custom_metadata={delta_log.ACTIONS_KEY: len(actions) + len(advances)},
         )
+        with write_errors(self.folder):
+            self.place.check_commits()
         self._add_new_columns()
         deadline = time.monotonic() + _COMMIT_SECONDS
         failures = 0
         while True:
             self.refresh()
             with write_errors(self.folder):  # we are about to rely on it, whoever made it
-                delta_log.sync_commit(self.folder, self.version)
+                delta_log.sync_commit(self.place, self.version)
             fenced = any(self.position(key) != moved.began for key, moved in advances.items())
             gone = removing and {file.relative for file in removing} - self.relative_paths()
             if fenced or gone or not staging.is_intact() or not still_new():
@@ -212,10 +221,10 @@ class DeltaStore:
                 except (DeltaError, OSError) as error:
                     failures += not isinstance(error, CommitFailedError)
                     if failures == _MAX_FAILURES or time.monotonic() > deadline:
-                        raise OSError(_one_line(error)) from error
+                        raise OSError(_one_line(error, self.folder)) from error
                     time.sleep(random.uniform(0, 0.05))
                     continue
-                delta_log.finish_commit(self.folder, version)
+                delta_log.finish_commit(self.place, version)
             return True
 
     def retention(self) -> Retention:
@@ -246,14 +255,15 @@ class DeltaStore:
         while not wanted.items() <= self._table.metadata().configuration.items():
             with write_errors(self.folder):
                 try:
-                    delta_log.sync_commit(self.folder, self.version)
+                    self.place.check_commits()
+                    delta_log.sync_commit(self.place, self.version)
                     self._table.alter.set_table_properties(
                         wanted, raise_if_not_exists=False, commit_properties=_NO_RETRIES
                     )
-                    delta_log.finish_commit(self.folder, self.version)
+                    delta_log.finish_commit(self.place, self.version)
                 except DeltaError as error:
                     if not isinstance(error, CommitFailedError) or time.monotonic() > deadline:
-                        raise OSError(_one_line(error)) from error
+                        raise OSError(_one_line(error, self.folder)) from error
             changed = True
             self.refresh()
         return changed
@@ -269,7 +279,7 @@ class DeltaStore:
                     commit_properties=_NO_RETRIES,
                     post_commithook_properties=_NO_CLEANUP,
                 )
-                delta_log.finish_commit(self.folder, self.version)
+                delta_log.finish_commit(self.place, self.version)
 
     def _check_format(self) -> None:
         version = self._table.metadata().configuration.get(_FORMAT_KEY, "")
@@ -284,15 +294,17 @@ class DeltaStore:
                 f"{tables.STORE_FORMAT}. Upgrade gputrail; nothing was changed."
             )
 
-    @contextmanager
-    def _read_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (DeltaError, OSError) as error:
-            raise StoreError(
-                f"cannot read the store at {self.folder} ({_one_line(error)}). Check its "
-                "permissions. If its _delta_log is damaged, restore that from a backup."
-            ) from error
+
+@contextmanager
+def _read_errors(folder: Location) -> Iterator[None]:
+    try:
+        yield
+    except (DeltaError, OSError) as error:
+        check = "its permissions" if isinstance(folder, Path) else "the AWS_ variables"
+        raise StoreError(
+            f"cannot read the store at {folder} ({_one_line(error, folder)}). Check {check}. If "
+            "its _delta_log is damaged, restore that from a backup."
+        ) from error
 
 
 def _as_properties(retention: Mapping[str, str]) -> dict[str, str]:
@@ -303,6 +315,10 @@ def _removal(file: DataFile) -> RemoveAction:
     return RemoveAction(file.relative, True, time.time_ns() // 1_000_000, file.size_bytes)
 
 
-def _one_line(error: Exception) -> str:
+def _one_line(error: Exception, folder: Location) -> str:
     text = re.sub(r"\x1b\[\d+m", "", str(error))
+    if isinstance(folder, S3Path):
+        from gputrail.sinks.places.s3_client import explain
+
+        text = explain(text) or getattr(error, "strerror", None) or text.partition("<")[0]
     return " ".join(re.split(r"\s+0: ", text)[0].split())[:300]  # less Rust's backtrace

@@ -1,13 +1,11 @@
 """The Parquet files of one commit, written and synced before the log hears of them."""
 
 import json
-import os
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
@@ -15,9 +13,11 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from gputrail.schemas.errors import StoreError
+from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import Layout
-from gputrail.sinks.modes import adopt, make_folder
+from gputrail.sinks.places import place_of
+from gputrail.sinks.places.place import Place
 
 # A file with this added to its name says that the one without is about to be deleted.
 CONDEMNED = ".condemned"
@@ -41,43 +41,37 @@ _TRACE_FILTER = {"trace_id_low": {"ndv": SORTED_GROUP_ROWS, "fpp": 0.02}}
 _ROW_GROUP_BYTES = 2 << 20
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 @contextmanager
-def write_errors(folder: Path) -> Iterator[None]:
+def write_errors(folder: Location) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        is_local = not isinstance(folder, S3Path)
+        why = error if is_local else error.strerror or error
+        fix = "Free space or fix its permissions" if is_local else "Check the server and TMPDIR"
         raise StoreError(
-            f"cannot write to the store at {folder} ({error}). Free space or fix its permissions, "
-            "or choose another with --store or GPUTRAIL_STORE; no batch was lost."
+            f"cannot write to the store at {folder} ({why}). {fix}, or choose another with "
+            "--store or GPUTRAIL_STORE; no batch was lost."
         ) from error
 
 
 class _File:
     def __init__(
-        self, folder: Path, kind: RowKind, schema: pa.Schema, arrived_ns: int, layout: Layout
+        self, place: Place, kind: RowKind, schema: pa.Schema, arrived_ns: int, layout: Layout
     ) -> None:
         day = datetime.fromtimestamp(arrived_ns // 10**9, UTC).date().isoformat()
         self.partition = partition = {"row_kind": kind.value, "day": day}
         # Names sort by arrival.
         name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}.parquet"
-        self.relative = Path(*(f"{key}={value}" for key, value in partition.items()), name)
-        self.path = folder / self.relative
-        make_folder(folder, self.path.parent)
+        self.relative = "".join(f"{key}={value}/" for key, value in partition.items()) + name
+        self.draft = place.draft(self.relative)
         self.rows = 0
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
         names = set(schema.names)
         encoded = dict.fromkeys(_AS_DIFFERENCES & names, "DELTA_BINARY_PACKED")
         self.writer = pq.ParquetWriter(
-            pa.OSFile(os.fsencode(self.path), "wb"),
+            self.draft.sink,
             schema,
             compression="zstd",
             compression_level=1,
@@ -89,7 +83,6 @@ class _File:
             write_page_checksum=True,
             bloom_filter_options=_TRACE_FILTER if layout and kind is RowKind.SPANS else None,
         )
-        adopt(folder, self.path)
 
     def add(self, rows: pa.Table) -> None:
         self.rows += len(rows)
@@ -105,7 +98,7 @@ class _File:
 
     def close(self) -> None:
         self.writer.close()
-        self.writer.where.close()
+        self.draft.sink.close()
 
 
 class Staging:
@@ -115,9 +108,9 @@ class Staging:
     """
 
     def __init__(
-        self, folder: Path, arrived_ns: int | None = None, layout: Layout = Layout.AS_INGESTED
+        self, folder: Location, arrived_ns: int | None = None, layout: Layout = Layout.AS_INGESTED
     ) -> None:
-        self._folder = folder
+        self._folder, self._place = folder, place_of(folder)
         self._arrived_ns = arrived_ns
         self._layout = layout
         self._files: dict[RowKind, _File] = {}
@@ -129,34 +122,35 @@ class Staging:
         with write_errors(self._folder):
             if kind not in self._files:
                 arrived_ns = self._arrived_ns or time.time_ns()
-                self._files[kind] = _File(self._folder, kind, rows.schema, arrived_ns, self._layout)
+                self._files[kind] = _File(self._place, kind, rows.schema, arrived_ns, self._layout)
             self._files[kind].add(rows)
             if self._layout:
                 self._files[kind].flush()
 
     def is_intact(self) -> bool:
         """Whether maintenance has not taken the files for a dead worker's."""
-        return all(
-            not os.path.exists(f"{file.path}{CONDEMNED}") and file.path.exists()
-            for file in self._files.values()
-        )
+        status = self._place.status
+        with write_errors(self._folder):
+            return all(
+                status(file.relative + CONDEMNED) is None and status(file.relative) is not None
+                for file in self._files.values()
+                if file.draft.is_placed
+            )
 
     def finish(self) -> list[AddAction]:
-        """Close the files and put them safely on disk."""
+        """Close the files and put them safely in their place."""
         actions = []
         with write_errors(self._folder):
             for file in self._files.values():
                 file.flush()
                 file.close()
-                for path in [file.relative, *file.relative.parents]:
-                    sync(self._folder / path)
-                status = file.path.stat()
+                status = file.draft.publish()
                 actions.append(
                     AddAction(
-                        file.relative.as_posix(),
-                        status.st_size,
+                        file.relative,
+                        status.size_bytes,
                         file.partition,
-                        status.st_mtime_ns // 1_000_000,
+                        status.modified_ns // 1_000_000,
                         data_change=True,
                         stats=json.dumps({"numRecords": file.rows}),
                     )
@@ -168,8 +162,9 @@ class Staging:
 
     def __exit__(self, *_: object) -> None:
         for file in self._files.values():
-            with suppress(OSError, pa.ArrowException):
-                file.close()
-            if not self.offered:
+            for close in (file.close, file.draft.close):
+                with suppress(OSError, pa.ArrowException):
+                    close()
+            if file.draft.is_placed and not self.offered:
                 with suppress(OSError):
-                    file.path.unlink()
+                    self._place.delete([file.relative])

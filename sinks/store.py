@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 
+from gputrail.schemas.locations import Location
 from gputrail.schemas.node_stats import NodeStats
 from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
@@ -19,7 +19,7 @@ class Store:
 
     def __init__(
         self,
-        folder: Path,
+        folder: Location,
         before_query: Callable[[], None] | None = None,
         rules: KernelRules | None = None,
     ) -> None:

@@ -1,73 +1,56 @@
 """Files that the log does not name: marked now, and deleted when nobody can be using them."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 
+from gputrail.schemas.locations import Location
 from gputrail.schemas.retention import DAY_NS, HOUR_NS
 from gputrail.sinks.data_files import OUR_NAME, DataFile
 from gputrail.sinks.delta import Advance, DeltaStore
-from gputrail.sinks.delta_log import SET_ASIDE, TORN_PREFIX
-from gputrail.sinks.modes import adopt, make_folder
-from gputrail.sinks.staging import CONDEMNED, Staging, sync, write_errors
+from gputrail.sinks.places import place_of
+from gputrail.sinks.places.place import MAINTENANCE
+from gputrail.sinks.staging import CONDEMNED, Staging, write_errors
+from gputrail.sinks.torn_log import SET_ASIDE, TORN_PREFIX
 
 # A query may be reading a file that a commit has removed. One that no commit is known to have had,
 # a stray, may be part of a commit that is still to come.
 RETIRED_NS = HOUR_NS
 STRAY_NS = DAY_NS
 
-OWN = "_maintenance"
+_MARKS = f"{MAINTENANCE}/unused.json"
 _BARRIER = "gputrail/sweeps"
 
 
 @contextmanager
-def turn(store: Path, *, wait: bool) -> Iterator[bool]:
-    """Whether this process may maintain the store now. Two would only repeat each other's work."""
-    with write_errors(store):
-        lock = make_folder(store, store / OWN) / "lock"
-        file = lock.open("ab")
-    with file:
-        adopt(store, lock)
+def turn(store: Location, *, wait: bool) -> Iterator[bool]:
+    """Whether this process may maintain the store now."""
+    with ExitStack() as stack:
         with write_errors(store):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                is_ours = True
-            except BlockingIOError:
-                is_ours = False
+            is_ours = stack.enter_context(place_of(store).turn(wait=wait))
         yield is_ours
 
 
-def keep_aside(file: DataFile) -> Path | None:
+def keep_aside(file: DataFile) -> Location | None:
     """Give it a second name, which outlasts the first. None if it is missing."""
-    with write_errors(file.store):
-        aside = _aside(file.store, file.relative)
-        try:
-            os.link(file.path, aside)
-        except FileExistsError:
-            pass
-        except FileNotFoundError:
-            return None
-        sync(aside.parent)
-        sync(file.store)
-    return aside
+    with write_errors(file.store), suppress(FileNotFoundError):
+        place_of(file.store).copy(file.relative, _aside(file.relative))
+        return file.store / _aside(file.relative)
+    return None
 
 
-def _aside(store: Path, relative: str) -> Path:
+def _aside(relative: str) -> str:
     kind = relative.partition("/")[0].removeprefix("row_kind=")
-    return make_folder(store, store / SET_ASIDE) / f"{kind}-{Path(relative).name}"
+    return f"{SET_ASIDE}/{kind}-{relative.rpartition('/')[2]}"
 
 
 class Unused:
     """For the process whose turn it is. Losing the marks only puts deletion off."""
 
     def __init__(self, store: DeltaStore) -> None:
-        self._store = store
-        self._file = store.folder / OWN / "unused.json"
+        self._store, self._place = store, store.place
         try:
-            saved = json.loads(self._file.read_bytes())
+            saved = json.loads(self._place.read(_MARKS))
             self._retired, self._strays = (
                 {name: int(at) for name, at in saved[part].items()}
                 for part in ("retired", "strays")
@@ -82,13 +65,9 @@ class Unused:
 
     def sweep(self, now_ns: int, retired_ns: int = RETIRED_NS) -> tuple[int, int]:
         """Returns how many files were deleted, and how many wait."""
-        folder, before = self._store.folder, (self._retired, self._strays, self._seen)
-        with write_errors(folder):
-            found = {
-                f"{day.parent.name}/{day.name}/{name}"
-                for day in folder.glob("row_kind=*/day=*/")
-                for name in os.listdir(day)
-            }
+        before = self._retired, self._strays, self._seen
+        with write_errors(self._store.folder):
+            found = self._place.data_names()
             self._store.refresh()
             self._notice_another_log(now_ns)
             unused = found - self._store.relative_paths()
@@ -99,18 +78,17 @@ class Unused:
                 if OUR_NAME.fullmatch(name.rpartition("/")[2])
             }
             due = [name for name, at in self._retired.items() if now_ns - at >= retired_ns]
+            self._place.delete(due)
             for name in due:
-                (folder / name).unlink(missing_ok=True)
                 del self._retired[name]
             strays = [name for name, at in self._strays.items() if now_ns - at >= STRAY_NS]
             due += self._delete_strays(strays) if strays else []
-            for name in found:
-                if name.endswith(CONDEMNED) and name.removesuffix(CONDEMNED) not in self._strays:
-                    (folder / name).unlink(missing_ok=True)
-            for day in {(folder / name).parent for name in due}:
-                with suppress(OSError):  # unless it is empty, and no worker still writes there
-                    if day.name < max(os.listdir(day.parent)):
-                        day.rmdir()
+            self._place.delete(
+                name
+                for name in found
+                if name.endswith(CONDEMNED) and name.removesuffix(CONDEMNED) not in self._strays
+            )
+            self._place.tidy(due)
         if before != (self._retired, self._strays, self._seen) or due:
             self._save()
         return len(due), len(self._retired) + len(self._strays)
@@ -119,42 +97,39 @@ class Unused:
         """One that was restored or made anew does not know files that may be all that is left."""
         seen, self._seen = self._seen, (self._store.id, self._store.version)
         if seen is not None and (seen[0] != self._seen[0] or seen[1] > self._seen[1]):
-            aside = make_folder(self._store.folder, self._store.folder / SET_ASIDE)
-            (aside / f"{TORN_PREFIX}{now_ns}-log-replaced").touch(0o600)
+            self._place.write(f"{SET_ASIDE}/{TORN_PREFIX}{now_ns}-log-replaced", b"")
             self._retired = {}
 
     def _delete_strays(self, names: list[str]) -> list[str]:
         """A worker looks for these marks before each try at a commit. If it looked before they were
         made, its commit either comes before ours, and we see it, or fails and is tried again."""
-        folder = self._store.folder
+        place = self._place
         for name in names:
-            (folder / (name + CONDEMNED)).touch(0o600)
+            place.write(name + CONDEMNED, b"")
         sweeps = self._store.position(_BARRIER)
         barrier = {_BARRIER: Advance(sweeps, (sweeps or 0) + 1)}
-        if not self._store.commit(Staging(folder), barrier, lambda: True):
+        if not self._store.commit(Staging(place.location), barrier, lambda: True):
             return []
         self._store.refresh()
         used = self._store.relative_paths()
         # What the log has lost is nearly always ingested again. But it may not be.
-        torn = (folder / SET_ASIDE).glob(f"{TORN_PREFIX}*")
-        torn_ns = [int(path.name.split("-")[1]) for path in torn]
+        torn = [name for name in place.names(SET_ASIDE) if name.startswith(TORN_PREFIX)]
+        torn_ns = [int(name.split("-")[1]) for name in torn]
         torn_ns.append(self._store.created_ns)  # what is older was another log's
         deleted = [name for name in names if name not in used]
         for name in deleted:
             with suppress(FileNotFoundError):
-                if any((folder / name).stat().st_mtime_ns < at for at in torn_ns):
-                    (folder / name).rename(_aside(folder, name))
+                if (status := place.status(name)) and status.modified_ns < max(torn_ns):
+                    place.move(name, _aside(name))
                 else:
-                    (folder / name).unlink()
+                    place.delete([name])
         for name in names:
             del self._strays[name]
-            (folder / (name + CONDEMNED)).unlink(missing_ok=True)
+        place.delete(name + CONDEMNED for name in names)
         return deleted
 
     def _save(self) -> None:
-        saved = {"store": self._store.id, "version": self._store.version}
-        draft = self._file.with_suffix(".draft")
+        saved: dict[str, object] = {"store": self._store.id, "version": self._store.version}
+        saved |= {"retired": self._retired, "strays": self._strays}
         with write_errors(self._store.folder):
-            draft.write_text(json.dumps(saved | {"retired": self._retired, "strays": self._strays}))
-            adopt(self._store.folder, draft)
-            draft.replace(self._file)
+            self._place.write(_MARKS, json.dumps(saved).encode())

@@ -3,14 +3,15 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from gputrail.pipeline.maintenance.plan import period_ns
+from gputrail.schemas.locations import Location
 from gputrail.schemas.retention import DAY_NS, Retention
 from gputrail.sinks.data_files import DataFile
-from gputrail.sinks.modes import adopt
-from gputrail.sinks.unused import OWN
+from gputrail.sinks.places import place_of
+from gputrail.sinks.places.place import MAINTENANCE
 
+_RECORD = f"{MAINTENANCE}/ages.json"
 _LONGEST_STEP_NS = 3 * DAY_NS
 _SAVE_NS = 60 * 10**9
 
@@ -21,11 +22,10 @@ class Ages:
     A jump of the clock looks the same as a long rest, so neither counts for more than one step.
     """
 
-    def __init__(self, store: Path) -> None:
-        self._store = store
-        self._file = store / OWN / "ages.json"
+    def __init__(self, store: Location) -> None:
+        self._place = place_of(store)
         try:
-            saved = json.loads(self._file.read_bytes())
+            saved = json.loads(self._place.read(_RECORD))
             # By time of arrival, which compaction keeps.
             self._uncounted = {int(at): int(ns) for at, ns in saved["uncounted"].items()}
             self._seen_ns: int | None = int(saved["seen_ns"])
@@ -55,8 +55,6 @@ class Ages:
         return sorted(files, key=lambda file: file.aged_from_ns)
 
     def _save(self) -> None:
-        draft = self._file.with_suffix(".draft")
+        saved = {"seen_ns": self._seen_ns, "uncounted": self._uncounted}
         with suppress(OSError):
-            draft.write_text(json.dumps({"seen_ns": self._seen_ns, "uncounted": self._uncounted}))
-            adopt(self._store, draft)
-            draft.replace(self._file)
+            self._place.write(_RECORD, json.dumps(saved).encode())

@@ -11,20 +11,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gputrail.schemas.errors import ExportError
+from gputrail.schemas.locations import Location
 from gputrail.sinks.delta import store_exists
 
 _GZIP_LEVEL = 1  # higher ones take several times as long as the export itself
 _MAX_LINKS = 40  # as Linux follows
 
 
-def check_target(path: Path | None, is_binary: bool, protected: Iterable[Path]) -> None:
+def check_target(path: Path | None, is_binary: bool, protected: Iterable[Location]) -> None:
     """Refuse what cannot work before any is done. None is standard output."""
     if path is None:
         if is_binary and sys.stdout.isatty():
             raise ExportError("this format is binary: name a file with -o, or redirect it.")
         return
     real = Path(os.path.realpath(path))
-    own = {Path(os.path.realpath(folder)) for folder in protected}
+    own = {Path(os.path.realpath(folder)) for folder in protected if isinstance(folder, Path)}
     for folder in (real, *real.parents):
         if folder in own or (os.path.isdir(folder / "_delta_log") and store_exists(folder)):
             raise ExportError(f"{path} is part of the store or spool at {folder}. Choose another.")

@@ -22,6 +22,8 @@ from gputrail.sinks.web.sandboxed import Job
 _WATCH_SECONDS = 0.01
 _START_SECONDS = 60
 _INHERITED = ("PYTHON", "LD_LIBRARY_PATH", "TZ", "LANG", "LC_")
+_FOR_S3: tuple[str, ...] = ("AWS_", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_FOR_S3 += ("http_proxy", "https_proxy", "no_proxy")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class Answer:
 
 
 class Sandbox:
-    def __init__(self, stopping: threading.Event, count: int = 2) -> None:
+    def __init__(
+        self, stopping: threading.Event, count: int = 2, *, reads_s3: bool = False
+    ) -> None:
+        self._inherited = _INHERITED + _FOR_S3 * reads_s3
         self._stopping = stopping
         self._turns = threading.Semaphore(count)
         self._idle: list[_Child] = []
@@ -73,14 +78,14 @@ class Sandbox:
             try:
                 child = self._idle.pop()
             except IndexError:
-                return _Child()
+                return _Child(self._inherited)
             if child.is_fit():
                 return child
             child.kill()
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, inherited: tuple[str, ...]) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -88,8 +93,8 @@ class _Child:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                # It gets no token or password, and Ctrl-C is the server's to handle.
-                env={key: value for key, value in os.environ.items() if key.startswith(_INHERITED)},
+                # It gets no token or Kafka password, and Ctrl-C is the server's to handle.
+                env={key: value for key, value in os.environ.items() if key.startswith(inherited)},
                 start_new_session=True,
             )
         self._channel = Connection(ours.detach())

@@ -15,8 +15,9 @@ from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas import tables
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks import delta_log, modes
+from gputrail.sinks import delta_log
 from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.places import modes
 from gputrail.sinks.staging import Staging
 from tests.support import otlp
 from tests.support.fleet import Recorder
@@ -142,7 +143,7 @@ def test_verify_fails_on_a_store_that_disagrees_with_itself(history, kind, tampe
 )
 def test_a_torn_commit_is_set_aside_and_its_batches_count_once(history, tear):
     sent = history.run(Recorder(), commits=2)
-    before, log = history.answers("spans", "node_stats"), delta_log.commit_file(history.folder, 2)
+    before, log = history.answers("spans", "node_stats"), history.folder / delta_log.commit_name(2)
     log.write_bytes(tear(log.read_bytes()))
     assert history.sql("select count(*) from spans") == [(4,)]
     assert history.ingest(*sent).batches == 1
@@ -168,7 +169,7 @@ def test_the_log_is_cleaned_and_its_newest_checkpoint_can_be_torn(workspace, mon
 
 def test_damage_inside_the_log_is_left_as_it_is(history):
     history.run(Recorder(), commits=2)
-    delta_log.commit_file(history.folder, 1).write_text("{")
+    (history.folder / delta_log.commit_name(1)).write_text("{")
     with pytest.raises(StoreError, match="restore that from a backup"):
         history.maintain()
     assert not (history.folder / "_damaged").exists()
@@ -178,7 +179,7 @@ def test_files_that_a_restored_log_does_not_know_are_kept(history):
     history.now_ns = int((time.time() + 60) * 1e9)  # it goes by the files' own times
     history.run(Recorder())
     history.maintain()
-    delta_log.commit_file(history.folder, 1).unlink()
+    (history.folder / delta_log.commit_name(1)).unlink()
     history.maintain(), history.wait(days=2), history.maintain()
     assert len(list(history.folder.glob("_damaged/*.parquet"))) == 4
 

@@ -15,7 +15,7 @@ from gputrail.schemas.wire import frame
 from tests.support.environments import environment
 
 
-def _program(name, package):
+def conda_program(name, package):
     def commands(folder):
         if not shutil.which("micromamba"):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name} or micromamba")
@@ -27,7 +27,9 @@ def _program(name, package):
 
 def go_pprof(*arguments):
     done = subprocess.run(
-        [_program("go", "go-nocgo"), "tool", "pprof", *arguments], capture_output=True, text=True
+        [conda_program("go", "go-nocgo"), "tool", "pprof", *arguments],
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -56,7 +58,7 @@ def perfetto_rows(trace, *queries):
     with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as told:
         asked.write(b"".join(requests)), asked.seek(0)
         subprocess.run(
-            [_program("node", "nodejs"), script, page], stdin=asked, stdout=told, check=True
+            [conda_program("node", "nodejs"), script, page], stdin=asked, stdout=told, check=True
         )
         told.seek(0)
         replies = _inside(told.read(), 1)

@@ -2,10 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import unquote
 
 from gputrail.schemas.tables import RowKind
+from gputrail.sinks.delta_log import commit_name
+from gputrail.sinks.places.place import Place
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Arrivals:
     files: dict[RowKind, list[str]]
 
 
-def arrivals_since(folder: Path, version: int) -> Arrivals | None:
+def arrivals_since(place: Place, version: int) -> Arrivals | None:
     """None if the log no longer has the commits after this one.
 
     A commit that removes a file is maintenance, and what it adds has been seen before.
@@ -22,9 +23,9 @@ def arrivals_since(folder: Path, version: int) -> Arrivals | None:
     files: dict[RowKind, list[str]] = {kind: [] for kind in RowKind}
     while True:
         try:
-            lines = _commit(folder, version + 1).read_bytes().splitlines()
+            lines = place.read(commit_name(version + 1)).splitlines()
         except FileNotFoundError:
-            return Arrivals(version, files) if _commit(folder, version).exists() else None
+            return Arrivals(version, files) if place.status(commit_name(version)) else None
         version += 1
         actions = [json.loads(line) for line in lines if line.strip()]
         if any("remove" in action for action in actions):
@@ -32,8 +33,4 @@ def arrivals_since(folder: Path, version: int) -> Arrivals | None:
         for added in (action["add"] for action in actions if "add" in action):
             kind = added["partitionValues"].get("row_kind")
             if added["dataChange"] and kind in files:
-                files[kind].append(str(folder / unquote(added["path"])))
-
-
-def _commit(folder: Path, version: int) -> Path:
-    return folder / "_delta_log" / f"{version:020}.json"
+                files[kind].append(str(place.location / unquote(added["path"])))

@@ -5,12 +5,9 @@ a restart from zero, and would then show all that is left as one burst of work.
 """
 
 import logging
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 import duckdb
@@ -24,7 +21,7 @@ from gputrail.schemas.settings import Settings
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.modes import adopt
+from gputrail.sinks.places import open_file, place_of
 from gputrail.sinks.web.metrics.arrivals import Arrivals, arrivals_since
 from gputrail.sinks.web.metrics.busy import Busy
 from gputrail.sinks.web.metrics.nodes import Nodes
@@ -60,7 +57,7 @@ class Tally:
     """For one thread at a time."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.store
+        self._folder, self._place = settings.store, place_of(settings.store)
         self._names = settings.http_metric_names
         # A heartbeat comes every 5 s, and then waits for a commit.
         self._live_seconds = 55 + settings.commit_seconds
@@ -68,7 +65,7 @@ class Tally:
         self._whole = False  # whether the next count has to read all the rollups and the ledger
         self._warned = False
         try:
-            self._counted = _JSON.validate_json((self._folder / SAVED_AS).read_bytes())
+            self._counted = _JSON.validate_json(self._place.read(SAVED_AS))
         except FileNotFoundError:
             self._counted = _Counted()
         except (OSError, ValidationError):
@@ -82,7 +79,7 @@ class Tally:
         if version is not None and not self._whole:
             # A file may be gone by now, and its rows in another.
             with suppress(*_UNREADABLE):
-                if arrivals := arrivals_since(self._folder, version):
+                if arrivals := arrivals_since(self._place, version):
                     if arrivals.version != version:
                         self._count(arrivals, now, whole=False)
                     return arrivals.version != version
@@ -120,16 +117,7 @@ class Tally:
 
     def _save(self) -> None:
         try:
-            descriptor, written = tempfile.mkstemp(prefix=SAVED_AS, dir=self._folder)
-            try:
-                with open(descriptor, "wb") as file:
-                    file.write(_JSON.dump_json(self._counted))
-                    file.flush()
-                    os.fsync(file.fileno())
-                adopt(self._folder, Path(written))
-                os.replace(written, self._folder / SAVED_AS)
-            finally:
-                Path(written).unlink(missing_ok=True)
+            self._place.write(SAVED_AS, _JSON.dump_json(self._counted), durable=True)
         except OSError as error:
             if not self._warned:
                 log.warning("cannot save the counters (%s), so a restart may lower them", error)
@@ -150,10 +138,11 @@ def _newest(files: list[str]) -> list[str]:
     chosen: list[str] = []
     spans = 0
     for file in reversed(files[-_BACKLOG_FILES:]):
-        # A span takes a few bytes. The footer of a larger file is not worth reading.
-        if os.path.getsize(file) > 100 * _BACKLOG_SPANS:
-            break
-        spans += pq.read_metadata(file).num_rows
+        with open_file(file) as source:
+            # A span takes a few bytes. The footer of a larger file is not worth reading.
+            if source.size() > 100 * _BACKLOG_SPANS:
+                break
+            spans += pq.read_metadata(source).num_rows
         if spans > _BACKLOG_SPANS:
             break
         chosen.insert(0, file)

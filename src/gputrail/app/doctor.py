@@ -18,6 +18,8 @@ from gputrail.producers.launch import recording_environment
 from gputrail.schemas.errors import GputrailError, StoreNotFound
 from gputrail.schemas.jit_vocabulary import COMPILERS
 from gputrail.schemas.settings import Settings, variables_for_recorder
+from gputrail.sinks.places import place_of
+from gputrail.sinks.staging import write_errors
 from gputrail.sinks.store import Store
 
 _PROBE_SECONDS = 60
@@ -122,7 +124,14 @@ def _store(settings: Settings) -> Finding:
         pass
     except GputrailError as error:
         return Finding("store", State.BROKEN, str(error))
-    return _folder("store", settings.store, "GPUTRAIL_STORE")
+    if isinstance(settings.store, Path):
+        return _folder("store", settings.store, "GPUTRAIL_STORE")
+    try:
+        with write_errors(settings.store):
+            place_of(settings.store).check_commits()
+    except GputrailError as error:
+        return Finding("store", State.BROKEN, str(error))
+    return Finding("store", State.OK, str(settings.store))
 
 
 def _kafka(settings: Settings) -> Finding:

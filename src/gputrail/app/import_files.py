@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -84,7 +85,9 @@ class Importer:
     """Each call that takes something in is one commit."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder, self._source = settings.store, _OneRound()
+        folder = settings.store  # for temporary files
+        self._folder = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
+        self._source = _OneRound()
         store = DeltaStore.open_or_create(settings.store)
         self._worker = Worker(store, self._source, settings.commit_seconds)
         self._stored = _Stored(store)
@@ -100,7 +103,14 @@ class Importer:
         stored = self._stored
         stored.refresh()
         return Job(
-            file, service, version, self._folder, stored.files, stored.has_process, beside, progress
+            file,
+            service,
+            version,
+            self._folder,
+            stored.files,
+            stored.has_process,
+            beside,
+            progress,
         )
 
     def take_file(self, job: Job) -> Ingested:

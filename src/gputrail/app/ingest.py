@@ -1,5 +1,6 @@
 """Ingest: from the spool, or from Kafka, into the store."""
 
+import logging
 import threading
 from collections.abc import Callable
 from contextlib import closing, nullcontext
@@ -9,8 +10,14 @@ from gputrail.app.reconnect import Tell, keep_connected, telling
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_source import SharedSpoolSource, SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
+from gputrail.schemas.errors import StoreError
+from gputrail.schemas.locations import S3Path
 from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 2
 
 
 def ingest(
@@ -37,7 +44,7 @@ def _ingest(
         if once:
             worker.catch_up(stopping)
         else:
-            worker.keep_up(stopping, lambda: tell and tell(trouble()))
+            _keep_up(worker, store, stopping, tell, trouble)
 
     if settings.kafka is None:
         spool = Spool(settings.spool)
@@ -68,3 +75,33 @@ def _ingest(
     else:
         keep_connected(connect, consume, stopping, telling(tell))
     return ingested
+
+
+def _keep_up(
+    worker: Worker,
+    store: DeltaStore,
+    stopping: threading.Event,
+    tell: Tell | None,
+    trouble: Callable[[], str | None],
+) -> None:
+    """Rides out an S3 server's outages, unless a server's own loop is there to do so."""
+    is_failing = False
+
+    def after_round() -> None:
+        nonlocal is_failing
+        if is_failing:
+            log.info("the store answers again")
+        is_failing = False
+        if tell:
+            tell(trouble())
+
+    while not stopping.is_set():
+        try:
+            worker.keep_up(stopping, after_round)
+        except StoreError as error:
+            if tell or not isinstance(store.folder, S3Path) or error.__cause__ is None:
+                raise
+            if not is_failing:
+                log.warning("%s Trying again until it answers.", error)
+            is_failing = True
+            stopping.wait(_RETRY_SECONDS)

@@ -1,7 +1,6 @@
 """Maintenance: beside a running worker, after a short ingest, and when it is asked for."""
 
 import logging
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +58,7 @@ def maintaining(settings: Settings) -> Iterator[None]:
         seconds = pause
         while not stopping.wait(seconds):
             try:
-                if os.access(settings.store, os.W_OK):  # a server may only be reading it
+                if store.place.may_write():  # a server may only be reading it
                     maintainer.run_round()
                 seconds = pause
             except Exception as error:

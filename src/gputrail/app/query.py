@@ -1,15 +1,16 @@
 """Opening a store for queries, with what waits in the spool."""
 
+import hashlib
 import logging
 import os
-from pathlib import Path
 
 from gputrail.app.ingest import ingest
 from gputrail.app.maintain import maintain_briefly
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import SpoolError, StoreError
+from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.reports import KernelRules
-from gputrail.schemas.settings import Settings, load_settings
+from gputrail.schemas.settings import Settings, data_folder, load_settings
 from gputrail.sinks.delta import store_exists
 from gputrail.sinks.store import Store
 
@@ -19,7 +20,7 @@ _Path = str | os.PathLike[str]
 
 
 def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Store:
-    """Open the store at `path`, by default the one that the commands use.
+    """Open the store at `path`, a folder or an s3:// URL, by default the one that the commands use.
 
     Without Kafka, that store takes in what waits in the spool before each query. Any other store
     is left as it is, unless a `spool` is named.
@@ -48,8 +49,11 @@ def open_for_command(settings: Settings) -> Store:
 
 
 def with_own_spool(settings: Settings) -> Settings:
-    """For a server that may not empty the usual spool: one in the store's folder."""
-    return settings.model_copy(update={"spool": settings.store / "_spool", "kafka": None})
+    """For a server that may not empty the usual spool: one in the store's folder, or for it."""
+    spool = settings.store / "_spool"
+    if isinstance(spool, S3Path):
+        spool = data_folder() / "spools" / hashlib.sha256(str(spool).encode()).hexdigest()[:16]
+    return settings.model_copy(update={"spool": spool, "kafka": None})
 
 
 def take_in_own_spool(settings: Settings) -> None:
@@ -57,7 +61,7 @@ def take_in_own_spool(settings: Settings) -> None:
     _take_in_spool(with_own_spool(settings))
 
 
-def other_store_of_spool(settings: Settings) -> Path | None:
+def other_store_of_spool(settings: Settings) -> Location | None:
     """The store that the spool has been filling, if --store alone points away from it."""
     usual = load_settings(**settings.model_dump(exclude={"store", "spool"}))
     filling = Spool(settings.spool).last_store()
@@ -70,7 +74,7 @@ def kernel_rules(settings: Settings) -> KernelRules:
     return KernelRules(settings.comm_kernels, settings.compute_kernels)
 
 
-def _same(left: Path, right: Path) -> bool:
+def _same(left: Location, right: Location) -> bool:
     return left.resolve() == right.resolve()
 
 

@@ -22,6 +22,7 @@ from gputrail.pipeline.spool_inbox import Inbox
 from gputrail.producers.receiver import route as otlp
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
 from gputrail.schemas.health import PipelineHealth
+from gputrail.schemas.locations import S3Path
 from gputrail.schemas.settings import Settings, variable_of
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store
@@ -167,7 +168,8 @@ def _choose_spool(settings: Settings) -> Settings:
 
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
-    with _listen(settings) as listener, closing(Sandbox(stopping)) as sandbox:
+    sandbox = Sandbox(stopping, reads_s3=isinstance(settings.store, S3Path))
+    with _listen(settings) as listener, closing(sandbox):
         DeltaStore.open_or_create(settings.store)
         take_in_own_spool(settings)
         settings = _choose_spool(settings)

@@ -8,6 +8,7 @@ import typer
 from gputrail.cli.options import RETENTION, with_settings
 from gputrail.cli.pipeline import stop_on_signal
 from gputrail.schemas.errors import StoreError
+from gputrail.schemas.locations import S3Path
 from gputrail.schemas.retention import spell_size
 from gputrail.schemas.settings import Settings
 
@@ -38,10 +39,12 @@ def maintain(
     stopping = stop_on_signal()
     from gputrail.app.maintain import maintain, save_retention
     from gputrail.sinks.delta import DeltaStore
-    from gputrail.sinks.modes import share
+    from gputrail.sinks.places.modes import share
 
     store = DeltaStore(settings.store)
     if share_with is not None:
+        if isinstance(settings.store, S3Path):
+            raise StoreError("a store on S3 is shared through its bucket's policy.")
         share(settings.store, share_with)
     trust_clock |= save_retention(store, settings)
     done = maintain(store, stopping, trust_clock=trust_clock, delete_now=delete_now)

@@ -1,4 +1,4 @@
-"""Who may read a store. Whatever is made in it takes its permissions from its log's folder."""
+"""Who may read a local store. What is made in it takes the modes of its log's folder."""
 
 import grp
 import os
@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gputrail.schemas.errors import StoreError
+from gputrail.sinks.places.place import LOG, MAINTENANCE
 
-LOG = "_delta_log"
-
-_OURS = LOG, "row_kind=", "_maintenance", "_damaged", "_metrics.json"
+_OURS = LOG, "row_kind=", MAINTENANCE, "_damaged", "_metrics.json"
 
 
 def adopt(store: Path, path: Path) -> None:

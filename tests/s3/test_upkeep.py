@@ -1,0 +1,114 @@
+"""Maintenance of a store on a real S3 server."""
+
+import time
+
+import pyarrow as pa
+import pytest
+
+from gputrail.pipeline.maintenance.maintainer import STEADY
+from gputrail.schemas import tables
+from gputrail.schemas.errors import DamagedFile, StoreError
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks import delta_log
+from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.places import bucket as buckets
+from gputrail.sinks.places.bucket import Bucket
+from gputrail.sinks.staging import Staging
+from tests.support.fleet import Recorder
+
+pytestmark = pytest.mark.heavy
+
+
+def test_files_are_merged_expired_and_deleted_and_the_answers_stay(history):
+    sent = history.run(Recorder(), Recorder(), commits=3)
+    before = history.answers()
+    assert history.maintain().merged == 12
+    assert history.answers() == before
+    history.wait(days=31)
+    done = history.maintain()
+    assert (done.deleted, done.expired) == (12, 1)
+    assert history.answers("node_stats")["node_stats"] == before["node_stats"]
+    assert history.sql("from spans") == history.faults() == []
+    assert history.ingest(*sent).duplicates == 6
+    history.wait(days=1), history.maintain()
+    assert history.on_disk() == {file.path for file in history.files()}
+
+
+def test_a_paused_worker_finds_that_its_files_were_deleted(history):
+    history.run(Recorder())
+    pauses = iter([True])
+
+    def pause():
+        for _ in pauses:
+            history.maintain(), history.wait(days=1.1), history.maintain()
+        return True
+
+    with Staging(history.folder) as staging:
+        staging.write(RowKind.REJECTS, pa.Table.from_pylist([{"reason": "x"}], tables.REJECTS))
+        assert not history.store.commit(staging, {}, pause)
+    assert history.on_disk() == {file.path for file in history.files()}
+
+
+@pytest.mark.parametrize("small_bytes", [0, buckets.SMALL_BYTES])
+@pytest.mark.parametrize("kept_bytes", [0, 100])
+def test_a_damaged_file_is_set_aside(history, monkeypatch, small_bytes, kept_bytes):
+    monkeypatch.setattr(buckets, "SMALL_BYTES", small_bytes)
+    history.run(Recorder(), commits=3)
+    file, place = history.files("spans")[1], history.store.place
+    place.write(file.relative, content := place.read(file.relative)[:kept_bytes])
+    assert [found.path for found in history.faults()] == [str(file.path)]
+    assert history.maintain().set_aside == 1
+    assert [place.read(f"_damaged/{name}") for name in place.names("_damaged")] == [content]
+    assert history.sql("select count(*) from spans") == [(8,)]
+
+
+def test_a_missing_file_is_named_and_can_be_given_up(history):
+    history.run(Recorder(), commits=2)
+    file = history.files("spans")[0]
+    history.store.place.delete([file.relative])
+    said = history.workspace.cli("sql", "select max(name) from spans", expect=1).stderr
+    assert file.path.name in said
+    history.workspace.cli("verify", "--set-aside")
+    assert history.sql("select count(*) from spans") == [(4,)]
+
+
+@pytest.mark.parametrize("small_bytes", [0, buckets.SMALL_BYTES])
+def test_a_failing_server_is_not_taken_for_damage(relay, history, monkeypatch, small_bytes):
+    monkeypatch.setattr(buckets, "SMALL_BYTES", small_bytes)
+    history.run(Recorder())
+    relay.status_for = lambda request, status: 403 if request.startswith("GET") else status
+    with pytest.raises(StoreError, match="refused access") as caught:
+        history.store.read(str(history.store.data_files()[0].path), ["process"])
+    assert not isinstance(caught.value, DamagedFile)
+
+
+def test_one_process_maintains_at_a_time_and_a_dead_ones_turn_passes(bucket, monkeypatch):
+    first, second = Bucket(bucket.store), Bucket(bucket.store)
+    monkeypatch.setattr(buckets, "LEASE_SECONDS", 4)
+    with first.turn(wait=False) as is_firsts:
+        time.sleep(5)
+        with second.turn(wait=False) as is_seconds:
+            assert (is_firsts, is_seconds) == (True, False)
+    assert first.names("_maintenance") == []
+    assert first._take_turn()  # and never renews it
+    with second.turn(wait=False) as at_once, second.turn(wait=True) as later:
+        assert (at_once, later) == (False, True)
+
+
+def test_a_worker_does_nothing_while_another_has_the_turn(history, monkeypatch):
+    history.run(Recorder(), commits=16)
+    monkeypatch.setattr(buckets, "LEASE_SECONDS", 10**9)  # the history's clock is not the server's
+    with history.store.place.turn(wait=False):
+        assert history.maintain(STEADY).merged == 0
+    assert history.maintain(STEADY).merged == 64
+
+
+def test_the_log_is_cleaned(bucket, monkeypatch):
+    monkeypatch.setattr(delta_log, "KEPT_SECONDS", -5)
+    store, behind = DeltaStore.open_or_create(bucket.store), DeltaStore(bucket.store)
+    assert behind.position("p") is None
+    for at in range(99):
+        assert store.commit(Staging(bucket.store), {"p": Advance(at or None, at + 1)}, lambda: True)
+    assert min(store.place.names("_delta_log")) == f"{49:020}.checkpoint.parquet"
+    behind.refresh()
+    assert behind.position("p") == 99
