@@ -19,6 +19,7 @@ from gputrail.schemas.capture_requests import (
     Request,
     Status,
 )
+from gputrail.schemas.private_files import write_private_file
 
 _ANSWER = re.compile(r"([0-9a-f]{16})\.([0-9a-f]{32})\.json")
 _STALE_SECONDS = MAX_WAIT_SECONDS + MAX_DURATION_SECONDS + 300
@@ -35,8 +36,8 @@ class Mailbox:
         self._spool.prepare()
         draft = self._requests / f"{request.capture}.{os.urandom(4).hex()}.tmp"
         with self._spool.errors():
-            self._requests.mkdir(exist_ok=True)
-            draft.write_bytes(request.encode(time.time_ns() + int(seconds * 1e9)))
+            self._requests.mkdir(mode=0o700, exist_ok=True)
+            write_private_file(draft, request.encode(time.time_ns() + int(seconds * 1e9)))
             draft.rename(self._requests / f"{request.capture}.request")
 
     def posted(self) -> int:

@@ -13,6 +13,7 @@ from pathlib import Path
 from gputrail import _native
 from gputrail.schemas.errors import SpoolError
 from gputrail.schemas.locations import Location, location_of
+from gputrail.schemas.private_files import make_private_folder, private_opener, write_private_file
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +69,11 @@ class Spool:
     def prepare(self) -> None:
         """Before writing to it, as a recorder does."""
         with self.errors():
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.folder)
             self._check_format()
-            with suppress(FileExistsError), (self.folder / "format").open("x") as marker:
-                marker.write(f"{_native.SPOOL_FORMAT}\n")
+            marker = self.folder / "format"
+            with suppress(FileExistsError), open(marker, "x", opener=private_opener) as file:
+                file.write(f"{_native.SPOOL_FORMAT}\n")
 
     def _batches_of(self, folder: Path) -> list[Path]:
         try:
@@ -123,7 +125,7 @@ class Spool:
     def shipping(self) -> Iterator[None]:
         """Says, while the block runs, that these batches are meant for Kafka."""
         with self.errors():
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.folder)
         with self._lock("shipper.lock", fcntl.LOCK_SH):
             try:
                 yield
@@ -149,7 +151,7 @@ class Spool:
     def note_store(self, store: Location) -> None:
         if self.last_store() != store:
             with suppress(OSError):
-                (self.folder / "store").write_bytes(os.fsencode(str(store)))
+                write_private_file(self.folder / "store", os.fsencode(str(store)))
 
     def tell_recorders(self, trouble: str | None) -> None:
         """Have each recording process warn once that its batches are stuck; None withdraws that."""
@@ -158,7 +160,7 @@ class Spool:
             if trouble is None:
                 note.unlink()
             else:
-                note.write_text(trouble)
+                write_private_file(note, trouble.encode(errors="replace"))
 
     def _check_format(self) -> None:
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import Busy
+from gputrail.schemas.private_files import make_private_folder
 from gputrail.sinks.places.folder import sync
 
 _MEASURE_SECONDS = 1
@@ -56,7 +57,7 @@ class Inbox:
     def _write(self, batch: Path, message: bytes) -> None:
         unfinished = batch.with_suffix(_UNFINISHED)
         while True:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self._folder)
             with suppress(FileNotFoundError):  # a reader removed the folder in between
                 descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
                 break

@@ -14,6 +14,7 @@ from gputrail.producers.topology.control import Control
 from gputrail.producers.topology.steps import StepFailed, Steps
 from gputrail.schemas.capture_mechanism import CaptureMechanism
 from gputrail.schemas.errors import TopologyError
+from gputrail.schemas.private_files import make_private_folder
 from gputrail.schemas.topology import Replica, Topology
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ class Plan:
 
     def make_folder(self) -> None:
         try:
-            self.folder.mkdir(mode=0o700, parents=True)
+            make_private_folder(self.folder.parent)
+            self.folder.mkdir(mode=0o700)
         except OSError as error:
             raise TopologyError(
                 f"cannot make a folder in {self.folder.parent} ({error.strerror}); give another "

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from gputrail.schemas.errors import StoreError
+from gputrail.schemas.private_files import make_private_folder
 from gputrail.sinks.places.modes import adopt, make_folder
 from gputrail.sinks.places.place import LOG, MAINTENANCE, Draft, Place, Status
 
@@ -56,7 +57,7 @@ class Folder(Place):
                 f"a store cannot lie at {self.location}: Delta misreads a backslash or a % escape "
                 "in a path. Choose another with --store or GPUTRAIL_STORE."
             )
-        self.location.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self.location)
         (self.location / LOG).mkdir(mode=0o700, exist_ok=True)
 
     def check_commits(self) -> None:

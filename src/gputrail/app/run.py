@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from gputrail.pipeline.spool import Spool
 from gputrail.producers.launch import recording_environment
 from gputrail.schemas.errors import GputrailError
+from gputrail.schemas.private_files import make_private_folder
 from gputrail.schemas.settings import Settings, variable_of, variables_for_recorder
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ def _wait(child: int) -> int:
 def _spool_is_writable(settings: Settings) -> bool:
     """Checked here so that the warning comes once, and not from each child."""
     try:
-        settings.spool.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(settings.spool)
         tempfile.TemporaryFile(dir=settings.spool).close()
     except OSError as error:
         log.warning(
