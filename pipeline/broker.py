@@ -31,6 +31,9 @@ def client_options(settings: Settings) -> dict[str, Any]:
     if settings.kafka_security_protocol.endswith("SSL"):
         options["ssl_context"] = _tls_context(settings)
     if settings.kafka_sasl_password and settings.kafka_security_protocol.startswith("SASL"):
+        # At its debug level the client logs its settings and the bytes of a login.
+        client_log = logging.getLogger("kafka")
+        client_log.setLevel(max(client_log.getEffectiveLevel(), logging.INFO))
         options["sasl_mechanism"] = settings.kafka_sasl_mechanism
         options["sasl_plain_username"] = settings.kafka_sasl_username
         options["sasl_plain_password"] = settings.kafka_sasl_password.get_secret_value()
