@@ -73,6 +73,11 @@ def _retention(name: str, meaning: str) -> Any:
 
 
 def _server_list(servers: str) -> str:
+    if re.search("[@/?=]", servers):  # not repeated, as a login may be in it
+        raise ValueError(
+            "write it like host:9092, not as a URL; a login goes in GPUTRAIL_KAFKA_SASL_USERNAME "
+            "and GPUTRAIL_KAFKA_SASL_PASSWORD"
+        )
     addresses = servers.replace(",", " ").split()
     for address in addresses:
         host, colon, port = address.rpartition("]")[2].partition(":")
@@ -85,6 +90,8 @@ def _server_list(servers: str) -> str:
 
 
 def _host_list(hosts: str) -> str:
+    if re.search("[@?=]", hosts):  # not repeated, as a login may be in it
+        raise ValueError("it must be hosts' names, not URLs; write it like gpu.example.com")
     names = hosts.lower().replace(",", " ").split()
     for name in names:
         if not re.fullmatch(r"[\w.-]+", name):
@@ -108,7 +115,9 @@ def variable_of(setting: str) -> str:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
     store: _Store = Field(
         default_factory=_default_store,
