@@ -6,7 +6,7 @@ same commit as the data, so a worker that lost a partition cannot commit it.
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -46,6 +46,17 @@ class _Reassigned(ConsumerRebalanceListener):  # type: ignore[misc]
         self._flag.set()
 
     on_partitions_lost = on_partitions_revoked
+
+
+def _offsets(
+    ask: Callable[[list[TopicPartition]], dict[TopicPartition, int]],
+    partitions: list[TopicPartition],
+) -> dict[TopicPartition, int]:
+    try:
+        return ask(partitions)
+    except KeyError:
+        # kafka-python's answer when only some have a leader that it knows. For one, it waits.
+        return {partition: ask([partition])[partition] for partition in partitions}
 
 
 class KafkaSource:
@@ -192,8 +203,8 @@ class KafkaSource:
         while True:
             self._store.refresh()
             stored = {p: self._store.position(self._key(p)) for p in partitions}
-            oldest = self._consumer.beginning_offsets(partitions)
-            ends: dict[TopicPartition, int] = self._consumer.end_offsets(partitions)
+            oldest = _offsets(self._consumer.beginning_offsets, partitions)
+            ends = _offsets(self._consumer.end_offsets, partitions)
             resets = {
                 self._key(p): Advance(position, oldest[p])
                 for p, position in stored.items()
@@ -209,7 +220,7 @@ class KafkaSource:
         self._began = {p: self._store.position(self._key(p)) for p in assigned}
         self._next = {p: position for p, position in self._began.items() if position is not None}
         if added := [p for p in assigned if p not in self._next]:  # since _reconcile() last ran
-            self._next |= self._consumer.beginning_offsets(added)
+            self._next |= _offsets(self._consumer.beginning_offsets, added)
         try:
             for partition, offset in self._next.items():
                 self._consumer.seek(partition, offset)
