@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from kafka import KafkaAdminClient, errors
+from kafka import KafkaAdminClient, KafkaProducer, errors
 
 from gputrail.schemas.errors import BrokerError, SettingsError
 from gputrail.schemas.settings import Settings
@@ -58,6 +58,14 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
     return context
 
 
+def abandon(producer: KafkaProducer) -> None:
+    """Close it now, and drop what the broker has not acknowledged."""
+    # close() begins with flush(), whose timeout would leave its thread, sockets and buffers behind.
+    producer.flush = lambda *_: None
+    with suppress(errors.KafkaError):
+        producer.close(timeout=0)
+
+
 @contextmanager
 def broker_errors(settings: Settings) -> Iterator[None]:
     try:
@@ -80,6 +88,12 @@ def _explain(settings: Settings, error: Exception) -> str:
     if isinstance(error, unreadable):
         return (
             f"{where} gave a message that cannot be unpacked ({error}). Check its sender and disks."
+        )
+    # The client reports several such refusals at once as an InvalidRecordError.
+    if name.startswith("Invalid") and "timestamp" in f"{name} {error}".lower():
+        return (
+            f"{where} refused a batch because this host's clock is far from its own. Set the "
+            f"clock, or give {settings.kafka_topic!r} message.timestamp.type=LogAppendTime."
         )
     if isinstance(error, errors.BrokerResponseError):
         return f"{where} refused a request on {settings.kafka_topic!r}: {error}"
@@ -112,6 +126,8 @@ class Admin:
             wanted = {
                 "num_partitions": self._settings.kafka_partitions,
                 "replication_factor": self._settings.kafka_replication or -1,
+                # By its sender's clock, a batch could be refused, or be past retention on arrival.
+                "configs": {"message.timestamp.type": "LogAppendTime"},
             }
             with suppress(errors.TopicAlreadyExistsError):
                 self._client.create_topics({name: wanted})

@@ -12,7 +12,7 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 from pydantic import BaseModel
 
-from gputrail.pipeline.broker import Admin, broker_errors, client_options
+from gputrail.pipeline.broker import Admin, abandon, broker_errors, client_options
 from gputrail.schemas.capture_requests import FORMAT, MAX_WAIT_SECONDS, Answer, CaptureId, Request
 from gputrail.schemas.settings import Settings
 
@@ -98,7 +98,7 @@ class ControlTopic:
                     max_block_ms=int(timeout_s * 1000),
                     allow_auto_create_topics=False,
                 )
-                self._clients.callback(self._producer.close, timeout=0)
+                self._clients.callback(abandon, self._producer)
             for message in messages:
                 value = json.dumps({"format": FORMAT} | message.model_dump(mode="json")).encode()
                 key = _KEYS[type(message)]

@@ -9,7 +9,7 @@ from typing import Any
 from kafka import KafkaProducer, errors
 
 from gputrail import _native
-from gputrail.pipeline.broker import Admin, broker_errors, client_options
+from gputrail.pipeline.broker import Admin, abandon, broker_errors, client_options
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.settings import Settings
 
@@ -74,5 +74,4 @@ class Shipper:
                 raise reply.exception or errors.KafkaTimeoutError()
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
-            self._producer.close(timeout=0)
+        abandon(self._producer)
