@@ -11,11 +11,6 @@ from tests.support import otlp, programs
 from tests.support.workspace import GPUTRAIL, wait_until
 
 
-@pytest.fixture(params=["spool", "kafka"])
-def space(request, workspace):
-    return request.getfixturevalue("kafka") if request.param == "kafka" else workspace
-
-
 def take_batches(space):
     """The spool's messages, which are then no longer in it."""
     batches = space.batches()

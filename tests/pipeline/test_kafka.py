@@ -5,7 +5,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.record.default_records import DefaultRecordBatch
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -23,12 +23,6 @@ from tests.support.workspace import GPUTRAIL, wait_until
 
 def topic():
     return load_settings().kafka_topic
-
-
-@pytest.fixture
-def admin(broker):
-    with closing(KafkaAdminClient(bootstrap_servers=broker.address())) as client:
-        yield client
 
 
 def named(*names):
