@@ -20,6 +20,12 @@ _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
 _ANY_NAME = re.compile(
     r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
 )
+# DuckDB reads S3 through Python, and repeats the whole of what that raises.
+_FROM_PYTHON = re.compile(r"Traceback \(most recent.*\n\w+: \[Errno \d+\] ", re.DOTALL)
+
+
+def message_of(error: Exception) -> str:
+    return _FROM_PYTHON.sub("", str(error)).strip()
 
 
 def _literal(text: str) -> str:

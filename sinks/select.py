@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import duckdb
 
 from gputrail.schemas.errors import QueryError
+from gputrail.sinks.database import message_of
 from gputrail.sinks.store import Store
 from gputrail.sinks.views import VIEWS
 
@@ -64,7 +65,7 @@ def query_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        message = str(error).strip()
+        message = message_of(error)
         if isinstance(error, duckdb.CatalogException | duckdb.BinderException):
             message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
         elif isinstance(error, duckdb.ParserException):

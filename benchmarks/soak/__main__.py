@@ -19,7 +19,7 @@ from gputrail.pipeline.maintenance.verify import verify
 from gputrail.sinks.delta import DeltaStore
 
 _PARTS = 6  # the second is "early", as the first is the warm-up, and the last is "late"
-_MEMORY_GROWTH, _TIME_GROWTH = 1.1, 1.5
+_MEMORY_GROWTH, _TIME_GROWTH, _FILE_GROWTH = 1.1, 1.5, 1.25
 _MAX_FILES = 200
 _MAX_WAIT_SECONDS = 10
 
@@ -83,7 +83,8 @@ def _rows(series: Series) -> Iterator[Row]:
         yield flat(f"{name}, ms", name, _TIME_GROWTH)
     shown, values = by_part("files in use", max)
     yield Row("most files in use", shown, "", "", f"under {_MAX_FILES}", max(values) < _MAX_FILES)
-    yield Row("most files on disk", by_part("files on disk", max)[0], "", "")
+    yield flat("data files on disk", "files on disk", _FILE_GROWTH)
+    yield Row("most files in the log", by_part("files of the log", max)[0], "", "")
     shown, values = by_part("wait", max)
     middle = statistics.median(wait for _, wait in series["wait"])
     met = max(values) <= _MAX_WAIT_SECONDS

@@ -2,10 +2,15 @@
 
 import sys
 import time
+from functools import partialmethod
 from typing import Any
 
 from gputrail.cli.main import main
+from gputrail.pipeline.maintenance.maintainer import Maintainer
 from gputrail.sinks.delta import DeltaStore
+
+# Replaced files wait this long and not an hour, so that their number levels off within the soak.
+_RETIRED_NS = 180 * 10**9
 
 _commit = DeltaStore.commit
 
@@ -20,5 +25,6 @@ def _timed(store: DeltaStore, staging: Any, advances: Any, *rest: Any) -> bool:
 
 if __name__ == "__main__":
     DeltaStore.commit = _timed  # type: ignore[method-assign,assignment]
+    Maintainer.run_round = partialmethod(Maintainer.run_round, _RETIRED_NS)  # type: ignore
     sys.argv[1:] = ["ingest"]
     main()

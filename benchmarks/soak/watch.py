@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gputrail
 from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.places.place import LOG
 
 Series = dict[str, list[tuple[float, float]]]
 
@@ -61,7 +62,8 @@ def watch(folder: Path, pids: Mapping[str, Sequence[int]], seconds: float) -> Se
         for role, processes in pids.items():
             note(role, max(map(_memory_mb, processes)))
         note("files in use", len(log.data_files()))
-        note("files on disk", sum(path.is_file() for path in folder.rglob("*")))
+        note("files on disk", len(log.place.data_names()))
+        note("files of the log", len(log.place.names(LOG)))
         for name, query in QUERIES.items():
             began = time.perf_counter()
             with gputrail.Store(folder) as fresh:

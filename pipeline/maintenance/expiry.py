@@ -48,7 +48,8 @@ def _rows_of(files: list[DataFile]) -> Iterator[duckdb.DuckDBPyConnection]:
     except duckdb.Error as error:
         for file in files:
             file.check(every_page=True)
-        raise StoreError(f"cannot read the store ({str(error).splitlines()[0]}).") from error
+        why = database.message_of(error).splitlines()[0]
+        raise StoreError(f"cannot read the store ({why}).") from error
 
 
 def paths_by_kind(files: Iterable[DataFile]) -> dict[RowKind, list[str]]:

@@ -35,9 +35,8 @@ def test_recording_import_reports_and_exports(bucket):
     assert {row["name"] for row in bucket.cli_json("top")} == {"train", "x"}
     bucket.cli("export", "parquet", "-o", "out")
     with gputrail.open_store(f"{bucket.store}/") as store:
-        assert store.sql(
-            f"select count(*) from '{bucket.folder}/out/spans.parquet'"
-        ).fetchall() == [(2,)]
+        exported = store.sql(f"select name from '{bucket.folder}/out/spans.parquet'").fetchall()
+        assert sorted(exported) == store.sql("select name from spans order by 1").fetchall()
     assert f"ok     {bucket.store}" in bucket.cli("doctor").stdout
     assert "policy" in bucket.cli("maintain", "--share-with", "root", expect=1).stderr
     assert not list(bucket.folder.glob("s3*"))

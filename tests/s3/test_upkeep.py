@@ -76,9 +76,10 @@ def test_a_missing_file_is_named_and_can_be_given_up(history):
 def test_a_failing_server_is_not_taken_for_damage(relay, history, monkeypatch, small_bytes):
     monkeypatch.setattr(buckets, "SMALL_BYTES", small_bytes)
     history.run(Recorder())
+    [file] = history.files("batches")
     relay.status_for = lambda request, status: 403 if request.startswith("GET") else status
     with pytest.raises(StoreError, match="refused access") as caught:
-        history.store.read(str(history.store.data_files()[0].path), ["process"])
+        history.store.read(str(file.path), ["process"])
     assert not isinstance(caught.value, DamagedFile)
 
 

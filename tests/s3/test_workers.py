@@ -1,6 +1,7 @@
 """Workers that share a store on a real S3 server."""
 
 import json
+import re
 import signal
 import sys
 import threading
@@ -17,12 +18,16 @@ from gputrail.sinks.delta import Advance, DeltaStore, store_exists
 from gputrail.sinks.places.bucket import Bucket
 from gputrail.sinks.staging import Staging
 from tests.maintenance.history import ingest
+from tests.support import s3
 from tests.support.fleet import Recorder, event
 from tests.support.workspace import GPUTRAIL, wait_until
+from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.heavy
 
 ROW = pa.Table.from_pylist([{"reason": "x"}], tables.REJECTS)
+
+ALLOW_HTTP = {"AWS_ALLOW_HTTP": "true"}
 
 JOB = """
     import select
@@ -58,14 +63,14 @@ def totals(workspace):
     return [list(row) for row in workspace.stored(query)]
 
 
-def test_three_workers_share_a_store_with_exact_totals(bucket, kafka, monkeypatch):
+def test_three_workers_share_a_store_with_exact_totals(seaweed, bucket, kafka, monkeypatch):
     """They race to make it. One is killed and one paused, while maintenance runs."""
     monkeypatch.setenv("GPUTRAIL_KAFKA_PARTITIONS", "6")
     ship(load_settings(), once=True)
     command = [*GPUTRAIL, "ingest", "--commit-seconds", "0.5"]
     workers = [bucket.start(command) for _ in range(3)]
     shipper = bucket.start([*GPUTRAIL, "ship"])
-    # With so many, the chance that a worker's two partitions get none is under 1 in 10,000.
+    # With so many, the chance that a worker's two partitions get none is about 1 in 10,000.
     jobs = [bucket.start([sys.executable, bucket.script(JOB)]) for _ in range(24)]
     wait_until(lambda: store_exists(bucket.store), 120)
     store = DeltaStore(bucket.store)
@@ -98,7 +103,10 @@ def test_three_workers_share_a_store_with_exact_totals(bucket, kafka, monkeypatc
     assert f"agree on {10 * steps:,} events" in bucket.cli("verify").stdout
     store.refresh()
     assert any(file.layout for file in store.data_files()), "nothing was compacted"
-    assert read_with_polars(bucket, store.place.delta_options()) == [totals(bucket)] * 2
+    assert (
+        read_with_polars(bucket, s3.variables(seaweed.endpoint) | ALLOW_HTTP)
+        == [totals(bucket)] * 2
+    )
 
 
 def test_polars_reads_a_local_store_before_and_after_compaction(workspace):
@@ -108,6 +116,8 @@ def test_polars_reads_a_local_store_before_and_after_compaction(workspace):
     for _ in range(2):
         assert read_with_polars(workspace) == [[["a", 3, 6], ["b", 3, 30]]] * 2
         workspace.cli("maintain")
+    shown = workspace.python("".join(blocks(ROOT / "docs" / "s3.md", "python"))).stdout
+    assert re.search(r"b\W+3\W+30", shown)
 
 
 def test_no_commit_is_lost_when_many_race_for_each_version(bucket):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -159,3 +160,19 @@ def test_each_report_is_there_for_the_first_query_that_needs_it(workspace):
     assert workspace.stored("from diff(a := '1', b := '2')") == []
     assert workspace.stored("from query_table('gpu_' || 'steps')") == []
     assert set(VIEWS) <= {name for (name,) in workspace.stored("show tables")}
+
+
+def test_positions_follow_other_handles_commits_and_a_new_store(workspace):
+    ours, theirs = (DeltaStore.open_or_create(workspace.store) for _ in range(2))
+    assert ours.position("p") is None
+    for began, reached in [(None, 5), (5, 9)]:
+        assert theirs.commit(Staging(workspace.store), {"p": Advance(began, reached)}, lambda: True)
+        assert ours.position("p") == began
+        ours.refresh()
+        assert ours.position("p") == reached
+    shutil.rmtree(workspace.store)
+    theirs = DeltaStore.open_or_create(workspace.store)
+    for name in "ab":
+        assert theirs.commit(Staging(workspace.store), {name: Advance(None, 1)}, lambda: True)
+    ours.refresh()
+    assert (ours.position("p"), ours.position("b")) == (None, 1)

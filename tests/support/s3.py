@@ -99,11 +99,14 @@ class _Pass(BaseHTTPRequestHandler):
         answer = upstream.getresponse()
         content, status = answer.read(), relay.status_for(request, answer.status)
         upstream.close()
+        content = content if status == answer.status else b""
         relay.requests.append((request, len(content)))
         self.send_response_only(status)
         for name, value in answer.getheaders():
             if name.lower() not in ("transfer-encoding", "content-length", "connection"):
                 self.send_header(name, value)
+        if status != answer.status:
+            self.send_header("ETag", '"0"')
         size = answer.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
         self.send_header("Content-Length", size)
         self.end_headers()

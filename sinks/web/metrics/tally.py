@@ -90,9 +90,10 @@ class Tally:
             files |= {kind: _newest(files[kind]) for kind in (RowKind.SPANS, RowKind.FOLDED)}
             self._count(Arrivals(store.version, files), now, whole=True)
         except _UNREADABLE as error:
+            why = database.message_of(error).splitlines()[0]
             raise StoreError(
-                f"cannot read the store at {self._folder} ({str(error).splitlines()[0]}). Restore "
-                "that file from a backup, or see `gputrail verify`."
+                f"cannot read the store at {self._folder} ({why}). Restore that file from a "
+                "backup, or see `gputrail verify`."
             ) from error
         self._whole = False
         return True

@@ -24,6 +24,7 @@ from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, Setti
 from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.locations import S3Path
 from gputrail.schemas.settings import Settings, variable_of
+from gputrail.sinks.database import message_of
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store
 from gputrail.sinks.web import jaeger, sql
@@ -59,7 +60,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, BadRequest):
         return _refuse(request, error.status, str(error))
     is_the_callers = isinstance(error, QueryError | ClientDisconnect)
-    return _refuse(request, 400 if is_the_callers else 503, str(error))
+    return _refuse(request, 400 if is_the_callers else 503, message_of(error))
 
 
 def make_app(
