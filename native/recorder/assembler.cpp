@@ -49,7 +49,7 @@ void Assembler::apply(const Record& record) {
       if (OpenRange* range = find(thread, record.slot.value())) {
         otlp::Span span;
         if (record.slot.type() == RecordType::kEndFailed) span.error = record.payload.text;
-        if (range->misses_at_begin != 0 && detail.number >= range->misses_at_begin &&
+        if (range->misses_at_begin > 0 && detail.number >= range->misses_at_begin &&
             range->stream == record.stream) {
           set_cache_misses(*range, detail.number - range->misses_at_begin);
         }

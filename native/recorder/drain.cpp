@@ -1,5 +1,6 @@
 #include "recorder/drain.h"
 
+#include "recorder/salvage.h"
 #include "recorder/warning.h"
 
 namespace gputrail {
@@ -8,6 +9,9 @@ namespace {
 constexpr uint32_t kGrowthBlocks = 256;
 constexpr int64_t kDiskBlockBytes = 4096;
 constexpr int64_t kSummariesEveryNs = 1'000'000'000;
+
+// No process gets this far. A batch's number has twelve digits, and recovery counts on from these.
+constexpr uint64_t kMaxSequence = 900'000'000'000, kMaxEvents = uint64_t{1} << 62;
 
 // Heartbeats may pass the spool's limit by this much, so that a full spool can say what it lost.
 int64_t heartbeat_allowance(int64_t max_bytes) { return max_bytes / 32 + (1 << 20); }
@@ -55,9 +59,13 @@ void Drain::resume_dead() {
   timebase_ = in.plain<Timebase>();
   if (!timebase_.extrapolate()) otlp::Reader::fail("its checkpoint is damaged");
   resource_ = in.bytes().substr(0, otlp::kMaxResourceBytes);
+  if (!is_sound_resource(resource_)) resource_ = folder_.resource_at_start();
   reader_.restore(in);
   assembler_.restore(in);
-  if (totals_.next_sequence < 0) otlp::Reader::fail("its checkpoint is damaged");
+  if (static_cast<uint64_t>(totals_.next_sequence) > kMaxSequence ||
+      static_cast<uint64_t>(totals_.events_published) > kMaxEvents) {
+    otlp::Reader::fail("its checkpoint is damaged");
+  }
 
   if (folder_.is_staged(totals_.next_sequence - 1)) folder_.publish(totals_.next_sequence - 1);
   folder_.discard(totals_.next_sequence);
@@ -140,6 +148,7 @@ void Drain::finish() {
     totals_.finished = 1;
     if (!seal(live_ ? "stopped" : "recovered", /*heartbeat=*/true)) return;
   }
+  if (left_out_damage_) otlp::Reader::fail("some of its records are damaged");
   folder_.close();
 }
 
@@ -206,7 +215,9 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
     if (count == 0 || (reason == kGpuUndelivered && live_)) continue;
     beat.lost.emplace_back(kLossNames[reason], has_a_count(reason) ? count : 0);
   }
-  const std::string_view message = encoder_.finish(resource_, beat);
+  std::string_view message = encoder_.finish(resource_, beat);
+  const std::optional<std::string> salvaged = live_ ? std::nullopt : without_damaged_spans(message);
+  if (salvaged) message = *salvaged, left_out_damage_ = true;
   try {
     folder_.stage(totals_.next_sequence, message);
   } catch (const std::exception& error) {

@@ -33,7 +33,8 @@ class Drain {
   bool seal();
 
   // Reads the rest, publishes the last batch and closes the folder. If the spool cannot take the
-  // batch, the folder stays as it is for a later recovery.
+  // batch, the folder stays as it is for a later recovery. It also stays if a dead process's rings
+  // were damaged: then this throws otlp::Malformed, after it has published what it could.
   void finish();
 
   // Later batches carry this resource.
@@ -76,7 +77,7 @@ class Drain {
   std::string resource_;
   Totals totals_;
   otlp::Writer state_;
-  bool live_ = false;
+  bool live_ = false, left_out_damage_ = false;
   int64_t sealed_at_ns_ = 0, released_at_ns_ = 0;
   size_t finished_blocks_to_seal_ = SIZE_MAX;
   uint64_t claimed_before_ = 0;

@@ -62,6 +62,7 @@ int64_t OpenRanges::close(OpenRange& range, RangeStack* stack, int64_t now_ns) {
     if (found != stack->rend()) stack->erase(std::next(found).base());
   }
   range.token = 0;
+  ++range.generation;
   range.parent_slot = nullptr;
   range.attributes.clear();
   free_.push_back(&range);
@@ -84,7 +85,9 @@ void OpenRanges::adopt(OpenRange& range, OpenRange* parent, int64_t now_ns) {
 void OpenRanges::link(OpenRange& range, OpenRange* parent) {
   range.parent_slot = parent;
   range.parent_token = parent != nullptr ? parent->token : 0;
-  if (parent == nullptr || range.suspended) return;
+  if (parent == nullptr) return;
+  range.parent_generation = parent->generation;
+  if (range.suspended) return;
   range.next_sibling = parent->first_child;
   if (range.next_sibling != nullptr) range.next_sibling->link_to_self = &range.next_sibling;
   range.link_to_self = &parent->first_child;

@@ -35,15 +35,17 @@ struct OpenRange : RangeFacts {
   OpenRange* next_sibling = nullptr;
   OpenRange** link_to_self = nullptr;
   std::string attributes;
-  int64_t misses_at_begin = 0;  // plus one; 0 if not known
+  uint64_t generation = 0, parent_generation = 0;  // how many ranges each slot has held before
+  int64_t misses_at_begin = 0;                     // plus one; 0 if not known
   uint64_t trace_id_high = 0;
   Keep keep = Keep::kRaw;
   uint16_t stretch = 0;
   SpanIds within;  // the application's span that was current when it began
 
-  // Null once the parent has ended, even if its slot now holds another range.
+  // Null once the parent has ended, even if its slot now holds another range. Tokens would not do,
+  // as those of a damaged ring file can repeat.
   OpenRange* parent() const {
-    return parent_slot != nullptr && parent_slot->token == parent_token ? parent_slot : nullptr;
+    return parent_slot && parent_slot->generation == parent_generation ? parent_slot : nullptr;
   }
 };
 

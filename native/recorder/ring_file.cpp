@@ -107,9 +107,12 @@ void RingFile::commit_checkpoint(std::string_view state) {
 
 std::string RingFile::read_checkpoint() const {
   const uint64_t standing = layout_.header->checkpoint;
-  return File(path_, O_RDONLY)
-      .read(layout_.mapped_bytes() + (standing >> 32),
-            std::min<size_t>(standing & UINT32_MAX, kMaxCheckpointBytes));
+  const size_t offset = layout_.mapped_bytes() + (standing >> 32), size = standing & UINT32_MAX;
+  const File file(path_, O_RDONLY);
+  if (size > kMaxCheckpointBytes || offset + size > file.size()) {
+    otlp::Reader::fail("its header is damaged");
+  }
+  return file.read(offset, size);
 }
 
 }  // namespace gputrail

@@ -65,6 +65,27 @@ def test_a_sudden_end_loses_nothing_and_leaves_open_ranges_unfinished(workspace,
     ]
 
 
+def test_a_damaged_record_costs_only_itself_and_is_reported(workspace):
+    job = """
+        import glob
+        gputrail.start(), gputrail.flush()
+        # Pipes where the next batches go hold the drain thread, so that all stays in the rings.
+        (folder,) = glob.glob(os.environ["GPUTRAIL_SPOOL"] + "/*/")
+        pipes = [f"{folder}/{number:012}.tmp" for number in range(1, 9)]
+        for pipe in pipes: os.mkfifo(pipe)
+        for name in ("before", "damaged", "after"):
+            with gputrail.range(name, **{f"of_{name}": 1}): pass
+        os._exit(0)
+    """
+    workspace.python(job, GPUTRAIL_RING_DIR="spool")
+    for pipe in workspace.spool.glob("*/*.tmp"):
+        pipe.unlink()
+    (rings,) = workspace.spool.glob("*/rings")
+    rings.write_bytes(rings.read_bytes().replace(b"\x0aof_damaged", b"\x7fof_damaged"))
+    assert workspace.sql("select name from spans order by start_ns") == [("before",), ("after",)]
+    assert workspace.stored("select reason, events from losses") == [("rings_lost", None)]
+
+
 @pytest.mark.heavy  # it waits for two heartbeats
 def test_a_hang_is_dated_from_its_start_and_ages_also_while_folding(workspace):
     hangs = """

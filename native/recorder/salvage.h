@@ -1,0 +1,16 @@
+// Records bring parts of their spans already encoded, and the drain copies those unread. Out of a
+// damaged ring file, one such part would have the whole batch rejected.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace gputrail {
+
+bool is_sound_resource(std::string_view resource);
+
+// An encoder's message less the spans that the decoder would not take. Nothing if it has none.
+std::optional<std::string> without_damaged_spans(std::string_view message);
+
+}  // namespace gputrail
