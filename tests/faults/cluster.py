@@ -36,7 +36,7 @@ class Cluster:
         for host in range(HOSTS):
             self.wanted |= {("shipper", host): 1, ("producer", host): PRODUCERS_A_HOST}
         self.problems = []
-        self.store_full_at = float("-inf")
+        self.store_full_at = self.no_new_producers_until = float("-inf")
         self._store_bytes, self._mounts, self._without = store_bytes, mounts, without
         self._started = {}
         self._numbers = itertools.count()
@@ -125,6 +125,8 @@ class Cluster:
                     f"{process.log.stem} ended with status {process.status}, saying: {said[-1500:]}"
                 )
         for (role, host), count in self.wanted.items():
+            if role == "producer" and time.monotonic() < self.no_new_producers_until:
+                continue
             for _ in range(count - sum((p.role, p.host) == (role, host) for p in self.running)):
                 self.start(role, host)
 

@@ -85,6 +85,8 @@ def catch(cluster, step, chance):
     def give_work_to_recover():
         if victim := step.startswith("recover.") and take(cluster, "producer", chance):
             victim.kill()
+            # A new producer would recover it before the shipper could.
+            cluster.no_new_producers_until = time.monotonic() + 2
 
     traps, provoke = cluster.traps, now_and_then(give_work_to_recover, 3)
     traps.set(step)
