@@ -137,8 +137,7 @@ class Cluster:
             return False
         if "No space left" in last_line:
             return self.store_full_at >= self._started[process]
-        never_connected = "Trying again" not in said
-        return "Kafka at" in last_line and never_connected
+        return "Kafka at" in last_line and not self.traps.counts()[f"connected {process.pid}"]
 
     def topic(self):
         with closing(Admin(self.settings)) as admin:

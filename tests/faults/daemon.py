@@ -17,6 +17,7 @@ from gputrail.cli.main import main
 from gputrail.pipeline import kafka_source
 from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.ledger import Ledger
+from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
@@ -36,7 +37,16 @@ def around(owner, name):
     return install
 
 
+def note_connections(client, traps):
+    @around(client, "__init__")
+    def _(connect, *args, **options):
+        connect(*args, **options)
+        traps.count(f"connected {os.getpid()}")
+
+
 def trap_shipper(traps):
+    note_connections(Shipper, traps)
+
     @around(Spool, "read")
     def _(read, spool, batch):
         payload = read(spool, batch)
@@ -62,6 +72,7 @@ def trap_shipper(traps):
 
 
 def trap_worker(traps):
+    note_connections(KafkaSource, traps)
     sources = set()  # the keys of the partitions that this round has read
 
     def reach(step):

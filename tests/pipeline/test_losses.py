@@ -9,6 +9,7 @@ import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from gputrail.app.ship import ship
+from gputrail.pipeline.broker import Admin
 from gputrail.schemas.settings import load_settings
 from tests.support.live import Program, start_daemon, terminate, wait_for_spans
 from tests.support.workspace import wait_until
@@ -59,15 +60,15 @@ def test_daemons_follow_a_recreated_topic_and_what_it_held_unread_is_a_gap(kafka
     program = Program(kafka)
 
     def recreate():
-        admin.delete_topics([name])
-        wait_until(lambda: name in admin.list_topics())  # a daemon makes it again
+        with closing(Admin(load_settings())) as ours:
+            old = ours.topic()
+            admin.delete_topics([name])
+            wait_until(lambda: ours.topic().id != old.id)  # which makes one that is missing
 
     for _ in range(5):
         program.record(20)
     wait_for_spans(kafka, 100, shipper, worker)
-    shipper.send_signal(signal.SIGSTOP)  # or it might send to the topic as it is being deleted
     recreate()
-    shipper.send_signal(signal.SIGCONT)
     program.record(7)
     wait_for_spans(kafka, 107, shipper, worker)
     terminate(worker)
