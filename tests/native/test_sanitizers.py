@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
+from tests.fuzz import seeds
 from tests.producers.test_requests import ask
 from tests.reports.conftest import Command
 from tests.support import nvidia, otlp, otlp_strategies, programs, traces
@@ -37,6 +38,11 @@ def built(sanitizers):
     return folder / "tests" / "native"
 
 
+@pytest.fixture(scope="module")
+def seed_inputs(tmp_path_factory):
+    return seeds.record(tmp_path_factory.mktemp("seeds"))
+
+
 def sanitized(workspace, sanitizers, program, *arguments):
     output = run_sanitized(workspace, built(sanitizers) / program, *arguments)
     return [int(number) for number in output.split()]
@@ -49,8 +55,9 @@ def run_sanitized(workspace, program, *arguments, **variables):
         fixed_addresses = []
     command = [*fixed_addresses, program, *map(str, arguments)]
     # A stopped recorder's Layout is left behind on purpose.
-    leaks = int(program.name == "damaged_input")
-    done = workspace.run(command, ASAN_OPTIONS=f"detect_leaks={leaks}", **variables)
+    leaks = int(program.name.startswith(("damaged_input", "replay")))
+    options = f"detect_leaks={leaks}" + ":max_allocation_size_mb=64" * ("replay" in program.name)
+    done = workspace.run(command, ASAN_OPTIONS=options, **variables)
     assert "Sanitizer" not in done.stderr
     return done.stdout
 
@@ -112,6 +119,17 @@ def test_the_decoder_on_damaged_messages(workspace):
     keep()
     taken, rejected = sanitized(workspace, MEMORY, "damaged_input", "decode", 1500, *files)
     assert min(taken, rejected) > 1000
+
+
+@pytest.mark.parametrize("target", ["decoder", "recovery"])
+def test_the_fuzzers_seeds_and_findings(workspace, seed_inputs, target):
+    files = sorted(ROOT.glob(f"tests/fuzz/findings/{target}/*"))
+    for name, content in seed_inputs[target].items():
+        files.append(workspace.folder / name)
+        files[-1].write_bytes(content)
+    program = built(MEMORY) / f"replay_{target}"
+    output = run_sanitized(workspace, program, *files, FUZZ_SPOOL=str(workspace.folder / "scratch"))
+    assert int(output) == len(files) >= len(seeds.JOBS)
 
 
 def test_the_importer_on_damaged_traces(workspace):
