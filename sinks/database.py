@@ -1,5 +1,6 @@
 """A DuckDB connection with the views, over a list of the store's files."""
 
+import errno
 import glob
 import re
 from collections.abc import Iterable, Mapping
@@ -21,7 +22,13 @@ _ANY_NAME = re.compile(
     r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
 )
 # DuckDB reads S3 through Python, and repeats the whole of what that raises.
-_FROM_PYTHON = re.compile(r"Traceback \(most recent.*\n\w+: \[Errno \d+\] ", re.DOTALL)
+_FROM_PYTHON = re.compile(r"Traceback \(most recent.*\n\w+: \[Errno (\d+)\] ", re.DOTALL)
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the store's server failed, and not the query."""
+    found = _FROM_PYTHON.search(str(error))
+    return found is not None and int(found[1]) == errno.EIO
 
 
 def message_of(error: Exception) -> str:

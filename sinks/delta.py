@@ -300,10 +300,11 @@ def _read_errors(folder: Location) -> Iterator[None]:
     try:
         yield
     except (DeltaError, OSError) as error:
-        check = "its permissions" if isinstance(folder, Path) else "the AWS_ variables"
+        fix = "Check its permissions. If its _delta_log is damaged, restore that from a backup."
+        if isinstance(folder, S3Path):
+            fix = "Check the server, and the AWS_ variables."
         raise StoreError(
-            f"cannot read the store at {folder} ({_one_line(error, folder)}). Check {check}. If "
-            "its _delta_log is damaged, restore that from a backup."
+            f"cannot read the store at {folder} ({_one_line(error, folder)}). {fix}"
         ) from error
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import duckdb
 
-from gputrail.schemas.errors import QueryError
-from gputrail.sinks.database import message_of
+from gputrail.schemas.errors import QueryError, StoreError
+from gputrail.sinks.database import is_outage, message_of
 from gputrail.sinks.store import Store
 from gputrail.sinks.views import VIEWS
 
@@ -66,6 +66,8 @@ def query_errors() -> Iterator[None]:
         yield
     except duckdb.Error as error:
         message = message_of(error)
+        if is_outage(error):
+            raise StoreError(f"cannot read the store ({message}). Try again.") from error
         if isinstance(error, duckdb.CatalogException | duckdb.BinderException):
             message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
         elif isinstance(error, duckdb.ParserException):

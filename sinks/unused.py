@@ -50,7 +50,7 @@ class Unused:
     def __init__(self, store: DeltaStore) -> None:
         self._store, self._place = store, store.place
         try:
-            saved = json.loads(self._place.read(_MARKS))
+            saved = json.loads(self._place.recall(_MARKS))
             self._retired, self._strays = (
                 {name: int(at) for name, at in saved[part].items()}
                 for part in ("retired", "strays")

@@ -24,6 +24,8 @@ def check_target(path: Path | None, is_binary: bool, protected: Iterable[Locatio
         if is_binary and sys.stdout.isatty():
             raise ExportError("this format is binary: name a file with -o, or redirect it.")
         return
+    if path.parts[:1] == ("s3:",):
+        raise ExportError("an export cannot go to S3. Name a local path, and copy it from there.")
     real = Path(os.path.realpath(path))
     own = {Path(os.path.realpath(folder)) for folder in protected if isinstance(folder, Path)}
     for folder in (real, *real.parents):

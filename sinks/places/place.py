@@ -1,5 +1,6 @@
 """What a store needs of the place that holds its files."""
 
+import errno
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from gputrail.schemas.errors import StoreError
 from gputrail.schemas.locations import Location
 
 LOG = "_delta_log"
@@ -90,6 +92,15 @@ class Place(ABC):
     @abstractmethod
     def turn(self, *, wait: bool) -> AbstractContextManager[bool]:
         """Whether this process may maintain the store. Two would only repeat each other's work."""
+
+    def recall(self, name: str) -> bytes:
+        """Read a record that is begun anew after an OSError. An outage is a StoreError instead."""
+        try:
+            return self.read(name)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            raise StoreError(f"cannot read {self.location / name} ({error.strerror}).") from error
 
     def move(self, name: str, to: str) -> None:
         self.copy(name, to)

@@ -112,14 +112,16 @@ def as_os_errors() -> Iterator[None]:
     except exceptions.AlreadyExistsError as error:
         raise FileExistsError(errno.EEXIST, "it exists already") from error
     except (exceptions.BaseError, FileNotFoundError) as error:
-        why = explain(str(error))
-        if isinstance(error, FileNotFoundError) and why is None:
+        if isinstance(error, FileNotFoundError) and "<Code>NoSuchBucket" not in str(error):
             raise FileNotFoundError(errno.ENOENT, "it is missing") from error
-        raise OSError(errno.EIO, why or _first_line(error)) from error
+        raise OSError(errno.EIO, explain(str(error)) or _first_line(error)) from error
 
 
 def explain(message: str) -> str | None:
-    """In our own words. A server's may repeat the request, with its key and session token."""
+    """In our own words. A server's may repeat the request, with its key and session token.
+
+    Each phrase has a space, so that no part of a path is taken for it.
+    """
     server = _endpoint() or "S3"
     code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", message)) else None
     if code == "NoSuchBucket":
@@ -128,12 +130,14 @@ def explain(message: str) -> str | None:
         return None
     if re.search(r"status code: 40[13]", message):
         return f"{server} refused access{f' with {code}' * bool(code)}; check the keys and policy"
-    if "redirect" in message.lower() or code == "AuthorizationHeaderMalformed":
+    if "redirect without" in message or code == "AuthorizationHeaderMalformed":
         return "the bucket is in another region; check AWS_REGION"
-    if "certificate" in message.lower():
+    if "peer certificate" in message:
         return f"the certificate of {server} is not trusted; name its authority in SSL_CERT_FILE"
     if re.search("error sending request|timed out|body error", message):
         return f"{server} does not answer"
+    if found := re.search(r"status code: (5\d\d)", message):
+        code = code or found[1]
     return code and f"{server} answered {code}"
 
 

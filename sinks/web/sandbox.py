@@ -66,7 +66,7 @@ class Sandbox:
                 child.kill()
             self._turns.release()
         if "error" in outcome:
-            raise QueryError(str(outcome["error"]))
+            raise (Busy if outcome["may_pass"] else QueryError)(str(outcome["error"]))
         return Answer(body, bool(outcome["truncated"]))
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from gputrail.schemas.errors import GputrailError, QueryError
+from gputrail.schemas.errors import GputrailError, QueryError, StoreError
 from gputrail.schemas.reports import Format, KernelRules
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks import database
@@ -153,7 +153,7 @@ def _serve(channel: Connection) -> None:
             body, has_more = answer(job)
             outcome: dict[str, object] = {"truncated": has_more}
         except (GputrailError, pa.ArrowException, OSError) as error:
-            body, outcome = b"", {"error": str(error)}
+            body, outcome = b"", {"error": str(error), "may_pass": isinstance(error, StoreError)}
         channel.send_bytes(json.dumps(outcome).encode())
         channel.send_bytes(body)
         signal.alarm(0)

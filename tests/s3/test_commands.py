@@ -39,13 +39,15 @@ def test_recording_import_reports_and_exports(bucket):
         assert sorted(exported) == store.sql("select name from spans order by 1").fetchall()
     assert f"ok     {bucket.store}" in bucket.cli("doctor").stdout
     assert "policy" in bucket.cli("maintain", "--share-with", "root", expect=1).stderr
+    assert "local path" in bucket.cli("export", "otlp", "-o", "s3://traces/x", expect=1).stderr
     assert not list(bucket.folder.glob("s3*"))
 
 
 def test_a_store_can_be_a_whole_bucket(seaweed, bucket, monkeypatch):
-    seaweed.make_bucket("whole")
-    monkeypatch.setenv("GPUTRAIL_STORE", "s3://whole")
-    bucket.store, recorder = S3Path("whole"), Recorder()
+    name = "certificate-redirect"  # words that errors have too
+    seaweed.make_bucket(name)
+    monkeypatch.setenv("GPUTRAIL_STORE", f"s3://{name}")
+    bucket.store, recorder = S3Path(name), Recorder()
     fill(bucket, recorder), fill(bucket, recorder)
     assert "6 unused file(s) deleted" in bucket.cli("maintain", "--delete-now").stdout
     assert bucket.stored("select total_time_ns from node_stats") == [(24,)]
@@ -121,3 +123,24 @@ def test_the_server_answers_from_it_and_its_sql_reads_nothing_else(bucket):
         assert "only the store" in server.sql(f"from '{path}'").text
     assert s3.SECRET not in server.stop()
     assert json.loads(Bucket(bucket.store).read("_metrics.json"))["version"] == 2
+
+
+def test_the_server_says_503_in_an_outage_and_keeps_its_counters(relay, bucket):
+    fill(bucket)
+    server = Server(bucket)
+    relay.status_for = lambda request, status: 503 if "spans" in request else status
+    failed = server.sql("select max(name) from spans")
+    assert (failed.status, "answered 503" in failed.text) == (503, True)
+    relay.status_for = lambda request, status: 503 if "_metrics" in request else status
+    assert Scrape(server.get("/metrics").text).one("node_duration_seconds_count") is None
+    relay.status_for = lambda request, status: status
+    assert Scrape(server.get("/metrics").text).one("node_duration_seconds_count") == 2
+    assert "counts anew" not in server.stop()
+
+
+def test_a_local_query_does_not_ask_the_bucket_that_the_spool_filled(relay, bucket):
+    fill(bucket)
+    DeltaStore.open_or_create(bucket.folder / "local")
+    relay.requests.clear()
+    bucket.cli("sql", "from spans", GPUTRAIL_STORE=str(bucket.folder / "local"))
+    assert relay.requests == []

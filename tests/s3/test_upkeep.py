@@ -113,3 +113,15 @@ def test_the_log_is_cleaned(bucket, monkeypatch):
     assert min(store.place.names("_delta_log")) == f"{49:020}.checkpoint.parquet"
     behind.refresh()
     assert behind.position("p") == 99
+
+
+@pytest.mark.parametrize("record", ["ages.json", "unused.json"])
+def test_a_record_that_cannot_be_read_for_a_while_is_kept(relay, history, record):
+    history.run(Recorder(), commits=2), history.maintain()
+    kept = history.store.place.read(f"_maintenance/{record}")
+    history.wait(seconds=600)
+    relay.status_for = lambda request, status: 403 if request.endswith(record) else status
+    with pytest.raises(StoreError, match=record):
+        history.maintain(STEADY)
+    relay.status_for = lambda request, status: status
+    assert history.store.place.read(f"_maintenance/{record}") == kept

@@ -9,9 +9,12 @@ import threading
 import pyarrow as pa
 import pytest
 
+from gputrail.app.ingest import ingest as ingest_command
 from gputrail.app.ship import ship
+from gputrail.pipeline.kafka_source import KafkaSource
+from gputrail.pipeline.worker import Worker
 from gputrail.schemas import tables
-from gputrail.schemas.errors import StoreError
+from gputrail.schemas.errors import BrokerError, StoreError
 from gputrail.schemas.settings import load_settings
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore, store_exists
@@ -192,3 +195,24 @@ def test_a_commits_requests_do_not_grow_with_its_partitions_or_the_log(relay, bu
             assert store.commit(staging, advances, lambda: True)
         counts.append(len(relay.requests))
     assert counts[-1] <= counts[2] <= 16
+
+
+def test_a_worker_that_finds_the_broker_back_before_the_server_waits(relay, kafka, monkeypatch):
+    stopping, rounds, connect = threading.Event(), [], KafkaSource.__init__
+    kafka.send(Recorder().batch(event("range", "a", 7)))
+
+    def connecting(*arguments, **named):
+        relay.is_down = len(rounds) == 1
+        rounds.append("connects")
+        connect(*arguments, **named)
+
+    def keep_up(worker, *_):
+        if len(rounds) == 1:
+            raise BrokerError("it is gone.")
+        wait_until(lambda: worker.run_round() or worker.ingested.events)
+        stopping.set()
+
+    monkeypatch.setattr(KafkaSource, "__init__", connecting)
+    monkeypatch.setattr(Worker, "keep_up", keep_up)
+    assert ingest_command(load_settings(commit_seconds=0.2), once=False, stopping=stopping).events
+    assert len(rounds) == 3

@@ -71,8 +71,8 @@ class Scraper:
             self._turn.release()
 
     def _stored(self, now: float) -> bytes:
-        self._tally = tally = self._tally or Tally(self._settings)
         try:
+            self._tally = tally = self._tally or Tally(self._settings)
             if tally.catch_up(now) or not self._nodes:
                 self._nodes = _text(tally.node_families())
         except StoreError as error:

@@ -65,7 +65,7 @@ class Tally:
         self._whole = False  # whether the next count has to read all the rollups and the ledger
         self._warned = False
         try:
-            self._counted = _JSON.validate_json(self._place.read(SAVED_AS))
+            self._counted = _JSON.validate_json(self._place.recall(SAVED_AS))
         except FileNotFoundError:
             self._counted = _Counted()
         except (OSError, ValidationError):

@@ -10,7 +10,7 @@ from gputrail.app.reconnect import Tell, keep_connected, telling
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_source import SharedSpoolSource, SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
-from gputrail.schemas.errors import StoreError
+from gputrail.schemas.errors import BrokerError, StoreError
 from gputrail.schemas.locations import S3Path
 from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
@@ -67,7 +67,12 @@ def _ingest(
             ingested += worker.ingested
 
     def connect() -> KafkaSource:
-        return KafkaSource(store, settings, stopping, once=once)
+        try:
+            return KafkaSource(store, settings, stopping, once=once)
+        except StoreError as error:
+            if not _may_pass(error, store):
+                raise
+            raise BrokerError(str(error)) from error  # so that a reconnection is tried again
 
     if once:
         with closing(connect()) as source:
@@ -75,6 +80,10 @@ def _ingest(
     else:
         keep_connected(connect, consume, stopping, telling(tell))
     return ingested
+
+
+def _may_pass(error: StoreError, store: DeltaStore) -> bool:
+    return isinstance(store.folder, S3Path) and error.__cause__ is not None
 
 
 def _keep_up(
@@ -99,7 +108,7 @@ def _keep_up(
         try:
             worker.keep_up(stopping, after_round)
         except StoreError as error:
-            if tell or not isinstance(store.folder, S3Path) or error.__cause__ is None:
+            if tell or not _may_pass(error, store):
                 raise
             if not is_failing:
                 log.warning("%s Trying again until it answers.", error)

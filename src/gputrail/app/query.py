@@ -66,8 +66,8 @@ def other_store_of_spool(settings: Settings) -> Location | None:
     usual = load_settings(**settings.model_dump(exclude={"store", "spool"}))
     filling = Spool(settings.spool).last_store()
     redirected = _same(settings.spool, usual.spool) and not _same(settings.store, usual.store)
-    fills_another = filling and not _same(filling, settings.store) and store_exists(filling)
-    return filling if redirected and fills_another else None
+    fills_another = redirected and filling and not _same(filling, settings.store)
+    return filling if filling and fills_another and store_exists(filling) else None
 
 
 def kernel_rules(settings: Settings) -> KernelRules:
