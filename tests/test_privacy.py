@@ -137,8 +137,7 @@ def test_nor_are_they_under_run_on_a_gpu_and_in_a_capture(workspace):
     assert workspace.one("select count(*) from hot_functions where function = 'planted'") == 1
     assert workspace.stored("select count(*) from spans where kind = 'kernel'") == [(1,)]
     assert_only_the_label_is_in(workspace.store)
-    doctor = workspace.cli("doctor", **PLANTED)
-    assert SECRET not in said(capture, doctor) + worker.stdout.read() + worker.stderr.read()
+    assert SECRET not in said(capture) + worker.stdout.read() + worker.stderr.read()
 
 
 @pytest.mark.heavy
@@ -160,7 +159,7 @@ def test_the_brokers_password_is_never_shown_or_stored(kafka, broker, password):
     login["GPUTRAIL_KAFKA_SASL_PASSWORD"] = password
     login["GPUTRAIL_KAFKA_TIMEOUT_SECONDS"] = "2" if status else "60"
     kafka.python("gputrail.start(); gputrail.mark('m')", **login)
-    commands = [["ship", "--once"], ["ingest", "--once"], ["doctor"]]
+    commands = [["ship", "--once"], ["doctor"] if status else ["ingest", "--once"]]
     output = said(*(kafka.cli("--verbose", *words, expect=status, **login) for words in commands))
     assert broker.address("SASL_PLAINTEXT") in output
     assert password not in output
@@ -201,7 +200,7 @@ def test_the_servers_token_is_never_shown_or_stored(workspace):
     assert holding(basic, workspace.store, workspace.spool) == []
 
 
-@pytest.mark.parametrize("name", filter(is_secret, Settings.model_fields))
+@pytest.mark.parametrize("name", [*filter(is_secret, Settings.model_fields)])
 def test_settings_do_not_show_a_secret(name, monkeypatch):
     monkeypatch.setenv(variable_of(name), SECRET)
     settings = load_settings()

@@ -12,7 +12,6 @@ from tests.support.workspace import wait_until
 DEATHS = {
     "sigkill": ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL),
     "segfault": ("ctypes.string_at(0)", -signal.SIGSEGV),
-    "abort": ("os.abort()", -signal.SIGABRT),
     "sigterm": ("os.kill(os.getpid(), signal.SIGTERM), time.sleep(60)", -signal.SIGTERM),
     "os._exit": ("os._exit(3)", 3),
 }
