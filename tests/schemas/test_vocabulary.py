@@ -49,7 +49,7 @@ def test_defaults_follow_xdg_and_empty_variables_are_unset(monkeypatch):
         ("SPOOL_BYTES", "nan", "512MB"),
         ("KAFKA", "kafka://host:9092", "host:9092"),
         ("KAFKA_TOPIC", "a b", "GPUTRAIL_KAFKA_TOPIC"),
-        ("STORE", "s3://bucket", "local folder"),
+        ("SPOOL", "s3://bucket", "local folder"),
         ("KAFKA_SECURITY_PROTOCOL", "sasl_ssl", "GPUTRAIL_KAFKA_SASL_PASSWORD"),
         ("KAFKA_SASL_USERNAME", "user", "would ignore it"),
         ("KAFKA_SSL_CAFILE", __file__, "does not encrypt"),
