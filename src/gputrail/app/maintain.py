@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from gputrail.pipeline.maintenance import damage, verify
+from gputrail.pipeline.maintenance import damage, heap, verify
 from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, THOROUGH, Done, Maintainer
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.retention import NEW_STORE
@@ -60,6 +60,7 @@ def maintaining(settings: Settings) -> Iterator[None]:
             try:
                 if store.place.may_write():  # a server may only be reading it
                     maintainer.run_round()
+                heap.release_unused()
                 seconds = pause
             except Exception as error:
                 _report(error)
