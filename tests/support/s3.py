@@ -6,9 +6,10 @@ import socket
 import subprocess
 import threading
 import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from deploy.local_kafka import free_ports
 from tests.support.viewers import conda_program
 from tests.support.workspace import wait_until
 
@@ -30,12 +31,6 @@ def variables(endpoint):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in held]
 
 
 class Seaweed:
@@ -63,7 +58,7 @@ def seaweed(folder):
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     parts = ["master", "volume", "filer", "s3"]
     names = [f"{part}.port{end}" for part in parts for end in ("", ".grpc")]
-    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [
         *(conda_program("weed", "seaweedfs"), "-logtostderr", "server", "-s3", f"-dir={folder}"),
         *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
