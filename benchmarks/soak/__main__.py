@@ -78,6 +78,7 @@ def _rows(series: Series) -> Iterator[Row]:
 
     for role in ("producer", "shipper", "worker"):
         yield flat(f"{role}'s memory, MB", role, _MEMORY_GROWTH)
+    yield Row("  at most, as it merges", by_part("worker, often", max)[0], "", "")
     yield flat("a commit, ms", "commit", _TIME_GROWTH)
     for name in QUERIES:
         yield flat(f"{name}, ms", name, _TIME_GROWTH)

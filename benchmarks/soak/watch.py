@@ -4,6 +4,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import gputrail
@@ -23,9 +24,13 @@ QUERIES = {
 
 
 def _memory_mb(pid: int) -> float:
-    """Its own memory and its rings, without the libraries that all share."""
+    """Its own memory, its rings and its children's, without the libraries that all share."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024 / 1e6
+    total = sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024 / 1e6
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            total += sum(_memory_mb(int(child)) for child in children.read_text().split())
+    return total
 
 
 def _seen_up_to_ns(store: gputrail.Store, producers: int) -> int | None:
@@ -49,6 +54,7 @@ def watch(folder: Path, pids: Mapping[str, Sequence[int]], seconds: float) -> Se
     version, seen_ns = log.version, None
     while time.monotonic() < deadline:
         time.sleep(0.2)
+        note("worker, often", _memory_mb(*pids["worker"]))
         log.refresh()
         if log.version == version:
             continue

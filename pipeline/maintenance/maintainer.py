@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from gputrail.pipeline.maintenance import expiry, plan
 from gputrail.pipeline.maintenance.ages import Ages
 from gputrail.pipeline.maintenance.damage import set_aside
+from gputrail.pipeline.maintenance.merge_process import rewritten_apart
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.replay import readable, replay
 from gputrail.pipeline.maintenance.rewrite import rewritten
@@ -36,10 +38,13 @@ class Effort:
     is_brief: bool = False  # leave what is over the limits by itself
     is_asked_for: bool = False  # wait for the turn, age an archive, and merge what can be
     trusts_clock: bool = False  # count all the time that it shows, even after a jump
+    apart_over: Limits | None = None  # a larger merge gets a process of its own
 
 
-STEADY = Effort()
-BRIEF = Effort(Limits(500_000, 16 << 20, 100), 0.3, is_brief=True)
+_SMALL = Limits(500_000, 16 << 20, 100)
+
+STEADY = Effort(apart_over=_SMALL)
+BRIEF = Effort(_SMALL, 0.3, is_brief=True)
 THOROUGH = Effort(seconds=float("inf"), is_asked_for=True, trusts_clock=True)
 
 
@@ -153,7 +158,7 @@ class Maintainer:
             yield partial(self._rewrite, job)
 
     def _fits(self, files: list[DataFile]) -> bool:
-        return not self._effort.is_brief or sum(map(self._effort.limits.share, files)) <= 1
+        return not self._effort.is_brief or self._effort.limits.hold(files)
 
     def _check(self, files: list[DataFile]) -> None:
         """One file that is cut short would stop every query of its kind."""
@@ -199,8 +204,11 @@ class Maintainer:
         return len(files)
 
     def _rewrite(self, job: Rewrite) -> None:
-        rows = ((job.kind, part) for part in rewritten(job, self._give_up_if_stopping))
-        self._done.merged += self._replace(job.files, rows, job.layout)
+        small = self._effort.apart_over
+        merge = rewritten_apart if small and not small.hold(job.files) else rewritten
+        with closing(merge(job, self._give_up_if_stopping)) as parts:
+            rows = ((job.kind, part) for part in parts)
+            self._done.merged += self._replace(job.files, rows, job.layout)
 
     def _expire(self, files: list[DataFile], reason: str) -> None:
         count = self._replace(files, [(RowKind.REMOVED, expiry.removed_rows(files, reason))])

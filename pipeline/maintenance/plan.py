@@ -39,6 +39,9 @@ class Limits:
         rows = (file.rows or 0) * (1 if file.kind == RowKind.SPANS else _ROW_WEIGHT)
         return max(rows / self.spans, file.size_bytes / self.size_bytes)
 
+    def hold(self, files: Iterable[DataFile]) -> bool:
+        return sum(map(self.share, files)) <= 1
+
     def first(self, files: Iterable[DataFile]) -> list[DataFile]:
         """As many as fit, and at least one."""
         chosen: list[DataFile] = []

@@ -1,6 +1,6 @@
 """The rows of several files, merged and sorted, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ RUN_BYTES = 64 << 20
 _Reduce = Callable[[pa.Table], pa.Table]
 
 
-def rewritten(job: Rewrite, on_read: Callable[[], None]) -> Iterator[pa.Table]:
+def rewritten(job: Rewrite, on_read: Callable[[], None]) -> Generator[pa.Table, None, None]:
     """Row groups. `on_read` is called between reads, and may raise to give up."""
 
     def read() -> Iterator[pa.Table]:
