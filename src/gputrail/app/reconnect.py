@@ -1,4 +1,4 @@
-"""Rides out a broker's outages."""
+"""Rides out the outages of a broker or of a store's server."""
 
 import logging
 import threading
@@ -24,39 +24,67 @@ _Client = TypeVar("_Client", bound=_Closable)
 Tell = Callable[[str | None], None]
 
 
-def telling(tell: Tell | None) -> Callable[[Exception], None] | None:
-    return (lambda error: tell(str(error))) if tell else None
+def warn_of_outage(error: Exception) -> None:
+    log.warning("%s Trying again until it answers.", error)
+
+
+def keep_trying(
+    attempt: Callable[[], None],
+    stopping: threading.Event,
+    on_trouble: Callable[[Exception], None],
+    *,
+    may_pass: Callable[[Exception], bool],
+    last_try: bool = False,
+) -> None:
+    """Run `attempt` until it returns, again after each error that `may_pass`.
+
+    With `last_try`, a stop between tries gives one more.
+    """
+    while True:
+        try:
+            return attempt()
+        except Exception as error:
+            if not may_pass(error):
+                raise
+            on_trouble(error)
+        if stopping.is_set() or (stopping.wait(_RETRY_SECONDS) and not last_try):
+            return None
 
 
 def keep_connected(
     connect: Callable[[], _Client],
     work: Callable[[_Client], None],
     stopping: threading.Event,
-    on_trouble: Callable[[Exception], None] | None = None,
+    tell: Tell | None = None,
     *,
-    persist_through: type[Exception] | None = None,
-    last_try: bool = False,
+    may_pass: Callable[[Exception], bool] = lambda _: False,
 ) -> None:
-    """Run `work` until it returns, connecting again after each BrokerError.
+    """Run `work` until it returns, connecting again after a BrokerError or one that `may_pass`.
 
-    Failing to connect the first time is raised instead: that is more likely a wrong setting. With
-    `persist_through`, no such error is. With `last_try`, a stop between tries gives one more.
+    Failing to connect the first time is raised instead: that is more likely a wrong setting.
+    Trouble goes to `tell`, or else to the log.
     """
-    caught = persist_through or BrokerError
-    client = None if persist_through else connect()
-    while True:
-        try:
-            if client is None:
-                client = connect()
-                if not persist_through:
-                    log.info("connected to Kafka again")
-            with closing(client):
-                return work(client)
-        except caught as error:
-            if on_trouble is not None:
-                on_trouble(error)
-            elif client is not None:
-                log.warning("%s Trying again until it answers.", error)
-            client = None
-        if stopping.is_set() or (stopping.wait(_RETRY_SECONDS) and not last_try):
-            return None
+    client: _Client | None = connect()
+
+    def attempt() -> None:
+        nonlocal client
+        if client is None:
+            client = connect()
+            log.info("connected to Kafka again")
+        with closing(client):
+            work(client)
+
+    def on_trouble(error: Exception) -> None:
+        nonlocal client
+        if tell:
+            tell(str(error))
+        elif client is not None:
+            warn_of_outage(error)
+        client = None
+
+    keep_trying(
+        attempt,
+        stopping,
+        on_trouble,
+        may_pass=lambda error: isinstance(error, BrokerError) or may_pass(error),
+    )

@@ -3,12 +3,12 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache, partial
 
 from kafka import errors
 
-from gputrail.app.reconnect import keep_connected
+from gputrail.app.reconnect import keep_trying
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.relay import Relay
 from gputrail.pipeline.spool import Spool
@@ -17,7 +17,7 @@ from gputrail.schemas.settings import Settings, variable_of
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 10
+_REFUSED_SECONDS = 10
 _CLOSE_SECONDS = 0.5
 
 # The shipper tells of an outage, and of a login that is refused.
@@ -42,18 +42,14 @@ def relaying(settings: Settings) -> Iterator[None]:
                 f"captures from other hosts cannot reach this one, though shipping goes on: "
                 f"{error} To do without them, set {variable_of('kafka_control_topic')}=off."
             )
-            done.wait(_RETRY_SECONDS)
+            done.wait(_REFUSED_SECONDS)
 
     def relay() -> None:
-        keep_connected(
-            lambda: Relay(mailbox, settings),
-            lambda connected: connected.run(done),
-            done,
-            on_trouble=on_trouble,
-            persist_through=Exception,
-        )
+        with closing(Relay(mailbox, settings)) as connected:
+            connected.run(done)
 
-    thread = threading.Thread(target=relay, name="relay", daemon=True)
+    keep_relaying = partial(keep_trying, relay, done, on_trouble, may_pass=lambda _: True)
+    thread = threading.Thread(target=keep_relaying, name="relay", daemon=True)
     thread.start()
     try:
         yield

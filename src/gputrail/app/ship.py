@@ -4,9 +4,8 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 
-from gputrail.app.reconnect import Tell, keep_connected, telling
+from gputrail.app.reconnect import Tell, keep_connected, keep_trying
 from gputrail.app.relay import relaying
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
@@ -75,7 +74,7 @@ def ship(
                 send(shipper)
         else:
             with relaying(settings):
-                keep_connected(connect, send, stopping, telling(tell))
+                keep_connected(connect, send, stopping, tell)
     return shipped
 
 
@@ -92,15 +91,18 @@ def shipping_meanwhile(settings: Settings) -> Iterator[None]:
             log.warning("%s `gputrail ship` sends them later.", _stuck(settings, error))
         warned = True
 
+    def attempt() -> None:
+        with closing(Shipper(spool, settings)) as shipper:
+            _ship_until(done, shipper)
+
     def keep_shipping() -> None:
         try:
             with spool.shipping():
-                keep_connected(
-                    partial(Shipper, spool, settings),
-                    partial(_ship_until, done),
+                keep_trying(
+                    attempt,
                     done,
                     warn,
-                    persist_through=GputrailError,
+                    may_pass=lambda error: isinstance(error, GputrailError),
                     last_try=True,
                 )
         except SpoolError as error:
