@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gputrail.app.import_files import Importer
+from gputrail.app.importer import Importer
 from gputrail.producers.importers.job import Captured, Job
 from gputrail.producers.topology.life_cycle import Finding, LifeCycle
 from gputrail.producers.topology.record import record_message

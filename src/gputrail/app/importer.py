@@ -1,0 +1,122 @@
+"""Takes trace files and messages straight into the store, past the spool and Kafka."""
+
+import json
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from gputrail.pipeline.source import Message
+from gputrail.pipeline.worker import Ingested, Worker
+from gputrail.producers.importers.job import Job
+from gputrail.producers.importers.reading import read_messages
+from gputrail.producers.importers.versions import Imported
+from gputrail.schemas import attributes
+from gputrail.schemas.settings import Settings
+from gputrail.schemas.tables import RowKind
+from gputrail.sinks.delta import Advance, DeltaStore
+
+
+class _OneRound:
+    """A whole file is one round, so it is stored whole or not at all."""
+
+    def __init__(self) -> None:
+        self.messages: Callable[[], Iterator[Message]] | None = None
+
+    def read(self, seconds: float) -> Iterator[Message]:
+        assert self.messages is not None
+        return self.messages()
+
+    def advances(self) -> Mapping[str, Advance]:
+        return {}
+
+    def acknowledge(self) -> None:
+        self.messages = None
+
+    def rewind(self) -> None:
+        pass
+
+    def caught_up(self) -> bool:
+        return self.messages is None
+
+
+class _Stored:
+    """The store's imported files and its processes. Each of the ledger's files is read once."""
+
+    def __init__(self, store: DeltaStore) -> None:
+        self._store = store
+        self._read: set[str] = set()
+        self._imported: dict[Imported, None] = {}
+        self._processes: set[str] = set()
+
+    def refresh(self) -> None:
+        self._store.refresh()
+        keys = [attributes.SERVICE, attributes.VERSION, attributes.FILE]
+        keys += [attributes.FILE_FOLDER, attributes.FILE_CONTENT]
+        for file in self._store.files(RowKind.BATCHES):
+            if file in self._read:
+                continue
+            self._read.add(file)
+            batches = self._store.read(file, ["process", "resource"])
+            self._processes.update(batches["process"].unique().to_pylist())
+            for found in map(json.loads, batches["resource"].drop_null().unique().to_pylist()):
+                if attributes.FILE_CONTENT in found:
+                    service, version, name, folder, content = (str(found.get(key)) for key in keys)
+                    rank = found.get(attributes.RANK)
+                    rank = rank if isinstance(rank, int) else None
+                    self._imported[Imported(service, version, rank, name, folder, content)] = None
+
+    def files(self) -> list[Imported]:
+        self.refresh()  # reading the file may have taken minutes
+        return list(self._imported)
+
+    def has_process(self, process: str) -> bool:
+        return process in self._processes
+
+
+class Importer:
+    """Each call that takes something in is one commit."""
+
+    def __init__(self, settings: Settings) -> None:
+        folder = settings.store  # for temporary files
+        self._folder = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
+        self._source = _OneRound()
+        store = DeltaStore.open_or_create(settings.store)
+        self._worker = Worker(store, self._source, settings.commit_seconds)
+        self._stored = _Stored(store)
+
+    def job(
+        self,
+        file: Path,
+        service: str | None,
+        version: str | None,
+        beside: list[Path],
+        progress: Callable[[float], None],
+    ) -> Job:
+        stored = self._stored
+        stored.refresh()
+        return Job(
+            file,
+            service,
+            version,
+            self._folder,
+            stored.files,
+            stored.has_process,
+            beside,
+            progress,
+        )
+
+    def take_file(self, job: Job) -> Ingested:
+        def messages() -> Iterator[Message]:
+            job.notes.clear()
+            return (Message(str(job.path), payload) for payload in read_messages(job))
+
+        return self._take(messages)
+
+    def take_messages(self, origin: str, payloads: list[bytes]) -> Ingested:
+        return self._take(lambda: (Message(origin, payload) for payload in payloads))
+
+    def _take(self, messages: Callable[[], Iterator[Message]]) -> Ingested:
+        self._source.messages, self._worker.ingested = messages, Ingested()
+        self._worker.catch_up(threading.Event())
+        return self._worker.ingested
