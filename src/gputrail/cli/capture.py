@@ -1,7 +1,6 @@
 """The command that looks deeper at running processes for a while: capture."""
 
 import logging
-import signal
 import sys
 from collections import Counter
 from dataclasses import dataclass
@@ -10,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gputrail.cli import capture_topology
-from gputrail.cli.options import KAFKA, FormatOption, HostOption, VersionOption, with_settings
+from gputrail.cli.options import (
+    KAFKA,
+    KERNEL_RULES,
+    FormatOption,
+    HostOption,
+    VersionOption,
+    limit_option,
+    with_settings,
+)
+from gputrail.cli.signals import exit_on_signal
 from gputrail.schemas.errors import RequestError
 from gputrail.schemas.reports import CaptureRows, Format
 from gputrail.schemas.settings import Settings
@@ -39,7 +47,7 @@ def _switch(name: str, help_text: str) -> typer.models.OptionInfo:
     return option
 
 
-@with_settings("store", "spool", "comm_kernels", "compute_kernels", *KAFKA)
+@with_settings("store", "spool", *KERNEL_RULES, *KAFKA)
 def capture(
     settings: Settings,
     service: Annotated[str | None, typer.Option(help="The service to trace.")] = None,
@@ -68,12 +76,7 @@ def capture(
         CaptureRows | None,
         typer.Option(case_sensitive=False, help="Only this part. For CSV and JSON: processes."),
     ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            "--limit", "-n", min=1, max=10**9, help="Rows. Default: 10, or all of --show."
-        ),
-    ] = None,
+    limit: Annotated[int | None, limit_option("Rows. Default: 10, or all of --show.")] = None,
     topology: capture_topology.TopologyOption = None,
     mechanism: capture_topology.MechanismOption = None,
     folder: capture_topology.OutputOption = None,
@@ -96,7 +99,7 @@ def capture(
     if earlier is not None:
         if rank or any(switches) or {service, duration, version, host, wait} != {None}:
             raise RequestError("--id prints an earlier capture: leave out what asks for a new one.")
-        return print_earlier(settings, earlier, output)
+        return _print_earlier(settings, earlier, output)
     if service is None or duration is None:
         raise RequestError(
             "say what to trace, as in: gputrail capture --service trainer --duration 10"
@@ -115,13 +118,7 @@ def _ask(settings: Settings, request: "Request", *, patient: bool) -> "CaptureRe
     from gputrail.cli.progress import progress_bar
     from gputrail.schemas.capture_requests import Status
 
-    def leave(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once
-        raise SystemExit(128 + number)
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, leave)
+    exit_on_signal()  # so that the request is withdrawn
     seen: dict[str, Answer] = {}
     try:
         with progress_bar() as bar:
@@ -176,7 +173,7 @@ def _print_result(settings: Settings, result: "CaptureResult", output: Output) -
             _print_findings(store, result.capture_id, output)
 
 
-def print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
+def _print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
     """The summary of any capture that is in the store or the spool."""
     from gputrail.app.query import open_for_command
     from gputrail.sinks.capture_processes import print_processes, recorded

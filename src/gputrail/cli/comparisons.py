@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from gputrail.cli.options import (
+    KERNEL_RULES,
+    QUERY,
     FormatOption,
     HostOption,
     KindOption,
@@ -21,6 +23,7 @@ from gputrail.cli.options import (
     check_times,
     filter_option,
     is_backwards,
+    limit_option,
     parse_time,
     with_settings,
 )
@@ -33,7 +36,7 @@ log = logging.getLogger(__name__)
 _TABLE_ROWS = 20
 
 
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def diff(
     settings: Settings,
     a: Annotated[str, typer.Argument(help="The baseline: a version, or times such as 2h..1h.")],
@@ -56,10 +59,7 @@ def diff(
             min=0, metavar="PCT", help="Exit with 3 if clear changes add over PCT% to the whole."
         ),
     ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option("--limit", "-n", min=1, max=10**9, help="Rows. Default: 20 in a table."),
-    ] = None,
+    limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compare two versions or two stretches of time, ranked by time added."""
@@ -93,7 +93,7 @@ def diff(
             log.info("%s", gate.check(comparison, fail_over, b_has_operators=observed))
 
 
-@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
+@with_settings(*QUERY, *KERNEL_RULES)
 def stragglers(
     settings: Settings,
     service: ServiceOption = None,

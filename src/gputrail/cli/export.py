@@ -2,8 +2,6 @@
 
 import logging
 import re
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +11,8 @@ import typer
 
 from gputrail.cli.export_grafana import grafana
 from gputrail.cli.options import (
+    KERNEL_RULES,
+    QUERY,
     HostOption,
     RankOption,
     ServiceOption,
@@ -22,6 +22,7 @@ from gputrail.cli.options import (
     check_times,
     with_settings,
 )
+from gputrail.cli.signals import unwinding_on_signal
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.exports import Encoding, Extent, Measure
 from gputrail.schemas.reports import Selection
@@ -90,34 +91,29 @@ def _exporting(
     from gputrail.sinks.select import query_errors
 
     check_target(output, is_binary, [settings.store, settings.spool])
-    # So that a draft is removed. One that is ignored, as under nohup, stays so.
-    before = {
-        ending: signal.signal(ending, lambda number, _: sys.exit(128 + number))
-        for ending in (signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(ending) != signal.SIG_IGN
-    }
-    try:
-        with open_for_command(settings) as store, query_errors(), snapshot(store):
-            said = aged.expired(store, extent.selection, "spans")
-            for note in said:  # now, as it may be why nothing matches
-                log.warning("%s", note)
-            if has_totals:
-                folding = _RAW_STEPS if extent.steps else folding
-                notes = caveats(store, extent.selection, folding, extent.steps)
-            else:
-                notes = loss_caveats(store, extent.selection, "this export may lack events")
-                notes += fold_caveats(store, extent.selection, _RAW_EVENTS, extent.steps)
-            yield store, notes
-    finally:
-        for ending, handler in before.items():
-            signal.signal(ending, handler)
+    with (
+        unwinding_on_signal(),  # so that a draft is removed
+        open_for_command(settings) as store,
+        query_errors(),
+        snapshot(store),
+    ):
+        said = aged.expired(store, extent.selection, "spans")
+        for note in said:  # now, as it may be why nothing matches
+            log.warning("%s", note)
+        if has_totals:
+            folding = _RAW_STEPS if extent.steps else folding
+            notes = caveats(store, extent.selection, folding, extent.steps)
+        else:
+            notes = loss_caveats(store, extent.selection, "this export may lack events")
+            notes += fold_caveats(store, extent.selection, _RAW_EVENTS, extent.steps)
+        yield store, notes
     for note in notes:
         if note not in said:
             log.warning("%s", note)
 
 
 @app.command()
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def perfetto(
     settings: Settings,
     output: _Output = None,
@@ -140,7 +136,7 @@ def perfetto(
 
 
 @app.command()
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def otlp(
     settings: Settings,
     output: _Output = None,
@@ -174,7 +170,7 @@ def otlp(
 
 
 @app.command()
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def pprof(
     settings: Settings,
     output: _Output = None,
@@ -197,7 +193,7 @@ def pprof(
 
 
 @app.command()
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def folded(
     settings: Settings,
     output: _Output = None,
@@ -223,7 +219,7 @@ def folded(
 
 
 @app.command()
-@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
+@with_settings(*QUERY, *KERNEL_RULES)
 def parquet(
     settings: Settings,
     output: Annotated[

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from gputrail.cli.options import (
+    KERNEL_RULES,
+    QUERY,
     FormatOption,
     HostOption,
     RankOption,
@@ -15,6 +17,7 @@ from gputrail.cli.options import (
     UntilOption,
     VersionOption,
     check_times,
+    limit_option,
     with_settings,
 )
 from gputrail.schemas.errors import QueryError
@@ -24,7 +27,7 @@ from gputrail.schemas.settings import Settings
 log = logging.getLogger(__name__)
 
 
-@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
+@with_settings(*QUERY, *KERNEL_RULES)
 def timeline(
     settings: Settings,
     service: ServiceOption = None,
@@ -37,9 +40,7 @@ def timeline(
     late: Annotated[
         bool, typer.Option("--late", help="Only the host ranges that kept the GPU idle.")
     ] = False,
-    limit: Annotated[
-        int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many of those ranges.")
-    ] = 10,
+    limit: Annotated[int, limit_option("How many of those ranges.")] = 10,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how busy each GPU was, with what, and why it was idle."""
@@ -61,7 +62,7 @@ def timeline(
         log.warning("%s", note)
 
 
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def memory(
     settings: Settings,
     service: ServiceOption = None,
@@ -78,9 +79,7 @@ def memory(
             "end, or what keeps growing.",
         ),
     ] = MemoryRows.USAGE,
-    limit: Annotated[
-        int, typer.Option("--limit", "-n", min=1, max=10**9, help="Holders for each allocator.")
-    ] = 5,
+    limit: Annotated[int, limit_option("Holders for each allocator.")] = 5,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""

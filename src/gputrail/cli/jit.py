@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gputrail.cli.options import (
+    QUERY,
     FormatOption,
     HostOption,
     RankOption,
@@ -15,6 +16,7 @@ from gputrail.cli.options import (
     UntilOption,
     VersionOption,
     check_times,
+    limit_option,
     with_settings,
 )
 from gputrail.schemas.reports import Format, JitRows, Selection
@@ -23,7 +25,7 @@ from gputrail.schemas.settings import Settings
 log = logging.getLogger(__name__)
 
 
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def jit(
     settings: Settings,
     service: ServiceOption = None,
@@ -41,14 +43,7 @@ def jit(
         ),
     ] = None,
     limit: Annotated[
-        int | None,
-        typer.Option(
-            "--limit",
-            "-n",
-            min=1,
-            max=10**9,
-            help="Rows. Default: all, or 10 in each of four tables.",
-        ),
+        int | None, limit_option("Rows. Default: all, or 10 in each of four tables.")
     ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gputrail.cli.options import RETENTION, with_settings
-from gputrail.cli.pipeline import stop_on_signal
+from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.locations import S3Path
 from gputrail.schemas.retention import spell_size

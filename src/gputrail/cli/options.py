@@ -26,6 +26,8 @@ from gputrail.schemas.settings import (
 KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
 HTTP = tuple(name for name in Settings.model_fields if name.startswith("http"))
 RETENTION = tuple(NEW_STORE)
+QUERY = ("store", "spool", "kafka")  # without Kafka, a query first takes in the spool
+KERNEL_RULES = ("comm_kernels", "compute_kernels")
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGE_PART = r"(\d+(?:\.\d+)?)\s*(s(?:ec)?|m(?:in)?|h|d|w)\s*"
@@ -88,6 +90,13 @@ def parse_time(text: str) -> int:
 
 def filter_option(help_text: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(help=help_text, show_default=False)
+    return option
+
+
+def limit_option(help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        "--limit", "-n", min=1, max=10**9, help=help_text
+    )
     return option
 
 

@@ -4,33 +4,25 @@ import logging
 import os
 import resource
 import signal
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gputrail.cli.options import HTTP, KAFKA, RETENTION, with_settings
+from gputrail.cli.options import (
+    HTTP,
+    KAFKA,
+    KERNEL_RULES,
+    RETENTION,
+    with_settings,
+)
+from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.settings import RECORDER_SETTINGS, Settings
 
 log = logging.getLogger(__name__)
 
 Once = Annotated[bool, typer.Option("--once", help="End when caught up.")]
-
-
-def stop_on_signal() -> threading.Event:
-    """The first Ctrl-C or SIGTERM lets the work under way finish; a second ends it at once."""
-    stopping = threading.Event()
-
-    def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        # Not set here: the main thread may be inside the event's own lock.
-        threading.Thread(target=stopping.set).start()
-
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
-    return stopping
 
 
 def _exit_as(status: int) -> None:
@@ -88,15 +80,7 @@ def ingest(settings: Settings, once: Once = False) -> None:
 
 
 @with_settings(
-    "store",
-    "spool",
-    "spool_bytes",
-    "commit_seconds",
-    "comm_kernels",
-    "compute_kernels",
-    *RETENTION,
-    *HTTP,
-    *KAFKA,
+    "store", "spool", "spool_bytes", "commit_seconds", *KERNEL_RULES, *RETENTION, *HTTP, *KAFKA
 )
 def serve(settings: Settings) -> None:
     """Serve the web page, Grafana's APIs, SQL and an OTLP receiver, and ingest meanwhile."""

@@ -9,6 +9,8 @@ import typer
 
 from gputrail.cli.options import (
     KAFKA,
+    KERNEL_RULES,
+    QUERY,
     FormatOption,
     HostOption,
     KindOption,
@@ -19,6 +21,7 @@ from gputrail.cli.options import (
     VersionOption,
     check_kind,
     check_times,
+    limit_option,
     with_settings,
 )
 from gputrail.schemas.errors import QueryError
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-@with_settings("store", "spool", "kafka", "comm_kernels", "compute_kernels")
+@with_settings(*QUERY, *KERNEL_RULES)
 def sql(
     settings: Settings,
     query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
@@ -48,7 +51,7 @@ def sql(
         render(select(store, query), form, sys.stdout)
 
 
-@with_settings("store", "spool", "kafka")
+@with_settings(*QUERY)
 def top(
     settings: Settings,
     service: ServiceOption = None,
@@ -59,10 +62,7 @@ def top(
     since: SinceOption = None,
     until: UntilWindowOption = None,
     by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
-    limit: Annotated[
-        int | None,
-        typer.Option("--limit", "-n", min=1, max=10**9, help="Rows. Default: 20, or 40 of a tree."),
-    ] = None,
+    limit: Annotated[int | None, limit_option("Rows. Default: 20, or 40 of a tree.")] = None,
     tree: Annotated[
         bool, typer.Option("--tree", help="Show paths as a tree, with the GPU time under each.")
     ] = False,
@@ -116,11 +116,13 @@ def demo(
         return
     deliver(settings)
     _print_top(settings, Selection(SERVICE, version), Order.TOTAL, 20, form)
+    program = "gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail"
     log.info(
         'the store is %s. See it in a browser with `%s serve`, or try: %s sql "select rank, path, '
         'sum(self_time_ns) as ns from node_windows group by all order by ns desc"',
         settings.store,
-        *["gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail"] * 2,
+        program,
+        program,
     )
 
 

@@ -1,0 +1,51 @@
+"""What a command does about Ctrl-C and the other signals that ask it to end."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def stop_on_signal() -> threading.Event:
+    """The first Ctrl-C or SIGTERM lets the work under way finish; a second ends it at once."""
+    stopping = threading.Event()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # Not set here: the main thread may be inside the event's own lock.
+        threading.Thread(target=stopping.set).start()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    return stopping
+
+
+def exit_on_signal() -> None:
+    """The first Ctrl-C, SIGTERM or SIGHUP raises SystemExit; a second ends it at once."""
+
+    def leave(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        sys.exit(128 + number)
+
+    for number in _heeded(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, leave)
+
+
+@contextmanager
+def unwinding_on_signal() -> Iterator[None]:
+    """While the block runs, each SIGTERM or SIGHUP raises SystemExit."""
+    before = {
+        ending: signal.signal(ending, lambda number, _: sys.exit(128 + number))
+        for ending in _heeded(signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        yield
+    finally:
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
+
+
+def _heeded(*numbers: signal.Signals) -> list[signal.Signals]:
+    """One that is ignored, as under nohup, stays so."""
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
