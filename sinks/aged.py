@@ -4,19 +4,13 @@ from datetime import datetime
 
 from gputrail.schemas.reports import Selection
 from gputrail.schemas.tables import COARSE_WINDOW_NS
+from gputrail.sinks.filters import CHOSEN_PROCESSES, LABELLED, REACHES_IN, filters_of
 from gputrail.sinks.store import Store
-
-_LABELLED = """
-    ($service IS NULL OR coalesce(service, '') = $service)
-    AND ($version IS NULL OR coalesce(version, '') = $version)
-    AND ($host IS NULL OR host = $host) AND ($rank IS NULL OR rank = $rank)
-"""
 
 _EXPIRED = f"""
     SELECT data, max(end_ns), bool_or(reason = 'size') FROM expired
-    WHERE {_LABELLED}
-      AND coalesce(end_ns >= $since_ns::BIGINT, true)
-      AND coalesce(start_ns < $until_ns::BIGINT, true)
+    WHERE {LABELLED}
+      AND {REACHES_IN}
     GROUP BY data
 """
 
@@ -28,7 +22,7 @@ def expired(store: Store, selection: Selection, data: str) -> list[str]:
         f"{' under the size cap' * by_size}"
         f"{', so what is read from them leaves that time out' if data == 'spans' else ''}. "
         'See: gputrail sql "from expired"'
-        for found, end_ns, by_size in store.sql(_EXPIRED, _filters(selection)).fetchall()
+        for found, end_ns, by_size in store.sql(_EXPIRED, filters_of(selection)).fetchall()
         if found == data
     ]
 
@@ -36,19 +30,12 @@ def expired(store: Store, selection: Selection, data: str) -> list[str]:
 def expired_allocations(store: Store, selection: Selection) -> list[str]:
     """A sentence, if memory that the selected processes still hold may have no record."""
     found = store.sql(
-        """SELECT 1 FROM expired SEMI JOIN _processes_where(
-               $service::VARCHAR, $version::VARCHAR, $host::VARCHAR, $rank::BIGINT,
-               $since_ns::BIGINT, $until_ns::BIGINT
-           ) USING (process) WHERE data = 'spans' LIMIT 1""",
-        _filters(selection),
+        f"""SELECT 1 FROM expired SEMI JOIN {CHOSEN_PROCESSES} USING (process)
+            WHERE data = 'spans' LIMIT 1""",
+        filters_of(selection),
     ).fetchall()
-    return ["these processes' early allocations have expired, so holders may be missing."] * len(
-        found
-    )
-
-
-def _filters(selection: Selection) -> dict[str, object]:
-    return {name: value for name, value in vars(selection).items() if name != "kind"}
+    note = "these processes' early allocations have expired, so holders may be missing."
+    return [note] if found else []
 
 
 def widened(store: Store, selection: Selection) -> list[str]:
@@ -60,7 +47,7 @@ def widened(store: Store, selection: Selection) -> list[str]:
     found = store.sql(
         f"""SELECT 1 FROM _rollups
             WHERE window_length_ns IS NOT NULL AND window_ns IN ({hours})
-              AND {_LABELLED} LIMIT 1""",
+              AND {LABELLED} LIMIT 1""",
         {name: vars(selection)[name] for name in ("service", "version", "host", "rank")},
     ).fetchall()
     return ["totals this old are kept by the hour, so these times go by whole hours."] * len(found)

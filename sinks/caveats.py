@@ -2,19 +2,16 @@
 
 from gputrail.schemas.reports import Selection
 from gputrail.sinks import aged
+from gputrail.sinks.filters import LABELLED, REACHES_IN, filters_of
 from gputrail.sinks.store import Store
 
 _LONG_OPEN_NS = 5_000_000_000
 
-# By every label that a process has had, not only its last. An empty label chooses those with none.
-_SELECTED = """
+# By every label that a process has had, not only its last.
+_SELECTED = f"""
     WITH selected AS (
         SELECT process, min(first_ns) AS first_ns FROM _batches
-        WHERE ($service IS NULL OR coalesce(service, '') = $service)
-          AND ($version IS NULL OR coalesce(version, '') = $version)
-          AND ($host IS NULL OR host = $host)
-          AND ($rank IS NULL OR rank = $rank)
-          AND process IS NOT NULL
+        WHERE {LABELLED} AND process IS NOT NULL
         GROUP BY process
         HAVING coalesce(max(last_ns) >= $since_ns::BIGINT, true)
            AND coalesce(min(first_ns) < $until_ns::BIGINT, true)
@@ -46,16 +43,14 @@ _FOLDED = f"""{_SELECTED}
     SELECT coalesce(sum(execution_count), 0) FROM _folded SEMI JOIN selected USING (process)
     WHERE ($service IS NULL OR coalesce(service, '') = $service)
       AND ($version IS NULL OR coalesce(version, '') = $version)
-      AND coalesce(end_ns >= $since_ns::BIGINT, true)
-      AND coalesce(start_ns < $until_ns::BIGINT, true)
+      AND {REACHES_IN}
       AND ($first_step::BIGINT IS NULL OR last_step >= $first_step AND first_step <= $last_step)
 """
 
 _EXTENDED = f"""{_SELECTED}
     SELECT DISTINCT capture_id FROM captures SEMI JOIN selected USING (process)
     WHERE (options->>'use_extended_profiler') = 'true' AND status NOT IN ('busy', 'refused')
-      AND coalesce(end_ns >= $since_ns::BIGINT, true)
-      AND coalesce(start_ns < $until_ns::BIGINT, true)
+      AND {REACHES_IN}
     ORDER BY capture_id
 """
 
@@ -104,11 +99,6 @@ def fold_caveats(
         f"{executions:,} executions in or around this selection were past the event budget, and "
         f'were folded. {effect}. See: gputrail sql "from folded"'
     ] * bool(executions)
-
-
-def filters_of(selection: Selection) -> dict[str, str | int | None]:
-    """The parts of a selection that choose processes and times, as a query's parameters."""
-    return {name: value for name, value in vars(selection).items() if name != "kind"}
 
 
 def caveats(

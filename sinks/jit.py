@@ -4,18 +4,14 @@ from typing import NamedTuple, TextIO
 
 from gputrail.schemas.jit_vocabulary import COMPILERS
 from gputrail.schemas.reports import Format, JitRows, Selection
-from gputrail.sinks.caveats import filters_of
 from gputrail.sinks.contents import what_is_stored
-from gputrail.sinks.layout import Column, filtered, process_columns, show, tail_of
+from gputrail.sinks.filters import CHOSEN_PROCESSES, filters_of
+from gputrail.sinks.layout import Column, filtered, process_columns, show, start_of, tail_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
 
 _MAX_STEPS_LISTED = 4
 _count = "{:,}".format
-
-
-def _start_of(text: str, characters: int) -> str:
-    return f"if(length({text}) > {characters}, left({text}, {characters - 3}) || '...', {text})"
 
 
 def _listed(items: str) -> str:
@@ -32,7 +28,7 @@ class _Table(NamedTuple):
 
 
 _COMPILER = Column("compiler", "compiler")
-_FUNCTION = Column("function", _start_of("function", 50))
+_FUNCTION = Column("function", start_of("function", 50))
 _RECOMPILES = Column("recompiles", "recompiles", _count)
 _BY_JOB = "service, version, compiler, function, location"
 _BY_PROCESS = "service, version, rank, host, process"
@@ -78,7 +74,7 @@ _TABLES = {
             Column("count", "occurrences", _count),
             Column("time", "total_ns", spell_duration),
             Column("steps", _listed("steps")),
-            Column("latest", _start_of(r"regexp_replace(detail, '^at \S*/', 'at ')", 80)),
+            Column("latest", start_of(r"regexp_replace(detail, '^at \S*/', 'at ')", 80)),
         ],
     ),
     JitRows.STEPS: _Table(
@@ -89,7 +85,7 @@ _TABLES = {
             Column("stalled", "stalled_ns", spell_duration),
             Column("compiles", "compiles", _count),
             _RECOMPILES,
-            Column("longest", _start_of("longest.function", 50)),
+            Column("longest", start_of("longest.function", 50)),
             Column("in", tail_of("longest.path")),
         ],
     ),
@@ -150,12 +146,10 @@ def _why_none(store: Store, selection: Selection, rows: JitRows | None) -> str:
 def _hooks_off(store: Store, selection: Selection) -> list[str]:
     sources = {known.source: compiler for compiler, known in COMPILERS.items()}
     found = store.sql(
-        """
+        f"""
         SELECT source, count(*), arg_max(sources_off->>source, last_seen_ns)
-        FROM processes SEMI JOIN _processes_where(
-            $service::VARCHAR, $version::VARCHAR, $host::VARCHAR, $rank::BIGINT,
-            $since_ns::BIGINT, $until_ns::BIGINT
-        ) USING (process), unnest($sources::VARCHAR[]) AS hooks(source)
+        FROM processes SEMI JOIN {CHOSEN_PROCESSES} USING (process),
+             unnest($sources::VARCHAR[]) AS hooks(source)
         WHERE (sources_off->>source) IS NOT NULL
         GROUP BY source ORDER BY source
         """,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Selection
-from gputrail.sinks.caveats import filters_of
+from gputrail.sinks.filters import filters_of
 from gputrail.sinks.render import render
 from gputrail.sinks.store import Store
 
@@ -66,6 +66,11 @@ def process_columns(rows: duckdb.DuckDBPyRelation) -> list[Column]:
         (True, Column("device", "device")),
     ]
     return [column for needed, column in columns if needed]
+
+
+def start_of(text: str, characters: int) -> str:
+    """An expression for a text that is cut to fit a table."""
+    return f"if(length({text}) > {characters}, left({text}, {characters - 3}) || '...', {text})"
 
 
 def tail_of(path: str) -> str:

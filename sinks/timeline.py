@@ -5,8 +5,9 @@ from typing import TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Selection, TimelineRows
-from gputrail.sinks.caveats import filters_of, folded
+from gputrail.sinks.caveats import folded
 from gputrail.sinks.contents import what_is_stored
+from gputrail.sinks.filters import CHOSEN_PROCESSES, filters_of
 from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
@@ -142,12 +143,9 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
 
 def _why_no_work(store: Store, selection: Selection) -> str:
     reasons = store.sql(
-        """
+        f"""
         SELECT sources_off->>'cupti' FROM processes
-        SEMI JOIN _processes_where(
-            $service::VARCHAR, $version::VARCHAR, $host::VARCHAR, $rank::BIGINT,
-            $since_ns::BIGINT, $until_ns::BIGINT
-        ) USING (process)
+        SEMI JOIN {CHOSEN_PROCESSES} USING (process)
         ORDER BY last_seen_ns DESC LIMIT 1
         """,
         filters_of(selection),

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from gputrail.schemas.reports import Format, Order, Selection
-from gputrail.sinks.layout import Column, filtered, show
+from gputrail.sinks.layout import Column, filtered, show, start_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store
 
@@ -33,10 +33,10 @@ _GPU = [
     Column("gpu", "gpu_time_ns", spell_duration),
     Column("gpu self", "gpu_self_time_ns", spell_duration),
 ]
-_LABEL = """
+_LABEL = f"""
     CASE WHEN path IS NULL THEN '(GPU work with no launch)'
          WHEN path = '' THEN '(outside any range)'
-         ELSE repeat('  ', depth - 1) || if(length(name) > 70, left(name, 67) || '...', name) END
+         ELSE repeat('  ', depth - 1) || {start_of("name", 70)} END
 """
 
 

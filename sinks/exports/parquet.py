@@ -4,8 +4,9 @@ from pathlib import Path
 
 from gputrail.schemas.exports import Extent
 from gputrail.sinks import aged
-from gputrail.sinks.caveats import filters_of, folded
+from gputrail.sinks.caveats import folded
 from gputrail.sinks.exports import spans
+from gputrail.sinks.filters import filters_of
 from gputrail.sinks.store import Store
 
 # Small enough that a group of long kernel names, for each thread, fits in the export's memory.
