@@ -17,6 +17,8 @@ from gputrail.schemas.private_files import make_private_folder, private_opener, 
 
 log = logging.getLogger(__name__)
 
+LEFT_TO_SHIPPER = "a shipper is sending the spool to Kafka, so it is not ingested here"
+
 _PROCESS = re.compile(r"[0-9a-f]{32}")
 
 

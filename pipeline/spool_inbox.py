@@ -1,4 +1,4 @@
-"""Puts received messages in the spool, for good."""
+"""Puts received messages in the spool, and syncs them."""
 
 import os
 import threading

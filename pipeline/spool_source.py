@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gputrail.pipeline.source import Message
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool import LEFT_TO_SHIPPER, Spool
 from gputrail.schemas.errors import SpoolError
 from gputrail.sinks.delta import Advance
 
@@ -76,7 +76,7 @@ class SharedSpoolSource(SpoolSource):
     def _waiting(self) -> list[Path]:
         was_shipped, self._is_shipped = self._is_shipped, self._spool.has_shipper()
         if self._is_shipped and not was_shipped:
-            log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
+            log.warning(LEFT_TO_SHIPPER)
         if self._is_shipped or not (waiting := self._spool.waiting()):
             self._held_up = None
             return []

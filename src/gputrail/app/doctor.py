@@ -32,6 +32,7 @@ _GIVES = {
     "cache_misses": "cache misses for ranges",
 }
 _NEED_A_GPU = ("cupti", "cuda_events", "nvml")
+_DISABLED = "--disable or GPUTRAIL_DISABLE names it"
 
 
 class State(StrEnum):
@@ -70,10 +71,8 @@ def _probe(settings: Settings) -> dict[str, Any]:
             done = subprocess.run(
                 command, env=os.environ | variables, capture_output=True, timeout=_PROBE_SECONDS
             )
-            output, failure = (
-                done.stdout,
-                done.returncode and f"ended with status {done.returncode}",
-            )
+            output = done.stdout
+            failure = f"ended with status {done.returncode}" if done.returncode else None
         except subprocess.TimeoutExpired as error:
             output, failure = error.stdout or b"", f"hung for {_PROBE_SECONDS} s"
     # A line for each stage, so that a crash leaves the answers before it.
@@ -154,7 +153,7 @@ def _frameworks(settings: Settings) -> Iterator[Finding]:
     packages = metadata.packages_distributions()
     for name, what in gives.items():
         if name in (settings.disable or "").split(","):
-            yield Finding(name, State.OFF, "--disable or GPUTRAIL_DISABLE names it")
+            yield Finding(name, State.OFF, _DISABLED)
         elif find_spec(name) is None:
             yield Finding(name, State.OFF, f"not installed in {sys.prefix}")
         else:
@@ -169,7 +168,7 @@ def _compilers(settings: Settings) -> Iterator[Finding]:
     for compiler, known in COMPILERS.items():
         version = "".join(map(metadata.version, packages.get(known.package, [])[:1]))
         if set(known.switches) & set((settings.disable or "").split(",")):
-            yield Finding(known.source, State.OFF, "--disable or GPUTRAIL_DISABLE names it")
+            yield Finding(known.source, State.OFF, _DISABLED)
         elif not version or find_spec(known.package) is None:
             yield Finding(known.source, State.OFF, f"not installed in {sys.prefix}")
         elif why := known.why_unknown(version):

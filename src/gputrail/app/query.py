@@ -6,7 +6,7 @@ import os
 
 from gputrail.app.ingest import ingest
 from gputrail.app.maintain import maintain_briefly
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool import LEFT_TO_SHIPPER, Spool
 from gputrail.schemas.errors import SpoolError, StoreError
 from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.reports import KernelRules
@@ -84,7 +84,7 @@ def _take_in_spool(settings: Settings) -> None:
     spool = Spool(settings.spool)
     try:
         if spool.has_shipper():
-            log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
+            log.warning(LEFT_TO_SHIPPER)
         elif spool.waiting():
             ingest(settings, once=True)
             maintain_briefly(settings)

@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
 from gputrail.app.query import kernel_rules, other_store_of_spool, take_in_own_spool, with_own_spool
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool import LEFT_TO_SHIPPER, Spool
 from gputrail.pipeline.spool_inbox import Inbox
 from gputrail.producers.receiver import route as otlp
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
@@ -120,9 +120,7 @@ def make_app(
     app.include_router(sql.router(readers, sandbox, settings))
     app.include_router(metrics.router(settings, health))
     app.include_router(jaeger.router(readers))
-
     app.include_router(page.router(readers))
-
     return app
 
 
@@ -161,7 +159,7 @@ def _choose_spool(settings: Settings) -> Settings:
     if filling := other_store_of_spool(settings):
         log.info("the spool fills the store at %s, so it is not ingested here", filling)
     elif Spool(settings.spool).has_shipper():
-        log.warning("a shipper is sending the spool to Kafka, so it is not ingested here")
+        log.warning(LEFT_TO_SHIPPER)
     else:
         return settings
     return with_own_spool(settings)
