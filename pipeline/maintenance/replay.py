@@ -2,16 +2,17 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from gputrail import _native
+from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.losses import Loss
 from gputrail.sinks.data_files import DataFile
-from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.delta import DeltaStore
 
 _FORMAT = re.compile(r"it has format (\d+);")
 
@@ -27,34 +28,15 @@ def readable(rejects: pa.Table) -> pa.Array:
     return pa.array(list(flags), pa.bool_())
 
 
-class _Kept:
-    """One file's messages, as one round."""
-
-    def __init__(self, file: DataFile) -> None:
-        self._file = file
-        self._is_stored = False
-
-    def read(self, seconds: float) -> Iterator[Message]:
-        for rows in self._file.row_groups():
-            for row in rows.filter(readable(rows)).to_pylist():
-                # Under its old origin, a second rejection would be dropped as a duplicate.
-                yield Message(f"{row['origin']} (replayed)", row["payload"])
-
-    def advances(self) -> Mapping[str, Advance]:
-        return {}
-
-    def acknowledge(self) -> None:
-        self._is_stored = True
-
-    def rewind(self) -> None:
-        pass
-
-    def caught_up(self) -> bool:
-        return self._is_stored
+def _messages_in(file: DataFile) -> Iterator[Message]:
+    for rows in file.row_groups():
+        for row in rows.filter(readable(rows)).to_pylist():
+            # Under its old origin, a second rejection would be dropped as a duplicate.
+            yield Message(f"{row['origin']} (replayed)", row["payload"])
 
 
 def replay(store: DeltaStore, file: DataFile) -> int:
     """Store them, and count them. The ledger makes a second time harmless."""
-    worker = Worker(store, _Kept(file), 0)
+    worker = Worker(store, OneRound(lambda: _messages_in(file)), 0)
     worker.catch_up(threading.Event())
     return worker.ingested.batches

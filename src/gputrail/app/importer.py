@@ -3,9 +3,10 @@
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.producers.importers.job import Job
@@ -14,30 +15,7 @@ from gputrail.producers.importers.versions import Imported
 from gputrail.schemas import attributes
 from gputrail.schemas.settings import Settings
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.delta import Advance, DeltaStore
-
-
-class _OneRound:
-    """A whole file is one round, so it is stored whole or not at all."""
-
-    def __init__(self) -> None:
-        self.messages: Callable[[], Iterator[Message]] | None = None
-
-    def read(self, seconds: float) -> Iterator[Message]:
-        assert self.messages is not None
-        return self.messages()
-
-    def advances(self) -> Mapping[str, Advance]:
-        return {}
-
-    def acknowledge(self) -> None:
-        self.messages = None
-
-    def rewind(self) -> None:
-        pass
-
-    def caught_up(self) -> bool:
-        return self.messages is None
+from gputrail.sinks.delta import DeltaStore
 
 
 class _Stored:
@@ -80,7 +58,7 @@ class Importer:
     def __init__(self, settings: Settings) -> None:
         folder = settings.store  # for temporary files
         self._folder = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
-        self._source = _OneRound()
+        self._source = OneRound()
         store = DeltaStore.open_or_create(settings.store)
         self._worker = Worker(store, self._source, settings.commit_seconds)
         self._stored = _Stored(store)
