@@ -1,23 +1,18 @@
 """What a fleet costs, for sizing it: through a real broker, and into a table that workers share."""
 
 import multiprocessing
-import os
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks import simulated_job
-from benchmarks.harness import MB, Row, broker_in, in_fresh_process, memory_bytes
-from gputrail.app.ingest import ingest
-from gputrail.app.maintain import maintain
-from gputrail.app.ship import ship
+from benchmarks import simulated_job, stages
+from benchmarks.harness import MB, Row, broker_in
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas.settings import Settings, load_settings
+from gputrail.schemas.settings import load_settings
 from gputrail.sinks.delta import Advance, DeltaStore
 
 # Processes, steps a second in each, and seconds.
@@ -25,40 +20,17 @@ LOADS = {"busy": (16, 12, 60), "light": (200, 1, 60)}
 COMMIT_SECONDS = 10
 
 
-def _ship(settings: Settings) -> None:
-    ship(settings, once=True)
-
-
-def _ingest(settings: Settings) -> None:
-    ingest(settings, once=True)
-
-
-def _maintain(settings: Settings) -> None:
-    maintain(DeltaStore(settings.store), threading.Event(), trust_clock=True)
-
-
-def _cost(stage: Callable[[Settings], None], settings: Settings) -> tuple[float, int]:
-    began = time.process_time()
-    stage(settings)
-    return time.process_time() - began, memory_bytes("VmHWM")
-
-
 def _through_kafka(folder: Path, address: str, name: str) -> Iterator[Row]:
     ranks, steps, seconds = LOADS[name]
     spool, store = folder / name / "spool", folder / name / "store"
     settings = load_settings(spool=spool, store=store, kafka=address, kafka_topic=name)
-    spooled = 0
-    for rank, second, batch in simulated_job.batches(ranks, steps, seconds):
-        (spool / f"{rank:032x}").mkdir(parents=True, exist_ok=True)
-        spooled += (spool / f"{rank:032x}" / f"{second:012}.otlp").write_bytes(batch)
-    os.sync()
-    stages = {"shipper": _ship, "worker": _ingest, "compaction": _maintain}
-    costs = {role: in_fresh_process(_cost, stage, settings) for role, stage in stages.items()}
+    spans = ranks * steps * seconds * simulated_job.SPANS_PER_STEP
+    spooled = simulated_job.write_spool(spool, simulated_job.Job("v42", spans, seconds, ranks))
+    costs = {role: stages.cost(role, settings) for role in ("shipper", "worker", "compaction")}
     files = DeltaStore(store).data_files()
-    spans = sum(file.rows or 0 for file in files if file.kind == "spans")
-    assert spans == ranks * steps * seconds * simulated_job.SPANS_PER_STEP
+    assert spans == sum(file.rows or 0 for file in files if file.kind == "spans")
     sizes = Counter(spool=spooled)
-    sizes["Kafka"] = sum(log.stat().st_size for log in folder.glob(f"kafka/data/{name}-*/*.log"))
+    sizes["Kafka"] = stages.topic_bytes(folder / "kafka", name)
     for file in files:
         sizes["raw" if file.kind == "spans" else "totals"] += file.size_bytes
 
@@ -76,10 +48,10 @@ class _OneBatchAtATime:
 
     def __init__(self, rank: int) -> None:
         self._key, self._position = f"source/{rank}", 0
-        self._job, self._rank = simulated_job.Job("v1", 10**6, 10**4, ranks=1), rank
+        self._job, self._rank = simulated_job.Job("v1", 10**6 * (rank + 1), 10**4, rank + 1), rank
 
     def read(self, seconds: float) -> Iterator[Message]:
-        yield Message("simulated", self._job.batch(self._rank, self._position))
+        yield Message("simulated", next(self._job.batches(self._rank, self._position)))
 
     def advances(self) -> Mapping[str, Advance]:
         return {self._key: Advance(self._position or None, self._position + 1)}

@@ -1,9 +1,11 @@
 """What the benchmarks share: the table of results, fresh processes and a broker."""
 
+import math
 import multiprocessing
 import os
 import platform
 import re
+import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -28,6 +30,22 @@ class Row:
     target: str = ""
     met: bool = True
 
+    @classmethod
+    def cheaper(
+        cls, work: str, ours: float, name: str, peer: float, times: float, unit: str = "ns"
+    ) -> "Row":
+        costs = _shown(ours, unit), f"{name}: {_shown(peer, unit)}"
+        return cls(work, *costs, f"{peer / ours:.1f}x cheaper", f"{times}x", peer >= times * ours)
+
+    @classmethod
+    def within(cls, work: str, ours: float, name: str, peer: float, times: float) -> "Row":
+        costs, target = (_shown(ours, "ns"), f"{name}: {_shown(peer, 'ns')}"), f"at most {times}x"
+        return cls(work, *costs, f"{ours / peer:.2f}x the cost", target, ours <= times * peer)
+
+
+def _shown(cost: float, unit: str) -> str:
+    return f"{cost:,.{int(cost < 100)}f} {unit}"
+
 
 def print_rows(rows: list[Row]) -> int:
     """Returns the exit code: 1 if a target is missed."""
@@ -44,9 +62,17 @@ def print_rows(rows: list[Row]) -> int:
     return 0 if all(row.met for row in rows) else 1
 
 
+def median_and_interval(values: list[float]) -> tuple[float, float, float]:
+    """With 95% confidence, from the values' order alone."""
+    values = sorted(values)
+    outside = max(int(len(values) / 2 - 0.98 * math.sqrt(len(values))) - 1, 0)
+    return statistics.median(values), values[outside], values[-1 - outside]
+
+
 def forget_settings() -> None:
     for name in [name for name in os.environ if name.startswith(("GPUTRAIL_", "OTEL_"))]:
-        del os.environ[name]
+        if name != "GPUTRAIL_TEST_TRACES":
+            del os.environ[name]
 
 
 @contextmanager

@@ -100,8 +100,8 @@ def run(folder: Path) -> list[Row]:
             f"{small.seconds:.2f} s",
             f"HTA's load: {other.seconds:.1f} s",
             f"{sooner:.1f}x sooner",
-            "10x",
-            sooner >= 10,
+            "15x",
+            sooner >= 15,
         ),
         Row(
             "  peak memory",

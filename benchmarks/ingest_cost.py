@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks.harness import memory_bytes
+from benchmarks.harness import Row, in_fresh_process, memory_bytes
 from gputrail.app.ingest import ingest
 from gputrail.schemas.settings import load_settings
 
@@ -42,6 +42,17 @@ def peer(folder: Path) -> Cost:
     began = time.process_time()
     spans = sum(len(_to_arrow(message)) for message in messages)
     return Cost(spans, time.process_time() - began, memory_bytes("VmHWM"))
+
+
+def best_of_peer(folder: Path) -> Cost:
+    """A shared machine's speed varies, so the peer gets the best of three tries."""
+    return max((in_fresh_process(peer, folder) for _ in range(3)), key=lambda cost: cost.rate)
+
+
+def row(work: str, cost: Cost, other: Cost, times: int = 10) -> Row:
+    rates = f"{cost.rate:,.0f} spans/CPU-s", f"protobuf and a loop: {other.rate:,.0f}"
+    ratio = cost.rate / other.rate
+    return Row(work, *rates, f"{ratio:.1f}x as many", f"{times}x", ratio >= times)
 
 
 def _to_arrow(message: bytes) -> pa.Table:

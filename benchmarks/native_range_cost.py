@@ -26,29 +26,26 @@ def _build(folder: Path) -> Path:
     return folder / "program"
 
 
-def run(folder: Path) -> list[Row]:
-    if platform.machine() != "x86_64" or not shutil.which("micromamba"):
-        return [Row(WORK, "", "", "needs x86-64 and micromamba", "measured", met=False)]
-    program, runs, recorded = _build(folder), [], 0
+def _rows(program: Path, folder: Path, threads: int) -> list[Row]:
+    runs, recorded = [], 0
     # Tracy would sample the whole system as root, which is no part of a zone's cost.
     variables = {"GPUTRAIL_SPOOL": str(folder / "spool"), "TRACY_NO_SYS_TRACE": "1"}
-    for arguments in ([], ["viewer"]):
-        command = [*own_network(), program, *arguments]  # it listens and broadcasts
+    for viewer in ([], ["viewer"]):
+        command = [*own_network(), program, str(threads), *viewer]  # it listens and broadcasts
         *figures, ranges = subprocess.check_output(command, env=os.environ | variables).split()
         runs.append([float(figure) for figure in figures])
         recorded += int(ranges)
     ours, tracy, reads = min(runs, key=lambda run: run[1] / run[0])  # the better for Tracy
-
-    whole = stored_and_lost(folder) == (recorded, 0)
-    cost = f"{ours:.1f} ns" + ("" if whole else " (LOSSES)")
+    assert stored_and_lost(folder) == (recorded, 0)
+    work = f"{WORK}, {threads} thread(s)"
     return [
-        Row(
-            WORK,
-            cost,
-            f"{name}: {ns:.1f} ns",
-            f"{ours / ns:.2f}x the cost",
-            f"at most {limit}x",
-            whole and ours <= limit * ns,
-        )
-        for name, ns, limit in [("a Tracy zone", tracy, 1), ("two clock reads", reads, 1.6)]
+        Row.within(work, ours, "a Tracy zone", tracy, 1),
+        Row.within(work, ours, "two clock reads", reads, 1.4),
     ]
+
+
+def run(folder: Path) -> list[Row]:
+    if platform.machine() != "x86_64" or not shutil.which("micromamba"):
+        return [Row(WORK, "", "", "needs x86-64 and micromamba", "measured", met=False)]
+    program = _build(folder)
+    return [row for threads in (1, 2) for row in _rows(program, folder / str(threads), threads)]

@@ -6,7 +6,6 @@ of those ratios, with its confidence interval.
 """
 
 import bisect
-import math
 import multiprocessing
 import os
 import statistics
@@ -17,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import gputrail
-from benchmarks.harness import Row
+from benchmarks.harness import Row, median_and_interval
 from gputrail.app.capture import make_request
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.spool import Spool
@@ -78,13 +77,6 @@ def _capture_repeatedly(folder: Path) -> None:
     time.sleep(PAUSE_SECONDS)
 
 
-def _median_and_interval(values: list[float]) -> tuple[float, float, float]:
-    """With 95% confidence, from the values' order alone."""
-    values = sorted(values)
-    outside = max(int(len(values) / 2 - 0.98 * math.sqrt(len(values))) - 1, 0)
-    return statistics.median(values), values[outside], values[-1 - outside]
-
-
 def _measure(folder: Path, on_one_core: bool) -> list[Row]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
@@ -124,7 +116,7 @@ def _measure(folder: Path, on_one_core: bool) -> list[Row]:
         diluted = (end - start) / (end - start - margin_ns * 4 / 3)
         ratios.append((2 * piece_ns / (before[0] + after[0]) - 1) * diluted)
         shares.append((others - (before[1] + after[1]) / 2) * diluted)
-    slower, low, high = _median_and_interval(ratios)
+    slower, low, high = median_and_interval(ratios)
 
     # A sampler that did less than it claims would be cheap for a bad reason.
     whole = rate > 95 and depth > DEPTH and threads == IDLE_THREADS + 1

@@ -23,6 +23,7 @@ class Load:
     ranges: int
     seconds: float
     added_bytes: int
+    cpu_seconds: float = 0
     delivered: int | None = None
 
     @property
@@ -53,8 +54,10 @@ def _pace(
 def record(spool: Path, seconds: float, rate: float = PER_SECOND) -> Load:
     before = memory_bytes("VmRSS")
     assert gputrail.start(service="bench", spool=spool)
+    began = time.process_time()
     ranges, elapsed = _pace(gputrail.range, gputrail.step, seconds, rate)
     gputrail.flush()
+    cpu_seconds = time.process_time() - began
     # Parts of the ring file are reserved and never touched: they take memory, but are not in RSS.
     untouched = sum(f.stat().st_blocks * 512 for f in spool.glob("*/rings")) - memory_bytes(
         "RssShmem"
@@ -62,7 +65,7 @@ def record(spool: Path, seconds: float, rate: float = PER_SECOND) -> Load:
     on_tmpfs = any(rings.is_symlink() for rings in spool.glob("*/rings"))
     added = memory_bytes("VmHWM") - before + (untouched if on_tmpfs else 0)
     gputrail.stop()
-    return Load(ranges, elapsed, added)
+    return Load(ranges, elapsed, added, cpu_seconds)
 
 
 def record_all_raw(spool: Path, seconds: float) -> Load:
@@ -75,4 +78,4 @@ def record_with_sdk(seconds: float) -> Load:
     provider, exporter = batching_provider()
     ranges, elapsed = _pace(provider.get_tracer("peer").start_as_current_span, int, seconds)
     provider.force_flush()
-    return Load(ranges, elapsed, memory_bytes("VmHWM") - before, exporter.exported)
+    return Load(ranges, elapsed, memory_bytes("VmHWM") - before, delivered=exporter.exported)
