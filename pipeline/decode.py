@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gputrail import _native
+from gputrail.pipeline.arrays import numbers
 from gputrail.pipeline.folded import Summaries
 from gputrail.pipeline.source import Message, Reject
 from gputrail.schemas import attributes, tables
@@ -35,12 +36,6 @@ def digest(*parts: bytes) -> str:
     for part in parts:
         hashed.update(part)
     return hashed.hexdigest()
-
-
-def numbers(column: pa.Array, null_as: int) -> NDArray[Any]:
-    """The column for NumPy, without a copy unless it has NULLs."""
-    values: NDArray[Any] = (column.fill_null(null_as) if column.null_count else column).to_numpy()
-    return values
 
 
 def decode(messages: list[Message]) -> Decoded:

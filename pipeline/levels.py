@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.decode import numbers
+from gputrail.pipeline.arrays import numbers
 from gputrail.pipeline.rollup import Groups
 from gputrail.schemas import tables
 

@@ -7,10 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gputrail.pipeline.decode import numbers
+from gputrail.pipeline.arrays import coded, numbers, take
 from gputrail.schemas import tables
 
 _Ints = NDArray[np.int64]
+
+# Text stays in dictionaries up to the file: a kernel's name can take kilobytes.
+CODED_ROLLUPS = coded(tables.ROLLUPS)
 
 # The resource stands for all the labels, which are derived from it.
 _KEYS = ["resource", "kind", "name", "path", "device"]
@@ -43,7 +46,7 @@ def roll_up(spans: pa.Table) -> pa.Table:
     )
     rows = np.flatnonzero(counted.to_numpy())
     if len(rows) == 0:
-        return tables.ROLLUPS.empty_table()
+        return CODED_ROLLUPS.empty_table()
     narrow = spans.select([*_KEYS, *_MEASURES, "step"])
     if len(rows) < len(spans):
         narrow = narrow.filter(counted)
@@ -86,9 +89,23 @@ def roll_up(spans: pa.Table) -> pa.Table:
         "last_step": pa.array(groups.reduce(np.maximum, step), mask=no_step),
         "steps": _step_runs(np.where(no_step, -1, keeper)[groups.of_row], step, len(first)),
     }
-    keys = spans.select([name for name in tables.ROLLUPS.names if name not in figures])
-    keys = keys.take(rows[first])
-    return pa.table({name: keys[name] for name in keys.column_names} | figures).cast(tables.ROLLUPS)
+    return _with_keys(figures, spans, rows[first], CODED_ROLLUPS)
+
+
+def _with_keys(
+    figures: dict[str, Any], rows: pa.Table, first: _Ints, schema: pa.Schema
+) -> pa.Table:
+    """The columns that `figures` lacks are those of each group's first row."""
+    chosen = pa.array(first)
+    columns = [
+        figures[name] if name in figures else take(_whole(rows[name]), chosen)
+        for name in schema.names
+    ]
+    return pa.table(columns, schema.names).cast(schema)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def merge(parts: list[pa.Table]) -> pa.Table:
@@ -98,7 +115,8 @@ def merge(parts: list[pa.Table]) -> pa.Table:
 
 def merge_rows(partial: pa.Table) -> pa.Table:
     """Rows with no `steps` are from before rollups had them, and stay apart."""
-    (rows,) = partial.combine_chunks().to_batches()
+    partial = partial.combine_chunks()
+    (rows,) = partial.to_batches()
     apart = [rows[name].is_null() for name in ("first_step", "steps")]
     groups = Groups([*(rows[key] for key in _ROW_KEYS), *apart])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
@@ -111,10 +129,7 @@ def merge_rows(partial: pa.Table) -> pa.Table:
     buckets, counts = (part.to_numpy() for part in rows["histogram"].flatten().flatten())
     owners = groups.of_row[pc.list_parent_indices(rows["histogram"]).to_numpy()]
     cell = _cell(owners, buckets.astype(np.int64))
-    cells = Groups([pa.array(cell)])
-    figures["histogram"] = _histograms(
-        cells.reduce(np.minimum, cell), cells.total(counts), len(first)
-    )
+    figures["histogram"] = _histograms(*_counted(cell, counts), len(first))
 
     owners = groups.of_row[pc.list_parent_indices(rows["steps"]).to_numpy()]
     firsts, lasts = (part.to_numpy() for part in rows["steps"].flatten().flatten())
@@ -122,8 +137,8 @@ def merge_rows(partial: pa.Table) -> pa.Table:
     figures["steps"] = pa.ListArray.from_arrays(
         runs.offsets, runs.values, mask=apart[1].take(first)
     )
-    keys = {name: rows[name].take(first) for name in tables.ROLLUPS.names if name not in figures}
-    return pa.table(keys | figures).select(tables.ROLLUPS.names).cast(tables.ROLLUPS)
+    is_coded = pa.types.is_dictionary(rows["name"].type)
+    return _with_keys(figures, partial, first, CODED_ROLLUPS if is_coded else tables.ROLLUPS)
 
 
 def joined_runs(owners: _Ints, firsts: _Ints, lasts: _Ints, size: int) -> pa.Array:
@@ -152,9 +167,27 @@ def _cell(group: _Ints, bucket: _Ints) -> _Ints:
     return group << 16 | bucket - tables.ZERO_BUCKET
 
 
-def _histograms(cells: _Ints, counts: _Ints, size: int) -> pa.Array:
+def _run_starts(ordered: _Ints) -> _Ints:
+    return np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
+
+
+def _counted(cells: _Ints, counts: _Ints) -> tuple[_Ints, _Ints]:
+    """The distinct cells in order, and their totals. Most are rare, so sorting beats hashing."""
     order = np.argsort(cells)
     cells, counts = cells[order], counts[order]
+    starts = _run_starts(cells)
+    totals = np.add.reduceat(counts, starts)
+    if _may_wrap(counts):
+        totals[np.add.reduceat(counts.astype(np.float64), starts) >= 9e18] = tables.TOO_LARGE
+    return cells[starts], totals
+
+
+def _may_wrap(values: NDArray[Any]) -> bool:
+    return values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= tables.TOO_LARGE
+
+
+def _histograms(cells: _Ints, counts: _Ints, size: int) -> pa.Array:
+    """From cells in order."""
     entries = pa.StructArray.from_arrays(
         [((cells & 0xFFFF) + tables.ZERO_BUCKET).astype(np.int16), counts],
         fields=list(tables.HISTOGRAM_BUCKET),
@@ -179,11 +212,11 @@ def _step_runs(keeper: _Ints, step: _Ints, size: int) -> pa.Array:
 def _factorise(values: pa.Array) -> tuple[_Ints, int]:
     """A small number for each distinct value, NULL included, and how many numbers there are."""
     if values.null_count == len(values):
-        return np.zeros(len(values), np.int64), 1
+        return np.zeros(len(values), np.int64), min(len(values), 1)
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
     size = len(values.dictionary)
-    return numbers(values.indices, size).astype(np.int64), size + 1
+    return numbers(values.indices, size).astype(np.int64), size + (values.null_count > 0)
 
 
 class Groups:
@@ -193,11 +226,12 @@ class Groups:
         combined, combinations = _factorise(keys[0])
         for key in keys[1:]:
             codes, size = _factorise(key)
+            if size == 1:
+                continue
             if combinations * size >= 2**63:
                 combined, combinations = _factorise(pa.array(combined))
             combined, combinations = combined * size + codes, combinations * size
-        self.of_row, size = _factorise(pa.array(combined))
-        self._size = size - 1
+        self.of_row, self._size = _factorise(pa.array(combined))
 
     def reduce(self, operation: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
         result = np.zeros(self._size, values.dtype)
@@ -209,7 +243,7 @@ class Groups:
     def total(self, values: NDArray[Any]) -> NDArray[Any]:
         """A sum of integers that would wrap is TOO_LARGE instead."""
         sums = self.reduce(np.add, values)
-        if values.dtype == np.int64 and int(values.max()) * len(values) >= tables.TOO_LARGE:
+        if _may_wrap(values):
             sums[self.reduce(np.add, values.astype(np.float64)) >= 9e18] = tables.TOO_LARGE
         return sums
 
@@ -226,6 +260,6 @@ class Groups:
         )
 
     def histograms(self, buckets: _Ints) -> pa.Array:
-        counted = pc.value_counts(pa.array(_cell(self.of_row, buckets)))
-        cells, counts = (part.to_numpy() for part in counted.flatten())
-        return _histograms(cells, counts, self._size)
+        cells = np.sort(_cell(self.of_row, buckets))
+        starts = _run_starts(cells)
+        return _histograms(cells[starts], np.diff(starts, append=len(cells)), self._size)

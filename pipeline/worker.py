@@ -11,7 +11,7 @@ import pyarrow as pa
 from gputrail.pipeline.decode import Decoded, decode
 from gputrail.pipeline.ledger import Ledger
 from gputrail.pipeline.levels import levels_of
-from gputrail.pipeline.rollup import merge, roll_up
+from gputrail.pipeline.rollup import CODED_ROLLUPS, merge, roll_up
 from gputrail.pipeline.source import Message, Reject, Source, chunks
 from gputrail.schemas import tables
 from gputrail.schemas.tables import RowKind
@@ -98,7 +98,7 @@ class Worker:
             if len(rolled := roll_up(fresh.spans)):
                 rollups.append(rolled)
             if len(fresh.folded):
-                rollups.append(fresh.folded.select(tables.ROLLUPS.names))
+                rollups.append(fresh.folded.select(CODED_ROLLUPS.names).cast(CODED_ROLLUPS))
             if sum(part.nbytes for part in rollups) > _ROLLUP_BYTES:
                 staging.write(RowKind.ROLLUPS, merge(rollups))
                 rollups.clear()

@@ -29,10 +29,16 @@ _AS_DIFFERENCES = {
     "correlation_id",
 }
 
+# Unrelated neighbours make for large differences. These are smaller as they are, and slower.
+_PLAIN_WHEN_SORTED = {"duration_ns", "self_ns"}
+
 # Statistics take time to write, so only the columns that let a query skip data have them.
 _WITH_STATISTICS = {"start_ns", "window_ns", "trace_id_low", "step", "window_length_ns"}
 
 SORTED_GROUP_ROWS = 100_000
+
+# zstd finds that a step repeats the one before only within a page.
+_PAGE_ROWS = 200_000
 
 # Other senders' trace ids are random, so statistics say nothing of where one is.
 _TRACE_FILTER = {"trace_id_low": {"ndv": SORTED_GROUP_ROWS, "fpp": 0.02}}
@@ -70,6 +76,7 @@ class _File:
         self._waiting_bytes = 0
         names = set(schema.names)
         encoded = dict.fromkeys(_AS_DIFFERENCES & names, "DELTA_BINARY_PACKED")
+        encoded |= dict.fromkeys(_PLAIN_WHEN_SORTED & names if layout else (), "PLAIN")
         self.writer = pq.ParquetWriter(
             self.draft.sink,
             schema,
@@ -79,6 +86,7 @@ class _File:
             column_encoding=encoded,
             write_statistics=sorted(_WITH_STATISTICS & names),
             write_batch_size=16384,
+            max_rows_per_page=_PAGE_ROWS,
             store_schema=False,  # so that a dictionary column reads back as plain text
             write_page_checksum=True,
             bloom_filter_options=_TRACE_FILTER if layout and kind is RowKind.SPANS else None,

@@ -4,6 +4,33 @@
 
 namespace gputrail::otlp {
 
+namespace {
+
+// Sixteen bytes to a multiplication: kernels' names are long, and std::hash takes two for eight.
+size_t hash_of(std::string_view text) {
+  const auto word = [&](size_t at) {
+    uint64_t value;
+    std::memcpy(&value, text.data() + at, sizeof value);
+    return value;
+  };
+  uint64_t hash = text.size();
+  const auto mix = [&](uint64_t first, uint64_t second) {
+    const auto product =
+        static_cast<__uint128_t>(first ^ 0x9e3779b97f4a7c15) * (second ^ hash ^ 0xb7e151628aed2a6b);
+    hash += static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+  };
+  if (text.size() < 8) {
+    uint64_t bytes = 0;
+    for (const unsigned char byte : text) bytes = bytes << 8 | byte;
+    return mix(bytes, 0), hash;
+  }
+  size_t at = 0;
+  for (; at + 16 < text.size(); at += 16) mix(word(at), word(at + 8));
+  return mix(word(std::min(at, text.size() - 8)), word(text.size() - 8)), hash;
+}
+
+}  // namespace
+
 ColumnBuffers::Memory ColumnBuffers::enlarge(const Memory& old, size_t old_bytes, size_t bytes) {
   Memory larger(static_cast<char*>(std::calloc(bytes, 1)));
   if (!larger) throw std::bad_alloc();
@@ -27,7 +54,7 @@ void ColumnBuffers::erase(size_t first, size_t end) {
 
 int32_t& Dictionary::slot_of(std::string_view text) {
   const size_t mask = slots_.size() - 1;
-  size_t index = std::hash<std::string_view>()(text) & mask;
+  size_t index = hash_of(text) & mask;
   while (slots_[index] != kNone && at(slots_[index]) != text) index = (index + 1) & mask;
   return slots_[index];
 }

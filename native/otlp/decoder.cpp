@@ -11,6 +11,7 @@ constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "prod
 constexpr std::string_view kStatuses[] = {"ok", "error"};
 
 constexpr size_t kTypicalSpanBytes = 96;
+constexpr size_t kPrefetchBytes = 2048;
 
 // Ids are kept as big-endian numbers, which print as the usual hex. Empty reads as 0, or "none".
 uint64_t read_id(std::string_view id, size_t size, size_t offset = 0) {
@@ -101,6 +102,13 @@ void Decoder::decode_scope(std::string_view message, std::string_view resource_s
         const Attribute attribute = read_attribute(encoded);
         if (!promote(attribute, defaults)) attributes.add_attribute(attribute);
       });
+    } else if (tag == scope_spans::kSpan) {
+      // Each length leads to the next, so this pass would wait for memory at every span.
+      const std::string_view span = in.bytes();
+      const auto ahead = reinterpret_cast<uintptr_t>(span.data()) + kPrefetchBytes;
+      for (size_t at = 0; at < span.size(); at += 64) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+      }
     } else {
       in.skip(tag);
     }

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline import ledger
-from gputrail.pipeline.decode import numbers
+from gputrail.pipeline.arrays import numbers
 from gputrail.pipeline.rollup import Groups, joined_runs
 from gputrail.schemas import tables
 from gputrail.sinks.data_files import conform

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.decode import numbers
+from gputrail.pipeline.arrays import numbers, take
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import WINDOWED, Rewrite
 from gputrail.pipeline.rollup import Groups, merge_rows
@@ -76,17 +76,7 @@ def _sorted_spans(run: pa.Table) -> Iterator[pa.Table]:
     order = np.lexsort((numbers(columns["start_ns"], -1), numbers(columns["process"].indices, -1)))
     for rows in np.array_split(order, -(-len(order) // SORTED_GROUP_ROWS)):
         chosen = pa.array(rows)
-        yield pa.table({name: _take(column, chosen) for name, column in columns.items()})
-
-
-def _take(column: pa.Array, rows: pa.Array) -> pa.Array:
-    if column.null_count == len(column):
-        return pa.nulls(len(rows), column.type)
-    taken = column.take(rows)
-    if not pa.types.is_dictionary(column.type) or column.dictionary.nbytes < 4096:
-        return taken
-    used = taken.indices.dictionary_encode()  # Parquet would repeat all of it in each row group
-    return pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
+        yield pa.table({name: take(column, chosen) for name, column in columns.items()})
 
 
 def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:

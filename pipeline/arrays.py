@@ -1,0 +1,30 @@
+"""Arrow's arrays as the stages use them: numbers in NumPy, and text as dictionaries."""
+
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def numbers(column: pa.Array, null_as: int) -> NDArray[Any]:
+    """The column for NumPy, without a copy unless it has NULLs."""
+    values: NDArray[Any] = (column.fill_null(null_as) if column.null_count else column).to_numpy()
+    return values
+
+
+def coded(schema: pa.Schema) -> pa.Schema:
+    """With each text column as a dictionary."""
+    as_codes = pa.dictionary(pa.int32(), pa.string())
+    return pa.schema(f.with_type(as_codes) if pa.types.is_string(f.type) else f for f in schema)
+
+
+def take(column: pa.Array, rows: pa.Array) -> pa.Array:
+    """A dictionary keeps only the texts in use, as Parquet would store all of it."""
+    if column.null_count == len(column):
+        return pa.nulls(len(rows), column.type)
+    taken = column.take(rows)
+    if not pa.types.is_dictionary(column.type):
+        return taken
+    used = taken.indices.dictionary_encode()
+    texts = column.dictionary.take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(used.indices, texts, safe=False)
