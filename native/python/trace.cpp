@@ -185,7 +185,8 @@ PyObject* begin_process(State& state, PyObject* args) {
 }
 
 PyObject* next_message(State& state, PyObject*) {
-  const std::string_view message = state.writer ? state.writer->next() : "";
+  std::string_view message = "";
+  if (state.writer) without_gil([&] { message = state.writer->next(); });
   return PyBytes_FromStringAndSize(message.data(), message.size());
 }
 

@@ -11,6 +11,19 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+// The first quote or backslash, or `end`. It tests eight bytes at once.
+const char* find_special(const char* at, const char* end) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  const auto zeros = [](uint64_t word) { return (word - kOnes) & ~word & kOnes << 7; };
+  for (uint64_t word; end - at >= 8; at += 8) {
+    std::memcpy(&word, at, 8);
+    if (const uint64_t found = zeros(word ^ kOnes * '"') | zeros(word ^ kOnes * '\\')) {
+      return at + __builtin_ctzll(found) / 8;
+    }
+  }
+  return std::find_if(at, end, [](char c) { return c == '"' || c == '\\'; });
+}
+
 void skip_space_in(std::string_view& text) {
   while (!text.empty() && is_space(text[0])) text.remove_prefix(1);
 }
@@ -109,7 +122,11 @@ std::optional<int64_t> Json::whole(int shift) const {
   unsigned __int128 digits = 0;
   int count = 0;
   bool in_fraction = false;
-  for (at += negative; at != end && (is_digit(*at) || (*at == '.' && !in_fraction)); ++at) {
+  at += negative;
+  uint64_t leading = 0;  // most numbers need no wider arithmetic
+  for (; count < 18 && at != end && is_digit(*at); ++at, ++count)
+    leading = leading * 10 + *at - '0';
+  for (digits = leading; at != end && (is_digit(*at) || (*at == '.' && !in_fraction)); ++at) {
     if (*at == '.') {
       in_fraction = true;
     } else if (++count, digits >> 100 == 0) {
@@ -145,8 +162,9 @@ JsonParser::Outcome JsonParser::parse(std::string_view input) {
 }
 
 bool JsonParser::skip_space() {
-  while (at_ != end_ && is_space(*at_)) ++at_;
-  return at_ != end_;
+  const char* at = at_;  // the member would be stored at each byte, which might be part of it
+  while (at != end_ && is_space(*at)) ++at;
+  return (at_ = at) != end_;
 }
 
 bool JsonParser::read_value(std::string_view key, Json::Type inside, int depth) {
@@ -183,8 +201,7 @@ bool JsonParser::read_members(Json::Type type, int depth) {
 
 bool JsonParser::read_string(Json& out) {
   const char* const start = ++at_;
-  for (; at_ != end_ && *at_ != '"'; ++at_) {
-    if (*at_ != '\\') continue;
+  for (; (at_ = find_special(at_, end_)) != end_ && *at_ != '"'; ++at_) {
     out.has_escapes = true;
     if (++at_ == end_) break;
   }
@@ -213,10 +230,9 @@ bool JsonParser::read_unescaped_string(Json& out, Json::Type inside, int depth) 
 // Python writes NaN and Infinity, and some versions of PyTorch write a member with no value.
 bool JsonParser::read_word(Json& out) {
   const char* const start = at_;
-  while (at_ != end_ && (is_digit(*at_) || ((*at_ | 32) >= 'a' && (*at_ | 32) <= 'z') ||
-                         *at_ == '.' || *at_ == '-' || *at_ == '+')) {
-    ++at_;
-  }
+  at_ = std::find_if_not(start, end_, [](char c) {
+    return is_digit(c) || ((c | 32) >= 'a' && (c | 32) <= 'z') || c == '.' || c == '-' || c == '+';
+  });
   out.raw = {start, static_cast<size_t>(at_ - start)};
   if (at_ == end_) return false;
   if (out.raw.empty()) return lenient_ && !out.key.empty();

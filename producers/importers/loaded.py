@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from gputrail.schemas.losses import Loss
 
 DEFAULT_SERVICE = "imported"
 _TYPICAL_SPANS_PER_MESSAGE = 4000
+_MESSAGES_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
         lost = losses(loaded.unreadable if place == 0 else 0, loaded.is_cut_off)
         capture = int(job.captured.capture_id, 16) if job.captured else 0
         job.processes[number] = begin_process(trace, number, digest, labels, lost, capture)
-        while message := trace.next_message():
+        for message in _messages(trace):
             written += 1
             job.progress(0.5 + 0.5 * min(written * _TYPICAL_SPANS_PER_MESSAGE / sum(counts), 0.99))
             yield message
@@ -91,6 +94,15 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
             f"{overflowed:,} range(s) have the path (overflow), and so has what they launched: a "
             "process has room for 500,000 paths, of 2 KB each and 128 MB in all"
         )
+
+
+def _messages(trace: _native.Trace) -> Iterator[bytes]:
+    """A thread writes the next ones while these are stored. Nothing else may use `trace`."""
+    with ThreadPoolExecutor(1, "encoder") as thread:
+        ahead = deque(thread.submit(trace.next_message) for _ in range(_MESSAGES_AHEAD))
+        while message := ahead.popleft().result():
+            ahead.append(thread.submit(trace.next_message))
+            yield message
 
 
 def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
