@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -19,7 +20,8 @@ from gputrail.schemas.errors import StoreError
 
 _POLL_SECONDS = 0.1
 _PIECE_BYTES = 64 << 10
-_NICENESS = 5  # on a busy host, new events come first
+_EXIT_SECONDS = 2
+_NICENESS = 5
 
 
 def rewritten_apart(job: Rewrite, on_wait: Callable[[], None]) -> Generator[pa.Table, None, None]:
@@ -27,34 +29,49 @@ def rewritten_apart(job: Rewrite, on_wait: Callable[[], None]) -> Generator[pa.T
     ours, theirs = Pipe()
     with ours:
         with theirs:
-            command = [sys.executable, "-P", "-m", __name__]
-            child = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
+            child = _start(theirs)
         try:
             ours.send(job)
             yield from _received(ours, on_wait)
         except (EOFError, OSError) as error:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_EXIT_SECONDS)
             on_wait()
             raise StoreError(
-                f"the process that merges files ended with code {child.wait()}; -9 may mean that "
-                "memory ran out. The store is as it was."
+                f"the process that merges files ended with code {child.returncode}; -9 may mean "
+                "that memory ran out. The store is as it was. If gputrail was upgraded meanwhile, "
+                "start this worker again."
             ) from error
         finally:
             child.kill()
             child.wait()
 
 
+def _start(pipe: Connection) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", __name__]
+    try:
+        child = subprocess.Popen(command, stdin=pipe.fileno(), start_new_session=True)
+    except OSError as error:
+        raise StoreError(f"cannot start a process to merge files ({error}).") from error
+    with suppress(OSError):  # on a host that is short of time or memory, all else comes first
+        os.setpriority(os.PRIO_PROCESS, child.pid, os.nice(0) + _NICENESS)
+        Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
+    return child
+
+
 def _received(child: Connection, on_wait: Callable[[], None]) -> Iterator[pa.Table]:
-    while True:
+    def when_ready() -> Connection:
         on_wait()
-        if not child.poll(_POLL_SECONDS):
-            continue
-        if isinstance(size := child.recv(), StoreError):
+        while not child.poll(_POLL_SECONDS):
+            on_wait()
+        return child
+
+    while (size := when_ready().recv()) is not None:
+        if isinstance(size, StoreError):
             raise size
-        if size is None:
-            return
         rows = pa.allocate_buffer(size)  # malloc would keep up to 64 MB of these for good
         for at in range(0, size, _PIECE_BYTES):
-            child.recv_bytes_into(rows, at)
+            when_ready().recv_bytes_into(rows, at)
         yield pa.ipc.open_stream(rows).read_all()
 
 
@@ -81,6 +98,5 @@ def _serve(parent: Connection) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all; the worker ends this
-    os.nice(_NICENESS)
     with suppress(EOFError, ConnectionError):
         _serve(Connection(sys.stdin.fileno()))
