@@ -83,10 +83,11 @@ class Unused:
                 del self._retired[name]
             strays = [name for name, at in self._strays.items() if now_ns - at >= STRAY_NS]
             due += self._delete_strays(strays) if strays else []
+            # A kill can also leave a mark's draft, whose name goes on after the mark's.
             self._place.delete(
                 name
                 for name in found
-                if name.endswith(CONDEMNED) and name.removesuffix(CONDEMNED) not in self._strays
+                if CONDEMNED in name and name.partition(CONDEMNED)[0] not in self._strays
             )
             self._place.tidy(due)
         if before != (self._retired, self._strays, self._seen) or due:
