@@ -15,7 +15,7 @@ from benchmarks.simulated_steps import large_step
 from gputrail.pipeline.decode import decode
 from gputrail.pipeline.source import Message
 from tests.support.environments import ROOT
-from tests.support.nvidia import WITH_GPUTRAIL
+from tests.support.nvidia import WITH_GPUTRAIL, compile_program
 
 SPANS, ROUNDS = 20_000, 11
 
@@ -43,9 +43,8 @@ def run(folder: Path) -> list[Row]:
     messages = list(simulated_job.Job("v42", SPANS, 1, 1, large_step).batches(0, 0))
     spans, theirs = _executions(messages).to_pylist(), sdk_spans(messages)
     (folder / "spans").write_text("".join(_line(dict(span)) for span in spans))
-    compiler = ["c++", "-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'native'}"]
     source = Path(__file__).with_name("encode_spans.cpp")
-    subprocess.run([*compiler, source, "-o", folder / "program", *WITH_GPUTRAIL], check=True)
+    compile_program(source, folder / "program", "-O2", f"-I{ROOT / 'native'}", *WITH_GPUTRAIL)
 
     tries = []
     command = [folder / "program", folder / "spans", folder]

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Row, stored_and_lost
 from tests.support.environments import environment
 from tests.support.network import own_network
-from tests.support.nvidia import WITH_GPUTRAIL, with_library
+from tests.support.nvidia import WITH_GPUTRAIL, compile_program, with_library
 
 WORK = 'GPUTRAIL_RANGE("n") in C++'
 
@@ -21,9 +21,7 @@ def _build(folder: Path) -> Path:
     options = ["-DTRACY_ENABLE", f"-isystem{tracy / 'include/tracy'}", *WITH_GPUTRAIL]
     options += with_library(tracy / "lib", "libTracyClient.so")
     folder.mkdir()
-    compiler = ["c++", "-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]
-    subprocess.run([*compiler, source, "-o", folder / "program", *options], check=True)
-    return folder / "program"
+    return compile_program(source, folder / "program", "-O2", *options)
 
 
 def _rows(program: Path, folder: Path, threads: int) -> list[Row]:

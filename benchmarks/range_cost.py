@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import subprocess
 import sys
 import sysconfig
 import time
@@ -16,6 +15,7 @@ import gputrail
 from benchmarks.harness import Row, in_fresh_process, stored_and_lost
 from benchmarks.otel_peer import batching_provider
 from benchmarks.with_blocks import ns_each
+from tests.support.nvidia import compile_program
 
 ROUNDS = 31
 RANGES = 50_000
@@ -23,10 +23,9 @@ RANGES = 50_000
 
 def _build_empty_manager(folder: Path) -> None:
     folder.mkdir()
-    options = ["-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
     source, headers = Path(__file__).with_name("empty_manager.c"), sysconfig.get_path("include")
-    output = folder / "empty_manager.so"
-    subprocess.run(["cc", *options, f"-isystem{headers}", source, "-o", output], check=True)
+    options = ["-O2", "-shared", "-fPIC", f"-isystem{headers}"]
+    compile_program(source, folder / "empty_manager.so", *options)
 
 
 def _measure(folder: Path) -> dict[str, float]:

@@ -12,12 +12,6 @@ def numbers(column: pa.Array, null_as: int) -> NDArray[Any]:
     return values
 
 
-def coded(schema: pa.Schema) -> pa.Schema:
-    """With each text column as a dictionary."""
-    as_codes = pa.dictionary(pa.int32(), pa.string())
-    return pa.schema(f.with_type(as_codes) if pa.types.is_string(f.type) else f for f in schema)
-
-
 def take(column: pa.Array, rows: pa.Array) -> pa.Array:
     """A dictionary keeps only the texts in use, as Parquet would store all of it."""
     if column.null_count == len(column):

@@ -1,5 +1,6 @@
 """The third stage: spans to partial totals, by node, path, process, device and window."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gputrail.pipeline.arrays import coded, numbers, take
+from gputrail.pipeline.arrays import numbers, take
 from gputrail.schemas import tables
 
 _Ints = NDArray[np.int64]
 
 # Text stays in dictionaries up to the file: a kernel's name can take kilobytes.
-CODED_ROLLUPS = coded(tables.ROLLUPS)
+CODED_ROLLUPS = tables.coded(tables.ROLLUPS)
 
 # The resource stands for all the labels, which are derived from it.
 _KEYS = ["resource", "kind", "name", "path", "device"]
@@ -176,14 +177,15 @@ def _counted(cells: _Ints, counts: _Ints) -> tuple[_Ints, _Ints]:
     order = np.argsort(cells)
     cells, counts = cells[order], counts[order]
     starts = _run_starts(cells)
-    totals = np.add.reduceat(counts, starts)
-    if _may_wrap(counts):
-        totals[np.add.reduceat(counts.astype(np.float64), starts) >= 9e18] = tables.TOO_LARGE
-    return cells[starts], totals
+    return cells[starts], _totals(lambda values: np.add.reduceat(values, starts), counts)
 
 
-def _may_wrap(values: NDArray[Any]) -> bool:
-    return values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= tables.TOO_LARGE
+def _totals(add_up: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
+    """A sum of integers that would wrap is TOO_LARGE instead."""
+    sums = add_up(values)
+    if values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= tables.TOO_LARGE:
+        sums[add_up(values.astype(np.float64)) >= 9e18] = tables.TOO_LARGE
+    return sums
 
 
 def _histograms(cells: _Ints, counts: _Ints, size: int) -> pa.Array:
@@ -241,11 +243,7 @@ class Groups:
         return result
 
     def total(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A sum of integers that would wrap is TOO_LARGE instead."""
-        sums = self.reduce(np.add, values)
-        if _may_wrap(values):
-            sums[self.reduce(np.add, values.astype(np.float64)) >= 9e18] = tables.TOO_LARGE
-        return sums
+        return _totals(lambda some: self.reduce(np.add, some), values)
 
     def count(self, flags: pa.Array) -> _Ints:
         return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self._size)

@@ -218,3 +218,9 @@ SCHEMAS = {
 # `day` is the UTC day of arrival, not of the events, so that old traces are kept as long as new.
 PARTITIONS = pa.schema([("row_kind", _TEXT), ("day", _TEXT)])
 TABLE = pa.unify_schemas([PARTITIONS, *SCHEMAS.values()])
+
+
+def coded(schema: pa.Schema) -> pa.Schema:
+    """With each text column as a dictionary."""
+    as_codes = pa.dictionary(pa.int32(), pa.string())
+    return pa.schema(f.with_type(as_codes) if pa.types.is_string(f.type) else f for f in schema)

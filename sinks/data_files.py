@@ -68,9 +68,7 @@ class DataFile:
         """With all its kind's columns. If `coded`, text comes as dictionaries."""
         schema = tables.SCHEMAS[tables.RowKind(self.kind)]
         texts = [field.name for field in schema if coded and pa.types.is_string(field.type)]
-        for name in texts:
-            column = pa.field(name, pa.dictionary(pa.int32(), pa.string()))
-            schema = schema.set(schema.get_field_index(name), column)
+        schema = tables.coded(schema) if coded else schema
         with self._opened(texts) as parquet:
             for index in range(parquet.num_row_groups):
                 yield conform(parquet.read_row_group(index, use_threads=False), schema)
