@@ -122,15 +122,7 @@ def merge_rows(partial: pa.Table) -> pa.Table:
     groups = Groups([*(rows[key] for key in _ROW_KEYS), *apart])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
 
-    figures = {name: groups.sum_of_known(rows[name]) for name in _SUMS}
-    for name, operation in _EXTREMES.items():
-        known = groups.count(rows[name].is_valid()) > 0
-        figures[name] = pa.array(groups.reduce(operation, numbers(rows[name], 0)), mask=~known)
-
-    buckets, counts = (part.to_numpy() for part in rows["histogram"].flatten().flatten())
-    owners = groups.of_row[pc.list_parent_indices(rows["histogram"]).to_numpy()]
-    cell = _cell(owners, buckets.astype(np.int64))
-    figures["histogram"] = _histograms(*_counted(cell, counts), len(first))
+    figures = _merged_figures(rows, groups)
 
     owners = groups.of_row[pc.list_parent_indices(rows["steps"]).to_numpy()]
     firsts, lasts = (part.to_numpy() for part in rows["steps"].flatten().flatten())
@@ -140,6 +132,27 @@ def merge_rows(partial: pa.Table) -> pa.Table:
     )
     is_coded = pa.types.is_dictionary(rows["name"].type)
     return _with_keys(figures, partial, first, CODED_ROLLUPS if is_coded else tables.ROLLUPS)
+
+
+def merge_nodes(partial: pa.Table) -> pa.Table:
+    """Rows of tables.NODE_TOTALS, one for each node."""
+    partial = partial.combine_chunks()
+    (rows,) = partial.to_batches()
+    groups = Groups([rows[key] for key in tables.NODE_KEYS])
+    first = groups.reduce(np.minimum, np.arange(len(rows)))
+    return _with_keys(_merged_figures(rows, groups), partial, first, tables.NODE_TOTALS)
+
+
+def _merged_figures(rows: pa.RecordBatch, groups: "Groups") -> dict[str, pa.Array]:
+    figures = {name: groups.sum_of_known(rows[name]) for name in _SUMS}
+    for name, operation in _EXTREMES.items():
+        if name in rows.schema.names:
+            figures[name] = groups.extreme_of_known(operation, rows[name])
+
+    buckets, counts = (part.to_numpy() for part in rows["histogram"].flatten().flatten())
+    owners = groups.of_row[pc.list_parent_indices(rows["histogram"]).to_numpy()]
+    cell = _cell(owners, buckets.astype(np.int64))
+    return figures | {"histogram": _histograms(*_counted(cell, counts), groups.size)}
 
 
 def joined_runs(owners: _Ints, firsts: _Ints, lasts: _Ints, size: int) -> pa.Array:
@@ -233,10 +246,10 @@ class Groups:
             if combinations * size >= 2**63:
                 combined, combinations = _factorise(pa.array(combined))
             combined, combinations = combined * size + codes, combinations * size
-        self.of_row, self._size = _factorise(pa.array(combined))
+        self.of_row, self.size = _factorise(pa.array(combined))
 
     def reduce(self, operation: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
-        result = np.zeros(self._size, values.dtype)
+        result = np.zeros(self.size, values.dtype)
         if operation is not np.add:
             result[self.of_row] = values  # any member will do to start from
         operation.at(result, self.of_row, values)
@@ -246,18 +259,23 @@ class Groups:
         return _totals(lambda some: self.reduce(np.add, some), values)
 
     def count(self, flags: pa.Array) -> _Ints:
-        return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self._size)
+        return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self.size)
 
     def sum_of_known(self, values: pa.Array) -> pa.Array:
         """NULL for a group in which every value is."""
         if values.null_count == len(values):
-            return pa.nulls(self._size, values.type)
+            return pa.nulls(self.size, values.type)
         sums = self.total(numbers(values, 0))
         return pa.array(
             sums, mask=self.count(values.is_valid()) == 0 if values.null_count else None
         )
 
+    def extreme_of_known(self, operation: np.ufunc, values: pa.Array) -> pa.Array:
+        neutral = tables.TOO_LARGE if operation is np.minimum else -tables.TOO_LARGE - 1
+        known = self.count(values.is_valid()) > 0
+        return pa.array(self.reduce(operation, numbers(values, neutral)), mask=~known)
+
     def histograms(self, buckets: _Ints) -> pa.Array:
         cells = np.sort(_cell(self.of_row, buckets))
         starts = _run_starts(cells)
-        return _histograms(cells[starts], np.diff(starts, append=len(cells)), self._size)
+        return _histograms(cells[starts], np.diff(starts, append=len(cells)), self.size)

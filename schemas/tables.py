@@ -119,6 +119,19 @@ ROLLUPS = pa.schema(
     ]
 )
 
+# One file of rollups, added up by node so that `node_stats` need not read it. It says nothing new:
+# a reader takes either file, and a file of these whose rollups are gone counts for nothing.
+NODE_KEYS = ["service", "version", "kind", "name"]
+NODE_TOTALS = pa.schema(
+    ROLLUPS.field(name)
+    for name in (
+        *NODE_KEYS,
+        *("short_name", "execution_count", "error_count", "total_time_ns", "min_time_ns"),
+        *("max_time_ns", "self_time_ns", "memory_allocated", "peak_memory", "cache_misses"),
+        *("flops", "histogram"),
+    )
+)
+
 # The summaries of executions that were past the event budget. They are in the rollups too.
 FOLDED = pa.schema([*ROLLUPS, ("start_ns", _INT), ("end_ns", _INT)])
 
@@ -198,6 +211,7 @@ _WINDOW_LENGTH = pa.field("window_length_ns", _INT)
 class RowKind(StrEnum):
     SPANS = "spans"
     ROLLUPS = "rollups"
+    NODE_TOTALS = "node_totals"
     FOLDED = "folded"
     LEVELS = "levels"
     BATCHES = "batches"
@@ -208,6 +222,7 @@ class RowKind(StrEnum):
 SCHEMAS = {
     RowKind.SPANS: SPANS,
     RowKind.ROLLUPS: ROLLUPS.append(_WINDOW_LENGTH),
+    RowKind.NODE_TOTALS: NODE_TOTALS,
     RowKind.FOLDED: FOLDED,
     RowKind.LEVELS: LEVELS.append(_WINDOW_LENGTH),
     RowKind.BATCHES: BATCHES,

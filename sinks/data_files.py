@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -18,7 +18,10 @@ from gputrail.schemas.locations import Location
 from gputrail.schemas.retention import DAY_NS
 from gputrail.sinks.places import open_file
 
-OUR_NAME = re.compile(r"(\d{1,19})-[0-9a-f]{12}(?:-(sorted|hourly))?\.parquet")
+# The time of arrival, a random id, the layout, and for node totals the id of their rollups.
+OUR_NAME = re.compile(
+    r"(\d{1,19})-([0-9a-f]{12})(?:-(sorted|hourly))?(?:-of-([0-9a-f]{12}))?\.parquet"
+)
 
 _NOT_DAMAGE = MemoryError, pa.ArrowNotImplementedError, pa.ArrowCapacityError
 
@@ -49,7 +52,7 @@ class DataFile:
         assert isinstance(size, int)
         assert isinstance(rows, int | None)
         if found := OUR_NAME.fullmatch(PurePosixPath(relative).name):
-            arrived_ns, layout = int(found[1]), Layout(found[2] or "")
+            arrived_ns, layout = int(found[1]), Layout(found[3] or "")
         else:  # another Delta tool rewrote it
             day = datetime.fromisoformat(str(added["partition.day"])).replace(tzinfo=UTC)
             arrived_ns, layout = int(day.timestamp()) * 10**9 + DAY_NS - 1, Layout.AS_INGESTED
@@ -92,6 +95,21 @@ class DataFile:
                 read_dictionary=[name for name in texts if name in metadata.schema.names],
                 page_checksum_verification=True,
             )
+
+
+def file_id(path: str) -> str | None:
+    """None for a file that another tool has named."""
+    found = OUR_NAME.fullmatch(path.rpartition("/")[2])
+    return found[2] if found else None
+
+
+def stand_ins(rollups: Iterable[str], node_totals: Iterable[str]) -> dict[str, str]:
+    """For each of these files of rollups that has one, its file of node totals."""
+    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in sorted(node_totals))
+    by_id = {found.group(1, 4): path for found, path in named if found}
+    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in rollups)
+    ids = {path: found.group(1, 2) for found, path in named if found}
+    return {path: by_id[id_] for path, id_ in ids.items() if id_ in by_id}
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -13,6 +13,7 @@ from gputrail.schemas.locations import S3_SCHEME
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
+from gputrail.sinks.data_files import stand_ins
 from gputrail.sinks.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
 
 _DEFINED = re.compile(r"^CREATE \w+ (\w+)", re.MULTILINE)
@@ -116,6 +117,9 @@ def point_at(connection: duckdb.DuckDBPyConnection, files: Mapping[RowKind, list
         from gputrail.sinks.places.s3_for_duckdb import ReadOnlyS3
 
         connection.register_filesystem(ReadOnlyS3())
+    rollups = files.get(RowKind.ROLLUPS, [])
+    shorter = stand_ins(rollups, files.get(RowKind.NODE_TOTALS, []))
+    files = {**files, RowKind.NODE_TOTALS: [shorter.get(path, path) for path in rollups]}
     for kind, schema in tables.SCHEMAS.items():
         empty = connection.from_arrow(schema.empty_table())
         columns = list(zip(empty.columns, empty.types, strict=True))

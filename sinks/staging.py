@@ -63,12 +63,19 @@ def write_errors(folder: Location) -> Iterator[None]:
 
 class _File:
     def __init__(
-        self, place: Place, kind: RowKind, schema: pa.Schema, arrived_ns: int, layout: Layout
+        self,
+        place: Place,
+        kind: RowKind,
+        schema: pa.Schema,
+        arrived_ns: int,
+        layout: Layout,
+        totals_of: str | None,
     ) -> None:
         day = datetime.fromtimestamp(arrived_ns // 10**9, UTC).date().isoformat()
         self.partition = partition = {"row_kind": kind.value, "day": day}
         # Names sort by arrival.
-        name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}.parquet"
+        name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}"
+        name += f"-of-{totals_of}.parquet" if totals_of else ".parquet"
         self.relative = "".join(f"{key}={value}/" for key, value in partition.items()) + name
         self.draft = place.draft(self.relative)
         self.rows = 0
@@ -112,15 +119,20 @@ class _File:
 class Staging:
     """A file for each kind of row. On leaving, files that the log was never offered are deleted.
 
-    Rows that are written anew keep the time of their arrival.
+    Rows that are written anew keep the time of their arrival. Node totals name the id of their file
+    of rollups in `totals_of`.
     """
 
     def __init__(
-        self, folder: Location, arrived_ns: int | None = None, layout: Layout = Layout.AS_INGESTED
+        self,
+        folder: Location,
+        arrived_ns: int | None = None,
+        layout: Layout = Layout.AS_INGESTED,
+        totals_of: str | None = None,
     ) -> None:
         self._folder, self._place = folder, place_of(folder)
         self._arrived_ns = arrived_ns
-        self._layout = layout
+        self._layout, self._totals_of = layout, totals_of
         self._files: dict[RowKind, _File] = {}
         self.offered = False
 
@@ -130,7 +142,9 @@ class Staging:
         with write_errors(self._folder):
             if kind not in self._files:
                 arrived_ns = self._arrived_ns or time.time_ns()
-                self._files[kind] = _File(self._place, kind, rows.schema, arrived_ns, self._layout)
+                self._files[kind] = _File(
+                    self._place, kind, rows.schema, arrived_ns, self._layout, self._totals_of
+                )
             self._files[kind].add(rows)
             if self._layout:
                 self._files[kind].flush()

@@ -39,6 +39,10 @@ def set_aside(store: DeltaStore, damage: DamagedFile) -> DataFile | None:
             f"{file.path} could not be read ({damage.why}), and now it can. It stays in the store. "
             "Check its disk."
         )
+    if file.kind == RowKind.NODE_TOTALS:
+        store.commit(Staging(store.folder), {}, lambda: True, [file])
+        log.warning("%s cannot be read (%s); its rollups have all it held", file.path, damage.why)
+        return file
     store.upgrade()
     aside = keep_aside(file)
     outcome = f"it is kept as {aside}" if aside else "the store goes on without it"

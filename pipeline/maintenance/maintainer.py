@@ -1,9 +1,9 @@
-"""One round of maintenance: delete, replay, expire, compact. Each step is one commit."""
+"""One round of maintenance: delete, replay, expire, compact, add up. Each step is one commit."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.retention import HOUR_NS, Retention
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.data_files import DataFile, Layout
+from gputrail.sinks.data_files import DataFile, Layout, file_id
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 from gputrail.sinks.unused import RETIRED_NS, Unused, turn
@@ -116,7 +116,7 @@ class Maintainer:
         self._last_ns[task] = now_ns
         return True
 
-    def _steps(self) -> Iterator[Callable[[], None]]:
+    def _steps(self) -> Iterator[Callable[[], object]]:
         """What is due, the most pressing first."""
         every = [file for file in self._store.data_files() if file.kind in set(RowKind)]
         self._retention = retention = self._store.retention()
@@ -128,6 +128,8 @@ class Maintainer:
         if not self._effort.is_asked_for:  # a store that gets nothing new, as an archive, stays
             now_ns = min(now_ns, max((file.aged_from_ns for file in files), default=0))
 
+        if spare := plan.of_no_rollups(every):
+            yield partial(self._replace, spare, [])
         if old := plan.too_old(files, retention, now_ns):
             yield partial(self._expire, limits.first(old), "age")
         if over := plan.too_many(files, retention):
@@ -156,6 +158,8 @@ class Maintainer:
         jobs = plan.rewrites(files, retention, now_ns, limits, self._effort.is_asked_for)
         if job := max(jobs, key=lambda job: len(job.files), default=None):
             yield partial(self._rewrite, job)
+        for file in plan.to_add_up(files):
+            yield partial(self._add_up, file)
 
     def _fits(self, files: list[DataFile]) -> bool:
         return not self._effort.is_brief or self._effort.limits.hold(files)
@@ -170,10 +174,12 @@ class Maintainer:
                 self._checked.add(file)
 
     def _go_without(self, damage: DamagedFile) -> None:
-        if damage.is_missing and damage.path not in self._missing:
+        totals = (file for file in self._store.data_files() if file.kind == RowKind.NODE_TOTALS)
+        is_needed = damage.is_missing and all(str(file.path) != damage.path for file in totals)
+        if is_needed and damage.path not in self._missing:
             log.warning("%s", damage)  # it may come back, as while the store is being copied
             self._missing.add(damage.path)
-        elif damage.is_missing:
+        elif is_needed:
             raise damage
         elif file := set_aside(self._store, damage):
             self._unused.retire([file], time.time_ns())
@@ -192,23 +198,38 @@ class Maintainer:
     ) -> int:
         """Returns how many files went: none, if the work was overtaken."""
         arrived_ns = arrived_ns or max(file.arrived_ns for file in files)
+        totals = plan.node_totals(self._store.data_files())
+        going = [*files, *(totals[file] for file in files if file in totals)]
         with Staging(self._store.folder, arrived_ns, layout) as staging:
             for kind, part in rows:
                 staging.write(kind, part)
             self._store.upgrade()
             if not self._store.commit(
-                staging, {}, lambda: self._store.retention() == self._retention, files
+                staging, {}, lambda: self._store.retention() == self._retention, going
             ):
                 return 0
-        self._unused.retire(files, time.time_ns())
+        self._unused.retire(going, time.time_ns())
         return len(files)
 
-    def _rewrite(self, job: Rewrite) -> None:
+    def _rewritten(self, job: Rewrite) -> closing[Generator[pa.Table, None, None]]:
         small = self._effort.apart_over
         merge = rewritten_apart if small and not small.hold(job.files) else rewritten
-        with closing(merge(job, self._give_up_if_stopping)) as parts:
+        return closing(merge(job, self._give_up_if_stopping))
+
+    def _rewrite(self, job: Rewrite) -> None:
+        with self._rewritten(job) as parts:
             rows = ((job.kind, part) for part in parts)
             self._done.merged += self._replace(job.files, rows, job.layout)
+
+    def _add_up(self, rollups: DataFile) -> None:
+        job, of = Rewrite(RowKind.NODE_TOTALS, [rollups], Layout.SORTED), file_id(rollups.relative)
+        with (
+            self._rewritten(job) as parts,
+            Staging(self._store.folder, rollups.arrived_ns, job.layout, of) as staging,
+        ):
+            for part in parts:
+                staging.write(job.kind, part)
+            self._store.commit(staging, {}, lambda: True)
 
     def _expire(self, files: list[DataFile], reason: str) -> None:
         count = self._replace(files, [(RowKind.REMOVED, expiry.removed_rows(files, reason))])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gputrail.schemas.retention import DAY_NS, Retention
 from gputrail.schemas.tables import RowKind
-from gputrail.sinks.data_files import DataFile, Layout
+from gputrail.sinks.data_files import DataFile, Layout, stand_ins
 from gputrail.sinks.staging import SORTED_GROUP_ROWS
 
 RAW = (RowKind.SPANS, RowKind.FOLDED)
@@ -22,6 +22,9 @@ _GROWTH = 8
 
 # A row of totals costs about as much as this many spans.
 _ROW_WEIGHT = 8
+
+# A file of fewer rollups is read as soon as its node totals would be.
+_WORTH_ADDING_UP = 5000
 
 # Over the size cap, totals go only when they fill this much of it.
 _TOTALS_SHARE = 0.9
@@ -121,6 +124,8 @@ def rewrites(
     """No two share a file. If `thorough`, they do not wait for more files to gather."""
     groups: defaultdict[tuple[str, bool, bool, int], list[DataFile]] = defaultdict(list)
     for file in files:
+        if file.kind == RowKind.NODE_TOTALS:
+            continue
         is_hourly = file.layout is Layout.HOURLY
         is_due = file.kind in WINDOWED and _is_older(file, retention.windows_ns, now_ns)
         period = file.arrived_ns // _period_of(file, retention)
@@ -136,6 +141,28 @@ def rewrites(
         chosen = group if is_due else _to_merge(group, limits, is_closed, thorough)
         if chosen:
             yield Rewrite(RowKind(kind), limits.first(chosen), layout)
+
+
+def node_totals(files: list[DataFile]) -> dict[DataFile, DataFile]:
+    """By the file of rollups that each adds up."""
+    rollups, totals = (
+        {file.relative: file for file in files if file.kind == kind}
+        for kind in (RowKind.ROLLUPS, RowKind.NODE_TOTALS)
+    )
+    return {rollups[of]: totals[path] for of, path in stand_ins(rollups, totals).items()}
+
+
+def to_add_up(files: list[DataFile]) -> list[DataFile]:
+    """The rollups that should have node totals. Those that are as ingested will soon be merged."""
+    done = node_totals(files)
+    merged = (file for file in files if file.kind == RowKind.ROLLUPS and file.layout)
+    return [file for file in merged if (file.rows or 0) >= _WORTH_ADDING_UP and file not in done]
+
+
+def of_no_rollups(files: list[DataFile]) -> list[DataFile]:
+    """Node totals that are left over, as when an earlier release has replaced their rollups."""
+    in_use = set(node_totals(files).values())
+    return [file for file in files if file.kind == RowKind.NODE_TOTALS and file not in in_use]
 
 
 def _to_merge(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gputrail.pipeline.arrays import numbers, take
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import WINDOWED, Rewrite
-from gputrail.pipeline.rollup import Groups, merge_rows
+from gputrail.pipeline.rollup import Groups, merge_nodes, merge_rows
 from gputrail.schemas import tables
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import Layout
@@ -28,8 +28,10 @@ def rewritten(job: Rewrite, on_read: Callable[[], None]) -> Generator[pa.Table, 
 
     def read() -> Iterator[pa.Table]:
         for file in job.files:
-            for rows in file.row_groups(coded=job.kind is RowKind.SPANS):
+            for rows in file.row_groups(coded=job.kind in (RowKind.SPANS, RowKind.NODE_TOTALS)):
                 on_read()
+                if job.kind is RowKind.NODE_TOTALS and len(rows):
+                    rows = merge_nodes(rows.select(tables.NODE_TOTALS.names))
                 yield rows
 
     if job.kind is RowKind.SPANS:
@@ -45,7 +47,11 @@ def _reduction(job: Rewrite) -> _Reduce | None:
     if job.kind in WINDOWED:
         merge = merge_rows if job.kind is RowKind.ROLLUPS else _merge_levels
         return partial(_merge_windows, merge, job.layout is Layout.HOURLY)
-    return {RowKind.BATCHES: merge_ledger, RowKind.REMOVED: merge_removed}.get(job.kind)
+    return {
+        RowKind.NODE_TOTALS: merge_nodes,
+        RowKind.BATCHES: merge_ledger,
+        RowKind.REMOVED: merge_removed,
+    }.get(job.kind)
 
 
 def _gathered(parts: Iterable[pa.Table], reduce: _Reduce | None) -> Iterator[pa.Table]:

@@ -100,6 +100,21 @@ _DIFFERENT = f"""
     ORDER BY ALL LIMIT {_MAX_LISTED}
 """
 
+_BY_NODE = """
+    SELECT service, version, kind, name, {figures}, max(peak_memory), _total(cache_misses)
+    FROM (SELECT *, list_sum([cell.count FOR cell IN histogram]) AS in_histogram FROM {rows})
+    GROUP BY service, version, kind, name
+"""
+_TOTALS, _ROLLUPS = (
+    _BY_NODE.format(figures=_FIGURES, rows=rows) for rows in ("_node_totals", "_rollups")
+)
+_ADDED_UP_WRONG = f"""
+    WITH totals AS MATERIALIZED ({_TOTALS}), rollups AS MATERIALIZED ({_ROLLUPS})
+    SELECT DISTINCT kind, name
+    FROM ((FROM totals EXCEPT FROM rollups) UNION ALL (FROM rollups EXCEPT FROM totals))
+    ORDER BY ALL LIMIT {_MAX_LISTED}
+"""
+
 
 @dataclass
 class Verdict:
@@ -145,6 +160,8 @@ def _disagreements(rows: duckdb.DuckDBPyConnection, lacking: dict[str, float]) -
     """A file that was set aside explains too few rows of its kind, and never too many."""
     for process, listed, numbers in rows.execute(_STORED_TWICE).fetchmany(_MAX_LISTED):
         yield f"process {process}: the ledger has {listed:,} batches for {numbers:,} numbers"
+    for kind, name in rows.execute(_ADDED_UP_WRONG).fetchall():
+        yield f"the node totals of the {kind} {name[:80]!r} differ from its rollups"
 
     lacks_raw = RowKind.SPANS in lacking or RowKind.FOLDED in lacking
     lacks_rollups = RowKind.ROLLUPS in lacking

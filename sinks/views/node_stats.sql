@@ -6,8 +6,11 @@ CREATE MACRO node_stats_where(
     host := NULL, since_ns := NULL, until_ns := NULL, rank := NULL
 ) AS TABLE
 WITH chosen AS NOT MATERIALIZED (
-    SELECT * FROM _rollups AS r
-    WHERE (host IS NULL OR r.host = host)
+    FROM _node_totals WHERE host IS NULL AND rank IS NULL AND coalesce(since_ns, until_ns) IS NULL
+    UNION ALL BY NAME
+    FROM _rollups AS r
+    WHERE NOT (host IS NULL AND rank IS NULL AND coalesce(since_ns, until_ns) IS NULL)
+      AND (host IS NULL OR r.host = host)
       AND (rank IS NULL OR r.rank = rank)
       AND (since_ns IS NULL OR _reaches(r.window_ns, r.window_length_ns, since_ns))
       AND (until_ns IS NULL OR r.window_ns < until_ns)
