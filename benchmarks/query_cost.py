@@ -11,7 +11,7 @@ from benchmarks.harness import MB, Row, in_fresh_process
 from benchmarks.simulated_steps import large_step, small_step
 from gputrail.schemas.settings import load_settings
 from gputrail.sinks.store import Store
-from gputrail.sinks.web.jaeger_traces import traces
+from gputrail.sinks.web.jaeger_traces import hex_id, traces
 from gputrail.sinks.web.page.scope import Scope
 
 SPANS, SECONDS = 100 * MB, 4800
@@ -61,7 +61,9 @@ def _lookups(store: Store) -> list[Row]:
     def rows(condition: str) -> int:
         return len(store.sql(f"FROM _spans WHERE {condition}").to_arrow_table())
 
-    by_id = _best(lambda: len(traces(store, [(high, low)], 10_000)[0]["spans"]))
+    one_trace = f"FROM spans_where(trace_id := '{hex_id(high, low)}')"
+    by_id = _best(lambda: len(store.sql(one_trace).to_arrow_table()))
+    for_jaeger = _best(lambda: len(traces(store, [(high, low)], 10_000)[0]["spans"]))
     by_id_scan = _best(lambda: rows(f"xor(trace_id_low, 0) = {low} AND trace_id_high = {high}"))
     in_second = _best(lambda: rows(second.overlapping(store)))
     in_second_scan = _best(
@@ -70,12 +72,13 @@ def _lookups(store: Store) -> list[Row]:
             f"OR duration_ns > {second.since_ns} - start_ns)"
         )
     )
-    assert by_id[1] == by_id_scan[1] > 0
+    assert by_id[1] == for_jaeger[1] == by_id_scan[1] > 0
     assert in_second[1] == in_second_scan[1] > 0
     return [
         Row.cheaper(f"{work}, {ours[1]:,} spans", ours[0], "a full scan", peer[0], 20, "ms")
         for work, ours, peer in [
             ("one trace by id", by_id, by_id_scan),
+            ("  the same in Jaeger's form", for_jaeger, by_id_scan),
             ("one second of timeline", in_second, in_second_scan),
         ]
     ]

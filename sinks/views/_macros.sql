@@ -34,6 +34,13 @@ CREATE MACRO _reaches(window_ns, window_length_ns, time_ns) AS
 
 CREATE MACRO _hex(id) AS printf('%016x', id);
 
+-- The half of a trace id, as it is stored, that begins at this digit.
+CREATE MACRO _half_of(trace_id, first) AS ('0x' || substr(lpad(
+    CASE WHEN regexp_full_match(trace_id, '[0-9a-fA-F]{1,32}') THEN trace_id
+         ELSE error('a trace id is up to 32 hex digits, and not ' || trace_id) END,
+    32, '0'
+), first, 16))::UBIGINT::BIT::BIGINT;
+
 CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);
 
 -- Whether a label passes a filter, where NULL is "any".

@@ -1,6 +1,8 @@
 -- One row per event, except for executions past the event budget, which `folded` sums up. A range
 -- that was still open when its thread or process ended is here too, marked `unfinished`.
-CREATE VIEW spans AS
+-- `spans_where(trace_id := '4bf9…')` gives one trace from the few row groups that hold it, where a
+-- condition on the column would read every span.
+CREATE MACRO spans_where(trace_id := NULL) AS TABLE
 SELECT
     -- The service that recorded it.
     service,
@@ -98,4 +100,8 @@ SELECT
     -- True for an event that was folded, and that a trigger then kept raw too. A summary in `folded`
     -- stands for it, and the statistics count it once.
     coalesce(folded, false) AS folded
-FROM _spans;
+FROM _spans
+WHERE trace_id IS NULL
+   OR trace_id_high = _half_of(trace_id::VARCHAR, 1) AND trace_id_low = _half_of(trace_id::VARCHAR, 17);
+
+CREATE VIEW spans AS FROM spans_where();

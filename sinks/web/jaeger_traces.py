@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputrail.sinks.store import Store
 
@@ -37,6 +37,11 @@ _MAX_GENERATIONS = 64
 
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
+_COLUMNS = f"""
+    trace_id_high, trace_id_low, start_ns, duration_ns, service, resource, span_id, parent_span_id,
+    name, attributes, events, links, {", ".join(COLUMN_TAGS.values())}"""
+_IN_ORDER = "ORDER BY start_ns, duration_ns DESC"
+
 _CHOSEN = """_spans SEMI JOIN (
     SELECT id[1] AS trace_id_high, id[2] AS trace_id_low, id[3] AS span_id
     FROM (SELECT unnest($chosen::JSON::BIGINT[][]) AS id)
@@ -64,6 +69,13 @@ _FOLDED_WARNING = (
 )
 
 
+class _Found(NamedTuple):
+    rows: list[Any]  # of _COLUMNS
+    sizes: dict[TraceId, int]  # with the spans that were left out
+    since_ns: int
+    until_ns: int
+
+
 def hex_id(*halves: int) -> str:
     return "".join(f"{half % 2**64:016x}" for half in halves)
 
@@ -78,20 +90,50 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
         trace_id_low BETWEEN {min(lows)} AND {max(lows)}
         AND trace_id_low IN ({", ".join(map(str, lows))})
         AND trace_id_high IN ({", ".join(str(high) for high, _ in ids)})"""
+    wanted += " AND start_ns IS NOT NULL AND span_id IS NOT NULL"
+    # A single trace is usually small, and then one pass over the files is enough.
+    found = _whole(store, wanted, ids[0], max_spans) if len(ids) == 1 else None
+    found = found or _longest(store, wanted, ids, max_spans)
+    if not found.rows:
+        return []
+    by_trace: dict[TraceId, list[tuple[Any, ...]]] = {id_: [] for id_ in ids}
+    for row in found.rows:
+        by_trace[row[:2]].append(row[2:])
+    wanted += f" AND start_ns BETWEEN {found.since_ns} AND {found.until_ns - 1}"
+    thinned = _thinned(store, wanted, found.since_ns, found.until_ns)
+    return [
+        _trace(hex_id(*id_), own, found.sizes[id_], id_ in thinned)
+        for id_, own in by_trace.items()
+        if own
+    ]
+
+
+def _whole(store: Store, wanted: str, id_: TraceId, max_spans: int) -> _Found | None:
+    """None if it has more spans than that."""
+    rows = store.sql(
+        f"SELECT {_COLUMNS} FROM (FROM _spans WHERE {wanted} LIMIT {max_spans + 1}) {_IN_ORDER}"
+    ).fetchall()
+    if len(rows) > max_spans:
+        return None
+    times = [row[2:4] for row in rows] or [(0, 0)]
+    last_ns = max(start_ns + (duration_ns or 0) for start_ns, duration_ns in times)
+    return _Found(rows, {id_: len(rows)}, times[0][0], last_ns + 1)
+
+
+def _longest(store: Store, wanted: str, ids: Sequence[TraceId], max_spans: int) -> _Found:
     # One range around a whole job makes a trace of millions, which must not be sorted.
     found = store.sql(
         f"""SELECT trace_id_high, trace_id_low, count(*), min(start_ns), max(start_ns),
                    max_by([span_id, parent_span_id], coalesce(duration_ns, -1), {max_spans}),
                    max_by(span_id, coalesce(duration_ns, -1)) FILTER (parent_span_id IS NULL),
                    max(start_ns + coalesce(duration_ns, 0))
-            FROM _spans WHERE {wanted} AND start_ns IS NOT NULL AND span_id IS NOT NULL
-            GROUP BY ALL"""
+            FROM _spans WHERE {wanted} GROUP BY ALL"""
     ).fetchall()
     sizes = {(high, low): size for high, low, size, *_ in found if (high, low) in ids}
     if not sizes:
-        return []
-    wanted += f"""
-        AND start_ns BETWEEN {min(row[3] for row in found)} AND {max(row[4] for row in found)}"""
+        return _Found([], {}, 0, 0)
+    since_ns = min(row[3] for row in found)
+    wanted += f" AND start_ns BETWEEN {since_ns} AND {max(row[4] for row in found)}"
     longest = {
         row[:2]: ({} if row[6] is None else {row[6]: None}) | dict(row[5])
         for row in found
@@ -105,24 +147,11 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
         for span_id in (_parents_first(spans, parents[id_])[:max_spans] if id_ in cut else spans)
     ]
     rows = store.sql(
-        f"""SELECT trace_id_high, trace_id_low, service, resource, span_id, parent_span_id, name,
-                   start_ns, duration_ns, attributes, events, links,
-                   {", ".join(COLUMN_TAGS.values())}
-            FROM {_CHOSEN} WHERE {wanted}
-            ORDER BY start_ns, duration_ns DESC
+        f"""SELECT {_COLUMNS} FROM {_CHOSEN} WHERE {wanted} {_IN_ORDER}
             LIMIT {sum(min(size, max_spans) for size in sizes.values())}""",
         {"chosen": json.dumps(chosen)},
     ).fetchall()
-    by_trace: dict[TraceId, list[Sequence[Any]]] = {id_: [] for id_ in ids}
-    for row in rows:
-        by_trace[row[:2]].append(row[2:])
-    since_ns, until_ns = min(row[3] for row in found), max(row[7] for row in found) + 1
-    thinned = _thinned(store, wanted, since_ns, until_ns)
-    return [
-        _trace(hex_id(*id_), own, sizes[id_], id_ in thinned)
-        for id_, own in by_trace.items()
-        if own
-    ]
+    return _Found(rows, sizes, since_ns, max(row[7] for row in found) + 1)
 
 
 def _thinned(store: Store, wanted: str, since_ns: int, until_ns: int) -> set[TraceId]:
@@ -165,11 +194,11 @@ def _parents_first(spans: Iterable[int], parents: _Parents) -> list[int]:
     return list(ordered)
 
 
-def _trace(trace_id: str, rows: list[Sequence[Any]], size: int, is_thinned: bool) -> Json:
+def _trace(trace_id: str, rows: list[tuple[Any, ...]], size: int, is_thinned: bool) -> Json:
     numbers: dict[tuple[str | None, str | None], str] = {}
     spans = [
-        _span(trace_id, numbers.setdefault((service, resource), f"p{len(numbers) + 1}"), *rest)
-        for service, resource, *rest in rows
+        _span(trace_id, numbers.setdefault(row[2:4], f"p{len(numbers) + 1}"), *row[:2], *row[4:])
+        for row in rows
     ]
     processes = {}
     for (service, resource), number in numbers.items():
@@ -189,11 +218,11 @@ def _trace(trace_id: str, rows: list[Sequence[Any]], size: int, is_thinned: bool
 def _span(
     trace_id: str,
     process: str,
+    start_ns: int,
+    duration_ns: int | None,
     span_id: int,
     parent: int | None,
     name: str | None,
-    start_ns: int,
-    duration_ns: int | None,
     attributes: str | None,
     events: str | None,
     links: str | None,

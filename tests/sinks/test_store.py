@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -176,3 +177,18 @@ def test_positions_follow_other_handles_commits_and_a_new_store(workspace):
         assert theirs.commit(Staging(workspace.store), {name: Advance(None, 1)}, lambda: True)
     ours.refresh()
     assert (ours.position("p"), ours.position("b")) == (None, 1)
+
+
+def test_a_trace_is_found_by_its_id_as_the_view_spells_it(workspace):
+    ids = ["f" * 32, "f" * 16 + "8" + "0" * 15, "7" * 16 + "8" + "0" * 15, "0" * 30 + "ab"]
+    spans = [otlp.span(name) for name in ids]
+    for span in spans:
+        span.trace_id = bytes.fromhex(span.name)
+    workspace.send(otlp.message([*spans, otlp.span("of no trace")]))
+    for id_ in ids:
+        [row] = workspace.sql("from spans where trace_id = ?", id_)
+        assert workspace.sql("from spans_where(trace_id := ?)", id_) == [row]
+    assert workspace.sql("select name from spans_where(trace_id := 'AB')") == [(ids[3],)]
+    assert workspace.sql("from spans_where(trace_id := 'abc')") == []
+    with pytest.raises(duckdb.Error, match="32 hex digits, and not 0xab"):
+        workspace.sql("from spans_where(trace_id := '0xab')")
