@@ -47,7 +47,7 @@ def main():
     except (OSError, subprocess.CalledProcessError) as error:
         return f"the build failed: {error}"
     sys.path.insert(0, str(site))
-    from tests.gpu_check import captured, checks, runs
+    from tests.gpu_check import captured, checks, hazards, runs
 
     runner = runs.Runner(site, folder, deadline)
     try:
@@ -57,7 +57,9 @@ def main():
 
     chosen = {
         name: check
-        for name, check in ({"captured": captured.captured} | checks.CHECKS).items()
+        for name, check in (
+            {"captured": captured.captured} | hazards.CHECKS | checks.CHECKS
+        ).items()
         if not arguments.only or any(word in name for word in arguments.only)
     }
     failures = 0

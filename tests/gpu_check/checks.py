@@ -103,15 +103,15 @@ def overhead(runner):
         run = runner.run("overhead", mode, keep=False)
         if mode == "recorded" and (run.lost or "cupti" in run.sources_off):
             yield False, f"it was cheap for a bad reason: lost {run.lost}, off {run.sources_off}"
-        for figure in ("gpu_bound_ns", "launch_ns"):
+        for figure in ("gpu_bound_ns", "transformer_ns", "launch_ns"):
             best[mode][figure] = min(best[mode].get(figure, float("inf")), run.answer[figure])
     plain, recorded = best.values()
-    step_ms = plain["gpu_bound_ns"] / 1e6
-    slower = recorded["gpu_bound_ns"] / plain["gpu_bound_ns"] - 1
-    yield (
-        slower <= 0.01,
-        f"a GPU-bound step of {step_ms:.1f} ms is {slower:.2%} slower (target 1%)",
-    )
+    for figure, step in {"gpu_bound_ns": "GPU-bound", "transformer_ns": "transformer's"}.items():
+        step_ms, slower = plain[figure] / 1e6, recorded[figure] / plain[figure] - 1
+        yield (
+            slower <= 0.01,
+            f"a {step} step of {step_ms:.1f} ms is {slower:.2%} slower (target 1%)",
+        )
     added_us = (recorded["launch_ns"] - plain["launch_ns"]) / 1000
     yield (
         added_us <= 2,

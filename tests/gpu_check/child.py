@@ -55,8 +55,9 @@ def median_step_ns(step, steps):
 
 def overhead(workloads):
     return {
-        "gpu_bound_ns": median_step_ns(workloads.gpu_bound(), 60),
-        "launch_ns": median_step_ns(workloads.launch_bound(), 200) / workloads.LAUNCHES,
+        "gpu_bound_ns": median_step_ns(workloads.gpu_bound(), 40),
+        "transformer_ns": median_step_ns(workloads.transformer(), 20),
+        "launch_ns": median_step_ns(workloads.launch_bound(), 100) / workloads.LAUNCHES,
     }
 
 

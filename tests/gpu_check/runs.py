@@ -18,7 +18,9 @@ COLUMNS = (
     "kind",
     "name",
     "path",
+    "start_ns",
     "duration_ns",
+    "correlation_id",
     "step",
     "stream",
     "thread_id",
@@ -81,9 +83,9 @@ class Runner:
             filter(None, [str(site), str(ROOT), os.getenv("PYTHONPATH")])
         )
 
-    def run(self, workload, mode, keep=True, **variables):
+    def run(self, workload, mode, keep=True, command=None, ends_with=0, **variables):
         """In a mode that begins with "recorded" it is as under `gputrail run`."""
-        command = [sys.executable, "-m", "tests.gpu_check.child", workload, mode]
+        command = command or [sys.executable, "-m", "tests.gpu_check.child", workload, mode]
         spool = self.spool if keep else self._scratch
         variables |= {
             "GPUTRAIL_SPOOL": str(spool),
@@ -91,23 +93,25 @@ class Runner:
             "GPUTRAIL_VERSION": mode,
         }
         if mode.startswith("recorded"):
-            variables |= recording_environment(command)
+            variables |= recording_environment(list(map(str, command)))
         seconds = min(self._deadline - time.monotonic(), 120)
         if seconds <= 0:
             raise Failed("no time was left for it")
+        earlier = set(spool.glob("*/*.otlp"))
         try:
             done = subprocess.run(
                 command, env=os.environ | variables, capture_output=True, text=True, timeout=seconds
             )
             answers = [line for line in done.stdout.splitlines() if line.startswith('{"')]
-            if done.returncode != 0 or not answers:
+            if done.returncode != ends_with or not answers:
                 raise Failed(
                     f"{workload} ({mode}) ended with {done.returncode}:\n{done.stderr[-2000:]}"
                 )
             answer = json.loads(answers[-1])
-            return Run(
-                answer, *read_process(spool / (answer["process"] or "none"), with_spans=keep)
-            )
+            _native.recover(os.fsencode(spool))
+            new = (batch.parent.name for batch in set(spool.glob("*/*.otlp")) - earlier)
+            process = answer["process"] or next(new, "none")
+            return Run(answer, *read_process(spool / process, with_spans=keep))
         except subprocess.TimeoutExpired:
             raise Failed(f"{workload} ({mode}) had not ended after {seconds:.0f} s") from None
         finally:

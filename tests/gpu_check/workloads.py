@@ -135,6 +135,23 @@ def gpu_bound():
     return step
 
 
+def transformer():
+    """A step of a model of GPT-2's smallest size, in eager mode."""
+    layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True, norm_first=True)
+    model = torch.nn.TransformerEncoder(layer, 12, enable_nested_tensor=False).to(DEVICE)
+    optimiser = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(16, 1024, 768, device=DEVICE)
+
+    def step():
+        with gputrail.range("forward"), torch.autocast(DEVICE, torch.bfloat16):
+            loss = model(batch).square().mean()
+        with gputrail.range("backward"):
+            loss.backward()
+        optimiser.step(), optimiser.zero_grad()
+
+    return step
+
+
 def launch_bound():
     value = torch.zeros(8, device=DEVICE)
 
