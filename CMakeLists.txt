@@ -84,7 +84,7 @@ if(GPUTRAIL_SANITIZE)
   add_subdirectory(tests/native)
 else()
   file(GLOB binding_sources CONFIGURE_DEPENDS
-    native/python/*.cpp native/exports/*.cpp native/profilers/*.cpp)
+    native/python/*.cpp native/exports/*.cpp native/profilers/*.cpp native/rollup/*.cpp)
   Python_add_library(_native MODULE WITH_SOABI ${binding_sources})
   target_link_libraries(_native PRIVATE gputrail_traces nvidia_headers)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

@@ -22,3 +22,7 @@ def take(column: pa.Array, rows: pa.Array) -> pa.Array:
     used = taken.indices.dictionary_encode()
     texts = column.dictionary.take(used.dictionary)
     return pa.DictionaryArray.from_arrays(used.indices, texts, safe=False)
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from gputrail import _native
 from gputrail.pipeline.arrays import numbers
-from gputrail.pipeline.folded import Summaries
 from gputrail.pipeline.source import Message, Reject
+from gputrail.pipeline.summaries import Summaries
 from gputrail.schemas import attributes, tables
 from gputrail.schemas.losses import Loss
 
@@ -93,10 +93,16 @@ def _array(
     if filled:
         array = pa.Array.from_buffers(stored, rows, [pa.py_buffer(valid), pa.py_buffer(values)])
     else:
-        array = pa.nulls(rows, stored)
+        array = _nulls(rows, stored)
     if texts:
         return pa.DictionaryArray.from_arrays(array, _dictionary(texts), safe=False)
     return array.is_valid() if is_flag else array
+
+
+@lru_cache(maxsize=4)
+def _nulls(rows: int, type_: pa.DataType) -> pa.Array:
+    """Half of the columns are usually empty, and can share the zeroes."""
+    return pa.nulls(rows, type_)
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,10 @@ def _count(value: object) -> int | None:
 
 def _text(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def labels_of(resource_json: str) -> dict[str, Any]:
+    return _describe(resource_json).labels
 
 
 def _describe(resource_json: str) -> _Resource:
@@ -147,7 +157,7 @@ def _label_columns(batches: list[dict[str, Any]]) -> dict[str, pa.Array]:
 
     def spread(values: pa.Array) -> pa.Array:
         if values.null_count == len(values):
-            return pa.nulls(counts.sum(), values.type)
+            return _nulls(int(counts.sum()), values.type)
         nulls = values.is_null().to_numpy(zero_copy_only=False)
         mask = np.repeat(nulls, counts) if values.null_count else None
         return pa.array(np.repeat(values.fill_null(0).to_numpy(), counts), mask=mask)

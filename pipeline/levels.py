@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.arrays import numbers
-from gputrail.pipeline.rollup import Groups
+from gputrail.pipeline.arrays import numbers, whole
+from gputrail.pipeline.groups import Groups
 from gputrail.schemas import tables
 
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
@@ -55,8 +55,8 @@ def _registered(spans: pa.Table) -> pa.Table | None:
 
 
 def _readings(spans: pa.Table) -> pa.Table | None:
-    kind = spans["kind"].combine_chunks()
-    is_sample = pc.equal(kind.dictionary, _text("sample")).take(kind.indices)
+    kind = whole(spans["kind"])
+    is_sample = pc.equal(kind.indices, kind.dictionary.index(_text("sample")).cast(pa.int32()))
     if is_sample.true_count == 0:
         return None
     rows = spans.select([*_NEEDED, "name", "attributes"]).filter(is_sample)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from gputrail.pipeline.decode import Decoded, decode
 from gputrail.pipeline.ledger import Ledger
 from gputrail.pipeline.levels import levels_of
-from gputrail.pipeline.rollup import CODED_ROLLUPS, merge, roll_up
+from gputrail.pipeline.rollup import Rollups
 from gputrail.pipeline.source import Message, Reject, Source, chunks
 from gputrail.schemas import tables
 from gputrail.schemas.tables import RowKind
@@ -20,7 +20,7 @@ from gputrail.sinks.staging import Staging
 
 log = logging.getLogger(__name__)
 
-# Rollups wait to be merged until they take this much memory, or their commit ends.
+# Rollups are written when they take this much memory, or their commit ends.
 _ROLLUP_BYTES = 16 << 20
 
 
@@ -86,31 +86,34 @@ class Worker:
     def _stage(self, staging: Staging) -> tuple[Ingested, list[Reject]]:
         counts = Ingested()
         first_rejects: list[Reject] = []
-        rollups: list[pa.Table] = []
+        rollups = Rollups()
         for number, chunk in enumerate(chunks(self._source.read(self._commit_seconds))):
             if number == 0:
                 self._store.refresh()
                 self._ledger.begin()
-            decoded = decode([item for item in chunk if isinstance(item, Message)])
-            missed = [item for item in chunk if isinstance(item, Reject)]
-            fresh = self._ledger.admit(replace(decoded, rejects=decoded.rejects + missed))
-            _write(staging, fresh)
-            if len(rolled := roll_up(fresh.spans)):
-                rollups.append(rolled)
-            if len(fresh.folded):
-                rollups.append(fresh.folded.select(CODED_ROLLUPS.names).cast(CODED_ROLLUPS))
-            if sum(part.nbytes for part in rollups) > _ROLLUP_BYTES:
-                staging.write(RowKind.ROLLUPS, merge(rollups))
-                rollups.clear()
-
-            batches = len(fresh.batches) - len(fresh.rejects)
-            rejected = sum(reject.message_count for reject in fresh.rejects)
-            events = sum(batch["event_count"] for batch in fresh.batches)
-            counts += Ingested(events, batches, len(decoded.batches) - batches, rejected)
-            first_rejects = first_rejects or fresh.rejects[:1]
-        if rollups:
-            staging.write(RowKind.ROLLUPS, merge(rollups))
+            more, rejects = self._stage_chunk(staging, chunk, rollups)
+            counts += more
+            first_rejects = first_rejects or rejects[:1]
+            if rollups.memory_bytes > _ROLLUP_BYTES:
+                staging.write(RowKind.ROLLUPS, rollups.table())
+                rollups = Rollups()
+        staging.write(RowKind.ROLLUPS, rollups.table())
         return counts, first_rejects
+
+    def _stage_chunk(
+        self, staging: Staging, chunk: list[Message | Reject], rollups: Rollups
+    ) -> tuple[Ingested, list[Reject]]:
+        decoded = decode([item for item in chunk if isinstance(item, Message)])
+        missed = [item for item in chunk if isinstance(item, Reject)]
+        chunk.clear()  # so that Parquet's writer, and the next chunk, can have its memory
+        fresh = self._ledger.admit(replace(decoded, rejects=decoded.rejects + missed))
+        _write(staging, fresh)
+        rollups.add(fresh.spans, fresh.folded)
+
+        batches = len(fresh.batches) - len(fresh.rejects)
+        rejected = sum(reject.message_count for reject in fresh.rejects)
+        events = sum(batch["event_count"] for batch in fresh.batches)
+        return Ingested(events, batches, len(decoded.batches) - batches, rejected), fresh.rejects
 
 
 def _write(staging: Staging, fresh: Decoded) -> None:

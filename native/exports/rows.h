@@ -3,9 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <optional>
 
+#include "otlp/arrow_columns.h"
 #include "otlp/vocabulary.h"
 
 namespace gputrail::exports {
@@ -39,36 +38,8 @@ size_t index_of(const std::string_view (&names)[Size], std::string_view name) {
   return std::find(names, names + Size, name) - names;
 }
 
-// One with no values is NULL throughout. Whoever fills it in has checked the buffers' sizes.
-struct Column {
-  std::string_view validity, values, text;
-
-  bool has(size_t row) const {
-    return !values.empty() && (validity.empty() || (validity[row / 8] >> row % 8 & 1));
-  }
-  template <class T>
-  T at(size_t row) const {
-    T value;
-    std::memcpy(&value, values.data() + row * sizeof value, sizeof value);
-    return value;
-  }
-};
-
-template <class T>
-struct Fixed : Column {
-  static constexpr size_t bytes_for(size_t rows) { return rows * sizeof(T); }
-  std::optional<T> operator[](size_t row) const {
-    return has(row) ? std::optional(at<T>(row)) : std::nullopt;
-  }
-};
-
-struct Texts : Column {
-  static constexpr size_t bytes_for(size_t rows) { return (rows + 1) * sizeof(uint32_t); }
-  std::string_view operator[](size_t row) const {  // empty for NULL
-    if (!has(row)) return {};
-    return text.substr(at<uint32_t>(row), at<uint32_t>(row + 1) - at<uint32_t>(row));
-  }
-};
+using arrow::Fixed;
+using arrow::Texts;
 
 struct Rows {
   size_t size = 0;

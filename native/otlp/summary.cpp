@@ -57,21 +57,23 @@ size_t Summary::add(const Execution& execution) {
   }
   if (execution.flops >= 0) flops = std::max(flops, 0.0) + execution.flops;
 
-  const uint32_t bucket = bucket_of(execution.duration_ns);
-  const size_t before = buckets_.size();
-  if (buckets_.empty()) first_bucket_ = bucket;
-  if (bucket < first_bucket_) {
-    buckets_.insert(buckets_.begin(), first_bucket_ - bucket, 0);
-    first_bucket_ = bucket;
-  }
-  if (bucket - first_bucket_ >= buckets_.size()) buckets_.resize(bucket - first_bucket_ + 1);
-  waiting_[waiting_size_++] = bucket;
-  if (waiting_size_ == std::size(waiting_)) count_waiting();
-  return (buckets_.size() - before) * sizeof buckets_[0];
+  waiting_[waiting_size_++] = bucket_of(execution.duration_ns);
+  return waiting_size_ == std::size(waiting_) ? count_waiting() : 0;
 }
 
-void Summary::count_waiting() {
-  while (waiting_size_ != 0) ++buckets_[waiting_[--waiting_size_] - first_bucket_];
+size_t Summary::count_waiting() {
+  if (waiting_size_ == 0) return 0;
+  const size_t before = buckets_.size();
+  uint32_t first = before != 0 ? first_bucket_ : kSummaryBuckets;
+  uint32_t end = before != 0 ? first_bucket_ + before : 0;
+  for (size_t i = 0; i < waiting_size_; ++i) {
+    first = std::min<uint32_t>(first, waiting_[i]), end = std::max<uint32_t>(end, waiting_[i] + 1);
+  }
+  if (before != 0) buckets_.insert(buckets_.begin(), first_bucket_ - first, 0);
+  first_bucket_ = first;
+  buckets_.resize(end - first);
+  while (waiting_size_ != 0) ++buckets_[waiting_[--waiting_size_] - first];
+  return (buckets_.size() - before) * sizeof buckets_[0];
 }
 
 void Summary::write(Writer& out, const StepRuns& steps) {
@@ -112,6 +114,28 @@ void SummaryRows::read(const Node& node, std::string_view encoded) {
   }
   row.buckets_end = buckets.size(), row.runs_end = runs.size();
   rows.push_back(row);
+}
+
+void SummaryRows::add(const Node& node, Summary& summary, const StepRuns& steps) {
+  if (summary.buckets_.empty()) {  // most have too few executions to be worth an array
+    uint16_t* const end = summary.waiting_ + summary.waiting_size_;
+    std::sort(summary.waiting_, end);
+    for (const uint16_t* at = summary.waiting_; at != end; ++at) {
+      if (at == summary.waiting_ || *at != at[-1]) buckets.emplace_back(*at, 0);
+      ++buckets.back().second;
+    }
+  } else {
+    summary.count_waiting();
+  }
+  for (size_t at = 0; at < summary.buckets_.size(); ++at) {
+    if (const uint32_t count = summary.buckets_[at]) {
+      buckets.emplace_back(summary.first_bucket_ + at, count);
+    }
+  }
+  runs.insert(runs.end(), steps.begin(), steps.end());
+  Row& row = rows.emplace_back(Row{node, {}, 0, 0, summary.flops});
+  std::copy(std::begin(summary.numbers), std::end(summary.numbers), row.numbers);
+  row.buckets_end = buckets.size(), row.runs_end = runs.size();
 }
 
 void SummaryRows::truncate(size_t size) {

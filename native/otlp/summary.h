@@ -21,7 +21,7 @@ using StepRuns = std::vector<std::pair<int64_t, int64_t>>;  // first and last
 struct Summary {
   static constexpr int64_t kUnknown = -1;
 
-  // pipeline/folded.py names them in the same order.
+  // pipeline/summaries.py names them in the same order.
   enum Number {
     kCount,
     kErrors,
@@ -52,15 +52,17 @@ struct Summary {
   double flops = -1;
 
  private:
-  void count_waiting();
+  friend struct SummaryRows;
+
+  size_t count_waiting();
 
   // Buckets are counted several at a time, as each alone would wait for the cache.
-  uint16_t waiting_size_ = 0, waiting_[13];
+  uint16_t waiting_size_ = 0, waiting_[29];
   uint32_t first_bucket_ = 0;
   std::vector<uint32_t> buckets_;
 };
 
-// Decoded summaries, as flat arrays for NumPy.
+// Summaries as flat arrays for NumPy.
 struct SummaryRows {
   // What a row has before the summary's numbers. Text is a code in its column's dictionary.
   struct Node {
@@ -74,6 +76,7 @@ struct SummaryRows {
   };
 
   void read(const Node& node, std::string_view encoded);  // throws Malformed
+  void add(const Node& node, Summary& summary, const StepRuns& steps);
   void truncate(size_t size);
 
   std::vector<Row> rows;

@@ -1,56 +1,20 @@
 // The writers of `gputrail export`: Arrow's buffers in, bytes out.
 #include "python/module.h"
 
-#include <deque>
 #include <memory>
 
 #include "exports/chrome_export.h"
 #include "exports/otlp_export.h"
+#include "python/held_rows.h"
 
 namespace gputrail::python {
 namespace {
-
-// Rows, and a hold on the buffers that they lie in.
-class HeldRows {
- public:
-  ~HeldRows() {
-    for (Py_buffer& buffer : held_) PyBuffer_Release(&buffer);
-  }
-
-  // From each column's validity, values and text, by its name. False with an exception set.
-  bool take(Py_ssize_t size, PyObject* columns) {
-    rows.size = static_cast<size_t>(std::max<Py_ssize_t>(size, 0));
-    rows.for_each([&](std::string_view name, auto& column) {
-      PyObject* const given = PyDict_GetItemString(columns, std::string(name).c_str());
-      if (given == nullptr || PyErr_Occurred()) return;
-      Py_buffer parts[3];
-      if (!PyArg_Parse(given, "(y*y*y*)", &parts[0], &parts[1], &parts[2])) return;
-      column.validity = hold(parts[0]), column.values = hold(parts[1]),
-      column.text = hold(parts[2]);
-      if (rows.size > column.values.size() || column.values.size() < column.bytes_for(rows.size) ||
-          (!column.validity.empty() && column.validity.size() * 8 < rows.size)) {
-        PyErr_Format(PyExc_ValueError, "the column %s is too short", std::string(name).c_str());
-      }
-    });
-    return !PyErr_Occurred();
-  }
-
-  exports::Rows rows;
-
- private:
-  std::string_view hold(const Py_buffer& buffer) {
-    held_.push_back(buffer);
-    return {static_cast<const char*>(buffer.buf), static_cast<size_t>(buffer.len)};
-  }
-
-  std::deque<Py_buffer> held_;
-};
 
 PyObject* export_otlp(PyObject*, PyObject* args) {
   Py_ssize_t size;
   PyObject* columns;
   int as_json;
-  HeldRows held;
+  HeldRows<exports::Rows> held;
   if (!PyArg_ParseTuple(args, "nO!p", &size, &PyDict_Type, &columns, &as_json) ||
       !held.take(size, columns)) {
     return nullptr;
@@ -73,7 +37,7 @@ struct ChromeObject {
 PyObject* write_chrome(PyObject* self, PyObject* args) {
   Py_ssize_t size;
   PyObject* columns;
-  HeldRows held;
+  HeldRows<exports::Rows> held;
   if (!PyArg_ParseTuple(args, "nO!", &size, &PyDict_Type, &columns) || !held.take(size, columns))
     return nullptr;
   const std::string_view events = reinterpret_cast<ChromeObject*>(self)->writer->write(held.rows);

@@ -105,7 +105,8 @@ PyMODINIT_FUNC PyInit__native() {
                      add_range_stack(module, recorder) && add_generators(module) &&
                      add_events(module, recorder) && add_control(module) && add_sources(module) &&
                      add_spans(module) && add_current_span(module) && add_nvtx(module) &&
-                     add_traces(module) && add_decoder(module) && add_exports(module);
+                     add_traces(module) && add_decoder(module) && add_rollup(module) &&
+                     add_exports(module);
   if (added && add_profilers(module) && add_captures(module) && add_compiles(module)) return module;
   Py_XDECREF(module);
   return nullptr;

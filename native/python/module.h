@@ -106,6 +106,7 @@ bool add_profilers(PyObject* module);
 bool add_nvtx(PyObject* module);
 bool add_traces(PyObject* module);
 bool add_decoder(PyObject* module);
+bool add_rollup(PyObject* module);
 bool add_exports(PyObject* module);
 
 }  // namespace gputrail::python

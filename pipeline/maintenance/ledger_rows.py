@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from gputrail.pipeline import ledger
 from gputrail.pipeline.arrays import numbers
-from gputrail.pipeline.rollup import Groups, joined_runs
+from gputrail.pipeline.groups import Groups
+from gputrail.pipeline.merging import joined_runs
 from gputrail.schemas import tables
 from gputrail.sinks.data_files import conform
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline.arrays import numbers, take
+from gputrail.pipeline.groups import Groups
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import WINDOWED, Rewrite
-from gputrail.pipeline.rollup import Groups, merge_nodes, merge_rows
+from gputrail.pipeline.merging import merge_nodes, merge_rows
 from gputrail.schemas import tables
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import Layout

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, Literal, Protocol, Self, TypedDict, TypeVar, final, overload
 
@@ -236,7 +236,13 @@ def decode(
 ) -> tuple[int, dict[str, _Column], list[_Batch], dict[int, str], _Summaries]: ...
 
 # Arrow's validity, values and text of each column that is not all NULL. A missing buffer is empty.
-_Buffers = dict[str, tuple[Buffer, Buffer, Buffer]]
+_Buffers = Mapping[str, tuple[Buffer, Buffer, Buffer]]
+
+@final
+class Rollup:
+    def __new__(cls, window_ns: int, /) -> Self: ...
+    def add(self, rows: int, columns: _Buffers, /) -> int: ...  # the memory that it now takes
+    def rows(self) -> _Summaries: ...
 
 def export_otlp(rows: int, columns: _Buffers, as_json: bool, /) -> list[bytes]: ...
 

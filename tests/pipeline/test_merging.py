@@ -2,12 +2,14 @@
 
 import random
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from gputrail.pipeline import source, worker
 from gputrail.pipeline.decode import decode
-from gputrail.pipeline.rollup import merge, roll_up
+from gputrail.pipeline.merging import merge_rows
+from gputrail.pipeline.rollup import Rollups
 from gputrail.schemas import tables
 from tests.support import otlp
 
@@ -32,6 +34,13 @@ def made_up(chance):
     return source.Message("", otlp.message(spans, {"gputrail.process": chance.choice("pq")}))
 
 
+def rolled_up(*chunks):
+    rollups = Rollups()
+    for decoded in map(decode, chunks):
+        rollups.add(decoded.spans, decoded.folded)
+    return rollups.table()
+
+
 def comparable(rollups):
     rows = rollups.to_pylist()
     steps = {
@@ -47,9 +56,10 @@ def comparable(rollups):
 def test_merged_rollups_are_those_of_all_the_spans_at_once(seed):
     chance = random.Random(seed)
     messages = [made_up(chance) for _ in range(30)]
-    merged = merge([roll_up(decode([message]).spans) for message in messages])
+    merged = merge_rows(pa.concat_tables(rolled_up([message]) for message in messages))
     assert tables.TOO_LARGE in merged["total_time_ns"].to_pylist()
-    assert comparable(merged) == comparable(roll_up(decode(messages).spans))
+    assert comparable(merged) == comparable(rolled_up(messages))
+    assert comparable(merged) == comparable(rolled_up(*([message] for message in messages)))
 
 
 @pytest.mark.parametrize(("held_bytes", "rows"), [(1 << 20, 1), (0, 5)])

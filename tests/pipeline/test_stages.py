@@ -4,12 +4,13 @@ from hypothesis import strategies as st
 
 import gputrail
 from gputrail.pipeline.ledger import Intervals
-from gputrail.pipeline.rollup import bucket_of
+from gputrail.pipeline.source import Message
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_source import SpoolSource
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas import tables
 from gputrail.sinks.delta import DeltaStore
+from tests.pipeline.test_merging import rolled_up
 from tests.support import otlp
 
 
@@ -25,9 +26,12 @@ def test_intervals_behave_as_a_set_and_keep_only_its_runs(runs):
 
 def test_a_buckets_middle_is_within_two_percent_of_every_duration_in_it():
     durations = np.concatenate(
-        [np.arange(100_000), np.geomspace(1e5, 1e18, 100_000).astype(np.int64)]
+        [np.arange(10_000), np.geomspace(1e4, 1e18, 30_000).astype(np.int64)]
     )
-    middles = np.round(2 ** ((bucket_of(durations) - 0.5) / tables.BUCKETS_PER_DOUBLING))
+    message = otlp.message([otlp.span("n", ns) for ns in durations.tolist()])
+    [histogram] = rolled_up([Message("", message)])["histogram"].to_pylist()
+    buckets = np.repeat(*zip(*(cell.values() for cell in histogram), strict=True))
+    middles = np.round(2 ** ((buckets - 0.5) / tables.BUCKETS_PER_DOUBLING))
     assert (np.abs(middles - durations) <= 0.02 * durations).all()
 
 

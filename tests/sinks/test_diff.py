@@ -5,8 +5,7 @@ import re
 import pytest
 
 import gputrail
-from gputrail.pipeline import worker
-from gputrail.pipeline.rollup import roll_up
+from gputrail.pipeline.rollup import Rollups
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.reports import Format, Selection
 from gputrail.sinks import gate
@@ -228,7 +227,8 @@ def test_a_store_whose_rollups_have_no_steps_is_compared_per_process(workspace, 
     work = loop(range(20), work=[1])
     with monkeypatch.context() as older:
         added = ["max_self_ns", "first_step", "last_step", "steps"]
-        older.setattr(worker, "roll_up", lambda spans: roll_up(spans).drop_columns(added))
+        table = Rollups.table
+        older.setattr(Rollups, "table", lambda rollups: table(rollups).drop_columns(added))
         store(workspace, run("s", "a", work))
     store(workspace, run("s", "b", loop(range(20), work=[2])))
     comparison = compared(workspace, "s")

@@ -1,4 +1,4 @@
-"""Summaries of folded executions, from the decoder's arrays to rows and to rollups."""
+"""Totals of executions, from the native core's arrays to Arrow: folded ones, and rollups."""
 
 from typing import Any
 
@@ -38,22 +38,27 @@ class Summaries:
 
     def table(self, batches: list[dict[str, Any]], spans: dict[str, pa.Array]) -> pa.Table:
         """Rows of tables.FOLDED. Their text is in the dictionaries of the `spans` columns."""
-        rows = self._rows
-        if len(rows) == 0:
+        if len(self) == 0:
             return _NONE
-        columns = {name: pa.array(rows[name], mask=rows[name] < 0) for name in _ROW.names or ()}
+        columns = self.columns()
         for name in _TEXTS:
             columns[name] = spans[name].dictionary.take(columns[name])
         for field in tables.LABELS:
             labels = pa.array([batch[field.name] for batch in batches], field.type)
             columns[field.name] = labels.take(columns["batch"])
+        return pa.table([columns[name] for name in tables.FOLDED.names], schema=tables.FOLDED)
+
+    def columns(self) -> dict[str, pa.Array]:
+        """With codes for the texts, and `batch` for the labels."""
+        rows = self._rows
+        columns = {name: pa.array(rows[name], mask=rows[name] < 0) for name in _ROW.names or ()}
         columns["window_ns"] = pa.array(rows["start_ns"] // tables.WINDOW_NS * tables.WINDOW_NS)
 
         bucket, count = self._buckets.T
         bucket = np.where(bucket == 0, tables.ZERO_BUCKET, bucket - 1).astype(np.int16)
         columns["histogram"] = _lists(rows["buckets_end"], [bucket, count], tables.HISTOGRAM_BUCKET)
         columns["steps"] = _lists(rows["runs_end"], list(self._runs.T), tables.STEP_RUN)
-        return pa.table([columns[name] for name in tables.FOLDED.names], schema=tables.FOLDED)
+        return columns
 
 
 def _lists(ends: NDArray[Any], fields: list[NDArray[Any]], item: pa.StructType) -> pa.Array:

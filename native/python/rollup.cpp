@@ -1,0 +1,69 @@
+// Rollup: Arrow's buffers in, and the totals out as flat arrays for NumPy.
+#include "python/module.h"
+
+#include <memory>
+
+#include "python/held_rows.h"
+#include "rollup/rollup.h"
+
+namespace gputrail::python {
+namespace {
+
+struct RollupObject {
+  PyObject base;
+  Rollup* rollup;
+};
+
+Rollup& rollup_of(PyObject* self) { return *reinterpret_cast<RollupObject*>(self)->rollup; }
+
+template <class T>
+PyObject* as_bytes(const std::vector<T>& items) {
+  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(items.data()),
+                                   static_cast<Py_ssize_t>(items.size() * sizeof(T)));
+}
+
+PyObject* add(PyObject* self, PyObject* args) {
+  Py_ssize_t size;
+  PyObject* columns;
+  HeldRows<Rollup::Spans> held;
+  if (!PyArg_ParseTuple(args, "nO!", &size, &PyDict_Type, &columns) || !held.take(size, columns)) {
+    return nullptr;
+  }
+  rollup_of(self).add(held.rows);
+  return PyLong_FromSize_t(rollup_of(self).memory_bytes());
+}
+
+PyObject* rows(PyObject* self, PyObject*) {
+  const otlp::SummaryRows all = rollup_of(self).rows();
+  return Py_BuildValue("NNN", as_bytes(all.rows), as_bytes(all.buckets), as_bytes(all.runs));
+}
+
+PyObject* new_rollup(PyTypeObject* type, PyObject* args, PyObject*) {
+  long long window_ns;
+  if (!PyArg_ParseTuple(args, "L", &window_ns)) return nullptr;
+  if (window_ns <= 0) return PyErr_Format(PyExc_ValueError, "a window must have a length");
+  auto rollup = std::make_unique<Rollup>(window_ns);
+  RollupObject* const self = PyObject_New(RollupObject, type);
+  if (self == nullptr) return nullptr;
+  self->rollup = rollup.release();
+  return &self->base;
+}
+
+PyMethodDef methods[] = {method<add>("add", METH_VARARGS), method<rows>("rows", METH_NOARGS), {}};
+
+PyTypeObject rollup_type = [] {
+  PyTypeObject type =
+      make_type("gputrail._native.Rollup", sizeof(RollupObject), [](PyObject* self) {
+        delete &rollup_of(self);
+        PyObject_Free(self);
+      });
+  type.tp_methods = methods;
+  type.tp_new = Guarded<new_rollup>::call;
+  return type;
+}();
+
+}  // namespace
+
+bool add_rollup(PyObject* module) { return PyModule_AddType(module, &rollup_type) == 0; }
+
+}  // namespace gputrail::python
