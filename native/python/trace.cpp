@@ -28,7 +28,7 @@ struct TraceObject {
   State* state;
 };
 
-struct AlreadyRaised {};
+struct AlreadyRaised : std::exception {};
 
 // Gives `Method` the state, and Python its exceptions.
 template <PyObject* (*Method)(State&, PyObject*)>
@@ -55,15 +55,23 @@ PyObject* number_or_none(std::optional<int64_t> number) {
 PyObject* read_chrome_file(State& state, PyObject* read) {
   require(state.trace.tracks.empty(), "a trace holds one file");
   const auto fill = [&](char* buffer, size_t size) -> size_t {
+    const PyGILState_STATE gil = PyGILState_Ensure();
     PyObject* const bytes = PyObject_CallFunction(read, "n", static_cast<Py_ssize_t>(size));
-    const Py_ssize_t got = bytes != nullptr ? PyBytes_Size(bytes) : -1;
+    const Py_buffer* const view =
+        bytes != nullptr && PyMemoryView_Check(bytes) ? PyMemoryView_GET_BUFFER(bytes) : nullptr;
+    const Py_ssize_t got = view != nullptr && PyBuffer_IsContiguous(view, 'C') ? view->len : -1;
     const bool fits = got >= 0 && static_cast<size_t>(got) <= size;
-    if (fits) std::memcpy(buffer, PyBytes_AS_STRING(bytes), got);
+    if (fits) std::memcpy(buffer, view->buf, got);
     Py_XDECREF(bytes);
-    require(fits && PyErr_CheckSignals() == 0, "read() gave more than it was asked for");
+    if (!fits && !PyErr_Occurred())
+      PyErr_SetString(PyExc_ValueError, "read() must give a memoryview that fits");
+    const bool failed = !fits || PyErr_CheckSignals() != 0;
+    PyGILState_Release(gil);
+    if (failed) throw AlreadyRaised{};
     return got;
   };
-  const ChromeFile file = read_chrome(fill, state.trace);
+  ChromeFile file;
+  without_gil([&] { file = read_chrome(fill, state.trace); });
   PyObject* const processes = PyList_New(file.processes.size());
   for (size_t i = 0; processes != nullptr && i < file.processes.size(); ++i) {
     const auto& [pid, name] = file.processes[i];

@@ -7,12 +7,10 @@ from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded, Process
 from gputrail.schemas.errors import NotATrace, TraceFileError
 
-_READ_BYTES = 1 << 20
-
 
 def load(content: Content, trace: _native.Trace, job: Job) -> Loaded:
     try:
-        file = trace.read_chrome(lambda size: content.read(min(size, _READ_BYTES)) or b"")
+        file = trace.read_chrome(content.next_piece)
     except ValueError as refusal:
         is_foreign = not any(
             sign in content.head for sign in (b'"traceEvents"', b'"ph"', b'"schemaVersion"')

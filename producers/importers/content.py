@@ -5,8 +5,12 @@ import hashlib
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from itertools import chain
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import zstandard
@@ -17,6 +21,9 @@ _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 64 << 10
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _MAX_LAYERS = 3
+
+# The JSON parser takes this much at once.
+_AHEAD_BYTES, _TASKS_AHEAD = 12 << 20, 4
 
 _Chunks = Iterator[bytes]
 
@@ -38,29 +45,39 @@ class Content(io.RawIOBase):
                 text.encode() for text in codecs.iterdecode(chunks, encoding, "replace")
             )
         self.head = head.removeprefix(codecs.BOM_UTF8)
-        self._chunks = chunks
-        self._left = memoryview(next(chunks).removeprefix(codecs.BOM_UTF8))
-        self._hash.update(self._left)
+        chunks = _hashed(chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks), self._hash)
+        # A thread that waited for a pipe could not be interrupted.
+        self._chunks = _read_ahead(chunks) if file.seekable() else chunks
+        self._left = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self._left:
-            chunk = next(self._chunks, None)
-            if chunk is None:
-                return 0
-            self._hash.update(chunk)
-            self._left = memoryview(chunk)
         target = memoryview(buffer)
-        size = min(len(target), len(self._left))
-        target[:size], self._left = self._left[:size], self._left[size:]
-        return size
+        piece = self.next_piece(len(target))
+        target[: len(piece)] = piece
+        return len(piece)
+
+    def next_piece(self, max_bytes: int) -> memoryview:
+        """As read(), without a copy. It is empty at the end."""
+        while not self._left and (chunk := next(self._chunks, None)) is not None:
+            self._left = memoryview(chunk)
+        piece, self._left = self._left[:max_bytes], self._left[max_bytes:]
+        return piece
+
+    @classmethod
+    @contextmanager
+    def of(cls, path: Path, progress: Callable[[float], None]) -> Iterator["Content"]:
+        with path.open("rb") as file:
+            content = cls(file, progress)
+            with closing(content._chunks):  # first, as a thread may be reading
+                yield content
 
     def digest(self) -> str:
         """Of all the content. What has not been read yet is read, and gone."""
-        for chunk in self._chunks:
-            self._hash.update(chunk)
+        for _ in self._chunks:
+            pass
         return self._hash.hexdigest()
 
     def _unpack(self, chunks: _Chunks, is_gzip: bool) -> _Chunks:
@@ -94,6 +111,29 @@ def _read(file: BinaryIO, progress: Callable[[float], None]) -> _Chunks:
         done += len(chunk)
         progress(done / max(size, done))
         yield chunk
+
+
+def _hashed(chunks: _Chunks, into: Any) -> Generator[bytes, None, None]:
+    for chunk in chunks:
+        into.update(chunk)
+        yield chunk
+
+
+def _read_ahead(chunks: _Chunks) -> Generator[bytes, None, None]:
+    """A thread reads, unpacks and hashes the next chunks while these are parsed."""
+
+    def some() -> list[bytes]:
+        taken, size = [], 0
+        while size < _AHEAD_BYTES // _TASKS_AHEAD and (chunk := next(chunks, None)) is not None:
+            taken.append(chunk)
+            size += len(chunk)
+        return taken
+
+    with ThreadPoolExecutor(1, "reader") as thread:
+        ahead = deque(thread.submit(some) for _ in range(_TASKS_AHEAD))
+        while taken := ahead.popleft().result():
+            ahead.append(thread.submit(some))
+            yield from taken
 
 
 def _peek(chunks: _Chunks) -> tuple[bytes, _Chunks]:

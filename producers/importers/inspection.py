@@ -27,8 +27,11 @@ def inspect(path: Path, scratch: Path, progress: Callable[[float], None]) -> Con
     """Raises TraceFileError if it is damaged in some other way than being cut off."""
     job = Job(path, None, None, scratch, list, lambda _: False, [], progress)
     try:
-        with path.open("rb") as file, tempfile.TemporaryFile(dir=scratch) as attributes:
-            content, trace = Content(file, progress), _native.Trace(attributes.fileno())
+        with (
+            Content.of(path, progress) as content,
+            tempfile.TemporaryFile(dir=scratch) as attributes,
+        ):
+            trace = _native.Trace(attributes.fileno())
             try:
                 loaded, digest = load(content, trace, job)
             except TraceFileError:

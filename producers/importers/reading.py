@@ -24,8 +24,7 @@ _CUT_OFF = "it is cut off; its whole events were taken"
 def read_messages(job: Job) -> Iterator[bytes]:
     """Raises TraceFileError, perhaps after some messages."""
     try:
-        with job.path.open("rb") as file:
-            content = Content(file, lambda share: job.progress(share / 2))
+        with Content.of(job.path, lambda share: job.progress(share / 2)) as content:
             yield from _by_format(content, job)
     except OSError as error:
         where = "" if error.filename == str(job.path) else f" (it needs room in {job.scratch})"
