@@ -1,9 +1,8 @@
 """NativeProfiler: gputrail's own recorder, as a GpuProfiler."""
 
-import os
-
 from gputrail import _native
 from gputrail._native import ProfilerRange, recorder
+from gputrail.producers.captures.ids import new_capture_id
 from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend
 from gputrail.schemas.colors import ProfilerColor
 from gputrail.schemas.errors import (
@@ -15,7 +14,7 @@ from gputrail.schemas.errors import (
 
 # The open capture's id under the run's id, so that neither stop() nor fork() leaves one open. One
 # dict operation decides each race, with no lock for a fork to leave held.
-_captures: dict[str, int] = {}
+_captures: dict[str, str] = {}
 
 
 def _attached_process() -> str:
@@ -23,10 +22,6 @@ def _attached_process() -> str:
     if process is None:
         raise NotAttached("gputrail is not recording; call gputrail.start() first")
     return process
-
-
-def _new_capture_id() -> int:
-    return int.from_bytes(os.urandom(8)) | 1
 
 
 def _no_room() -> BackendError:
@@ -46,13 +41,13 @@ class NativeProfiler(GpuProfiler):
         return _native.is_recording()
 
     def start_capture(self) -> str:
-        process, capture = _attached_process(), _new_capture_id()
+        process, capture = _attached_process(), new_capture_id()
         if _captures.setdefault(process, capture) != capture:
             raise CaptureInProgress("a capture is already open; call end_capture() first")
-        if not recorder.set_capture(capture):
+        if not recorder.set_capture(int(capture, 16)):
             _captures.pop(process, None)
             raise _no_room()
-        return f"{capture:016x}"
+        return capture
 
     def end_capture(self) -> None:
         process = _native.current_process() or ""
@@ -67,10 +62,10 @@ class NativeProfiler(GpuProfiler):
         """Capture the next step or, in a process that has counted none, the next root range."""
         if _attached_process() in _captures:
             raise CaptureInProgress("a capture is already open; call end_capture() first")
-        capture = _new_capture_id()
-        if not recorder.trigger_capture(capture):
+        capture = new_capture_id()
+        if not recorder.trigger_capture(int(capture, 16)):
             raise _no_room()
-        return f"{capture:016x}"
+        return capture
 
     def push_range(self, name: str, color: ProfilerColor = ProfilerColor.CYAN) -> ProfilerRange:
         return recorder.push_range(name, color)

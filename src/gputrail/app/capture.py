@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import time
 from collections.abc import Iterable
 from numbers import Real
@@ -13,6 +12,7 @@ from gputrail.app.asking import Asking, Progress
 from gputrail.app.query import open_for_command
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.spool import Spool
+from gputrail.producers.captures.ids import new_capture_id
 from gputrail.schemas.capture_requests import (
     DEFAULT_PROFILERS,
     MAX_DURATION_SECONDS,
@@ -97,7 +97,7 @@ def make_request(
         wait_seconds = _FLEET_WAIT_SECONDS if settings.control_topic else _WAIT_SECONDS
     try:
         return Request(
-            capture=f"{secrets.randbelow(2**64 - 1) + 1:016x}",
+            capture=new_capture_id(),
             opts=opts,
             service=service,
             version=version,

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gputrail.app.importer import Importer
+from gputrail.producers.captures.ids import new_capture_id
 from gputrail.producers.importers.job import Captured, Job
 from gputrail.producers.topology.life_cycle import Finding, LifeCycle
 from gputrail.producers.topology.record import record_message
@@ -83,7 +83,7 @@ def _plan(given: _Path | Mapping[str, Any], mechanism: str | None, output: _Path
         home = Path(os.path.abspath(given)).parent if os.path.isfile(given) else Path.cwd()
     if mechanism is not None and mechanism not in list(CaptureMechanism):
         raise TopologyError(f"{mechanism!r} is no mechanism; use {' or '.join(CaptureMechanism)}")
-    capture_id = f"{1 + secrets.randbelow(2**64 - 1):016x}"
+    capture_id = new_capture_id()
     parent = Path(os.path.abspath(os.path.expanduser(output or data_folder() / "captures")))
     chosen = CaptureMechanism(mechanism or topology.mechanism)
     return Plan(capture_id, topology, chosen, parent / capture_id, home)
