@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterable, Iterator
 
 from gputrail.schemas.exports import Extent, Measure
+from gputrail.schemas.wire import frame, varint
 from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks
@@ -21,18 +22,10 @@ _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
 _COMMENT, _DEFAULT_SAMPLE_TYPE = 13, 14
 
 
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*encoded, number])
-
-
 def _field(number: int, value: int | bytes) -> bytes:
     if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
+        return varint(number << 3) + varint(value)
+    return frame(number << 3 | 2, value)
 
 
 def _message(*values: int | bytes) -> bytes:
@@ -41,7 +34,7 @@ def _message(*values: int | bytes) -> bytes:
 
 
 def _packed(numbers: Iterable[int]) -> bytes:
-    return b"".join(map(_varint, numbers))
+    return b"".join(map(varint, numbers))
 
 
 def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
@@ -64,7 +57,7 @@ def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
         # With no system name, pprof leaves a kernel's template arguments in its name.
         fields.append(_field(_FUNCTION, _message(number, number)))
         fields.append(_field(_LOCATION, _message(number, 1, 0, _message(number))))
-    encoded = {name: _varint(number) for name, number in frames.items()}
+    encoded = {name: varint(number) for name, number in frames.items()}
     for stack in found:
         leaf_first = b"".join(encoded[name] for name in reversed(stack.frames))
         labels = [_field(3, _message(text(k), text(v))) for k, v in stack.labels.items() if v]
