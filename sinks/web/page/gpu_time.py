@@ -99,14 +99,14 @@ def _busy(store: Store, stretch: Stretch, steps: Steps) -> _Spent:
     """Each sort counts only while none of the earlier ones runs. `span` is that of the view
     gpu_timeline, summed: from each owner's first work to the end of its last."""
     scope, origin = stretch.scope, steps.edges[0]
-    devices = store.sql(
+    devices = scope.sql(
+        store,
         f"""
         SELECT process, list((start_ns - {origin})::DOUBLE), list(duration_ns::DOUBLE),
                list({_SORT})
         FROM _spans WHERE {scope.overlapping(store)} AND {_ON_GPU} AND duration_ns IS NOT NULL
         GROUP BY process, device
         """,
-        scope.labels or None,
     ).to_arrow_table()
     edges = np.array(steps.offsets(), np.float64)
     covered = np.zeros((len(_SORTS) + 1, len(steps)))

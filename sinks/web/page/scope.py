@@ -6,6 +6,8 @@ Instants go to the page as text, or as offsets from one, as JavaScript's numbers
 from dataclasses import dataclass, replace
 from typing import Any
 
+from duckdb import DuckDBPyRelation
+
 from gputrail.schemas.reports import Selection
 from gputrail.schemas.tables import BUCKETS_PER_DOUBLING, COARSE_WINDOW_NS, WINDOW_NS, ZERO_BUCKET
 from gputrail.sinks.store import Store
@@ -27,6 +29,10 @@ def window_of(time_ns: int, length_ns: int = WINDOW_NS) -> int:
     return time_ns - time_ns % length_ns
 
 
+def records_of(rows: DuckDBPyRelation) -> list[Json]:
+    return [dict(zip(rows.columns, row, strict=True)) for row in rows.fetchall()]
+
+
 @dataclass(frozen=True)
 class Scope:
     """A label of None is any. An empty one stands for data that has none."""
@@ -45,7 +51,7 @@ class Scope:
 
     @property
     def labelled(self) -> str:
-        """A condition, whose parameters ask() fills."""
+        """A condition, whose parameters sql() fills."""
         tests = [
             f"{name} = ${name}" if value else f"coalesce({name}, '') = ${name}"
             for name, value in self.labels.items()
@@ -55,12 +61,14 @@ class Scope:
     def where(self, time: str) -> str:
         return f"{self.labelled} AND {time} >= {self.since_ns:d} AND {time} < {self.until_ns:d}"
 
+    def sql(self, store: Store, query: str, **more: Any) -> DuckDBPyRelation:
+        return store.sql(query, self.labels | more or None)
+
     def ask(self, store: Store, query: str, **more: Any) -> list[Any]:
-        return store.sql(query, self.labels | more or None).fetchall()
+        return self.sql(store, query, **more).fetchall()
 
     def records(self, store: Store, query: str, **more: Any) -> list[Json]:
-        rows = store.sql(query, self.labels | more or None)
-        return [dict(zip(rows.columns, row, strict=True)) for row in rows.fetchall()]
+        return records_of(self.sql(store, query, **more))
 
     def whole_windows(self) -> "Scope":
         until_ns = window_of(self.until_ns - 1, self.window_ns) + self.window_ns

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gputrail.schemas.tables import WINDOW_NS
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
-from gputrail.sinks.web.page.scope import Json, Scope
+from gputrail.sinks.web.page.scope import Json, Scope, records_of
 
 MAX_EVENTS = 200_000
 MAX_PROCESSES = 2000
@@ -75,7 +75,8 @@ def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
     moment_ns = last_ns if moment_ns is None else min(max(moment_ns, scope.since_ns), last_ns)
     scope = _what_fits(store, scope, moment_ns)
     most = 2 * MAX_EVENTS  # the rest are those that began earlier
-    rows = store.sql(
+    rows = scope.sql(
+        store,
         f"""
         SELECT
             process,
@@ -89,7 +90,6 @@ def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
         FROM _spans WHERE {scope.overlapping(store)} AND {_DRAWN}
         ORDER BY start_ns, duration_ns DESC, kind = 'runtime', length(path) LIMIT {most + 1}
         """,
-        scope.labels or None,
     ).to_arrow_table()
     is_cut, rows = len(rows) > most, rows.slice(0, most)
     track, tracks = _coded(rows, ["process", "sort", "device", "number", "thread_name"])
@@ -151,4 +151,4 @@ def details(store: Store, event: Json) -> Json | None:
         """,
         event,
     )
-    return next((dict(zip(rows.columns, row, strict=True)) for row in rows.fetchall()), None)
+    return next(iter(records_of(rows)), None)
