@@ -1,1 +1,1 @@
-"""All that makes spans. It runs inside the recorded program, so it is plain Python."""
+"""All that makes spans. What runs inside the recorded program is plain Python."""

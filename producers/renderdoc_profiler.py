@@ -3,7 +3,6 @@
 import ctypes
 import os
 from _thread import RLock
-from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
 
 from gputrail import _native
@@ -170,8 +169,7 @@ def _mark(path: str, found_later: bool) -> None:
         attributes["rdc_path"] = path
     else:  # a path that was cut would name the wrong file
         warn_once("rdc path", f"the path of this capture is too long to record: {path}")
-    mark: Callable[..., None] = _native.recorder.mark  # whose stub lists no attributes
-    mark("renderdoc capture", None, **attributes)
+    _native.recorder.mark("renderdoc capture", None, **attributes)
 
 
 _renderdoc = _RenderDoc()

@@ -1,1 +1,1 @@
-"""Timed captures: asking for them, and what runs inside a process meanwhile."""
+"""Timed captures: what runs inside the recorded process during one."""

@@ -49,9 +49,8 @@ def _begin_stage(name: str, *call: object) -> Stage | None:
     return Stage(_COMPILER, name, Phase.GENERATE_CODE)
 
 
-def _end_stage(stage: Stage | None, _: object, error: BaseException | None) -> None:
-    if stage is not None:
-        stage.end(error)
+def _end_stage(stage: Stage, _: object, error: BaseException | None) -> None:
+    stage.end(error)
 
 
 def attach() -> None:

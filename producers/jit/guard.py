@@ -43,10 +43,13 @@ def guarded(
 def around(
     compiler: str,
     original: Callable[..., Any],
-    begin: Callable[[tuple[Any, ...], dict[str, Any]], _Result],
+    begin: Callable[[tuple[Any, ...], dict[str, Any]], _Result | None],
     end: Callable[[_Result, Any, BaseException | None], None],
 ) -> Callable[..., Any]:
-    """`original` between two hooks. `end` gets what `begin` gave, the result and the error."""
+    """`original` between two hooks. `end` gets what `begin` gave, the result and the error.
+
+    It is not called if `begin` gave None.
+    """
     safe_begin, safe_end = guarded(compiler, begin), guarded(compiler, end)
 
     @functools.wraps(original)
