@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kBytesPerLook = 4 * kBlockBytes;
 constexpr int64_t kPatienceNs = 2'000'000'000;
 
-bool rings_have_room() {
+bool reserve_is_untouched() {
   const Layout* const layout = broadcast.layout.load(std::memory_order_acquire);
   if (layout == nullptr) return true;
   const Header& header = *layout->header;
@@ -46,7 +46,7 @@ void WorkWriter::write(const GpuWork& work) {
 void WorkWriter::wait_for_room() {
   bytes_since_room_ = 0;
   const int64_t deadline_ns = monotonic_ns() + (patient_ ? kPatienceNs : 0);
-  while (!(patient_ = rings_have_room()) && monotonic_ns() < deadline_ns) {
+  while (!(patient_ = reserve_is_untouched()) && monotonic_ns() < deadline_ns) {
     ring_bell();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }

@@ -17,7 +17,6 @@ constexpr size_t kRequiredKinds = 3;
 // Of about 3 MB of the GPU's memory each. CUPTI's own limit lets them grow to about 1 GB.
 constexpr size_t kDeviceBuffers = 32, kCuptisOwnLimit = 250;
 
-constexpr int64_t kSecond = 1'000'000'000;
 constexpr uint64_t kLaunchesWithoutWork = 64;  // such as those of empty graphs
 
 constexpr const char* kForeignClock = "another profiler has changed CUPTI's clock";

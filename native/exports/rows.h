@@ -28,9 +28,8 @@ constexpr Promoted kTexts[] = {
 enum Number : size_t { kSelf, kBytes, kThreadId, kDevice, kStream, kCorrelation, kAddress };
 enum Text : size_t { kPath, kThreadName };
 
-// OTLP's numbers for these count from 1.
-constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "producer", "consumer"};
-constexpr std::string_view kStatuses[] = {"ok", "error"};
+using otlp::kSpanKinds;
+using otlp::kStatuses;
 
 // The size of `names` if it is not among them.
 template <size_t Size>

@@ -48,7 +48,10 @@ void describe_nvtx() {
 bool begin(const Request& request) {
   ever_started = true;
   capture_agent = run_capture;
-  if (resume_recording_in_child()) return start(request, kWaitSeconds), false;
+  before_resuming = [] {
+    if (cuda::is_forked_child()) cuda::describe_sources("");
+  };
+  if (resume_in_child()) return start(request, kWaitSeconds), false;
   describe_nvtx();
   cuda::describe_sources(other_tool(kCudaVariable));
   if (!start(request, kWaitSeconds)) return false;
@@ -81,20 +84,12 @@ bool start_recording(const Request& request) try {
   return recording();
 }
 
-bool resume_recording_in_child() try {
-  if (recording()) return true;
-  if (cuda::is_forked_child()) cuda::describe_sources("");
-  return resume_in_child();
-} catch (const std::exception&) {
-  return recording();
-}
-
 bool start_if_under_run() try {
   // Every caller waits for the first, so that no thread's first events go unrecorded. The driver is
   // not asked whether CUDA is initialised: it says so itself, and may be doing that further up.
   static const bool started = !ever_started && !variable("GPUTRAIL_RUN").empty() &&
                               begin({"", program_invocation_short_name, {}});
-  return (started && recording()) || resume_recording_in_child();
+  return (started && recording()) || resume_in_child();
 } catch (const std::exception&) {
   return recording();
 }

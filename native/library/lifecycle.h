@@ -25,7 +25,6 @@ void offer_injection();
 bool start_recording(const Request& request);
 bool flush_recording(double timeout_s);
 void stop_recording(double timeout_s);
-bool resume_recording_in_child();
 
 // Under `gputrail run` the first source to be used starts the recording, but never again after a
 // stop. Returns whether it is on.

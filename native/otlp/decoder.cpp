@@ -6,10 +6,6 @@
 namespace gputrail::otlp {
 namespace {
 
-// These fill their dictionaries first, so that an enum's value gives its code.
-constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "producer", "consumer"};
-constexpr std::string_view kStatuses[] = {"ok", "error"};
-
 constexpr size_t kTypicalSpanBytes = 96;
 constexpr size_t kPrefetchBytes = 2048;
 
@@ -32,6 +28,7 @@ struct Decoder::SpanFields {
 
 Decoder::Decoder(size_t expected_bytes) {
   columns_.for_each([&](auto, auto& column) { column.expect(expected_bytes / kTypicalSpanBytes); });
+  // These fill their dictionaries first, so that an enum's value gives its code.
   for (const auto name : kKindNames) columns_.kind.dictionary.code(name);
   for (const auto name : kSpanKinds) columns_.span_kind.dictionary.code(name);
   for (const auto name : kStatuses) columns_.status.dictionary.code(name);

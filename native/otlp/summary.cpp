@@ -62,7 +62,6 @@ size_t Summary::add(const Execution& execution) {
 }
 
 size_t Summary::count_waiting() {
-  if (waiting_size_ == 0) return 0;
   const size_t before = buckets_.size();
   uint32_t first = before != 0 ? first_bucket_ : kSummaryBuckets;
   uint32_t end = before != 0 ? first_bucket_ + before : 0;
@@ -76,16 +75,30 @@ size_t Summary::count_waiting() {
   return (buckets_.size() - before) * sizeof buckets_[0];
 }
 
+template <class Visit>
+void Summary::for_each_bucket(Visit visit) {
+  // Those that wait are left so: most summaries have too few executions to be worth an array.
+  const uint16_t *next = waiting_, *const end = waiting_ + waiting_size_;
+  std::sort(waiting_, waiting_ + waiting_size_);
+  for (size_t at = 0; at < buckets_.size() || next != end;) {
+    uint32_t bucket = at < buckets_.size() ? first_bucket_ + at : *next;
+    if (next != end) bucket = std::min<uint32_t>(bucket, *next);
+    uint64_t count = at < buckets_.size() && bucket == first_bucket_ + at ? buckets_[at++] : 0;
+    for (; next != end && *next == bucket; ++next) ++count;
+    if (count != 0) visit(bucket, count);
+  }
+}
+
 void Summary::write(Writer& out, const StepRuns& steps) {
-  count_waiting();
   for (const int64_t number : numbers) out.varint(static_cast<uint64_t>(number) + 1);
   out.plain(flops);
-  out.varint(buckets_.size() - std::count(buckets_.begin(), buckets_.end(), 0));
-  for (uint32_t at = 0, previous = 0; at < buckets_.size(); ++at) {
-    if (buckets_[at] == 0) continue;
-    out.varint(first_bucket_ + at - std::exchange(previous, first_bucket_ + at));
-    out.varint(buckets_[at]);
-  }
+  uint32_t used = 0, previous = 0;
+  for_each_bucket([&](uint32_t, uint64_t) { ++used; });
+  out.varint(used);
+  for_each_bucket([&](uint32_t bucket, uint64_t count) {
+    out.varint(bucket - std::exchange(previous, bucket));
+    out.varint(count);
+  });
   out.varint(steps.size());
   for (const auto& [first, last] : steps) out.varint(first), out.varint(last - first);
 }
@@ -117,21 +130,8 @@ void SummaryRows::read(const Node& node, std::string_view encoded) {
 }
 
 void SummaryRows::add(const Node& node, Summary& summary, const StepRuns& steps) {
-  if (summary.buckets_.empty()) {  // most have too few executions to be worth an array
-    uint16_t* const end = summary.waiting_ + summary.waiting_size_;
-    std::sort(summary.waiting_, end);
-    for (const uint16_t* at = summary.waiting_; at != end; ++at) {
-      if (at == summary.waiting_ || *at != at[-1]) buckets.emplace_back(*at, 0);
-      ++buckets.back().second;
-    }
-  } else {
-    summary.count_waiting();
-  }
-  for (size_t at = 0; at < summary.buckets_.size(); ++at) {
-    if (const uint32_t count = summary.buckets_[at]) {
-      buckets.emplace_back(summary.first_bucket_ + at, count);
-    }
-  }
+  summary.for_each_bucket(
+      [&](uint32_t bucket, uint64_t count) { buckets.emplace_back(bucket, count); });
   runs.insert(runs.end(), steps.begin(), steps.end());
   Row& row = rows.emplace_back(Row{node, {}, 0, 0, summary.flops});
   std::copy(std::begin(summary.numbers), std::end(summary.numbers), row.numbers);

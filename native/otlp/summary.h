@@ -55,6 +55,8 @@ struct Summary {
   friend struct SummaryRows;
 
   size_t count_waiting();
+  template <class Visit>
+  void for_each_bucket(Visit visit);  // in order, with its executions
 
   // Buckets are counted several at a time, as each alone would wait for the cache.
   uint16_t waiting_size_ = 0, waiting_[29];

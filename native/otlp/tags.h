@@ -70,7 +70,6 @@ constexpr uint32_t kFlags = fixed32_tag(6);
 namespace status {
 constexpr uint32_t kMessage = bytes_tag(2);
 constexpr uint32_t kCode = varint_tag(3);
-constexpr uint64_t kCodeOk = 1;
 constexpr uint64_t kCodeError = 2;
 }  // namespace status
 

@@ -14,6 +14,10 @@ constexpr size_t kMaxValueBytes = 512;  // of the text of an attribute or a labe
 constexpr std::string_view kScopeName = "gputrail";
 constexpr std::string_view kCaptureNote = "gputrail.capture";  // a marker that is not an event
 
+// OTLP's numbers for these count from 1.
+constexpr std::string_view kSpanKinds[] = {"internal", "server", "client", "producer", "consumer"};
+constexpr std::string_view kStatuses[] = {"ok", "error"};
+
 namespace key {
 constexpr std::string_view kPrefix = "gputrail.";
 

@@ -19,9 +19,7 @@ PyObject* start_recorder(PyObject*, PyObject* args) {
   return PyBool_FromLong(started);
 }
 
-PyObject* resume_child(PyObject*, PyObject*) {
-  return PyBool_FromLong(resume_recording_in_child());
-}
+PyObject* resume_child(PyObject*, PyObject*) { return PyBool_FromLong(resume_in_child()); }
 
 PyObject* flush_recorder(PyObject*, PyObject* args) {
   double timeout_s;

@@ -85,7 +85,7 @@ PyMethodDef functions[] = {
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT,
                           "gputrail._native",
-                          "The recorder and the OTLP decoder.",
+                          "The recorder, and the native parts of the pipeline.",
                           -1,
                           functions,
                           nullptr,

@@ -7,7 +7,6 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kBeforeTriggerNs = 2 * kSecond;
 constexpr int64_t kLateGpuWorkNs = kSecond;  // for work that was launched before the trigger
 constexpr int64_t kMostRawAfterTrigger = 1'000'000;

@@ -118,6 +118,8 @@ bool warn_not_recording(const std::exception& error) {
 
 }  // namespace
 
+std::atomic<void (*)()> before_resuming{nullptr};
+
 bool start(const Request& request, double timeout_s) try {
   resume_in_child();
   std::unique_lock<std::mutex> lock(control->mutex);
@@ -140,6 +142,7 @@ bool start(const Request& request, double timeout_s) try {
 
 bool resume_in_child() try {
   if (!child_may_resume.load(std::memory_order_acquire)) return recording();
+  if (before_resuming != nullptr) before_resuming.load()();
   const std::lock_guard<std::mutex> lock(control->mutex);
   if (child_may_resume) begin_run();
   child_may_resume = false;
@@ -173,7 +176,10 @@ bool set_slow_rule(SlowRule rule) try {
   std::vector<SlowRule>& rules = control->slow_rules;
   const auto same = std::find_if(rules.begin(), rules.end(),
                                  [&](const SlowRule& other) { return other.name == rule.name; });
-  if (same == rules.end() && rules.size() >= SlowRule::kMaxRules) return false;
+  const auto has_limit = [](const SlowRule& one) { return one.times_usual + one.seconds > 0; };
+  const size_t in_force = std::count_if(rules.begin(), rules.end(), has_limit);
+  const bool is_one_more = has_limit(rule) && (same == rules.end() || !has_limit(*same));
+  if (is_one_more && in_force >= SlowRule::kMaxRules) return false;
   (same != rules.end() ? *same : rules.emplace_back()) = std::move(rule);
   control->send_rules();
   return true;

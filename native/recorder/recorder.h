@@ -24,6 +24,7 @@ bool start(const Request& request, double timeout_s);
 // A forked child of a recording process records once it has called this, which starts threads and
 // is no work for a fork handler. Returns whether recording is on.
 bool resume_in_child();
+extern std::atomic<void (*)()> before_resuming;  // for sources that do not survive a fork
 inline bool recording_or_resumed() { return __builtin_expect(recording(), 1) || resume_in_child(); }
 
 // The id of this run; empty while not recording.

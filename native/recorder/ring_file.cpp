@@ -64,11 +64,9 @@ RingFile RingFile::open(const std::string& path, std::string_view process) {
   return rings;
 }
 
-bool RingFile::grow(uint32_t blocks) try {
+void RingFile::grow(uint32_t blocks) try {
   add_blocks(File(path_, O_RDWR), blocks);
-  return true;
 } catch (const std::system_error&) {
-  return false;
 }
 
 void RingFile::add_blocks(const File& file, uint32_t blocks) {

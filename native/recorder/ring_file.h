@@ -24,8 +24,8 @@ class RingFile {
 
   const Layout& layout() const { return layout_; }
 
-  // Reserves, faults in and offers up to this many more blocks. False if the disk has no room.
-  bool grow(uint32_t blocks);
+  // Reserves, faults in and offers up to this many more blocks. None if the disk has no room.
+  void grow(uint32_t blocks);
 
   // Hands a block, which no checkpoint needs any more, back to the recording threads.
   void offer(uint32_t index);

@@ -10,7 +10,6 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kPumpEveryNs = kSecond / 4;
 constexpr int64_t kSealEveryNs = kSecond;
 constexpr int64_t kHeartbeatEveryNs = 5 * kSecond;

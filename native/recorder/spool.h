@@ -2,6 +2,7 @@
 //
 //   format                    the spool's format version
 //   shipper-error             why the shipper is stuck, while it is
+//   requests/, answers/       for captures
 //   <process>/lock            flocked while the process lives; holds its encoded resource
 //   <process>/rings           the ring file, or a link to it on tmpfs
 //   <process>/<number>.tmp    a batch that is being written

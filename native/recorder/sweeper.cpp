@@ -10,7 +10,6 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kSweepEveryNs = 5 * kSecond;
 constexpr int64_t kShipperNoteSeconds = 60;
 

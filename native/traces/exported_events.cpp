@@ -10,7 +10,7 @@ namespace {
 using namespace exports;
 using otlp::span::kAttribute;
 
-// With the longest name, that keeps a span within the encoder's 16,000 bytes of text.
+// With the longest name and path, that keeps a span within kMaxEncodedSpanBytes.
 constexpr size_t kMaxFieldBytes = 16'000 - Trace::kMaxNameBytes;
 constexpr size_t kMaxPathBytes = 8192, kMaxTextBytes = otlp::kMaxValueBytes;
 

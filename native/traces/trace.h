@@ -77,7 +77,7 @@ class Trace {
   uint32_t intern(std::string_view name);
   const std::string& name(uint32_t id) const { return names_[id]; }
 
-  // `encoded` are Span fields, of at most kMaxAttributeBytes.
+  // `encoded` are Span fields, few enough for the span to stay within kMaxEncodedSpanBytes.
   Event& add(Event event, std::string_view encoded);
 
   std::deque<Event> events;

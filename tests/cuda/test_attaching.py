@@ -326,3 +326,18 @@ def test_cupti_is_let_go_before_its_destructors_also_if_cuda_came_first(workspac
         **nvidia.on_stand_ins(),
     )
     assert workspace.sql("select ended, 'cupti' in sources from processes") == [("stopped", True)]
+
+
+def test_a_child_that_native_code_forks_says_that_it_has_no_kernels(workspace, on_gpu):
+    on_gpu(
+        """
+        import ctypes
+        library = ctypes.CDLL(os.path.dirname(gputrail._native.__file__) + "/lib/libgputrail.so")
+        gpu.launch(), library.gputrail_mark(b"parent")
+        if ctypes.PyDLL(None).fork() == 0:
+            library.gputrail_mark(b"child"), gputrail.flush(), os._exit(0)
+        assert os.wait()[1] == 0
+        """
+    )
+    child = " where process = (select process from spans where name = 'child')"
+    assert "forked" in workspace.one(WHY_OFF + child)

@@ -163,3 +163,18 @@ def test_a_trigger_claims_no_more_time_than_it_has_all_the_events_of(workspace):
     whole = workspace.sql("select ranges[1].count from capture_steps where whole")
     assert set(whole) == {(1000,)}
     assert len(whole) < 30
+
+
+def test_a_rule_that_was_removed_leaves_room_for_another(workspace):
+    done = workspace.python(
+        """
+        for number in range(40):
+            gputrail.trigger_when_slow(f"gone {number}")
+            gputrail.trigger_when_slow(f"gone {number}", None)
+        for number in range(33):
+            print(number)
+            gputrail.trigger_when_slow(f"gone {number}")
+        """,
+        expect=1,
+    )
+    assert (done.stdout.split()[-1], "at most 32 names" in done.stderr) == ("32", True)
