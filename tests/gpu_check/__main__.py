@@ -1,6 +1,7 @@
 """`make gpu-check`: gputrail on a real GPU, beside torch.profiler.
 
 It needs Python with PyTorch and CuPy, CMake, a C++ compiler and NVIDIA's headers, and no network.
+Three checks also need JAX, Numba and nvcc.
 """
 
 import argparse
@@ -64,12 +65,13 @@ def main():
     }
     failures = 0
     for name, check in chosen.items():
+        findings = []
         try:
-            findings = list(check(runner))
+            findings.extend(check(runner))  # those before an error are kept
         except runs.Failed as failure:
-            findings = [(False, str(failure))]
+            findings.append((False, str(failure)))
         except Exception:
-            findings = [(False, traceback.format_exc())]
+            findings.append((False, traceback.format_exc()))
         for held, text in findings:
             print(f"{'ok  ' if held else 'FAIL'}  {name}: {text}", flush=True)
             failures += not held

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from tests.gpu_check.checks import within
@@ -44,10 +45,12 @@ def cuda_program(runner):
     )
 
 
-def without_torch(runner):
-    for library in ("cupy_alone", "numba_alone"):
-        run = runner.run(library, "recorded", command=[*PROGRAMS, library])
-        yield from ((held, f"{library}: {text}") for held, text in _counted(run))
+def alone(library, runner):
+    yield from _counted(runner.run(library, "recorded", command=[*PROGRAMS, library]))
+
+
+def jax_alone(runner):
+    """It may launch from a pool, outside our range."""
     run = runner.run("jax_alone", "recorded", command=[*PROGRAMS, "jax_alone"])
     [measured] = (span for span in run.spans if span["name"] == "measured")
     paths = Counter(
@@ -55,8 +58,8 @@ def without_torch(runner):
         for span in run.spans
         if span["kind"] == "kernel" and span["start_ns"] > measured["start_ns"]
     )
-    yield paths.total() == LAUNCHES, f"jax_alone: kernels by path: {dict(paths)}"
-    yield not run.lost, f"jax_alone: lost: {run.lost or 'nothing'}; off: {run.sources_off}"
+    yield paths.total() == LAUNCHES, f"kernels by path: {dict(paths)}"
+    yield not run.lost, f"lost: {run.lost or 'nothing'}; off: {run.sources_off}"
 
 
 def started_late(runner):
@@ -79,7 +82,7 @@ def rough_ends(runner):
         yield kernels == LAUNCHES and accounted, f"{end}: {kernels} kernels; lost: {lost}"
 
 
-CHECKS = {
+CHECKS = {name: partial(alone, name) for name in ("cupy_alone", "numba_alone")} | {
     check.__name__: check
-    for check in (cuda_program, without_torch, started_late, threads_and_forks, rough_ends)
+    for check in (cuda_program, jax_alone, started_late, threads_and_forks, rough_ends)
 }

@@ -28,6 +28,8 @@ def cupy_alone():
 
 def numba_alone():
     import numpy as np
+
+    np.row_stack = np.vstack  # which numba-cuda needs, and NumPy 2.5 lacks
     from numba import cuda
 
     @cuda.jit
