@@ -1,5 +1,6 @@
 """What a report's reader must know: events that were lost or folded, and time that is left out."""
 
+from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import Selection
 from gputrail.sinks import aged
 from gputrail.sinks.filters import LABELLED, REACHES_IN, filters_of
@@ -60,7 +61,7 @@ _COUNTED = "These totals include them"
 def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
     """Each reason for which the selected processes lost events, with the amount in words."""
     rows = store.sql(_LOST, filters_of(selection)).fetchall()
-    return [(why, _amount(events, batches)) for why, events, batches in rows]
+    return [(why, _amount(why, events, batches)) for why, events, batches in rows]
 
 
 def folded(store: Store, selection: Selection, steps: tuple[int, int] | None = None) -> int:
@@ -131,7 +132,8 @@ def caveats(
     return notes
 
 
-def _amount(events: int | None, batches: int | None) -> str:
+def _amount(reason: str, events: int | None, batches: int | None) -> str:
     if events:
         return f"{events:,} events"
-    return f"{batches:,} message(s)" if batches else "some events"
+    unit = "file(s)" if reason == Loss.DAMAGED_FILE.reason else "message(s)"
+    return f"{batches:,} {unit}" if batches else "some events"

@@ -21,7 +21,8 @@ def what_is_stored(store: Store) -> str:
     if not jobs:
         return "The store has no events yet."
     listed = [
-        f"\n  service {service!r}{f', version {version!r}' * (version is not None)}: "
+        f"\n  {'no service' if service is None else f'service {service!r}'}"
+        f"{f', version {version!r}' * (version is not None)}: "
         f"{_spell_time(first_ns)} to {_spell_time(last_ns)}"
         for service, version, first_ns, last_ns, _ in jobs[:_MAX_LISTED]
     ]

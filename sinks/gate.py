@@ -118,7 +118,8 @@ def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool
     if abs(length - 1) > 0.05:
         notes.append(
             f"Every large node has {'at least' if length > 1 else 'at most'} {length:.2f} times "
-            "the calls, which is taken as the length of the run; steps would tell."
+            f"the calls, so the second run is taken to be {length:.2f} times as long. Record "
+            "steps for an exact comparison."
         )
     if frames and nodes is not frames:
         notes.append("Python frames were not checked, as idle threads have them too.")

@@ -68,8 +68,10 @@ def query_errors() -> Iterator[None]:
         message = message_of(error)
         if is_outage(error):
             raise StoreError(f"cannot read the store ({message}). Try again.") from error
-        if isinstance(error, duckdb.CatalogException | duckdb.BinderException):
+        if isinstance(error, duckdb.CatalogException):
             message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
+        elif isinstance(error, duckdb.BinderException):
+            message += "\n`describe VIEW` lists a view's columns, and text takes 'single quotes'."
         elif isinstance(error, duckdb.ParserException):
             message += (
                 "\nWrite one DuckDB SELECT, in quotes; for a file, use: gputrail sql - < FILE"
@@ -77,3 +79,7 @@ def query_errors() -> Iterator[None]:
         elif _OF_A_FILE.search(message):
             message += "\nA file of the store may be damaged. To find it: gputrail verify"
         raise QueryError(message) from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # as DuckDB passes Ctrl-C on
+            raise KeyboardInterrupt from None
+        raise

@@ -1,11 +1,13 @@
 import csv
+import signal
 import time
+from pathlib import Path
 
 import pytest
 
 import gputrail
 from tests.support import otlp
-from tests.support.workspace import GPUTRAIL
+from tests.support.workspace import GPUTRAIL, wait_until
 
 
 def test_the_demo_trains_in_two_processes_and_prints_its_top_nodes(workspace):
@@ -181,3 +183,26 @@ def test_a_full_disk_under_the_output_gives_one_line(workspace):
         ["sh", "-c", '"$@" > /dev/full', "sh", *GPUTRAIL, "sql", "select 1"], expect=1
     )
     assert done.stderr == "gputrail: [Errno 28] No space left on device\n"
+
+
+def test_the_demo_in_another_store_leaves_the_usual_one_and_its_spool_alone(workspace, tmp_path):
+    workspace.send(otlp.message([otlp.span("usual")]))
+    assert workspace.sql("select name from spans") == [("usual",)]
+    assert "train_step" in workspace.cli("demo", "--steps", 5, "--store", tmp_path / "d").stdout
+    assert workspace.sql("select name from spans") == [("usual",)]
+
+
+def test_ctrl_c_ends_a_query_at_once_and_quietly(workspace):
+    workspace.send(otlp.message([otlp.span("n")]))
+    workspace.sql("from spans")
+    endless = "select count(*) from range(999999) a, range(999999) b where a.range + b.range = -1"
+    command = workspace.start([*GPUTRAIL, "sql", endless])
+
+    def is_querying():
+        status = Path(f"/proc/{command.pid}/status").read_text()
+        is_caught = int(status.partition("SigCgt:")[2].split()[0], 16) >> signal.SIGINT - 1 & 1
+        return "duckdb" in Path(f"/proc/{command.pid}/maps").read_text() and not is_caught
+
+    wait_until(is_querying)
+    command.send_signal(signal.SIGINT)
+    assert (command.communicate(timeout=20), command.returncode) == (("", ""), -signal.SIGINT)

@@ -266,7 +266,7 @@ def test_the_gate_passes_a_longer_run_a_new_name_and_a_change_that_does_not_matt
         "more": job(50, mid=[5] * 2, small=[0.01]),
     }
     store(workspace, *(run(s, v, n) for s, b in sides.items() for v, n in [("a", a), ("b", b)]))
-    assert "length of the run" in gate.check(compared(workspace, "longer"), 2)
+    assert "times as long" in gate.check(compared(workspace, "longer"), 2)
     for service in ("renamed", "small"):
         assert gate.check(compared(workspace, service), 2) == "clear changes add no more than 2%."
     with pytest.raises(Regression, match="'mid'"):

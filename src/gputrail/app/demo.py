@@ -1,5 +1,6 @@
 """The demo: record a real training job, and take it through the pipeline."""
 
+import signal
 import sys
 from datetime import UTC, datetime
 
@@ -15,6 +16,8 @@ def record_demo(settings: Settings, steps: int) -> str:
     version = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
     command = [sys.executable, "-P", "-m", "gputrail.app.demo_job", str(steps)]
     status = run(command, settings.model_copy(update={"kafka": None}), SERVICE, version)
+    if status == -signal.SIGINT:
+        raise KeyboardInterrupt
     if status != 0:
         raise GputrailError(f"the demo's training job failed (exit code {status}); see above.")
     return version

@@ -6,6 +6,7 @@ the ranges are host time, and the registered allocations are the arrays' real ad
 
 import multiprocessing
 import os
+import signal
 import sys
 from multiprocessing.connection import Connection
 from typing import Any
@@ -129,6 +130,10 @@ def main(steps: int) -> int:
         worker.join()
     return int(any(worker.exitcode for worker in workers))
 
+
+# The workers run this module under the second name. Each would print a traceback at Ctrl-C.
+if __name__ in ("__main__", "__mp_main__") and callable(signal.getsignal(signal.SIGINT)):
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 if __name__ == "__main__":
     sys.exit(main(int(sys.argv[1])))

@@ -43,7 +43,9 @@ def open_for_command(settings: Settings) -> Store:
         _take_in_spool(settings)
     elif settings.kafka is None and spool.waiting():
         log.info(
-            "new events wait for the store at %s; `gputrail ingest` can move them here", filling
+            "the spool feeds the store at %s, so its new events are not shown. To send them here "
+            "instead, run `gputrail ingest --once` with the same --store.",
+            filling,
         )
     return Store(settings.store, rules=kernel_rules(settings))
 

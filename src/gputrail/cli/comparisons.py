@@ -27,6 +27,7 @@ from gputrail.cli.options import (
     parse_time,
     with_settings,
 )
+from gputrail.cli.querying import querying
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Format, Selection
 from gputrail.schemas.settings import Settings
@@ -69,16 +70,14 @@ def diff(
     check_times(since, until)
     both = Selection(service, version, host, kind, since, until)
 
-    from gputrail.app.query import open_for_command
     from gputrail.sinks import gate
     from gputrail.sinks.caveats import caveats, extended_captures
     from gputrail.sinks.diff import Side, compare, print_diff
-    from gputrail.sinks.select import query_errors
 
     sides = [Side(text, _side(text, both)) for text in (a, b)]
     if sides[0].selection == sides[1].selection:
         raise QueryError(f"both sides are {a!r}. Give two versions, or two stretches of time.")
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         comparison = compare(store, sides[0], sides[1], per)
         rows = limit or (_TABLE_ROWS if form is Format.TABLE else None)
         print_diff(comparison, rows, form, sys.stdout)
@@ -104,15 +103,13 @@ def stragglers(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Find the rank that the others wait for."""
-    from gputrail.app.query import open_for_command
     from gputrail.sinks import aged
     from gputrail.sinks.caveats import caveats
-    from gputrail.sinks.select import query_errors
     from gputrail.sinks.stragglers import print_stragglers
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until)
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         findings = print_stragglers(store, selection, form, sys.stdout)
         findings += aged.expired(store, selection, "spans")
         sys.stdout.flush()

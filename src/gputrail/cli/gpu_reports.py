@@ -20,6 +20,7 @@ from gputrail.cli.options import (
     limit_option,
     with_settings,
 )
+from gputrail.cli.querying import querying
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Format, MemoryRows, Selection, TimelineRows
 from gputrail.schemas.settings import Settings
@@ -44,9 +45,7 @@ def timeline(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how busy each GPU was, with what, and why it was idle."""
-    from gputrail.app.query import open_for_command
     from gputrail.sinks.caveats import loss_caveats
-    from gputrail.sinks.select import query_errors
     from gputrail.sinks.timeline import print_timeline
 
     check_times(since, until)
@@ -54,7 +53,7 @@ def timeline(
         raise QueryError("give --steps or --late, not both. The view gpu_gaps has both.")
     rows = TimelineRows.STEPS if steps else TimelineRows.LATE if late else TimelineRows.DEVICES
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         notes = print_timeline(store, selection, rows, limit, form, sys.stdout)
         effect = "busy time may be too low, and idle time too high"
         notes += loss_caveats(store, selection, effect)
@@ -83,15 +82,13 @@ def memory(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""
-    from gputrail.app.query import open_for_command
     from gputrail.sinks import aged
     from gputrail.sinks.caveats import fold_caveats, loss_caveats
     from gputrail.sinks.memory import print_memory
-    from gputrail.sinks.select import query_errors
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         notes = print_memory(store, selection, show, limit, form, sys.stdout)
         notes += aged.expired_allocations(store, selection)
         effect = "a lost allocation can hide a peak, and a lost free can look like a leak"

@@ -19,6 +19,7 @@ from gputrail.cli.options import (
     limit_option,
     with_settings,
 )
+from gputrail.cli.querying import querying
 from gputrail.schemas.reports import Format, JitRows, Selection
 from gputrail.schemas.settings import Settings
 
@@ -48,14 +49,12 @@ def jit(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show compile time, declines, fallbacks and recompiles, and the steps that they stalled."""
-    from gputrail.app.query import open_for_command
     from gputrail.sinks.caveats import loss_caveats
     from gputrail.sinks.jit import print_jit
-    from gputrail.sinks.select import query_errors
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         notes = print_jit(store, selection, show, limit, form, sys.stdout)
         notes += loss_caveats(store, selection, "compiles may be missing")
     for note in notes:

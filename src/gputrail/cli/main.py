@@ -47,6 +47,8 @@ app.command()(capture.capture)
 app.command()(maintenance.maintain)
 app.command()(maintenance.verify)
 app.command()(reports.doctor)
+for command in app.registered_commands:  # or the list of commands would cut them short
+    command.short_help = command.callback.__doc__
 
 
 def _print_version(wanted: bool) -> None:

@@ -24,6 +24,7 @@ from gputrail.cli.options import (
     limit_option,
     with_settings,
 )
+from gputrail.cli.querying import querying
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Format, Order, Selection
 from gputrail.schemas.settings import Settings
@@ -41,13 +42,12 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Query the views, such as spans, node_stats, gpu_timeline, allocations and processes."""
-    from gputrail.app.query import open_for_command
     from gputrail.sinks.render import render
-    from gputrail.sinks.select import decode_query, query_errors, select
+    from gputrail.sinks.select import decode_query, select
 
     if query == "-":
         query = decode_query(sys.stdin.buffer.read())
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         render(select(store, query), form, sys.stdout)
 
 
@@ -110,7 +110,10 @@ def demo(
 ) -> None:
     """Record a small training job, ingest it and print its top nodes."""
     from gputrail.app.demo import SERVICE, deliver, record_demo
+    from gputrail.app.query import other_store_of_spool, with_own_spool
 
+    if not record_only and settings.kafka is None and other_store_of_spool(settings):
+        settings = with_own_spool(settings)
     version = record_demo(settings, steps)
     if record_only:
         return
@@ -129,12 +132,10 @@ def demo(
 def _print_top(
     settings: Settings, selection: Selection, order: Order, limit: int, form: Format
 ) -> None:
-    from gputrail.app.query import open_for_command
     from gputrail.sinks import top
     from gputrail.sinks.caveats import caveats
-    from gputrail.sinks.select import query_errors
 
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         notes = top.print_top(store, selection, order, limit, form, sys.stdout)
         sys.stdout.flush()
         if notes is None:
@@ -151,16 +152,14 @@ def _print_tree(
     depth: int | None,
     form: Format,
 ) -> None:
-    from gputrail.app.query import open_for_command
     from gputrail.sinks.caveats import caveats
-    from gputrail.sinks.select import query_errors
     from gputrail.sinks.tree import RANKED_BY, Pruning, print_tree
 
     if selection.kind is not None:
         raise QueryError("the tree has ranges and the GPU work under them: leave out --kind.")
     if order not in RANKED_BY:
         raise QueryError(f"the tree is ranked --by one of: {', '.join(RANKED_BY)}.")
-    with open_for_command(settings) as store, query_errors():
+    with querying(settings) as store:
         notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
         if notes is None:
             notes = [f"no range or GPU work matches. {_where_to_look(settings, store)}"]

@@ -46,6 +46,17 @@ def unwinding_on_signal() -> Iterator[None]:
             signal.signal(ending, handler)
 
 
+@contextmanager
+def ended_by_ctrl_c() -> Iterator[None]:
+    """While the block runs, Ctrl-C ends the process at once, with no clean-up."""
+    before = {number: signal.signal(number, signal.SIG_DFL) for number in _heeded(signal.SIGINT)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def _heeded(*numbers: signal.Signals) -> list[signal.Signals]:
     """One that is ignored, as under nohup, stays so."""
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
