@@ -17,7 +17,8 @@ def totals(add_up: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any])
     """A sum of integers that would wrap is TOO_LARGE instead."""
     sums = add_up(values)
     if values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= tables.TOO_LARGE:
-        sums[add_up(values.astype(np.float64)) >= 9e18] = tables.TOO_LARGE
+        upper_half = add_up(values >> 32) + (add_up(values & 0xFFFF_FFFF) >> 32)
+        sums[upper_half >= 2**31] = tables.TOO_LARGE
     return sums
 
 

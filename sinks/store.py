@@ -1,8 +1,7 @@
 """A store, opened for queries."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import duckdb
 
@@ -12,6 +11,8 @@ from gputrail.schemas.reports import KernelRules
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
+
+_T = TypeVar("_T")
 
 
 class Store:
@@ -28,8 +29,7 @@ class Store:
         self._is_frozen = False
         self._delta = DeltaStore(folder)
         self._version = self._delta.id, self._delta.version
-        with self._naming_damage():
-            self._connection = database.connect(self._files(), rules)
+        self._connection = self._bind(lambda files: database.connect(files, rules))
         self._reports = database.Reports(self._connection)
 
     def sql(
@@ -41,8 +41,7 @@ class Store:
                 self._before_query()
             self._delta.refresh()
         if (self._delta.id, self._delta.version) != self._version:
-            with self._naming_damage():
-                database.point_at(self._connection, self._files())
+            self._bind(lambda files: database.point_at(self._connection, files))
             self._version = self._delta.id, self._delta.version
         self._reports.define_for(query)
         return self._connection.sql(query, params=params)
@@ -93,14 +92,15 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
+    def _bind(self, to_files: Callable[[dict[RowKind, list[str]]], _T]) -> _T:
+        """Goes without node totals that cannot be read, and names any other such file."""
         try:
-            yield
+            return to_files(self._files())
         except duckdb.Error:
             for file in self._delta.data_files():
-                file.check(every_page=False)
-            raise
+                if file.kind != RowKind.NODE_TOTALS:
+                    file.check(every_page=False)
+        return to_files(self._files() | {RowKind.NODE_TOTALS: []})
 
     def _files(self) -> dict[RowKind, list[str]]:
         return {kind: self._delta.files(kind) for kind in RowKind}

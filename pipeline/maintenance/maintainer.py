@@ -170,7 +170,7 @@ class Maintainer:
         for file in files:
             if file not in self._checked:
                 self._give_up_if_stopping()
-                file.check(every_page=False)
+                file.check(every_page=file.kind == RowKind.NODE_TOTALS)  # nothing else would
                 self._checked.add(file)
 
     def _go_without(self, damage: DamagedFile) -> None:

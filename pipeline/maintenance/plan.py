@@ -99,6 +99,7 @@ def too_old(files: list[DataFile], retention: Retention, now_ns: int) -> list[Da
 def too_many(files: list[DataFile], retention: Retention) -> list[DataFile]:
     """The oldest, of `files` in that order, without which the rest are under the cap."""
     max_bytes = retention.max_bytes
+    files = [file for file in files if file.kind != RowKind.NODE_TOTALS]  # they must cost no data
     if max_bytes is None or sum(file.size_bytes for file in files) <= max_bytes:
         return []
     others = sum(file.size_bytes for file in files if file.kind not in RAW)

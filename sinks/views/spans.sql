@@ -2,7 +2,7 @@
 -- that was still open when its thread or process ended is here too, marked `unfinished`.
 -- `spans_where(trace_id := '4bf9…')` gives one trace from the few row groups that hold it, where a
 -- condition on the column would read every span.
-CREATE MACRO spans_where(trace_id := NULL) AS TABLE
+CREATE VIEW _spelt_spans AS
 SELECT
     -- The service that recorded it.
     service,
@@ -99,9 +99,18 @@ SELECT
     allocator,
     -- True for an event that was folded, and that a trigger then kept raw too. A summary in `folded`
     -- stands for it, and the statistics count it once.
-    coalesce(folded, false) AS folded
-FROM _spans
-WHERE trace_id IS NULL
-   OR trace_id_high = _half_of(trace_id::VARCHAR, 1) AND trace_id_low = _half_of(trace_id::VARCHAR, 17);
+    coalesce(folded, false) AS folded,
+    trace_id_high,
+    trace_id_low
+FROM _spans;
 
-CREATE VIEW spans AS FROM spans_where();
+-- The column is renamed meanwhile, or an argument that is another table's `trace_id` would mean it.
+CREATE MACRO spans_where(trace_id := NULL) AS TABLE
+SELECT * EXCLUDE (trace_id_high, trace_id_low) RENAME (_trace AS trace_id) FROM (
+    FROM (SELECT * RENAME (trace_id AS _trace) FROM _spelt_spans)
+    WHERE trace_id IS NULL
+       OR trace_id_high = _half_of(trace_id::VARCHAR, 1)
+          AND trace_id_low = _half_of(trace_id::VARCHAR, 17)
+);
+
+CREATE VIEW spans AS SELECT * EXCLUDE (trace_id_high, trace_id_low) FROM _spelt_spans;

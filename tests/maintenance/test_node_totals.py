@@ -5,10 +5,12 @@ import pytest
 
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
+from gputrail.schemas.retention import Retention
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import Layout, file_id
 from gputrail.sinks.staging import Staging
-from tests.maintenance.test_damage import change, cut_short
+from tests.maintenance.test_damage import change, cut_short, flip_a_bit
+from tests.support import otlp
 from tests.support.fleet import Recorder
 
 FROM_ROLLUPS = "node_stats_where(since_ns := 0)"
@@ -75,13 +77,30 @@ def test_they_count_for_nothing_once_a_writer_that_does_not_know_them_has_replac
     assert (new != left_over, executions(added_up)) == (True, (45, 45))
 
 
-@pytest.mark.parametrize("spoil", [cut_short, lambda file: file.path.unlink()])
+@pytest.mark.parametrize("spoil", [cut_short, flip_a_bit, lambda file: file.path.unlink()])
 def test_a_damaged_or_missing_file_of_them_is_made_anew_and_is_no_loss(added_up, caplog, spoil):
     spoil(spoiled := added_up.files("node_totals")[0])
+    if not spoiled.path.exists():
+        assert added_up.answers(*VIEWS) == added_up.before
     added_up.maintain()
     assert spoiled.path.name in caplog.text
     [new] = added_up.files("node_totals")
     assert (new != spoiled, added_up.answers(*VIEWS)) == (True, added_up.before)
+
+
+def test_they_do_not_count_towards_the_size_cap(added_up):
+    files = added_up.files()
+    size = sum(file.size_bytes for file in files if file.kind != "node_totals")
+    assert plan.too_many(files, Retention(max_bytes=size)) == []
+    assert plan.too_many(files, Retention(max_bytes=size - 1)) != []
+
+
+def test_a_total_that_just_fits_stays_a_number(history, monkeypatch):
+    monkeypatch.setattr(plan, "_WORTH_ADDING_UP", 1)
+    for host in "abc":
+        history.ingest(otlp.message([otlp.span("n", (2**63 - 2) // 3, 1)], {"host.name": host}))
+    history.maintain()
+    assert history.sql("select count(*), sum(total_time_ns) from _node_totals") == [(1, 2**63 - 2)]
 
 
 def test_they_go_with_damaged_rollups(added_up):

@@ -190,5 +190,11 @@ def test_a_trace_is_found_by_its_id_as_the_view_spells_it(workspace):
         assert workspace.sql("from spans_where(trace_id := ?)", id_) == [row]
     assert workspace.sql("select name from spans_where(trace_id := 'AB')") == [(ids[3],)]
     assert workspace.sql("from spans_where(trace_id := 'abc')") == []
+    last = "(select max(trace_id) as trace_id from spans)"
+    for source in (
+        f"spans_where(trace_id := {last})",
+        f"{last}, spans_where(trace_id := trace_id)",
+    ):
+        assert workspace.sql(f"select name from {source}") == [(ids[0],)]
     with pytest.raises(duckdb.Error, match="32 hex digits, and not 0xab"):
         workspace.sql("from spans_where(trace_id := '0xab')")
