@@ -8,11 +8,12 @@ from typing import Any
 import pyarrow as pa
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks.harness import Row, in_fresh_process, memory_bytes
+from benchmarks.harness import Row, memory_bytes
 from gputrail.app.ingest import ingest
 from gputrail.schemas.settings import load_settings
 
 PEER_BATCHES = 60
+TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def peer(folder: Path) -> Cost:
     return Cost(spans, time.process_time() - began, memory_bytes("VmHWM"))
 
 
-def best_of_peer(folder: Path) -> Cost:
-    """A shared machine's speed varies, so the peer gets the best of three tries."""
-    return max((in_fresh_process(peer, folder) for _ in range(3)), key=lambda cost: cost.rate)
+def best(tries: list[Cost]) -> Cost:
+    """A shared machine's speed varies, so each side gets its best."""
+    return max(tries, key=lambda cost: cost.rate)
 
 
 def row(work: str, cost: Cost, other: Cost, times: int = 10) -> Row:

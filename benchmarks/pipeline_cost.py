@@ -33,6 +33,10 @@ def _pyarrow_bytes(store: Path) -> float:
     return file.tell() / len(rows)
 
 
+def _spans_in(store: Path) -> int:
+    return sum(file.rows or 0 for file in DeltaStore(store).data_files() if file.kind == "spans")
+
+
 def _size(work: str, ours: float, peer: str, limit: int) -> Row:
     return Row(work, f"{ours:.1f} B", peer, "", f"at most {limit} B", ours <= limit)
 
@@ -41,25 +45,32 @@ def run(folder: Path) -> list[Row]:
     job = simulated_job.Job("v42", SPANS, SECONDS, RANKS, large_step)
     spans, spool = job.steps * RANKS * job.spans_per_step, folder / "spool"
     simulated_job.write_spool(spool, job)
-    shutil.copytree(spool, folder / "to-ship", copy_function=os.link)
-    peer, sdk_bytes = ingest_cost.best_of_peer(folder), _sdk_bytes(spool)
-    direct = in_fresh_process(ingest_cost.ours, folder)
-    assert direct.spans == spans
+    sdk_bytes, peers, direct, from_kafka = _sdk_bytes(spool), [], [], []
+    for turn in range(ingest_cost.TRIES):
+        shutil.copytree(spool, folder / str(turn) / "spool", copy_function=os.link)
+        peers.append(in_fresh_process(ingest_cost.peer, folder))
+        direct.append(in_fresh_process(ingest_cost.ours, folder / str(turn)))
+        assert direct[-1].spans == spans
+    peer = ingest_cost.best(peers)
 
-    store = folder / "through-kafka"
     with broker_in(folder / "kafka") as broker:
-        settings = load_settings(spool=folder / "to-ship", store=store, kafka=broker.address())
-        stages.cost("shipper", settings)
-        through_kafka = ingest_cost.Cost(spans, *stages.cost("worker", settings))
+        stages.cost("shipper", load_settings(spool=spool, kafka=broker.address()))
+        for turn in range(ingest_cost.TRIES):
+            store = folder / str(turn) / "through-kafka"
+            settings = load_settings(spool=spool, store=store, kafka=broker.address())
+            from_kafka.append(ingest_cost.Cost(spans, *stages.cost("worker", settings)))
+            assert _spans_in(store) == spans
         in_kafka = stages.topic_bytes(folder / "kafka", settings.kafka_topic) / spans
     stages.cost("compaction", settings)
     files = DeltaStore(store).data_files()
-    assert sum(file.rows or 0 for file in files if file.kind == "spans") == spans
+    assert _spans_in(store) == spans
     raw = sum(file.size_bytes for file in files if file.kind == "spans") / spans
     totals = sum(file.size_bytes for file in files) / spans - raw
     rows = [
-        ingest_cost.row(f"spool to committed Parquet, {kernels_origin()}", direct, peer),
-        ingest_cost.row("  from Kafka", through_kafka, peer, 6),
+        ingest_cost.row(
+            f"spool to committed Parquet, {kernels_origin()}", ingest_cost.best(direct), peer
+        ),
+        ingest_cost.row("  from Kafka", ingest_cost.best(from_kafka), peer, 6),
         _size("  a span in Kafka", in_kafka, f"the SDK's, with zstd: {sdk_bytes:.1f} B", 22),
         _size("  after compaction", raw, f"pyarrow's defaults: {_pyarrow_bytes(store):.1f} B", 10),
         Row("  its share of the totals", f"{totals:.1f} B", "", ""),

@@ -1,6 +1,8 @@
 """A million ranges a second, recorded and then ingested, for one second and for ten."""
 
 import os
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks import ingest_cost, sustained
@@ -20,19 +22,35 @@ def _growth(small: tuple[float, int], large: tuple[float, int]) -> list[Row]:
     ]
 
 
+def _least(costs: Iterable[tuple[float, int]]) -> tuple[float, int]:
+    seconds, sizes = zip(*costs, strict=True)
+    return min(seconds), min(sizes)
+
+
 def run(folder: Path) -> list[Row]:
     large, small = folder / "large", folder / "small"
-    load = in_fresh_process(sustained.record_all_raw, large / "spool", SECONDS)
+    loads: dict[Path, list[sustained.Load]] = {small: [], large: []}
+    costs: dict[Path, list[ingest_cost.Cost]] = {small: [], large: []}
+    peers, counts = [], []
+    for _ in range(ingest_cost.TRIES):  # in turns, so that all see the same machine
+        for place, seconds in {small: SECONDS / 10, large: SECONDS}.items():
+            shutil.rmtree(place, ignore_errors=True)
+            loads[place].append(
+                in_fresh_process(sustained.record_all_raw, place / "spool", seconds)
+            )
+            os.sync()  # so that writing the spool out is not charged to what follows
+            if place == large:
+                peers.append(in_fresh_process(ingest_cost.peer, large))
+            costs[place].append(in_fresh_process(ingest_cost.ours, place))
+        counts.append(stored_and_lost(large))
     sdk = in_fresh_process(sustained.record_with_sdk, SECONDS)
-    small_load = in_fresh_process(sustained.record_all_raw, small / "spool", SECONDS / 10)
-    os.sync()  # so that writing the spool out is not charged to what follows
-
-    peer = ingest_cost.best_of_peer(large)
-    cost = in_fresh_process(ingest_cost.ours, large)
-    small_cost = in_fresh_process(ingest_cost.ours, small)
-    stored, lost = stored_and_lost(large)
     stored_bytes = sum(file.stat().st_size for file in large.glob("store/**/*.parquet"))
+    cost, small_cost, peer = map(ingest_cost.best, (costs[large], costs[small], peers))
 
+    # What must always hold is judged by the worst try.
+    stored, lost = min(counts)
+    load = max(loads[large], key=lambda load: load.seconds)
+    added_bytes = max(load.added_bytes for load in loads[large])
     kept_pace = load.ranges == sustained.PER_SECOND * SECONDS and load.seconds < SECONDS * 1.01
     return [
         Row(
@@ -45,18 +63,18 @@ def run(folder: Path) -> list[Row]:
         ),
         Row(
             "  added memory",
-            f"{load.added_bytes / MB:.0f} MB",
+            f"{added_bytes / MB:.0f} MB",
             f"OTel SDK: {sdk.added_bytes / MB:.0f} MB",
             "",
             "under 64 MB",
-            load.added_bytes < 64 * MB,
+            added_bytes < 64 * MB,
         ),
         *_growth(
-            (small_load.cpu_seconds, small_load.added_bytes), (load.cpu_seconds, load.added_bytes)
+            *(_least((t.cpu_seconds, t.added_bytes) for t in tries) for tries in loads.values())
         ),
         ingest_cost.row("spool to committed Parquet, ranges only", cost, peer),
         *_growth(
-            (small_cost.cpu_seconds, small_cost.peak_bytes), (cost.cpu_seconds, cost.peak_bytes)
+            *(_least((t.cpu_seconds, t.peak_bytes) for t in tries) for tries in costs.values())
         ),
         Row(
             f"  peak memory, {small_cost.spans // MB}M and {cost.spans // MB}M spans",

@@ -15,7 +15,7 @@ import gputrail
 from benchmarks.with_blocks import ns_each
 
 ROUNDS, RANGES = 31, 50_000
-TURNS, STEPS, PROFILER_EVERY = 200, 10, 10
+TURNS, STEPS, PROFILER_EVERY = 600, 10, 30
 _WORDS, _WIDTH, _LAYERS, _BATCH, _LENGTH = 1000, 64, 4, 8, 32
 
 
