@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import statistics
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from benchmarks import ingest_cost, sustained
 from benchmarks.harness import MB, Row, in_fresh_process, stored_and_lost
 
 SECONDS = 10
+_SMALL_RUNS = 4  # for each large one
 
 
 def _growth(small: tuple[float, int], large: tuple[float, int]) -> list[Row]:
@@ -22,19 +25,42 @@ def _growth(small: tuple[float, int], large: tuple[float, int]) -> list[Row]:
     ]
 
 
-def _least(costs: Iterable[tuple[float, int]]) -> tuple[float, int]:
+def _usual(costs: Iterable[tuple[float, int]]) -> tuple[float, int]:
+    """Not the best, as only a short run can lie wholly within a quiet moment of the machine."""
     seconds, sizes = zip(*costs, strict=True)
-    return min(seconds), min(sizes)
+    return statistics.mean(seconds), statistics.median_high(sizes)
+
+
+def _recorded_and_taken(spool: Path, seconds: float) -> tuple[float, int]:
+    """Batches go as a shipper would take them. Left there, a gigabyte of them would be charged for
+    memory that a virtual machine has never touched, which one second's never are."""
+    done = threading.Event()
+
+    def take() -> None:
+        while not done.wait(0.2):
+            for batch in spool.glob("*/*.otlp"):
+                batch.unlink()
+
+    (taker := threading.Thread(target=take)).start()
+    try:
+        load = in_fresh_process(sustained.record_all_raw, spool, seconds)
+    finally:
+        done.set()
+        taker.join()
+    shutil.rmtree(spool)
+    return load.cpu_seconds, load.added_bytes
 
 
 def run(folder: Path) -> list[Row]:
     large, small = folder / "large", folder / "small"
     loads: dict[Path, list[sustained.Load]] = {small: [], large: []}
     costs: dict[Path, list[ingest_cost.Cost]] = {small: [], large: []}
+    recordings: dict[Path, list[tuple[float, int]]] = {small: [], large: []}
     peers, counts = [], []
     for _ in range(ingest_cost.TRIES):  # in turns, so that all see the same machine
-        for place, seconds in {small: SECONDS / 10, large: SECONDS}.items():
+        for place, seconds in [(small, SECONDS / 10)] * _SMALL_RUNS + [(large, SECONDS)]:
             shutil.rmtree(place, ignore_errors=True)
+            recordings[place].append(_recorded_and_taken(place / "spool", seconds))
             loads[place].append(
                 in_fresh_process(sustained.record_all_raw, place / "spool", seconds)
             )
@@ -51,6 +77,7 @@ def run(folder: Path) -> list[Row]:
     stored, lost = min(counts)
     load = max(loads[large], key=lambda load: load.seconds)
     added_bytes = max(load.added_bytes for load in loads[large])
+    left = [statistics.mean(load.cpu_seconds for load in tries) for tries in loads.values()]
     kept_pace = load.ranges == sustained.PER_SECOND * SECONDS and load.seconds < SECONDS * 1.01
     return [
         Row(
@@ -69,12 +96,11 @@ def run(folder: Path) -> list[Row]:
             "under 64 MB",
             added_bytes < 64 * MB,
         ),
-        *_growth(
-            *(_least((t.cpu_seconds, t.added_bytes) for t in tries) for tries in loads.values())
-        ),
+        *_growth(*map(_usual, recordings.values())),
+        Row("  with the spool left to fill", f"{left[0]:.2f} and {left[1]:.2f} CPU-s", "", ""),
         ingest_cost.row("spool to committed Parquet, ranges only", cost, peer),
         *_growth(
-            *(_least((t.cpu_seconds, t.peak_bytes) for t in tries) for tries in costs.values())
+            *(_usual((t.cpu_seconds, t.peak_bytes) for t in tries) for tries in costs.values())
         ),
         Row(
             f"  peak memory, {small_cost.spans // MB}M and {cost.spans // MB}M spans",

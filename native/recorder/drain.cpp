@@ -7,6 +7,9 @@ namespace gputrail {
 namespace {
 
 constexpr uint32_t kGrowthBlocks = 256;
+
+// Rings never shrink, so a rate that was taken over less would make them creep up with each burst.
+constexpr int64_t kRateOverNs = kSecond / 10;
 constexpr int64_t kDiskBlockBytes = 4096;
 constexpr int64_t kSummariesEveryNs = 1'000'000'000;
 
@@ -117,18 +120,19 @@ void Drain::make_room() {
   if (live_) grow_rings();
 }
 
-// A quiet process keeps its first few megabytes. A busy one gets room for a second of records at
-// its present rate, a step at a time so that draining goes on meanwhile.
+// A quiet process keeps its first few megabytes. A busy one gets room for half a second of records
+// at its present rate, a step at a time so that draining goes on meanwhile.
 void Drain::grow_rings() {
   const Header& header = *rings_.layout().header;
   const uint64_t claimed = header.claimed;
   const int64_t now_ns = monotonic_ns();
   const uint64_t in_use = header.ready_blocks - (header.offered - claimed);
-  const double per_second = (claimed - claimed_before_) * 1e9 / (now_ns - claimed_before_ns_ + 1e7);
-  claimed_before_ = claimed, claimed_before_ns_ = now_ns;
+  const int64_t passed_ns = std::max(now_ns - claimed_before_ns_, kRateOverNs);
+  const double per_second = (claimed - claimed_before_) * 1e9 / passed_ns;
+  if (passed_ns > kRateOverNs) claimed_before_ = claimed, claimed_before_ns_ = now_ns;
 
   if (header.ready_blocks < rings_.layout().max_blocks &&
-      std::max<double>(4 * in_use, per_second) > header.ready_blocks) {
+      std::max<double>(4 * in_use, per_second / 2) > header.ready_blocks) {
     rings_.grow(kGrowthBlocks);
   }
   // Short-lived threads use up blocks long before they fill a batch.
