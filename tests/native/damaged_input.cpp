@@ -84,7 +84,7 @@ void decode_damaged(int rounds, char** paths, int count) {
   std::printf("%zu %zu\n", taken, rejected);
 }
 
-exports::Column view_of(const otlp::ColumnBuffers& column, size_t rows) {
+arrow::Column view_of(const otlp::ColumnBuffers& column, size_t rows) {
   if (column.untouched()) return {};
   return {column.validity(rows), column.values(rows), {}};
 }
@@ -102,7 +102,7 @@ class StoredRows {
       return std::pair(start[a], duration[b]) < std::pair(start[b], duration[a]);
     });
     decoded.for_each([&](std::string_view name, const auto& from) {
-      rows.for_each([&](std::string_view wanted, exports::Column& to) {
+      rows.for_each([&](std::string_view wanted, arrow::Column& to) {
         if (name == wanted && !from.untouched()) to = copy(from);
       });
     });
@@ -118,7 +118,7 @@ class StoredRows {
   }
 
   template <class T>
-  exports::Column copy(const otlp::Column<T>& column) {
+  arrow::Column copy(const otlp::Column<T>& column) {
     const exports::Fixed<T> from{view_of(column, rows.size)};
     std::string values;
     for (const size_t row : order_)
@@ -126,7 +126,7 @@ class StoredRows {
     return {validity(from), hold(values), {}};
   }
 
-  exports::Column copy(const otlp::TextColumn& column) {
+  arrow::Column copy(const otlp::TextColumn& column) {
     const exports::Fixed<int32_t> codes{view_of(column, rows.size)};
     const exports::Texts words{{{}, column.dictionary.offsets(), column.dictionary.bytes()}};
     std::string offsets(4, 0), text;
@@ -137,7 +137,7 @@ class StoredRows {
     return {validity(codes), hold(offsets), hold(text)};
   }
 
-  std::string_view validity(const exports::Column& from) {
+  std::string_view validity(const arrow::Column& from) {
     std::string bits((rows.size + 7) / 8, 0);
     for (size_t at = 0; at < rows.size; ++at) bits[at / 8] |= from.has(order_[at]) << at % 8;
     return hold(bits);
