@@ -48,7 +48,7 @@ app.command()(maintenance.maintain)
 app.command()(maintenance.verify)
 app.command()(reports.doctor)
 for command in app.registered_commands:  # or the list of commands would cut them short
-    command.short_help = command.callback.__doc__
+    command.short_help = (command.callback.__doc__ or "").partition("\n")[0]
 
 
 def _print_version(wanted: bool) -> None:
