@@ -97,7 +97,8 @@ class Worker:
             if rollups.memory_bytes > _ROLLUP_BYTES:
                 staging.write(RowKind.ROLLUPS, rollups.table())
                 rollups = Rollups()
-        staging.write(RowKind.ROLLUPS, rollups.table())
+        if rollups.memory_bytes:
+            staging.write(RowKind.ROLLUPS, rollups.table())
         return counts, first_rejects
 
     def _stage_chunk(

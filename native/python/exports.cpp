@@ -1,11 +1,10 @@
 // The writers of `gputrail export`: Arrow's buffers in, bytes out.
 #include "python/module.h"
 
-#include <memory>
-
 #include "exports/chrome_export.h"
 #include "exports/otlp_export.h"
 #include "python/held_rows.h"
+#include "python/owner.h"
 
 namespace gputrail::python {
 namespace {
@@ -29,10 +28,7 @@ PyObject* export_otlp(PyObject*, PyObject* args) {
   return requests;
 }
 
-struct ChromeObject {
-  PyObject base;
-  exports::ChromeExport* writer;
-};
+using ChromeObject = Owner<exports::ChromeExport>;
 
 PyObject* write_chrome(PyObject* self, PyObject* args) {
   Py_ssize_t size;
@@ -40,32 +36,20 @@ PyObject* write_chrome(PyObject* self, PyObject* args) {
   HeldRows<exports::Rows> held;
   if (!PyArg_ParseTuple(args, "nO!", &size, &PyDict_Type, &columns) || !held.take(size, columns))
     return nullptr;
-  const std::string_view events = reinterpret_cast<ChromeObject*>(self)->writer->write(held.rows);
+  const std::string_view events = ChromeObject::of(self).write(held.rows);
   return PyBytes_FromStringAndSize(events.data(), events.size());
 }
 
 PyObject* new_chrome(PyTypeObject* type, PyObject* args, PyObject*) {
   long long base_ns, processes;
   if (!PyArg_ParseTuple(args, "LL", &base_ns, &processes)) return nullptr;
-  auto writer = std::make_unique<exports::ChromeExport>(base_ns, processes);
-  ChromeObject* const self = PyObject_New(ChromeObject, type);
-  if (self == nullptr) return nullptr;
-  self->writer = writer.release();
-  return &self->base;
+  return ChromeObject::make(type, base_ns, processes);
 }
 
 PyMethodDef chrome_methods[] = {method<write_chrome>("write", METH_VARARGS), {}};
 
-PyTypeObject chrome_type = [] {
-  PyTypeObject type =
-      make_type("gputrail._native.ChromeExport", sizeof(ChromeObject), [](PyObject* self) {
-        delete reinterpret_cast<ChromeObject*>(self)->writer;
-        PyObject_Free(self);
-      });
-  type.tp_methods = chrome_methods;
-  type.tp_new = Guarded<new_chrome>::call;
-  return type;
-}();
+PyTypeObject chrome_type =
+    ChromeObject::type<new_chrome>("gputrail._native.ChromeExport", chrome_methods);
 
 PyMethodDef functions[] = {method<export_otlp>("export_otlp", METH_VARARGS), {}};
 

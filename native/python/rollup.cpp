@@ -1,20 +1,14 @@
 // Rollup: Arrow's buffers in, and the totals out as flat arrays for NumPy.
 #include "python/module.h"
 
-#include <memory>
-
 #include "python/held_rows.h"
+#include "python/owner.h"
 #include "rollup/rollup.h"
 
 namespace gputrail::python {
 namespace {
 
-struct RollupObject {
-  PyObject base;
-  Rollup* rollup;
-};
-
-Rollup& rollup_of(PyObject* self) { return *reinterpret_cast<RollupObject*>(self)->rollup; }
+using RollupObject = Owner<Rollup>;
 
 template <class T>
 PyObject* as_bytes(const std::vector<T>& items) {
@@ -29,12 +23,12 @@ PyObject* add(PyObject* self, PyObject* args) {
   if (!PyArg_ParseTuple(args, "nO!", &size, &PyDict_Type, &columns) || !held.take(size, columns)) {
     return nullptr;
   }
-  rollup_of(self).add(held.rows);
-  return PyLong_FromSize_t(rollup_of(self).memory_bytes());
+  RollupObject::of(self).add(held.rows);
+  return PyLong_FromSize_t(RollupObject::of(self).memory_bytes());
 }
 
 PyObject* rows(PyObject* self, PyObject*) {
-  const otlp::SummaryRows all = rollup_of(self).rows();
+  const otlp::SummaryRows all = RollupObject::of(self).rows();
   return Py_BuildValue("NNN", as_bytes(all.rows), as_bytes(all.buckets), as_bytes(all.runs));
 }
 
@@ -42,25 +36,12 @@ PyObject* new_rollup(PyTypeObject* type, PyObject* args, PyObject*) {
   long long window_ns;
   if (!PyArg_ParseTuple(args, "L", &window_ns)) return nullptr;
   if (window_ns <= 0) return PyErr_Format(PyExc_ValueError, "a window must have a length");
-  auto rollup = std::make_unique<Rollup>(window_ns);
-  RollupObject* const self = PyObject_New(RollupObject, type);
-  if (self == nullptr) return nullptr;
-  self->rollup = rollup.release();
-  return &self->base;
+  return RollupObject::make(type, window_ns);
 }
 
 PyMethodDef methods[] = {method<add>("add", METH_VARARGS), method<rows>("rows", METH_NOARGS), {}};
 
-PyTypeObject rollup_type = [] {
-  PyTypeObject type =
-      make_type("gputrail._native.Rollup", sizeof(RollupObject), [](PyObject* self) {
-        delete &rollup_of(self);
-        PyObject_Free(self);
-      });
-  type.tp_methods = methods;
-  type.tp_new = Guarded<new_rollup>::call;
-  return type;
-}();
+PyTypeObject rollup_type = RollupObject::type<new_rollup>("gputrail._native.Rollup", methods);
 
 }  // namespace
 

@@ -1,11 +1,11 @@
 // Trace: the events of a file that is being imported, and the OTLP messages that they become.
 #include "python/arguments.h"
 
-#include <memory>
 #include <system_error>
 #include <utility>
 
 #include "otlp/text.h"
+#include "python/owner.h"
 #include "traces/chrome_file.h"
 #include "traces/json_value.h"
 #include "traces/trace_writer.h"
@@ -23,17 +23,14 @@ struct State {
   std::optional<TraceWriter> writer;
 };
 
-struct TraceObject {
-  PyObject base;
-  State* state;
-};
+using TraceObject = Owner<State>;
 
 struct AlreadyRaised : std::exception {};
 
 // Gives `Method` the state, and Python its exceptions.
 template <PyObject* (*Method)(State&, PyObject*)>
 PyObject* bound(PyObject* self, PyObject* args) try {
-  return Method(*reinterpret_cast<TraceObject*>(self)->state, args);
+  return Method(TraceObject::of(self), args);
 } catch (const AlreadyRaised&) {
   return nullptr;
 } catch (const Refused& refusal) {
@@ -213,22 +210,10 @@ PyMethodDef methods[] = {
 PyObject* new_trace(PyTypeObject* type, PyObject* args, PyObject*) {
   int scratch;
   if (!PyArg_ParseTuple(args, "i", &scratch)) return nullptr;
-  auto state = std::make_unique<State>(scratch);
-  TraceObject* const self = PyObject_New(TraceObject, type);
-  if (self == nullptr) return nullptr;
-  self->state = state.release();
-  return &self->base;
+  return TraceObject::make(type, scratch);
 }
 
-PyTypeObject trace_type = [] {
-  PyTypeObject type = make_type("gputrail._native.Trace", sizeof(TraceObject), [](PyObject* self) {
-    delete reinterpret_cast<TraceObject*>(self)->state;
-    PyObject_Free(self);
-  });
-  type.tp_methods = methods;
-  type.tp_new = Guarded<new_trace>::call;
-  return type;
-}();
+PyTypeObject trace_type = TraceObject::type<new_trace>("gputrail._native.Trace", methods);
 
 }  // namespace
 

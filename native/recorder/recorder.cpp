@@ -42,7 +42,7 @@ struct Control : Heritage {
     }
     std::vector<SlowRule> rules;
     for (const auto& [id, rule] : by_name) {
-      if (id != NameTable::kOverflow && rule.times_usual + rule.seconds > 0) rules.push_back(rule);
+      if (id != NameTable::kOverflow && rule.has_limit()) rules.push_back(rule);
     }
     if (session) session->set_rules(std::move(rules));
   }
@@ -176,9 +176,9 @@ bool set_slow_rule(SlowRule rule) try {
   std::vector<SlowRule>& rules = control->slow_rules;
   const auto same = std::find_if(rules.begin(), rules.end(),
                                  [&](const SlowRule& other) { return other.name == rule.name; });
-  const auto has_limit = [](const SlowRule& one) { return one.times_usual + one.seconds > 0; };
-  const size_t in_force = std::count_if(rules.begin(), rules.end(), has_limit);
-  const bool is_one_more = has_limit(rule) && (same == rules.end() || !has_limit(*same));
+  const size_t in_force = std::count_if(rules.begin(), rules.end(),
+                                        [](const SlowRule& one) { return one.has_limit(); });
+  const bool is_one_more = rule.has_limit() && (same == rules.end() || !same->has_limit());
   if (is_one_more && in_force >= SlowRule::kMaxRules) return false;
   (same != rules.end() ? *same : rules.emplace_back()) = std::move(rule);
   control->send_rules();

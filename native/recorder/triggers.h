@@ -17,6 +17,8 @@ struct SlowRule {
   // From a list such as "train_step>3x, decode>250ms". Throws std::invalid_argument.
   static std::vector<SlowRule> parse(std::string_view list);
 
+  bool has_limit() const { return times_usual + seconds > 0; }
+
   std::string name;
   double times_usual = 0, seconds = 0;
   NameId id = 0;  // of the name

@@ -5,9 +5,7 @@ import hashlib
 import io
 import os
 import zlib
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -15,6 +13,7 @@ from typing import Any, BinaryIO
 
 import zstandard
 
+from gputrail.producers.importers.ahead import made_ahead
 from gputrail.schemas.errors import TraceFileError
 
 _CHUNK_BYTES = 1 << 20
@@ -129,11 +128,8 @@ def _read_ahead(chunks: _Chunks) -> Generator[bytes, None, None]:
             size += len(chunk)
         return taken
 
-    with ThreadPoolExecutor(1, "reader") as thread:
-        ahead = deque(thread.submit(some) for _ in range(_TASKS_AHEAD))
-        while taken := ahead.popleft().result():
-            ahead.append(thread.submit(some))
-            yield from taken
+    with closing(made_ahead(some, _TASKS_AHEAD, "reader")) as batches:
+        yield from chain.from_iterable(batches)
 
 
 def _peek(chunks: _Chunks) -> tuple[bytes, _Chunks]:

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from gputrail import _native
+from gputrail.producers.importers.ahead import made_ahead
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.versions import default_version, folder_of, name_of, stem_of
 from gputrail.schemas import attributes
@@ -98,11 +97,7 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
 
 def _messages(trace: _native.Trace) -> Iterator[bytes]:
     """A thread writes the next ones while these are stored. Nothing else may use `trace`."""
-    with ThreadPoolExecutor(1, "encoder") as thread:
-        ahead = deque(thread.submit(trace.next_message) for _ in range(_MESSAGES_AHEAD))
-        while message := ahead.popleft().result():
-            ahead.append(thread.submit(trace.next_message))
-            yield message
+    return made_ahead(trace.next_message, _MESSAGES_AHEAD, "encoder")
 
 
 def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
