@@ -4,6 +4,7 @@ import functools
 import re
 import subprocess
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from gputrail import _native
@@ -63,19 +64,24 @@ def stand_ins(cuda=13, sanitizers=None):
     """The folder of libcuda, libcupti and libnvidia-ml."""
     folder = ROOT / "build" / f"stand-ins-{cuda}-{(sanitizers or 'plain').partition(',')[0]}"
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "callbacks.inc").write_text(
+    # Each of pytest's workers builds them, and another's test may be loading them meanwhile.
+    drafts = Path(tempfile.mkdtemp(dir=folder))
+    (drafts / "callbacks.inc").write_text(
         "".join(
             f'{{CUPTI_CB_DOMAIN_{domain}_API, {number}, "{name}"}},\n'
             for domain, ids in callback_ids(cuda).items()
             for name, number in ids.items()
         )
     )
-    shared = ["-shared", "-fPIC", f"-I{folder}", *_newest_records(cuda)]
+    shared = ["-shared", "-fPIC", f"-I{drafts}", *_newest_records(cuda)]
     shared += [f"-fsanitize={sanitizers}"] if sanitizers else []
     names = {"driver": "libcuda.so.1", "cupti": f"libcupti.so.{cuda}", "nvml": "libnvidia-ml.so.1"}
     for source, name in names.items():
         options = [*shared, f"-Wl,-soname,{name}"]
-        compile_program(STAND_INS / f"{source}.cpp", folder / name, *options, cuda=cuda)
+        compile_program(STAND_INS / f"{source}.cpp", drafts / name, *options, cuda=cuda)
+    for draft in list(drafts.iterdir()):
+        draft.replace(folder / draft.name)
+    drafts.rmdir()
     return folder
 
 
