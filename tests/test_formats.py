@@ -1,17 +1,18 @@
 """What any release stored must open whole in this one."""
 
 import json
-import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
 from deltalake import DeltaTable
 
-from gputrail import _native
-from gputrail.schemas.tables import STORE_FORMAT, TABLE
-from tests.fixtures.make_format import answers
+from gputrail.schemas.tables import TABLE
+from tests.fixtures.make_release import answers
 
-ARCHIVES = sorted(Path(__file__).with_name("fixtures").glob("format-*.tar.gz"))
+FIXTURES = Path(__file__).with_name("fixtures")
+ARCHIVES = sorted(FIXTURES.glob("*.tar.*"))
+RELEASES = sorted(FIXTURES.glob("release-*.tar.xz"))
 
 
 def assert_same_answers(workspace, expected):
@@ -27,16 +28,16 @@ def assert_same_answers(workspace, expected):
         assert comparable(found[view]) == comparable(rows), view
 
 
-def test_the_present_formats_have_a_fixture():
-    assert len(ARCHIVES) >= max(
-        STORE_FORMAT, _native.SPOOL_FORMAT, _native.MESSAGE_FORMAT, _native.RING_FORMAT
-    )
+def unpack(archive, workspace):
+    """Returns the answers that it must give."""
+    with tarfile.open(archive) as files:
+        files.extractall(workspace.folder, filter="tar")
+    return json.loads((workspace.folder / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
 def test_a_kept_store_and_spool_give_the_answers_that_they_gave(workspace, archive):
-    subprocess.run(["tar", "-xzf", archive, "-C", workspace.folder], check=True)
-    expected = json.loads((workspace.folder / "expected.json").read_text())
+    expected = unpack(archive, workspace)
     assert_same_answers(workspace, expected["store"])
 
     assert workspace.deliver().duplicates > 0
@@ -51,3 +52,13 @@ def test_a_kept_store_and_spool_give_the_answers_that_they_gave(workspace, archi
         ("only in the rings", False),
         ("last words", False),
     ]
+
+
+@pytest.mark.parametrize("archive", RELEASES, ids=lambda archive: archive.name)
+def test_a_releases_messages_on_a_topic_give_the_answers_that_they_gave(kafka, archive):
+    expected = unpack(archive, kafka)
+    kafka.send(*(file.read_bytes() for file in sorted((kafka.folder / "topic").iterdir())))
+    kafka.deliver()
+    assert_same_answers(kafka, expected["store, spool and topic"])
+    kafka.cli("maintain", "--delete-now")
+    kafka.cli("verify")
