@@ -184,12 +184,12 @@ class Settings(BaseSettings):
         None, description="A regular expression for kernels never to count as communication."
     )
 
-    http_bind: str = Field(
-        "127.0.0.1", description="The address that `serve` listens on. Any other needs a token."
-    )
+    http_bind: str = Field("127.0.0.1", description="The address that `serve` listens on.")
     http_port: int = Field(4318, ge=0, lt=65536, description="Its port; 0 takes a free one.")
     http_token: SecretStr | None = Field(
-        None, description="What clients must send, as a bearer token or a password."
+        None,
+        description="What clients must send, as a bearer token or a password. By default `serve` "
+        "makes one, which its own user does not need.",
     )
     http_allowed_hosts: Annotated[str, AfterValidator(_host_list)] | None = Field(
         None, description="More names by which clients reach it, with commas."
@@ -225,7 +225,13 @@ class Settings(BaseSettings):
         12, ge=1, description="The number of partitions, if gputrail has to create the topic."
     )
     kafka_replication: int | None = Field(
-        None, ge=1, description="Its replication factor. By default the broker's."
+        None, ge=1, description="Its replication factor. By default 3, if there are 3 brokers."
+    )
+    kafka_retention_bytes: Size = Field(
+        100 << 30, description="The most that it keeps, over all its partitions."
+    )
+    kafka_deadline_seconds: float = Field(
+        25.0, ge=0, le=86400, description="How long a shipper that is told to stop keeps trying."
     )
     kafka_timeout_seconds: float = Field(
         10.0, ge=1, le=240, description="How long to wait for a broker."
