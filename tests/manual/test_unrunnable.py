@@ -4,7 +4,7 @@ README.md        make demo, make test   `make test` would run itself; test_insta
 faults.md        make faults            takes minutes; tests/faults runs a short form
 fuzzing.md       make fuzz              takes 20 minutes
 grafana.md       docker compose         needs Docker; test_deploy.py runs the services' commands
-kafka.md         docker compose         the same
+deployment.md    docker compose         the same
 deployment.md    systemctl              needs root and systemd; test_deploy.py runs the units
 architecture.md  the diagram            is no program
 formats.md       the spool's files      is no program
@@ -56,7 +56,7 @@ def test_the_long_checks_take_their_flags(workspace, monkeypatch, faults, fuzz):
 
 
 @examples("grafana.md", grafana="docker compose")
-@examples("kafka.md", pipeline="docker compose")
+@examples("deployment.md", pipeline="docker compose")
 def test_compose_gets_a_private_token_and_has_the_service(workspace, grafana, pipeline):
     assert pipeline.text.startswith(grafana.text)
     compose = (ROOT / "docker-compose.yml").read_text()
