@@ -34,7 +34,15 @@ def repair(store: Path) -> None:
         descriptor = os.open(store / LOG, os.O_RDONLY)
         try:
             # Or the slower of two would move the good commit that has since taken its place.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.warning(
+                    "waiting for another gputrail that repairs the log of %s. If it is suspended, "
+                    "resume it with `fg`, or end it.",
+                    store,
+                )
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
             for path in _torn(store):
                 aside = make_folder(store, store / SET_ASIDE)
                 aside /= f"{TORN_PREFIX}{time.time_ns()}-{path.name}"

@@ -1,6 +1,9 @@
 """Files that the log does not name: marked now, and deleted when nobody can be using them."""
 
+import itertools
 import json
+import logging
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -13,6 +16,8 @@ from gputrail.sinks.places.place import MAINTENANCE
 from gputrail.sinks.staging import CONDEMNED, Staging, write_errors
 from gputrail.sinks.torn_log import SET_ASIDE, TORN_PREFIX
 
+log = logging.getLogger(__name__)
+
 # A query may be reading a file that a commit has removed. One that no commit is known to have had,
 # a stray, may be part of a commit that is still to come.
 RETIRED_NS = HOUR_NS
@@ -20,15 +25,25 @@ STRAY_NS = DAY_NS
 
 _MARKS = f"{MAINTENANCE}/unused.json"
 _BARRIER = "gputrail/sweeps"
+_POLL_SECONDS = 0.5
 
 
 @contextmanager
-def turn(store: Location, *, wait: bool) -> Iterator[bool]:
-    """Whether this process may maintain the store now."""
-    with ExitStack() as stack:
-        with write_errors(store):
-            is_ours = stack.enter_context(place_of(store).turn(wait=wait))
-        yield is_ours
+def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
+    """Whether this process may maintain the store. Given an event, it waits until that is set."""
+    place = place_of(store)
+    for tries in itertools.count():
+        with ExitStack() as stack:
+            with write_errors(store):
+                is_ours = stack.enter_context(place.turn(wait=False))
+            if is_ours or wait_until is None or wait_until.wait(_POLL_SECONDS):
+                yield is_ours
+                return
+        if tries == 0:
+            log.info(
+                "waiting for another gputrail that maintains this store. If it is suspended, this "
+                "one takes over within a minute."
+            )
 
 
 def keep_aside(file: DataFile) -> Location | None:

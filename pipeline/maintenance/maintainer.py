@@ -39,12 +39,14 @@ class Effort:
     is_asked_for: bool = False  # wait for the turn, age an archive, and merge what can be
     trusts_clock: bool = False  # count all the time that it shows, even after a jump
     apart_over: Limits | None = None  # a larger merge gets a process of its own
+    only_compacts: bool = False  # do nothing that would change the answer to a query
 
 
 _SMALL = Limits(500_000, 16 << 20, 100)
 
 STEADY = Effort(apart_over=_SMALL)
 BRIEF = Effort(_SMALL, 0.3, is_brief=True)
+COMPACTING = replace(BRIEF, only_compacts=True)
 THOROUGH = Effort(seconds=float("inf"), is_asked_for=True, trusts_clock=True)
 
 
@@ -84,7 +86,8 @@ class Maintainer:
         """Does nothing while another process is at it."""
         self._done = done = Done()
         deadline = time.monotonic() + self._effort.seconds
-        with turn(self._store.folder, wait=self._effort.is_asked_for) as is_ours:
+        wait_until = self._stopping if self._effort.is_asked_for else None
+        with turn(self._store.folder, wait_until) as is_ours:
             if not is_ours:
                 return done
             self._unused, self._ages = Unused(self._store), Ages(self._store.folder)
@@ -99,6 +102,8 @@ class Maintainer:
                         break
                     step()
                 except DamagedFile as damage:
+                    if self._effort.only_compacts:
+                        raise
                     self._go_without(damage)
                 except _Stopped:
                     break
@@ -130,6 +135,35 @@ class Maintainer:
 
         if spare := plan.of_no_rollups(every):
             yield partial(self._replace, spare, [])
+        if not self._effort.only_compacts:
+            yield from self._retention_steps(every, files, now_ns)
+        if self._store.has_unknown_columns():
+            if self._is_time("warning", 24 * HOUR_NS):
+                log.warning("a newer gputrail writes to this store, so this one compacts nothing")
+            return
+
+        if retention.max_bytes is not None:  # so that the cap takes a little at a time
+            limits = replace(limits, size_bytes=min(limits.size_bytes, retention.max_bytes // 10))
+        if self._effort.is_brief:
+            files = [file for file in files if limits.share(file) <= 1]
+        jobs = plan.rewrites(
+            files,
+            retention,
+            now_ns,
+            limits,
+            self._effort.is_asked_for,
+            coarsen=not self._effort.only_compacts,
+        )
+        if job := max(jobs, key=lambda job: len(job.files), default=None):
+            yield partial(self._rewrite, job)
+        for file in plan.to_add_up(files):
+            yield partial(self._add_up, file)
+
+    def _retention_steps(
+        self, every: list[DataFile], files: list[DataFile], now_ns: int
+    ) -> Iterator[Callable[[], object]]:
+        """The steps that change what queries find. `files` is `every` less the missing ones."""
+        retention, limits = self._retention, self._effort.limits
         if old := plan.too_old(files, retention, now_ns):
             yield partial(self._expire, limits.first(old), "age")
         if over := plan.too_many(files, retention):
@@ -137,8 +171,6 @@ class Maintainer:
         if not self._effort.is_brief:
             self._check(files)
         if self._store.has_unknown_columns():
-            if self._is_time("warning", 24 * HOUR_NS):
-                log.warning("a newer gputrail writes to this store, so this one compacts nothing")
             return
         self._replayed &= set(files)
         for file in files:
@@ -146,20 +178,10 @@ class Maintainer:
                 if readable(self._store.read(str(file.path), ["reason", "detail"])).true_count:
                     yield partial(self._replay, file)
                 self._replayed.add(file)
-
-        if retention.max_bytes is not None:  # so that the cap takes a little at a time
-            limits = replace(limits, size_bytes=min(limits.size_bytes, retention.max_bytes // 10))
         ledger = expiry.old_ledger(every, retention.rollups_ns, now_ns)
         is_due = ledger and not self._missing and self._is_time("ledger", HOUR_NS)
         if is_due and self._fits(ledger) and (gone := expiry.forgotten(ledger, every, now_ns)):
             yield partial(self._forget, gone, ledger, files)
-        if self._effort.is_brief:
-            files = [file for file in files if limits.share(file) <= 1]
-        jobs = plan.rewrites(files, retention, now_ns, limits, self._effort.is_asked_for)
-        if job := max(jobs, key=lambda job: len(job.files), default=None):
-            yield partial(self._rewrite, job)
-        for file in plan.to_add_up(files):
-            yield partial(self._add_up, file)
 
     def _fits(self, files: list[DataFile]) -> bool:
         return not self._effort.is_brief or self._effort.limits.hold(files)

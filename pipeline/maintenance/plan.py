@@ -120,7 +120,13 @@ def _covering(files: list[DataFile], size_bytes: float) -> list[DataFile]:
 
 
 def rewrites(
-    files: list[DataFile], retention: Retention, now_ns: int, limits: Limits, thorough: bool
+    files: list[DataFile],
+    retention: Retention,
+    now_ns: int,
+    limits: Limits,
+    thorough: bool,
+    *,
+    coarsen: bool = True,
 ) -> Iterator[Rewrite]:
     """No two share a file. If `thorough`, they do not wait for more files to gather."""
     groups: defaultdict[tuple[str, bool, bool, int], list[DataFile]] = defaultdict(list)
@@ -128,7 +134,7 @@ def rewrites(
         if file.kind == RowKind.NODE_TOTALS:
             continue
         is_hourly = file.layout is Layout.HOURLY
-        is_due = file.kind in WINDOWED and _is_older(file, retention.windows_ns, now_ns)
+        is_due = coarsen and file.kind in WINDOWED and _is_older(file, retention.windows_ns, now_ns)
         period = file.arrived_ns // _period_of(file, retention)
         period = 0 if file.kind == RowKind.REMOVED else period
         groups[file.kind, is_hourly, is_due and not is_hourly, period].append(file)

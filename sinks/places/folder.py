@@ -4,16 +4,21 @@ import fcntl
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.private_files import make_private_folder
 from gputrail.sinks.places.modes import adopt, make_folder
-from gputrail.sinks.places.place import LOG, MAINTENANCE, Draft, Place, Status
+from gputrail.sinks.places.place import LOG, MAINTENANCE, Draft, Place, Status, renewing
+
+LEASE_SECONDS = 30.0
 
 
 def sync(path: Path) -> None:
@@ -126,15 +131,29 @@ class Folder(Place):
 
     @contextmanager
     def turn(self, *, wait: bool) -> Iterator[bool]:
-        lock = self._with_folder(f"{MAINTENANCE}/lock")
-        with lock.open("ab") as file:
-            adopt(self.location, lock)
+        """A lock that its holder keeps touching. A suspended holder loses it."""
+        while (lock := self._take_turn()) is None and wait:
+            time.sleep(1)
+        if lock is None:
+            yield False
+            return
+        with lock, renewing(partial(os.utime, lock.fileno()), LEASE_SECONDS / 4):
+            yield True
+
+    def _take_turn(self) -> BinaryIO | None:
+        path = self._with_folder(f"{MAINTENANCE}/lock")
+        with ExitStack() as stack:
+            lock = stack.enter_context(path.open("ab"))
+            adopt(self.location, path)
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                is_ours = True
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                is_ours = False
-            yield is_ours
+                if abs(time.time() - os.fstat(lock.fileno()).st_mtime) > LEASE_SECONDS:
+                    path.unlink(missing_ok=True)  # the next try makes a new one
+                return None
+            os.utime(lock.fileno())
+            stack.pop_all()
+            return lock
 
     def adopt(self, name: str) -> None:
         adopt(self.location, self.location / name)

@@ -1,9 +1,10 @@
 """What a store needs of the place that holds its files."""
 
 import errno
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -19,6 +20,25 @@ class Status(NamedTuple):
     size_bytes: int
     modified_ns: int
     tag: str | None = None  # changes with the content, where times are too coarse to tell
+
+
+@contextmanager
+def renewing(renew: Callable[[], object], every_seconds: float) -> Iterator[None]:
+    """Renews a lease from a thread while the block runs."""
+    done = threading.Event()
+
+    def keep_renewing() -> None:
+        while not done.wait(every_seconds):
+            with suppress(OSError):
+                renew()
+
+    thread = threading.Thread(target=keep_renewing, name="lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 class Draft(ABC):

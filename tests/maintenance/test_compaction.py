@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -10,7 +11,7 @@ from deltalake import DeltaTable, Schema
 import gputrail
 from gputrail.pipeline import ledger
 from gputrail.pipeline.maintenance import plan, rewrite
-from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY
+from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY
 from gputrail.schemas.retention import DAY_NS, NEW_STORE, Retention
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import DataFile, Layout
@@ -118,7 +119,10 @@ def test_a_user_with_no_daemon_gets_a_bounded_amount_from_each_query(history, mo
     history.run(recorder, commits=20)
     gputrail.open_store().close()
     assert len(history.files()) == 80  # nothing came, so nothing changes
-    monkeypatch.setattr("gputrail.app.maintain.BRIEF", type(BRIEF)(plan.Limits(files=18), 0, True))
+    monkeypatch.setattr(
+        "gputrail.app.maintain.COMPACTING",
+        replace(COMPACTING, limits=plan.Limits(files=18), seconds=0),
+    )
     history.workspace.send(history.batch(recorder))
     gputrail.open_store().close()
     assert len(history.files()) == 84 - 17

@@ -7,7 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gputrail.pipeline.maintenance import damage, heap, verify
-from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, THOROUGH, Done, Maintainer
+from gputrail.pipeline.maintenance.maintainer import (
+    BRIEF,
+    COMPACTING,
+    STEADY,
+    THOROUGH,
+    Done,
+    Maintainer,
+)
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.retention import NEW_STORE
 from gputrail.schemas.settings import Settings
@@ -21,7 +28,7 @@ _RETRY_SECONDS = 300
 
 
 def save_retention(store: DeltaStore, settings: Settings) -> bool:
-    """Says whether that was a change."""
+    """Only for a command that takes the retention flags. Says whether that was a change."""
     given = {name: text for name in NEW_STORE if (text := getattr(settings, name))}
     if changed := store.save_retention(given):
         log.info("the store now keeps %s", store.retention())
@@ -36,13 +43,27 @@ def maintain(
     return Maintainer(store, effort, stopping).run_round(0 if delete_now else RETIRED_NS)
 
 
-def maintain_briefly(settings: Settings) -> None:
+def maintain_briefly(settings: Settings, *, saves_retention: bool = False) -> None:
     """For a command that has just stored something, and is about to go on."""
-    try:
+    with _optional():
         store = DeltaStore(settings.store)
-        save_retention(store, settings)
+        if saves_retention:
+            save_retention(store, settings)
         Maintainer(store, BRIEF).run_round()
-    except Exception as error:  # the command itself can do without it
+
+
+def compact_briefly(settings: Settings) -> None:
+    """For a query that has taken in the spool. It merges small files, and changes no answer."""
+    with _optional():
+        Maintainer(DeltaStore(settings.store), COMPACTING).run_round()
+
+
+@contextmanager
+def _optional() -> Iterator[None]:
+    """The command itself can do without maintenance, so a failure is only reported."""
+    try:
+        yield
+    except Exception as error:
         _report(error)
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 
 from gputrail.app.ingest import ingest
-from gputrail.app.maintain import maintain_briefly
+from gputrail.app.maintain import compact_briefly
 from gputrail.pipeline.spool import LEFT_TO_SHIPPER, Spool
 from gputrail.schemas.errors import SpoolError, StoreError
 from gputrail.schemas.locations import Location, S3Path
@@ -89,7 +89,7 @@ def _take_in_spool(settings: Settings) -> None:
             log.warning(LEFT_TO_SHIPPER)
         elif spool.waiting():
             ingest(settings, once=True)
-            maintain_briefly(settings)
+            compact_briefly(settings)
     except (SpoolError, StoreError) as error:
         if not store_exists(settings.store):
             raise

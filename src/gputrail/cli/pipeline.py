@@ -67,7 +67,7 @@ def ingest(settings: Settings, once: Once = False) -> None:
 
     done = ingest(settings, once=once, stopping=stopping)
     if once:
-        maintain_briefly(settings)
+        maintain_briefly(settings, saves_retention=True)
     log.info(
         "ingested %s events in %s batches from %s into %s (%s duplicates, %s rejected)",
         f"{done.events:,}",
