@@ -44,7 +44,7 @@ def live_processes(
     """
     rows = store.sql(
         """
-        SELECT process, service, version, host, pid, rank FROM processes
+        SELECT process, service, version, host, pid, rank FROM _processes
         WHERE ended IS NULL AND first_seen_ns < $since_ns
           AND regexp_full_match(process, '[0-9a-f]{32}')
           AND (list_contains($here::VARCHAR[], process) OR $in_fleet AND process IN (

@@ -37,7 +37,7 @@ _NOT_ENDED = f"""{_SELECTED}
         sum(unfinished_ranges),
         count(*) FILTER (ended IS NULL AND list_min((open_ranges->>'$[*].time_ns')::BIGINT[])
                                            < last_seen_ns - {_LONG_OPEN_NS})
-    FROM processes SEMI JOIN selected USING (process)
+    FROM _processes SEMI JOIN selected USING (process)
 """
 
 _FOLDED = f"""{_SELECTED}

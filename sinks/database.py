@@ -60,7 +60,7 @@ def connect(
     )
     _set_rules(connection, rules or KernelRules())
     point_at(connection, files)
-    for name in ("_macros", *BASIC_VIEWS):
+    for name in ("_macros", "_processes", *BASIC_VIEWS):
         connection.execute(view_sql(name))
     return connection
 

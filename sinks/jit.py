@@ -148,7 +148,7 @@ def _hooks_off(store: Store, selection: Selection) -> list[str]:
     found = store.sql(
         f"""
         SELECT source, count(*), arg_max(sources_off->>source, last_seen_ns)
-        FROM processes SEMI JOIN {CHOSEN_PROCESSES} USING (process),
+        FROM _processes SEMI JOIN {CHOSEN_PROCESSES} USING (process),
              unnest($sources::VARCHAR[]) AS hooks(source)
         WHERE (sources_off->>source) IS NOT NULL
         GROUP BY source ORDER BY source

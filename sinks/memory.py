@@ -152,7 +152,7 @@ def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelatio
     [(longest_ns,)] = store.sql(
         """
         SELECT max(least(last_seen_ns, $until::BIGINT) - greatest(first_seen_ns, $since::BIGINT))
-        FROM processes WHERE process IN $processes::VARCHAR[]
+        FROM _processes WHERE process IN $processes::VARCHAR[]
         """,
         {
             "since": selection.since_ns,

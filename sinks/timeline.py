@@ -80,7 +80,7 @@ def _how_to_get_steps(store: Store, totals: duckdb.DuckDBPyRelation) -> str:
         "writes if it has a schedule and its step() is called.",
     }
     origins = store.sql(
-        "SELECT DISTINCT ended IS NOT DISTINCT FROM 'imported' FROM processes "
+        "SELECT DISTINCT ended IS NOT DISTINCT FROM 'imported' FROM _processes "
         "WHERE process IN $processes::VARCHAR[] ORDER BY ALL",
         {"processes": [process for (process,) in totals.project("process").fetchall()]},
     ).fetchall()
@@ -144,7 +144,7 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
 def _why_no_work(store: Store, selection: Selection) -> str:
     reasons = store.sql(
         f"""
-        SELECT sources_off->>'cupti' FROM processes
+        SELECT sources_off->>'cupti' FROM _processes
         SEMI JOIN {CHOSEN_PROCESSES} USING (process)
         ORDER BY last_seen_ns DESC LIMIT 1
         """,

@@ -8,7 +8,6 @@ BASIC_VIEWS = (
     "node_stats",
     "node_windows",
     "allocations",
-    "processes",
     "losses",
     "folded",
     "rejected",
@@ -19,6 +18,8 @@ BASIC_VIEWS = (
 )
 # These take long to bind, so a connection gets them when a query needs them.
 REPORT_VIEWS = (
+    "processes",
+    "runs",
     "captures",
     "folded_stretches",
     "open_ranges",
@@ -47,8 +48,8 @@ VIEWS = BASIC_VIEWS + REPORT_VIEWS
 # Table macros that have no view, as they mean nothing without arguments.
 MACROS = ("diff",)
 
-# Macros that the reports' views are built on.
-PARTS = ("labels", "holes", "gpu_work")
+# Views and macros that the reports' views are built on.
+PARTS = ("run_members", "labels", "holes", "gpu_work")
 
 
 def view_sql(name: str) -> str:

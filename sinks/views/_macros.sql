@@ -46,16 +46,6 @@ CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);
 -- Whether a label passes a filter, where NULL is "any".
 CREATE MACRO _is(label, wanted) AS wanted IS NULL OR label = wanted;
 
--- The processes that have had these labels at any time, and were alive between these times.
-CREATE MACRO _processes_where(service, version, host, rank, since_ns, until_ns) AS TABLE
-SELECT process FROM _batches AS b
-GROUP BY process
-HAVING bool_or(
-           _is(b.service, service) AND _is(b.version, version)
-           AND _is(b.host, host) AND _is(b.rank, rank)
-       )
-   AND coalesce(max(last_ns) >= since_ns, true) AND coalesce(min(first_ns) < until_ns, true);
-
 -- A path's parts, still escaped.
 CREATE MACRO _path_parts(path) AS
     regexp_extract_all('/' || nullif(path, ''), '(?s)/((?:[^/\\]|\\.|\\$)*)', 1);

@@ -93,7 +93,7 @@ SELECT
 FROM steps
 LEFT JOIN ranges USING (capture, process, step)
 LEFT JOIN gpu USING (capture, process, step)
-LEFT JOIN processes USING (process);
+LEFT JOIN _processes USING (process);
 
 CREATE MACRO capture_steps_of(id) AS TABLE FROM _capture_steps(id, NULL::BIGINT[]);
 

@@ -29,7 +29,7 @@ WITH gaps AS MATERIALIZED (
     FROM (
         SELECT DISTINCT process, run, pid, unnest([thread_id, pid]) AS thread_id
         FROM (SELECT DISTINCT process, run, thread_id FROM gaps WHERE late_ns > 0)
-        JOIN processes USING (process)
+        JOIN _processes USING (process)
     )
     WHERE thread_id IS NOT NULL
 ), ranges AS NOT MATERIALIZED (

@@ -29,7 +29,7 @@ WITH _thinned AS MATERIALIZED (
     UNION ALL
     -- Summaries come up to a second after the raw work that follows them.
     SELECT process, false, last_ns + 1, getvariable('_too_large')
-    FROM _thinned JOIN processes USING (process)
+    FROM _thinned JOIN _processes USING (process)
     WHERE ended IS NULL AND last_ns > last_seen_ns - 3_000_000_000
 )
 SELECT

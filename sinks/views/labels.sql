@@ -6,4 +6,4 @@ SELECT
     p.host,
     coalesce(rank, p.rank) AS rank,
     process
-FROM processes AS p;
+FROM _processes AS p;

@@ -41,4 +41,4 @@ SELECT
     description
 FROM found
 LEFT JOIN _loss_reasons USING (reason)
-LEFT JOIN processes USING (process);
+LEFT JOIN _processes USING (process);

@@ -24,7 +24,7 @@ WITH steps AS (
         -- the run. A folded step with no instant in it is not seen, and so cannot be counted.
         coalesce(len(starts) > 10 AND to_ns - starts[-1] <= starts[-1] - starts[1], false)
             AND (any_value(events_folded) = 0 OR len(starts) > max(step) - min(step)) AS by_step
-    FROM steps JOIN processes USING (process)
+    FROM steps JOIN _processes USING (process)
     GROUP BY process
 ), cuts AS MATERIALIZED (
     SELECT

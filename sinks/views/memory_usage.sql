@@ -120,7 +120,7 @@ SELECT labels.*, layers.* EXCLUDE (process, is_known) REPLACE (
 ), ended
 FROM layers
 JOIN _labels(service, version, rank) AS labels USING (process)
-JOIN (SELECT process, ended FROM processes) USING (process);
+JOIN (SELECT process, ended FROM _processes) USING (process);
 
 CREATE VIEW memory_usage WITH (defer_binding = true) AS
 SELECT

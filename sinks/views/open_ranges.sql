@@ -26,6 +26,6 @@ FROM (
     SELECT *, unnest(from_json(open_ranges, '[{"name": "VARCHAR", "time_ns": "BIGINT", "attributes": {
         "thread.id": "BIGINT", "thread.name": "VARCHAR", "gputrail.step": "BIGINT"
     }}]')) AS entry
-    FROM processes
+    FROM _processes
     WHERE ended IS NULL
 );
