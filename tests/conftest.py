@@ -34,6 +34,7 @@ def workspace(tmp_path, monkeypatch):
     space = Workspace(tmp_path)
     monkeypatch.setenv("GPUTRAIL_SPOOL", str(space.spool))
     monkeypatch.setenv("GPUTRAIL_STORE", str(space.store))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))  # where a server keeps its token
     yield space
     for profiler in gputrail.active_profilers():
         gputrail.remove_profiler(profiler)

@@ -1,4 +1,4 @@
-"""What every request passes first: the Host and Origin checks, and the token."""
+"""What every request passes first: the Host and Origin checks, and who may come in."""
 
 import asyncio
 import base64
@@ -11,10 +11,14 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gputrail.sinks.web.peers import is_from_owner
+from gputrail.sinks.web.tokens import LOGIN_PATH, Token
+
 _OPEN_PATHS = {"/healthz"}
+_ADDED_BY_PROXIES = "forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"
 _ON_EVERY_REPLY = [
     (
         b"content-security-policy",
@@ -29,7 +33,7 @@ class Guard:
     def __init__(
         self,
         app: ASGIApp,
-        token: str | None,
+        token: Token,
         allowed_hosts: list[str],
         refuse: Callable[[Request, int, str], Response],
     ) -> None:
@@ -47,7 +51,9 @@ class Guard:
                 message["headers"] = [*message.get("headers", ()), *_ON_EVERY_REPLY]
             await send(message)
 
-        answer = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        answer = None
+        if scope["type"] == "http":
+            answer = self._refusal(Request(scope)) or _after_login(Request(scope))
         try:
             await (answer or self._app)(scope, receive, send_with_headers)
         except asyncio.CancelledError:  # uvicorn would answer 500, which exporters do not retry
@@ -64,14 +70,19 @@ class Guard:
         if not same_origin and _name_in(origin or "") not in self._allowed:
             why = "a page of another site may not call this server. See --allowed-hosts."
             return self._refuse(request, 403, why)
-        if self._token is None or request.scope["path"] in _OPEN_PATHS:
+        if request.scope["path"] in _OPEN_PATHS or self._is_owners_own(request):
             return None
-        if hmac.compare_digest(_token_in(request.headers), self._token.encode()):
+        if hmac.compare_digest(_token_in(request.headers), self._token.secret.encode()):
             return None
         why = "send the server's token as `Authorization: Bearer TOKEN`, or as a password."
         refusal = self._refuse(request, 401, why)
         refusal.headers["WWW-Authenticate"] = 'Basic realm="gputrail: the password is the token"'
         return refusal
+
+    def _is_owners_own(self, request: Request) -> bool:
+        """A proxy that runs as the owner passes on other people's requests."""
+        is_passed_on = any(name in request.headers for name in _ADDED_BY_PROXIES)
+        return self._token.is_made and is_from_owner(request.scope) and not is_passed_on
 
     def _is_ours(self, name: str) -> bool:
         """Another site can point a name of its own at us. It cannot do that with an address."""
@@ -79,6 +90,16 @@ class Guard:
             ipaddress.ip_address(name)
             return True
         return name in self._own_names or name in self._allowed
+
+
+def _after_login(request: Request) -> Response | None:
+    """Takes the token out of the printed link's URL, as a page with a login there cannot fetch.
+
+    The browser keeps the login for this port. A cookie would go to other users' ports too.
+    """
+    if request.scope["path"] != LOGIN_PATH:
+        return None
+    return RedirectResponse(f"http://{request.headers['host']}/", 303)
 
 
 def _name_in(url: str) -> str:

@@ -91,6 +91,18 @@ def user(browser):
     assert {urlsplit(url).hostname for url in user.requests} == {"127.0.0.1"}
 
 
+def test_the_printed_link_logs_in_a_browser_that_needs_the_token(user, workspace):
+    server, page = Server(workspace), user.page
+    page.context.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})  # as if not the owner
+    assert page.request.get(server.url).status == 401
+    page.goto(server.link)
+    user.sees("main", "Nothing is stored yet")
+    assert server.token not in page.evaluate("document.baseURI")
+    user.open(server.url, view="sql")
+    user.query("select 6 * 7")
+    assert user.column(1) == ["42"]
+
+
 def test_an_empty_store_says_how_to_begin_and_then_shows_the_demo(user, workspace):
     page = user.open(Server(workspace).url)
     user.sees("main", "Nothing is stored yet")

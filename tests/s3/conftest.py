@@ -35,7 +35,6 @@ def bucket(seaweed, aws, workspace, monkeypatch):
     aws(seaweed.endpoint)
     workspace.store = S3Path("traces", f"team/{uuid.uuid4().hex}")
     monkeypatch.setenv("GPUTRAIL_STORE", str(workspace.store))
-    monkeypatch.setenv("XDG_DATA_HOME", str(workspace.folder / "data"))
     return workspace
 
 

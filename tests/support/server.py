@@ -4,7 +4,7 @@ import http.client
 import json
 import re
 from dataclasses import dataclass
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from tests.support.workspace import GPUTRAIL
 
@@ -24,9 +24,10 @@ class Reply:
 
 
 class Server:
-    def __init__(self, workspace, *flags, **variables):
+    def __init__(self, workspace, *flags, under=(), **variables):
         command = [*GPUTRAIL, "serve", "--port", "0", "--commit-seconds", "0.2", *map(str, flags)]
-        self.process = workspace.start(command, **variables)
+        variables = {"XDG_DATA_HOME": str(workspace.folder / "data")} | variables  # for its token
+        self.process = workspace.start([*under, *command], **variables)
         self.said = ""
         while not (found := re.search(r"http://\S+:(\d+)", self.said)):
             line = self.process.stderr.readline()
@@ -34,6 +35,15 @@ class Server:
             self.said += line
         self.port = int(found[1])
         self.url = f"http://127.0.0.1:{self.port}"
+
+    @property
+    def link(self):
+        """The one that it printed for other users."""
+        return re.search(r"http://\S+@\S+", self.said)[0]
+
+    @property
+    def token(self):
+        return urlsplit(self.link).password
 
     def request(self, method, path, body=None, headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)

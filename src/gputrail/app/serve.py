@@ -31,12 +31,12 @@ from gputrail.sinks.web import jaeger, sql
 from gputrail.sinks.web.guard import Guard
 from gputrail.sinks.web.metrics import route as metrics
 from gputrail.sinks.web.page import routes as page
+from gputrail.sinks.web.peers import PeerCheckingProtocol
 from gputrail.sinks.web.readers import Readers
 from gputrail.sinks.web.sandbox import Sandbox
+from gputrail.sinks.web.tokens import Token, token_of
 
 log = logging.getLogger(__name__)
-
-_SHORTEST_TOKEN = 16
 
 
 def _refuse(request: Request, status: int, message: str) -> Response:
@@ -64,12 +64,16 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 def make_app(
-    settings: Settings, background: Background, sandbox: Sandbox, stopping: threading.Event
+    settings: Settings,
+    token: Token,
+    background: Background,
+    sandbox: Sandbox,
+    stopping: threading.Event,
 ) -> FastAPI:
     # FastAPI's own pages for the description would load scripts from the internet.
     app = FastAPI(title="gputrail", version=version("gputrail"), docs_url=None, redoc_url=None)
     hosts = (settings.http_allowed_hosts or "").replace(",", " ").split()
-    app.add_middleware(Guard, token=_token(settings), allowed_hosts=hosts, refuse=_refuse)
+    app.add_middleware(Guard, token=token, allowed_hosts=hosts, refuse=_refuse)
     for kind in (
         GputrailError,
         duckdb.Error,
@@ -124,23 +128,11 @@ def make_app(
     return app
 
 
-def _token(settings: Settings) -> str | None:
-    if settings.http_token is None:
-        return None
-    token = settings.http_token.get_secret_value().strip()
-    if len(token) < _SHORTEST_TOKEN:
-        raise SettingsError(
-            f"{variable_of('http_token')} needs at least {_SHORTEST_TOKEN} characters. Make one "
-            "with: openssl rand -hex 16"
-        )
-    return token
-
-
 def _listen(settings: Settings) -> socket.socket:
     address, port = settings.http_bind.strip("[] "), settings.http_port
     try:
         family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
-        if _token(settings) is None and not ipaddress.ip_address(place[0]).is_loopback:
+        if settings.http_token is None and not ipaddress.ip_address(place[0]).is_loopback:
             raise SettingsError(
                 f"other machines could reach {address}, so it needs a token. Set "
                 f"{variable_of('http_token')}, as to the output of: openssl rand -hex 16"
@@ -167,6 +159,7 @@ def _choose_spool(settings: Settings) -> Settings:
 
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
+    token = token_of(settings)
     sandbox = Sandbox(stopping, reads_s3=isinstance(settings.store, S3Path))
     with _listen(settings) as listener, closing(sandbox):
         DeltaStore.open_or_create(settings.store)
@@ -176,7 +169,8 @@ def serve(settings: Settings, stopping: threading.Event) -> None:
             Spool(settings.spool).prepare()
         background = Background(settings)
         config = uvicorn.Config(
-            make_app(settings, background, sandbox, stopping),
+            make_app(settings, token, background, sandbox, stopping),
+            http=PeerCheckingProtocol,
             log_level="error",
             proxy_headers=False,
             server_header=False,
@@ -187,7 +181,7 @@ def serve(settings: Settings, stopping: threading.Event) -> None:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         address, port = listener.getsockname()[:2]
         shown = f"[{address}]" if ":" in address else address
-        log.info("serving %s at http://%s:%d", settings.store, shown, port)
+        log.info("serving %s at %s", settings.store, token.describe(f"{shown}:{port}"))
         with background:
             thread.start()
             while not stopping.wait(1):
