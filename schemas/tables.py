@@ -190,8 +190,9 @@ REJECTS = pa.schema(
 )
 
 # What was taken out of the store: rows of `removed_kind`, for their `age`, for the store's `size`,
-# or as `damaged`. Of the last only `row_count` is known. The counts are as the ledger's and the
-# rollups' would be. `first_ns` and `last_ns` enclose the times at which the events began.
+# for room on its `disk`, or as `damaged`. Of the last only `row_count` is known. The counts are as
+# the ledger's and the rollups' would be. `first_ns` and `last_ns` enclose the times at which the
+# events began.
 REMOVED = pa.schema(
     [
         *LABELS,
@@ -218,6 +219,9 @@ class RowKind(StrEnum):
     REJECTS = "rejects"
     REMOVED = "removed"
 
+
+RAW = (RowKind.SPANS, RowKind.FOLDED)
+WINDOWED = (RowKind.ROLLUPS, RowKind.LEVELS)
 
 SCHEMAS = {
     RowKind.SPANS: SPANS,

@@ -8,21 +8,22 @@ from gputrail.sinks.filters import CHOSEN_PROCESSES, LABELLED, REACHES_IN, filte
 from gputrail.sinks.store import Store
 
 _EXPIRED = f"""
-    SELECT data, max(end_ns), bool_or(reason = 'size') FROM expired
+    SELECT data, max(end_ns), arg_max(reason, end_ns) FROM expired
     WHERE {LABELLED}
       AND {REACHES_IN}
     GROUP BY data
 """
+_WHY = {"size": " under the size cap", "disk": " as the store's disk was short of room"}
 
 
 def expired(store: Store, selection: Selection, data: str) -> list[str]:
     """A sentence, if any of the selection's `spans` or `totals` have expired."""
     return [
         f"{'raw spans' if data == 'spans' else data} {_up_to(end_ns)}have expired"
-        f"{' under the size cap' * by_size}"
+        f"{_WHY.get(reason, '')}"
         f"{', so what is read from them leaves that time out' if data == 'spans' else ''}. "
         'See: gputrail sql "from expired"'
-        for found, end_ns, by_size in store.sql(_EXPIRED, filters_of(selection)).fetchall()
+        for found, end_ns, reason in store.sql(_EXPIRED, filters_of(selection)).fetchall()
         if found == data
     ]
 

@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from operator import itemgetter
 
 from gputrail.schemas.locations import Location
 from gputrail.schemas.retention import DAY_NS, HOUR_NS
@@ -13,6 +14,7 @@ from gputrail.sinks.data_files import OUR_NAME, DataFile
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.places import place_of
 from gputrail.sinks.places.place import MAINTENANCE
+from gputrail.sinks.space import Space
 from gputrail.sinks.staging import CONDEMNED, Staging, write_errors
 from gputrail.sinks.torn_log import SET_ASIDE, TORN_PREFIX
 
@@ -22,6 +24,9 @@ log = logging.getLogger(__name__)
 # a stray, may be part of a commit that is still to come.
 RETIRED_NS = HOUR_NS
 STRAY_NS = DAY_NS
+
+# In a store that is short of room, a removed file waits only this long.
+_LEAST_RETIRED_NS = 60 * 10**9
 
 _MARKS = f"{MAINTENANCE}/unused.json"
 _BARRIER = "gputrail/sweeps"
@@ -60,7 +65,7 @@ def _aside(relative: str) -> str:
 
 
 class Unused:
-    """For the process whose turn it is. Losing the marks only puts deletion off."""
+    """Only the process whose turn it is may change the marks. Losing them puts deletion off."""
 
     def __init__(self, store: DeltaStore) -> None:
         self._store, self._place = store, store.place
@@ -70,13 +75,25 @@ class Unused:
                 {name: int(at) for name, at in saved[part].items()}
                 for part in ("retired", "strays")
             )
+            self._sizes = {name: int(size) for name, size in saved.get("sizes", {}).items()}
             self._seen: tuple[str, int] | None = str(saved["store"]), int(saved["version"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            self._retired, self._strays, self._seen = {}, {}, None
+            self._retired, self._strays, self._sizes, self._seen = {}, {}, {}, None
 
     def retire(self, files: Iterable[DataFile], now_ns: int) -> None:
-        self._retired |= {file.relative: now_ns for file in files}
+        for file in files:
+            self._retired[file.relative], self._sizes[file.relative] = now_ns, file.size_bytes
         self._save()
+
+    @property
+    def waiting_bytes(self) -> int:
+        return sum(self._sizes.get(name, 0) for name in self._retired)
+
+    def space(self, files: list[DataFile] | None = None) -> Space:
+        """Counts these files, or else all that the store has."""
+        files = self._store.data_files() if files is None else files
+        cap = self._store.retention().max_bytes
+        return Space.of(files, cap, self._place.disk(), self.waiting_bytes)
 
     def sweep(self, now_ns: int, retired_ns: int = RETIRED_NS) -> tuple[int, int]:
         """Returns how many files were deleted, and how many wait."""
@@ -92,7 +109,7 @@ class Unused:
                 for name in unused - self._retired.keys()
                 if OUR_NAME.fullmatch(name.rpartition("/")[2])
             }
-            due = [name for name, at in self._retired.items() if now_ns - at >= retired_ns]
+            due = self._due(now_ns, retired_ns)
             self._place.delete(due)
             for name in due:
                 del self._retired[name]
@@ -108,6 +125,15 @@ class Unused:
         if before != (self._retired, self._strays, self._seen) or due:
             self._save()
         return len(due), len(self._retired) + len(self._strays)
+
+    def _due(self, now_ns: int, retired_ns: int) -> list[str]:
+        """The retired files that have waited their time, and the oldest of any excess."""
+        due, excess = [], self.waiting_bytes - self.space().room_for_waiting
+        for name, at in sorted(self._retired.items(), key=itemgetter(1)):
+            if now_ns - at >= (min(retired_ns, _LEAST_RETIRED_NS) if excess > 0 else retired_ns):
+                due.append(name)
+                excess -= self._sizes.get(name, 0)
+        return due
 
     def _notice_another_log(self, now_ns: int) -> None:
         """One that was restored or made anew does not know files that may be all that is left."""
@@ -146,6 +172,7 @@ class Unused:
 
     def _save(self) -> None:
         saved: dict[str, object] = {"store": self._store.id, "version": self._store.version}
-        saved |= {"retired": self._retired, "strays": self._strays}
+        self._sizes = {name: size for name, size in self._sizes.items() if name in self._retired}
+        saved |= {"retired": self._retired, "strays": self._strays, "sizes": self._sizes}
         with write_errors(self._store.folder):
             self._place.write(_MARKS, json.dumps(saved).encode())

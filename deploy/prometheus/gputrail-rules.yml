@@ -42,6 +42,22 @@ groups:
           severity: warning
         annotations:
           summary: "Batches have been missing for 5 minutes, though later ones arrived. See the losses view."
+      - alert: GputrailTotalsNearCap
+        expr: >-
+          gputrail_store_bytes{data="totals"} > ignoring (data) 0.8 * gputrail_store_cap_bytes
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Totals nearly fill the store's size cap, and the oldest will go. Raise --store-bytes."
+      - alert: GputrailStoreDiskShort
+        expr: >-
+          gputrail_store_room_bytes < gputrail_store_cap_bytes and sum without (data) (gputrail_store_bytes) > 0.8 * gputrail_store_room_bytes
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The store's disk is short of room, so raw spans go early. Free some, or move the store."
       - alert: GputrailGpuThrottled
         expr: >-
           gputrail_device_throttled{reason=~"hardware_slowdown|hw_thermal|sw_thermal|power_brake"}

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import duckdb
 import pyarrow as pa
 
-from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS, RAW, WINDOWED
+from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS
 from gputrail.schemas import tables
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.retention import DAY_NS
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks import database
 from gputrail.sinks.data_files import DataFile, conform
 

@@ -7,28 +7,35 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.maintenance import expiry, plan
+from gputrail.pipeline.maintenance import expiry, plan, room
 from gputrail.pipeline.maintenance.ages import Ages
 from gputrail.pipeline.maintenance.damage import set_aside
 from gputrail.pipeline.maintenance.merge_process import rewritten_apart
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.replay import readable, replay
 from gputrail.pipeline.maintenance.rewrite import rewritten
+from gputrail.pipeline.maintenance.timers import Timers
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.retention import HOUR_NS, Retention
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.retention import DAY_NS, HOUR_NS, Retention
+from gputrail.schemas.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout, file_id
 from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.space import Space, has_fine_windows
 from gputrail.sinks.staging import Staging
 from gputrail.sinks.unused import RETIRED_NS, Unused, turn
 
 log = logging.getLogger(__name__)
 
 _SWEEP_NS = 60 * 10**9
+
+_AT_CAP = "the store is at its size cap, so its oldest {} go; see --store-bytes"
+_DISK_IS_SHORT = "the store's disk is short of room, so its oldest raw spans go. Totals stay."
+_COARSENED = "the store is short of room, so its oldest totals now go by the hour. They stay exact."
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,10 @@ class Done:
     merged: int = 0  # files
     expired: int = 0
     spared: int = 0  # too old only by a clock that may be wrong
-    over_cap: int = 0
+    over_cap: int = 0  # files of raw data or of rejected messages
+    for_disk: int = 0
+    coarsened: int = 0
+    totals_over_cap: int = 0
     set_aside: int = 0
     deleted: int = 0
     waiting: int = 0  # to be deleted
@@ -77,8 +87,8 @@ class Maintainer:
         self._stopping = stopping or threading.Event()
         self._missing: set[str] = set()
         self._replayed: set[DataFile] = set()  # files of rejects with nothing left to replay
-        self._checked: set[DataFile] = set()
-        self._last_ns: dict[str, int] = {}
+        self._checked: set[DataFile] | None = None
+        self._own_timers = Timers()
         self._retention = Retention()
         self._done = Done()
 
@@ -91,11 +101,14 @@ class Maintainer:
             if not is_ours:
                 return done
             self._unused, self._ages = Unused(self._store), Ages(self._store.folder)
-            if self._is_time("missing", HOUR_NS):
+            # A user who asks for maintenance gets all of it, however lately another did it.
+            self._timers = Timers(None if self._effort.is_asked_for else self._store.place)
+            self._known_ns: int | None = None
+            if self._own_timers.is_due("missing", HOUR_NS):
                 self._missing.clear()
-            if self._is_time("sweep", _SWEEP_NS):  # first, as the rest may need the space
-                done.deleted, done.waiting = self._unused.sweep(time.time_ns(), retired_ns)
             while not self._stopping.is_set():
+                if self._own_timers.is_due("sweep", _SWEEP_NS):  # the rest may need the space
+                    self._sweep(retired_ns)
                 try:
                     self._store.refresh()
                     if (step := next(self._steps(), None)) is None:
@@ -110,40 +123,44 @@ class Maintainer:
                 if time.monotonic() > deadline:
                     break
             if self._effort.is_asked_for:
-                deleted, done.waiting = self._unused.sweep(time.time_ns(), retired_ns)
-                done.deleted += deleted
+                self._sweep(retired_ns)
         return done
 
-    def _is_time(self, task: str, every_ns: int) -> bool:
-        now_ns = time.time_ns()
-        if abs(now_ns - self._last_ns.get(task, 0)) < every_ns:
-            return False
-        self._last_ns[task] = now_ns
-        return True
+    def _sweep(self, retired_ns: int) -> None:
+        deleted, self._done.waiting = self._unused.sweep(time.time_ns(), retired_ns)
+        self._done.deleted += deleted
+
+    def _warn(self, topic: str, every_ns: int, text: str) -> None:
+        """`maintain` has its own report."""
+        if not self._effort.is_asked_for and self._timers.is_due(topic, every_ns):
+            log.warning("%s", text)
 
     def _steps(self) -> Iterator[Callable[[], object]]:
         """What is due, the most pressing first."""
         every = [file for file in self._store.data_files() if file.kind in set(RowKind)]
         self._retention = retention = self._store.retention()
-        limits, now_ns = self._effort.limits, time.time_ns()
+        now_ns = time.time_ns()
         self._done.spared = len(plan.too_old(every, retention, now_ns))
         every = self._ages.dated(every, retention, now_ns, trust_clock=self._effort.trusts_clock)
         self._done.spared -= len(plan.too_old(every, retention, now_ns))
         files = [file for file in every if str(file.path) not in self._missing]
+        space = self._space(files, now_ns)
+        limits = (
+            self._effort.limits
+        )  # files stay small enough that the cap takes a little at a time
+        limits = replace(limits, size_bytes=int(min(limits.size_bytes, space.room / 10)))
         if not self._effort.is_asked_for:  # a store that gets nothing new, as an archive, stays
             now_ns = min(now_ns, max((file.aged_from_ns for file in files), default=0))
 
         if spare := plan.of_no_rollups(every):
             yield partial(self._replace, spare, [])
         if not self._effort.only_compacts:
-            yield from self._retention_steps(every, files, now_ns)
+            yield from self._retention_steps(every, files, space, now_ns, limits)
         if self._store.has_unknown_columns():
-            if self._is_time("warning", 24 * HOUR_NS):
+            if self._timers.is_due("newer", DAY_NS):
                 log.warning("a newer gputrail writes to this store, so this one compacts nothing")
             return
 
-        if retention.max_bytes is not None:  # so that the cap takes a little at a time
-            limits = replace(limits, size_bytes=min(limits.size_bytes, retention.max_bytes // 10))
         if self._effort.is_brief:
             files = [file for file in files if limits.share(file) <= 1]
         jobs = plan.rewrites(
@@ -159,15 +176,27 @@ class Maintainer:
         for file in plan.to_add_up(files):
             yield partial(self._add_up, file)
 
+    def _space(self, files: list[DataFile], now_ns: int) -> Space:
+        """A store that gets nothing new, as an archive, makes room on its disk only if asked."""
+        space = self._unused.space(files)
+        is_growing = any(file.arrived_ns > now_ns - DAY_NS for file in files)
+        return space if is_growing or self._effort.is_asked_for else replace(space, disk_room=inf)
+
     def _retention_steps(
-        self, every: list[DataFile], files: list[DataFile], now_ns: int
+        self,
+        every: list[DataFile],
+        files: list[DataFile],
+        space: Space,
+        now_ns: int,
+        merge_limits: Limits,
     ) -> Iterator[Callable[[], object]]:
         """The steps that change what queries find. `files` is `every` less the missing ones."""
         retention, limits = self._retention, self._effort.limits
         if old := plan.too_old(files, retention, now_ns):
             yield partial(self._expire, limits.first(old), "age")
-        if over := plan.too_many(files, retention):
-            yield partial(self._expire, limits.first(over), "size")
+        if alert := space.alert():
+            self._warn("totals near cap", HOUR_NS, alert)
+        yield from self._room_steps(files, space, now_ns, merge_limits)
         if not self._effort.is_brief:
             self._check(files)
         if self._store.has_unknown_columns():
@@ -179,16 +208,33 @@ class Maintainer:
                     yield partial(self._replay, file)
                 self._replayed.add(file)
         ledger = expiry.old_ledger(every, retention.rollups_ns, now_ns)
-        is_due = ledger and not self._missing and self._is_time("ledger", HOUR_NS)
+        is_due = ledger and not self._missing and self._timers.is_due("ledger", HOUR_NS)
         if is_due and self._fits(ledger) and (gone := expiry.forgotten(ledger, every, now_ns)):
             yield partial(self._forget, gone, ledger, files)
+
+    def _room_steps(
+        self, files: list[DataFile], space: Space, now_ns: int, limits: Limits
+    ) -> Iterator[Callable[[], object]]:
+        """What arrives during a round waits for the next, or a busy store would do nothing else."""
+        self._known_ns = self._known_ns or max((file.arrived_ns for file in files), default=0)
+        known = [file for file in files if file.arrived_ns <= self._known_ns]
+        step = room.make_room(known, space, self._retention, now_ns, limits)
+        if isinstance(step, room.Drop):
+            yield partial(self._expire, self._effort.limits.first(step.files), step.reason)
+        elif step and self._fits(step.files) and not self._store.has_unknown_columns():
+            yield partial(self._shrink, step)
 
     def _fits(self, files: list[DataFile]) -> bool:
         return not self._effort.is_brief or self._effort.limits.hold(files)
 
     def _check(self, files: list[DataFile]) -> None:
         """One file that is cut short would stop every query of its kind."""
-        self._checked &= set() if self._is_time("check", HOUR_NS) else set(files)
+        if self._timers.is_due("check", HOUR_NS):
+            self._checked = set()
+        elif self._checked is None:  # opening every file would take a short-lived process too long
+            checked_ns = self._timers.last_ns("check")
+            self._checked = {file for file in files if file.arrived_ns < checked_ns}
+        self._checked &= set(files)
         for file in files:
             if file not in self._checked:
                 self._give_up_if_stopping()
@@ -243,6 +289,13 @@ class Maintainer:
             rows = ((job.kind, part) for part in parts)
             self._done.merged += self._replace(job.files, rows, job.layout)
 
+    def _shrink(self, job: Rewrite) -> None:
+        before = self._done.merged
+        self._rewrite(job)
+        if self._done.merged > before and any(map(has_fine_windows, job.files)):
+            self._done.coarsened += len(job.files)
+            self._warn("coarsened", DAY_NS, _COARSENED)
+
     def _add_up(self, rollups: DataFile) -> None:
         job, of = Rewrite(RowKind.NODE_TOTALS, [rollups], Layout.SORTED), file_id(rollups.relative)
         with (
@@ -257,10 +310,16 @@ class Maintainer:
         count = self._replace(files, [(RowKind.REMOVED, expiry.removed_rows(files, reason))])
         if reason == "age":
             self._done.expired += count
-            return
-        self._done.over_cap += count
-        if count and not self._effort.is_asked_for and self._is_time("cap", 24 * HOUR_NS):
-            log.warning("the store is at its size cap, so its oldest data goes; see --store-bytes")
+        elif count and reason == "disk":
+            self._done.for_disk += count
+            self._warn("disk", DAY_NS, _DISK_IS_SHORT)
+        elif count and files[0].kind in WINDOWED:
+            self._done.totals_over_cap += count
+            self._warn("totals went", HOUR_NS, _AT_CAP.format("totals"))
+        elif count:
+            self._done.over_cap += count
+            going = "raw spans" if files[0].kind in RAW else "rejected messages"
+            self._warn(going, DAY_NS, _AT_CAP.format(going))
 
     def _replay(self, file: DataFile) -> None:
         self._done.replayed += replay(self._store, file)

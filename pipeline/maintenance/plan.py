@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gputrail.schemas.retention import DAY_NS, Retention
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout, stand_ins
+from gputrail.sinks.space import has_fine_windows
 from gputrail.sinks.staging import SORTED_GROUP_ROWS
 
-RAW = (RowKind.SPANS, RowKind.FOLDED)
-WINDOWED = (RowKind.ROLLUPS, RowKind.LEVELS)
 TOTALS = (*WINDOWED, RowKind.REJECTS)
 
 LONGEST_PERIOD_NS = 32 * DAY_NS
@@ -25,9 +24,6 @@ _ROW_WEIGHT = 8
 
 # A file of fewer rollups is read as soon as its node totals would be.
 _WORTH_ADDING_UP = 5000
-
-# Over the size cap, totals go only when they fill this much of it.
-_TOTALS_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ def period_ns(keep_ns: int | None, longest_ns: int) -> int:
 def _period_of(file: DataFile, retention: Retention) -> int:
     if file.kind in RAW:
         return period_ns(retention.spans_ns, DAY_NS)
-    if file.kind in WINDOWED and file.layout is not Layout.HOURLY:
+    if has_fine_windows(file):
         keeps = retention.windows_ns, retention.rollups_ns
         return min(period_ns(keep_ns, DAY_NS) for keep_ns in keeps)
     return period_ns(retention.rollups_ns, LONGEST_PERIOD_NS)
@@ -96,27 +92,15 @@ def too_old(files: list[DataFile], retention: Retention, now_ns: int) -> list[Da
     return [file for file in free if _is_older(file, keeps.get(RowKind(file.kind)), now_ns)]
 
 
-def too_many(files: list[DataFile], retention: Retention) -> list[DataFile]:
-    """The oldest, of `files` in that order, without which the rest are under the cap."""
-    max_bytes = retention.max_bytes
-    files = [file for file in files if file.kind != RowKind.NODE_TOTALS]  # they must cost no data
-    if max_bytes is None or sum(file.size_bytes for file in files) <= max_bytes:
-        return []
-    others = sum(file.size_bytes for file in files if file.kind not in RAW)
-    totals = _covering([f for f in files if f.kind in TOTALS], others - _TOTALS_SHARE * max_bytes)
-    left = sum(file.size_bytes for file in files) - sum(file.size_bytes for file in totals)
-    raw = [file for file in _free_to_go(files, retention) if file.kind in RAW]
-    return _covering(raw, left - max_bytes) + totals
-
-
-def _covering(files: list[DataFile], size_bytes: float) -> list[DataFile]:
-    chosen = []
-    for file in files:
-        if size_bytes <= 0:
-            break
-        chosen.append(file)
-        size_bytes -= file.size_bytes
-    return chosen
+def coarsening(files: list[DataFile], retention: Retention, limits: Limits) -> Rewrite | None:
+    """Puts the oldest totals that have 10-second windows into hours, before that is due."""
+    fine = [file for file in files if has_fine_windows(file)]
+    if not fine:
+        return None
+    length_ns = period_ns(retention.rollups_ns, LONGEST_PERIOD_NS)
+    kind, period = fine[0].kind, fine[0].arrived_ns // length_ns
+    group = [file for file in fine if (file.kind, file.arrived_ns // length_ns) == (kind, period)]
+    return Rewrite(RowKind(kind), limits.first(group), Layout.HOURLY)
 
 
 def rewrites(

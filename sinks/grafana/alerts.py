@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gputrail.sinks.space import ALERT_SHARE
+
 
 class Alert(NamedTuple):
     name: str
@@ -57,6 +59,22 @@ ALERTS = [
         "0m",
         "warning",
         "Batches have been missing for 5 minutes, though later ones arrived. See the losses view.",
+    ),
+    Alert(
+        "GputrailTotalsNearCap",
+        'gputrail_store_bytes{data="totals"}'
+        f" > ignoring (data) {ALERT_SHARE} * gputrail_store_cap_bytes",
+        "0m",
+        "warning",
+        "Totals nearly fill the store's size cap, and the oldest will go. Raise --store-bytes.",
+    ),
+    Alert(
+        "GputrailStoreDiskShort",
+        "gputrail_store_room_bytes < gputrail_store_cap_bytes"
+        " and sum without (data) (gputrail_store_bytes) > 0.8 * gputrail_store_room_bytes",
+        "10m",
+        "warning",
+        "The store's disk is short of room, so raw spans go early. Free some, or move the store.",
     ),
     Alert(
         "GputrailGpuThrottled",

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ import pyarrow as pa
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.private_files import make_private_folder
 from gputrail.sinks.places.modes import adopt, make_folder
-from gputrail.sinks.places.place import LOG, MAINTENANCE, Draft, Place, Status, renewing
+from gputrail.sinks.places.place import LOG, MAINTENANCE, Disk, Draft, Place, Status, renewing
 
 LEASE_SECONDS = 30.0
 
@@ -70,6 +71,13 @@ class Folder(Place):
 
     def may_write(self) -> bool:
         return os.access(self.location, os.W_OK)
+
+    def disk(self) -> Disk | None:
+        with suppress(OSError):
+            usage = shutil.disk_usage(self.location)
+            if usage.total > 0:  # some network file systems give only zeroes
+                return Disk(usage.total, usage.free)
+        return None
 
     def names(self, folder: str) -> list[str]:
         try:

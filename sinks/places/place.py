@@ -22,6 +22,11 @@ class Status(NamedTuple):
     tag: str | None = None  # changes with the content, where times are too coarse to tell
 
 
+class Disk(NamedTuple):
+    total_bytes: int
+    free_bytes: int
+
+
 @contextmanager
 def renewing(renew: Callable[[], object], every_seconds: float) -> Iterator[None]:
     """Renews a lease from a thread while the block runs."""
@@ -121,6 +126,10 @@ class Place(ABC):
             if error.errno != errno.EIO:
                 raise
             raise StoreError(f"cannot read {self.location / name} ({error.strerror}).") from error
+
+    def disk(self) -> Disk | None:
+        """None where room has no limit that is known."""
+        return None
 
     def move(self, name: str, to: str) -> None:
         self.copy(name, to)

@@ -13,6 +13,8 @@ STEP = 'gputrail_node_duration_seconds_{}{{service="s",kind="range",name="step",
 STEPS = {STEP.format("count"): "0+60x180"}
 THROTTLED = 'gputrail_device_throttled{{reason="{}"}}'
 LOST, INCIDENTS = "gputrail_lost_events_total", "gputrail_loss_incidents_total"
+TOTALS, RAW = 'gputrail_store_bytes{data="totals"}', 'gputrail_store_bytes{data="raw"}'
+CAP, ROOM = "gputrail_store_cap_bytes", "gputrail_store_room_bytes"
 
 # A sample a minute. The rules are looked at after 180.
 CASES = [
@@ -29,6 +31,10 @@ CASES = [
     (None, {LOST: "0x100 7x80"}),
     ("GputrailBatchesMissing", {"gputrail_missing_batches": "2x170 3x10"}),
     (None, {"gputrail_missing_batches": "2x175 9x2 2x3"}),
+    ("GputrailTotalsNearCap", {TOTALS: "70x179 81", CAP: "100x180", ROOM: "100x180"}),
+    (None, {TOTALS: "79x180", RAW: "21x180", CAP: "100x180", ROOM: "100x180"}),
+    ("GputrailStoreDiskShort", {TOTALS: "5x180", RAW: "40x180", CAP: "100x180", ROOM: "50x180"}),
+    (None, {TOTALS: "5x180", RAW: "20x180", CAP: "100x180", ROOM: "50x180"}),
     ("GputrailGpuThrottled", {THROTTLED.format("hw_thermal"): "1x180"}),
     (None, {THROTTLED.format("power_cap"): "1x180", THROTTLED.format("idle"): "1x180"}),
     ("GputrailRangeSlower", STEPS | {STEP.format("sum"): "0+20x140 2840+40x40"}),

@@ -5,9 +5,9 @@ import pytest
 
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas.retention import Retention
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import Layout, file_id
+from gputrail.sinks.space import Space
 from gputrail.sinks.staging import Staging
 from tests.maintenance.test_damage import change, cut_short, flip_a_bit
 from tests.support import otlp
@@ -91,8 +91,7 @@ def test_a_damaged_or_missing_file_of_them_is_made_anew_and_is_no_loss(added_up,
 def test_they_do_not_count_towards_the_size_cap(added_up):
     files = added_up.files()
     size = sum(file.size_bytes for file in files if file.kind != "node_totals")
-    assert plan.too_many(files, Retention(max_bytes=size)) == []
-    assert plan.too_many(files, Retention(max_bytes=size - 1)) != []
+    assert Space.of(files, None).size == size < sum(file.size_bytes for file in files)
 
 
 def test_a_total_that_just_fits_stays_a_number(history, monkeypatch):

@@ -8,16 +8,14 @@ from deltalake import DeltaTable
 
 import gputrail
 from gputrail.app.maintain import maintain
-from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas import tables
 from gputrail.schemas.errors import SettingsError, StoreError
 from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.reports import Selection
-from gputrail.schemas.retention import DAY_NS, HOUR_NS, Retention
+from gputrail.schemas.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.settings import load_settings
 from gputrail.sinks.caveats import caveats
-from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.web import jaeger_search
 from gputrail.sinks.web.metrics import tally
@@ -154,34 +152,6 @@ def test_counters_never_fall_and_count_nothing_twice(history):
         assert (scrape.one("stored_events_total"), scrape.one("missing_batches")) == (8 * rounds, 0)
         history.wait(days=2)
     assert history.sql("select execution_count < 8 from node_stats limit 1") == [(True,)]
-
-
-def test_the_size_cap_takes_the_oldest_spans_and_then_the_oldest_totals():
-    def going(cap, *days):
-        files = [
-            DataFile(None, f"{kind}{day}", kind, size, 1, day * DAY_NS, Layout.SORTED)
-            for day, sizes in enumerate(days)
-            for kind, size in sizes.items()
-        ]
-        return [file.relative for file in plan.too_many(files, Retention(max_bytes=cap))]
-
-    day = {"spans": 100, "rollups": 10, "batches": 1}
-    assert going(333, day, day, day) == []
-    assert going(200, day, day, day) == ["spans0", "spans1"]
-    assert going(30, day, day, day) == ["spans0", "spans1", "spans2", "rollups0"]
-    assert going(150, {"folded": 5, "spans": 100}, day) == ["spans0"]
-    assert going(112, {"folded": 5}, {}, day) == ["folded0"]
-
-
-def test_the_size_cap_is_kept_and_reports_say_so(history, monkeypatch):
-    monkeypatch.setattr("gputrail.schemas.retention._LEAST_BYTES", 1)
-    history.run(Recorder(), commits=3)
-    cap = sum(file.size_bytes for file in history.files()) - 1
-    history.keep(store_bytes=str(cap))
-    assert history.maintain().over_cap == 1
-    assert history.sql("select min(step) from spans") == [(2,)]
-    assert history.sql("select reason, events from expired") == [("size", 4)]
-    assert history.faults() == []
 
 
 def test_a_store_that_gets_nothing_new_expires_only_when_asked(history):

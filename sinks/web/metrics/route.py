@@ -15,6 +15,8 @@ from prometheus_client.registry import Collector
 from gputrail.schemas.errors import Busy, StoreError
 from gputrail.schemas.health import PipelineHealth
 from gputrail.schemas.settings import Settings
+from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.web.metrics.space import space_families
 from gputrail.sinks.web.metrics.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class Scraper:
         self._health = health
         self._turn = threading.Lock()
         self._tally: Tally | None = None
+        self._store: DeltaStore | None = None
         self._nodes = b""
         self._readable = True
 
@@ -75,13 +78,15 @@ class Scraper:
             self._tally = tally = self._tally or Tally(self._settings)
             if tally.catch_up(now) or not self._nodes:
                 self._nodes = _text(tally.node_families())
+            self._store = self._store or DeltaStore(self._settings.store)
+            space = _text(space_families(self._store))
         except StoreError as error:
             if self._readable:
                 log.warning("%s", error)
             self._readable = False
             return b""  # counters that stood still would say that nothing is running
         self._readable = True
-        return self._nodes + _text(tally.process_families(now))
+        return self._nodes + _text(tally.process_families(now)) + space
 
 
 def router(settings: Settings, health: Callable[[], PipelineHealth]) -> APIRouter:

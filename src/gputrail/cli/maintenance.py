@@ -40,6 +40,7 @@ def maintain(
     from gputrail.app.maintain import maintain, save_retention
     from gputrail.sinks.delta import DeltaStore
     from gputrail.sinks.places.modes import share
+    from gputrail.sinks.unused import Unused
 
     store = DeltaStore(settings.store)
     if share_with is not None:
@@ -53,6 +54,9 @@ def maintain(
         (done.expired, "file(s) expired"),
         (done.spared, "file(s) too old by the clock were kept; if it is right, add --trust-clock"),
         (done.over_cap, "file(s) dropped for the size cap"),
+        (done.for_disk, "file(s) of raw spans dropped, as the disk is short of room"),
+        (done.coarsened, "file(s) of totals put into hours early, to make room"),
+        (done.totals_over_cap, "file(s) of totals dropped for the size cap"),
         (done.set_aside, "damaged file(s) set aside"),
         (done.replayed, "batch(es) of a newer format stored"),
         (done.deleted, "unused file(s) deleted"),
@@ -63,6 +67,11 @@ def maintain(
     files = store.data_files()
     size = spell_size(sum(file.size_bytes for file in files))
     print(f"The store has {size} in {len(files):,} file(s). It keeps {store.retention()}.")
+    space = Unused(store).space()
+    if space.room < min(space.cap, 2 * space.size):
+        print(f"Its disk leaves it room for only {spell_size(int(space.room))}.")
+    if alert := space.alert():
+        print(f"Warning: {alert}")
 
 
 @with_settings("store")

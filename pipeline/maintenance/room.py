@@ -1,0 +1,91 @@
+"""What gives way when a store is short of room: raw data, then fine windows, and totals last."""
+
+from dataclasses import dataclass
+
+from gputrail.pipeline.maintenance import plan
+from gputrail.pipeline.maintenance.plan import Limits, Rewrite
+from gputrail.schemas.retention import Retention
+from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.sinks.data_files import DataFile
+from gputrail.sinks.space import Space
+
+# Totals are made smaller when they fill this much of the room. Until that no longer helps, the
+# newest raw data keeps the rest.
+_TOTALS_SHARE = 0.9
+
+# Rejected messages and the ledger cannot push the totals below this much of the size cap.
+_SAFE_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Drop:
+    files: list[DataFile]
+    reason: str  # as in the view `expired`
+
+
+def make_room(
+    files: list[DataFile], space: Space, retention: Retention, now_ns: int, limits: Limits
+) -> Drop | Rewrite | None:
+    """The next step, if one is needed. `files` are oldest first.
+
+    Only the size cap takes totals. A disk that is short of room may have been filled by others.
+    """
+    not_raw = space.windows + space.totals
+    raw = [file for file in files if file.kind in RAW]
+    if going := _oldest_raw(raw, space.cap - min(not_raw, _TOTALS_SHARE * space.cap)):
+        return Drop(going, "size")
+    disk_allows = space.disk_room - min(not_raw, _TOTALS_SHARE * space.disk_room)
+    if going := _oldest_raw(raw, disk_allows, at_least=space.harmless):
+        return Drop(going, "disk")
+
+    if not_raw > _TOTALS_SHARE * space.room:
+        others = [file for file in files if file.kind not in RAW]
+        merges = plan.rewrites(others, retention, now_ns, limits, thorough=True)
+        if job := plan.coarsening(files, retention, limits) or next(merges, None):
+            return job
+    if going := _oldest_raw(raw, space.cap - not_raw):
+        return Drop(going, "size")
+    if going := _oldest_raw(raw, space.disk_room - not_raw, at_least=space.harmless):
+        return Drop(going, "disk")
+    if going := _oldest_totals(files, space):
+        return Drop(going, "size")
+    return None
+
+
+def _oldest_raw(raw: list[DataFile], at_most: float, at_least: float = 0) -> list[DataFile]:
+    """Summaries go only with a later file of spans, or what was folded would look like idleness."""
+    left = sum(file.size_bytes for file in raw)
+    going: list[DataFile] = []
+    summaries: list[DataFile] = []
+    spans_left = sum(file.kind == RowKind.SPANS for file in raw)
+    for file in raw:
+        if file.kind == RowKind.FOLDED and spans_left:
+            summaries.append(file)
+            continue
+        size = sum(each.size_bytes for each in (file, *summaries))
+        if left <= at_most or left - size < at_least:
+            break
+        going += [file, *summaries]
+        left, summaries = left - size, []
+        spans_left -= file.kind == RowKind.SPANS
+    return going
+
+
+def _oldest_totals(files: list[DataFile], space: Space) -> list[DataFile]:
+    totals = [file for file in files if file.kind in WINDOWED]
+    size = sum(file.size_bytes for file in totals)
+    excess = space.totals - space.cap
+    rejects = [file for file in files if file.kind == RowKind.REJECTS]
+    if sum(file.size_bytes for file in rejects) > (1 - _TOTALS_SHARE) * space.cap:
+        return _covering(rejects, excess)
+    return _covering(totals, min(excess, size - _SAFE_SHARE * space.cap))
+
+
+def _covering(files: list[DataFile], size_bytes: float) -> list[DataFile]:
+    chosen = []
+    for file in files:
+        if size_bytes <= 0:
+            break
+        chosen.append(file)
+        size_bytes -= file.size_bytes
+    return chosen

@@ -1,0 +1,35 @@
+"""When each periodic task or warning was last due."""
+
+import json
+import time
+from contextlib import suppress
+
+from gputrail.sinks.places.place import MAINTENANCE, Place
+
+_RECORD = f"{MAINTENANCE}/timers.json"
+
+
+class Timers:
+    """Given a place, they are kept in the store, as a process may last for only one round."""
+
+    def __init__(self, place: Place | None = None) -> None:
+        self._place = place
+        self._last_ns: dict[str, int] = {}
+        if place is not None:
+            with suppress(OSError, ValueError, TypeError, AttributeError):
+                saved = json.loads(place.recall(_RECORD))
+                self._last_ns = {task: int(at) for task, at in saved.items()}
+
+    def last_ns(self, task: str) -> int:
+        return self._last_ns.get(task, 0)
+
+    def is_due(self, task: str, every_ns: int) -> bool:
+        """If so, the next period begins now."""
+        now_ns = time.time_ns()
+        if abs(now_ns - self.last_ns(task)) < every_ns:
+            return False
+        self._last_ns[task] = now_ns
+        if self._place is not None:
+            with suppress(OSError):
+                self._place.write(_RECORD, json.dumps(self._last_ns).encode())
+        return True
