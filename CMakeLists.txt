@@ -75,6 +75,8 @@ add_library(gputrail_inject SHARED native/inject/inject.cpp)
 target_link_libraries(gputrail_inject PRIVATE gputrail)
 set_target_properties(gputrail_inject PROPERTIES INSTALL_RPATH "$ORIGIN")
 
+add_executable(signal-witness native/witness/witness.cpp)
+
 # Readers of trace files, which a recorded process has no need of.
 file(GLOB trace_sources CONFIGURE_DEPENDS native/traces/*.cpp)
 add_library(gputrail_traces OBJECT ${trace_sources})
@@ -90,7 +92,7 @@ else()
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 
   install(TARGETS _native DESTINATION gputrail)
-  install(TARGETS gputrail gputrail_inject DESTINATION gputrail/lib)
+  install(TARGETS gputrail gputrail_inject signal-witness DESTINATION gputrail/lib)
   install(FILES native/include/gputrail.h DESTINATION gputrail/include)
   install(FILES cmake/gputrailConfig.cmake DESTINATION gputrail/lib/cmake/gputrail)
 endif()
