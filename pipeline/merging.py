@@ -16,7 +16,15 @@ _Ints = NDArray[np.int64]
 # Text stays in dictionaries up to the file: a kernel's name can take kilobytes.
 CODED_ROLLUPS = tables.coded(tables.ROLLUPS)
 
-_ROW_KEYS = [*tables.LABELS.names, "kind", "name", "path", "device", "window_ns"]
+_ROW_KEYS = [
+    *tables.LABELS.names,
+    "kind",
+    "name",
+    "path",
+    "device",
+    "window_ns",
+    "window_length_ns",
+]
 _SUMS = [
     *("execution_count", "error_count", "total_time_ns", "self_time_ns", "memory_allocated"),
     *("cache_misses", "flops"),

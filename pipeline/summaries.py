@@ -17,7 +17,7 @@ _NUMBERS = (
 # As SummaryRows::Row in native/otlp/summary.h. A negative number is NULL.
 _PLACE = ("batch", *_TEXTS, "device", "start_ns", "end_ns")
 _ROW = np.dtype(
-    [(name, np.int64) for name in (*_PLACE, *_NUMBERS, "buckets_end", "runs_end")]
+    [(name, np.int64) for name in (*_PLACE, *_NUMBERS, "buckets_end", "runs_end", "is_hourly")]
     + [("flops", np.float64)]
 )
 _NONE = tables.FOLDED.empty_table()
@@ -52,7 +52,9 @@ class Summaries:
         """With codes for the texts, and `batch` for the labels."""
         rows = self._rows
         columns = {name: pa.array(rows[name], mask=rows[name] < 0) for name in _ROW.names or ()}
-        columns["window_ns"] = pa.array(rows["start_ns"] // tables.WINDOW_NS * tables.WINDOW_NS)
+        length_ns = np.where(rows["is_hourly"], tables.COARSE_WINDOW_NS, tables.WINDOW_NS)
+        columns["window_ns"] = pa.array(rows["start_ns"] // length_ns * length_ns)
+        columns["window_length_ns"] = pa.array(length_ns, mask=rows["is_hourly"] == 0)
 
         bucket, count = self._buckets.T
         bucket = np.where(bucket == 0, tables.ZERO_BUCKET, bucket - 1).astype(np.int16)

@@ -23,6 +23,23 @@ def start(
 
     If recording is on already, this only changes the labels that are given, for later events.
     """
+    return _start(service, version, rank, attributes, spool, waits_for_an_event=False)
+
+
+def start_on_first_event() -> bool:
+    """For a process that may never record: until it does, it takes no room and is not stored."""
+    return _start(None, None, None, None, None, waits_for_an_event=True)
+
+
+def _start(
+    service: str | None,
+    version: str | None,
+    rank: int | None,
+    attributes: dict[str, object] | None,
+    spool: str | os.PathLike[str] | None,
+    *,
+    waits_for_an_event: bool,
+) -> bool:
     try:
         named = {names.SERVICE: service, names.VERSION: version}
         given = {str(key): value for key, value in dict(attributes or {}).items()}
@@ -33,7 +50,8 @@ def start(
         # Only whole paths: a library is never loaded from wherever the program happens to be.
         folders = [os.fsencode(f) for f in sys.path if isinstance(f, str) and os.path.isabs(f)]
         _native.set_package_folders(folders)
-        _native.start(os.fsencode(spool or ""), os.fsencode(program_name(sys.orig_argv)), given)
+        program = os.fsencode(program_name(sys.orig_argv))
+        _native.start(os.fsencode(spool or ""), program, given, waits_for_an_event)
         attach_detected()
         # Now, as a fork in the middle of a capture's import would leave the child its lock.
         __import__("gputrail.producers.captures.agent")

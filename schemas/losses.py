@@ -60,8 +60,9 @@ class Loss(Enum):
     )
     SPOOL_FULL = (
         "spool",
-        "The spool was at its size limit or, for GPU work, at three quarters of it. Keep "
-        "`gputrail ingest` or `gputrail ship` running, or raise GPUTRAIL_SPOOL_BYTES.",
+        "Nothing emptied the spool. From a quarter of its limit, markers, messages, allocations, "
+        "samples and compile spans are rationed, and at the limit all is dropped. Use "
+        "`gputrail run`, or keep `gputrail ingest` or `gputrail ship` running.",
     )
     SPOOL_UNWRITABLE = (
         "spool",

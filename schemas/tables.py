@@ -12,7 +12,8 @@ STORE_FORMAT = 2
 # Rollups cover windows of this length, by the time at which an execution began.
 WINDOW_NS = 10_000_000_000
 
-# Old ones are merged into windows of this length. Their rows say so in `window_length_ns`.
+# Old ones are merged into windows of this length, and a recorder that is short of room sends such
+# summaries. Their rows say so in `window_length_ns`.
 COARSE_WINDOW_NS = 360 * WINDOW_NS
 
 # Histogram bucket b holds durations in (2^((b-1)/32), 2^(b/32)] ns. Its geometric middle is within
@@ -116,6 +117,7 @@ ROLLUPS = pa.schema(
         ("first_step", _INT),
         ("last_step", _INT),
         ("steps", pa.list_(STEP_RUN)),
+        ("window_length_ns", _INT),
     ]
 )
 
@@ -225,7 +227,7 @@ WINDOWED = (RowKind.ROLLUPS, RowKind.LEVELS)
 
 SCHEMAS = {
     RowKind.SPANS: SPANS,
-    RowKind.ROLLUPS: ROLLUPS.append(_WINDOW_LENGTH),
+    RowKind.ROLLUPS: ROLLUPS,
     RowKind.NODE_TOTALS: NODE_TOTALS,
     RowKind.FOLDED: FOLDED,
     RowKind.LEVELS: LEVELS.append(_WINDOW_LENGTH),

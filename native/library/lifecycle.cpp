@@ -120,6 +120,7 @@ bool on_nvtx_injection(const void* (*get_export_table)(unsigned id)) try {
 
 void on_cuda_injection() try {
   start_if_under_run();
+  wake();  // so that `processes` can say why its kernels are missing, if they are
   cuda::notice_cuda();
 } catch (const std::exception&) {
 }

@@ -331,6 +331,9 @@ void Decoder::add_summary(const SpanFields& fields, const Promoted& promoted) {
        promoted.path, promoted.has(Promoted::kDevice) ? promoted.numbers[Promoted::kDevice] : -1,
        static_cast<int64_t>(fields.start), static_cast<int64_t>(fields.end)},
       *fields.summary);
+  if (promoted.kind != Kind::kSpan) return;
+  int64_t* const numbers = summaries_.rows.back().numbers;  // an application's have no self time
+  numbers[Summary::kSelf] = numbers[Summary::kMaxSelf] = Summary::kUnknown;
 }
 
 void Decoder::add_capture_note(const SpanFields& fields, const Promoted& promoted) {

@@ -1,5 +1,7 @@
 #include "otlp/encoder.h"
 
+#include <atomic>
+
 #include "otlp/text.h"
 
 namespace gputrail::otlp {
@@ -88,7 +90,8 @@ void Encoder::add_written(Thread& thread, std::string_view span, size_t events) 
   events_ += events;
 }
 
-void Encoder::add_encoded(const Thread& thread, std::string_view scope, std::string_view span) {
+void Encoder::add_encoded(const Thread& thread, std::string_view scope, std::string_view span,
+                          size_t events) {
   Writer opening;
   opening.raw(scope);
   const size_t start = opening.open(scope_spans::kScope);  // protobuf merges it with the first
@@ -105,7 +108,7 @@ void Encoder::add_encoded(const Thread& thread, std::string_view scope, std::str
   }
   sections_[section->second].bytes(scope_spans::kSpan, span);
   size_ += field_size(span.size());
-  ++events_;
+  events_ += events;
 }
 
 void Encoder::open_section(Thread& thread) {
@@ -122,13 +125,28 @@ void Encoder::open_section(Thread& thread) {
   size_ += out.size() + 4;  // and the section's own tag and length
 }
 
-std::string_view Encoder::finish(std::string_view resource, const Heartbeat& heartbeat) {
+uint64_t Encoder::new_batch() {
+  static std::atomic<uint64_t> last{0};
+  return ++last;
+}
+
+size_t Encoder::open_message(std::string_view resource) {
   message_.truncate(0);
   const size_t start = message_.open(request::kResourceSpans);
   message_.bytes(resource_spans::kResource, resource);
   for (size_t i = 0; i < used_sections_; ++i) {
     message_.bytes(resource_spans::kScopeSpans, sections_[i].view());
   }
+  return start;
+}
+
+std::string_view Encoder::finish(std::string_view resource) {
+  message_.close(open_message(resource));
+  return message_.view();
+}
+
+std::string_view Encoder::finish(std::string_view resource, const Heartbeat& heartbeat) {
+  const size_t start = open_message(resource);
   write_heartbeat(heartbeat);
   message_.close(start);
   return message_.view();
@@ -182,7 +200,7 @@ void Encoder::clear() {
   for (Writer& section : sections_) section.truncate(0);
   encoded_sections_.clear();
   used_sections_ = events_ = size_ = 0;
-  ++batch_;
+  batch_ = new_batch();
 }
 
 }  // namespace gputrail::otlp

@@ -67,7 +67,8 @@ class Encoder {
   void add_written(Thread& thread, std::string_view span, size_t events);
 
   // One of the application's own. `scope` is the fields of a ScopeSpans other than its spans.
-  void add_encoded(const Thread& thread, std::string_view scope, std::string_view span);
+  void add_encoded(const Thread& thread, std::string_view scope, std::string_view span,
+                   size_t events = 1);
 
   size_t events() const { return events_; }
   size_t size() const { return size_; }
@@ -75,6 +76,7 @@ class Encoder {
 
   // The message, valid until the next call. `resource` is an encoded Resource.
   std::string_view finish(std::string_view resource, const Heartbeat& heartbeat);
+  std::string_view finish(std::string_view resource);
   void clear();
 
  private:
@@ -83,6 +85,8 @@ class Encoder {
   static constexpr size_t kFullBytes =
       kMaxMessageBytes - kMaxResourceBytes - kMaxOpenRangeBytes - (48 << 10);
 
+  static uint64_t new_batch();  // no two encoders share a number, so a thread may write to several
+  size_t open_message(std::string_view resource);
   void open_section(Thread& thread);
   void write_heartbeat(const Heartbeat& heartbeat);
 
@@ -90,7 +94,7 @@ class Encoder {
   std::unordered_map<std::string, size_t> encoded_sections_;  // by what each begins with
   Writer message_;
   size_t used_sections_ = 0, events_ = 0, size_ = 0;
-  uint64_t batch_ = 1;
+  uint64_t batch_ = new_batch();
 };
 
 }  // namespace gputrail::otlp

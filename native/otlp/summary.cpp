@@ -89,7 +89,7 @@ void Summary::for_each_bucket(Visit visit) {
   }
 }
 
-void Summary::write(Writer& out, const StepRuns& steps) {
+void Summary::write(Writer& out, const StepRuns& steps, bool is_hourly) {
   for (const int64_t number : numbers) out.varint(static_cast<uint64_t>(number) + 1);
   out.plain(flops);
   uint32_t used = 0, previous = 0;
@@ -101,11 +101,12 @@ void Summary::write(Writer& out, const StepRuns& steps) {
   });
   out.varint(steps.size());
   for (const auto& [first, last] : steps) out.varint(first), out.varint(last - first);
+  if (is_hourly) out.varint(1);
 }
 
 void SummaryRows::read(const Node& node, std::string_view encoded) {
   Reader in(encoded);
-  Row row{node, {}, 0, 0, 0};
+  Row row{node, {}, 0, 0, 0, 0};
   for (int64_t& number : row.numbers) {
     number = static_cast<uint64_t>(read_up_to(in, uint64_t{1} << 63)) - 1;
   }
@@ -119,6 +120,7 @@ void SummaryRows::read(const Node& node, std::string_view encoded) {
     const int64_t first = read_up_to(in, INT64_MAX);
     runs.emplace_back(first, first + read_up_to(in, INT64_MAX - first));
   }
+  row.is_hourly = in.more() && read_up_to(in, 1) == 1;
   const int64_t* const numbers = row.numbers;
   if (executions == 0 || executions > kMaxCount || executions != numbers[Summary::kCount] ||
       *std::min_element(numbers, numbers + Summary::kCacheMisses) < 0 ||
@@ -133,7 +135,7 @@ void SummaryRows::add(const Node& node, Summary& summary, const StepRuns& steps)
   summary.for_each_bucket(
       [&](uint32_t bucket, uint64_t count) { buckets.emplace_back(bucket, count); });
   runs.insert(runs.end(), steps.begin(), steps.end());
-  Row& row = rows.emplace_back(Row{node, {}, 0, 0, summary.flops});
+  Row& row = rows.emplace_back(Row{node, {}, 0, 0, 0, summary.flops});
   std::copy(std::begin(summary.numbers), std::end(summary.numbers), row.numbers);
   row.buckets_end = buckets.size(), row.runs_end = runs.size();
 }

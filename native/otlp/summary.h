@@ -3,7 +3,8 @@
 // It is varints: the numbers below in order, each plus one so that 0 is "not known"; then flops as
 // a double, negative if not known; the count of buckets, and for each its distance from the one
 // before and its executions; the count of runs of steps, and for each its first step and its length
-// less one. Bucket 0 holds durations of 0, and bucket b + 1 those in (2^((b-1)/32), 2^(b/32)] ns.
+// less one; and then a 1 if it belongs to a window of an hour, not of ten seconds.
+// Bucket 0 holds durations of 0, and bucket b + 1 those in (2^((b-1)/32), 2^(b/32)] ns.
 #pragma once
 
 #include <utility>
@@ -46,7 +47,7 @@ struct Summary {
 
   // Returns the memory that this added.
   size_t add(const Execution& execution);
-  void write(Writer& out, const StepRuns& steps);
+  void write(Writer& out, const StepRuns& steps, bool is_hourly);
 
   int64_t numbers[kNumbers] = {0, 0, 0, INT64_MAX, 0, 0, 0, 0, 0, kUnknown, kUnknown, kUnknown};
   double flops = -1;
@@ -73,7 +74,7 @@ struct SummaryRows {
   struct Row {
     Node node;
     int64_t numbers[Summary::kNumbers];
-    int64_t buckets_end, runs_end;
+    int64_t buckets_end, runs_end, is_hourly;
     double flops;
   };
 

@@ -7,7 +7,7 @@
 namespace gputrail::otlp {
 
 // Raised when a reader of the previous version would misread a message.
-constexpr int64_t kMessageFormat = 2;  // 1 has no summaries
+constexpr int64_t kMessageFormat = 3;  // 2 has no summaries of an hour
 
 constexpr size_t kMaxMessageBytes = 1'000'000;
 constexpr size_t kMaxValueBytes = 512;  // of the text of an attribute or a label

@@ -10,8 +10,11 @@ namespace {
 PyObject* start_recorder(PyObject*, PyObject* args) {
   const char *spool, *program;
   PyObject* labels;
-  if (!PyArg_ParseTuple(args, "yyO!", &spool, &program, &PyDict_Type, &labels)) return nullptr;
-  const Request request{spool, program, to_labels(labels)};
+  int waits = 0;
+  if (!PyArg_ParseTuple(args, "yyO!|p", &spool, &program, &PyDict_Type, &labels, &waits)) {
+    return nullptr;
+  }
+  const Request request{spool, program, to_labels(labels), waits != 0};
   set_source("python");
   offer_injection();  // with the GIL, which Python's own changes to the environment hold
   bool started = false;

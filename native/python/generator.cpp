@@ -37,7 +37,7 @@ void record_for_all(RecordType type, const GeneratorRange& run) {
     payload.detail.parent = scope->outer->token;
     Ring::current().append(type, scope->token, &payload);
   }
-  payload.detail.parent = run.consumer != nullptr ? as_scope(run.consumer)->token : 0;
+  payload.detail.parent = PythonThread::token_of(as_scope(run.consumer));
   Ring::current().append(type, own->token, &payload);
 }
 

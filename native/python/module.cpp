@@ -52,6 +52,11 @@ PyObject* set_backends(PyObject*, PyObject* backends) {
   Py_RETURN_NONE;
 }
 
+PyObject* follow_greenlets(PyObject*, PyObject* getcurrent) {
+  Py_XSETREF(hooks.current_greenlet, Py_NewRef(getcurrent));
+  Py_RETURN_NONE;
+}
+
 bool add_names(PyObject* module, const char* name, const std::string_view* names, size_t count) {
   PyObject* const tuple = PyTuple_New(count);
   if (tuple == nullptr) return false;
@@ -80,6 +85,7 @@ bool add_constants(PyObject* module) {
 PyMethodDef functions[] = {
     method<set_hooks>("set_hooks", METH_VARARGS),
     method<set_backends>("set_backends", METH_O),
+    method<follow_greenlets>("follow_greenlets", METH_O),
     {},
 };
 

@@ -12,11 +12,12 @@ namespace gputrail::python {
 
 // What the package hands over when it is imported.
 struct Hooks {
-  PyObject* named_colors = nullptr;     // a dict of ProfilerColor by upper-case name
-  PyObject* describe_thread = nullptr;  // () -> (name, the context that it runs in), or Nones
-  PyObject* decorate = nullptr;         // (Range, function) -> function
-  PyObject* find_stream = nullptr;      // (stream or True) -> (its owner, handle, device), or None
-  PyObject* backends = nullptr;         // the other active profilers, as one object; null if none
+  PyObject* named_colors = nullptr;      // a dict of ProfilerColor by upper-case name
+  PyObject* describe_thread = nullptr;   // () -> (name, the context that it runs in), or Nones
+  PyObject* decorate = nullptr;          // (Range, function) -> function
+  PyObject* find_stream = nullptr;       // (stream or True) -> (its owner, handle, device), or None
+  PyObject* backends = nullptr;          // the other active profilers, as one object; null if none
+  PyObject* current_greenlet = nullptr;  // greenlet.getcurrent, once that is imported
 };
 extern Hooks hooks;
 

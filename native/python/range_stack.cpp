@@ -79,6 +79,7 @@ PyObject* push_range(PyObject* module, PyObject* const* args, Py_ssize_t count,
 // A task may pop what it, its creators or its thread pushed, and nothing else.
 bool belongs_to_another_task(const Entry& entry) {
   PyThreadState* const state = PyThreadState_Get();
+  if (PythonThread::in_greenlet() && entry.scope == nullptr && entry.token != 0) return true;
   if (entry.scope == nullptr || entry.context == state->context) return false;
   PythonThread* const thread = PythonThread::of(state);
   if (thread == nullptr || !thread->in_task() || !thread->is_task(entry.context)) return false;

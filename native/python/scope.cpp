@@ -121,7 +121,20 @@ void PythonThread::destroy(PyObject* capsule) {
   Py_XDECREF(context);
 }
 
+bool PythonThread::ask_greenlet() {
+  static PyObject* const key = PyUnicode_InternFromString("parent");
+  PyObject* const current = PyObject_CallNoArgs(hooks.current_greenlet);
+  PyObject* const parent = current != nullptr ? PyObject_GetAttr(current, key) : nullptr;
+  const bool has_parent = parent != nullptr && parent != Py_None;
+  Py_XDECREF(current), Py_XDECREF(parent);
+  // A greenlet's context, by which its ranges are known, is made when it is first asked for.
+  if (has_parent && PyThreadState_Get()->context == nullptr) Py_XDECREF(PyContext_CopyCurrent());
+  if (PyErr_Occurred()) swallow_error();
+  return has_parent;
+}
+
 bool PythonThread::in_task() {
+  if (in_greenlet()) return true;
   PyObject* const context = PyThreadState_Get()->context;
   if (!is_task(context)) return false;
   if (home_context_ != nullptr || task_value() != nullptr) return true;
@@ -137,6 +150,7 @@ Scope* PythonThread::innermost() {
       value && Py_IS_TYPE(value, &scope_type)) {
     if (Scope* own = nearest_open(reinterpret_cast<Scope*>(value))) return own;
   }
+  if (in_greenlet()) return nullptr;
   replace(scope_, nearest_open(scope_));
   return scope_;
 }
@@ -155,8 +169,7 @@ void PythonThread::make_innermost(Scope* scope) {
 Token enclosing_token() {
   PyThreadState* const state = PyThreadState_Get();
   PythonThread* const thread = PythonThread::of(state);
-  const Scope* const scope = thread && !thread->on_stack(state) ? thread->innermost() : nullptr;
-  return scope != nullptr ? scope->token : 0;
+  return thread && !thread->on_stack(state) ? thread->token_of(thread->innermost()) : 0;
 }
 
 Scope* begin_detached(PythonThread& thread, const Label& label) {
@@ -167,7 +180,7 @@ Scope* begin_detached(PythonThread& thread, const Label& label) {
   scope->context = PyThreadState_Get()->context;
 
   Payload payload;
-  payload.detail.parent = scope->outer != nullptr ? scope->outer->token : 0;
+  payload.detail.parent = thread.token_of(scope->outer);
   payload.attributes = label.encoded();
   scope->token = Ring::current().append(RecordType::kBeginDetached, name_id(label.name), &payload);
   if (scope->token == 0) return close_scope(scope), nullptr;
@@ -187,6 +200,7 @@ void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
   if (thread == nullptr) return;
   if (thread->innermost() != nullptr || !thread->on_stack(entry.thread)) {
     entry.scope = begin_detached(*thread, label);
+    entry.context = entry.thread->context;
     if (entry.scope != nullptr) entry.token = entry.scope->token;
   } else {
     Payload payload;

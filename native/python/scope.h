@@ -3,7 +3,8 @@
 // In plain code that is the top of the thread's stack, which the drain thread keeps, so a range
 // costs two records and nothing else. Tasks and generators take turns on one thread, so theirs are
 // begun detached, each naming its parent, and a chain of Scopes remembers what is open. A task
-// keeps its chain in a context variable, which the tasks that it creates inherit.
+// keeps its chain in a context variable, which the tasks that it creates inherit. A greenlet other
+// than its thread's main one is a task too, and begins outside all ranges, as a thread does.
 #pragma once
 
 #include "python/module.h"
@@ -33,17 +34,24 @@ class PythonThread {
 
   // Whether ranges go on the thread's own stack: no task and no decorated generator is running.
   bool on_stack(PyThreadState* state) const {
-    return scope_ == nullptr && !is_task(state->context);
+    return scope_ == nullptr && !is_task(state->context) && !in_greenlet();
   }
+
+  static bool in_greenlet() { return hooks.current_greenlet != nullptr && ask_greenlet(); }
 
   bool in_task();
   bool is_task(PyObject* context) const { return context != nullptr && context != home_context_; }
+
+  static Token token_of(const Scope* parent) {
+    return parent != nullptr ? parent->token : in_greenlet() ? kNoParent : 0;
+  }
 
   Scope* innermost();  // borrowed; null if the thread's stack decides
   void make_innermost(Scope* scope);
 
  private:
   static PythonThread* find(PyThreadState* state);
+  static bool ask_greenlet();
   static void destroy(PyObject* capsule);
   void introduce();
 

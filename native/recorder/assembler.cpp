@@ -27,10 +27,13 @@ uint64_t random_id() {
 }
 
 // Span ids stay positive as int64, so that they sort in the order in which events began.
-Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder)
+Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder,
+                     otlp::Encoder& copies, Pressure& pressure)
     : names_(names),
       timebase_(timebase),
       encoder_(encoder),
+      copies_(copies),
+      pressure_(pressure),
       facts_{random_id() | 1, random_id() >> 2} {}
 
 void Assembler::apply(const Record& record) {
@@ -122,6 +125,7 @@ OpenRange* Assembler::find(Thread& thread, Token token) {
 }
 
 OpenRange* Assembler::innermost(Thread& thread, Token parent) {
+  if (parent == kNoParent) return nullptr;
   OpenRange* const top = thread.stack.empty() ? nullptr : thread.stack.back();
   if (OpenRange* named = ranges_.find_detached(parent)) {
     return OpenRanges::encloses(*named, top) ? top : named;  // native code's, inside a task's
@@ -238,7 +242,7 @@ void Assembler::add_instant(Thread& thread, const Record& record, int64_t now_ns
   } else {
     track_memory(record, parent, span);
   }
-  encoder_.add(thread, span);
+  store_instant(thread, span);
 }
 
 void Assembler::track_memory(const Record& record, OpenRange* parent, otlp::Span& span) {

@@ -3,12 +3,15 @@
 
 #include <functional>
 #include <unordered_map>
+#include <utility>
 
 #include "otlp/encoder.h"
 #include "recorder/allocation_table.h"
 #include "recorder/folds.h"
+#include "recorder/instant_filter.h"
 #include "recorder/launch_table.h"
 #include "recorder/open_ranges.h"
+#include "recorder/pressure.h"
 #include "recorder/ring_reader.h"
 #include "recorder/triggers.h"
 
@@ -26,9 +29,10 @@ struct CaptureNote {
 
 class Assembler {
  public:
-  // Spans go to `encoder`. Ids count up from a random base, which compresses far better than
-  // random ids do.
-  Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder);
+  // Spans go to `encoder`, and under high pressure to `copies`. Ids count up from a random base,
+  // which compresses far better than random ids do.
+  Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder,
+            otlp::Encoder& copies, Pressure& pressure);
 
   // Adds at most one span, and notes on captures.
   void apply(const Record& record);
@@ -48,10 +52,13 @@ class Assembler {
   void set_rules(const std::vector<SlowRule>& rules) { slow_ranges_.set_rules(rules); }
 
   // After apply(), each of these two may be due, and adds any number of spans.
-  const Folds& folds() const { return folds_; }
+  bool must_release_folds() const { return folds_.full() || held_bytes_ >= kMaxHeldBytes; }
   void release_folds(const std::function<void()>& after_each);
   bool must_recall() const { return recall_from_ns_.has_value(); }
   void recall(const std::function<void()>& after_each);
+
+  void fold_by_the_hour(bool is_hourly) { folds_.set_hourly(is_hourly); }
+  uint64_t take_rationed() { return std::exchange(rationed_, 0); }  // the events dropped for it
 
   uint64_t programs_capture() const { return facts_.capture; }
   void begin_timed_capture(uint64_t capture, int64_t until_ns, bool keeps_gpu_work);
@@ -65,6 +72,8 @@ class Assembler {
   void restore(otlp::Reader& in);
 
  private:
+  static constexpr size_t kMaxHeldBytes = 256 << 10;
+
   struct Thread : otlp::Thread {
     uint64_t stream = 0;
     int64_t step = kNoStep;
@@ -113,6 +122,7 @@ class Assembler {
   Keep decide(const Thread& thread, OpenRange* parent, uint64_t capture, bool is_gpu_work);
   bool fold_leaf(Thread& thread, const Record& record, int64_t start_ns);
   void store(otlp::Thread& thread, const otlp::Span& span, const Origin& origin, Keep keep);
+  void store_instant(otlp::Thread& thread, const otlp::Span& span);
   otlp::Thread& complete(otlp::Span& span, const Origin& origin);
   void save_folds(otlp::Writer& out);
   void restore_folds(otlp::Reader& in);
@@ -142,7 +152,8 @@ class Assembler {
 
   const char* names_;
   const Timebase& timebase_;
-  otlp::Encoder& encoder_;
+  otlp::Encoder &encoder_, &copies_;
+  Pressure& pressure_;
   Facts facts_;
   PathTable paths_;
   OpenRanges ranges_;
@@ -161,7 +172,11 @@ class Assembler {
 
   Budget budget_;
   Folds folds_;
-  std::vector<std::pair<size_t, std::string>> recovered_folds_;  // events, and the span's fields
+  // Spans that go out with the summaries: each with its events, and its fields.
+  std::vector<std::pair<size_t, std::string>> held_;
+  size_t held_bytes_ = 0;
+  InstantFilter instants_;
+  uint64_t rationed_ = 0;
   struct {
     int64_t number = kNoStep, start_ns = 0;
     Keep keep = Keep::kRaw;

@@ -68,7 +68,35 @@ void Assembler::store(otlp::Thread& thread, const otlp::Span& span, const Origin
                       Keep keep) {
   if (keep == Keep::kFolded && folds_.add(span, origin)) return;
   if (keep != Keep::kCaptured) budget_.spend(facts_.last_record_ns);
-  encoder_.add(thread, span);
+  if (!pressure_.is_high() || span.unfinished || !folds_.add_copied(span, origin)) {
+    return encoder_.add(thread, span);
+  }
+  otlp::Span copy = span;
+  copy.folded = true;
+  copies_.add(thread, copy, /*events=*/0);
+}
+
+void Assembler::store_instant(otlp::Thread& thread, const otlp::Span& span) {
+  if (!instants_.keeps(span, pressure_.has_room_for_instants())) {
+    ++rationed_;
+    return;
+  }
+  if (!pressure_.is_high()) {
+    const size_t before = encoder_.size();
+    encoder_.add(thread, span);
+    return pressure_.spend_on_instants(encoder_.size() - before);
+  }
+  // A batch for each second's few would take a disk block each.
+  otlp::Writer written;
+  otlp::Encoder::write(written, span);
+  if (thread.id != 0)
+    otlp::put_int(written, otlp::span::kAttribute, otlp::key::kThreadId, thread.id);
+  if (!thread.name.empty()) {
+    otlp::put_string(written, otlp::span::kAttribute, otlp::key::kThreadName, thread.name);
+  }
+  held_.emplace_back(1, written.view());
+  held_bytes_ += written.size();
+  pressure_.spend_on_instants(written.size());
 }
 
 // For a span that was put aside. A summary has no ids and no thread.
@@ -83,11 +111,12 @@ otlp::Thread& Assembler::complete(otlp::Span& span, const Origin& origin) {
 }
 
 void Assembler::release_folds(const std::function<void()>& after_each) {
-  for (; !recovered_folds_.empty(); after_each()) {
-    const auto& [events, span] = recovered_folds_.back();
+  for (; !held_.empty(); after_each()) {
+    const auto& [events, span] = held_.back();
     encoder_.add_written(no_thread_, span, events);
-    recovered_folds_.pop_back();
+    held_.pop_back();
   }
+  held_bytes_ = 0;
   for (; !folds_.empty(); after_each()) {
     folds_.release_one([&](otlp::Span& span, const Origin& origin, size_t events) {
       const bool is_recalled = must_recall() && span.span_id != 0 && span.capture == 0 &&
@@ -104,7 +133,7 @@ void Assembler::save_folds(otlp::Writer& out) {
     out.varint(span.size());
     out.raw(span);
   };
-  for (const auto& [events, span] : recovered_folds_) save(events, span);
+  for (const auto& [events, span] : held_) save(events, span);
   otlp::Writer written;
   folds_.show_all([&](otlp::Span& span, const Origin& origin, size_t events) {
     if (span.span_id == 0) {  // from above the counter's range, as the counter is saved already
@@ -126,7 +155,7 @@ void Assembler::restore_folds(otlp::Reader& in) {
     if (events > UINT32_MAX || span.size() > otlp::kMaxEncodedSpanBytes) {
       otlp::Reader::fail("its checkpoint is damaged");
     }
-    recovered_folds_.emplace_back(events, span);
+    held_.emplace_back(events, span);
   }
 }
 

@@ -112,7 +112,7 @@ void Assembler::recall(const std::function<void()>& after_each) {
     if (span.start_ns + span.duration_ns < from_ns) return;
     span.folded = true;
     if (span.capture == 0) span.capture = triggered_.id;
-    encoder_.add(complete(span, origin), span, /*events=*/0);
+    (pressure_.is_high() ? copies_ : encoder_).add(complete(span, origin), span, /*events=*/0);
     after_each();
   });
 }

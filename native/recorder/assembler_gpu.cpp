@@ -117,6 +117,10 @@ void Assembler::add_gpu_work(const Record& record) {
   if (detail.device != kNoDevice) span.device = detail.device;
   if (!is_range && detail.parent != 0) span.correlation_id = detail.parent;
 
+  const auto launcher = place != nullptr ? threads_.find(place->stream) : threads_.end();
+  otlp::Thread& thread = launcher != threads_.end() ? launcher->second : no_thread_;
+  if (place != nullptr && launcher == threads_.end()) span.thread_id = place->thread_id;
+
   Origin origin;
   Keep keep;
   if (place != nullptr) {
@@ -127,13 +131,10 @@ void Assembler::add_gpu_work(const Record& record) {
     keep = decide(Thread(), nullptr, span.capture, /*is_gpu_work=*/true);
     origin.stretch = budget_.stretch();
   }
+  if (!otlp::has_duration(span.kind)) return store_instant(thread, span);
   if (keep == Keep::kRaw && budget_.is_spent(facts_.last_record_ns)) keep = Keep::kFolded;
   if (keep == Keep::kFolded && claims_late_gpu_work(span)) keep = Keep::kCaptured;
-
-  const auto launcher = place != nullptr ? threads_.find(place->stream) : threads_.end();
-  if (launcher != threads_.end()) return store(launcher->second, span, origin, keep);
-  if (place != nullptr) span.thread_id = place->thread_id;
-  store(no_thread_, span, origin, keep);
+  store(thread, span, origin, keep);
 }
 
 }  // namespace gputrail

@@ -3,6 +3,38 @@
 #include "recorder/assembler.h"
 
 namespace gputrail {
+namespace {
+
+// As much of an application's span as a summary needs. Nothing if it has no usable start.
+std::optional<otlp::Span> for_a_summary(std::string_view fields) {
+  otlp::Span span;
+  span.kind = otlp::Kind::kSpan;
+  uint64_t start = 0, end = 0;
+  for (otlp::Reader in(fields); in.more();) {
+    const uint32_t tag = in.tag();
+    if (tag == otlp::span::kName) {
+      span.name = in.bytes();
+    } else if (tag == otlp::span::kStart || tag == otlp::span::kEnd) {
+      (tag == otlp::span::kStart ? start : end) = in.plain<uint64_t>();
+    } else if (tag == otlp::span::kStatus) {
+      for (otlp::Reader status(in.bytes()); status.more();) {
+        if (const uint32_t field = status.tag(); field != otlp::status::kCode) {
+          status.skip(field);
+        } else if (status.varint() == otlp::status::kCodeError) {
+          span.error = "";
+        }
+      }
+    } else {
+      in.skip(tag);
+    }
+  }
+  if (start == 0 || start > end || end > INT64_MAX) return std::nullopt;
+  span.start_ns = start;
+  span.duration_ns = end - start;
+  return span;
+}
+
+}  // namespace
 
 void Assembler::note_current_span(Thread& thread, const Record& record) {
   const Detail& detail = record.payload.detail;
@@ -34,7 +66,14 @@ void Assembler::add_span_part(Thread& thread, const Record& record) {
   }
   span += part.text;
   if (record.slot.value() == 0) return;
-  encoder_.add_encoded(thread, part.attributes, span);
+  const auto summed = pressure_.is_high() ? for_a_summary(span) : std::nullopt;
+  if (summed && folds_.add_copied(*summed, {})) {
+    otlp::Writer mark;
+    otlp::put_bool(mark, otlp::span::kAttribute, otlp::key::kFolded, true);
+    copies_.add_encoded(thread, part.attributes, span.append(mark.view()), /*events=*/0);
+  } else {
+    encoder_.add_encoded(thread, part.attributes, span);
+  }
   span.clear();
 }
 

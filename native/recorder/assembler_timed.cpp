@@ -23,7 +23,7 @@ void Assembler::add_timed(Thread& thread, const Record& record) {
   span.start_ns = payload.detail.address + timebase_.wall_offset_ns();
   span.duration_ns = payload.detail.number;
   span.attributes = payload.attributes;
-  encoder_.add(thread, span);
+  store_instant(thread, span);  // its reports read raw spans, so a summary would be of no use
 }
 
 }  // namespace gputrail

@@ -10,8 +10,12 @@ constexpr uint32_t kGrowthBlocks = 256;
 
 // Rings never shrink, so a rate that was taken over less would make them creep up with each burst.
 constexpr int64_t kRateOverNs = kSecond / 10;
-constexpr int64_t kDiskBlockBytes = 4096;
-constexpr int64_t kSummariesEveryNs = 1'000'000'000;
+constexpr int64_t kSealEveryNs = kSecond, kSummariesEveryNs = kSecond;
+constexpr int64_t kHeartbeatEveryNs = 5 * kSecond;
+
+// Under high pressure, each batch counts.
+constexpr int64_t kRareHeartbeatNs = 60 * kSecond;
+constexpr int64_t kRareSummariesNs = 10 * kSecond, kRarestSummariesNs = 3600 * kSecond;
 
 // No process gets this far. A batch's number has twelve digits, and recovery counts on from these.
 constexpr uint64_t kMaxSequence = 900'000'000'000, kMaxEvents = uint64_t{1} << 62;
@@ -19,20 +23,15 @@ constexpr uint64_t kMaxSequence = 900'000'000'000, kMaxEvents = uint64_t{1} << 6
 // Heartbeats may pass the spool's limit by this much, so that a full spool can say what it lost.
 int64_t heartbeat_allowance(int64_t max_bytes) { return max_bytes / 32 + (1 << 20); }
 
-bool is_traced_work(const Record& record) {
-  return record.slot.type() == RecordType::kCall ||
-         (record.slot.type() == RecordType::kGpuWork &&
-          record.slot.value() != static_cast<uint64_t>(otlp::Kind::kGpuRange));
-}
-
 }  // namespace
 
 Drain::Drain(SpoolFolder& folder, RingFile& rings, SpoolUsage& usage)
     : folder_(folder),
       rings_(rings),
       usage_(usage),
+      copies_(folder, usage),
       reader_(rings),
-      assembler_(rings.layout().names, timebase_, encoder_) {}
+      assembler_(rings.layout().names, timebase_, encoder_, copies_.encoder(), pressure_) {}
 
 void Drain::begin(std::string resource, const Timebase& timebase) {
   live_ = true;
@@ -40,7 +39,7 @@ void Drain::begin(std::string resource, const Timebase& timebase) {
   timebase_ = timebase;
   timebase_.advance();
   claimed_before_ = rings_.layout().header->claimed;
-  sealed_at_ns_ = claimed_before_ns_ = monotonic_ns();
+  sealed_at_ns_ = published_at_ns_ = claimed_before_ns_ = monotonic_ns();
   checkpoint();
 }
 
@@ -79,7 +78,18 @@ void Drain::pump() {
   reader_.find_new_blocks();
   grow_rings();
   read(cutoff);
-  if (timebase_.latest_ns() - released_at_ns_ >= kSummariesEveryNs) release_folds();
+  if (summaries_are_due()) release_folds();
+}
+
+void Drain::measure_pressure() {
+  pressure_.measure(usage_.bytes(), usage_.limit_bytes(), monotonic_ns());
+  assembler_.fold_by_the_hour(!pressure_.has_room_for_totals());
+}
+
+bool Drain::summaries_are_due() const {
+  const int64_t waited_ns = timebase_.latest_ns() - released_at_ns_;
+  if (!pressure_.is_high()) return waited_ns >= kSummariesEveryNs;
+  return waited_ns >= (pressure_.has_room_for_totals() ? kRareSummariesNs : kRarestSummariesNs);
 }
 
 void Drain::release_folds() {
@@ -88,15 +98,12 @@ void Drain::release_folds() {
 }
 
 void Drain::read(uint64_t cutoff) {
+  measure_pressure();
   if (rings_.layout().header->dropped_memory != 0) assembler_.missed_memory_event();
   reader_.read(cutoff, [&](const Record& record) {
-    if (is_traced_work(record) && spool_is_nearly_full()) {
-      ++totals_.lost[kSpoolFull];
-    } else {
-      assembler_.apply(record);
-    }
+    assembler_.apply(record);
     make_room();
-    if (assembler_.folds().full()) release_folds();
+    if (assembler_.must_release_folds()) release_folds();
     if (assembler_.must_recall()) assembler_.recall([&] { make_room(); });
   });
   for (const uint64_t stream : reader_.take_ended()) {
@@ -105,16 +112,8 @@ void Drain::read(uint64_t cutoff) {
   make_room();
 }
 
-// Kernels can fill the spool in a minute. Its last quarter is kept for the program's own events.
-bool Drain::spool_is_nearly_full() const {
-  if (usage_.bytes() <= usage_.max_bytes / 4 * 3) return false;
-  warn_once(Trouble::kSpoolFilling,
-            "the spool is nearly full, so GPU work is dropped and counted in `losses`; ranges are "
-            "still kept. Run `gputrail ingest` or `gputrail ship` beside the program.");
-  return true;
-}
-
 void Drain::make_room() {
+  if (copies_.encoder().full()) copies_.stage(resource_);
   if (!encoder_.full() && reader_.finished_blocks() < finished_blocks_to_seal_) return;
   seal("running", /*heartbeat=*/false);
   if (live_) grow_rings();
@@ -123,6 +122,7 @@ void Drain::make_room() {
 // A quiet process keeps its first few megabytes. A busy one gets room for half a second of records
 // at its present rate, a step at a time so that draining goes on meanwhile.
 void Drain::grow_rings() {
+  if (rings_.is_dormant()) return;
   const Header& header = *rings_.layout().header;
   const uint64_t claimed = header.claimed;
   const int64_t now_ns = monotonic_ns();
@@ -150,6 +150,7 @@ void Drain::finish() {
     release_folds();
     assembler_.end_process([&] { make_room(); });
     totals_.finished = 1;
+    if (is_silent()) return folder_.close();
     if (!seal(live_ ? "stopped" : "recovered", /*heartbeat=*/true)) return;
   }
   if (left_out_damage_) otlp::Reader::fail("some of its records are damaged");
@@ -158,13 +159,34 @@ void Drain::finish() {
 
 bool Drain::seal() {
   const uint64_t refused = totals_.lost[kSpoolFull];
-  release_folds();
-  return seal("running", /*heartbeat=*/true) && totals_.lost[kSpoolFull] == refused;
+  const bool sends = pressure_.has_room_for_totals();
+  if (sends) release_folds();
+  return seal("running", /*heartbeat=*/sends) && totals_.lost[kSpoolFull] == refused &&
+         (sends || usage_.bytes() < usage_.max_bytes);
 }
 
+void Drain::seal_if_due() {
+  const int64_t now_ns = monotonic_ns();
+  const bool is_high = pressure_.is_high() && !is_silent();
+  const bool is_asked = folder_.mark_as_holding(is_high);
+  const bool must_beat =
+      now_ns - published_at_ns_ >= (is_high ? kRareHeartbeatNs : kHeartbeatEveryNs);
+  const bool has_news = has_events() || !copies_.empty();
+  if (!is_asked && !((must_beat || has_news) && now_ns - sealed_at_ns_ >= kSealEveryNs)) return;
+  if (is_asked) pump();
+  if (is_asked || !is_high) release_folds();
+  seal("running", /*heartbeat=*/is_asked || must_beat);
+  if (is_asked) folder_.mark_as_holding(is_high);
+}
+
+// False if something was to be published, and was not.
 bool Drain::seal(std::string_view state, bool heartbeat) {
   sealed_at_ns_ = monotonic_ns();
+  if (heartbeat || has_events()) published_at_ns_ = sealed_at_ns_;
+  heartbeat &= !is_silent();
+  const bool is_wanted = heartbeat || has_events();
   count_dropped();
+  copies_.stage(resource_);
   bool staged = false;
   try {
     staged = stage(state, heartbeat);
@@ -182,6 +204,7 @@ bool Drain::seal(std::string_view state, bool heartbeat) {
     return false;
   }
   encoder_.clear();
+  copies_.publish();
   try {
     if (staged) folder_.publish(totals_.next_sequence - 1);
   } catch (const std::system_error& error) {
@@ -190,7 +213,8 @@ bool Drain::seal(std::string_view state, bool heartbeat) {
     staged = false;
   }
   reader_.release();
-  return staged;
+  measure_pressure();
+  return staged || !is_wanted;
 }
 
 // True if a batch now waits under its temporary name. If not, its events are counted as lost.
@@ -230,7 +254,8 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
     lose_batch(kSpoolUnwritable);
     return false;
   }
-  usage_.added_bytes += std::max<int64_t>(message.size(), kDiskBlockBytes);
+  usage_.added_bytes += disk_bytes(message.size());
+  pressure_.spend_on_totals(disk_bytes(message.size()));
   return true;
 }
 
@@ -242,6 +267,17 @@ void Drain::lose_batch(Loss reason) {
 void Drain::count_dropped() {
   totals_.lost[kRingFull] = rings_.layout().header->dropped.load(std::memory_order_relaxed);
   totals_.lost[kTooManyOpen] = assembler_.ranges_refused();
+  if (const uint64_t rationed = assembler_.take_rationed()) {
+    totals_.lost[kSpoolFull] += rationed;
+    warn_once(Trouble::kSpoolFilling,
+              "the spool is filling up, so some markers, messages and allocations are dropped and "
+              "counted in `losses`. Ranges and GPU work keep exact totals.");
+  }
+  if (live_ && !copies_.empty()) {
+    warn_once(Trouble::kOnlyTotals,
+              "the spool is half full, so only the newest executions are kept raw. Totals stay "
+              "exact. `gputrail run` or `gputrail ingest` would empty the spool as the job goes.");
+  }
   if (live_ && totals_.lost[kRingFull] != 0) {
     warn_once(Trouble::kRingFull,
               "events came faster than they could be written, so some were dropped and counted in "

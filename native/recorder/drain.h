@@ -13,6 +13,7 @@
 #include <string>
 
 #include "recorder/assembler.h"
+#include "recorder/copies.h"
 #include "recorder/losses.h"
 #include "recorder/spool.h"
 
@@ -30,21 +31,22 @@ class Drain {
   void pump();
 
   // Publishes what is read so far, or just a heartbeat. False if the spool did not take it.
+  // Totals for which the spool has no room yet stay in the checkpoint.
   bool seal();
+  void seal_if_due();
 
   // Reads the rest, publishes the last batch and closes the folder. If the spool cannot take the
   // batch, the folder stays as it is for a later recovery. It also stays if a dead process's rings
   // were damaged: then this throws otlp::Malformed, after it has published what it could.
   void finish();
 
+  void wake() { wake_rings(rings_.layout().header); }
+
   // Later batches carry this resource.
   void relabel(std::string resource) { resource_ = std::move(resource); }
 
   const std::string& resource() const { return resource_; }
   Assembler& assembler() { return assembler_; }
-
-  bool has_events() const { return encoder_.size() != 0; }
-  int64_t sealed_at_ns() const { return sealed_at_ns_; }
 
  private:
   // Saved in checkpoints as it is.
@@ -56,7 +58,10 @@ class Drain {
   };
 
   void read(uint64_t cutoff);
-  bool spool_is_nearly_full() const;
+  bool has_events() const { return encoder_.size() != 0; }
+  bool is_silent() const { return live_ && rings_.is_dormant(); }  // it has recorded nothing yet
+  void measure_pressure();
+  bool summaries_are_due() const;
   void make_room();
   void release_folds();
   void grow_rings();
@@ -72,13 +77,15 @@ class Drain {
   SpoolUsage& usage_;
   Timebase timebase_;
   otlp::Encoder encoder_;
+  Copies copies_;
+  Pressure pressure_;
   RingReader reader_;
   Assembler assembler_;
   std::string resource_;
   Totals totals_;
   otlp::Writer state_;
   bool live_ = false, left_out_damage_ = false;
-  int64_t sealed_at_ns_ = 0, released_at_ns_ = 0;
+  int64_t sealed_at_ns_ = 0, published_at_ns_ = 0, released_at_ns_ = 0;
   size_t finished_blocks_to_seal_ = SIZE_MAX;
   uint64_t claimed_before_ = 0;
   int64_t claimed_before_ns_ = 0;

@@ -24,24 +24,45 @@ bool read_attributes(std::string_view attributes, Summary::Execution& execution,
 
 }  // namespace
 
-bool Folds::add(const otlp::Span& span, const Origin& origin) {
+inline Folds::Node* Folds::node_for(const otlp::Span& span, const Origin& origin,
+                                    Summary::Execution& execution) {
   if (span.start_ns < 0 || span.duration_ns < 0 || span.duration_ns > INT64_MAX - span.start_ns) {
-    return false;
+    return nullptr;
   }
-  Summary::Execution execution{span.duration_ns, span.duration_ns};
+  execution = {span.duration_ns, span.duration_ns};
   if (span.self_ns >= 0) execution.self_ns = span.self_ns;
   if (span.bytes >= 0) execution.bytes = span.bytes;
   if (span.step >= 0) execution.step = span.step;
   execution.failed = span.error.has_value();
   int64_t device = span.device >= 0 ? span.device : otlp::kAbsent;
   if (!span.attributes.empty() && !read_attributes(span.attributes, execution, device))
-    return false;
+    return nullptr;
   if (span.kind == otlp::Kind::kMemcpy || span.kind == otlp::Kind::kMemset) execution.bytes = 0;
 
-  const uint32_t name = origin.name != Origin::kNone ? origin.name : texts_.code(span.name);
-  const bool has_step = execution.step != Summary::kUnknown;
-  Node& node = *find({name, origin.path, device, span.start_ns / kWindowNs, span.kind,
-                      has_step ? -1 : origin.stretch});
+  const bool is_coded = origin.name == Origin::kNone;
+  const uint32_t name = is_coded ? kCoded | texts_.code(span.name) : origin.name;
+  const int32_t stretch = execution.step != Summary::kUnknown ? -1
+                          : is_hourly_                        ? 0
+                                                              : origin.stretch;
+  const int64_t window = is_hourly_ ? span.start_ns / kHourNs : span.start_ns / kWindowNs;
+  Node* const node = find({name, origin.path, device, window, span.kind, is_hourly_, stretch});
+  if (is_coded && node->name.empty()) bytes_ += (node->name = span.name).size();
+  ++executions_;
+  return node;
+}
+
+bool Folds::add_copied(const otlp::Span& span, const Origin& origin) {
+  Summary::Execution execution;
+  Node* const node = node_for(span, origin, execution);
+  if (node != nullptr) fold(*node, execution, span.start_ns);
+  return node != nullptr;
+}
+
+bool Folds::add(const otlp::Span& span, const Origin& origin) {
+  Summary::Execution execution;
+  Node* const found = node_for(span, origin, execution);
+  if (found == nullptr) return false;
+  Node& node = *found;
   const bool is_new = node.slowest_packed.empty();
   if (!is_new && execution.duration_ns <= node.slowest.duration_ns) {
     fold(node, execution, span.start_ns);
@@ -54,8 +75,7 @@ bool Folds::add(const otlp::Span& span, const Origin& origin) {
   }
   packed_.truncate(0);
   Packed::write(packed_, span, origin);
-  bytes_ += is_new ? sizeof node + span.name.size() + packed_.size()
-                   : packed_.size() - node.slowest_packed.size();
+  bytes_ += packed_.size() - node.slowest_packed.size();
   node.slowest = execution;
   node.slowest_start_ns = span.start_ns;
   node.slowest_packed = packed_.view();
@@ -77,7 +97,10 @@ inline Folds::Node* Folds::find(Key key) {
 
 [[gnu::noinline]] uint32_t Folds::find_or_add(Key key) {
   const auto [entry, is_new] = index_.try_emplace(key, nodes_.size());
-  if (is_new) nodes_.emplace_back().key = key;
+  if (is_new) {
+    nodes_.emplace_back().key = key;
+    bytes_ += sizeof(Node);
+  }
   return entry->second;
 }
 
@@ -110,26 +133,29 @@ void Folds::note_step(int64_t window, int64_t step) {
 
 // A window's steps go with the first of its summaries that has any.
 void Folds::show(Node& node, Steps& steps, const Send& send) {
-  otlp::Reader in(node.slowest_packed);
-  Origin origin;
-  otlp::Span slowest = Packed::read(in, origin);
-  otlp::Span span;
-  span.name = slowest.name;
-  send(slowest, origin, 1);
+  if (!node.slowest_packed.empty()) {
+    otlp::Reader in(node.slowest_packed);
+    Origin origin;
+    otlp::Span slowest = Packed::read(in, origin);
+    send(slowest, origin, 1);
+  }
   const int64_t count = node.summary.numbers[Summary::kCount];
   if (count == 0) return;
 
   otlp::Writer value, attribute;
   node.summary.write(
-      value, node.key.has_step() ? std::exchange(steps[node.key.window], {}) : otlp::StepRuns());
+      value, node.key.has_step() ? std::exchange(steps[node.key.window], {}) : otlp::StepRuns(),
+      node.key.is_hourly);
   otlp::put_key(attribute, otlp::span::kAttribute, key::kSummary, otlp::field_size(value.size()));
   attribute.bytes(otlp::any_value::kBytes, value.view());
+  otlp::Span span;
+  span.name = node.name;
   span.kind = node.key.kind;
   span.start_ns = node.start_ns;
   span.duration_ns = node.end_ns - node.start_ns;
   span.device = node.key.device;
   span.attributes = attribute.view();
-  send(span, {0, 0, origin.name, origin.path}, count);
+  send(span, {0, 0, node.key.name & kCoded ? Origin::kNone : node.key.name, node.key.path}, count);
 }
 
 void Folds::release_one(const Send& send) {
@@ -140,7 +166,7 @@ void Folds::release_one(const Send& send) {
   steps_.clear();
   noted_step_ = {-1, -1};
   texts_ = {};
-  bytes_ = step_runs_ = 0;
+  bytes_ = step_runs_ = executions_ = 0;
 }
 
 void Folds::show_all(const Send& send) {

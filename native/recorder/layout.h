@@ -38,6 +38,7 @@ using NameId = uint32_t;
 
 // Names one execution of a range: the block serial and slot of its begin record. 0 is "none".
 using Token = uint64_t;
+constexpr Token kNoParent = UINT64_MAX;  // as a parent: not the top of the thread's stack either
 constexpr Token token_at(uint64_t serial, uint32_t slot) { return serial << 9 | slot; }
 
 // While cache misses are counted, a begin's or an end's Detail::number is the count plus one.
@@ -118,7 +119,8 @@ struct Header {
 
   alignas(64) std::atomic<uint64_t> claimed;  // the serial of the next block to be claimed
   std::atomic<uint64_t> offered;              // one past the serial of the last block offered
-  std::atomic<uint32_t> reserve;              // blocks kept for records that must not be dropped
+  std::atomic<uint32_t> reserve;              // blocks kept for records that must not be dropped;
+                                              // 0 until the rings have storage
 
   alignas(64) std::atomic<uint64_t> dropped;  // events that found no room
   std::atomic<uint32_t> dropped_memory;       // whether an allocation or a free was among them

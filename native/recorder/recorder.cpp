@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <cerrno>
+
 #include "otlp/text.h"
 #include "recorder/cache_misses.h"
 #include "recorder/name_table.h"
@@ -89,7 +91,7 @@ void after_fork_in_child() {
 [[maybe_unused]] const int registered =
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
-void begin_run() {
+void begin_run(bool is_dormant) {
   control->process = otlp::hex(random_id()) + otlp::hex(random_id());
   control->defaults = default_labels(control->process, control->request.program);
   const auto why_no_misses = control->settings.cache_misses
@@ -101,8 +103,8 @@ void begin_run() {
   }
 
   control->session = Session::start(control->settings, control->process, control->resource(),
-                                    control->next_serial);
-  NameTable::instance().mirror_to(control->session->layout().names);
+                                    control->next_serial, is_dormant);
+  if (!is_dormant) NameTable::instance().mirror_to(control->session->layout().names);
   control->send_rules();
   broadcast.cache_misses = !why_no_misses;
   broadcast.layout = new Layout(control->session->layout());
@@ -126,15 +128,17 @@ bool start(const Request& request, double timeout_s) try {
   if (const std::shared_ptr<Session> session = control->session) {
     const Labels before = control->request.labels;
     control->request.labels.update(request.labels);
-    if (control->request.labels == before) return true;
+    const bool is_relabelled = !(control->request.labels == before);
+    if (!is_relabelled && !session->is_dormant()) return true;
     const uint64_t ticket = session->ask_for_flush(control->resource());
     lock.unlock();
     session->wait_for_flush(ticket, timeout_s);
+    if (!request.waits_for_an_event) wake();
     return true;
   }
   control->settings = Settings::from_environment(request.spool);
   control->request = request;
-  begin_run();
+  begin_run(request.waits_for_an_event);
   return true;
 } catch (const std::exception& error) {
   return warn_not_recording(error);
@@ -144,12 +148,29 @@ bool resume_in_child() try {
   if (!child_may_resume.load(std::memory_order_acquire)) return recording();
   if (before_resuming != nullptr) before_resuming.load()();
   const std::lock_guard<std::mutex> lock(control->mutex);
-  if (child_may_resume) begin_run();
+  if (child_may_resume) begin_run(/*is_dormant=*/true);
   child_may_resume = false;
   return recording();
 } catch (const std::exception& error) {
   child_may_resume = false;
   return warn_not_recording(error);
+}
+
+void wake_rings(const Header* header) try {
+  const int callers_errno = errno;
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  Session* const session = control->session.get();
+  if (session != nullptr && session->layout().header == header && session->is_dormant()) {
+    session->wake(control->resource());
+  }
+  errno = callers_errno;
+} catch (const std::bad_alloc&) {
+}
+
+void wake() {
+  if (const Layout* layout = broadcast.layout.load(std::memory_order_acquire)) {
+    wake_rings(layout->header);
+  }
 }
 
 std::string process_id() {

@@ -12,9 +12,10 @@
 namespace gputrail {
 
 struct Request {
-  std::string spool;    // empty: as the environment says
-  std::string program;  // the service's name, if nothing else gives one
-  Labels labels;        // these override the environment's
+  std::string spool;                // empty: as the environment says
+  std::string program;              // the service's name, if nothing else gives one
+  Labels labels;                    // these override the environment's
+  bool waits_for_an_event = false;  // until its first, the process takes no room and is not stored
 };
 
 // If it cannot start, it warns once and returns false. If recording is on, this only changes the
@@ -22,10 +23,13 @@ struct Request {
 bool start(const Request& request, double timeout_s);
 
 // A forked child of a recording process records once it has called this, which starts threads and
-// is no work for a fork handler. Returns whether recording is on.
+// is no work for a fork handler. It then waits for an event. Returns whether recording is on.
 bool resume_in_child();
 extern std::atomic<void (*)()> before_resuming;  // for sources that do not survive a fork
 inline bool recording_or_resumed() { return __builtin_expect(recording(), 1) || resume_in_child(); }
+
+// Ends that wait early, for a process that is about to record.
+void wake();
 
 // The id of this run; empty while not recording.
 std::string process_id();

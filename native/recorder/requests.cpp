@@ -161,6 +161,7 @@ void Requests::look() {
 }
 
 void Requests::take(const Request& request) {
+  drain_.wake();
   const std::string options = json_of(request.options);
   const auto say = [&](std::string_view status, std::string_view detail) {
     answer({request.capture, wall_ns(), "request", status, detail, options});

@@ -40,6 +40,19 @@ Broadcast broadcast;
 std::atomic<Token (*)()> find_task_range{nullptr};
 __thread Ring this_threads_ring = {};
 
+Ring::Need Ring::need_of(RecordType type) {
+  switch (type) {
+    case RecordType::kMarker:
+    case RecordType::kMessage:
+    case RecordType::kAlloc:
+      return Need::kInstant;
+    case RecordType::kFree:
+      return Need::kFree;
+    default:
+      return is_event(type) ? Need::kOrdinary : Need::kState;
+  }
+}
+
 Token Ring::append(RecordType type, uint64_t value, const Payload* payload) {
   if (type > RecordType::kEndFailed || !broadcast.cache_misses.load(std::memory_order_relaxed) ||
       !recording()) {
@@ -66,7 +79,7 @@ Token Ring::append_uncounted(RecordType type, uint64_t value, const Payload* pay
       break;
   }
   const bool is_memory = type == RecordType::kAlloc || type == RecordType::kFree;
-  const Need need = is_event(type) && !is_memory ? Need::kOrdinary : Need::kState;
+  const Need need = need_of(type);
   const bool placed = caught_up && (!takes_a_parent(type) || send_current_span(need));
   const Token written = placed ? try_append(type, value, payload, need) : 0;
   if (written == 0 && is_event(type)) {
@@ -135,9 +148,9 @@ Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, 
   const std::string_view text = payload ? otlp::clip(payload->text, kMaxTextBytes) : "";
   const size_t bytes = payload ? sizeof(Detail) + text.size() + payload->attributes.size() : 0;
   const auto extra_slots = static_cast<uint32_t>((bytes + sizeof(Slot) - 1) / sizeof(Slot));
-  const uint32_t limit = need == Need::kEnd     ? kSlotsPerBlock
-                         : need == Need::kState ? kOrdinarySlots
-                                                : begin_limit_;
+  const uint32_t limit = need == Need::kEnd    ? kSlotsPerBlock
+                         : need >= least_need_ ? kOrdinarySlots
+                                               : 0;
   if (used_ + 1 + extra_slots > limit && !claim_block(need)) return 0;
 
   if (payload != nullptr) {
@@ -155,8 +168,10 @@ Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, 
 
 bool Ring::claim_block(Need need) {
   Header& header = *layout_->header;
+  if (header.reserve.load(std::memory_order_acquire) == 0) wake_rings(&header);
   const int64_t reserve = header.reserve.load(std::memory_order_relaxed);
-  const int64_t leave = need == Need::kOrdinary ? reserve : need == Need::kState ? reserve / 2 : 0;
+  const int64_t left_by_need[] = {3 * reserve, 2 * reserve, reserve, reserve / 2, 0};
+  const int64_t leave = left_by_need[static_cast<int>(need)];
 
   uint64_t serial = header.claimed.load(std::memory_order_relaxed);
   int64_t available;
@@ -182,7 +197,11 @@ bool Ring::claim_block(Need need) {
   block_->stream = stream_;
   block_->thread_id = thread_id_;
   used_ = 0;
-  begin_limit_ = available > reserve ? kOrdinarySlots : 0;
+  least_need_ = Need::kInstant;
+  while (least_need_ < Need::kState && available <= left_by_need[static_cast<int>(least_need_)]) {
+    least_need_ = static_cast<Need>(static_cast<int>(least_need_) + 1);
+  }
+  begin_limit_ = least_need_ <= Need::kOrdinary ? kOrdinarySlots : 0;
   first_token_ = token_at(serial, 0);
   if (serial % kBlocksPerBell == 0) ring_bell();
   return true;

@@ -34,6 +34,9 @@ inline Token task_range() {
   return find != nullptr ? find() : 0;
 }
 
+// Gives the rings of the present run their storage, if they are the ones with this header.
+void wake_rings(const Header* header);
+
 // What a record says beyond its type and value. The text is UTF-8, and is clipped if too long.
 struct Payload {
   Detail detail;
@@ -74,9 +77,11 @@ class Ring {
   void abandon();
 
  private:
-  // When blocks run short, ranges are dropped first, then what later events depend on (frees,
-  // steps), and ends last: a range that was begun can be ended.
-  enum class Need { kOrdinary, kState, kEnd };
+  // When blocks run short, records are dropped in this order. Instants cannot crowd ranges out, an
+  // allocation keeps its free for a while, and a range that was begun can be ended. Steps and
+  // threads' names are state, on which later events depend.
+  enum class Need { kInstant, kFree, kOrdinary, kState, kEnd };
+  static Need need_of(RecordType type);
 
   bool stale() const { return epoch_ != broadcast.epoch.load(std::memory_order_relaxed); }
 
@@ -97,6 +102,7 @@ class Ring {
   Block* block_ = nullptr;
   uint32_t used_ = kSlotsPerBlock;
   uint32_t begin_limit_ = 0;
+  Need least_need_ = Need::kEnd;  // that the present block may be used for
   uint64_t epoch_ = 0;
   Token first_token_ = 0;
 

@@ -33,8 +33,7 @@ RingFile RingFile::create(const std::string& path, std::string_view process, siz
   while (max_blocks < kMaxBlocks && 2 * max_blocks * kBlockBytes <= max_bytes) max_blocks *= 2;
 
   const File file(path, O_RDWR | O_CREAT | O_EXCL);
-  file.reserve(0, Layout::block_offset(max_blocks, 0));
-  file.reserve(Layout::block_offset(max_blocks, max_blocks), kReservedCheckpointBytes);
+  file.reserve(0, kHeaderBytes);
   RingFile rings(path, file, max_blocks);
 
   Header& header = *rings.layout_.header;
@@ -43,8 +42,18 @@ RingFile RingFile::create(const std::string& path, std::string_view process, siz
   header.max_blocks = max_blocks;
   process.copy(header.process, sizeof header.process);
   header.claimed = header.offered = first_serial;
-  rings.add_blocks(file, kInitialBlocks);
   return rings;
+}
+
+void RingFile::reserve_storage() const {
+  const File file(path_, O_RDWR);
+  file.reserve(0, Layout::block_offset(layout_.max_blocks, 0));
+  file.reserve(layout_.mapped_bytes(), kReservedCheckpointBytes);
+  reserve_blocks(file, std::min(kInitialBlocks, layout_.max_blocks));
+}
+
+void RingFile::wake(bool has_storage) {
+  offer_new_blocks(has_storage ? std::min(kInitialBlocks, layout_.max_blocks) : 0);
 }
 
 RingFile RingFile::open(const std::string& path, std::string_view process) {
@@ -65,17 +74,22 @@ RingFile RingFile::open(const std::string& path, std::string_view process) {
 }
 
 void RingFile::grow(uint32_t blocks) try {
-  add_blocks(File(path_, O_RDWR), blocks);
+  blocks = std::min(blocks, layout_.max_blocks - layout_.header->ready_blocks);
+  reserve_blocks(File(path_, O_RDWR), blocks);
+  offer_new_blocks(blocks);
 } catch (const std::system_error&) {
 }
 
-void RingFile::add_blocks(const File& file, uint32_t blocks) {
+void RingFile::reserve_blocks(const File& file, uint32_t blocks) const {
+  const uint32_t first = layout_.header->ready_blocks;
+  file.reserve(Layout::block_offset(layout_.max_blocks, first), blocks * kBlockBytes);
+  fault_in(reinterpret_cast<char*>(layout_.blocks + first), blocks * kBlockBytes);
+}
+
+// The reserve is stored last: until then the rings are dormant, and no other thread touches them.
+void RingFile::offer_new_blocks(uint32_t blocks) {
   Header& header = *layout_.header;
-  const uint32_t first = header.ready_blocks;
-  const uint32_t end = std::min(first + blocks, layout_.max_blocks);
-  if (first == end) return;
-  file.reserve(Layout::block_offset(layout_.max_blocks, first), (end - first) * kBlockBytes);
-  fault_in(reinterpret_cast<char*>(layout_.blocks + first), (end - first) * kBlockBytes);
+  const uint32_t first = header.ready_blocks, end = first + blocks;
   header.ready_blocks = end;
   for (uint32_t index = first; index < end; ++index) offer(index);
   header.reserve = std::max(end / 16, 16u);

@@ -15,7 +15,8 @@ struct NewerFormat : std::runtime_error {
 
 class RingFile {
  public:
-  // Serials start at `first_serial`, so that a token from an earlier run names nothing in this one.
+  // It is dormant: only its header has storage. Serials start at `first_serial`, so that a token
+  // from an earlier run names nothing in this one.
   static RingFile create(const std::string& path, std::string_view process, size_t max_bytes,
                          uint64_t first_serial);
 
@@ -23,6 +24,12 @@ class RingFile {
   static RingFile open(const std::string& path, std::string_view process);
 
   const Layout& layout() const { return layout_; }
+
+  bool is_dormant() const { return layout_.header->reserve.load(std::memory_order_acquire) == 0; }
+
+  // Any one thread may call these, once and in this order. The first throws if there is no room.
+  void reserve_storage() const;
+  void wake(bool has_storage);
 
   // Reserves, faults in and offers up to this many more blocks. None if the disk has no room.
   void grow(uint32_t blocks);
@@ -38,7 +45,8 @@ class RingFile {
 
  private:
   RingFile(std::string path, const File& file, uint32_t max_blocks);
-  void add_blocks(const File& file, uint32_t blocks);
+  void reserve_blocks(const File& file, uint32_t blocks) const;
+  void offer_new_blocks(uint32_t blocks);
 
   std::string path_;
   Mapping mapping_;

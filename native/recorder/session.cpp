@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "recorder/name_table.h"
 #include "recorder/threads.h"
 #include "recorder/warning.h"
 
@@ -11,8 +12,6 @@ namespace gputrail {
 namespace {
 
 constexpr int64_t kPumpEveryNs = kSecond / 4;
-constexpr int64_t kSealEveryNs = kSecond;
-constexpr int64_t kHeartbeatEveryNs = 5 * kSecond;
 
 // A small /dev/shm, such as a container's 64 MB, is left to the program's data loaders.
 std::string tmpfs_with_room(int64_t ring_bytes) {
@@ -40,21 +39,22 @@ void start_agent(const std::shared_ptr<CaptureJob>& job) try {
 }  // namespace
 
 Session::Session(const Settings& settings, const std::string& process)
-    : folder_(settings.spool, process),
+    : folder_(settings.spool, process, settings.destination),
       usage_(settings.spool_bytes),
       sweeper_(settings.spool, usage_) {}
 
 std::shared_ptr<Session> Session::start(const Settings& settings, const std::string& process,
-                                        const std::string& resource, uint64_t first_serial) {
+                                        const std::string& resource, uint64_t first_serial,
+                                        bool is_dormant) {
   auto session = std::make_shared<Session>(settings, process);
   try {
     const std::string folder = settings.ring_folder.value_or(tmpfs_with_room(settings.ring_bytes));
     try {
-      session->create_files(folder, settings.ring_bytes, resource, first_serial);
+      session->create_files(folder, settings.ring_bytes, resource, first_serial, is_dormant);
     } catch (const std::system_error&) {
       if (settings.ring_folder || folder.empty()) throw;
       session->folder_.close();
-      session->create_files("", settings.ring_bytes, resource, first_serial);
+      session->create_files("", settings.ring_bytes, resource, first_serial, is_dormant);
     }
     session->drain_->assembler().set_limits(settings.event_budget, settings.trigger_seconds);
     session->requests_.emplace(settings.spool, process, *session->drain_,
@@ -72,13 +72,31 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
 }
 
 void Session::create_files(const std::string& ring_folder, int64_t ring_bytes,
-                           const std::string& resource, uint64_t first_serial) {
+                           const std::string& resource, uint64_t first_serial, bool is_dormant) {
   Timebase timebase;
   timebase.advance();  // the time that the rest takes gives the ticks' rate, should we die at once
   const std::string path = folder_.create(ring_folder);
   rings_ = RingFile::create(path, folder_.process(), ring_bytes, first_serial);
   drain_.emplace(folder_, *rings_, usage_).begin(resource, timebase);
+  if (is_dormant) return;
+  rings_->reserve_storage();
   folder_.announce(resource);
+  rings_->wake(/*has_storage=*/true);
+}
+
+void Session::wake(const std::string& resource) {
+  bool has_storage = true;
+  try {
+    folder_.announce(resource);
+    rings_->reserve_storage();
+    NameTable::instance().mirror_to(layout().names);
+  } catch (const std::exception& error) {
+    has_storage = false;
+    warn_once(Trouble::kRingFull, std::string("there is no room for the rings (") + error.what() +
+                                      "), so events are dropped and counted in `losses`.");
+  }
+  rings_->wake(has_storage);
+  ask_for_flush();  // so that the process is known at once
 }
 
 // Returns once the thread has left the program's descriptors, so that the program may close them.
@@ -187,11 +205,8 @@ void Session::drain_until_stopped() {
     if (stopping && !flushing) return;
 
     drain_->pump();
-    const int64_t unsealed_ns = monotonic_ns() - drain_->sealed_at_ns();
-    bool written = true;
-    if (flushing || unsealed_ns >= (drain_->has_events() ? kSealEveryNs : kHeartbeatEveryNs)) {
-      written = drain_->seal();
-    }
+    const bool written = flushing && drain_->seal();
+    drain_->seal_if_due();
     if (resource) {
       drain_->relabel(std::move(*resource));
       drain_->seal();  // a checkpoint with the new labels, should we die before the next batch

@@ -17,9 +17,15 @@ namespace gputrail {
 class Session : public std::enable_shared_from_this<Session> {
  public:
   // `process` is 32 hex digits and `resource` an encoded OTLP Resource. Throws if the spool cannot
-  // be written or a thread cannot be started.
+  // be written or a thread cannot be started. A dormant session takes almost no memory, and
+  // publishes nothing.
   static std::shared_ptr<Session> start(const Settings& settings, const std::string& process,
-                                        const std::string& resource, uint64_t first_serial);
+                                        const std::string& resource, uint64_t first_serial,
+                                        bool is_dormant);
+
+  // For one that was started dormant, before its first record. Only one thread may call it.
+  void wake(const std::string& resource);
+  bool is_dormant() const { return rings_->is_dormant(); }
 
   const Layout& layout() const { return rings_->layout(); }
 
@@ -40,7 +46,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
  private:
   void create_files(const std::string& ring_folder, int64_t ring_bytes, const std::string& resource,
-                    uint64_t first_serial);
+                    uint64_t first_serial, bool is_dormant);
   void spawn_worker(const char* name, void (Session::*work)());
   void run_drain();
   void drain_until_stopped();

@@ -1,6 +1,7 @@
 #include "recorder/settings.h"
 
 #include <pwd.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -39,6 +40,22 @@ std::string absolute(std::string path) {
   path = std::filesystem::absolute(path).lexically_normal();
   if (path.size() > 1 && path.back() == '/') path.pop_back();
   return path;
+}
+
+// An address that may have a login in it is not written down; the commands refuse it too.
+std::string destination(bool spool_is_given) {
+  const std::string kafka = variable("GPUTRAIL_KAFKA"), topic = variable("GPUTRAIL_KAFKA_TOPIC");
+  if (!kafka.empty() && !spool_is_given && kafka.find_first_of("@/?=") == kafka.npos) {
+    return "kafka " + (topic.empty() ? "otlp_spans" : topic) + ' ' + kafka;
+  }
+  const std::string kind = spool_is_given ? "default " : "store ";
+  const std::string store = variable("GPUTRAIL_STORE");
+  if (!store.empty() && store.find("://") == store.npos) return kind + absolute(store);
+  if (lower(store).rfind("s3://", 0) == 0 && store.find_first_of("@?") == store.npos) {
+    return kind + store;
+  }
+  const std::string data = variable("XDG_DATA_HOME");
+  return "default " + absolute((data[0] == '/' ? data : "~/.local/share") + "/gputrail/store");
 }
 
 }  // namespace
@@ -83,13 +100,18 @@ std::optional<int64_t> parse_bytes(std::string_view size) {
 
 std::string default_spool() {
   const std::string state = variable("XDG_STATE_HOME");
-  return absolute((state[0] == '/' ? state : "~/.local/state") + "/gputrail/spool");
+  utsname system = {};
+  uname(&system);
+  std::string host = system.nodename;  // as hosts may share a home folder
+  std::replace(host.begin(), host.end(), '/', '_');
+  return absolute((state[0] == '/' ? state : "~/.local/state") + "/gputrail/spool-" + host);
 }
 
 Settings Settings::from_environment(std::string_view spool) {
   Settings settings;
   settings.spool = spool.empty() ? variable("GPUTRAIL_SPOOL") : spool;
   settings.spool = settings.spool.empty() ? default_spool() : absolute(settings.spool);
+  settings.destination = gputrail::destination(!spool.empty());
   if (const std::string folder = variable("GPUTRAIL_RING_DIR"); !folder.empty()) {
     settings.ring_folder = folder == "spool" ? "" : absolute(folder);
   }

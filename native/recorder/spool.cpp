@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "otlp/encoder.h"
 #include "recorder/ring_file.h"
@@ -15,20 +16,21 @@
 namespace gputrail {
 namespace {
 
+constexpr std::string_view kCopyPrefix = "copy-";
+
 bool ends_with(std::string_view text, std::string_view end) {
   return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
 }
 
-void remove_unborn(const std::string& folder) {
-  unlink((folder + "/lock").c_str());
-  unlink((folder + "/rings").c_str());
+void remove_folder(const std::string& folder) {
+  for (const std::string& name : list_folder(folder)) unlink((folder + '/' + name).c_str());
   rmdir(folder.c_str());
 }
 
 }  // namespace
 
 void remove_if_stillborn(const std::string& path) {
-  if (ends_with(path, ".new") && age_seconds(path) > 3600) remove_unborn(path);
+  if (ends_with(path, ".new") && age_seconds(path) > 3600) remove_folder(path);
 }
 
 void prepare_spool(const std::string& spool) {
@@ -43,24 +45,30 @@ void prepare_spool(const std::string& spool) {
     File(marker, O_WRONLY | O_CREAT).write(0, std::to_string(kSpoolFormat) + "\n");
 }
 
-int64_t measure_spool(const std::string& spool, const std::atomic<bool>& stopping) {
-  int64_t bytes = 0;
+SpoolContents measure_spool(const std::string& spool, const std::atomic<bool>& stopping) {
+  SpoolContents found;
   for (const std::string& process : list_folder(spool)) {
     if (!SpoolFolder::is_process_id(process)) continue;
     const std::string folder = spool + '/' + process + '/';
     for (const std::string& name : list_folder(folder)) {
-      if (stopping) return bytes;
+      if (stopping) return found;
+      const bool is_copy = name.compare(0, kCopyPrefix.size(), kCopyPrefix) == 0;
+      const bool is_published = ends_with(name, ".otlp");
       struct stat status;
-      if (ends_with(name, ".otlp") && stat((folder + name).c_str(), &status) == 0) {
-        bytes += std::max<int64_t>(status.st_size, status.st_blocks * 512);
-      }
+      if (!(is_copy || is_published) || stat((folder + name).c_str(), &status) != 0) continue;
+      const int64_t bytes = std::max<int64_t>(status.st_size, status.st_blocks * 512);
+      (is_copy ? found.copy_bytes : found.bytes) += bytes;
+      if (is_copy && is_published) found.copies.emplace(name, std::pair(folder, bytes));
     }
   }
-  return bytes;
+  return found;
 }
 
-SpoolFolder::SpoolFolder(std::string spool, std::string process)
-    : spool_(std::move(spool)), process_(std::move(process)), path_(spool_ + '/' + process_) {}
+SpoolFolder::SpoolFolder(std::string spool, std::string process, std::string destination)
+    : spool_(std::move(spool)),
+      process_(std::move(process)),
+      path_(spool_ + '/' + process_),
+      destination_(std::move(destination)) {}
 
 bool SpoolFolder::is_process_id(std::string_view name) {
   return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == name.npos;
@@ -75,12 +83,13 @@ std::string SpoolFolder::create(const std::string& ring_folder) {
   try {
     make_folders(unborn);
     lock_ = try_lock(unborn + "/lock", O_CREAT);
+    write_file(unborn + "/destination", destination_);
     if (!ring_folder.empty() && symlink(ring_file.c_str(), (unborn + "/rings").c_str()) != 0) {
       throw_errno(unborn);
     }
     rename_file(unborn, path_);
   } catch (const std::system_error&) {
-    remove_unborn(unborn);
+    remove_folder(unborn);
     throw;
   }
   return ring_file;
@@ -127,6 +136,27 @@ void SpoolFolder::publish(int64_t sequence) const {
 
 void SpoolFolder::discard(int64_t sequence) const { unlink(batch_path(sequence, ".tmp").c_str()); }
 
+std::string SpoolFolder::copy_path(int64_t wall_ns) const {
+  char number[32];
+  std::snprintf(number, sizeof number, "%019" PRId64 ".otlp", wall_ns);
+  return path_ + '/' + std::string(kCopyPrefix) + number;
+}
+
+bool SpoolFolder::mark_as_holding(bool is_holding) try {
+  if (!is_holding && !is_marked_) return false;
+  const std::string mark = path_ + "/holding";
+  const bool was_asked = is_marked_ && !exists(mark);
+  if (!is_holding) unlink(mark.c_str());
+  const bool was_marked = std::exchange(is_marked_, is_holding && is_marked_ && !was_asked);
+  if (is_holding && !was_marked) {
+    write_file(mark, "");
+    is_marked_ = true;
+  }
+  return was_asked;
+} catch (const std::system_error&) {
+  return false;
+}
+
 // The lock goes first: without it nobody looks for the rings, so they are never missed.
 void SpoolFolder::close() {
   char link[PATH_MAX];
@@ -136,7 +166,15 @@ void SpoolFolder::close() {
   if (ends_with(target, ring_file_name())) unlink(target.c_str());
   if (!ring_folder_.empty()) unlink((ring_folder_ + ring_file_name()).c_str());
   unlink(rings_path().c_str());
-  rmdir(path_.c_str());  // succeeds only if no batch is left
+  bool has_batches = false;
+  for (const std::string& name : list_folder(path_)) {
+    if (ends_with(name, ".tmp") || name == "holding") {
+      unlink((path_ + '/' + name).c_str());
+    } else {
+      has_batches |= name != "destination";
+    }
+  }
+  if (!has_batches) remove_folder(path_);
   lock_.reset();
 }
 

@@ -4,12 +4,17 @@
 //   shipper-error             why the shipper is stuck, while it is
 //   requests/, answers/       for captures
 //   <process>/lock            flocked while the process lives; holds its encoded resource
+//   <process>/destination     the store or the topic that its events are for
 //   <process>/rings           the ring file, or a link to it on tmpfs
 //   <process>/<number>.tmp    a batch that is being written
 //   <process>/<number>.otlp   a published batch
+//   <process>/copy-<ns>.otlp  raw copies of executions that a summary stands for
+//   <process>/holding         says that it holds totals back; a reader deletes it to ask for them
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <map>
 #include <string>
 
 #include "recorder/files.h"
@@ -24,23 +29,35 @@ void prepare_spool(const std::string& spool);
 // Removes this entry of the spool if it is a folder that a process died in the middle of making.
 void remove_if_stillborn(const std::string& path);
 
-// The disk space that published batches take. Slow on a large backlog, so it can be cut short.
-int64_t measure_spool(const std::string& spool, const std::atomic<bool>& stopping);
+constexpr int64_t disk_bytes(int64_t size) { return (size + 4095) / 4096 * 4096; }
 
 // An estimate of the spool's size, shared by the threads that write it and the one that measures.
 struct SpoolUsage {
-  explicit SpoolUsage(int64_t max_bytes) : max_bytes(max_bytes) {}
-  int64_t bytes() const { return measured_bytes + added_bytes; }
+  explicit SpoolUsage(int64_t max_bytes) : max_bytes(max_bytes), share_of_disk_bytes(max_bytes) {}
+  int64_t bytes() const { return measured_bytes + added_bytes; }  // without the copies
+  int64_t limit_bytes() const { return std::min<int64_t>(max_bytes, share_of_disk_bytes); }
+  int64_t room_for_copies() const { return (limit_bytes() - bytes()) / 2; }
 
   const int64_t max_bytes;
+  std::atomic<int64_t> share_of_disk_bytes;  // half of what the spool could take
   std::atomic<int64_t> measured_bytes{0};
   std::atomic<int64_t> added_bytes{0};  // by this process, since that measurement
+  std::atomic<int64_t> copy_bytes{0};
 };
+
+// The disk space that published batches take.
+struct SpoolContents {
+  int64_t bytes = 0, copy_bytes = 0;
+  std::multimap<std::string, std::pair<std::string, int64_t>> copies;  // by name: folder and bytes
+};
+
+// Slow on a large backlog, so it can be cut short.
+SpoolContents measure_spool(const std::string& spool, const std::atomic<bool>& stopping);
 
 // One process's folder in the spool.
 class SpoolFolder {
  public:
-  SpoolFolder(std::string spool, std::string process);
+  SpoolFolder(std::string spool, std::string process, std::string destination = "");
 
   static bool is_process_id(std::string_view name);
   const std::string& process() const { return process_; }
@@ -65,6 +82,12 @@ class SpoolFolder {
   void discard(int64_t sequence) const;
   bool is_staged(int64_t sequence) const { return exists(batch_path(sequence, ".tmp")); }
 
+  // Copies' names sort by age, over all processes.
+  std::string copy_path(int64_t wall_ns) const;
+
+  // True if a reader has asked for the totals. The next call, once they are sent, marks it again.
+  bool mark_as_holding(bool is_holding);
+
   // Removes the rings and the lock: the folder now holds only batches.
   void close();
 
@@ -72,9 +95,10 @@ class SpoolFolder {
   std::string batch_path(int64_t sequence, const char* suffix) const;
   std::string ring_file_name() const { return "/gputrail-" + process_ + ".rings"; }
 
-  std::string spool_, process_, path_;
+  std::string spool_, process_, path_, destination_;
   std::string resource_, ring_folder_;  // to make the folder again if someone deletes it
   std::optional<Mapping> lock_;
+  bool is_marked_ = false;
 };
 
 }  // namespace gputrail

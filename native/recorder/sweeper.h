@@ -1,4 +1,5 @@
-// The recorder's housekeeping in the spool: measuring it, and recovering dead processes.
+// The recorder's housekeeping in the spool: measuring it, deleting the oldest copies, and
+// recovering dead processes.
 // Listing a large spool is slow, so this has a thread of its own, and rests in proportion.
 #pragma once
 

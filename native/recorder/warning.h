@@ -18,6 +18,7 @@ enum class Trouble {
   kSettings,
   kCacheMisses,
   kSpoolFilling,
+  kOnlyTotals,
   kKernels,
   kStreamTime,
   kSpanSize,

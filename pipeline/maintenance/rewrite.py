@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gputrail.pipeline.arrays import numbers, take
 from gputrail.pipeline.groups import Groups
@@ -87,26 +86,20 @@ def _sorted_spans(run: pa.Table) -> Iterator[pa.Table]:
 
 
 def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:
-    """A file that another tool rewrote may have windows of both lengths."""
-    is_coarse = rows["window_length_ns"].is_valid()
-    fine, coarse = rows.filter(pc.invert(is_coarse)), rows.filter(is_coarse)
     if to_hours:
         start = rows["window_ns"].to_numpy()
-        start = pa.array(start - start % tables.COARSE_WINDOW_NS)
-        fine = rows.slice(0, 0)
-        coarse = rows.set_column(rows.column_names.index("window_ns"), "window_ns", start)
-    parts = []
-    for part, length_ns in [(fine, None), (coarse, tables.COARSE_WINDOW_NS)]:
-        if len(part):
-            merged = merge(part.drop_columns("window_length_ns"))
-            length = pa.repeat(pa.scalar(length_ns, pa.int64()), len(merged))
-            parts.append(merged.append_column("window_length_ns", length))
-    return pa.concat_tables(parts).sort_by([("window_ns", "ascending"), ("process", "ascending")])
+        hours = {
+            "window_ns": start - start % tables.COARSE_WINDOW_NS,
+            "window_length_ns": np.full(len(rows), tables.COARSE_WINDOW_NS),
+        }
+        for name, values in hours.items():
+            rows = rows.set_column(rows.column_names.index(name), name, pa.array(values))
+    return merge(rows).sort_by([("window_ns", "ascending"), ("process", "ascending")])
 
 
 def _merge_levels(levels: pa.Table) -> pa.Table:
     (rows,) = levels.combine_chunks().to_batches()
-    keys = [*tables.LABELS.names, "device", "allocator", "window_ns"]
+    keys = [*tables.LABELS.names, "device", "allocator", "window_ns", "window_length_ns"]
     groups = Groups([rows[key] for key in keys])
     order = np.argsort(rows["last_ns"].to_numpy(), kind="stable")
     last = levels.take(order[groups.reduce(np.maximum, np.argsort(order))])

@@ -21,10 +21,10 @@ def _name_this_pythons_cupti() -> None:
 
 def _record() -> None:
     try:
-        import gputrail
         from gputrail.producers.frameworks.attach import instrument_on_import
+        from gputrail.producers.recording import start_on_first_event
 
-        if gputrail.start():
+        if start_on_first_event():
             instrument_on_import()
     except Exception as error:
         _name_this_pythons_cupti()

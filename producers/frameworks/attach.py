@@ -53,6 +53,7 @@ def keep_out_of_the_way() -> None:
     """What a program needs as soon as it imports gputrail, whether or not it records."""
     when_imported("torch._dynamo", _prepare_dynamo)
     when_imported("multiprocessing.util", _finish_in_workers)
+    when_imported("greenlet", lambda module: _native.follow_greenlets(module.getcurrent))
     other_profilers.give_way()
 
 

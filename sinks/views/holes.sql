@@ -3,7 +3,7 @@ CREATE MACRO _summaries(service, version, host, rank, since_ns, until_ns) AS TAB
 WITH chosen AS NOT MATERIALIZED (
     SELECT
         process, kind, name, path, device, window_ns, start_ns, end_ns, first_step, last_step,
-        execution_count, total_time_ns
+        execution_count, total_time_ns, _length(window_length_ns) AS length_ns
     FROM _folded SEMI JOIN _processes_where(service, version, host, rank, since_ns, until_ns)
         USING (process)
     WHERE (since_ns IS NULL OR end_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
@@ -12,11 +12,11 @@ SELECT
     f.*,
     count(s.process) != max(execution_count) OR sum(s.duration_ns) != max(total_time_ns) AS is_lacking
 FROM chosen AS f
-LEFT JOIN (FROM _spans WHERE folded) AS s
+LEFT JOIN (FROM _spans, (SELECT DISTINCT length_ns FROM chosen) WHERE folded) AS s
   ON s.process = f.process AND s.kind = f.kind AND s.name = f.name
  AND s.path IS NOT DISTINCT FROM f.path AND s.device IS NOT DISTINCT FROM f.device
  AND (s.step IS NULL) = (f.first_step IS NULL)
- AND s.start_ns - s.start_ns % getvariable('_window_ns') = f.window_ns
+ AND s.start_ns - s.start_ns % s.length_ns = f.window_ns AND s.length_ns = f.length_ns
  AND s.start_ns >= f.start_ns AND s.start_ns + s.duration_ns <= f.end_ns
 GROUP BY ALL;
 
