@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses logical --maxpro
 CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/*/*.cpp tests/*/*/*.cpp tests/*/*/*.h tests/*/*.c examples/*/*.cpp benchmarks/*.cpp benchmarks/*.c)
 listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: help setup demo test test-all lint format generate bench soak faults fuzz gpu-check kafka clean
+.PHONY: help setup demo test test-all lint format generate bench soak unattended faults fuzz gpu-check kafka clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
@@ -45,6 +45,9 @@ bench: $(VENV)/dev ## Measure speed beside its peers; run nothing else meanwhile
 
 soak: $(VENV)/dev ## Watch 50 recorders, a broker, a shipper and a worker for 30 minutes
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+unattended: $(VENV)/dev ## Leave unmodified jobs alone for 20 minutes, and check their totals
+	$(BIN)/python -m tests.unattended $(ARGS)
 
 faults: $(VENV)/dev ## Check that 200 kills, pauses, restarts and full disks lose and double nothing
 	$(BIN)/python -m tests.faults $(ARGS)

@@ -6,20 +6,20 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gputrail import _native
+from gputrail.pipeline import destinations
 from gputrail.schemas.errors import SpoolError
-from gputrail.schemas.locations import Location, location_of
 from gputrail.schemas.private_files import make_private_folder, private_opener, write_private_file
 
 log = logging.getLogger(__name__)
 
-LEFT_TO_SHIPPER = "a shipper is sending the spool to Kafka, so it is not ingested here"
-
 _PROCESS = re.compile(r"[0-9a-f]{32}")
+_POLL_SECONDS = 0.02
+_ANSWER_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -40,44 +40,64 @@ class Spool:
             self._warn_once(f"cannot recover a dead process yet: {failure}")
 
     def _warn_once(self, trouble: str) -> None:
-        if trouble not in self._reported:
-            self._reported.add(trouble)
-            log.warning("%s", trouble)
+        self._say_once(logging.WARNING, trouble)
+
+    def _say_once(self, level: int, text: str) -> None:
+        if text not in self._reported:
+            self._reported.add(text)
+            log.log(level, "%s", text)
 
     def waiting(self) -> list[Path]:
         """The published batches, each process's in order. Recovers dead processes first."""
-        if not self.folder.exists():
-            return []
-        with self.errors():
-            self._check_format()
-            self.recover()
-            batches: list[Path] = []
-            for folder in self.folder.iterdir():
-                if _PROCESS.fullmatch(folder.name):
-                    batches += self._batches_of(folder)
+        self.check_format()
+        self.recover()
+        batches = [batch for folder in self.batch_folders() for batch in self.batches_of(folder)]
         return sorted(batches, key=lambda batch: batch.name)
+
+    def ask_for_held_totals(self) -> None:
+        """A recorder under pressure sends its totals seldom. This has each send them now."""
+        marks = []
+        for folder in self.batch_folders():
+            with suppress(OSError):
+                (folder / "holding").unlink()
+                marks.append(folder / "holding")
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        # It puts its mark back when it has answered, unless it has ended or the pressure has.
+        while marks and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            self.recover()
+            marks = [m for m in marks if not m.exists() and m.with_name("lock").exists()]
 
     def backlog(self) -> Backlog:
         files = []
-        with suppress(OSError):
-            for folder in self.folder.iterdir():
-                for batch in self._batches_of(folder) if _PROCESS.fullmatch(folder.name) else ():
+        with suppress(SpoolError):
+            for folder in self.batch_folders():
+                for batch in self.batches_of(folder):
                     with suppress(OSError):
                         files.append(batch.stat())
         now = time.time()
         size = sum(max(file.st_size, file.st_blocks * 512) for file in files)
         return Backlog(len(files), size, max([0, *(now - file.st_mtime for file in files)]))
 
+    def process_folders(self) -> list[Path]:
+        with self.errors(), suppress(FileNotFoundError):
+            return [folder for folder in self.folder.iterdir() if _PROCESS.fullmatch(folder.name)]
+        return []
+
+    def batch_folders(self) -> Iterator[Path]:
+        """The folders whose batches are this reader's."""
+        yield from self.process_folders()
+
     def prepare(self) -> None:
         """Before writing to it, as a recorder does."""
         with self.errors():
             make_private_folder(self.folder)
-            self._check_format()
+            self.check_format()
             marker = self.folder / "format"
             with suppress(FileExistsError), open(marker, "x", opener=private_opener) as file:
                 file.write(f"{_native.SPOOL_FORMAT}\n")
 
-    def _batches_of(self, folder: Path) -> list[Path]:
+    def batches_of(self, folder: Path) -> list[Path]:
         try:
             names = os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):
@@ -85,9 +105,8 @@ class Spool:
         except OSError as error:
             self._warn_once(f"skipping what cannot be read in the spool: {error}")
             return []
-        if not names:  # with no lock, its process has ended
-            with suppress(OSError):
-                folder.rmdir()
+        if names in ([], [destinations.FILE]):
+            _remove_if_done(folder)
         return [folder / name for name in names if name.endswith(".otlp") and name[0] != "."]
 
     def read(self, batch: Path) -> bytes | None:
@@ -105,27 +124,55 @@ class Spool:
             for batch in batches:
                 batch.unlink(missing_ok=True)
         for folder in {batch.parent for batch in batches}:
-            with suppress(OSError):
-                folder.rmdir()  # only if it is empty
-
-    def turn(self, *, wait: bool = True) -> AbstractContextManager[None]:
-        """Blocks while another reader works, so that the two do not do the same work."""
-        return self._lock("reader.lock", fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            _remove_if_done(folder)
 
     @contextmanager
-    def _lock(self, name: str, mode: int) -> Iterator[None]:
+    def turn(self, patience_seconds: float = 10) -> Iterator[None]:
+        """Waits while another reader works, so that the two do not do the same work.
+
+        One that takes too long may be suspended. We then go on, as the ledger drops duplicates.
+        """
+        self.prepare()
+        deadline = time.monotonic() + patience_seconds
+        with ExitStack() as held:
+            while held.enter_context(self.try_lock("reader.lock")) is None:
+                held.close()
+                if time.monotonic() > deadline:
+                    self._say_once(
+                        logging.INFO,
+                        "another gputrail command is busy with the spool, or is suspended; "
+                        "this one goes on without waiting for it",
+                    )
+                    break
+                time.sleep(_POLL_SECONDS)
+            yield
+
+    @contextmanager
+    def try_lock(self, name: str) -> Iterator[int | None]:
+        """The descriptor that holds the lock, or None if another has it."""
+        with ExitStack() as held:
+            try:
+                lock = held.enter_context(self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            except SpoolError as error:
+                if not isinstance(error.__cause__, BlockingIOError):
+                    raise
+                lock = None
+            yield lock
+
+    @contextmanager
+    def _lock(self, name: str, mode: int) -> Iterator[int]:
         with self.errors():
             lock = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             with self.errors():
                 fcntl.flock(lock, mode)
-            yield
+            yield lock
         finally:
             os.close(lock)
 
     @contextmanager
     def shipping(self) -> Iterator[None]:
-        """Says, while the block runs, that these batches are meant for Kafka."""
+        """Says, while the block runs, that a shipper is at work."""
         with self.errors():
             make_private_folder(self.folder)
         with self._lock("shipper.lock", fcntl.LOCK_SH):
@@ -137,23 +184,9 @@ class Spool:
     def has_shipper(self) -> bool:
         if not (self.folder / "shipper.lock").exists():
             return False
-        with self._lock("probe.lock", fcntl.LOCK_EX):  # or we could take another asker for one
-            try:
-                with self._lock("shipper.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    return False
-            except SpoolError as error:
-                return isinstance(error.__cause__, BlockingIOError)
-
-    def last_store(self) -> Location | None:
-        """The store that this spool was last ingested into."""
-        with suppress(OSError):
-            return location_of(os.fsdecode((self.folder / "store").read_bytes()))
-        return None
-
-    def note_store(self, store: Location) -> None:
-        if self.last_store() != store:
-            with suppress(OSError):
-                write_private_file(self.folder / "store", os.fsencode(str(store)))
+        # The first lock keeps us from taking another asker for a shipper.
+        with self._lock("probe.lock", fcntl.LOCK_EX), self.try_lock("shipper.lock") as lock:
+            return lock is None
 
     def tell_recorders(self, trouble: str | None) -> None:
         """Have each recording process warn once that its batches are stuck; None withdraws that."""
@@ -164,11 +197,10 @@ class Spool:
             else:
                 write_private_file(note, trouble.encode(errors="replace"))
 
-    def _check_format(self) -> None:
-        try:
+    def check_format(self) -> None:
+        version = ""
+        with self.errors(), suppress(FileNotFoundError):
             version = (self.folder / "format").read_text(errors="replace").strip()
-        except FileNotFoundError:
-            return
         if version.isdecimal() and int(version) > _native.SPOOL_FORMAT:
             raise SpoolError(
                 f"the spool at {self.folder} has format {version}, but this gputrail reads up to "
@@ -184,3 +216,11 @@ class Spool:
                 f"cannot use the spool at {self.folder} ({error}). Run as the user who records, "
                 "or point --spool or GPUTRAIL_SPOOL at the right folder."
             ) from error
+
+
+def _remove_if_done(folder: Path) -> None:
+    """A folder with no lock gets no more batches."""
+    with suppress(OSError):
+        if not (folder / "lock").exists() and os.listdir(folder) in ([], [destinations.FILE]):
+            (folder / destinations.FILE).unlink(missing_ok=True)
+            folder.rmdir()

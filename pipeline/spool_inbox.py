@@ -1,47 +1,50 @@
 """Puts received messages in the spool, and syncs them."""
 
 import os
+import shutil
 import threading
 import time
 import uuid
-from contextlib import suppress
-from itertools import count
-from pathlib import Path
 
+from gputrail.pipeline import destinations
+from gputrail.pipeline.destinations import Destination
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import Busy
-from gputrail.schemas.private_files import make_private_folder
+from gputrail.schemas.private_files import make_private_folder, private_opener, write_private_file
 from gputrail.sinks.places.folder import sync
 
 _MEASURE_SECONDS = 1
 _BLOCK_BYTES = 4096
-_UNFINISHED = ".receiving"
-_STALE_SECONDS = 3600
 
 
 class Inbox:
-    """To readers it is one more process's folder. It has no lock, so they remove it when empty."""
+    """To readers, each request is the folder of one more process that has ended."""
 
-    def __init__(self, spool: Spool, max_bytes: int) -> None:
-        self._spool, self._max_bytes = spool, max_bytes
-        self._folder = spool.folder / uuid.uuid4().hex
-        self._numbers = count()
+    def __init__(self, spool: Spool, max_bytes: int, destination: Destination) -> None:
+        self._spool, self._max_bytes, self._destination = spool, max_bytes, destination
         self._lock = threading.Lock()
         self._used_bytes, self._measured = 0, float("-inf")
-        for file in spool.folder.glob(f"*/*{_UNFINISHED}"):
-            with suppress(OSError):
-                if time.time() - file.stat().st_mtime > _STALE_SECONDS:
-                    file.unlink()
 
     def put(self, messages: list[bytes]) -> None:
-        """They are on disk when this returns. After an error some may be, and the ledger drops
-        those when they are sent again."""
+        """They are on disk when this returns. After an error they may be, and the ledger drops
+        them when they are sent again."""
         self._reserve(sum(max(len(message), _BLOCK_BYTES) for message in messages))
+        folder = self._spool.folder / uuid.uuid4().hex
+        draft = folder.with_suffix(".new")  # recovery removes one that a kill has left
         with self._spool.errors():
-            for message in messages:
-                self._write(self._folder / f"{next(self._numbers):012}.otlp", message)
-            with suppress(FileNotFoundError):  # a reader has been and gone
-                sync(self._folder)
+            try:
+                make_private_folder(draft)
+                write_private_file(draft / destinations.FILE, self._destination.encode())
+                for number, message in enumerate(messages):
+                    with open(draft / f"{number:012}.otlp", "wb", opener=private_opener) as file:
+                        file.write(message)
+                        file.flush()
+                        os.fsync(file.fileno())
+                sync(draft)
+                draft.rename(folder)
+            except OSError:
+                shutil.rmtree(draft, ignore_errors=True)
+                raise
             sync(self._spool.folder)
 
     def _reserve(self, size: int) -> None:
@@ -53,19 +56,3 @@ class Inbox:
             if self._used_bytes and self._used_bytes + size > self._max_bytes:
                 raise Busy("the spool is full. Send again later, or raise --spool-bytes.")
             self._used_bytes += size
-
-    def _write(self, batch: Path, message: bytes) -> None:
-        unfinished = batch.with_suffix(_UNFINISHED)
-        while True:
-            make_private_folder(self._folder)
-            with suppress(FileNotFoundError):  # a reader removed the folder in between
-                descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-                break
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(message)
-                file.flush()
-                os.fsync(descriptor)
-            unfinished.rename(batch)
-        finally:
-            unfinished.unlink(missing_ok=True)

@@ -125,7 +125,7 @@ class Settings(BaseSettings):
     )
     spool: Folder = Field(
         default_factory=lambda: Path(_native.default_spool()),
-        description="The spool's folder. By default gputrail/spool under XDG_STATE_HOME.",
+        description="The spool's folder. By default gputrail/spool-<host> under XDG_STATE_HOME.",
     )
     commit_seconds: float = Field(
         5.0, gt=0, le=240, description="How often a running ingest commits to the store."
@@ -143,7 +143,7 @@ class Settings(BaseSettings):
 
     spool_bytes: Size = Field(
         _native.DEFAULT_SPOOL_BYTES,
-        description="The spool size at which recorders drop new events, and count them.",
+        description="The spool's limit. From half of it, only the newest executions stay raw.",
     )
     event_budget: int = Field(
         _native.DEFAULT_EVENT_BUDGET,

@@ -28,7 +28,7 @@ def test_run_records_a_program_and_its_children_without_start(workspace):
 
 
 def test_the_service_is_the_scripts_name_unless_the_environment_has_one(workspace):
-    (workspace.folder / "train.py").touch()
+    (workspace.folder / "train.py").write_text("import gputrail; gputrail.mark(1)")
     workspace.cli("run", "--", sys.executable, "-u", "train.py")
     workspace.cli("run", "--", sys.executable, "train.py", OTEL_SERVICE_NAME="otel")
     assert workspace.sql("select service from processes order by 1") == [("otel",), ("train",)]

@@ -15,7 +15,7 @@ def record_demo(settings: Settings, steps: int) -> str:
     """Run the job under `gputrail run`. Returns the version that tells this run from others."""
     version = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
     command = [sys.executable, "-P", "-m", "gputrail.app.demo_job", str(steps)]
-    status = run(command, settings.model_copy(update={"kafka": None}), SERVICE, version)
+    status = run(command, settings, SERVICE, version, delivers=False)
     if status == -signal.SIGINT:
         raise KeyboardInterrupt
     if status != 0:

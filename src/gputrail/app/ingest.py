@@ -7,12 +7,12 @@ from functools import partial
 
 from gputrail.app.maintain import maintaining
 from gputrail.app.reconnect import Tell, keep_connected, keep_trying, warn_of_outage
-from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.spool_source import SharedSpoolSource, SpoolSource
+from gputrail.pipeline.spool_share import SpoolShare
+from gputrail.pipeline.spool_source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.locations import S3Path
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.settings import Settings, load_settings
 from gputrail.sinks.delta import DeltaStore
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,9 @@ def ingest(
 ) -> Ingested:
     """Blocks until it has caught up if `once`, and otherwise until `stopping` is set.
 
-    One that keeps running also maintains the store, and rides out outages.
-    A server gives `tell`. Its worker shares the spool, and leaves the store's errors to the server.
+    With `once` it takes all that is in the spool. One that keeps running leaves what was recorded
+    for elsewhere; it also maintains the store, and rides out outages.
+    A server gives `tell`. Its worker takes what a query would, and leaves errors to the server.
     """
     store = DeltaStore.open_or_create(settings.store)
     fill = _from_spool if settings.kafka is None else _from_kafka
@@ -36,19 +37,39 @@ def ingest(
         return fill(store, settings, once, stopping or threading.Event(), tell)
 
 
+def share_of_a_query(settings: Settings) -> SpoolShare:
+    """Whoever names a spool on the command line means its recordings to go to their store."""
+    usual = load_settings(**settings.model_dump(exclude={"spool"}))
+    return SpoolShare(settings, takes_defaults=settings.spool != usual.spool)
+
+
+def take_in(spool: SpoolShare, settings: Settings) -> bool:
+    """Store what waits in this share of the spool. Says whether there was anything."""
+    spool.ask_for_held_totals()
+    if not spool.waiting():
+        return False
+    store = DeltaStore.open_or_create(settings.store)
+    Worker(store, SpoolSource(spool), settings.commit_seconds).catch_up(threading.Event())
+    return True
+
+
 def _from_spool(
     store: DeltaStore, settings: Settings, once: bool, stopping: threading.Event, tell: Tell | None
 ) -> Ingested:
-    spool = Spool(settings.spool)
-    spool.note_store(settings.store)
-    shared = SharedSpoolSource(spool) if tell else None
-    worker = Worker(store, shared or SpoolSource(spool), settings.commit_seconds)
+    spool = share_of_a_query(settings) if tell else SpoolShare(settings)
+    worker = Worker(store, SpoolSource(spool), settings.commit_seconds)
     if once:
+        if not tell:
+            spool.take_all()
+            spool.release()
+        spool.ask_for_held_totals()
         worker.catch_up(stopping)
-    elif tell and shared:
-        worker.keep_up(stopping, lambda: tell(shared.trouble))
+    elif tell:
+        worker.keep_up(stopping, lambda: tell(None))
     else:
+        spool.claim()
         _keep_up_through_s3_outages(worker, store, stopping)
+        spool.release()
     return worker.ingested
 
 

@@ -1,16 +1,15 @@
 """Opening a store for queries, with what waits in the spool."""
 
-import hashlib
 import logging
 import os
+from functools import partial
 
-from gputrail.app.ingest import ingest
+from gputrail.app.ingest import share_of_a_query, take_in
 from gputrail.app.maintain import compact_briefly
-from gputrail.pipeline.spool import LEFT_TO_SHIPPER, Spool
+from gputrail.pipeline.spool_share import SpoolShare
 from gputrail.schemas.errors import SpoolError, StoreError
-from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.reports import KernelRules
-from gputrail.schemas.settings import Settings, data_folder, load_settings
+from gputrail.schemas.settings import Settings, load_settings
 from gputrail.sinks.delta import store_exists
 from gputrail.sinks.store import Store
 
@@ -22,73 +21,34 @@ _Path = str | os.PathLike[str]
 def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Store:
     """Open the store at `path`, a folder or an s3:// URL, by default the one that the commands use.
 
-    Without Kafka, that store takes in what waits in the spool before each query. Any other store
-    is left as it is, unless a `spool` is named.
+    Without Kafka, it takes in what was recorded for it before each query. If a `spool` is named,
+    that includes the recordings there that name no store.
     """
     settings = load_settings(store=path, spool=spool)
     if spool is not None:
         settings = settings.model_copy(update={"kafka": None})
-    elif not _same(settings.store, load_settings().store):
-        return Store(settings.store, rules=kernel_rules(settings))
-    _take_in_spool(settings)
-    return Store(settings.store, lambda: _take_in_spool(settings), kernel_rules(settings))
+    take_in_spool = partial(
+        _take_in_spool, SpoolShare(settings, takes_defaults=spool is not None), settings
+    )
+    take_in_spool()
+    return Store(settings.store, take_in_spool, kernel_rules(settings))
 
 
 def open_for_command(settings: Settings) -> Store:
-    """Ingests first, unless --store points away from the store that this spool has been filling."""
-    spool = Spool(settings.spool)
-    take_in_own_spool(settings)
-    filling = other_store_of_spool(settings)
-    if filling is None:
-        _take_in_spool(settings)
-    elif settings.kafka is None and spool.waiting():
-        log.info(
-            "the spool feeds the store at %s, so its new events are not shown. To send them here "
-            "instead, run `gputrail ingest --once` with the same --store.",
-            filling,
-        )
+    """First takes in what was recorded for this store."""
+    _take_in_spool(share_of_a_query(settings), settings)
     return Store(settings.store, rules=kernel_rules(settings))
-
-
-def with_own_spool(settings: Settings) -> Settings:
-    """For a server that may not empty the usual spool: one in the store's folder, or for it."""
-    spool = settings.store / "_spool"
-    if isinstance(spool, S3Path):
-        spool = data_folder() / "spools" / hashlib.sha256(str(spool).encode()).hexdigest()[:16]
-    return settings.model_copy(update={"spool": spool, "kafka": None})
-
-
-def take_in_own_spool(settings: Settings) -> None:
-    """What such a server left there when it was killed."""
-    _take_in_spool(with_own_spool(settings))
-
-
-def other_store_of_spool(settings: Settings) -> Location | None:
-    """The store that the spool has been filling, if --store alone points away from it."""
-    usual = load_settings(**settings.model_dump(exclude={"store", "spool"}))
-    filling = Spool(settings.spool).last_store()
-    redirected = _same(settings.spool, usual.spool) and not _same(settings.store, usual.store)
-    fills_another = redirected and filling and not _same(filling, settings.store)
-    return filling if filling and fills_another and store_exists(filling) else None
 
 
 def kernel_rules(settings: Settings) -> KernelRules:
     return KernelRules(settings.comm_kernels, settings.compute_kernels)
 
 
-def _same(left: Location, right: Location) -> bool:
-    return left.resolve() == right.resolve()
-
-
-def _take_in_spool(settings: Settings) -> None:
+def _take_in_spool(spool: SpoolShare, settings: Settings) -> None:
     if settings.kafka is not None:  # workers fill the store
         return
-    spool = Spool(settings.spool)
     try:
-        if spool.has_shipper():
-            log.warning(LEFT_TO_SHIPPER)
-        elif spool.waiting():
-            ingest(settings, once=True)
+        if take_in(spool, settings):
             compact_briefly(settings)
     except (SpoolError, StoreError) as error:
         if not store_exists(settings.store):

@@ -2,86 +2,78 @@
 
 import logging
 import os
-import signal
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
+from gputrail.app.job import Job
+from gputrail.app.run_ingest import ingesting_meanwhile
+from gputrail.pipeline.destinations import Destination, Topic
 from gputrail.pipeline.spool import Spool
 from gputrail.producers.launch import recording_environment
-from gputrail.schemas.errors import GputrailError
 from gputrail.schemas.private_files import make_private_folder
 from gputrail.schemas.settings import Settings, variable_of, variables_for_recorder
 
 log = logging.getLogger(__name__)
 
-_FORWARDED = {
-    signal.SIGINT,
-    signal.SIGTERM,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-}
 
+def run(
+    command: list[str],
+    settings: Settings,
+    service: str | None,
+    version: str | None,
+    *,
+    delivers: bool = True,
+) -> int:
+    """Returns the command's exit code, or minus the signal that ended it. Main thread only.
 
-class CannotRun(GputrailError):
-    def __init__(self, program: str, error: OSError) -> None:
-        fix = f"Try: python {program}" if program.endswith(".py") else "Check its name and PATH."
-        super().__init__(f"cannot run {program!r}: {error.strerror}. {fix}")
-        self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells do
-
-
-def run(command: list[str], settings: Settings, service: str | None, version: str | None) -> int:
-    """Returns the command's exit code, or minus the signal that ended it. Main thread only."""
-    environment = dict(os.environ)
-    recording = _spool_is_writable(settings)
-    if recording:
+    If it `delivers`, the events go on to the store or the broker while the command runs.
+    """
+    added: dict[str, str] = {}
+    if recording := _spool_is_writable(settings):
+        claim = _claim_on_spool(settings)
+        if claim and isinstance(claim.target, Topic):
+            _leave_to_shipper(claim, settings)
+            delivers = False
+        else:
+            settings = settings.model_copy(update={"store": claim.target} if claim else {})
+            os.environ.update(_variables_for_destination(settings))
         labels = {"service": service, "version": version}
-        environment |= {variable_of(name): value for name, value in labels.items() if value}
-        environment |= variables_for_recorder(settings)
-        environment |= recording_environment(command)
+        added = {variable_of(name): value for name, value in labels.items() if value}
+        added |= variables_for_recorder(settings) | recording_environment(command)
 
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, we could not learn how it ended
-    # Blocked before any thread is started, so that they all come to sigwaitinfo().
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
-    with ExitStack() as afterwards:
-        try:
-            child = os.posix_spawnp(
-                command[0],
-                command,
-                environment,
-                setsigmask=before,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
-            )
-            if recording and settings.kafka:
-                from gputrail.app.ship import shipping_meanwhile
+    job = Job(command, os.environ | added)
+    with ExitStack() as delivery:
+        if recording and delivers and settings.kafka:
+            from gputrail.app.ship import shipping_meanwhile
 
-                afterwards.enter_context(shipping_meanwhile(settings))
-            status = _wait(child)
-        except OSError as error:
-            raise CannotRun(command[0], error) from error
-        finally:
-            while signal.sigtimedwait(_FORWARDED, 0):  # those that were meant for the child
-                pass
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        if recording:
-            Spool(settings.spool).recover()
+            delivery.enter_context(shipping_meanwhile(settings))
+        elif recording and delivers:
+            delivery.enter_context(ingesting_meanwhile(settings))
+        status = job.wait()
+        with job.afterwards(), delivery.pop_all():
+            if recording:
+                Spool(settings.spool).recover()
     return status
 
 
-def _wait(child: int) -> int:
-    while True:
-        ended, status = os.waitpid(child, os.WNOHANG)
-        if ended:
-            return os.waitstatus_to_exitcode(status)
-        received = signal.sigtimedwait(_FORWARDED | {signal.SIGCHLD}, 1)
-        if received is None or received.si_signo == signal.SIGCHLD:
-            continue
-        # The terminal sends Ctrl-C to the child too, and a second would cut its clean-up short.
-        from_keyboard = received.si_pid == 0 and received.si_code > 0
-        if not from_keyboard or received.si_signo == signal.SIGHUP:
-            with suppress(ProcessLookupError):
-                os.kill(child, received.si_signo)
+def _claim_on_spool(settings: Settings) -> Destination | None:
+    """Where `ingest` or `ship` takes this spool, unless the settings name a place themselves."""
+    is_named = settings.kafka is not None or "store" in settings.model_fields_set
+    return None if is_named else Destination.read(settings.spool)
+
+
+def _leave_to_shipper(claim: Destination, settings: Settings) -> None:
+    if not Spool(settings.spool).has_shipper():
+        log.warning(
+            "this spool goes to %s, and no shipper is running, so the events wait there. Start "
+            "`gputrail ship`, or take the spool back with `gputrail ingest --once`.",
+            claim,
+        )
+
+
+def _variables_for_destination(settings: Settings) -> dict[str, str]:
+    names = ("kafka", "kafka_topic") if settings.kafka else ("store",)
+    return {variable_of(name): str(getattr(settings, name)) for name in names}
 
 
 def _spool_is_writable(settings: Settings) -> bool:

@@ -16,8 +16,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
-from gputrail.app.query import kernel_rules, other_store_of_spool, take_in_own_spool, with_own_spool
-from gputrail.pipeline.spool import LEFT_TO_SHIPPER, Spool
+from gputrail.app.query import kernel_rules
+from gputrail.pipeline.destinations import Destination
+from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_inbox import Inbox
 from gputrail.producers.receiver import route as otlp
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
@@ -84,7 +85,7 @@ def make_app(
         app.add_exception_handler(kind, _explain)
 
     spool = Spool(settings.spool)
-    inbox = Inbox(spool, settings.spool_bytes)
+    inbox = Inbox(spool, settings.spool_bytes, Destination.of(settings))
 
     def put(messages: list[bytes]) -> None:
         try:
@@ -144,27 +145,12 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _choose_spool(settings: Settings) -> Settings:
-    """Where the spool is another's to empty, received spans go through one in the store."""
-    if settings.kafka is not None:
-        return settings
-    if filling := other_store_of_spool(settings):
-        log.info("the spool fills the store at %s, so it is not ingested here", filling)
-    elif Spool(settings.spool).has_shipper():
-        log.warning(LEFT_TO_SHIPPER)
-    else:
-        return settings
-    return with_own_spool(settings)
-
-
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
     token = token_of(settings)
     sandbox = Sandbox(stopping, reads_s3=isinstance(settings.store, S3Path))
     with _listen(settings) as listener, closing(sandbox):
         DeltaStore.open_or_create(settings.store)
-        take_in_own_spool(settings)
-        settings = _choose_spool(settings)
         with suppress(SpoolError):  # a store can be read without it; the receiver will say so
             Spool(settings.spool).prepare()
         background = Background(settings)

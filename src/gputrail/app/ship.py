@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from gputrail.app.reconnect import Tell, keep_connected, keep_trying
 from gputrail.app.relay import relaying
 from gputrail.pipeline.shipper import Shipper
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool_share import SpoolShare
 from gputrail.schemas.errors import BrokerError, GputrailError, SpoolError
 from gputrail.schemas.settings import Settings
 
@@ -39,7 +39,7 @@ def ship(
     Unless `once`, it relays captures meanwhile. Returns the number of batches sent.
     """
     stopping = stopping or threading.Event()
-    spool = Spool(settings.spool)
+    spool = SpoolShare(settings)
     shipped = 0
 
     @contextmanager
@@ -69,7 +69,11 @@ def ship(
             shipped += shipper.shipped
 
     with spool.shipping():
+        if tell is None:  # a server ships only what it has received
+            spool.claim()
         if once:
+            spool.take_all()
+            spool.ask_for_held_totals()
             with closing(connect()) as shipper:
                 send(shipper)
         else:
@@ -81,7 +85,7 @@ def ship(
 @contextmanager
 def shipping_meanwhile(settings: Settings) -> Iterator[None]:
     """Ship from a thread while the block runs, and once after it. Trouble gives one warning."""
-    spool = Spool(settings.spool)
+    spool = SpoolShare(settings, is_beside_job=True)
     done = threading.Event()
     warned = False
 

@@ -34,7 +34,7 @@ def _exit_as(status: int) -> None:
     raise typer.Exit(status if status >= 0 else 128 - status)
 
 
-@with_settings(*RECORDER_SETTINGS, *KAFKA)
+@with_settings("store", *RECORDER_SETTINGS, *RETENTION, *KAFKA)
 def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
@@ -43,7 +43,7 @@ def run(
     ] = None,
     version: Annotated[str | None, typer.Option(help="Its version, to compare runs by.")] = None,
 ) -> None:
-    """Run a command with recording on, and exit as it does. With Kafka, ship meanwhile."""
+    """Run a command with recording on, store or ship its events, and exit as it does."""
     from gputrail.app.run import run
 
     _exit_as(run(command, settings, service, version))

@@ -110,10 +110,7 @@ def demo(
 ) -> None:
     """Record a small training job, ingest it and print its top nodes."""
     from gputrail.app.demo import SERVICE, deliver, record_demo
-    from gputrail.app.query import other_store_of_spool, with_own_spool
 
-    if not record_only and settings.kafka is None and other_store_of_spool(settings):
-        settings = with_own_spool(settings)
     version = record_demo(settings, steps)
     if record_only:
         return

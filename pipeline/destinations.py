@@ -1,0 +1,84 @@
+"""Where a recording is meant to go. Each process's folder in the spool has a file that says so."""
+
+import os
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gputrail.schemas.locations import Location, parse_location
+from gputrail.schemas.private_files import write_private_file
+from gputrail.schemas.settings import Settings
+
+FILE = "destination"
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    servers: frozenset[str]
+
+    @classmethod
+    def of(cls, name: str, servers: str) -> Self:
+        addresses = servers.lower().replace(",", " ").split()
+        return cls(name, frozenset(address.removesuffix(":9092") for address in addresses))
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A default one was named by nobody, so a running `ingest` or `ship` may take its place."""
+
+    target: Location | Topic
+    is_default: bool = False
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        if settings.kafka is None:
+            return cls(settings.store)
+        return cls(Topic.of(settings.kafka_topic, settings.kafka))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """None if the folder does not say."""
+        with suppress(OSError, ValueError):
+            kind, _, rest = os.fsdecode((folder / FILE).read_bytes()).partition(" ")
+            if kind == "kafka":
+                name, _, servers = rest.partition(" ")
+                return cls(Topic.of(name, servers))
+            if kind in ("store", "default"):
+                return cls(parse_location(rest), kind == "default")
+        return None
+
+    def encode(self) -> bytes:
+        """As native/recorder/settings.cpp does."""
+        if isinstance(self.target, Topic):
+            return os.fsencode(f"kafka {self.target.name} {','.join(sorted(self.target.servers))}")
+        return os.fsencode(f"{'default' if self.is_default else 'store'} {self.target}")
+
+    def replace_in(self, folder: Path, spool: Path) -> None:
+        """In one step, as a reader takes a folder with an empty file for anyone's."""
+        draft = spool / f"{FILE}.{uuid.uuid4().hex}.tmp"
+        try:
+            write_private_file(draft, self.encode())
+            draft.rename(folder / FILE)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @property
+    def is_kafka(self) -> bool:
+        return isinstance(self.target, Topic)
+
+    def is_same(self, other: "Destination") -> bool:
+        """Two lists of bootstrap servers name one cluster if they have any in common."""
+        ours, theirs = self.target, other.target
+        if isinstance(ours, Topic) and isinstance(theirs, Topic):
+            return ours.name == theirs.name and not ours.servers.isdisjoint(theirs.servers)
+        if isinstance(ours, Topic) or isinstance(theirs, Topic):
+            return False
+        return ours == theirs or ours.resolve() == theirs.resolve()
+
+    def __str__(self) -> str:
+        if isinstance(self.target, Topic):
+            return f"the topic {self.target.name} at {','.join(sorted(self.target.servers))}"
+        return f"the store at {self.target}"

@@ -1,0 +1,139 @@
+"""One reader's share of the spool: the recordings that were made for its store or its topic."""
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gputrail import _native
+from gputrail.pipeline import destinations
+from gputrail.pipeline.destinations import Destination
+from gputrail.pipeline.spool import Spool
+from gputrail.schemas.locations import S3Path, location_of
+from gputrail.schemas.settings import Settings, data_folder
+
+log = logging.getLogger(__name__)
+
+# Whether another host's process lives cannot be told from here, until it has been still this long.
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class SpoolShare(Spool):
+    """A recording that names no destination goes to the spool's, and failing that to its default
+    store. With `takes_defaults`, this reader stands in for that store.
+
+    One that works beside a job keeps to this host's spool, and is silent about others' recordings.
+    """
+
+    def __init__(
+        self, settings: Settings, *, takes_defaults: bool = False, is_beside_job: bool = False
+    ) -> None:
+        super().__init__(settings.spool)
+        self.destination = Destination.of(settings)
+        self._settings = settings
+        self._takes_defaults, self._is_beside_job = takes_defaults, is_beside_job
+        self._is_claimed = False
+        self._others: dict[Path, Spool] = {}
+
+    def claim(self) -> None:
+        """From now on, the recordings that name no destination are ours."""
+        self._is_claimed = True
+        self.prepare()
+        with self.errors():
+            self.destination.replace_in(self.folder, self.folder)
+
+    def release(self) -> None:
+        """They go to their default store again, unless a shipper is at work on them."""
+        if not self.has_shipper():
+            with suppress(OSError):
+                (self.folder / destinations.FILE).unlink()
+
+    def take_all(self) -> None:
+        """Make each recording that is in the spool now ours, whatever it was made for."""
+        self.check_format()
+        moved: set[str] = set()
+        for folder in self.process_folders():
+            made_for = self._made_for(folder)
+            if made_for is None or not self.destination.is_same(made_for):
+                with self.errors(), suppress(FileNotFoundError, NotADirectoryError):
+                    self.destination.replace_in(folder, self.folder)
+                    if made_for and not made_for.is_default:
+                        moved.add(str(made_for))
+        for other in sorted(moved):
+            log.info("taking over what was recorded for %s", other)
+
+    def waiting(self) -> list[Path]:
+        for folder in self._other_folders():
+            spool = self._others.setdefault(folder, Spool(folder))
+            spool.check_format()
+            if _is_abandoned(spool):
+                spool.recover()
+        return super().waiting()
+
+    def batch_folders(self) -> Iterator[Path]:
+        for folder in self.process_folders():
+            made_for = self._made_for(folder)
+            if made_for is None or self.destination.is_same(made_for):
+                yield folder
+            elif self.batches_of(folder) and not self._is_beside_job:
+                self._say_once(
+                    logging.INFO,
+                    f"the spool has events for {made_for}, and they are left alone. To move them "
+                    f"here, run `gputrail {'ship' if self.destination.is_kafka else 'ingest'} "
+                    "--once` with these settings.",
+                )
+        for spool in self._others.values():
+            for folder in spool.process_folders():
+                made_for = _destination_of(folder, Destination.read(spool.folder))
+                if made_for is None or self.destination.is_same(made_for):
+                    yield folder
+
+    def _made_for(self, folder: Path) -> Destination | None:
+        claim = self.destination if self._is_claimed else Destination.read(self.folder)
+        if claim is None and self._takes_defaults:
+            claim = self.destination
+        return _destination_of(folder, claim)
+
+    def _other_folders(self) -> list[Path]:
+        """The default spools of the hosts that share this home folder, and the first release's."""
+        folders = [] if self.destination.is_kafka else [self._spool_of_a_server()]
+        if self.folder == Path(_native.default_spool()):
+            folders.append(self.folder.with_name("spool"))
+            if not (self.destination.is_kafka or self._is_beside_job):
+                folders += self.folder.parent.glob("spool-*")
+        return [folder for folder in folders if folder != self.folder and os.path.isdir(folder)]
+
+    def _spool_of_a_server(self) -> Path:
+        """Where the first release's server kept what it had received, beside another's spool."""
+        spool = self._settings.store / "_spool"
+        if isinstance(spool, S3Path):
+            return data_folder() / "spools" / hashlib.sha256(str(spool).encode()).hexdigest()[:16]
+        return spool
+
+
+def _destination_of(folder: Path, claim: Destination | None) -> Destination | None:
+    named = Destination.read(folder)
+    if named and not named.is_default:
+        return named
+    return claim or named or _last_store(folder.parent)
+
+
+def _last_store(spool: Path) -> Destination | None:
+    """The first release's recordings name nothing. It noted the store that it last filled."""
+    with suppress(OSError):
+        store = location_of(os.fsdecode((spool / "store").read_bytes()))
+        if isinstance(store, S3Path) or store.is_dir():
+            return Destination(store, is_default=True)
+    return None
+
+
+def _is_abandoned(spool: Spool) -> bool:
+    if not spool.folder.name.startswith("spool-"):  # the first release knew of no other host
+        return True
+    with suppress(OSError):
+        changed = [folder.stat().st_mtime for folder in spool.process_folders()]
+        return time.time() - max(changed, default=0) > _ABANDONED_SECONDS
+    return False

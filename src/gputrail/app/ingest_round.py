@@ -1,0 +1,64 @@
+"""One round of run_ingest.py: store what waits, and maintain the store until the input ends.
+
+Its argument is the descriptor of the rounds' lock. The signals that are meant for a job stay
+blocked here, as they are in `run`.
+"""
+
+import logging
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+# Low enough that the job hardly notices, and high enough to keep up on a host with no idle core.
+_NICENESS = 10
+
+
+def _give_way_to_the_job() -> None:
+    os.nice(_NICENESS)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # the first to go, if memory runs out
+
+
+def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
+    from gputrail.app.ingest import take_in
+    from gputrail.app.maintain import save_retention
+    from gputrail.pipeline.maintenance.maintainer import BRIEF, Effort, Maintainer
+    from gputrail.pipeline.spool_share import SpoolShare
+    from gputrail.schemas.settings import load_settings
+    from gputrail.sinks.delta import DeltaStore
+
+    settings = load_settings()
+    has_stored = take_in(SpoolShare(settings, is_beside_job=True), settings)
+    os.close(lock)
+    if not has_stored:
+        return
+    store = DeltaStore(settings.store)
+    save_retention(store, settings)
+    if job_ended.is_set():  # `run` is waiting for us
+        Maintainer(store, BRIEF).run_round()
+    else:
+        Maintainer(store, Effort(), job_ended).run_round()
+
+
+def main() -> None:
+    _give_way_to_the_job()
+    from gputrail.schemas.errors import GputrailError
+
+    logging.basicConfig(format="%(message)s")
+    job_ended = threading.Event()
+
+    def watch_input() -> None:
+        os.read(0, 1)
+        job_ended.set()
+
+    threading.Thread(target=watch_input, daemon=True).start()
+    try:
+        _ingest_and_maintain(int(sys.argv[1]), job_ended)
+    except GputrailError as error:
+        sys.exit(f"{error} The program runs on, and its events wait in the spool.")
+
+
+if __name__ == "__main__":
+    main()
