@@ -1,16 +1,23 @@
 # The demo records into a spool, a shipper sends that to Kafka, and a worker fills the store.
 # `serve` has the web page at 127.0.0.1:4318, and feeds Prometheus and Grafana (127.0.0.1:3000).
-# The token is the password of both the page and Grafana's user `admin`.
+# The token is the password of the page, of Grafana's user `admin` and of Kafka's user `gputrail`.
+# A host's users can reach a container's ports even if they are not published, so each port asks for
+# a login. Prometheus has none, and is on a network that the host has no address in.
 #
 #   (umask 077; echo "GPUTRAIL_HTTP_TOKEN=$(openssl rand -hex 24)" > .env)
 #   docker compose up --build --detach
 #   docker compose exec ingest gputrail top
 name: gputrail
 
+x-token: &token ${GPUTRAIL_HTTP_TOKEN:?put a token of 16 characters or more in .env; see docs/grafana.md}
+
 x-gputrail: &gputrail
   build: .
-  environment:
+  environment: &kafka-login
     GPUTRAIL_KAFKA: kafka:19092
+    GPUTRAIL_KAFKA_SECURITY_PROTOCOL: SASL_PLAINTEXT
+    GPUTRAIL_KAFKA_SASL_USERNAME: gputrail
+    GPUTRAIL_KAFKA_SASL_PASSWORD: *token
 
 x-needs-kafka: &needs-kafka
   restart: unless-stopped
@@ -19,7 +26,9 @@ x-needs-kafka: &needs-kafka
     kafka:
       condition: service_healthy
 
-x-token: &token ${GPUTRAIL_HTTP_TOKEN:?put a token of 16 characters or more in .env; see docs/grafana.md}
+x-kafka-users: &kafka-users >-
+  org.apache.kafka.common.security.plain.PlainLoginModule required
+  user_gputrail="${GPUTRAIL_HTTP_TOKEN:-}";
 
 services:
   kafka:
@@ -34,16 +43,19 @@ services:
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
-      KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
-      KAFKA_LISTENERS: CONTAINERS://:19092,HOST://:9092,CONTROLLER://localhost:9093
-      KAFKA_ADVERTISED_LISTENERS: CONTAINERS://kafka:19092,HOST://127.0.0.1:9092
-      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CONTAINERS:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: LOCAL
+      KAFKA_LISTENERS: CONTAINERS://:19092,HOST://:9092,LOCAL://localhost:9094,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: CONTAINERS://kafka:19092,HOST://127.0.0.1:9092,LOCAL://localhost:9094
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CONTAINERS:SASL_PLAINTEXT,HOST:SASL_PLAINTEXT,LOCAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_SASL_ENABLED_MECHANISMS: PLAIN
+      KAFKA_LISTENER_NAME_CONTAINERS_PLAIN_SASL_JAAS_CONFIG: *kafka-users
+      KAFKA_LISTENER_NAME_HOST_PLAIN_SASL_JAAS_CONFIG: *kafka-users
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
     healthcheck:
-      test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --list
+      test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server localhost:9094 --list
       interval: 15s
       timeout: 15s
       start_period: 60s
@@ -71,11 +83,12 @@ services:
     command: [serve]
     ports:
       - 127.0.0.1:4318:4318
+    networks: [default, metrics]
     volumes:
       - received:/data/spool
       - store:/data/store
     environment:
-      GPUTRAIL_KAFKA: kafka:19092
+      <<: *kafka-login
       GPUTRAIL_HTTP_BIND: 0.0.0.0
       GPUTRAIL_HTTP_ALLOWED_HOSTS: serve
       GPUTRAIL_HTTP_TOKEN: *token
@@ -83,8 +96,7 @@ services:
   prometheus:
     image: prom/prometheus:v3.13.4
     restart: unless-stopped
-    ports:
-      - 127.0.0.1:9090:9090
+    networks: [metrics]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
@@ -96,6 +108,7 @@ services:
     restart: unless-stopped
     ports:
       - 127.0.0.1:3000:3000
+    networks: [default, metrics]
     volumes:
       - ./deploy/grafana/datasources:/etc/grafana/provisioning/datasources:ro
       - ./deploy/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
@@ -103,6 +116,8 @@ services:
     environment:
       GPUTRAIL_HTTP_TOKEN: *token
       GF_SECURITY_ADMIN_PASSWORD: *token
+      GF_AUTH_ANONYMOUS_ENABLED: "false"
+      GF_METRICS_ENABLED: "false" # its own /metrics would need no login
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/gputrail/nodes.json
       # Each of these would reach the internet.
       GF_ANALYTICS_REPORTING_ENABLED: "false"
@@ -115,6 +130,12 @@ services:
       GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
       GF_SECURITY_DISABLE_GRAVATAR: "true"
       GF_SNAPSHOTS_EXTERNAL_ENABLED: "false"
+
+networks:
+  metrics:
+    internal: true
+    driver_opts:
+      com.docker.network.bridge.inhibit_ipv4: "true"
 
 secrets:
   gputrail_token:

@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -9,30 +10,94 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from deploy.local_kafka import free_ports
+from deploy.local_kafka import Broker, free_ports
 from gputrail.sinks.delta import store_exists
+from tests.support.manual import examples, shell
+from tests.support.server import Server
 from tests.support.workspace import GPUTRAIL, wait_until
 
 ROOT = Path(__file__).parents[1]
 
+TOKEN = "0123456789abcdef"
 
-def test_the_compose_services_commands_work_together(kafka):
+
+def compose_file():
+    text = (ROOT / "docker-compose.yml").read_text()
+    return yaml.safe_load(re.sub(r"\$\{GPUTRAIL_HTTP_TOKEN.*?\}", TOKEN, text))
+
+
+@pytest.fixture
+def compose_broker(broker, workspace):
+    """A real broker with the listeners and logins of Compose's, on free ports of 127.0.0.1.
+
+    Its `moved` has the address that stands for each port in the file.
+    """
+    variables = compose_file()["services"]["kafka"]["environment"]
+    ports = re.findall(r":(\d+)", variables["KAFKA_LISTENERS"])
+    free = dict(zip(ports, free_ports(len(ports)), strict=True))
+    moved = {port: f"127.0.0.1:{free[port]}" for port in ports}
+    properties = {
+        name.removeprefix("KAFKA_").lower().replace("_", "."): re.sub(
+            r"[\w.]*:(\d+)", lambda found: moved[found[1]], str(value)
+        )
+        for name, value in variables.items()
+        if name != "KAFKA_LOG_DIRS"
+    }
+    unused = {"PLAINTEXT": 0, "CONTROLLER": 0}  # the properties take their place
+    started = Broker(workspace.folder / "broker", unused, properties)
+    started.moved = moved
+    started.start()
+    yield started
+    started.stop()
+
+
+@pytest.mark.heavy
+@examples("deployment.md", own_job="SASL_PLAINTEXT")
+def test_the_compose_services_commands_work_together(workspace, compose_broker, own_job):
     """Without Docker: each command runs as a process, and sees only its own volumes."""
-    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    broker = services.pop("kafka")
-    assert all(port.startswith("127.0.0.1:") for port in broker["ports"])
-    for name, service in services.items():
+    for name, service in compose_file()["services"].items():
         if "image" in service:
             continue  # tests/grafana has these
-        listeners = broker["environment"]["KAFKA_ADVERTISED_LISTENERS"]
-        assert f"://{service['environment']['GPUTRAIL_KAFKA']}," in listeners
         mounted = dict(reversed(volume.split(":")) for volume in service["volumes"])
-        folders = {
-            f"GPUTRAIL_{role.upper()}": str(kafka.folder / mounted.get(f"/data/{role}", name))
+        variables = service["environment"] | {
+            f"GPUTRAIL_{role.upper()}": str(workspace.folder / mounted.get(f"/data/{role}", name))
             for role in ("spool", "store")
         }
-        kafka.start([*GPUTRAIL, *service["command"]], GPUTRAIL_HTTP_PORT="0", **folders)
-    wait_for_the_demo(kafka)
+        variables["GPUTRAIL_KAFKA"] = compose_broker.moved[variables["GPUTRAIL_KAFKA"][6:]]
+        variables |= {"GPUTRAIL_HTTP_BIND": "127.0.0.1", "GPUTRAIL_HTTP_PORT": "0"}
+        workspace.start([*GPUTRAIL, *service["command"]], **variables)
+    wait_for_the_demo(workspace)
+
+    (workspace.folder / ".env").write_text(f"GPUTRAIL_HTTP_TOKEN={TOKEN}\n")
+    (workspace.folder / "train.py").write_text("import gputrail\ngputrail.mark('own')")
+    on_the_host = {"GPUTRAIL_SPOOL": str(workspace.folder / "host")}
+    published = compose_broker.moved["9092"]
+    shell(workspace, own_job.replacing({"127.0.0.1:9092": published}), **on_the_host)
+    wait_until(lambda: workspace.stored("from spans where name = 'own'"))
+    no_login = "--kafka", published, "--kafka-timeout-seconds", 2
+    workspace.cli("ingest", "--once", *no_login, expect=1)
+
+
+def test_each_compose_port_that_the_host_can_reach_asks_for_a_login():
+    file = compose_file()
+    services = file["services"]
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert ports == [f"127.0.0.1:{port}:{port}" for port in (9092, 4318, 3000)]
+
+    kafka, serve, grafana = (services[n]["environment"] for n in ("kafka", "serve", "grafana"))
+    protocols = dict(re.findall(r"(\w+):(\w+)", kafka["KAFKA_LISTENER_SECURITY_PROTOCOL_MAP"]))
+    for name, host in re.findall(r"(\w+)://([\w.]*)", kafka["KAFKA_LISTENERS"]):
+        assert host == "localhost" or protocols[name].startswith("SASL"), name
+    assert serve["GPUTRAIL_HTTP_TOKEN"] == grafana["GF_SECURITY_ADMIN_PASSWORD"] == TOKEN
+    assert grafana["GF_AUTH_ANONYMOUS_ENABLED"] == "false"
+
+    (network,) = services["prometheus"]["networks"]
+    assert file["networks"][network] == {
+        "internal": True,
+        "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"},
+    }
+    sharing = {name for name, each in services.items() if network in each.get("networks", [])}
+    assert sharing == {"prometheus", "serve", "grafana"}
 
 
 def wait_for_the_demo(workspace):
@@ -58,16 +123,47 @@ def test_the_manifests_follow_kubernetes_schema():
         kubernetes_validate.validate(manifest, "1.33", strict=True)
 
 
+def containers():
+    pods = [m["spec"]["template"]["spec"] for m in manifests() if "template" in m["spec"]]
+    return {c["name"]: c for pod in pods for c in pod.get("initContainers", []) + pod["containers"]}
+
+
+def variables_of(container, workspace):
+    """As the kubelet would give them in the namespace `team`, but for loopback and a free port."""
+    variables = {}
+    for each in container["env"]:
+        if "valueFrom" in each:
+            assert each["valueFrom"] == {"fieldRef": {"fieldPath": "metadata.namespace"}}
+        value = re.sub(r"\$\((\w+)\)", lambda found: variables[found[1]], each.get("value", "team"))
+        variables[each["name"]] = value.replace("/data/gputrail", str(workspace.folder))
+    return variables | {"GPUTRAIL_HTTP_BIND": "127.0.0.1", "GPUTRAIL_HTTP_PORT": "0"}
+
+
+def test_the_server_answers_to_each_name_of_its_service(workspace):
+    server = Server(workspace, **variables_of(containers()["serve"], workspace))
+    (name,) = [each["metadata"]["name"] for each in manifests() if each["kind"] == "Service"]
+    ends = "", ".team", ".team.svc", ".team.svc.cluster.local", ".team.svc.cluster.local.", ".other"
+    statuses = [server.get("/", {"Host": f"{name}{end}:4318"}).status for end in ends]
+    assert statuses == [200] * 5 + [403]
+
+
+def test_only_the_workers_and_the_server_get_the_secret_with_the_buckets_keys():
+    manual = (ROOT / "docs" / "deployment.md").read_text()
+    secret = re.search(r"`AWS_` variables in \w+ secret `(\S+)`", manual)[1]
+    given = [
+        name
+        for name, container in containers().items()
+        if secret in [source["secretRef"]["name"] for source in container.get("envFrom", [])]
+    ]
+    assert given == ["ingest", "serve"]
+
+
 @pytest.mark.heavy
 def test_the_pods_commands_work_together(kafka):
     """Without Kubernetes: each container is a process, and the job is the demo."""
-    pods = [m["spec"]["template"]["spec"] for m in manifests() if "template" in m["spec"]]
     daemons = []
-    for container in (c for pod in pods for c in pod.get("initContainers", []) + pod["containers"]):
-        variables = {
-            variable["name"]: variable["value"].replace("/data/gputrail", str(kafka.folder))
-            for variable in container["env"]
-        } | {"GPUTRAIL_HTTP_BIND": "127.0.0.1", "GPUTRAIL_HTTP_PORT": "0"}
+    for container in containers().values():
+        variables = variables_of(container, kafka)
         if "args" in container:
             daemons.append(kafka.start([*GPUTRAIL, *container["args"]], **variables))
         else:

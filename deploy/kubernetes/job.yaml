@@ -19,7 +19,7 @@ spec:
           args: [ship]
           envFrom:
             - secretRef:
-                name: gputrail
+                name: gputrail # Kafka's settings, and nothing that opens the store
           env:
             - name: GPUTRAIL_SPOOL
               value: /data/gputrail/spool

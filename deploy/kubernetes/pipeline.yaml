@@ -1,7 +1,9 @@
-# The workers and the server, on one store. They read their settings from a secret:
+# The workers and the server, on one store. They read their settings from secrets:
 #
 #   kubectl create secret generic gputrail --from-literal=GPUTRAIL_KAFKA=kafka:9092
 #   kubectl create secret generic gputrail-http --from-literal=GPUTRAIL_HTTP_TOKEN=$(openssl rand -hex 24)
+#
+# Jobs' pods get the first of these too. So a bucket's keys go in a third, `gputrail-s3`.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -37,6 +39,9 @@ spec:
           envFrom:
             - secretRef:
                 name: gputrail
+            - secretRef:
+                name: gputrail-s3
+                optional: true
           env:
             - name: GPUTRAIL_STORE
               value: /data/gputrail/store
@@ -77,6 +82,9 @@ spec:
             - secretRef:
                 name: gputrail
             - secretRef:
+                name: gputrail-s3
+                optional: true
+            - secretRef:
                 name: gputrail-http
           env:
             - name: GPUTRAIL_STORE
@@ -85,8 +93,15 @@ spec:
               value: /data/gputrail/received
             - name: GPUTRAIL_HTTP_BIND
               value: 0.0.0.0
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            # Each of the Service's names. Change the last if the cluster has another domain.
             - name: GPUTRAIL_HTTP_ALLOWED_HOSTS
-              value: gputrail
+              value: >-
+                gputrail gputrail.$(NAMESPACE) gputrail.$(NAMESPACE).svc
+                gputrail.$(NAMESPACE).svc.cluster.local
           ports:
             - containerPort: 4318
           # /healthz fails while Kafka does, which is no reason to stop answering queries.

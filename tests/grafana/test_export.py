@@ -80,7 +80,10 @@ def test_compose_takes_the_file_and_its_parts_fit(workspace, compose):
     assert done.stderr == ""
     services = json.loads(done.stdout)["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 4
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 3
+    assert (
+        token in services["kafka"]["environment"]["KAFKA_LISTENER_NAME_HOST_PLAIN_SASL_JAAS_CONFIG"]
+    )
 
     def inside(service, path):
         [found] = (
@@ -104,7 +107,7 @@ def test_compose_takes_the_file_and_its_parts_fit(workspace, compose):
     assert inside("grafana", shown["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
     sources = inside("grafana", "/etc/grafana/provisioning/datasources/gputrail.yaml").read_text()
     urls = [source["url"] for source in yaml.safe_load(sources)["datasources"]]
-    assert urls == [f"http://{address(name)}" for name in ("prometheus", "serve")]
+    assert urls == ["http://prometheus:9090", f"http://{address('serve')}"]
 
 
 def test_the_manual_lists_each_alert():

@@ -16,5 +16,5 @@ datasources:
     jsonData:
       httpHeaderName1: Authorization
     secureJsonData:
-      # From Grafana's environment. A server with no token ignores it.
+      # From Grafana's environment. Set it there to the server's token.
       httpHeaderValue1: Bearer $GPUTRAIL_HTTP_TOKEN

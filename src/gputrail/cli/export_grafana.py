@@ -23,7 +23,7 @@ def grafana(
     ] = "http://127.0.0.1:9090",
     token_file: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Where Prometheus will find the server's token, if any."),
+        typer.Option(metavar="FILE", help="Where Prometheus will find the server's token."),
     ] = None,
     provisioning: Annotated[
         str, typer.Option(metavar="FOLDER", help="Grafana's provisioning folder, as it sees it.")
