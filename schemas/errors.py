@@ -19,6 +19,14 @@ class StoreError(GputrailError):
     """The store cannot be opened or written."""
 
 
+class StoreRefused(StoreError):
+    """The store's server or file system has said no. Waiting cannot help."""
+
+
+def store_error(cause: Exception, message: str) -> StoreError:
+    return StoreRefused(message) if isinstance(cause, PermissionError) else StoreError(message)
+
+
 class StoreNotFound(StoreError):
     """There is no store at the path."""
 

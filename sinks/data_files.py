@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gputrail.schemas import tables
-from gputrail.schemas.errors import DamagedFile, StoreError
+from gputrail.schemas.errors import DamagedFile, StoreError, store_error
 from gputrail.schemas.locations import Location
 from gputrail.schemas.retention import DAY_NS
 from gputrail.sinks.places import open_file
@@ -134,8 +134,8 @@ def read_errors(file: str) -> Iterator[None]:
     except (OSError, pa.ArrowException, UnicodeError) as error:
         why = " ".join(str(error).split())[:300]
         if getattr(error, "errno", None) or isinstance(error, _NOT_DAMAGE):
-            raise StoreError(
-                f"cannot read {file} ({why}). Check its disk or server, and its permissions."
+            raise store_error(
+                error, f"cannot read {file} ({why}). Check its disk or server, and its permissions."
             ) from error
         if not _has_memory():
             raise StoreError(

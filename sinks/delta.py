@@ -4,7 +4,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
 from gputrail.schemas import tables
-from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound
+from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound, store_error
 from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.retention import NEW_STORE, Retention
 from gputrail.schemas.tables import RowKind
@@ -89,7 +89,7 @@ class DeltaStore:
     def open_or_create(cls, folder: Location) -> Self:
         place = place_of(folder)
         if not _is_there(place):
-            with write_errors(folder):
+            with write_errors(folder), _opening(folder):
                 place.prepare()
                 try:
                     DeltaTable.create(
@@ -103,12 +103,13 @@ class DeltaStore:
                     )
                 except (DeltaError, OSError) as error:
                     if not _has_log(place):  # if it has, another worker was quicker
-                        raise OSError(_one_line(error, folder)) from error
+                        raise _os_error(error, folder) from error
                 delta_log.finish_commit(place, 0)
         return cls(folder)
 
     def _open(self) -> None:
-        self._table = DeltaTable(str(self.folder), storage_options=self.place.delta_options())
+        with _opening(self.folder):
+            self._table = DeltaTable(str(self.folder), storage_options=self.place.delta_options())
         self._positions = Positions(self._table, self.place)
 
     @property
@@ -221,7 +222,7 @@ class DeltaStore:
                 except (DeltaError, OSError) as error:
                     failures += not isinstance(error, CommitFailedError)
                     if failures == _MAX_FAILURES or time.monotonic() > deadline:
-                        raise OSError(_one_line(error, self.folder)) from error
+                        raise _os_error(error, self.folder) from error
                     time.sleep(random.uniform(0, 0.05))
                     continue
                 delta_log.finish_commit(self.place, version)
@@ -261,9 +262,9 @@ class DeltaStore:
                         wanted, raise_if_not_exists=False, commit_properties=_NO_RETRIES
                     )
                     delta_log.finish_commit(self.place, self.version)
-                except DeltaError as error:
+                except (DeltaError, OSError) as error:
                     if not isinstance(error, CommitFailedError) or time.monotonic() > deadline:
-                        raise OSError(_one_line(error, self.folder)) from error
+                        raise _os_error(error, self.folder) from error
             changed = True
             self.refresh()
         return changed
@@ -295,6 +296,14 @@ class DeltaStore:
             )
 
 
+def _opening(folder: Location) -> AbstractContextManager[None]:
+    if not isinstance(folder, S3Path):
+        return nullcontext()
+    from gputrail.sinks.places.s3_environment import without_unrelated_variables
+
+    return without_unrelated_variables()
+
+
 @contextmanager
 def _read_errors(folder: Location) -> Iterator[None]:
     try:
@@ -303,9 +312,9 @@ def _read_errors(folder: Location) -> Iterator[None]:
         fix = "Check its permissions. If its _delta_log is damaged, restore that from a backup."
         if isinstance(folder, S3Path):
             fix = "Check the server, and the AWS_ variables."
-        raise StoreError(
-            f"cannot read the store at {folder} ({_one_line(error, folder)}). {fix}"
-        ) from error
+        cause = _os_error(error, folder)
+        message = f"cannot read the store at {folder} ({cause.strerror or cause}). {fix}"
+        raise store_error(cause, message) from error
 
 
 def _as_properties(retention: Mapping[str, str]) -> dict[str, str]:
@@ -316,10 +325,17 @@ def _removal(file: DataFile) -> RemoveAction:
     return RemoveAction(file.relative, True, time.time_ns() // 1_000_000, file.size_bytes)
 
 
-def _one_line(error: Exception, folder: Location) -> str:
+def _os_error(error: Exception, folder: Location) -> OSError:
+    """In one line. On S3, its type says whether the server refused."""
     text = re.sub(r"\x1b\[\d+m", "", str(error))
-    if isinstance(folder, S3Path):
-        from gputrail.sinks.places.s3_client import explain
+    if not isinstance(folder, S3Path):
+        return OSError(_one_line(text))
+    if isinstance(error, OSError) and error.errno:  # the bucket has explained it already
+        return type(error)(error.errno, error.strerror)
+    from gputrail.sinks.places.s3_client import os_error
 
-        text = explain(text) or getattr(error, "strerror", None) or text.partition("<")[0]
+    return os_error(text, _one_line(text.partition("<")[0]))
+
+
+def _one_line(text: str) -> str:
     return " ".join(re.split(r"\s+0: ", text)[0].split())[:300]  # less Rust's backtrace

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
-from gputrail.schemas.errors import StoreError
+from gputrail.schemas.errors import store_error
 from gputrail.schemas.locations import Location, S3Path
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import Layout
@@ -55,9 +55,10 @@ def write_errors(folder: Location) -> Iterator[None]:
         is_local = not isinstance(folder, S3Path)
         why = error if is_local else error.strerror or error
         fix = "Free space or fix its permissions" if is_local else "Check the server and TMPDIR"
-        raise StoreError(
+        raise store_error(
+            error,
             f"cannot write to the store at {folder} ({why}). {fix}, or choose another with "
-            "--store or GPUTRAIL_STORE; no batch was lost."
+            "--store or GPUTRAIL_STORE; no batch was lost.",
         ) from error
 
 

@@ -22,9 +22,13 @@ from gputrail.sinks.places.s3_client import as_os_errors
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
+    from obstore.store import S3Store
 
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
+
+# An upload that is slower than this is taken to be stuck.
+_SLOWEST_BYTES_PER_SECOND = 2048
 
 # A request costs as much as many bytes, so a file up to this size is fetched whole.
 SMALL_BYTES = 1 << 20
@@ -109,16 +113,28 @@ class Bucket(Place):
         return pa.PythonFile(Object(partial(self.read_range, name), status.size_bytes), "r")
 
     def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
-        with as_os_errors():
-            self._client.put(self._key(name), content, use_multipart=False)
+        key = self._key(name)
+        self._send(name, len(content), lambda client: client.put(key, content, use_multipart=False))
 
     def upload(self, name: str, file: io.BufferedReader) -> Status:
-        size = os.fstat(file.fileno()).st_size
-        with as_os_errors():
-            self._client.put(
+        def put(client: "S3Store") -> None:
+            file.seek(0)
+            client.put(
                 self._key(name), file, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE
             )
+
+        size = os.fstat(file.fileno()).st_size
+        self._send(name, min(size, _PART_BYTES * _PARTS_AT_ONCE), put)
         return Status(size, time.time_ns())
+
+    def _send(self, name: str, bytes_at_once: int, put: Callable[["S3Store"], object]) -> None:
+        """A slow link and a silent server both time out. Only the first is given more time."""
+        with suppress(TimeoutError), as_os_errors():
+            put(self._client)
+            return
+        self.status(name)  # which fails if the server is silent
+        with as_os_errors():
+            put(s3_client.client(self.location.bucket, bytes_at_once / _SLOWEST_BYTES_PER_SECOND))
 
     def draft(self, name: str) -> Draft:
         return _Draft(self, name)

@@ -17,6 +17,18 @@ from gputrail.schemas.errors import SettingsError
 _RETRIES = 6
 _RETRY_SECONDS = 30
 
+# A download may take any time, as long as it is never silent for this long. The client cannot see
+# an upload's progress, so to it the whole of an upload is silence.
+SILENCE_SECONDS = 30.0
+_NO_LIMIT = timedelta(days=7)
+
+# delta-rs has only a limit for a whole request. Its largest are the log's checkpoints.
+_LOG_REQUEST_SECONDS = 120
+
+# These answers of 400 to 499 may be different next time.
+_PASSING_STATUSES = "408", "409", "412", "429", "499"
+_PASSING_CODES = "RequestTimeout", "IncompleteBody", "BadDigest"
+
 _KEYS = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"
 _ENDPOINTS = "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
 _OTHER_LOGINS = (
@@ -80,21 +92,27 @@ def _allows_http(options: dict[str, str]) -> bool:
 def delta_options() -> dict[str, str]:
     options = _options()
     retries = {"max_retries": str(_RETRIES), "retry_timeout": f"{_RETRY_SECONDS}s"}
-    return options | retries | ({"allow_http": "true"} if _allows_http(options) else {})
+    options |= retries | {"timeout": f"{_LOG_REQUEST_SECONDS}s"}
+    return options | ({"allow_http": "true"} if _allows_http(options) else {})
 
 
-def client(bucket: str) -> S3Store:
-    return _client(bucket, tuple(_options().items()))
+def client(bucket: str, extra_seconds: float = 0) -> S3Store:
+    """Its requests fail after a silence of `SILENCE_SECONDS` and `extra_seconds`."""
+    return _client(bucket, tuple(_options().items()), SILENCE_SECONDS + extra_seconds)
 
 
 @functools.lru_cache(maxsize=8)  # for its connections
-def _client(bucket: str, given: tuple[tuple[str, str], ...]) -> S3Store:
+def _client(bucket: str, given: tuple[tuple[str, str], ...], silence_seconds: float) -> S3Store:
     options = dict(given)
     try:
         return S3Store(
             bucket,
             config=options,  # type: ignore[arg-type]
-            client_options={"allow_http": _allows_http(options)},
+            client_options={
+                "allow_http": _allows_http(options),
+                "read_timeout": timedelta(seconds=silence_seconds),
+                "timeout": _NO_LIMIT,
+            },
             retry_config={
                 "max_retries": _RETRIES,
                 "retry_timeout": timedelta(seconds=_RETRY_SECONDS),
@@ -114,16 +132,43 @@ def as_os_errors() -> Iterator[None]:
     except (exceptions.BaseError, FileNotFoundError) as error:
         if isinstance(error, FileNotFoundError) and "<Code>NoSuchBucket" not in str(error):
             raise FileNotFoundError(errno.ENOENT, "it is missing") from error
-        raise OSError(errno.EIO, explain(str(error)) or _first_line(error)) from error
+        raise os_error(str(error), _first_line(error)) from error
 
 
-def explain(message: str) -> str | None:
+def os_error(message: str, otherwise: str) -> OSError:
+    """For either client's message. A PermissionError is a refusal, which no wait will end.
+
+    The number is always EIO, by which readers tell the server's failure from a file's or a query's.
+    """
+    message = re.sub(r"\s*↳\s*", ": ", message)  # delta-rs starts a new line at each colon
+    why = _explain(message) or otherwise
+    if _is_refusal(message):
+        return PermissionError(errno.EIO, why)
+    if re.search("timed out|TimedOut", message):
+        return TimeoutError(errno.EIO, why)
+    return OSError(errno.EIO, why)
+
+
+def _code_in(message: str) -> str | None:
+    return found[1] if (found := re.search(r"<Code>(\w+)</Code>", message)) else None
+
+
+def _is_refusal(message: str) -> bool:
+    code = _code_in(message)
+    if code == "NoSuchBucket" or re.search("redirect without|peer certificate", message):
+        return True
+    status = re.search(r"status code: (4\d\d)", message)
+    if status is None or status[1] == "404":  # another process may have deleted a file meanwhile
+        return False
+    return status[1] not in _PASSING_STATUSES and code not in _PASSING_CODES
+
+
+def _explain(message: str) -> str | None:
     """In our own words. A server's may repeat the request, with its key and session token.
 
     Each phrase has a space, so that no part of a path is taken for it.
     """
-    server = _endpoint() or "S3"
-    code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", message)) else None
+    server, code = _endpoint() or "S3", _code_in(message)
     if code == "NoSuchBucket":
         return f"{server} has no such bucket"
     if code == "NoSuchKey":
@@ -136,7 +181,7 @@ def explain(message: str) -> str | None:
         return f"the certificate of {server} is not trusted; name its authority in SSL_CERT_FILE"
     if re.search("error sending request|timed out|body error", message):
         return f"{server} does not answer"
-    if found := re.search(r"status code: (5\d\d)", message):
+    if found := re.search(r"status code: (5\d\d|4(?!04)\d\d)", message):
         code = code or found[1]
     return code and f"{server} answered {code}"
 

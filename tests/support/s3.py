@@ -1,10 +1,12 @@
 """A real S3 server, SeaweedFS, on 127.0.0.1, and a relay before it that can misbehave."""
 
 import http.client
+import io
 import json
 import socket
 import subprocess
 import threading
+import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -84,8 +86,13 @@ class _Pass(BaseHTTPRequestHandler):
 
     def _pass_on(self):
         relay = self.server
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        sizes = relay.paced(int(self.headers.get("Content-Length", 0)))
+        body = b"".join(map(self.rfile.read, sizes))
         request = f"{self.command} {self.path}"
+        relay.headers.append(str(self.headers))
+        if refusal := relay.on_request(request):
+            self.send_error(refusal)
+            return
         if relay.is_down:
             self.close_connection = True
             return
@@ -105,20 +112,38 @@ class _Pass(BaseHTTPRequestHandler):
         size = answer.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
         self.send_header("Content-Length", size)
         self.end_headers()
-        self.wfile.write(content)
+        unsent = io.BytesIO(content)
+        for size in relay.paced(len(content)):
+            self.wfile.write(unsent.read(size))
+
+    def log_message(self, *_):
+        pass
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _pass_on
 
 
 class Relay(ThreadingHTTPServer):
-    """Notes each request with the bytes of its answer. `status_for` can change what is answered."""
+    """Notes each request with the bytes of its answer. `status_for` can change what is answered.
+
+    If `on_request` returns a status, that is the answer, and the request is not passed on.
+    """
 
     def __init__(self, upstream_port):
         super().__init__(("127.0.0.1", 0), _Pass)
         self.upstream_port, self.requests, self.is_down = upstream_port, [], False
         self.status_for = lambda request, status: status
+        self.on_request = lambda request: None
+        self.headers, self.bytes_per_second = [], None
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def paced(self, size):
+        """The sizes of a body's pieces, each given when a slow link would have carried it."""
+        piece = self.bytes_per_second // 20 if self.bytes_per_second else max(size, 1)
+        for start in range(0, size, piece):
+            if self.bytes_per_second and start:
+                time.sleep(1 / 20)
+            yield min(piece, size - start)
 
     def handle_error(self, request, client_address):
         pass  # a client that was killed

@@ -10,7 +10,7 @@ from gputrail.app.reconnect import Tell, keep_connected, keep_trying, warn_of_ou
 from gputrail.pipeline.spool_share import SpoolShare
 from gputrail.pipeline.spool_source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
-from gputrail.schemas.errors import StoreError
+from gputrail.schemas.errors import StoreError, StoreRefused
 from gputrail.schemas.locations import S3Path
 from gputrail.schemas.settings import Settings, load_settings
 from gputrail.sinks.delta import DeltaStore
@@ -107,7 +107,8 @@ def _from_kafka(
 def _is_s3_outage(store: DeltaStore, error: Exception) -> bool:
     """An error with no cause is our own refusal, as of a newer format, which no wait will end."""
     is_on_s3 = isinstance(store.folder, S3Path)
-    return is_on_s3 and isinstance(error, StoreError) and error.__cause__ is not None
+    may_pass = isinstance(error, StoreError) and not isinstance(error, StoreRefused)
+    return is_on_s3 and may_pass and error.__cause__ is not None
 
 
 def _keep_up_through_s3_outages(
