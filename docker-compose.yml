@@ -65,6 +65,9 @@ services:
     command: [demo, --record-only]
     volumes:
       - spool:/data/spool
+    environment:
+      <<: *kafka-login
+      GPUTRAIL_RING_DIR: spool # so that the shipper can recover a crash
 
   shipper:
     <<: [*gputrail, *needs-kafka]
