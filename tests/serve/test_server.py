@@ -8,7 +8,6 @@ import socket
 import pytest
 from openapi_spec_validator import validate
 
-from gputrail.pipeline import spool_source
 from gputrail.pipeline.spool import Spool
 from tests.support import otlp
 from tests.support.server import Server
@@ -125,10 +124,9 @@ def test_another_store_gets_what_is_received_and_not_what_is_recorded(workspace)
     record = "gputrail.start()\nwith gputrail.range('recorded'): pass"
     workspace.python(record), workspace.deliver(), workspace.python(record)
     server = Server(workspace, "--store", workspace.folder / "other")
-    assert "it is not ingested here" in server.said
     assert send(server, "received").status == 200
     assert wait_until(lambda: names(server)) == ["received"]
-    server.stop()
+    assert f"{workspace.store}, and they are left alone" in server.stop()
 
     other = "--store", workspace.folder / "other"
     server = Server(workspace, *other, "--commit-seconds", 240)
@@ -138,29 +136,17 @@ def test_another_store_gets_what_is_received_and_not_what_is_recorded(workspace)
     assert workspace.sql("select name from spans") == [("recorded",)] * 2
 
 
-def test_it_gives_way_to_a_shipper_and_stops_while_another_reader_is_stuck(workspace):
+def test_it_leaves_what_is_for_a_topic_and_goes_on_while_another_reader_is_stuck(workspace):
     server = Server(workspace)
     spool = Spool(workspace.spool)
-    wait_until(lambda: spool.last_store() == workspace.store)
-    with spool.shipping():
-        assert "a shipper is sending the spool" in server.process.stderr.readline()
-        workspace.send(otlp.message([otlp.span("for Kafka")]))
-        assert (names(server), len(spool.waiting())) == ([], 1)
-    wait_until(lambda: not spool.waiting())
+    record = "gputrail.start()\nwith gputrail.range('for Kafka'): pass"
+    workspace.python(record, GPUTRAIL_KAFKA=workspace.dead_address())
+    left = spool.waiting()
     with spool.turn():
-        assert send(server, "waits").status == 200
+        assert send(server, "received").status == 200
+        assert wait_until(lambda: names(server)) == ["received"]
         server.stop()
-    assert len(spool.waiting()) == 1
-
-
-def test_a_reader_that_takes_nothing_is_trouble(workspace, monkeypatch):
-    monkeypatch.setattr(spool_source, "_STUCK_SECONDS", 0)
-    workspace.send(otlp.message([otlp.span("a")]))
-    source = spool_source.SharedSpoolSource(Spool(workspace.spool))
-    with Spool(workspace.spool).turn():
-        assert (list(source.read(1)), "reader.lock" in source.trouble) == ([], True)
-    assert (len(list(source.read(1))), source.trouble) == (1, None)
-    source.rewind()
+    assert spool.waiting() == left != []
 
 
 def test_a_store_that_is_made_anew_is_read_anew(workspace):
