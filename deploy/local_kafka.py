@@ -1,4 +1,4 @@
-"""One Apache Kafka broker in KRaft mode on 127.0.0.1, for `make kafka` and the tests.
+"""Apache Kafka in KRaft mode on 127.0.0.1: one broker for `make kafka`, and more for the tests.
 
 It needs Java 17 and Maven, and only Python's standard library.
 """
@@ -17,6 +17,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,18 @@ HOST = "127.0.0.1"
 BUILD = Path(__file__).resolve().parents[1] / "build" / "kafka"
 POM = Path(__file__).with_name("kafka") / "pom.xml"
 START_SECONDS = 120
+
+# Kafka's own defaults are for three brokers or more.
+_ALONE = {
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+}
 
 
 class KafkaUnavailable(Exception):
@@ -74,6 +87,10 @@ def free_ports(count: int) -> list[int]:
     return ports
 
 
+def _new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+
+
 class Broker:
     """Its data stays in `folder`, so it can be stopped and started again."""
 
@@ -83,8 +100,12 @@ class Broker:
         ports: Mapping[str, int],
         properties: Mapping[str, object] | None = None,
         format_options: Sequence[str] = (),
+        cluster_id: str | None = None,
     ) -> None:
-        """`ports` has one for each security protocol, and always PLAINTEXT and CONTROLLER."""
+        """`ports` has one for each security protocol, and always PLAINTEXT and CONTROLLER.
+
+        With no `cluster_id` it is a cluster by itself.
+        """
         self.ports = ports
         self.log = folder / "broker.log"
         self._process: subprocess.Popen[bytes] | None = None
@@ -109,14 +130,7 @@ class Broker:
             .encode("unicode_escape")
             .decode()
             .replace("\\x", "\\u00"),
-            "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
-            "share.coordinator.state.topic.replication.factor": 1,
-            "share.coordinator.state.topic.min.isr": 1,
-            "group.initial.rebalance.delay.ms": 0,
+            **({} if cluster_id else _ALONE),
             **(properties or {}),
         }
         folder.mkdir(parents=True, exist_ok=True)
@@ -124,9 +138,8 @@ class Broker:
         config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         self.command = [*self._java, "kafka.Kafka", str(config)]
         if not (folder / "data" / "meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
             tool = [*self._java, "kafka.tools.StorageTool", "format"]
-            _run([*tool, "-t", cluster, "-c", str(config), *format_options])
+            _run([*tool, "-t", cluster_id or _new_cluster_id(), "-c", str(config), *format_options])
 
     def address(self, protocol: str = "PLAINTEXT") -> str:
         return f"{HOST}:{self.ports[protocol]}"
@@ -160,6 +173,28 @@ class Broker:
         """As in a crash."""
         self.send_signal(signal.SIGKILL)
         self.stop()
+
+
+def start_cluster(folder: Path, size: int = 3) -> dict[int, Broker]:
+    """Brokers with Kafka's default settings, by their ids. Each is a controller too."""
+    free, cluster_id = iter(free_ports(2 * size)), _new_cluster_id()
+    ports = {n: {"PLAINTEXT": next(free), "CONTROLLER": next(free)} for n in range(1, size + 1)}
+    voters = ",".join(f"{node}@{HOST}:{own['CONTROLLER']}" for node, own in ports.items())
+    brokers: dict[int, Broker] = {}
+
+    def start(node: int) -> None:
+        properties = {"node.id": node, "controller.quorum.voters": voters}
+        brokers[node] = Broker(folder / str(node), ports[node], properties, (), cluster_id)
+        brokers[node].start()
+
+    try:
+        with ThreadPoolExecutor(size) as together:  # none serves until most are up
+            list(together.map(start, ports))
+    except BaseException:
+        for broker in brokers.values():
+            broker.kill()
+        raise
+    return dict(sorted(brokers.items()))
 
 
 def main() -> None:

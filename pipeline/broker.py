@@ -1,18 +1,18 @@
-"""Reaching Kafka: the clients' settings, the topic, and errors that say what to do."""
+"""Reaching Kafka: the clients' settings, connecting, and errors that say what to do."""
 
 import logging
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaProducer, errors
+from kafka import KafkaProducer, errors
+from kafka.net.compat import KafkaNetClient
 
 from gputrail.schemas.errors import BrokerError, SettingsError
 from gputrail.schemas.settings import Settings
 
-log = logging.getLogger(__name__)
+_MOST_TRIES = 3
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
@@ -38,6 +38,38 @@ def client_options(settings: Settings) -> dict[str, Any]:
         options["sasl_plain_username"] = settings.kafka_sasl_username
         options["sasl_plain_password"] = settings.kafka_sasl_password.get_secret_value()
     return options
+
+
+def connect(client: Callable[..., Any], settings: Settings, **options: Any) -> Any:
+    """Make a producer, a consumer or an admin client.
+
+    Each asks a server at random, and gives all its time to one that is silent, as a host with no
+    power is. So the time is shared between tries, and each server is left out of one.
+    """
+    options = client_options(settings) | options
+    servers = options["bootstrap_servers"]
+    tries = min(len(servers), _MOST_TRIES)
+    options["bootstrap_timeout_ms"] //= tries
+    for number in range(tries - 1):
+        rest = [server for at, server in enumerate(servers) if at % tries != number + 1]
+        with suppress(errors.KafkaTimeoutError):
+            return _connect_once(client, options | {"bootstrap_servers": rest})
+    rest = [server for at, server in enumerate(servers) if at % tries != 0] or servers
+    return _connect_once(client, options | {"bootstrap_servers": rest})
+
+
+def _connect_once(client: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """A client that fails to connect would leave its thread and sockets behind."""
+    with ExitStack() as on_failure:
+
+        def network(**configs: Any) -> KafkaNetClient:
+            made = KafkaNetClient(**configs)
+            on_failure.callback(made.close)
+            return made
+
+        connected = client(**options, kafka_client=network)
+        on_failure.pop_all()
+    return connected
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:
@@ -89,6 +121,11 @@ def _explain(settings: Settings, error: Exception) -> str:
         return (
             f"{where} gave a message that cannot be unpacked ({error}). Check its sender and disks."
         )
+    if isinstance(error, errors.InvalidReplicationFactorError):
+        return (
+            f"{where} has too few brokers for the replicas of {settings.kafka_topic!r}. Start "
+            "more, or unset GPUTRAIL_KAFKA_REPLICATION."
+        )
     # The client reports several such refusals at once as an InvalidRecordError.
     if name.startswith("Invalid") and "timestamp" in f"{name} {error}".lower():
         return (
@@ -103,41 +140,3 @@ def _explain(settings: Settings, error: Exception) -> str:
         f"cannot reach {where} ({name}). Check that a broker is running there{secure} and that it "
         f"speaks {protocol}; the address comes from --kafka or GPUTRAIL_KAFKA."
     )
-
-
-@dataclass(frozen=True)
-class Topic:
-    id: str  # new when a topic is deleted and made again, and its offsets start over
-    partitions: list[int]
-
-
-class Admin:
-    """Each call blocks for up to the timeout, and raises kafka-python's errors."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._client = KafkaAdminClient(**client_options(settings))
-
-    def topic(self) -> Topic:
-        """The topic as it is now. It is created if it is missing."""
-        name = self._settings.kafka_topic
-        (found,) = self._client.describe_topics([name])
-        if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
-            wanted = {
-                "num_partitions": self._settings.kafka_partitions,
-                "replication_factor": self._settings.kafka_replication or -1,
-                # By its sender's clock, a batch could be refused, or be past retention on arrival.
-                "configs": {"message.timestamp.type": "LogAppendTime"},
-            }
-            with suppress(errors.TopicAlreadyExistsError):
-                self._client.create_topics({name: wanted})
-                log.info("created the topic %s", name)
-            self._client.wait_for_topics([name], int(self._settings.kafka_timeout_seconds * 1000))
-            (found,) = self._client.describe_topics([name])
-        if found["error_code"]:
-            raise errors.for_code(found["error_code"])()
-        partitions = [partition["partition_index"] for partition in found["partitions"]]
-        return Topic(str(found.get("topic_id") or name), sorted(partitions))
-
-    def close(self) -> None:
-        self._client.close()

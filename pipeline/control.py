@@ -12,13 +12,22 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 from pydantic import BaseModel
 
-from gputrail.pipeline.broker import Admin, abandon, broker_errors, client_options
+from gputrail.pipeline.broker import abandon, broker_errors, connect
+from gputrail.pipeline.record_batches import Record, keep_packed, records_of
+from gputrail.pipeline.topics import Admin, no_leader
 from gputrail.schemas.capture_requests import FORMAT, MAX_WAIT_SECONDS, Answer, CaptureId, Request
+from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _MARK_SECONDS = 1
+_RETENTION_BYTES = 512 << 20
+_MAX_MESSAGE_BYTES = 1 << 20
+
+
+class NoLeader(BrokerError):
+    """The cluster answers, but the control topic's one partition is down."""
 
 
 class Answers(BaseModel):
@@ -52,7 +61,11 @@ class ControlTopic:
 
     def __init__(self, settings: Settings, wanted: Collection[type[Message]]) -> None:
         self._settings = settings = settings.model_copy(
-            update={"kafka_topic": settings.control_topic, "kafka_partitions": 1}
+            update={
+                "kafka_topic": settings.control_topic,
+                "kafka_partitions": 1,
+                "kafka_retention_bytes": min(settings.kafka_retention_bytes, _RETENTION_BYTES),
+            }
         )
         self._wanted = {_KEYS[kind]: kind for kind in wanted}
         self._partition = TopicPartition(settings.kafka_topic, 0)
@@ -62,15 +75,18 @@ class ControlTopic:
         self._marks: deque[tuple[float, int]] = deque(maxlen=MAX_WAIT_SECONDS // _MARK_SECONDS + 1)
         with broker_errors(settings), ExitStack() as clients:
             with closing(Admin(settings)) as admin:
-                admin.topic()
-            self._consumer = KafkaConsumer(
-                **client_options(settings),
+                if 0 not in admin.topic().leaders:
+                    raise NoLeader(f"{no_leader(settings.kafka_topic, [0])}. Start its brokers.")
+            self._consumer = connect(
+                KafkaConsumer,
+                settings,
                 enable_auto_commit=False,
                 allow_auto_create_topics=False,
                 fetch_max_bytes=1 << 20,
                 metrics_enabled=False,
             )
             clients.callback(self._consumer.close, autocommit=False, timeout_ms=2000)
+            keep_packed(self._consumer)
             self._consumer.assign([self._partition])
             self._consumer.seek(self._partition, self._mark())
             self._clients = clients.pop_all()
@@ -81,18 +97,22 @@ class ControlTopic:
             if _now() - self._marks[-1][0] >= _MARK_SECONDS:
                 self._mark()
             polled = self._consumer.poll(int(seconds * 1000))
-        for record in polled.get(self._partition, ()):
-            if message := self._parse(record.key, record.value):
-                before = (at for at, end in self._marks if end <= record.offset)
-                yield message, _now() - max(before, default=-math.inf)
+        for batch in polled.get(self._partition, ()):
+            for record in records_of(batch, _MAX_MESSAGE_BYTES):
+                if not isinstance(record, Record):
+                    self._skip("that cannot be read")
+                elif message := self._parse(record.key, record.value):
+                    before = (at for at, end in self._marks if end <= record.offset)
+                    yield message, _now() - max(before, default=-math.inf)
 
     def send(self, *messages: Message) -> None:
         """Blocks until the broker has them."""
         timeout_s = self._settings.kafka_timeout_seconds
         with broker_errors(self._settings):
             if self._producer is None:  # most shippers never need one
-                self._producer = KafkaProducer(
-                    **client_options(self._settings),
+                self._producer = connect(
+                    KafkaProducer,
+                    self._settings,
                     acks="all",
                     enable_idempotence=False,
                     max_block_ms=int(timeout_s * 1000),
@@ -117,17 +137,19 @@ class ControlTopic:
         self._marks.append((asked_at, end))
         return end
 
-    def _parse(self, key: bytes | None, value: bytes | None) -> Message | None:
+    def _parse(self, key: bytes | None, value: bytes) -> Message | None:
         kind = self._wanted.get(key or b"")
         if kind is None:
             return None
         try:
-            if json.loads(value or b"")["format"] <= FORMAT:
-                return kind.model_validate_json(value or b"")
-            trouble = "that needs a newer gputrail"
+            if json.loads(value)["format"] <= FORMAT:
+                return kind.model_validate_json(value)
+            self._skip("that needs a newer gputrail")
         except (ValueError, TypeError, KeyError, RecursionError):
-            trouble = "that cannot be read"
+            self._skip("that cannot be read")
+        return None
+
+    def _skip(self, why: str) -> None:
         if not self._warned:
             self._warned = True
-            log.warning("skipping a message on %s %s", self._partition.topic, trouble)
-        return None
+            log.warning("skipping a message on %s %s", self._partition.topic, why)

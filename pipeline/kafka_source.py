@@ -4,9 +4,11 @@ The group only shares the partitions out. Where to read from is kept in the stor
 same commit as the data, so a worker that lost a partition cannot commit it.
 """
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -18,16 +20,23 @@ from kafka import (
     errors,
 )
 
-from gputrail.pipeline.broker import Admin, broker_errors, client_options
-from gputrail.pipeline.source import Message, Reject
+from gputrail.pipeline.broker import broker_errors, connect
+from gputrail.pipeline.chunks import MAX_MESSAGE_BYTES
+from gputrail.pipeline.record_batches import Record, first_offset, keep_packed, records_of
+from gputrail.pipeline.source import Message, Reject, reject_rows
+from gputrail.pipeline.topics import GROUP_PREFIX, Admin, Topic, no_leader
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.losses import Loss
 from gputrail.schemas.settings import Settings
+from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging
 
+log = logging.getLogger(__name__)
+
 _POLL_MS = 200
-_POLL_MESSAGES = 32
+_POLL_BATCHES = 32
+_OFFSETS_TIMEOUT_MS = 2000
 _SESSION_TIMEOUT_MS = 15_000
 
 
@@ -48,17 +57,6 @@ class _Reassigned(ConsumerRebalanceListener):  # type: ignore[misc]
     on_partitions_lost = on_partitions_revoked
 
 
-def _offsets(
-    ask: Callable[[list[TopicPartition]], dict[TopicPartition, int]],
-    partitions: list[TopicPartition],
-) -> dict[TopicPartition, int]:
-    try:
-        return ask(partitions)
-    except KeyError:
-        # kafka-python's answer when only some have a leader that it knows. For one, it waits.
-        return {partition: ask([partition])[partition] for partition in partitions}
-
-
 class KafkaSource:
     """After a BrokerError, close it and make another."""
 
@@ -70,14 +68,21 @@ class KafkaSource:
         self._began: dict[TopicPartition, int | None] = {}  # the store's position, for the fence
         self._next: dict[TopicPartition, int] = {}
         self._moved: set[TopicPartition] = set()
+        self._polled: deque[tuple[TopicPartition, Any]] = deque()  # batches that are still packed
+        self._goal: dict[TopicPartition, int] | None = {} if once else None
+        # Those whose leaders have yet to say where they begin and end. The rest do not wait.
+        self._unchecked: set[TopicPartition] = set()
+        self._leaders_by = 0.0
+        self._topic = Topic("", [], {}, 0)
         with broker_errors(settings), ExitStack() as clients:
             self._admin = Admin(settings)
             clients.callback(self._admin.close)
-            self._topic = self._admin.topic()
-            self._consumer = KafkaConsumer(
-                **client_options(settings),
+            self._follow_topic()
+            self._consumer = connect(
+                KafkaConsumer,
+                settings,
                 # Workers of different stores must not share the partitions out between them.
-                group_id=settings.kafka_group or f"gputrail-{store.id}",
+                group_id=settings.kafka_group or GROUP_PREFIX + store.id,
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
                 isolation_level="read_committed",
@@ -88,10 +93,10 @@ class KafkaSource:
                 metadata_max_age_ms=30_000,
             )
             clients.callback(self._consumer.close, autocommit=False, timeout_ms=2000)
+            keep_packed(self._consumer)
             self._membership = _Reassigned(self._must_seek)
             self._consumer.subscribe([settings.kafka_topic], listener=self._membership)
-            ends = self._reconcile()
-            self._goal = ends if once else None
+            self._reconcile()
             # A member that was killed holds the group up until its session ends.
             self._join_by = (
                 time.monotonic() + _SESSION_TIMEOUT_MS / 1000 + 2 * settings.kafka_timeout_seconds
@@ -99,19 +104,19 @@ class KafkaSource:
             self._clients = clients.pop_all()
 
     def read(self, seconds: float) -> Iterator[Message | Reject]:
-        deadline = time.monotonic() + seconds
         with broker_errors(self._settings):
+            self._reconcile()
+            deadline = time.monotonic() + seconds
             while True:
                 self._check_joined()
                 if self._must_seek.is_set():
                     if self._moved:
                         return  # commit what was read under the old assignment first
                     self._seek_to_store()
-                polled = self._consumer.poll(_POLL_MS, max_records=_POLL_MESSAGES)
-                if self._must_seek.is_set() or not polled.keys() <= self._next.keys():
-                    self._must_seek.set()  # it was read from the group's position, not the store's
-                else:
-                    yield from self._take(polled)
+                if not self._polled:
+                    self._poll()
+                if not self._must_seek.is_set():
+                    yield from self._take() if self._polled else self._step_over_gaps()
                     if self._reached_goal():
                         return
                 if self._stopping.is_set() or time.monotonic() >= deadline:
@@ -124,25 +129,35 @@ class KafkaSource:
                 "With fewer than three brokers, lower its offsets.topic.replication.factor."
             )
 
-    def _take(self, polled: dict[TopicPartition, list[Any]]) -> Iterator[Message | Reject]:
-        for partition, records in polled.items():
-            yield from self._move(partition, records[0].offset, records[-1].offset + 1)
-            for record in records:
-                yield Message(
-                    f"{self._place(partition)} offset {record.offset}", record.value or b""
-                )
-        if polled:
-            return
-        # Offsets are sparse: the client also steps over transaction markers and deleted messages.
+    def _poll(self) -> None:
+        polled = self._consumer.poll(_POLL_MS, max_records=_POLL_BATCHES)
+        self._polled.extend((p, batch) for p, batches in polled.items() for batch in batches)
+        if not polled.keys() <= self._next.keys():
+            self._must_seek.set()  # it was read from the group's position, not the store's
+
+    def _take(self) -> Iterator[Message | Reject]:
+        partition, batch = self._polled.popleft()
+        yield from self._move(partition, first_offset(batch), batch.offset + 1)
+        for record in records_of(batch, MAX_MESSAGE_BYTES):
+            origin = f"{self._place(partition)} offset {record.offset}"
+            if isinstance(record, Record):
+                yield Message(origin, record.value)
+            else:
+                detail = f"{record.detail}; the payload is Kafka's record batch, still packed"
+                yield Reject(record.loss, origin, detail, record.batch, record.count)
+
+    def _step_over_gaps(self) -> Iterator[Reject]:
+        """Offsets are sparse: the client also passes transaction markers and deleted messages."""
         for partition in self._next.keys() & self._consumer.assignment():
             with suppress(errors.KafkaTimeoutError, errors.IllegalStateError):
-                position = self._consumer.position(partition, timeout_ms=_POLL_MS)
+                position = self._consumer.position(partition, timeout_ms=0)
                 if position not in (None, self._next[partition]) and not self._must_seek.is_set():
                     yield from self._move(partition, position, position)
 
     def _move(self, partition: TopicPartition, first: int, end: int) -> Iterator[Reject]:
         expected = self._next[partition]
-        if first > expected:
+        is_new = self._began[partition] is None and partition not in self._moved
+        if first > expected and not is_new:
             oldest = min(first, self._consumer.beginning_offsets([partition])[partition])
             if oldest > expected:
                 origin = f"{self._place(partition)} offsets {expected} to {oldest - 1}"
@@ -153,10 +168,7 @@ class KafkaSource:
 
     def advances(self) -> Mapping[str, Advance] | None:
         with broker_errors(self._settings):
-            topic, self._topic = self._topic, self._admin.topic()
-            if topic != self._topic:
-                ends = self._reconcile()
-                self._goal = ends if self._goal is not None else None
+            if not self._follow_topic():
                 return None
         return {self._key(p): Advance(self._began[p], self._next[p]) for p in self._moved}
 
@@ -178,10 +190,18 @@ class KafkaSource:
         if self._goal is None:
             return False
         self._store.refresh()
-        return all(
-            (self._store.position(self._key(partition)) or 0) >= end
+        reached = {
+            partition
             for partition, end in self._goal.items()
-        )
+            if (self._store.position(self._key(partition)) or 0) >= end
+        }
+        behind = (self._goal.keys() | self._unchecked) - reached
+        if behind and behind <= self._unchecked and time.monotonic() > self._leaders_by:
+            raise BrokerError(
+                f"{no_leader(self._settings.kafka_topic, [p.partition for p in behind])}. The "
+                "others were ingested. Run this again when its brokers are back."
+            )
+        return not behind
 
     def close(self) -> None:
         with suppress(errors.KafkaError):
@@ -191,36 +211,94 @@ class KafkaSource:
         goal = self._goal
         if goal is None or not self._next:
             return False
-        return all(offset >= goal.get(partition, 0) for partition, offset in self._next.items())
+        led = self._next.keys() - self._unchecked
+        return all(self._next[partition] >= goal.get(partition, 0) for partition in led)
 
-    def _reconcile(self) -> dict[TopicPartition, int]:
-        """Give each partition a position that it has, and return where they all end now.
+    def _follow_topic(self) -> bool:
+        """Learn of its partitions and leaders. False if it is no longer the same topic."""
+        name = self._settings.kafka_topic
+        before, self._topic = self._topic, self._admin.topic()
+        is_same = before.id == self._topic.id
+        if not is_same:
+            self._note_topic()
+            self._unchecked.clear()
+            if self._goal:
+                self._goal.clear()
+        unchecked = {
+            TopicPartition(name, number)
+            for number in self._topic.partitions
+            if not is_same or number not in before.partitions or number not in self._topic.leaders
+        }
+        if unchecked - self._unchecked:  # time for the cluster to choose other leaders
+            self._leaders_by = time.monotonic() + 2 * self._settings.kafka_timeout_seconds
+        self._unchecked |= unchecked
+        if self._goal is None and set(self._topic.leaderless) - set(before.leaderless):
+            log.warning(
+                "%s. The others are read meanwhile.", no_leader(name, self._topic.leaderless)
+            )
+        return is_same
+
+    def _note_topic(self) -> None:
+        """The store marks each topic's name and id. A new id under a marked name is a loss."""
+        name = self._settings.kafka_topic
+        name_key, id_key = f"kafka-topic/{name}", f"kafka-topic/{name}/{self._topic.id}"
+        self._store.refresh()
+        while self._store.position(id_key) is None:
+            earlier = self._store.position(name_key)
+            marks = {name_key: Advance(earlier, (earlier or 0) + 1), id_key: Advance(None, 1)}
+            with Staging(self._store.folder) as staging:
+                detail = "it was made again, and what the old one held unread is gone"
+                if earlier:
+                    loss = Reject(Loss.TOPIC_RECREATED, f"topic {name}", detail, None, None)
+                    staging.write(RowKind.REJECTS, reject_rows([loss]))
+                if self._store.commit(staging, marks, lambda: True):
+                    if earlier:
+                        log.warning("the topic %s is read from its start: %s", name, detail)
+                    return
+            self._store.refresh()
+
+    def _reconcile(self) -> None:
+        """Give each unchecked partition whose leader answers a position that it has.
 
         One that is new to the store begins at its oldest message, so that expiry shows from then
         on. So does one that the broker has cut short; the ledger drops what comes again.
         """
-        partitions = [TopicPartition(self._settings.kafka_topic, p) for p in self._topic.partitions]
-        while True:
+        while any(p.partition in self._topic.leaders for p in self._unchecked):
             self._store.refresh()
-            stored = {p: self._store.position(self._key(p)) for p in partitions}
-            oldest = _offsets(self._consumer.beginning_offsets, partitions)
-            ends = _offsets(self._consumer.end_offsets, partitions)
+            stored = {p: self._store.position(self._key(p)) for p in self._unchecked}
+            oldest, ends = self._ask_leaders()
             resets = {
                 self._key(p): Advance(position, oldest[p])
                 for p, position in stored.items()
-                if position is None or position > ends[p]
+                if p in ends and (position is None or position > ends[p])
             }
             if self._store.commit(Staging(self._store.folder), resets, lambda: True):
-                return ends
+                self._unchecked -= ends.keys()
+                if self._goal is not None:
+                    self._goal |= ends
+                if resets:
+                    self._must_seek.set()
+                return
+
+    def _ask_leaders(self) -> tuple[dict[TopicPartition, int], dict[TopicPartition, int]]:
+        """Where the unchecked partitions begin and end. A dead leader costs only its own."""
+        oldest: dict[TopicPartition, int] = {}
+        ends: dict[TopicPartition, int] = {}
+        leaders = self._topic.leaders
+        for broker in set(leaders.values()):
+            if led := [p for p in self._unchecked if leaders.get(p.partition) == broker]:
+                # A KeyError is kafka-python's answer when only some have a leader that it knows.
+                with suppress(errors.KafkaTimeoutError, errors.UnknownBrokerIdError, KeyError):
+                    oldest |= self._consumer.beginning_offsets(led, _OFFSETS_TIMEOUT_MS)
+                    ends |= self._consumer.end_offsets(led, _OFFSETS_TIMEOUT_MS)
+        return oldest, ends
 
     def _seek_to_store(self) -> None:
         self._must_seek.clear()
+        self._polled.clear()
         self._store.refresh()
-        assigned = list(self._consumer.assignment())
-        self._began = {p: self._store.position(self._key(p)) for p in assigned}
-        self._next = {p: position for p, position in self._began.items() if position is not None}
-        if added := [p for p in assigned if p not in self._next]:  # since _reconcile() last ran
-            self._next |= _offsets(self._consumer.beginning_offsets, added)
+        self._began = {p: self._store.position(self._key(p)) for p in self._consumer.assignment()}
+        self._next = {p: position or 0 for p, position in self._began.items()}
         try:
             for partition, offset in self._next.items():
                 self._consumer.seek(partition, offset)

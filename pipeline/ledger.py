@@ -58,14 +58,19 @@ class Ledger:
         self._pending: set[Identity] = set()
 
     def begin(self) -> None:
-        """Start on a new commit."""
-        self._pending.clear()
+        """Learn what the store has, before a commit's first batch is admitted."""
         while (damage := self._try_to_catch_up()) is not None:
             set_aside(self._store, damage)
             self._store.refresh()
 
+    def end(self) -> None:
+        """The commit was made or given up."""
+        self._pending.clear()
+
     def still_new(self) -> bool:
         """Whether the store, as last refreshed, lacks each batch admitted since begin()."""
+        if not self._pending:
+            return True
         return self._try_to_catch_up() is None and not any(map(self._stored, self._pending))
 
     def admit(self, decoded: Decoded) -> Decoded:

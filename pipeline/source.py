@@ -1,15 +1,15 @@
 """What the worker reads from: the spool or Kafka."""
 
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+import pyarrow as pa
+
+from gputrail.schemas import tables
 from gputrail.schemas.losses import Loss
 from gputrail.sinks.delta import Advance
-
-# The stages take about this much OTLP at a time, which bounds their memory.
-CHUNK_BYTES = 16 << 20
-CHUNK_MESSAGES = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Reject:
     origin: str
     detail: str
     payload: bytes | None = None
-    message_count: int = 1
+    message_count: int | None = 1  # None if it cannot be known
 
 
 class Source(Protocol):
@@ -48,14 +48,18 @@ class Source(Protocol):
         """Whether all that was waiting when reading began is in the store."""
 
 
-def chunks(items: Iterator[Message | Reject]) -> Iterator[list[Message | Reject]]:
-    chunk: list[Message | Reject] = []
-    size = 0
-    for item in items:
-        chunk.append(item)
-        size += len(item.payload or b"")
-        if size >= CHUNK_BYTES or len(chunk) >= CHUNK_MESSAGES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+def reject_rows(rejects: list[Reject]) -> pa.Table:
+    """As rows of tables.REJECTS that arrive now."""
+    arrived_ns = time.time_ns()
+    rows = [
+        {
+            "reason": reject.loss.reason,
+            "origin": reject.origin.encode(errors="replace").decode(),
+            "detail": reject.detail,
+            "message_count": reject.message_count,
+            "payload": reject.payload,
+            "arrived_ns": arrived_ns,
+        }
+        for reject in rejects
+    ]
+    return pa.Table.from_pylist(rows, tables.REJECTS)

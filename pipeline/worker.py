@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from gputrail.pipeline.chunks import chunks
 from gputrail.pipeline.decode import Decoded, decode
 from gputrail.pipeline.ledger import Ledger
 from gputrail.pipeline.levels import levels_of
 from gputrail.pipeline.rollup import Rollups
-from gputrail.pipeline.source import Message, Reject, Source, chunks
+from gputrail.pipeline.source import Message, Reject, Source, reject_rows
 from gputrail.schemas import tables
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # Rollups are written when they take this much memory, or their commit ends.
 _ROLLUP_BYTES = 16 << 20
+# Their memory is checked after this many spans, as each could have a name or a window of its own.
+_ROLLUP_SPANS = 200_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,23 @@ class Ingested:
 
     def __add__(self, other: "Ingested") -> "Ingested":
         return Ingested(**{name: count + vars(other)[name] for name, count in vars(self).items()})
+
+
+class _StagedRollups:
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self._rollups = Rollups()
+
+    def add(self, spans: pa.Table, folded: pa.Table) -> None:
+        for first in range(0, max(len(spans), 1), _ROLLUP_SPANS):
+            self._rollups.add(spans.slice(first, _ROLLUP_SPANS), folded[:0] if first else folded)
+            if self._rollups.memory_bytes > _ROLLUP_BYTES:
+                self.write()
+
+    def write(self) -> None:
+        if self._rollups.memory_bytes:
+            self._staging.write(RowKind.ROLLUPS, self._rollups.table())
+            self._rollups = Rollups()
 
 
 class Worker:
@@ -69,6 +89,7 @@ class Worker:
                 if advances is not None:
                     committed = self._store.commit(staging, advances, self._ledger.still_new)
         finally:
+            self._ledger.end()
             if not committed:
                 self._source.rewind()
         if committed:
@@ -86,7 +107,7 @@ class Worker:
     def _stage(self, staging: Staging) -> tuple[Ingested, list[Reject]]:
         counts = Ingested()
         first_rejects: list[Reject] = []
-        rollups = Rollups()
+        rollups = _StagedRollups(staging)
         for number, chunk in enumerate(chunks(self._source.read(self._commit_seconds))):
             if number == 0:
                 self._store.refresh()
@@ -94,15 +115,11 @@ class Worker:
             more, rejects = self._stage_chunk(staging, chunk, rollups)
             counts += more
             first_rejects = first_rejects or rejects[:1]
-            if rollups.memory_bytes > _ROLLUP_BYTES:
-                staging.write(RowKind.ROLLUPS, rollups.table())
-                rollups = Rollups()
-        if rollups.memory_bytes:
-            staging.write(RowKind.ROLLUPS, rollups.table())
+        rollups.write()
         return counts, first_rejects
 
     def _stage_chunk(
-        self, staging: Staging, chunk: list[Message | Reject], rollups: Rollups
+        self, staging: Staging, chunk: list[Message | Reject], rollups: _StagedRollups
     ) -> tuple[Ingested, list[Reject]]:
         decoded = decode([item for item in chunk if isinstance(item, Message)])
         missed = [item for item in chunk if isinstance(item, Reject)]
@@ -112,7 +129,7 @@ class Worker:
         rollups.add(fresh.spans, fresh.folded)
 
         batches = len(fresh.batches) - len(fresh.rejects)
-        rejected = sum(reject.message_count for reject in fresh.rejects)
+        rejected = sum(reject.message_count or 0 for reject in fresh.rejects)
         events = sum(batch["event_count"] for batch in fresh.batches)
         return Ingested(events, batches, len(decoded.batches) - batches, rejected), fresh.rejects
 
@@ -120,19 +137,8 @@ class Worker:
 def _write(staging: Staging, fresh: Decoded) -> None:
     arrived = {"arrived_ns": time.time_ns()}
     batches = [batch | arrived for batch in fresh.batches]
-    rejects = [
-        {
-            "reason": reject.loss.reason,
-            "origin": reject.origin.encode(errors="replace").decode(),
-            "detail": reject.detail,
-            "message_count": reject.message_count,
-            "payload": reject.payload,
-        }
-        | arrived
-        for reject in fresh.rejects
-    ]
     staging.write(RowKind.SPANS, fresh.spans)
     staging.write(RowKind.FOLDED, fresh.folded)
     staging.write(RowKind.LEVELS, levels_of(fresh.spans))
     staging.write(RowKind.BATCHES, pa.Table.from_pylist(batches, tables.BATCHES))
-    staging.write(RowKind.REJECTS, pa.Table.from_pylist(rejects, tables.REJECTS))
+    staging.write(RowKind.REJECTS, reject_rows(fresh.rejects))

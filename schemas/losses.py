@@ -78,6 +78,16 @@ class Loss(Enum):
         "Kafka deleted messages before they were ingested. Raise the topic's retention or add "
         "workers. Those of a recorder also show as its gap, with their events.",
     )
+    TOPIC_RECREATED = (
+        "transport",
+        "The Kafka topic was deleted and made again, or is now another cluster's. Whatever the old "
+        "one held unread is gone; how much, if any, cannot be known.",
+    )
+    TOO_LARGE = (
+        "decode",
+        "A message was over 32 MB unpacked, or had over a million spans or 100,000 resources. It "
+        "is kept in the `rejected` view. Have its sender make smaller batches.",
+    )
     UNDECODABLE = (
         "decode",
         "A message was not OTLP traces in protobuf form. It is kept in the `rejected` view.",

@@ -8,8 +8,8 @@ SELECT
     origin,
     -- What was wrong with it.
     detail,
-    -- How many messages the row stands for.
+    -- How many messages the row stands for; NULL if that cannot be known.
     message_count,
-    -- The message, byte for byte.
+    -- The message, byte for byte, or Kafka's packed record batch if `detail` says so.
     payload
 FROM _rejects;

@@ -18,7 +18,7 @@ from kafka.admin import (
 
 import gputrail
 from deploy.local_kafka import Broker, free_ports
-from gputrail.app import asking, reconnect, ship
+from gputrail.app import asking, ship
 from gputrail.pipeline import control
 from gputrail.pipeline.control import Answers, ControlTopic
 from gputrail.pipeline.mailbox import Mailbox
@@ -202,11 +202,12 @@ def test_the_shipper_of_run_keeps_its_lock_in_an_outage_and_tries_once_more(
     kafka, monkeypatch, caplog
 ):
     down = load_settings(kafka=kafka.dead_address(), kafka_timeout_seconds=1)
-    tries = [load_settings(), down]
-    monkeypatch.setattr(ship, "Shipper", lambda spool, _: Shipper(spool, tries.pop()))
-    monkeypatch.setattr(reconnect, "_RETRY_SECONDS", 600)
+    tries = [down]
+    monkeypatch.setattr(ship, "Shipper", lambda spool, _: Shipper(spool, tries[-1]))
+    monkeypatch.setattr(ship, "_LAST_TRY_SECONDS", 60)
     with ship.shipping_meanwhile(load_settings()):
         wait_until(lambda: "sends them later" in caplog.text)
         kafka.python("gputrail.start(); gputrail.mark('late')")
         assert Spool(kafka.spool).has_shipper()
+        tries.append(load_settings())
     assert kafka.batches() == []

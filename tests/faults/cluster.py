@@ -9,7 +9,7 @@ from pathlib import Path
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from deploy.local_kafka import Broker, free_ports
-from gputrail.pipeline.broker import Admin
+from gputrail.pipeline.topics import Admin
 from gputrail.schemas.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.faults.disks import MountedDisk, ShimDisk
@@ -135,6 +135,8 @@ class Cluster:
         last_line = said.strip().rpartition("\n")[2]
         if process.status != 1:
             return False
+        if "stopped with" in last_line:  # a shipper whose deadline fell in an outage
+            return True
         if "No space left" in last_line:
             return self.store_full_at >= self._started[process]
         return "Kafka at" in last_line and not self.traps.counts()[f"connected {process.pid}"]

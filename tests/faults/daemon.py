@@ -56,7 +56,7 @@ def trap_shipper(traps):
     @around(KafkaProducer, "send")
     def _(send, producer, *args, **options):
         reply = send(producer, *args, **options)
-        if threading.current_thread() is threading.main_thread():  # not the relay's
+        if threading.current_thread().name == "shipper":  # not the relay's
             traps.reach("ship.sent")
         return reply
 

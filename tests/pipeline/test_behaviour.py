@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import gputrail
-from gputrail.pipeline import source
+from gputrail.pipeline import chunks
 from tests.support import otlp, programs
 from tests.support.workspace import GPUTRAIL, wait_until
 
@@ -78,7 +78,7 @@ ROLLED_UP = """
     ],
 )
 def test_rollups_equal_the_raw_spans(space, view, keys, monkeypatch):
-    monkeypatch.setattr(source, "CHUNK_BYTES", 1)  # so that there are many partial rows to merge
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)  # so that there are many partial rows to merge
     for _ in range(2):
         space.python(programs.EVERYTHING)
         space.deliver()

@@ -1,8 +1,10 @@
 """Back-pressure, rebalances and shutdown, on a real broker."""
 
 import os
+import random
 import re
 import signal
+import socket
 import threading
 from contextlib import closing, contextmanager
 
@@ -12,16 +14,17 @@ from kafka import KafkaProducer
 from gputrail import _native
 from gputrail.app.ship import ship
 from gputrail.pipeline import shipper as shipping
+from gputrail.pipeline.chunks import CHUNK_BYTES
 from gputrail.pipeline.kafka_source import KafkaSource
-from gputrail.pipeline.source import CHUNK_BYTES
 from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.topics import Admin
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.support import otlp
 from tests.support.live import Program, start_daemon, terminate, wait_for_spans
-from tests.support.workspace import wait_until
+from tests.support.workspace import GPUTRAIL, wait_until
 
 LARGE_BYTES = 800_000
 
@@ -145,16 +148,73 @@ def test_sigterm_ships_what_was_written_just_before_it(kafka):
 
 
 @pytest.mark.heavy
-def test_sigterm_ends_daemons_whose_broker_is_frozen_and_nothing_is_lost(kafka, broker):
-    quick = {"GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "5"}
-    daemons = [start_daemon(kafka, command, **quick) for command in ("ship", "ingest")]
+def test_sigterm_ends_daemons_whose_broker_is_frozen_and_ship_says_what_is_left(kafka, broker):
+    shipper = start_daemon(kafka, "ship", GPUTRAIL_KAFKA_DEADLINE_SECONDS="1")
+    worker = start_daemon(kafka, "ingest", GPUTRAIL_KAFKA_TIMEOUT_SECONDS="5")
     program = Program(kafka)
     program.record(10)
-    wait_for_spans(kafka, 10, *daemons)
+    wait_for_spans(kafka, 10, shipper, worker)
     with frozen(broker):
         program.record(10), program.end()
-        for daemon in daemons:
-            terminate(daemon)
-        assert kafka.batches() != []
+        shipper.send_signal(signal.SIGTERM)
+        terminate(worker)
+        status, said = shipper.wait(120), shipper.stderr.read()
+        assert (status, "Traceback" in said) == (1, False)
+        assert f"{len(kafka.batches())} batch(es) of 1 process(es) left in {kafka.spool}" in said
     assert kafka.one("select count(*) from spans") == program.recorded
     assert kafka.stored("from losses") == []
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("command", ["ship", "run"])
+def test_a_shipper_that_is_ending_outlasts_an_outage(kafka, broker, command):
+    patient = {"GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "2", "GPUTRAIL_KAFKA_DEADLINE_SECONDS": "300"}
+    job = ["--", "sh", "-c", "read line; exit 7"] if command == "run" else []
+    program = Program(kafka)
+    program.record(10)
+    shipper = kafka.start([*GPUTRAIL, command, *job], **patient)
+    wait_until(lambda: not kafka.batches())
+    with frozen(broker):
+        program.record(10), program.end()
+        if job:
+            shipper.stdin.close()
+        else:
+            shipper.send_signal(signal.SIGTERM)
+        wait_until(lambda: "cannot reach Kafka" in shipper.stderr.readline())  # a try has failed
+    assert (shipper.wait(120), kafka.batches()) == (7 if job else 0, [])
+    assert kafka.one("select count(*) from spans") == program.recorded
+
+
+def test_a_broker_that_was_never_reached_does_not_hold_a_finished_job_to_the_deadline(workspace):
+    workspace.python("gputrail.start(); gputrail.mark('waits')")
+    dead = ["--kafka", workspace.dead_address(), "--kafka-timeout-seconds", 1]
+    job = ["sh", "-c", "exit 7"]
+    workspace.cli("run", *dead, "--kafka-deadline-seconds", 86400, "--", *job, expect=7)
+    assert workspace.batches() != []
+
+
+def test_a_lock_that_is_held_does_not_keep_a_shipper_past_its_deadline(kafka):
+    kafka.python("gputrail.start(); gputrail.mark('waits')")
+    stopping = threading.Event()
+    stopping.set()
+    with Spool(kafka.spool).turn(), pytest.raises(BrokerError, match=r"batch.* left in"):
+        ship(load_settings(kafka_deadline_seconds=1), once=True, stopping=stopping)
+    assert kafka.sql("select name from spans") == [("waits",)]
+
+
+def test_tries_that_fail_leave_no_threads_behind(workspace):
+    settings = load_settings(kafka=workspace.dead_address(), kafka_timeout_seconds=1)
+    threads = set(threading.enumerate())
+    with pytest.raises(BrokerError):
+        shipping.Shipper(Spool(workspace.spool), settings)
+    assert set(threading.enumerate()) <= threads
+
+
+def test_a_silent_server_in_the_list_keeps_no_client_from_the_others(kafka, broker, monkeypatch):
+    """As a host that has lost its power is."""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = [f"127.0.0.1:{silent.getsockname()[1]}", broker.address()]
+        monkeypatch.setattr(random, "choice", lambda found: found[0])  # the client's bad luck
+        for order in (servers, servers[::-1]):
+            with closing(Admin(load_settings(kafka=",".join(order), kafka_timeout_seconds=4))) as a:
+                assert a.topic().partitions == [0, 1, 2]

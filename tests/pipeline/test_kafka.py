@@ -5,12 +5,14 @@ import threading
 from contextlib import closing
 
 import pytest
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka.record.default_records import DefaultRecordBatch
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import gputrail
 from deploy.local_kafka import Broker, free_ports
+from gputrail.app.ship import ship
+from gputrail.pipeline.control import ControlTopic
 from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.settings import load_settings
@@ -18,6 +20,7 @@ from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging
 from tests.support import otlp, programs
 from tests.support.secure_broker import PASSWORD, USER, write_identity
+from tests.support.topics import topic_configs
 from tests.support.workspace import GPUTRAIL, wait_until
 
 
@@ -170,13 +173,74 @@ def test_a_broker_on_which_no_group_can_form_is_explained(broker, workspace):
         lonely.stop()
 
 
-def test_a_recreated_topic_is_read_from_its_start(kafka, admin):
+def test_a_recreated_topic_is_read_from_its_start_and_shows_in_losses(kafka, admin):
     kafka.send(*named("a", "b", "c"))
     kafka.deliver()
     admin.delete_topics([topic()])
     wait_until(lambda: topic() not in admin.list_topics())
+    assert kafka.stored("from losses") == []
     kafka.send(*named("d"))
     assert stored_names(kafka) == ["a", "b", "c", "d"]
+    assert kafka.sql("select reason, events, batches from losses") == [
+        ("topic_recreated", None, None)
+    ]
+    assert kafka.stored("select origin from rejected") == [(f"topic {topic()}",)]
+    assert "some events (topic_recreated)" in kafka.cli("top").stderr
+
+
+def test_another_topic_into_the_same_store_is_no_loss(kafka, monkeypatch):
+    for name in (topic(), f"{topic()}-other", topic()):
+        monkeypatch.setenv("GPUTRAIL_KAFKA_TOPIC", name)
+        kafka.deliver()
+    assert kafka.stored("from losses") == []
+
+
+def test_a_round_with_offsets_and_no_messages_commits_after_one_with_messages(kafka, broker):
+    kafka.send(*named("a"))
+    store = DeltaStore.open_or_create(kafka.store)
+    with (
+        closing(KafkaSource(store, load_settings(), threading.Event(), once=False)) as source,
+        closing(KafkaProducer(bootstrap_servers=broker.address(), transactional_id=topic())) as to,
+    ):
+        worker = Worker(store, source, 0.3)
+        wait_until(lambda: worker.run_round() or worker.ingested.events == 1)
+        to.init_transactions()
+        to.begin_transaction()
+        aborted = to.send(topic(), named("aborted")[0], partition=0).get(30)
+        to.abort_transaction()
+        key, end = source._key(aborted.topic_partition), aborted.offset + 2  # past the marker
+        wait_until(lambda: worker.run_round() or store.refresh() or store.position(key) == end)
+
+
+def test_a_new_topic_keeps_its_bytes_over_all_partitions(kafka, admin):
+    settings = load_settings(kafka_retention_bytes="6GB")
+    with closing(ControlTopic(settings, ())):
+        ship(settings, once=True)
+    for name, partitions, most in [(topic(), 3, 6 << 30), (settings.control_topic, 1, 512 << 20)]:
+        configs = topic_configs(admin, name)
+        share = int(configs["retention.bytes"]) + int(configs["segment.bytes"])
+        assert (share * partitions, configs["min.insync.replicas"]) == (most, "1")
+
+
+def test_more_replicas_than_brokers_are_explained(kafka):
+    said = kafka.cli("ship", "--once", "--kafka-replication", 2, expect=1).stderr
+    assert "too few brokers" in said
+
+
+def test_doctor_warns_of_other_groups_that_read_the_topic(kafka, broker):
+    def findings():
+        return {row["part"]: row for row in kafka.cli_json("doctor") if "kafka" in row["part"]}
+
+    kafka.send(*named("a"))
+    kafka.deliver()
+    assert list(findings()) == ["kafka"]
+    options = {"bootstrap_servers": broker.address(), "enable_auto_commit": False}
+    with closing(KafkaConsumer(group_id="was-here", **options)) as gone:
+        gone.commit({TopicPartition(topic(), 0): OffsetAndMetadata(0, "", -1)})
+    with closing(KafkaConsumer(topic(), group_id="otel-collector", **options)) as collector:
+        wait_until(lambda: collector.poll(200) or collector.assignment())
+        warning = findings()["kafka_readers"]
+    assert (warning["state"], "otel-collector, was-here," in warning["detail"]) == ("warning", True)
 
 
 def test_transaction_markers_do_not_keep_ingest_from_catching_up(kafka, broker):
@@ -224,7 +288,7 @@ def test_tls_and_sasl(kafka, broker, protocol):
 
 
 def test_a_wrong_password_or_authority_is_explained_and_nothing_is_deleted(kafka, broker):
-    kafka.python("gputrail.start(); gputrail.mark('kept')")
+    kafka.python("gputrail.start(); gputrail.mark('kept')", **security(broker, "SASL_SSL"))
     waiting = kafka.batches()
     write_identity(kafka.folder, "stranger")
     right = security(broker, "SASL_SSL") | {"GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "3"}
@@ -255,7 +319,7 @@ def test_the_shipper_and_the_worker_ride_out_a_restart_of_the_broker(kafka, brok
         assert f"cannot reach Kafka at {broker.address()}" in program.stderr.readline()
         assert program.communicate("\n") == ("ran on\n", "")
         # A query that knows nothing of Kafka must not take the shipper's batches.
-        assert "a shipper is sending" in kafka.cli("top", GPUTRAIL_KAFKA="").stderr
+        assert "are left alone" in kafka.cli("top", GPUTRAIL_KAFKA="").stderr
         assert kafka.batches() != []
     finally:
         broker.start()

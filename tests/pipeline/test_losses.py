@@ -9,7 +9,7 @@ import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from gputrail.app.ship import ship
-from gputrail.pipeline.broker import Admin
+from gputrail.pipeline.topics import Admin
 from gputrail.schemas.settings import load_settings
 from tests.support.live import Program, start_daemon, terminate, wait_for_spans
 from tests.support.workspace import wait_until
@@ -80,7 +80,10 @@ def test_daemons_follow_a_recreated_topic_and_what_it_held_unread_is_a_gap(kafka
     wait_until(lambda: not kafka.batches(), 120)
     terminate(shipper)
     assert kafka.one("select count(*) from spans") == program.recorded - 50
-    assert kafka.stored("select reason, events from losses") == [("gap", 50)]
+    assert kafka.stored("select reason, events from losses order by 1") == [
+        ("gap", 50),
+        ("topic_recreated", None),
+    ]
 
 
 @pytest.mark.heavy

@@ -92,7 +92,9 @@ class Processes:
     def count(self, rows: DuckDBPyConnection, live_since: float, whole: bool) -> None:
         """Add these batches and rejects. If they are the `whole` store's, rise to them instead."""
         ledger, lost = rows.execute(_LEDGER).fetchall(), rows.execute(_LOST).fetchall()
-        rejects = rows.execute("SELECT reason, sum(message_count) FROM _rejects GROUP BY reason")
+        rejects = rows.execute(
+            "SELECT reason, sum(coalesce(message_count, 1)) FROM _rejects GROUP BY reason"
+        )
         incidents = Counter(dict(rejects.fetchall()))
         if whole:
             self.known = {row[0]: Process(slot=self._slot_of(row[0])) for row in ledger}

@@ -38,6 +38,7 @@ _DISABLED = "--disable or GPUTRAIL_DISABLE names it"
 class State(StrEnum):
     OK = "ok"
     OFF = "off"  # gputrail works without it
+    WARNING = "warning"  # it works, but something may come to harm
     BROKEN = "broken"
 
 
@@ -53,7 +54,7 @@ def examine(settings: Settings) -> list[Finding]:
         *_recording(settings),
         _folder("spool", settings.spool, "GPUTRAIL_SPOOL"),
         _store(settings),
-        _kafka(settings),
+        *_kafka(settings),
         *_frameworks(settings),
         *_compilers(settings),
         *_other_tools(),
@@ -133,19 +134,21 @@ def _store(settings: Settings) -> Finding:
     return Finding("store", State.OK, str(settings.store))
 
 
-def _kafka(settings: Settings) -> Finding:
+def _kafka(settings: Settings) -> Iterator[Finding]:
     if settings.kafka is None:
-        return Finding(
-            "kafka", State.OFF, "GPUTRAIL_KAFKA is not set, so the spool feeds the store"
-        )
-    from gputrail.pipeline.broker import Admin, broker_errors
+        why = "GPUTRAIL_KAFKA is not set, so the spool feeds the store"
+        yield Finding("kafka", State.OFF, why)
+        return
+    from gputrail.pipeline.topic_checks import topic_warnings
 
     try:
-        with broker_errors(settings):
-            Admin(settings).close()
+        warnings = topic_warnings(settings)
     except GputrailError as error:
-        return Finding("kafka", State.BROKEN, str(error))
-    return Finding("kafka", State.OK, settings.kafka)
+        yield Finding("kafka", State.BROKEN, str(error))
+        return
+    yield Finding("kafka", State.OK, settings.kafka)
+    for part, warning in warnings.items():
+        yield Finding(f"kafka_{part}", State.WARNING, warning)
 
 
 def _frameworks(settings: Settings) -> Iterator[Finding]:

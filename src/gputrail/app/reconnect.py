@@ -34,12 +34,8 @@ def keep_trying(
     on_trouble: Callable[[Exception], None],
     *,
     may_pass: Callable[[Exception], bool],
-    last_try: bool = False,
 ) -> None:
-    """Run `attempt` until it returns, again after each error that `may_pass`.
-
-    With `last_try`, a stop between tries gives one more.
-    """
+    """Run `attempt` until it returns, again after each error that `may_pass`."""
     while True:
         try:
             return attempt()
@@ -47,7 +43,7 @@ def keep_trying(
             if not may_pass(error):
                 raise
             on_trouble(error)
-        if stopping.is_set() or (stopping.wait(_RETRY_SECONDS) and not last_try):
+        if stopping.wait(_RETRY_SECONDS):
             return None
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from kafka import errors
 
 from gputrail.app.reconnect import keep_trying
+from gputrail.pipeline.control import NoLeader
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.relay import Relay
 from gputrail.pipeline.spool import Spool
@@ -37,7 +38,9 @@ def relaying(settings: Settings) -> Iterator[None]:
         cause = error.__cause__
         if not isinstance(error, GputrailError):  # such as a message that cannot be unpacked
             warn(f"the relay of captures met {error!r}, and begins again")
-        elif isinstance(cause, errors.BrokerResponseError) and not isinstance(cause, _SHARED):
+        elif isinstance(error, NoLeader) or (
+            isinstance(cause, errors.BrokerResponseError) and not isinstance(cause, _SHARED)
+        ):
             warn(
                 f"captures from other hosts cannot reach this one, though shipping goes on: "
                 f"{error} To do without them, set {variable_of('kafka_control_topic')}=off."
@@ -55,4 +58,5 @@ def relaying(settings: Settings) -> Iterator[None]:
         yield
     finally:
         done.set()
-        thread.join(settings.kafka_timeout_seconds if mailbox.answers() else _CLOSE_SECONDS)
+        answer_s = min(settings.kafka_timeout_seconds, settings.kafka_deadline_seconds)
+        thread.join(answer_s if mailbox.answers() else _CLOSE_SECONDS)

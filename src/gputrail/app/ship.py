@@ -1,30 +1,123 @@
 """Ship: from the spool to Kafka."""
 
 import logging
+import math
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
-from gputrail.app.reconnect import Tell, keep_connected, keep_trying
+from gputrail.app.reconnect import Tell, keep_trying, warn_of_outage
 from gputrail.app.relay import relaying
 from gputrail.pipeline.shipper import Shipper
+from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_share import SpoolShare
-from gputrail.schemas.errors import BrokerError, GputrailError, SpoolError
+from gputrail.schemas.errors import BrokerError, GputrailError
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _EVERY_SECONDS = 1
+_CHECK_SECONDS = 0.1
+_LAST_TRY_SECONDS = 3
+
+
+class _Shipping:
+    """Ships from a thread, so that no broker and no lock can hold the caller past its deadline.
+
+    Once `stopping` is set, the thread ends when it has sent what the spool held by then.
+    """
+
+    def __init__(
+        self, spool: Spool, settings: Settings, stopping: threading.Event, *, once: bool
+    ) -> None:
+        self._settings, self._stopping, self._once = settings, stopping, once
+        self._spool = spool
+        self._given_up = threading.Event()
+        self._ended = threading.Event()
+        self._shipper: Shipper | None = None
+        self._shipped_before = 0
+        self._failed_at = 0.0
+        self.has_connected = False
+        self.trouble: Exception | None = None  # the last error, until shipping works again
+        self.fatal: Exception | None = None  # what ended the thread
+
+    @property
+    def shipped(self) -> int:
+        shipper = self._shipper
+        return self._shipped_before + (shipper.shipped if shipper else 0)
+
+    @property
+    def failing_since(self) -> float | None:
+        shipper = self._shipper
+        if self.trouble is None or (shipper and shipper.shipped):
+            return None
+        return self._failed_at if self.has_connected else -math.inf
+
+    def start(
+        self, on_change: Callable[[Exception | None], None], may_pass: Callable[[Exception], bool]
+    ) -> None:
+        """`on_change` is given each error before `trouble` is, and None when shipping works."""
+
+        def note(error: Exception | None) -> None:
+            if self._given_up.is_set():
+                return
+            on_change(error)
+            if self.trouble is None:
+                self._failed_at = time.monotonic()
+            self.trouble = error
+
+        def keep_shipping() -> None:
+            try:
+                keep_trying(lambda: self._try(note), self._given_up, note, may_pass=may_pass)
+            except Exception as error:
+                self.fatal = error
+            finally:
+                self._ended.set()
+
+        threading.Thread(target=keep_shipping, name="shipper", daemon=True).start()
+
+    def finish(self, give_up_at: Callable[[], float]) -> str | None:
+        """Wait for the thread, from when `stopping` is set. Says what is left if it is given up."""
+        has_batches = False
+        while not self._ended.wait(_CHECK_SECONDS):
+            is_failing = self.failing_since is not None
+            has_batches = has_batches or (is_failing and self._left() is not None)
+            if time.monotonic() >= give_up_at() or (is_failing and not has_batches):
+                self._given_up.set()
+                if shipper := self._shipper:
+                    shipper.close()
+                self._ended.wait(2 * _CHECK_SECONDS)
+                return self._left()
+        return None
+
+    def wait_for_stop(self) -> None:
+        while not self._stopping.is_set() and not self._ended.wait(_CHECK_SECONDS):
+            pass
+
+    def _left(self) -> str | None:
+        batches = self._spool.waiting()
+        if not batches:
+            return None
+        return f"{len(batches):,} batch(es) of {len({b.parent for b in batches}):,} process(es)"
+
+    def _try(self, note: Callable[[Exception | None], None]) -> None:
+        with closing(Shipper(self._spool, self._settings)) as shipper:
+            self._shipper, self.has_connected = shipper, True
+            try:
+                is_last = self._once or self._stopping.is_set()
+                shipper.ship_waiting()
+                note(None)
+                while not is_last and not self._given_up.is_set():
+                    is_last = self._stopping.wait(_EVERY_SECONDS)
+                    shipper.ship_waiting()
+            finally:
+                self._shipper = None
+                self._shipped_before += shipper.shipped
 
 
 def _stuck(settings: Settings, error: Exception) -> str:
     return f"{error} The program runs on, and its events wait in {settings.spool}."
-
-
-def _ship_until(stopping: threading.Event, shipper: Shipper) -> None:
-    while not stopping.wait(_EVERY_SECONDS):
-        shipper.ship_waiting(stopping)
-    shipper.ship_waiting()  # what the job wrote while we were being stopped
 
 
 def ship(
@@ -34,39 +127,29 @@ def ship(
     stopping: threading.Event | None = None,
     tell: Tell | None = None,
 ) -> int:
-    """Blocks until the spool is sent if `once`, and otherwise until `stopping` is set.
+    """Blocks until the spool is sent if `once`, and otherwise until `stopping` is set as well.
 
-    Unless `once`, it relays captures meanwhile. Returns the number of batches sent.
+    From then on it tries until the deadline, and raises BrokerError if batches are left. Unless
+    `once`, it rides out outages and relays captures meanwhile. Returns the number of batches sent.
     """
     stopping = stopping or threading.Event()
     spool = SpoolShare(settings)
-    shipped = 0
+    shipping = _Shipping(spool, settings, stopping, once=once)
 
-    @contextmanager
-    def telling_recorders() -> Iterator[None]:
-        try:
-            yield
-        except BrokerError as error:
-            spool.tell_recorders(f"the shipper is stuck: {_stuck(settings, error)}")
-            raise
+    def on_change(error: Exception | None) -> None:
+        stuck = f"the shipper is stuck: {_stuck(settings, error)}" if error else None
+        spool.tell_recorders(stuck)
+        if tell:
+            tell(str(error) if error else None)
+        elif error and not shipping.trouble:
+            warn_of_outage(error)
+        elif shipping.trouble and not error:
+            log.info("connected to Kafka again")
 
-    def connect() -> Shipper:
-        with telling_recorders():
-            shipper = Shipper(spool, settings)
-        spool.tell_recorders(None)
-        return shipper
-
-    def send(shipper: Shipper) -> None:
-        nonlocal shipped
-        try:
-            with telling_recorders():
-                shipper.ship_waiting(stopping)
-                if tell is not None:
-                    tell(None)
-                if not once:
-                    _ship_until(stopping, shipper)
-        finally:
-            shipped += shipper.shipped
+    def may_pass(error: Exception) -> bool:
+        """A failure to connect at the start is more likely a wrong setting."""
+        rides_out = stopping.is_set() or (shipping.has_connected and not once)
+        return rides_out and isinstance(error, BrokerError)
 
     with spool.shipping():
         if tell is None:  # a server ships only what it has received
@@ -74,48 +157,60 @@ def ship(
         if once:
             spool.take_all()
             spool.ask_for_held_totals()
-            with closing(connect()) as shipper:
-                send(shipper)
-        else:
-            with relaying(settings):
-                keep_connected(connect, send, stopping, tell)
-    return shipped
+        with nullcontext() if once else relaying(settings):
+            shipping.start(on_change, may_pass)
+            shipping.wait_for_stop()
+            deadline = time.monotonic() + settings.kafka_deadline_seconds
+        if left := shipping.finish(lambda: deadline):
+            raise BrokerError(
+                f"stopped with {left} left in {settings.spool}, after trying Kafka at "
+                f"{settings.kafka} for {settings.kafka_deadline_seconds:g} s more. Keep that "
+                "folder, and `gputrail ship` sends them later."
+            )
+    if shipping.fatal:
+        raise shipping.fatal
+    return shipping.shipped
 
 
 @contextmanager
 def shipping_meanwhile(settings: Settings) -> Iterator[None]:
-    """Ship from a thread while the block runs, and once after it. Trouble gives one warning."""
-    spool = SpoolShare(settings, is_beside_job=True)
+    """Ship while the block runs, and then what it left. Each outage gives one warning, no error.
+
+    The deadline counts from the start of an outage, so a long one does not hold up a job's end.
+    """
     done = threading.Event()
-    warned = False
+    spool = SpoolShare(settings, is_beside_job=True)
+    shipping = _Shipping(spool, settings, done, once=False)
 
-    def warn(error: Exception) -> None:
-        nonlocal warned
-        if not warned:
+    def warn(error: Exception | None) -> None:
+        if error and not shipping.trouble:
             log.warning("%s `gputrail ship` sends them later.", _stuck(settings, error))
-        warned = True
 
-    def attempt() -> None:
-        with closing(Shipper(spool, settings)) as shipper:
-            _ship_until(done, shipper)
+    def finish(ended_at: float) -> None:
+        def give_up_at() -> float:
+            deadline_s, since = settings.kafka_deadline_seconds, shipping.failing_since
+            if since is None:
+                return ended_at + deadline_s
+            return min(ended_at + deadline_s, max(since + deadline_s, ended_at + _LAST_TRY_SECONDS))
 
-    def keep_shipping() -> None:
         try:
-            with spool.shipping():
-                keep_trying(
-                    attempt,
-                    done,
-                    warn,
-                    may_pass=lambda error: isinstance(error, GputrailError),
-                    last_try=True,
-                )
-        except SpoolError as error:
+            if left := shipping.finish(give_up_at):
+                warn(BrokerError(f"Kafka at {settings.kafka} did not take {left} in time."))
+            warn(shipping.fatal)
+        except GputrailError as error:
             warn(error)
 
-    thread = threading.Thread(target=keep_shipping, name="shipper", daemon=True)
-    with ExitStack() as afterwards:  # in this order, so that the two end side by side
-        thread.start()
-        afterwards.callback(thread.join)
-        afterwards.enter_context(relaying(settings))
-        afterwards.callback(done.set)
-        yield
+    with ExitStack() as lock:
+        try:
+            lock.enter_context(spool.shipping())
+        except GputrailError as error:
+            warn(error)
+            yield
+            return
+        shipping.start(warn, may_pass=lambda error: isinstance(error, GputrailError))
+        with relaying(settings):  # which ends while the last batches are sent
+            try:
+                yield
+            finally:
+                done.set()
+                lock.callback(finish, time.monotonic())
