@@ -1,5 +1,6 @@
 """The second stage: drop the batches that the store already has."""
 
+import logging
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from operator import itemgetter
@@ -10,10 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline.decode import Decoded, digest
+from gputrail.pipeline.deletions import Deletions
 from gputrail.pipeline.maintenance.damage import set_aside
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
+
+log = logging.getLogger(__name__)
 
 # A batch with no sequence number is remembered by its digest, for this many batches.
 MAX_DIGESTS = 1_000_000
@@ -50,8 +54,11 @@ def _identity(batch: dict[str, Any]) -> Identity:
 class Ledger:
     """Which batches are stored, by any worker, and which are in the commit being made."""
 
-    def __init__(self, store: DeltaStore) -> None:
-        self._store = store
+    def __init__(self, store: DeltaStore, *, is_import: bool = False) -> None:
+        self._store, self._is_import = store, is_import
+        self._deletions = Deletions()
+        self._screened_by = self._deletions.times_ns
+        self._has_told = False
         self._files: set[str] = set()
         self._sequences: defaultdict[str, Intervals] = defaultdict(Intervals)
         self._digests: dict[str, str] = {}  # each with its file, as files sort by arrival
@@ -62,6 +69,7 @@ class Ledger:
         while (damage := self._try_to_catch_up()) is not None:
             set_aside(self._store, damage)
             self._store.refresh()
+        self._screened_by = self._deletions.times_ns
 
     def end(self) -> None:
         """The commit was made or given up."""
@@ -71,12 +79,15 @@ class Ledger:
         """Whether the store, as last refreshed, lacks each batch admitted since begin()."""
         if not self._pending:
             return True
-        return self._try_to_catch_up() is None and not any(map(self._stored, self._pending))
+        if self._try_to_catch_up() is not None or self._deletions.times_ns != self._screened_by:
+            return False
+        return not any(map(self._stored, self._pending))
 
     def admit(self, decoded: Decoded) -> Decoded:
-        """What is left without the batches and rejects that were seen before."""
-        fresh = [self._claim(_identity(batch)) for batch in decoded.batches]
-        batches = [batch for batch, keep in zip(decoded.batches, fresh, strict=True) if keep]
+        """What is left without the batches and rejects that were seen before, or deleted."""
+        admitted = list(map(self._admitted, decoded.batches))
+        fresh = [batch is not None for batch in admitted]
+        batches = [batch for batch in admitted if batch is not None]
 
         def only_fresh(rows: pa.Table, size: str) -> pa.Table:
             if all(fresh):
@@ -92,6 +103,13 @@ class Ledger:
                 batches.append({"digest": identity, "event_count": 0})
         spans = only_fresh(decoded.spans, "span_rows")
         return Decoded(spans, batches, rejects, only_fresh(decoded.folded, "folded_rows"))
+
+    def _admitted(self, batch: dict[str, Any]) -> dict[str, Any] | None:
+        screened = self._deletions.screen(batch, is_import=self._is_import)
+        if screened is None and not self._has_told:
+            log.info("batches of a deleted run have come, and are dropped as duplicates")
+            self._has_told = True
+        return screened if screened and self._claim(_identity(screened)) else None
 
     def _claim(self, identity: Identity) -> bool:
         if identity in self._pending or self._stored(identity):
@@ -115,6 +133,7 @@ class Ledger:
         return None
 
     def _catch_up(self) -> None:
+        self._deletions.catch_up(self._store)
         files = self._store.files(RowKind.BATCHES)
         new = [file for file in reversed(files) if file not in self._files]
         room = MAX_DIGESTS

@@ -56,11 +56,13 @@ class _StagedRollups:
 
 
 class Worker:
-    def __init__(self, store: DeltaStore, source: Source, commit_seconds: float) -> None:
+    def __init__(
+        self, store: DeltaStore, source: Source, commit_seconds: float, *, is_import: bool = False
+    ) -> None:
         self._store = store
         self._source = source
         self._commit_seconds = commit_seconds
-        self._ledger = Ledger(store)
+        self._ledger = Ledger(store, is_import=is_import)
         self.ingested = Ingested()
 
     def catch_up(self, stopping: threading.Event) -> None:

@@ -192,9 +192,9 @@ REJECTS = pa.schema(
 )
 
 # What was taken out of the store: rows of `removed_kind`, for their `age`, for the store's `size`,
-# for room on its `disk`, or as `damaged`. Of the last only `row_count` is known. The counts are as
-# the ledger's and the rollups' would be. `first_ns` and `last_ns` enclose the times at which the
-# events began.
+# for room on its `disk`, as `deleted` by a deletion that is under way, or as `damaged`. Of the last
+# only `row_count` is known. The counts are as the ledger's and the rollups' would be. `first_ns`
+# and `last_ns` enclose the times at which the events began.
 REMOVED = pa.schema(
     [
         *LABELS,
@@ -205,6 +205,18 @@ REMOVED = pa.schema(
         ("execution_count", _INT),
         ("first_ns", _INT),
         ("last_ns", _INT),
+    ]
+)
+
+# What users have deleted, and when: a `kind` of `process` or `launch`, with its id in `name`. With
+# a service and a version, it was only the process's rows that had those.
+DELETED = pa.schema(
+    [
+        ("kind", _TEXT),
+        ("name", _TEXT),
+        ("service", _TEXT),
+        ("version", _TEXT),
+        ("arrived_ns", _INT),
     ]
 )
 
@@ -220,6 +232,7 @@ class RowKind(StrEnum):
     BATCHES = "batches"
     REJECTS = "rejects"
     REMOVED = "removed"
+    DELETED = "deleted"
 
 
 RAW = (RowKind.SPANS, RowKind.FOLDED)
@@ -234,6 +247,7 @@ SCHEMAS = {
     RowKind.BATCHES: BATCHES,
     RowKind.REJECTS: REJECTS,
     RowKind.REMOVED: REMOVED,
+    RowKind.DELETED: DELETED,
 }
 
 # `day` is the UTC day of arrival, not of the events, so that old traces are kept as long as new.

@@ -13,7 +13,11 @@ _EXPIRED = f"""
       AND {REACHES_IN}
     GROUP BY data
 """
-_WHY = {"size": " under the size cap", "disk": " as the store's disk was short of room"}
+_WHY = {
+    "size": " under the size cap",
+    "disk": " as the store's disk was short of room",
+    "deleted": " in a deletion that is not finished",
+}
 
 
 def expired(store: Store, selection: Selection, data: str) -> list[str]:

@@ -20,7 +20,7 @@ from gputrail.sinks.places import open_file
 
 # The time of arrival, a random id, the layout, and for node totals the id of their rollups.
 OUR_NAME = re.compile(
-    r"(\d{1,19})-([0-9a-f]{12})(?:-(sorted|hourly))?(?:-of-([0-9a-f]{12}))?\.parquet"
+    r"(\d{1,19})-([0-9a-f]{12})(?:-(sorted|hourly|pending))?(?:-of-([0-9a-f]{12}))?\.parquet"
 )
 
 _NOT_DAMAGE = MemoryError, pa.ArrowNotImplementedError, pa.ArrowCapacityError
@@ -33,6 +33,7 @@ class Layout(StrEnum):
     AS_INGESTED = ""
     SORTED = "sorted"
     HOURLY = "hourly"  # sorted too
+    PENDING = "pending"  # the record of a deletion that is under way
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,17 @@ class DataFile:
     def path(self) -> Location:
         return self.store / self.relative
 
-    def row_groups(self, *, coded: bool = False) -> Iterator[pa.Table]:
-        """With all its kind's columns. If `coded`, text comes as dictionaries."""
+    def row_groups(
+        self, *, coded: bool = False, columns: list[str] | None = None
+    ) -> Iterator[pa.Table]:
+        """With these columns, or all its kind's. If `coded`, text comes as dictionaries."""
         schema = tables.SCHEMAS[tables.RowKind(self.kind)]
+        schema = pa.schema(map(schema.field, columns)) if columns else schema
         texts = [field.name for field in schema if coded and pa.types.is_string(field.type)]
         schema = tables.coded(schema) if coded else schema
         with self._opened(texts) as parquet:
             for index in range(parquet.num_row_groups):
-                yield conform(parquet.read_row_group(index, use_threads=False), schema)
+                yield conform(parquet.read_row_group(index, columns, use_threads=False), schema)
 
     def check(self, *, every_page: bool) -> None:
         with self._opened([]) as parquet:

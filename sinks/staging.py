@@ -135,7 +135,13 @@ class Staging:
         self._arrived_ns = arrived_ns
         self._layout, self._totals_of = layout, totals_of
         self._files: dict[RowKind, _File] = {}
+        self._finished: list[tuple[_File, AddAction]] = []
         self.offered = False
+
+    def begin_files(self, arrived_ns: int, layout: Layout) -> None:
+        """Finish the files that are open. What is written next goes into new ones."""
+        self.finish()
+        self._arrived_ns, self._layout = arrived_ns, layout
 
     def write(self, kind: RowKind, rows: pa.Table) -> None:
         if len(rows) == 0:
@@ -156,29 +162,31 @@ class Staging:
         with write_errors(self._folder):
             return all(
                 status(file.relative + CONDEMNED) is None and status(file.relative) is not None
-                for file in self._files.values()
+                for file in self._every_file()
                 if file.draft.is_placed
             )
 
     def finish(self) -> list[AddAction]:
         """Close the files and put them safely in their place."""
-        actions = []
         with write_errors(self._folder):
-            for file in self._files.values():
+            for kind, file in list(self._files.items()):
                 file.flush()
                 file.close()
                 status = file.draft.publish()
-                actions.append(
-                    AddAction(
-                        file.relative,
-                        status.size_bytes,
-                        file.partition,
-                        status.modified_ns // 1_000_000,
-                        data_change=True,
-                        stats=json.dumps({"numRecords": file.rows}),
-                    )
+                file.draft.close()
+                action = AddAction(
+                    file.relative,
+                    status.size_bytes,
+                    file.partition,
+                    status.modified_ns // 1_000_000,
+                    data_change=True,
+                    stats=json.dumps({"numRecords": file.rows}),
                 )
-        return actions
+                self._finished.append((self._files.pop(kind), action))
+        return [action for _, action in self._finished]
+
+    def _every_file(self) -> list[_File]:
+        return [*self._files.values(), *(file for file, _ in self._finished)]
 
     def __enter__(self) -> Self:
         return self
@@ -188,6 +196,7 @@ class Staging:
             for close in (file.close, file.draft.close):
                 with suppress(OSError, pa.ArrowException):
                     close()
+        for file in self._every_file():
             if file.draft.is_placed and not self.offered:
                 with suppress(OSError):
                     self._place.delete([file.relative])

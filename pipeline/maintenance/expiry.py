@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS
-from gputrail.schemas import tables
+from gputrail.schemas import attributes, tables
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.retention import DAY_NS
 from gputrail.schemas.tables import RAW, WINDOWED, RowKind
@@ -63,6 +63,13 @@ def removed_rows(files: list[DataFile], reason: str) -> pa.Table:
     with _rows_of(files) as rows:
         found = rows.sql(f"SELECT *, '{reason}' AS reason FROM ({_REMOVED})").to_arrow_table()
     return conform(found, tables.REMOVED)
+
+
+def processes_of_launches(ledger: list[DataFile], launches: list[str]) -> list[str]:
+    query = f"""SELECT DISTINCT process FROM _batches
+                WHERE (resource->>'/{attributes.LAUNCH}') IN ?::VARCHAR[]"""
+    with _rows_of(ledger) as rows:
+        return [process for (process,) in rows.execute(query, [launches]).fetchall()]
 
 
 def old_ledger(files: list[DataFile], keep_ns: int | None, now_ns: int) -> list[DataFile]:

@@ -12,11 +12,13 @@ from math import inf
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gputrail.pipeline import deletions
 from gputrail.pipeline.maintenance import expiry, plan, room
 from gputrail.pipeline.maintenance.ages import Ages
 from gputrail.pipeline.maintenance.damage import set_aside
 from gputrail.pipeline.maintenance.merge_process import rewritten_apart
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
+from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.maintenance.replay import readable, replay
 from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.maintenance.timers import Timers
@@ -88,6 +90,7 @@ class Maintainer:
         self._missing: set[str] = set()
         self._replayed: set[DataFile] = set()  # files of rejects with nothing left to replay
         self._checked: set[DataFile] | None = None
+        self._purge: Purge | None = None
         self._own_timers = Timers()
         self._retention = Retention()
         self._done = Done()
@@ -201,6 +204,8 @@ class Maintainer:
             self._check(files)
         if self._store.has_unknown_columns():
             return
+        if (records := deletions.unfinished(files)) and self._may_purge():
+            yield partial(self._go_on_deleting, records[0])
         self._replayed &= set(files)
         for file in files:
             if file.kind == RowKind.REJECTS and file not in self._replayed:
@@ -223,6 +228,15 @@ class Maintainer:
             yield partial(self._expire, self._effort.limits.first(step.files), step.reason)
         elif step and self._fits(step.files) and not self._store.has_unknown_columns():
             yield partial(self._shrink, step)
+
+    def _may_purge(self) -> bool:
+        """A deletion reads from every file, and writes all the totals that it touches at once."""
+        return not self._effort.is_brief and not self._missing
+
+    def _go_on_deleting(self, record: DataFile) -> None:
+        if self._purge is None or self._purge.record != record:
+            self._purge = Purge(self._store, record, self._give_up_if_stopping)
+        self._purge.step(self._unused, self._effort.limits)
 
     def _fits(self, files: list[DataFile]) -> bool:
         return not self._effort.is_brief or self._effort.limits.hold(files)

@@ -115,7 +115,7 @@ def rewrites(
     """No two share a file. If `thorough`, they do not wait for more files to gather."""
     groups: defaultdict[tuple[str, bool, bool, int], list[DataFile]] = defaultdict(list)
     for file in files:
-        if file.kind == RowKind.NODE_TOTALS:
+        if file.kind == RowKind.NODE_TOTALS or file.layout is Layout.PENDING:
             continue
         is_hourly = file.layout is Layout.HOURLY
         is_due = coarsen and file.kind in WINDOWED and _is_older(file, retention.windows_ns, now_ns)

@@ -10,7 +10,8 @@ SELECT
     process,
     -- `spans`, which are rows of `spans` and `folded`, or `totals`, which are those of `node_stats`.
     if(removed_kind = 'rollups', 'totals', 'spans') AS data,
-    -- `age`, `size` for the size cap, or `disk` for room on the store's disk.
+    -- `age`, `size` for the size cap, `disk` for room on the store's disk, or `deleted` while a
+    -- deletion is under way.
     reason,
     -- How many events; for totals, how many executions.
     _total(coalesce(event_count, execution_count)) AS events,

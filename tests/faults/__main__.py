@@ -62,12 +62,14 @@ def check(options, folder, mounts):
     for kind in options.kinds:
         print(f"{schedule.fired[kind.name]:5} {kind.name}")
     counts = cluster.traps.counts()
+    deleted = sum(producer.is_deleted for producer in cluster.producers)
     print(
         f"Seed {options.seed}: {schedule.fired.total()} faults fired in "
         f"{time.monotonic() - began:.0f} s, and {schedule.missed.total()} tries missed. Full disks "
         f"are {'real' if mounts else 'simulated'}.\n"
-        f"{len(cluster.producers)} producers recorded {found.recorded:,} events, and "
-        f"{found.in_doubt} were killed inside one more.\n"
+        f"{deleted} runs were deleted.\n"
+        f"{len(cluster.producers) - deleted} other producers recorded {found.recorded:,} events, "
+        f"and {found.in_doubt} were killed inside one more.\n"
         f"{found.raw:,} are raw, {found.folded:,} folded and {found.lost:,} in losses.\n"
         f"Workers dropped {counts['duplicate']:,} duplicate batches, and {counts['refused']:,} "
         "stale commits were refused."

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 import gputrail
+from gputrail.schemas.tables import SCHEMAS
 
 _RAW = """
     SELECT version, count(*), count(DISTINCT tag), max(tag)
@@ -13,6 +14,11 @@ _RAW = """
 """
 _FOLDED = "SELECT version, sum(execution_count) FROM folded GROUP BY version"
 _LOST = "SELECT version, reason, events FROM losses"
+_KINDS_BY_VERSION = " UNION ".join(
+    f"SELECT version, '{kind}' FROM _{kind}"
+    for kind, schema in SCHEMAS.items()
+    if "version" in schema.names and kind != "deleted"
+)
 
 _ROLLUPS_THAT_DIFFER = """
     WITH executions AS (
@@ -53,7 +59,13 @@ def audit(store_folder, producers):
         raw, folded, losses, differing = (
             store.sql(query).fetchall() for query in (_RAW, _FOLDED, _LOST, _ROLLUPS_THAT_DIFFER)
         )
-    found = _account(producers, {name: rest for name, *rest in raw}, dict(folded), losses)
+        kinds = store.sql(_KINDS_BY_VERSION).fetchall()
+    deleted = {producer.name for producer in producers if producer.is_deleted}
+    kept = [producer for producer in producers if not producer.is_deleted]
+    found = _account(kept, {name: rest for name, *rest in raw}, dict(folded), losses)
+    found.problems += [
+        f"deletion: {name} still has {kind}" for name, kind in kinds if name in deleted
+    ]
     for process, path, rolled, spans in differing:
         found.problems.append(f"rollups: {path} of {process} has {rolled}, and its spans {spans}")
     verified = subprocess.run(

@@ -90,7 +90,7 @@ class Cluster:
         """Those that run, and that no fault has taken."""
         return [p for p in self.running if p.role == role and not p.is_taken and p.status is None]
 
-    def start(self, role, host=None):
+    def start(self, role, host=None, options=()):
         number = next(self._numbers)
         log = self.folder / "logs" / f"{role}-{number}.log"
         variables = {
@@ -110,7 +110,7 @@ class Cluster:
             self.producers.append(process)
         else:
             variables |= {"FAULT_RECOVERS": "1"} if role == "shipper" else {}
-            process = Daemon(role, host, log, variables, self._without)
+            process = Daemon(role, host, log, variables, self._without, options)
         self._started[process] = time.monotonic()
         self.running.append(process)
         return process
@@ -133,6 +133,8 @@ class Cluster:
     def _is_excused(self, process, said):
         """A daemon may end at a full store, or if no broker answers when it starts."""
         last_line = said.strip().rpartition("\n")[2]
+        if process.role == "deleter" and (process.status == 0 or "gputrail runs" in last_line):
+            return True  # it is done, or maintenance was quicker and it found nothing
         if process.status != 1:
             return False
         if "stopped with" in last_line:  # a shipper whose deadline fell in an outage

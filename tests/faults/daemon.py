@@ -1,4 +1,4 @@
-"""`gputrail ship` and `gputrail ingest`, with a trap at each step of shipping and committing."""
+"""`gputrail ship`, `ingest` and `delete`, with a trap at each step of their work."""
 
 import faulthandler
 import os
@@ -11,14 +11,17 @@ from unittest.mock import ANY
 from deltalake import DeltaTable
 from kafka import KafkaConsumer, KafkaProducer
 
+import gputrail.app.delete
 import gputrail.app.ingest
-import gputrail.app.ship  # noqa: F401
+import gputrail.app.ship
 from gputrail.cli.main import main
 from gputrail.pipeline import kafka_source
 from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.ledger import Ledger
+from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
+from gputrail.schemas.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 from tests.faults.traps import VARIABLE, Traps
@@ -71,7 +74,35 @@ def trap_shipper(traps):
         remove(spool, batches[half:])
 
 
+def trap_deletion(traps):
+    """In `gputrail delete`, and in a worker whose maintenance goes on with a deletion."""
+    current = threading.local()
+
+    def in_stage(name):
+        def run_stage(stage, *args):
+            current.stage = name
+            try:
+                return stage(*args)
+            finally:
+                current.stage = None
+
+        return run_stage
+
+    around(gputrail.app.delete, "begin_deletion")(in_stage("record"))
+    around(Purge, "step")(in_stage("raw"))
+
+    @around(DeltaTable, "create_write_transaction")
+    def _(write, table, actions, *args, **options):
+        stage = getattr(current, "stage", None)
+        if stage == "raw" and any(f"={RowKind.DELETED}/" in action.path for action in actions):
+            stage = "last"
+        traps.reach(f"delete.{stage}.checked")
+        write(table, actions, *args, **options)
+        traps.reach(f"delete.{stage}.logged")
+
+
 def trap_worker(traps):
+    trap_deletion(traps)
     note_connections(KafkaSource, traps)
     sources = set()  # the keys of the partitions that this round has read
 
@@ -145,7 +176,7 @@ def fence_nobody():
 SAFEGUARDS = {"duplicate-dropping": drop_no_duplicates, "fencing": fence_nobody}
 
 
-def run(command, variables, log, without):
+def run(arguments, variables, log, without):
     """In a child of the fork server, which has imported all of this already."""
     os.environ.update(variables)
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -153,6 +184,7 @@ def run(command, variables, log, without):
     faulthandler.register(signal.SIGUSR1)
     if without:
         SAFEGUARDS[without]()
-    {"ship": trap_shipper, "ingest": trap_worker}[command](Traps(os.environ[VARIABLE]))
-    sys.argv = ["gputrail", command]
+    set_traps = {"ship": trap_shipper, "ingest": trap_worker, "delete": trap_deletion}[arguments[0]]
+    set_traps(Traps(os.environ[VARIABLE]))
+    sys.argv = ["gputrail", *arguments]
     main()

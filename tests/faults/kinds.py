@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+import gputrail
+from gputrail.pipeline import deletions
 from tests.faults.disks import PAGE_BYTES
 from tests.faults.traps import is_stopped, pid_in
 
@@ -25,6 +27,10 @@ STEPS = {
         *("commit.logged", "commit.done", "maintain.checked", "maintain.logged"),
     ],
 }
+DELETION_STEPS = [
+    *("delete.record.logged", "delete.raw.checked", "delete.raw.logged"),
+    *("delete.last.checked", "delete.last.logged"),
+]
 
 PATIENCE_SECONDS = 60
 _OVERTAKING_SECONDS = 20
@@ -79,7 +85,7 @@ def take(cluster, role, chance):
     return process
 
 
-def catch(cluster, step, chance):
+def catch(cluster, step, chance, meanwhile=lambda: None):
     """The process that has stopped at the step, and its note. None if none came by."""
 
     def give_work_to_recover():
@@ -90,7 +96,7 @@ def catch(cluster, step, chance):
 
     traps, provoke = cluster.traps, now_and_then(give_work_to_recover, 3)
     traps.set(step)
-    yield from until(lambda: traps.sprung(step) or provoke())
+    yield from until(lambda: traps.sprung(step) or provoke() or meanwhile())
     if traps.withdraw(step):
         return None, ""
     sprung = traps.sprung(step)
@@ -105,8 +111,8 @@ def catch(cluster, step, chance):
     return process, note
 
 
-def kill_at(step, cluster, chance):
-    process, _ = yield from catch(cluster, step, chance)
+def kill_at(step, cluster, chance, meanwhile=lambda: None):
+    process, _ = yield from catch(cluster, step, chance, meanwhile)
     if process is None or not process.kill():
         return False
     yield from until(lambda: process.status is not None)
@@ -157,6 +163,48 @@ def join_and_leave(cluster, chance):
     joined = cluster.traps.counts()[f"assigned {joiner.pid}"] > 0
     yield from rest(chance.uniform(0, 1))
     return (yield from terminate("worker", cluster, chance)) and joined
+
+
+def delete_run(step, cluster, chance):
+    """Of a producer that has ended or still records. Whoever comes to the step is killed there."""
+
+    def stored():
+        with gputrail.Store(cluster.settings.store) as store:
+            query = "SELECT version, run, process FROM processes WHERE events_stored > 0 ORDER BY 1"
+            return store.sql(query).fetchall()
+
+    if not (candidates := (yield from in_thread(stored))):
+        yield from rest(2)
+        return False
+    name, run, process = chance.choice(candidates)
+    options = chance.choice([["--run", run], ["--service", "faults", "--version", name]])
+    [producer] = [producer for producer in cluster.producers if producer.name == name]
+    producer.is_deleted = True
+    known, deleter = deletions.Deletions(), None
+    tries_again = chance.random() < 0.5  # or else leaves the rest to the workers' maintenance
+
+    def is_finished():
+        """Starts the command, and again if it was killed or met a full disk."""
+        nonlocal deleter
+        cluster.store.refresh()
+        known.catch_up(cluster.store)
+        has_begun = deletions.Target(deletions.PROCESS, process) in known.times_ns
+        if deleter is not None and deleter.status is None:
+            return False
+        if has_begun and not deletions.unfinished(cluster.store.data_files()):
+            return True
+        if tries_again or not has_begun:
+            deleter = cluster.start("deleter", options=[*options, "--yes"])
+        return False
+
+    check = now_and_then(is_finished, 0.3)
+    fired = step is None or (yield from kill_at(step, cluster, chance, check))
+    if not (yield from until(check, 2 * PATIENCE_SECONDS)):
+        cluster.problems.append(f"deletion: that of {name} was never finished")
+    yield from rest(1)  # in which more of its batches may come
+    if producer in cluster.free("producer"):
+        yield from stop_cleanly(cluster, producer)
+    return fired
 
 
 def add_partition(cluster, _):
@@ -230,6 +278,11 @@ KINDS = [
     Kind("terminate shipper", "shipper", partial(terminate, "shipper")),
     Kind("rebalance: a worker joins and one leaves", "worker", join_and_leave),
     Kind("rebalance: a partition is added", "broker", add_partition),
+    Kind("delete a run", "delete", partial(delete_run, None)),
+    *(
+        Kind(f"delete a run, and kill at {step}", "delete", partial(delete_run, step))
+        for step in DELETION_STEPS
+    ),
     Kind("restart broker", "broker", partial(restart_broker, "stop")),
     Kind("kill broker", "broker", partial(restart_broker, "kill")),
     Kind("freeze broker", "broker", freeze_broker),

@@ -47,7 +47,7 @@ class Producer(Process):
     def __init__(self, host, log, variables):
         super().__init__("producer", host, log)
         self.name = log.stem
-        self.met_full_disk = False
+        self.met_full_disk = self.is_deleted = False
         self._progress = log.with_suffix(".progress")
         self._progress.write_bytes(bytes(16))
         command = [sys.executable, "-m", "tests.faults.producer", self.name, self._progress]
@@ -67,11 +67,11 @@ class Producer(Process):
 
 
 class Daemon(Process):
-    def __init__(self, role, host, log, variables, without):
+    def __init__(self, role, host, log, variables, without, options=()):
         super().__init__(role, host, log)
-        command = {"shipper": "ship", "worker": "ingest"}[role]
+        command = {"shipper": "ship", "worker": "ingest", "deleter": "delete"}[role]
         self._process = multiprocessing.get_context("forkserver").Process(
-            target=daemon.run, args=(command, variables, str(log), without)
+            target=daemon.run, args=([command, *options], variables, str(log), without)
         )
         self._process.start()
         self.pid = self._process.pid

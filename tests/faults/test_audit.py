@@ -48,3 +48,8 @@ def test_rollups_that_are_missing_are_seen(workspace, producer):
     rollups = [file for file in store.data_files() if file.kind == RowKind.ROLLUPS]
     assert store.commit(Staging(store.folder), {}, lambda: True, rollups)
     assert findings(workspace, producer) == {"rollups", "verify"}
+
+
+def test_a_deleted_run_that_is_still_there_is_seen(workspace, producer):
+    producer.is_deleted = True
+    assert "deletion" in findings(workspace, producer)

@@ -49,7 +49,7 @@ def figure(pattern, report):
 def test_one_fault_of_each_kind_loses_and_doubles_nothing(check):
     report = check("--faults", len(KINDS), expect=0)
     assert re.findall(r"(?m)^ +1 (.*)$", report) == [kind.name for kind in KINDS]
-    for at_stake in ("N are raw", "N folded", "N duplicate batches", "N stale commits"):
+    for at_stake in ("N are raw", "N folded", "N duplicate batches", "N stale commits", "N runs"):
         assert figure(at_stake, report) > 0, report
 
 

@@ -125,3 +125,13 @@ def test_a_record_that_cannot_be_read_for_a_while_is_kept(relay, history, record
         history.maintain(STEADY)
     relay.status_for = lambda request, status: status
     assert history.store.place.read(f"_maintenance/{record}") == kept
+
+
+def test_a_run_is_deleted_and_its_later_batches_stay_out(history):
+    going, other = Recorder(), Recorder(version="v2")
+    history.run(going, other, commits=2)
+    history.workspace.cli("delete", "--service", "trainer", "--version", "v1", "--yes")
+    assert history.ingest(history.batch(going), history.batch(other)).batches == 1
+    assert history.sql("select version, count(*) from spans group by 1") == [("v2", 12)]
+    assert history.sql("select distinct version from node_stats") == [("v2",)]
+    assert history.sql("from losses") == history.faults() == []

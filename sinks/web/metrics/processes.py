@@ -156,6 +156,11 @@ class Processes:
 
         self.known = {name: process for name, process in self.known.items() if is_kept(process)}
 
+    def forget_deleted(self, rows: DuckDBPyConnection) -> None:
+        query = "SELECT name FROM _deleted WHERE kind = 'process' AND version IS NULL"
+        for (name,) in rows.execute(query).fetchall():
+            self.known.pop(name, None)
+
     def families(self, live_since: float) -> Iterator[Metric]:
         known = self.known.values()
         recorders = [process for process in known if process.sent_batches]

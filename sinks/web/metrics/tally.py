@@ -110,6 +110,8 @@ class Tally:
             counted.readings.count(rows)
             if not whole or counted.version is None:  # or some would be counted again
                 counted.busy.count(rows, counted.processes.known, now)
+        if not whole:
+            counted.processes.forget_deleted(rows)
         counted.processes.forget(now)
         counted.readings.forget(counted.processes.known)
         counted.busy.forget(counted.processes.known, now, live_since)

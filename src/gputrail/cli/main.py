@@ -11,6 +11,7 @@ from gputrail import _native
 from gputrail.cli import (
     capture,
     comparisons,
+    delete,
     export,
     gpu_reports,
     jit,
@@ -44,6 +45,7 @@ app.command()(gpu_reports.memory)
 app.command()(jit.jit)
 app.add_typer(export.app, name="export")
 app.command()(capture.capture)
+app.command()(delete.delete)
 app.command()(maintenance.maintain)
 app.command()(maintenance.verify)
 app.command()(reports.doctor)

@@ -1,0 +1,110 @@
+"""Taking the rows of deleted processes out of the store.
+
+The deletion is recorded first, and from then on no worker stores their batches. Raw data then goes
+a few files at a time, as it does when it expires. Totals and the ledger go together in the last
+commit. So the store agrees with itself after each commit, and anyone can finish the work.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputrail.pipeline import deletions
+from gputrail.pipeline.deletions import LAUNCH, PROCESS, Target
+from gputrail.pipeline.maintenance import expiry, plan
+from gputrail.pipeline.maintenance.plan import Limits, Rewrite
+from gputrail.pipeline.maintenance.rewrite import rewritten
+from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.sinks.data_files import DataFile, Layout
+from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.staging import Staging
+from gputrail.sinks.unused import Unused
+
+_LABELLED = (*RAW, *WINDOWED, RowKind.BATCHES, RowKind.REMOVED)
+_LABELS = ["process", "service", "version"]
+
+
+def begin_deletion(store: DeltaStore, targets: Iterable[Target]) -> None:
+    store.upgrade()
+    is_recorded = False
+    while not is_recorded:
+        with Staging(store.folder, layout=Layout.PENDING) as staging:
+            staging.write(RowKind.DELETED, deletions.rows_of(targets, time.time_ns()))
+            is_recorded = store.commit(staging, {}, lambda: True)
+    store.refresh()
+
+
+class Purge:
+    """One deletion that has begun. `on_read` is called between reads, and may raise to give up."""
+
+    def __init__(self, store: DeltaStore, record: DataFile, on_read: Callable[[], None]) -> None:
+        self.record = record
+        self._store, self._on_read = store, on_read
+        self._has_rows: dict[DataFile, bool] = {}
+        self._is_deleted = self._condition(list(deletions.targets_in(record)))
+
+    def step(self, unused: Unused, limits: Limits) -> None:
+        """One commit, unless another process was quicker."""
+        files = [file for file in self._store.data_files() if file.kind in _LABELLED]
+        raw = limits.first(filter(self._holds_any, (f for f in files if f.kind in RAW)))
+        going = raw or list(filter(self._holds_any, files))
+        totals = plan.node_totals(self._store.data_files())
+        seen = {file.relative for file in files}
+
+        def is_all() -> bool:
+            """A worker adds none of the rows now, but a merge could have moved some."""
+            return bool(raw) or seen <= self._store.relative_paths()
+
+        with Staging(self._store.folder) as staging:
+            for file in going:
+                staging.begin_files(file.arrived_ns, file.layout)
+                for rows in self._rows_in(file):
+                    staging.write(RowKind(file.kind), rows.filter(~self._is_deleted))
+            if raw:
+                staging.begin_files(max(file.arrived_ns for file in raw), Layout.SORTED)
+                removed = expiry.removed_rows(raw, "deleted")
+                staging.write(RowKind.REMOVED, removed.filter(self._is_deleted))
+            else:
+                staging.begin_files(self.record.arrived_ns, Layout.SORTED)
+                for rows in self.record.row_groups():
+                    staging.write(RowKind.DELETED, rows)
+                going += [self.record, *(totals[file] for file in going if file in totals)]
+            if self._store.commit(staging, {}, is_all, going):
+                unused.retire(going, time.time_ns())
+
+    def _condition(self, targets: list[Target]) -> pc.Expression:
+        """Never NULL, so that its opposite keeps every other row."""
+        by_labels: dict[tuple[str | None, str | None], list[str]] = {(None, None): []}
+        for target in targets:
+            if target.kind == PROCESS:
+                by_labels.setdefault((target.service, target.version), []).append(target.name)
+        if launches := [target.name for target in targets if target.kind == LAUNCH]:
+            ledger = [file for file in self._store.data_files() if file.kind == RowKind.BATCHES]
+            by_labels[None, None] += expiry.processes_of_launches(ledger, launches)
+
+        def among(column: str, values: list[str] | list[str | None]) -> pc.Expression:
+            return pc.field(column).isin(pa.array(values, pa.string()))
+
+        condition = among("process", by_labels.pop((None, None)))
+        for (service, version), processes in by_labels.items():
+            labelled = among("service", [service]) & among("version", [version])
+            condition |= among("process", processes) & labelled
+        return condition
+
+    def _holds_any(self, file: DataFile) -> bool:
+        if file not in self._has_rows:
+            self._on_read()
+            groups = file.row_groups(coded=True, columns=_LABELS)
+            self._has_rows[file] = any(len(rows.filter(self._is_deleted)) for rows in groups)
+        return self._has_rows[file]
+
+    def _rows_in(self, file: DataFile) -> Iterator[pa.Table]:
+        """A merge puts the ledger's digests on a row of no process, so they outlast the others."""
+        if file.kind == RowKind.BATCHES:
+            yield from rewritten(Rewrite(RowKind.BATCHES, [file], file.layout), self._on_read)
+            return
+        for rows in file.row_groups(coded=file.kind == RowKind.SPANS):
+            self._on_read()
+            yield rows

@@ -1,0 +1,63 @@
+"""The command that takes a run or a version out of the store."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from gputrail.cli.options import QUERY, filter_option, with_settings
+from gputrail.cli.querying import querying
+from gputrail.cli.signals import stop_on_signal
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.reports import Format
+from gputrail.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@with_settings(*QUERY)
+def delete(
+    settings: Settings,
+    service: Annotated[str | None, filter_option("The service of that --version.")] = None,
+    version: Annotated[str | None, filter_option("Delete this version of --service.")] = None,
+    run: Annotated[
+        str | None, filter_option("Delete this run. The start of its id will do.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Delete a run, or a version of a service, for good. It shows what will go, and asks."""
+    from gputrail.app.delete import choose_run, choose_version, delete
+    from gputrail.sinks.render import render
+
+    by_run = run is not None and service is None and version is None
+    by_version = run is None and service is not None and version is not None
+    if not (by_run or by_version):
+        raise typer.BadParameter("give --service and --version, or else --run. See: gputrail runs")
+    with querying(settings) as store:
+        store.freeze()
+        if service is not None and version is not None:
+            choice = choose_version(store, service, version)
+        else:
+            choice = choose_run(store, run or "")
+        render(choice.listing, Format.TABLE, sys.stdout)
+        sys.stdout.flush()
+        if choice.listing.filter("state = 'running'").fetchall():
+            log.warning("a run is still going. What its recorders send from now on is dropped too.")
+        if not yes:
+            _ask(settings)
+    delete(settings.store, choice.targets, stop_on_signal())
+    log.info(
+        "deleted. Maintenance removes the old files after an hour, or at once with: "
+        "gputrail maintain --delete-now"
+    )
+
+
+def _ask(settings: Settings) -> None:
+    if sys.stdin is None or not sys.stdin.isatty():
+        raise QueryError("nothing was deleted, as there is no terminal to ask on. Add --yes.")
+    print(
+        f"Delete this from {settings.store} for good? [y/N] ", end="", file=sys.stderr, flush=True
+    )
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        raise QueryError("nothing was deleted.")
