@@ -27,6 +27,7 @@ class Job:
     beside: list[Path]  # all the files of this command
     progress: Callable[[float], None]
     captured: Captured | None = None
+    earlier_messages: Callable[[], set[bytes]] = set  # the digests of those that the store has had
 
     notes: list[str] = field(default_factory=list)
     stored_as: str = ""

@@ -5,12 +5,14 @@ A file that gives no span, or that passes a limit, raises TraceFileError.
 """
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
 
 from gputrail import _native
 from gputrail.producers.importers import otlp_json, otlp_protobuf
@@ -36,10 +38,12 @@ def read_json(
     labels: dict[str, str],
     note: Callable[[str], None],
     is_stored: Callable[[Batch], bool] | None = None,
+    earlier: Container[bytes] | None = None,
 ) -> Generator[bytes, None, Skipped]:
     """One document, JSON lines, or documents that follow each other."""
     skipped = Skipped()
-    yield from pack(_not_newer(otlp_json.read_batches(stream, skipped)), labels, skipped, is_stored)
+    batches = _not_newer(otlp_json.read_batches(stream, skipped))
+    yield from pack(batches, labels, skipped, is_stored, earlier=earlier)
     skipped.report(note)
     return skipped
 
@@ -49,12 +53,12 @@ def read_protobuf(
     labels: dict[str, str],
     note: Callable[[str], None],
     is_stored: Callable[[Batch], bool] | None = None,
+    earlier: Container[bytes] | None = None,
 ) -> Generator[bytes, None, Skipped]:
     """One message, or messages that each have four bytes of length before them."""
     skipped = Skipped()
-    yield from pack(
-        _not_newer(otlp_protobuf.read_batches(stream, skipped)), labels, skipped, is_stored
-    )
+    batches = _not_newer(otlp_protobuf.read_batches(stream, skipped))
+    yield from pack(batches, labels, skipped, is_stored, earlier=earlier)
     skipped.report(note)
     return skipped
 
@@ -68,6 +72,24 @@ def attributes_of(resource: bytes) -> dict[str, str]:
             if (kind := pair.value.WhichOneof("value") or "") in ("string_value", "int_value")
         }
     return {}
+
+
+def loss_message(resource: dict[str, str], lost: dict[str, int]) -> bytes:
+    """A heartbeat with these totals. It has no number, so a later one can raise them."""
+
+    def pairs(values: dict[str, str]) -> list[KeyValue]:
+        return [
+            KeyValue(key=key, value=AnyValue(string_value=text.encode(errors="replace").decode()))
+            for key, text in values.items()
+        ]
+
+    said = {attributes.KIND: "heartbeat", attributes.STATE: "imported"}
+    said |= {attributes.LOST_PREFIX + reason: str(events) for reason, events in lost.items()}
+    heartbeat = Span(name="gputrail.heartbeat", attributes=pairs(said))
+    batch = ResourceSpans(
+        resource=Resource(attributes=pairs(resource)), scope_spans=[ScopeSpans(spans=[heartbeat])]
+    )
+    return bytes(TracesData(resource_spans=[batch]).SerializeToString())
 
 
 def _not_newer(batches: Iterator[Batch]) -> Iterator[Batch]:

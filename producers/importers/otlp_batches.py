@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -17,6 +17,7 @@ MAX_SPAN_BYTES = 4_000_000
 _MESSAGE_BYTES = 2_000_000
 _SCOPE_FRAMING_BYTES = 15
 _REPEAT = 50_000 << 3 | 2  # a field that OTLP does not have, so readers pass over it
+_RUN_SPANS = 64
 
 
 def too_large(where: str) -> TraceFileError:
@@ -42,6 +43,7 @@ class Batch:
     owner: bytes = b""
     schema_url: bytes = b""
     groups: list[Group] = field(default_factory=list)
+    is_cut_off: bool = False  # by the end of the file, which may grow
 
 
 # Is told of each "span" and each "resource or scope" of a request, and may raise.
@@ -53,6 +55,7 @@ class Skipped:
     """What a file held besides the spans that were kept."""
 
     kept: int = 0
+    first_span: bytes = b""
     last_resource: bytes = b""
     signals: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
@@ -98,25 +101,85 @@ class Skipped:
             note(sentence)
 
 
+class _Packer:
+    """Joins entries into messages. The ledger knows a message by its digest, so one ends wherever
+    an `earlier` message did. A file that has grown thus gives its old messages, and then new ones.
+    """
+
+    def __init__(self, size: int, earlier: Container[bytes]) -> None:
+        self._size, self._earlier = size, earlier
+        self._message, self._hash = bytearray(), _hash_of(b"")
+        self._seen: Counter[bytes] = Counter()
+
+    def add(self, entry: bytes) -> Iterator[bytes]:
+        if len(self._message) + len(entry) > self._size:
+            yield from self.finish()
+        self._message += entry
+        self._hash.update(entry)
+        if self._was_sent(self._hash):
+            yield from self.finish()
+
+    def finish(self) -> Iterator[bytes]:
+        if self._message:
+            yield bytes(self._message) + self._repeat_mark(self._hash)
+            self._seen[self._hash.digest()] += 1
+            self._message, self._hash = bytearray(), _hash_of(b"")
+
+    def split_off(self, batch: Batch, resource: bytes) -> Iterator[bytes]:
+        """Takes from the batch the spans that go into messages of their own.
+
+        A batch that is cut off is sent in short runs and single spans, without the schema URLs
+        that may be still to come. When it is whole, those can be found again one after another.
+        """
+        for group in batch.groups:
+            at = 0
+            while at < len(group.spans):
+                runs = {
+                    count: frame(FIRST, _joined(resource, _scope(Group(group.owner), run), b""))
+                    for count in (_RUN_SPANS, 1)
+                    if len(run := group.spans[at : at + count]) == count
+                    and (count == 1 or sum(map(len, run)) <= self._size)
+                }
+                sent = (count for count, entry in runs.items() if self._was_sent(_hash_of(entry)))
+                if not (count := next(sent, max(runs) if batch.is_cut_off else 0)):
+                    del group.spans[:at]
+                    return
+                yield from self.finish()
+                yield from self.add(runs[count])
+                yield from self.finish()
+                at += count
+            group.spans.clear()
+
+    def _repeat_mark(self, content: hashlib.blake2b) -> bytes:
+        """The ledger would drop a message that is the same as one before it in the file."""
+        before = self._seen[content.digest()]
+        return frame(_REPEAT, varint(before + 1)) if before else b""
+
+    def _was_sent(self, content: hashlib.blake2b) -> bool:
+        marked = content.copy()
+        marked.update(self._repeat_mark(content))
+        return marked.digest() in self._earlier
+
+
+def _hash_of(content: bytes) -> hashlib.blake2b:
+    return hashlib.blake2b(content, digest_size=16)
+
+
 def pack(
     batches: Iterable[Batch],
     labels: dict[str, str],
     skipped: Skipped,
     is_stored: Callable[[Batch], bool] | None = None,
     size: int = _MESSAGE_BYTES,
+    earlier: Container[bytes] | None = None,
 ) -> Iterator[bytes]:
-    """A message can pass `size` by its one resource, or by having only one span."""
+    """A message can pass `size` by its one resource, or by having only one span.
+
+    For a file, `earlier` has the digests of the messages that the store has been given.
+    """
     replaced = {_utf8(key) for key in labels}
     added = b"".join(_attribute(key, value) for key, value in labels.items())
-    message = bytearray()
-    seen: Counter[bytes] = Counter()
-
-    def finished() -> bytes:
-        """The ledger would drop a message that is the same as an earlier one."""
-        digest = hashlib.blake2b(message, digest_size=16).digest()
-        seen[digest] += 1
-        return bytes(message) + (frame(_REPEAT, varint(seen[digest])) if seen[digest] > 1 else b"")
-
+    packer = _Packer(size, earlier or ())
     for batch in batches:
         count = sum(len(group.spans) for group in batch.groups)
         try:
@@ -124,18 +187,17 @@ def pack(
         except ValueError as error:
             skipped.bad_spans(count, "in a damaged resource", error)
             continue
+        if count and not skipped.kept:
+            skipped.first_span = next(span for group in batch.groups for span in group.spans)
         skipped.kept += count
         skipped.last_resource = batch.owner or skipped.last_resource
         if is_stored and is_stored(batch):
             continue
+        if earlier or (earlier is not None and batch.is_cut_off):
+            yield from packer.split_off(batch, resource)
         for piece in _pieces(batch.groups, size):
-            entry = frame(FIRST, _joined(resource, piece, batch.schema_url))
-            if message and len(message) + len(entry) > size:
-                yield finished()
-                message.clear()
-            message += entry
-    if message:
-        yield finished()
+            yield from packer.add(frame(FIRST, _joined(resource, piece, batch.schema_url)))
+    yield from packer.finish()
 
 
 def _utf8(text: str) -> bytes:

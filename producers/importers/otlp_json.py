@@ -115,7 +115,8 @@ class _Walk:
                         self._group(batch.groups[-1])
                 else:
                     self._describe(batch, key)
-        except Malformed:
+        except Malformed as fault:
+            batch.is_cut_off = isinstance(fault, CutOff)
             yield batch
             raise
         yield batch

@@ -100,6 +100,8 @@ def _read_message(
     except EOFError:
         if whole:
             skipped.damage("message(s)", where, "it ends in the middle of a field")
+        elif batches:
+            batches[-1].is_cut_off = True
     except ValueError as error:
         skipped.damage("message(s)", where, error)
     for batch in batches:

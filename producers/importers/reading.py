@@ -1,6 +1,8 @@
 """Tells a trace file's format from its content, and gives its events as OTLP messages."""
 
+import hashlib
 import io
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from gputrail import _native
 from gputrail.producers.importers import chrome, exported, nsight, otlp
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
-from gputrail.producers.importers.loaded import Loaded, begin_process, losses, write_messages
+from gputrail.producers.importers.loaded import Loaded, losses, write_messages
 from gputrail.producers.importers.versions import name_of, stem_of
 from gputrail.schemas import attributes
 from gputrail.schemas.errors import NotATrace, TraceFileError
@@ -41,11 +43,11 @@ def _by_format(content: Content, job: Job) -> Iterator[bytes]:
     if head.startswith(b"PK\3\4") or head[257:262] == b"ustar":
         raise NotATrace("it is an archive; unpack it, and import the folder")
 
+    if otlp.looks_like_json(head) or otlp.looks_like_protobuf(head):
+        yield from _otlp_messages(content, job)
+        return
     with tempfile.TemporaryFile(dir=job.scratch) as scratch:
         trace = _native.Trace(scratch.fileno())
-        if otlp.looks_like_json(head) or otlp.looks_like_protobuf(head):
-            yield from _otlp_messages(content, trace, job)
-            return
         loaded, digest = load(content, trace, job)
         yield from write_messages(trace, loaded, digest, job)
 
@@ -68,12 +70,13 @@ def load(content: Content, trace: _native.Trace, job: Job) -> tuple[Loaded, str]
     return loaded, digest
 
 
-def _otlp_messages(content: Content, trace: _native.Trace, job: Job) -> Iterator[bytes]:
+def _otlp_messages(content: Content, job: Job) -> Iterator[bytes]:
     read = otlp.read_json if otlp.looks_like_json(content.head) else otlp.read_protobuf
     given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
     labels = {key: value for key, value in given.items() if value is not None}
+    is_stored = partial(exported.is_stored, job)
     skipped = yield from read(
-        io.BufferedReader(content), labels, job.notes.append, partial(exported.is_stored, job)
+        io.BufferedReader(content), labels, job.notes.append, is_stored, job.earlier_messages()
     )
     if content.is_cut_off and not skipped.cut_off:
         job.notes.append(_CUT_OFF)
@@ -81,11 +84,11 @@ def _otlp_messages(content: Content, trace: _native.Trace, job: Job) -> Iterator
     # Whose the lost spans were is not known, so they count against the file's last service.
     if lost := losses(skipped.faults.total(), skipped.cut_off or content.is_cut_off):
         found = otlp.attributes_of(skipped.last_resource) | labels
-        owner: dict[str, object] = {key: found.get(key) for key in given}
-        begin_process(
-            trace, 0, content.digest(), owner | {attributes.FILE: name_of(job.path)}, lost
-        )
-        yield trace.next_message()
+        owner = {key: found[key] for key in given if key in found}
+        # The id stays the same as the file grows, so that nothing is counted as lost twice.
+        identity = hashlib.sha256(skipped.first_span + json.dumps(labels).encode())
+        own = {attributes.PROCESS: identity.hexdigest()[:32], attributes.FILE: name_of(job.path)}
+        yield otlp.loss_message(owner | own, lost)
 
 
 def _as_plain_file(content: Content, job: Job, folder: Path) -> Path:

@@ -6,6 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import pyarrow.compute as pc
+
+from gputrail.pipeline.ledger import MAX_DIGESTS
 from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Ingested, Worker
@@ -26,6 +29,8 @@ class _Stored:
         self._read: set[str] = set()
         self._imported: dict[Imported, None] = {}
         self._processes: set[str] = set()
+        self._digests_read: set[str] = set()
+        self._digests: set[bytes] = set()
 
     def refresh(self) -> None:
         self._store.refresh()
@@ -48,6 +53,19 @@ class _Stored:
         self.refresh()  # reading the file may have taken minutes
         return list(self._imported)
 
+    def message_digests(self) -> set[bytes]:
+        """The latest ones. A batch's digest in the ledger begins with that of its message."""
+        self._store.refresh()
+        room = MAX_DIGESTS
+        for file in reversed(self._store.files(RowKind.BATCHES)):
+            if file not in self._digests_read and room > 0:
+                rows = self._store.read(file, ["digest", "digests"])
+                for digests in (rows["digest"].drop_null(), pc.list_flatten(rows["digests"])):
+                    self._digests.update(bytes.fromhex(each[:32]) for each in digests.to_pylist())
+                    room -= len(digests)
+            self._digests_read.add(file)
+        return self._digests
+
     def has_process(self, process: str) -> bool:
         return process in self._processes
 
@@ -60,7 +78,7 @@ class Importer:
         self._folder = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
         self._source = OneRound()
         store = DeltaStore.open_or_create(settings.store)
-        self._worker = Worker(store, self._source, settings.commit_seconds)
+        self._worker = Worker(store, self._source, settings.commit_seconds, is_import=True)
         self._stored = _Stored(store)
 
     def job(
@@ -82,6 +100,7 @@ class Importer:
             stored.has_process,
             beside,
             progress,
+            earlier_messages=stored.message_digests,
         )
 
     def take_file(self, job: Job) -> Ingested:
