@@ -40,7 +40,7 @@ def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
     for tries in itertools.count():
         with ExitStack() as stack:
             with write_errors(store):
-                is_ours = stack.enter_context(place.turn(wait=False))
+                is_ours = stack.enter_context(place.turn())
             if is_ours or wait_until is None or wait_until.wait(_POLL_SECONDS):
                 yield is_ours
                 return

@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import tempfile
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +16,7 @@ import pyarrow as pa
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.locations import S3Path
 from gputrail.sinks.places import s3_client
-from gputrail.sinks.places.place import MAINTENANCE, Draft, Place, Status
+from gputrail.sinks.places.place import MAINTENANCE, Draft, Place, Status, renewing
 from gputrail.sinks.places.s3_client import as_os_errors
 
 if TYPE_CHECKING:
@@ -151,27 +150,15 @@ class Bucket(Place):
                 self._client.delete(self._key(name))
 
     @contextmanager
-    def turn(self, *, wait: bool) -> Iterator[bool]:
+    def turn(self) -> Iterator[bool]:
         """A lease. A wrong clock or a long pause can give it to two, which costs only work."""
-        while not (is_ours := self._take_turn()) and wait:
-            time.sleep(1)
-        if not is_ours:
+        if not self._take_turn():
             yield False
             return
-        done = threading.Event()
-
-        def renew() -> None:
-            while not done.wait(LEASE_SECONDS / 4):
-                with suppress(OSError):
-                    self.write(_TURN, b"")
-
-        renewing = threading.Thread(target=renew, name="lease", daemon=True)
-        renewing.start()
         try:
-            yield True
+            with renewing(partial(self.write, _TURN, b""), LEASE_SECONDS / 4):
+                yield True
         finally:
-            done.set()
-            renewing.join()
             with suppress(OSError):
                 self.delete([_TURN])
 

@@ -138,11 +138,9 @@ class Folder(Place):
             (self.location / name).unlink(missing_ok=True)
 
     @contextmanager
-    def turn(self, *, wait: bool) -> Iterator[bool]:
+    def turn(self) -> Iterator[bool]:
         """A lock that its holder keeps touching. A suspended holder loses it."""
-        while (lock := self._take_turn()) is None and wait:
-            time.sleep(1)
-        if lock is None:
+        if (lock := self._take_turn()) is None:
             yield False
             return
         with lock, renewing(partial(os.utime, lock.fileno()), LEASE_SECONDS / 4):

@@ -115,7 +115,7 @@ class Place(ABC):
         """In this order, where that can be. They need not exist."""
 
     @abstractmethod
-    def turn(self, *, wait: bool) -> AbstractContextManager[bool]:
+    def turn(self) -> AbstractContextManager[bool]:
         """Whether this process may maintain the store. Two would only repeat each other's work."""
 
     def recall(self, name: str) -> bytes:

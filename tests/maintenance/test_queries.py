@@ -69,7 +69,7 @@ def test_only_a_command_with_the_flags_saves_retention(history):
 _SUSPENDED_IN_ITS_TURN = """
 import pathlib, signal, sys
 from gputrail.sinks.places.folder import Folder
-with Folder(pathlib.Path(sys.argv[1])).turn(wait=False) as is_ours:
+with Folder(pathlib.Path(sys.argv[1])).turn() as is_ours:
     print(is_ours, flush=True)
     signal.raise_signal(signal.SIGSTOP)
 """
@@ -96,12 +96,12 @@ def test_maintain_says_that_it_waits_and_takes_a_suspended_ones_turn(history):
 def test_a_process_that_is_at_work_keeps_its_turn(history, monkeypatch):
     monkeypatch.setattr(folder, "LEASE_SECONDS", 0.2)
     place, lock = history.store.place, history.folder / "_maintenance/lock"
-    with place.turn(wait=False):
+    with place.turn():
         monkeypatch.setattr(folder, "LEASE_SECONDS", 600)
         os.utime(lock, (0, 0))
         wait_until(lambda: lock.stat().st_mtime > 0)
         for _ in range(2):
-            with place.turn(wait=False) as is_ours:
+            with place.turn() as is_ours:
                 assert not is_ours
 
 

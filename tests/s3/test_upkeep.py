@@ -1,5 +1,6 @@
 """Maintenance of a store on a real S3 server."""
 
+import threading
 import time
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.places import bucket as buckets
 from gputrail.sinks.places.bucket import Bucket
 from gputrail.sinks.staging import Staging
+from gputrail.sinks.unused import turn
 from tests.support.fleet import Recorder
 
 pytestmark = pytest.mark.heavy
@@ -86,20 +88,20 @@ def test_a_failing_server_is_not_taken_for_damage(relay, history, monkeypatch, s
 def test_one_process_maintains_at_a_time_and_a_dead_ones_turn_passes(bucket, monkeypatch):
     first, second = Bucket(bucket.store), Bucket(bucket.store)
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 4)
-    with first.turn(wait=False) as is_firsts:
+    with first.turn() as is_firsts:
         time.sleep(5)
-        with second.turn(wait=False) as is_seconds:
+        with second.turn() as is_seconds:
             assert (is_firsts, is_seconds) == (True, False)
     assert first.names("_maintenance") == []
     assert first._take_turn()  # and never renews it
-    with second.turn(wait=False) as at_once, second.turn(wait=True) as later:
+    with second.turn() as at_once, turn(bucket.store, threading.Event()) as later:
         assert (at_once, later) == (False, True)
 
 
 def test_a_worker_does_nothing_while_another_has_the_turn(history, monkeypatch):
     history.run(Recorder(), commits=16)
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 10**9)  # the history's clock is not the server's
-    with history.store.place.turn(wait=False):
+    with history.store.place.turn():
         assert history.maintain(STEADY).merged == 0
     assert history.maintain(STEADY).merged == 64
 
