@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -26,3 +27,9 @@ def take(column: pa.Array, rows: pa.Array) -> pa.Array:
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def without_unused_texts(rows: pa.Table) -> pa.Table:
+    """A filter leaves dictionaries whole, with the texts of the rows that it took out."""
+    every = pa.array(np.arange(len(rows)))
+    return pa.table([take(whole(column), every) for column in rows.columns], schema=rows.schema)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gputrail.pipeline.arrays import without_unused_texts
 from gputrail.pipeline.decode import Decoded, digest
 from gputrail.pipeline.deletions import Deletions
 from gputrail.pipeline.maintenance.damage import set_aside
@@ -93,7 +94,7 @@ class Ledger:
             if all(fresh):
                 return rows
             counts = [batch[size] for batch in decoded.batches]
-            return rows.filter(pa.array(np.repeat(fresh, counts), pa.bool_()))
+            return without_unused_texts(rows.filter(pa.array(np.repeat(fresh, counts), pa.bool_())))
 
         rejects = []
         for reject in decoded.rejects:

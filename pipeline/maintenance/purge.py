@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline import deletions
+from gputrail.pipeline.arrays import without_unused_texts
 from gputrail.pipeline.deletions import LAUNCH, PROCESS, Target
 from gputrail.pipeline.maintenance import expiry, plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
@@ -61,7 +62,8 @@ class Purge:
             for file in going:
                 staging.begin_files(file.arrived_ns, file.layout)
                 for rows in self._rows_in(file):
-                    staging.write(RowKind(file.kind), rows.filter(~self._is_deleted))
+                    kept = without_unused_texts(rows.filter(~self._is_deleted))
+                    staging.write(RowKind(file.kind), kept)
             if raw:
                 staging.begin_files(max(file.arrived_ns for file in raw), Layout.SORTED)
                 removed = expiry.removed_rows(raw, "deleted")

@@ -6,6 +6,7 @@ import subprocess
 import threading
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
@@ -299,3 +300,16 @@ def test_the_command_shows_what_will_go_and_asks(workspace):
     [(run,)] = workspace.stored("select run from runs")
     workspace.cli("delete", "--run", run[:4], "--yes")
     assert workspace.stored("from runs") == []
+
+
+def test_no_text_of_a_deleted_run_is_left_in_a_files_dictionary(history):
+    secret = event("range", "secret", attributes={"key": "secret"})
+    going, other = Recorder(), Recorder(version="v2")
+    history.ingest(going.batch(secret), history.batch(other))
+    erase(history, "v1")
+    history.ingest(going.batch(secret), history.batch(other))
+    texts = []
+    for file in history.files("spans"):
+        rows = pq.ParquetFile(file.path, read_dictionary=["name", "attributes"]).read()
+        texts += [rows[name].chunk(0).dictionary.to_pylist() for name in ("name", "attributes")]
+    assert (len(texts), "secret" in str(texts)) == (4, False)
