@@ -5,6 +5,7 @@ import os
 import sys
 
 from gputrail import _native
+from gputrail.producers import runs
 from gputrail.producers.detection import attach_detected, detach_detected
 from gputrail.producers.program import program_name
 from gputrail.producers.warning import warn_once
@@ -50,6 +51,7 @@ def _start(
         # Only whole paths: a library is never loaded from wherever the program happens to be.
         folders = [os.fsencode(f) for f in sys.path if isinstance(f, str) and os.path.isabs(f)]
         _native.set_package_folders(folders)
+        runs.begin_launch()
         program = os.fsencode(program_name(sys.orig_argv))
         _native.start(os.fsencode(spool or ""), program, given, waits_for_an_event)
         attach_detected()
@@ -69,8 +71,18 @@ def stop() -> None:
     """Flush and end recording. Ranges that are still open are stored as unfinished."""
     detach_detected()
     _native.stop()
+    runs.end_launch()
+
+
+def _stop_at_exit() -> None:
+    """Python does not tell its exit code, so the recorder waits for exit() to learn it."""
+    detach_detected()
+    labels = runs.uncaught_exception()
+    _native.stop_before_exit(labels)
+    if names.EXIT_CODE in labels:  # a signal will end the process, and exit() will not be called
+        _native.stop()
 
 
 # On import rather than in start(), so that the program's own exit handlers run while we record.
-atexit.register(stop)
+atexit.register(_stop_at_exit)
 os.register_at_fork(after_in_child=_native.resume_in_child)

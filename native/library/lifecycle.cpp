@@ -9,6 +9,7 @@
 #include "cuda/monitor.h"
 #include "library/capture_agent.h"
 #include "nvtx/injection.h"
+#include "otlp/vocabulary.h"
 #include "recorder/settings.h"
 
 namespace gputrail {
@@ -28,11 +29,31 @@ const std::string& library_folder = *new std::string([] {
       .parent_path();
 }());
 
+std::atomic<int> exit_code{-1};
+
+void note_exit_code() {
+#ifdef __GLIBC__
+  [[maybe_unused]] static const int registered =
+      on_exit([](int status, void*) { exit_code = status & 0xff; }, nullptr);
+#endif
+}
+
+// Ends the sources, and then the recorder's taking of events.
+void finish_recording(const Labels& labels) {
+  end_captures(kWaitSeconds);
+  cuda::on_stop(kWaitSeconds);
+  finish_with(labels);
+}
+
 // As late as can be: after the program's exit handlers and its static objects' destructors.
 // Python's profilers are not woken now: the GIL may be held, and what they hook may be gone.
-[[gnu::destructor]] void stop_at_exit() {
+[[gnu::destructor]] void stop_at_exit() try {
   if (has_python_agent()) abandon_captures();
-  stop_recording(kWaitSeconds);
+  Labels ending;
+  if (exit_code >= 0) ending.set_number(otlp::key::kExitCode, exit_code);
+  finish_recording(ending);
+  stop(kWaitSeconds);
+} catch (const std::exception&) {
 }
 
 void describe_nvtx() {
@@ -47,6 +68,7 @@ void describe_nvtx() {
 // True if recording was off, and is on now.
 bool begin(const Request& request) {
   ever_started = true;
+  note_exit_code();
   capture_agent = run_capture;
   before_resuming = [] {
     if (cuda::is_forked_child()) cuda::describe_sources("");
@@ -106,6 +128,11 @@ void stop_recording(double timeout_s) try {
   end_captures(timeout_s);
   cuda::on_stop(timeout_s);
   stop(timeout_s);
+} catch (const std::exception&) {
+}
+
+void stop_before_exit(const Labels& labels) try {
+  finish_recording(labels);
 } catch (const std::exception&) {
 }
 

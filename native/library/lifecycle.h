@@ -26,6 +26,10 @@ bool start_recording(const Request& request);
 bool flush_recording(double timeout_s);
 void stop_recording(double timeout_s);
 
+// All of stop_recording() but its last batch, which waits for the process to exit so that it can
+// have the exit code. `labels` say what else is known of how the process ended.
+void stop_before_exit(const Labels& labels);
+
 // Under `gputrail run` the first source to be used starts the recording, but never again after a
 // stop. Returns whether it is on.
 bool start_if_under_run();

@@ -37,6 +37,14 @@ PyObject* stop_recorder(PyObject*, PyObject*) {
   Py_RETURN_NONE;
 }
 
+PyObject* stop_recorder_before_exit(PyObject*, PyObject* args) {
+  PyObject* given;
+  if (!PyArg_ParseTuple(args, "O!", &PyDict_Type, &given)) return nullptr;
+  const Labels labels = to_labels(given);
+  without_gil([&] { stop_before_exit(labels); });
+  Py_RETURN_NONE;
+}
+
 PyObject* current_process(PyObject*, PyObject*) { return text_or_none(process_id()); }
 
 PyObject* current_step(PyObject*, PyObject*) {
@@ -70,6 +78,7 @@ PyMethodDef functions[] = {
     method<start_recorder>("start", METH_VARARGS),
     method<flush_recorder>("flush", METH_VARARGS),
     method<stop_recorder>("stop", METH_NOARGS),
+    method<stop_recorder_before_exit>("stop_before_exit", METH_VARARGS),
     method<resume_child>("resume_in_child", METH_NOARGS),
     method<current_process>("current_process", METH_NOARGS),
     method<current_step>("current_step", METH_NOARGS),

@@ -7,6 +7,7 @@
 
 #include "otlp/encoder.h"
 #include "otlp/text.h"
+#include "recorder/rendezvous.h"
 #include "recorder/settings.h"
 #include "recorder/warning.h"
 
@@ -15,10 +16,6 @@ namespace {
 
 namespace any = otlp::any_value;
 namespace key = otlp::key;
-
-// The innermost launcher comes first: torchrun and mpirun are often started by Slurm.
-constexpr const char* kRankVariables[] = {"RANK",      "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-                                          "PMIX_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID"};
 
 template <class Number>
 bool read_whole(std::string_view text, Number& number, int base) {
@@ -42,6 +39,16 @@ std::string text_value(std::string_view text) {
   otlp::Writer value;
   value.bytes(any::kString, otlp::clip(otlp::repair_utf8(text), otlp::kMaxValueBytes));
   return std::string(value.view());
+}
+
+// `gputrail run` and Python's start() name a launch for all their descendants. Any other recording
+// begins one, which its forks share.
+std::string launch_of(std::string_view process) {
+  if (const std::string named = variable("GPUTRAIL_LAUNCH"); !named.empty()) return named;
+  static std::string& launch = *new std::string;  // never destroyed: threads outlive main()
+  static pid_t founder = getpid();
+  if (founder == getpid()) launch = process;
+  return launch;
 }
 
 void describe(const Sources& sources, Labels& labels) {
@@ -107,11 +114,10 @@ Labels default_labels(std::string_view process, std::string_view program) {
   if (utsname host; uname(&host) == 0) labels.set_text(key::kHost, host.nodename);
   labels.set_number(key::kPid, getpid());
   labels.set(key::kRank, "");
-  for (const char* name : kRankVariables) {
-    if (uint32_t rank; read_whole(variable(name), rank, 10)) {
-      labels.set_number(key::kRank, rank);
-      break;
-    }
+  if (const auto rank = launcher_rank()) labels.set_number(key::kRank, *rank);
+  labels.set_text(key::kLaunch, launch_of(process));
+  if (const std::string place = rendezvous(); !place.empty()) {
+    labels.set_text(key::kRendezvous, place);
   }
 
   for_each_item(variable("OTEL_RESOURCE_ATTRIBUTES"), [&](std::string_view entry) {
@@ -126,6 +132,7 @@ Labels default_labels(std::string_view process, std::string_view program) {
   take(key::kService, "OTEL_SERVICE_NAME");
   take(key::kService, "GPUTRAIL_SERVICE");
   take(key::kVersion, "GPUTRAIL_VERSION");
+  take(key::kRun, "GPUTRAIL_RUN_ID");
   return labels;
 }
 

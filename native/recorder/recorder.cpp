@@ -227,6 +227,17 @@ bool flush(double timeout_s) {
   return session && session->wait_for_flush(session->ask_for_flush(), timeout_s);
 }
 
+void finish_with(const Labels& labels) try {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  child_may_resume = false;
+  if (!control->session) return;
+  switch_off();
+  const Labels before = control->request.labels;
+  control->request.labels.update(labels);
+  if (!(control->request.labels == before)) control->session->ask_for_flush(control->resource());
+} catch (const std::bad_alloc&) {
+}
+
 void stop(double timeout_s) {
   std::unique_lock<std::mutex> lock(control->mutex);
   child_may_resume = false;

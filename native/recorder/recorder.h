@@ -49,6 +49,9 @@ void abandon_captures();  // the same, but leaves the profilers as they are
 // Waits until the events so far are in the spool.
 bool flush(double timeout_s);
 
+// Takes no more events, and gives the process these last labels. A stop() must follow.
+void finish_with(const Labels& labels);
+
 // Ranges that are still open become unfinished spans. Past the timeout, the rest is left to the
 // background threads or to recovery.
 void stop(double timeout_s);

@@ -101,6 +101,7 @@ struct Requests::Request {
                                              : parse_number(value.content);
       has_rank |= rank && *rank >= 0 && *rank < 1e18 && ranks.count(*rank) != 0;
     });
+    if (own.count(otlp::key::kLauncher) != 0) return false;  // it is no part of the job
     return has_rank && std::all_of(labels.begin(), labels.end(), [&](const auto& wanted) {
              return own[wanted.first] == wanted.second;
            });
