@@ -27,6 +27,7 @@ _LOST = f"""{_SELECTED}
     SELECT reason, NULL, sum(message_count) FROM rejected
     WHERE arrived_ns >= coalesce($since_ns::BIGINT, 0)
       AND (coalesce($service, $version, $host, $rank::VARCHAR) IS NULL
+           AND NOT getvariable('_is_narrowed')
            OR arrived_ns >= (SELECT min(first_ns) FROM selected))
     GROUP BY reason
     ORDER BY reason

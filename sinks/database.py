@@ -3,7 +3,7 @@
 import errno
 import glob
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import duckdb
 
@@ -110,17 +110,25 @@ def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> Non
         connection.execute(f"SET VARIABLE _{setting} = {text}")
 
 
-def point_at(connection: duckdb.DuckDBPyConnection, files: Mapping[RowKind, list[str]]) -> None:
-    """Make the views read these files."""
+def point_at(
+    connection: duckdb.DuckDBPyConnection,
+    files: Mapping[RowKind, list[str]],
+    processes: Sequence[str] | None = None,
+) -> None:
+    """Make the views read these files, and in them only these processes if any are given."""
     is_remote = any(paths[0].startswith(S3_SCHEME) for paths in files.values() if paths)
     if is_remote and "s3" not in connection.list_filesystems():
         from gputrail.sinks.places.s3_for_duckdb import ReadOnlyS3
 
         connection.register_filesystem(ReadOnlyS3())
     rollups = files.get(RowKind.ROLLUPS, [])
-    shorter = stand_ins(rollups, files.get(RowKind.NODE_TOTALS, []))
+    totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
+    shorter = stand_ins(rollups, totals)
+    connection.execute(f"SET VARIABLE _is_narrowed = {bool(processes)}")
     files = {**files, RowKind.NODE_TOTALS: [shorter.get(path, path) for path in rollups]}
     for kind, schema in tables.SCHEMAS.items():
+        if processes and kind is RowKind.NODE_TOTALS:
+            schema = schema.append(tables.LABELS.field("process"))
         empty = connection.from_arrow(schema.empty_table())
         columns = list(zip(empty.columns, empty.types, strict=True))
         if files.get(kind):
@@ -132,6 +140,8 @@ def point_at(connection: duckdb.DuckDBPyConnection, files: Mapping[RowKind, list
             )
             options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
             rows = f"FROM read_parquet([{paths}], {options})"
+            if processes and "process" in schema.names:
+                rows += f" WHERE process IN ({', '.join(map(_literal, processes))})"
         else:
             nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
             rows = f"SELECT {nulls} WHERE false"

@@ -1,6 +1,6 @@
 """The `diff` report: what takes more time, or less, in B than in A."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TextIO
 
 import duckdb
@@ -11,16 +11,20 @@ from gputrail.sinks import aged
 from gputrail.sinks.contents import what_is_stored
 from gputrail.sinks.layout import READABLE_NAME
 from gputrail.sinks.render import render, spell_duration
+from gputrail.sinks.runs import find_run, only_run, processes_of
 from gputrail.sinks.store import Store
 
 _MAX_LISTED = 20
 
-_SIDES = "$a, $b, $a_since_ns, $a_until_ns, $b_since_ns, $b_until_ns"
+# Fewer characters are more likely a mistyped version than the start of a run's id.
+_MIN_RUN_PREFIX = 4
+
+_SIDES = "$a, $b, $a_since_ns, $a_until_ns, $b_since_ns, $b_until_ns, $a_processes, $b_processes"
 
 _CONTENTS = f"""
     SELECT side, list(DISTINCT service), sum(execution_count) FILTER (first_step IS NULL)
     FROM _rollups, _sides({_SIDES})
-    WHERE (wanted IS NULL OR version = wanted)
+    WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
       AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
     GROUP BY side
@@ -30,6 +34,7 @@ _NODES = """
     FROM diff(
         a := $a, b := $b, a_since_ns := $a_since_ns, a_until_ns := $a_until_ns,
         b_since_ns := $b_since_ns, b_until_ns := $b_until_ns,
+        a_processes := $a_processes, b_processes := $b_processes,
         only_service := $service::VARCHAR, only_host := $host::VARCHAR, per := $per
     )
     WHERE $kind IS NULL OR kind = $kind
@@ -41,7 +46,8 @@ _PACES = f"""
         SELECT side, process, step,
                coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns
         FROM _spans, _sides({_SIDES})
-        WHERE step IS NOT NULL AND duration_ns IS NOT NULL AND (wanted IS NULL OR version = wanted)
+        WHERE step IS NOT NULL AND duration_ns IS NOT NULL
+          AND _is_on_side(version, process, wanted, members)
           AND coalesce(start_ns >= since_ns, true) AND coalesce(start_ns < until_ns, true)
           AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
         GROUP BY side, process, step
@@ -105,6 +111,7 @@ _CLAIM = f"""
 class Side:
     label: str  # as the user wrote it
     selection: Selection
+    run: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,11 +130,23 @@ class Comparison:
     paces: tuple[Pace, Pace] | None  # only where all kinds are compared, per step
 
 
+def side_named(store: Store, name: str, both: Selection) -> Side:
+    """The version of that name, or if there is none, the run whose id begins with it."""
+    text = name.encode(errors="replace").decode()
+    if not store.sql("SELECT 1 FROM _batches WHERE version = ? LIMIT 1", [text]).fetchall():
+        test = "starts_with(run, ?)" if len(text) >= _MIN_RUN_PREFIX else "run = ?"
+        if store.sql(f"SELECT 1 FROM _run_members WHERE {test} LIMIT 1", [text]).fetchall():
+            return Side(name, both, find_run(store, text))
+    return Side(name, replace(both, version=name))
+
+
 def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
     """Refuses sides that cannot be compared. Both have the same service, host and kind."""
     wanted: dict[str, Any] = {"service": a.selection.service, "host": a.selection.host}
-    for name, chosen in [("a", a.selection), ("b", b.selection)]:
+    for name, side in [("a", a), ("b", b)]:
+        chosen = side.selection
         wanted[name] = chosen.version
+        wanted[f"{name}_processes"] = processes_of(store, side.run) if side.run else None
         wanted |= {f"{name}_since_ns": chosen.since_ns, f"{name}_until_ns": chosen.until_ns}
     contents = {side: rest for side, *rest in store.sql(_CONTENTS, wanted).fetchall()}
     for name, side in [("a", a), ("b", b)]:
@@ -150,7 +169,7 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
         summary = f"figures are per step of one process ({units})."
         if any(stepless for _, stepless in contents.values()):
             summary += " What a process did outside its steps is left out; --per process has it."
-        if any(aged.expired(store, side.selection, "spans") for side in (a, b)):
+        if _has_expired(store, a) or _has_expired(store, b):
             summary += (
                 " Raw spans have expired, so the time by the clock is of those that are left."
             )
@@ -168,6 +187,11 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
         if per is None:
             summary += " Not both sides have steps, so a longer run shows as called more."
     return Comparison(nodes, Basis(basis), summary, None if a.selection.kind else paces)
+
+
+def _has_expired(store: Store, side: Side) -> bool:
+    with only_run(store, side.run):
+        return bool(aged.expired(store, side.selection, "spans"))
 
 
 def _paces(store: Store, wanted: dict[str, Any]) -> tuple[Pace, Pace] | None:
@@ -229,9 +253,9 @@ def _why_empty(store: Store, side: Side) -> str:
     if chosen.version is not None and chosen.version not in known:
         others = f"The versions are, newest first: {_listed(known)}."
         return (
-            f"there is no version {chosen.version!r}. "
+            f"there is no version {chosen.version!r}, and no run with that id. "
             f"{others if known else 'Nothing stored has a version; give one with --version.'} "
-            "A stretch of time is written as in 2h..1h."
+            "`gputrail runs` lists the runs. A stretch of time is written as in 2h..1h."
         )
     filters = [
         f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])

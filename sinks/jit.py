@@ -31,7 +31,7 @@ _COMPILER = Column("compiler", "compiler")
 _FUNCTION = Column("function", start_of("function", 50))
 _RECOMPILES = Column("recompiles", "recompiles", _count)
 _BY_JOB = "service, version, compiler, function, location"
-_BY_PROCESS = "service, version, rank, host, process"
+_BY_PROCESS = "service, version, run, rank, host, process"
 
 _TABLES = {
     JitRows.TRACES: _Table(

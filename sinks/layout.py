@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TextIO
 
 import duckdb
+import pyarrow.compute as pc
 
 from gputrail.schemas.reports import Format, Selection
 from gputrail.sinks.filters import filters_of
@@ -29,7 +30,10 @@ class Column(NamedTuple):
 
 
 def filtered(store: Store, view: str, selection: Selection, **more: int) -> duckdb.DuckDBPyRelation:
-    """The view's rows for this selection, worked out once however often they are read."""
+    """The view's rows for this selection, worked out once however often they are read.
+
+    Rows that are a process's get its `run` as a last column.
+    """
     given = {name: value for name, value in filters_of(selection).items() if value is not None}
     given |= more
     arguments = ", ".join(
@@ -37,6 +41,10 @@ def filtered(store: Store, view: str, selection: Selection, **more: int) -> duck
         for name, value in given.items()
     )
     rows = store.sql(f"FROM {view}_where({arguments})", given or None).to_arrow_table()
+    if "process" in rows.column_names:
+        runs = store.sql("SELECT process, run FROM _run_members").to_arrow_table()
+        places = pc.index_in(rows["process"], runs["process"].combine_chunks())
+        rows = rows.append_column("run", runs["run"].take(places))
     return duckdb.from_arrow(rows)
 
 
@@ -48,18 +56,21 @@ def show(rows: duckdb.DuckDBPyRelation, columns: Sequence[Column], out: TextIO) 
 
 
 # The order in which processes and their devices are listed.
-BY_PROCESS = "service, version, rank, host, process, device"
+BY_PROCESS = "service, version, run, rank, host, process, device"
 
 
 def process_columns(rows: duckdb.DuckDBPyRelation) -> list[Column]:
     """The labels that it takes to tell these rows' processes apart, and the device."""
-    [(services, versions, hosts, ranked, alike)] = rows.aggregate(
-        """count(DISTINCT [service]), count(DISTINCT [version]), count(DISTINCT [host]),
-           count(rank), count(DISTINCT process) > count(DISTINCT (service, version, host, rank))"""
+    [(services, versions, reruns, hosts, ranked, alike)] = rows.aggregate(
+        """count(DISTINCT [service]), count(DISTINCT [version]),
+           count(DISTINCT (service, version, run)) > count(DISTINCT (service, version)),
+           count(DISTINCT [host]), count(rank),
+           count(DISTINCT process) > count(DISTINCT (service, version, run, host, rank))"""
     ).fetchall()
     columns = [
         (services > 1, Column("service", "service")),
         (versions > 1, Column("version", "version")),
+        (reruns, Column("run", "run")),
         (hosts > 1, Column("host", "host")),
         (ranked, Column("rank", "rank")),
         (alike, Column("process", "left(process, 8)")),

@@ -1,6 +1,7 @@
 """A store, opened for queries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 import duckdb
@@ -28,7 +29,8 @@ class Store:
         self._before_query = before_query
         self._is_frozen = False
         self._delta = DeltaStore(folder)
-        self._version = self._delta.id, self._delta.version
+        self._processes: Sequence[str] | None = None
+        self._bound_to: object = self._wanted()
         self._connection = self._bind(lambda files: database.connect(files, rules))
         self._reports = database.Reports(self._connection)
 
@@ -40,11 +42,21 @@ class Store:
             if self._before_query:
                 self._before_query()
             self._delta.refresh()
-        if (self._delta.id, self._delta.version) != self._version:
-            self._bind(lambda files: database.point_at(self._connection, files))
-            self._version = self._delta.id, self._delta.version
+        if self._bound_to != self._wanted():
+            self._bound_to = None  # in case this is interrupted
+            self._bind(lambda files: database.point_at(self._connection, files, self._processes))
+            self._bound_to = self._wanted()
         self._reports.define_for(query)
         return self._connection.sql(query, params=params)
+
+    @contextmanager
+    def narrowed(self, processes: Sequence[str]) -> Iterator[None]:
+        """In this block, every view has only these processes. Read its relations inside it too."""
+        before, self._processes = self._processes, processes
+        try:
+            yield
+        finally:
+            self._processes = before
 
     def freeze(self) -> None:
         """Pick up no more commits, so that the answers of several queries agree."""
@@ -91,6 +103,9 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _wanted(self) -> object:
+        return self._delta.id, self._delta.version, self._processes
 
     def _bind(self, to_files: Callable[[dict[RowKind, list[str]]], _T]) -> _T:
         """Goes without node totals that cannot be read, and names any other such file."""

@@ -16,31 +16,40 @@ WHERE (only_service IS NULL OR service = only_service)
   AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
   AND duration_ns IS NOT NULL AND NOT unfinished;
 
--- Gives the rows of the table `source` the run of their process. Processes are one run if they
--- overlap in time; or, whatever their hosts' clocks say, if no rank occurs twice and each host's do.
+-- Numbers the jobs of the processes in the table `source`. Those of runs that a launcher keeps apart
+-- are never one job. Others are if they overlap in time; or, whatever their hosts' clocks say, if no
+-- rank occurs twice and each host's do.
 CREATE MACRO _runs_of(source) AS TABLE
 WITH lives AS (
     SELECT
         service, version, process, max(host) AS host, max(rank) AS rank,
-        min(start_ns) AS first_ns, max(end_ns) AS last_ns
+        min(start_ns) AS first_ns, max(end_ns) AS last_ns, run_id, apart
     FROM query_table(source)
-    GROUP BY service, version, process
+    LEFT JOIN (
+        SELECT process, run AS run_id, if(is_certain, run, NULL) AS apart FROM _run_members
+    ) USING (process)
+    GROUP BY service, version, process, run_id, apart
 ), breaks AS (
     SELECT
         *,
-        first_ns > max(last_ns) OVER (PARTITION BY service, version ORDER BY first_ns, process
+        first_ns > max(last_ns) OVER (PARTITION BY service, version, apart ORDER BY first_ns, process
                                       ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS after_all,
-        first_ns > max(last_ns) OVER (PARTITION BY service, version, host ORDER BY first_ns, process
+        first_ns > max(last_ns) OVER (PARTITION BY service, version, apart, host ORDER BY first_ns, process
                                       ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS after_host
     FROM lives
+), parts AS (
+    SELECT
+        *,
+        CASE WHEN count(DISTINCT rank) OVER job = count(*) OVER job
+              AND NOT bool_or(coalesce(after_host, false)) OVER job THEN 0
+             ELSE count(*) FILTER (after_all) OVER (job ORDER BY first_ns, process) END AS part
+    FROM breaks
+    WINDOW job AS (PARTITION BY service, version, apart)
 )
 SELECT
-    service, version, process, first_ns, last_ns,
-    CASE WHEN count(DISTINCT rank) OVER job = count(*) OVER job
-          AND NOT bool_or(coalesce(after_host, false)) OVER job THEN 1
-         ELSE 1 + count(*) FILTER (after_all) OVER (job ORDER BY first_ns, process) END AS run
-FROM breaks
-WINDOW job AS (PARTITION BY service, version);
+    service, version, process, first_ns, last_ns, run_id,
+    dense_rank() OVER (PARTITION BY service, version ORDER BY began_ns, apart, part) AS run
+FROM (SELECT *, min(first_ns) OVER (PARTITION BY service, version, apart, part) AS began_ns FROM parts);
 
 CREATE MACRO collectives_where(
     only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
@@ -62,7 +71,7 @@ WITH _calls AS (
     ) = 1
 ), _placed AS (
     SELECT
-        c.*, run, hash(c.service, c.version, run) AS job,
+        c.*, run, run_id, hash(c.service, c.version, run) AS job,
         hash(c.service, c.version, run, kind, name, process_group) AS series,
         hash(c.process, device) AS member, coalesce(host, c.process) AS clock
     FROM _calls AS c JOIN _runs_of('_calls') AS r
@@ -155,7 +164,8 @@ WITH _calls AS (
 SELECT
     service, version, run, host, pid, rank, process, device, kind, name, process_group, path, step,
     start_ns, duration_ns, if(unmatched IS NULL, _hex(collective), NULL) AS collective,
-    if(unmatched IS NULL, least(duration_ns - shortest_ns, all_came_ns - start_ns), NULL) AS waited_ns, unmatched
+    if(unmatched IS NULL, least(duration_ns - shortest_ns, all_came_ns - start_ns), NULL) AS waited_ns, unmatched,
+    run_id
 FROM timed JOIN instances USING (collective);
 
 CREATE VIEW collectives AS
@@ -190,5 +200,7 @@ SELECT
     -- broadcast or reduce); `point to point` (a send or receive whose partner is not known);
     -- `counts differ`; or `times disagree` (the calls that should be one collective do not overlap
     -- on one host, or are spaced differently on several, as asynchronous calls are).
-    unmatched
+    unmatched,
+    -- Its process's `run` in `processes` and `runs`.
+    run_id
 FROM collectives_where();

@@ -1,6 +1,8 @@
 -- A table macro, with one row per node of either side: `diff(a := 'v1', b := 'v2')`. A side is a
 -- version, a stretch of time (`a_since_ns`, `a_until_ns`, `b_since_ns` and `b_until_ns`, each
--- rounded down to its window of `node_windows`), or both. `only_service` and `only_host` narrow both sides,
+-- rounded down to its window of `node_windows`), or both. `a_processes` and `b_processes`
+-- narrow a side to a list of processes, such as `(select list(process) from processes where run =
+-- '3f9c1a7be204')`. `only_service` and `only_host` narrow both sides,
 -- and `per` sets the basis. [Comparing](comparing.md) has the method.
 CREATE MACRO _window_of(at_ns) AS CASE WHEN at_ns IS NOT NULL THEN at_ns - at_ns % if(
     at_ns - at_ns % getvariable('_coarse_window_ns')
@@ -13,22 +15,26 @@ CREATE MACRO _on_gpu(kind) AS kind IN ('kernel', 'memcpy', 'memset');
 CREATE MACRO _times_as_long(bucket, other) AS
     pow(2, (bucket - other) / getvariable('_buckets_per_doubling'));
 
-CREATE MACRO _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns) AS TABLE
-SELECT side, wanted, _window_of(since_ns) AS since_ns, _window_of(until_ns) AS until_ns
+CREATE MACRO _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns, a_processes, b_processes) AS TABLE
+SELECT side, wanted, _window_of(since_ns) AS since_ns, _window_of(until_ns) AS until_ns, members
 FROM (
-    VALUES ('a', a::VARCHAR, a_since_ns::BIGINT, a_until_ns::BIGINT),
-           ('b', b::VARCHAR, b_since_ns::BIGINT, b_until_ns::BIGINT)
-) AS given (side, wanted, since_ns, until_ns);
+    VALUES ('a', a::VARCHAR, a_since_ns::BIGINT, a_until_ns::BIGINT, a_processes::VARCHAR[]),
+           ('b', b::VARCHAR, b_since_ns::BIGINT, b_until_ns::BIGINT, b_processes::VARCHAR[])
+) AS given (side, wanted, since_ns, until_ns, members);
+
+CREATE MACRO _is_on_side(version, process, wanted, members) AS
+    (wanted IS NULL OR version = wanted) AND (members IS NULL OR list_contains(members, process));
 
 CREATE MACRO diff(
     a := NULL, b := NULL, a_since_ns := NULL, a_until_ns := NULL, b_since_ns := NULL,
-    b_until_ns := NULL, only_service := NULL, only_host := NULL, per := NULL
+    b_until_ns := NULL, only_service := NULL, only_host := NULL, per := NULL,
+    a_processes := NULL, b_processes := NULL
 ) AS TABLE
 WITH sides AS (
-    FROM _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns)
+    FROM _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns, a_processes, b_processes)
 ), chosen AS NOT MATERIALIZED (
     SELECT side, r.* FROM _rollups AS r, sides
-    WHERE (wanted IS NULL OR version = wanted)
+    WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
       AND (only_service IS NULL OR service = only_service)
       AND (only_host IS NULL OR host = only_host)
@@ -48,7 +54,7 @@ WITH sides AS (
     FROM _batches LEFT JOIN (
         SELECT process, max(last_ns) AS kept_ns FROM _removed WHERE removed_kind = 'rollups' GROUP BY ALL
     ) USING (process), sides
-    WHERE wanted IS NULL OR version = wanted
+    WHERE _is_on_side(version, process, wanted, members)
     GROUP BY ALL
 ), members AS (
     -- Rows from before rollups had steps do not say whether their executions had any.

@@ -56,7 +56,8 @@ WITH RECURSIVE described AS MATERIALIZED (
     SELECT
         unnest(processes) AS process,
         arg_min(list_min(processes), (arrived_ns, file_content))
-            OVER (PARTITION BY service, version, alone, copy) AS founder
+            OVER (PARTITION BY service, version, alone, copy) AS founder,
+        alone IS NULL AS is_certain
     FROM (
         SELECT *, dense_rank() OVER (
             PARTITION BY service, version, alone, rank, replica ORDER BY folder_arrived_ns, folder
@@ -97,7 +98,8 @@ WITH RECURSIVE described AS MATERIALIZED (
              THEN list(DISTINCT coalesce(seat, rank::VARCHAR)) FILTER (rendezvous = first_rendezvous)
              WHEN bool_or(is_guessed) THEN [coalesce(min(rank)::VARCHAR, '')]
              ELSE coalesce(list(DISTINCT rank::VARCHAR) FILTER (NOT is_launcher), [min(rank)::VARCHAR])
-        END AS seats
+        END AS seats,
+        count(rendezvous) > 0 OR NOT bool_or(is_guessed) AND len(seats) > 1 AS has_own_ranks
     FROM (
         SELECT *, arg_min(rendezvous, (first_ns, process)) OVER (PARTITION BY launch) AS first_rendezvous
         FROM recorded
@@ -134,14 +136,19 @@ WITH RECURSIVE described AS MATERIALIZED (
     SELECT next_turn FROM beginnings JOIN successors USING (turn)
 ), joined AS (
     SELECT
-        launch, given_run,
+        launch, given_run, has_own_ranks,
         arg_max(launch, turn) FILTER (turn IN (FROM beginnings)) OVER (ORDER BY turn) AS founder
     FROM queued
 )
-SELECT d.*, coalesce(d.given_run, found.given_run, left(md5(founder), 12)) AS run
+SELECT
+    d.*,
+    coalesce(d.given_run, found.given_run, left(md5(founder), 12)) AS run,
+    -- Otherwise only labels and times suggest which other ranks are in its job.
+    is_certain OR coalesce(d.given_run, found.given_run) IS NOT NULL AS is_certain
 FROM described AS d
 JOIN (
-    SELECT process, founder, j.given_run FROM recorded JOIN joined AS j USING (launch)
+    SELECT process, founder, j.given_run, has_own_ranks AS is_certain
+    FROM recorded JOIN joined AS j USING (launch)
     UNION ALL
-    SELECT process, founder, NULL FROM imported
+    SELECT process, founder, NULL, is_certain FROM imported
 ) AS found USING (process);

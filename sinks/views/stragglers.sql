@@ -41,7 +41,7 @@ WITH calls AS MATERIALIZED (
 ), _members AS (
     SELECT
         job, member, hash(service, version, process) AS owner, service, version, run, process, device,
-        max(host) AS host, max(pid) AS pid, max(rank) AS rank, max(kind) AS source,
+        max(host) AS host, max(pid) AS pid, max(rank) AS rank, max(kind) AS source, max(run_id) AS run_id,
         count(*) AS seen, count(collective) AS matched,
         count(*) FILTER (unmatched = 'folded') AS in_holes,
         coalesce(mode(nullif(unmatched, 'folded')), max(unmatched)) AS obstacle,
@@ -56,7 +56,7 @@ WITH calls AS MATERIALIZED (
     UNION ALL BY NAME
     SELECT
         hash(s.service, s.version, run) AS job, owner AS member, owner, s.service, s.version, run,
-        s.process, max(host) AS host, max(pid) AS pid, max(rank) AS rank, 'step' AS source,
+        s.process, max(host) AS host, max(pid) AS pid, max(rank) AS rank, 'step' AS source, max(run_id) AS run_id,
         0 AS seen, 0 AS matched, min(start_ns) AS from_ns, max(end_ns) AS to_ns
     FROM _stepping AS s JOIN _runs_of('_stepping') AS r ON owner = hash(r.service, r.version, r.process)
     GROUP BY owner, s.service, s.version, run, s.process
@@ -226,7 +226,7 @@ SELECT
     if(suspect, cause.path, NULL) AS extra_path,
     if(suspect, cause.kind, NULL) AS extra_kind,
     if(suspect, cause.ns, NULL)::BIGINT AS extra_ns,
-    step_ns, outside_ns, source, seen AS collective_count, matched AS matched_count, rank_count
+    step_ns, outside_ns, source, seen AS collective_count, matched AS matched_count, rank_count, run_id
 FROM told LEFT JOIN causes USING (member) LEFT JOIN paces USING (member);
 
 CREATE VIEW stragglers AS
@@ -278,5 +278,6 @@ SELECT
     -- How many of them were matched.
     matched_count,
     -- The ranks of this run that were recorded. One that was not cannot be judged.
-    rank_count
+    rank_count,
+    run_id
 FROM stragglers_where();

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from benchmarks import simulated_job
 from tests.page import sample
 from tests.page.sample import MARKUP, MS, S, T
+from tests.runs.jobs import FAST, SLOW, two_runs
 from tests.support.chromium import chromium
 from tests.support.debian import Missing
 from tests.support.server import Server
@@ -362,6 +363,24 @@ def test_the_diff_goes_by_recording_time_and_warns_only_of_its_sides(user, serve
     page.get_by_role("link", name="List them").click()
     expect(user.row("hung")).to_be_visible()
     assert user.column(1) == ["order"]
+
+
+def test_runs_with_no_version_are_chosen_and_compared(user, tmp_path):
+    with sample.served(tmp_path / "runs", lambda: sample.store(*two_runs())) as server:
+        page = user.open(server.url)
+        expect(user.row("gemm")).to_contain_text("160 µs")
+        page.get_by_label("Run", exact=True).select_option(index=1)
+        expect(user.row("gemm")).to_contain_text("40 µs")
+        assert user.state["run"] == FAST
+        expect(page.locator("#banner")).to_be_empty()
+
+        user.go("Diff")
+        expect(user.row("gemm")).to_contain_text("slower")
+        user.sees("#banner", f"{SLOW}: Data was lost")
+        page.get_by_role("link", name="gemm").click()
+        user.sees(".details h2", "gemm")
+        assert user.state["run"] == SLOW
+        user.wait()
 
 
 def test_the_console_is_exact_says_when_it_cuts_and_explains_errors(user, server):

@@ -34,14 +34,14 @@ _LEDGER = """
         coalesce(sum(event_count) FILTER (sequence IS NOT NULL), 0),
         sum(event_count),
         coalesce(sum(folded_count), 0)
-    FROM _batches WHERE process IS NOT NULL
+    FROM _job_batches WHERE process IS NOT NULL
     GROUP BY process ORDER BY min(first_ns), process"""
 
 # Each heartbeat repeats its process's totals. One of 0 is not known.
 _LOST = """
     SELECT process, entry.key, coalesce(max(entry.value), 0)
-    FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _batches) GROUP BY ALL
-    UNION SELECT process, 'rings_lost', 0 FROM _batches WHERE state = 'lost'"""
+    FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _job_batches) GROUP BY ALL
+    UNION SELECT process, 'rings_lost', 0 FROM _job_batches WHERE state = 'lost'"""
 
 
 @dataclass

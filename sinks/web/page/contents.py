@@ -1,5 +1,7 @@
 """What the store holds, for the pickers, and what it lacks, for the banner."""
 
+from collections import defaultdict
+
 from gputrail.schemas.losses import Loss
 from gputrail.sinks import aged, caveats
 from gputrail.sinks.store import Store
@@ -7,11 +9,11 @@ from gputrail.sinks.web.page.scope import Json, Scope
 
 # Heartbeats go on after the last event. Enough of that shows a stall, and more would hide the data.
 _QUIET_NS = 5 * 60 * 10**9
+_LAST_NS = f"least(max(last_ns), max(last_ns::HUGEINT) FILTER (event_count > 0) + {_QUIET_NS})"
 
 _SOURCES = f"""
     SELECT
-        coalesce(service, ''), coalesce(version, ''), min(first_ns),
-        least(max(last_ns), max(last_ns::HUGEINT) FILTER (event_count > 0) + {_QUIET_NS})
+        coalesce(service, ''), coalesce(version, ''), min(first_ns), {_LAST_NS}
     FROM _batches
     WHERE first_ns IS NOT NULL
     GROUP BY 1, 2
@@ -20,10 +22,27 @@ _SOURCES = f"""
 """
 
 
+_MAX_RUNS = 200
+
+_RUNS = f"""
+    SELECT coalesce(service, '') AS service, coalesce(version, '') AS version, run,
+           min(first_ns) AS began_ns, {_LAST_NS}
+    FROM _batches JOIN (SELECT process, run FROM _run_members) USING (process)
+    WHERE first_ns IS NOT NULL
+    GROUP BY 1, 2, 3
+    HAVING sum(event_count) > 0
+    ORDER BY began_ns DESC, run
+"""
+
+
 def sources(store: Store) -> list[Json]:
-    """Each service and version with its time. The one that arrived last is first."""
+    """Each service and version with its time and its latest runs. The last to arrive is first."""
+    runs: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+    for service, version, run, first, last in store.sql(_RUNS).fetchall():
+        runs[service, version].append({"run": run, "first": str(first), "last": str(last)})
     return [
         {"service": service, "version": version, "first": str(first), "last": str(last)}
+        | {"runs": runs[service, version][:_MAX_RUNS]}
         for service, version, first, last in store.sql(_SOURCES).fetchall()
     ]
 

@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Selection
 from gputrail.sinks import diff
+from gputrail.sinks.runs import only_run
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
@@ -33,12 +34,13 @@ _Instant = Annotated[int, Query(ge=0, le=_LAST_NS)]
 def _scope(
     service: str | None = None,
     version: str | None = None,
+    run: str | None = None,
     since: _Instant = 0,
     until: _Instant = _LAST_NS,
 ) -> Scope:
     if until <= since:
         raise QueryError("the chosen time ends before it begins. Choose another.")
-    return Scope(service, version, since, until)
+    return Scope(service, version, since, until, run=run)
 
 
 _Chosen = Annotated[Scope, Depends(_scope)]
@@ -72,8 +74,8 @@ def _files() -> APIRouter:
 def _data(readers: Readers) -> APIRouter:
     routes = APIRouter()
 
-    def answer(query: Callable[[Store], Any]) -> Response:
-        with readers.store() as store:
+    def answer(query: Callable[[Store], Any], run: str | None = None) -> Response:
+        with readers.store() as store, only_run(store, run):
             found = query(store)
         return JSONResponse(found, headers=_FRESH)
 
@@ -82,7 +84,7 @@ def _data(readers: Readers) -> APIRouter:
             stretch = Stretch.of(store, scope)
             return stretch.describe() | query(store, stretch)
 
-        return answer(described)
+        return answer(described, scope.run)
 
     @routes.get("/sources")
     def sources() -> Response:
@@ -90,7 +92,7 @@ def _data(readers: Readers) -> APIRouter:
 
     @routes.get("/losses")
     def losses(scope: _Chosen) -> Response:
-        return answer(lambda store: contents.losses(store, scope))
+        return answer(lambda store: contents.losses(store, scope), scope.run)
 
     @routes.get("/overview")
     def overview(scope: _Chosen) -> Response:
@@ -102,7 +104,9 @@ def _data(readers: Readers) -> APIRouter:
 
     @routes.get("/slowest")
     def slowest(scope: _Chosen, kind: str, name: str) -> Response:
-        return answer(lambda store: nodes.slowest(store, Stretch.of(store, scope), kind, name))
+        return answer(
+            lambda store: nodes.slowest(store, Stretch.of(store, scope), kind, name), scope.run
+        )
 
     @routes.get("/flame")
     def frames(scope: _Chosen, measure: flame.Measure = "host") -> Response:
@@ -110,11 +114,13 @@ def _data(readers: Readers) -> APIRouter:
 
     @routes.get("/processes")
     def processes(scope: _Chosen) -> Response:
-        return answer(lambda store: timeline.processes(store, scope))
+        return answer(lambda store: timeline.processes(store, scope), scope.run)
 
     @routes.get("/timeline")
     def events(scope: _Chosen, process: str | None = None, around: int | None = None) -> Response:
-        return answer(lambda store: timeline.events(store, replace(scope, process=process), around))
+        return answer(
+            lambda store: timeline.events(store, replace(scope, process=process), around), scope.run
+        )
 
     @routes.get("/event")
     def event(
@@ -132,7 +138,9 @@ def _data(readers: Readers) -> APIRouter:
     @routes.get("/diff")
     def compare(a: str, b: str, service: str = "", per: Basis | None = None) -> Response:
         def compared(store: Store) -> Json:
-            before, after = (diff.Side(v, Selection(service or None, v)) for v in (a, b))
+            before, after = (
+                diff.side_named(store, name, Selection(service or None)) for name in (a, b)
+            )
             try:
                 found = diff.compare(store, before, after, per)
             except QueryError as error:

@@ -43,6 +43,7 @@ class Scope:
     until_ns: int
     process: str | None = None
     window_ns: int = WINDOW_NS  # the length of its longest window, once a Stretch has looked
+    run: str | None = None  # the routes narrow the store to it, so no query names it
 
     @property
     def labels(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The commands that compare: diff (two versions or times) and stragglers (the ranks of a job)."""
+"""The commands that compare: diff (versions, runs or times) and stragglers (the ranks of a job)."""
 
 import logging
 import math
@@ -14,6 +14,7 @@ from gputrail.cli.options import (
     FormatOption,
     HostOption,
     KindOption,
+    RunOption,
     ServiceOption,
     SinceOption,
     UntilOption,
@@ -40,12 +41,15 @@ _TABLE_ROWS = 20
 @with_settings(*QUERY)
 def diff(
     settings: Settings,
-    a: Annotated[str, typer.Argument(help="The baseline: a version, or times such as 2h..1h.")],
+    a: Annotated[
+        str, typer.Argument(help="The baseline: a version, a run, or times such as 2h..1h.")
+    ],
     b: Annotated[str, typer.Argument(help="What to compare with it, such as 1h..now.")],
     service: ServiceOption = None,
     version: Annotated[
         str | None, filter_option("Only this version, in a side that is times.")
     ] = None,
+    run: Annotated[str | None, filter_option("Only this run, on both sides.")] = None,
     host: HostOption = None,
     kind: KindOption = None,
     since: SinceOption = None,
@@ -63,7 +67,7 @@ def diff(
     limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Compare two versions or two stretches of time, ranked by time added."""
+    """Compare two versions, runs or stretches of time, ranked by time added."""
     check_kind(kind)
     if fail_over is not None and not math.isfinite(fail_over):
         raise typer.BadParameter("--fail-over takes a percentage, such as 5.")
@@ -72,12 +76,17 @@ def diff(
 
     from gputrail.sinks import gate
     from gputrail.sinks.caveats import caveats, extended_captures
-    from gputrail.sinks.diff import Side, compare, print_diff
+    from gputrail.sinks.diff import Side, compare, print_diff, side_named
+    from gputrail.sinks.runs import only_run
 
-    sides = [Side(text, _side(text, both)) for text in (a, b)]
-    if sides[0].selection == sides[1].selection:
-        raise QueryError(f"both sides are {a!r}. Give two versions, or two stretches of time.")
-    with querying(settings) as store:
+    times = [_times(text, both) for text in (a, b)]
+    with querying(settings, run) as store:
+        sides = [
+            Side(text, stretch) if stretch else side_named(store, text, both)
+            for text, stretch in zip((a, b), times, strict=True)
+        ]
+        if (sides[0].selection, sides[0].run) == (sides[1].selection, sides[1].run):
+            raise QueryError(f"both sides are {a!r}. Give two versions, runs or stretches of time.")
         comparison = compare(store, sides[0], sides[1], per)
         rows = limit or (_TABLE_ROWS if form is Format.TABLE else None)
         print_diff(comparison, rows, form, sys.stdout)
@@ -85,10 +94,12 @@ def diff(
         log.info("%s", comparison.summary)
         folding = "The nodes' figures include them, and the time by the clock is that of raw steps"
         for side in sides:
-            for note in caveats(store, side.selection, folding):
-                log.warning("in %r, %s", side.label, note)
+            with only_run(store, side.run):
+                for note in caveats(store, side.selection, folding):
+                    log.warning("in %r, %s", side.label, note)
         if fail_over is not None:
-            observed = bool(extended_captures(store, sides[1].selection))
+            with only_run(store, sides[1].run):
+                observed = bool(extended_captures(store, sides[1].selection))
             log.info("%s", gate.check(comparison, fail_over, b_has_operators=observed))
 
 
@@ -97,6 +108,7 @@ def stragglers(
     settings: Settings,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: Annotated[str | None, filter_option("Only the ranks on this host.")] = None,
     since: SinceOption = None,
     until: UntilOption = None,
@@ -109,7 +121,7 @@ def stragglers(
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until)
-    with querying(settings) as store:
+    with querying(settings, run) as store:
         findings = print_stragglers(store, selection, form, sys.stdout)
         findings += aged.expired(store, selection, "spans")
         sys.stdout.flush()
@@ -120,15 +132,15 @@ def stragglers(
             log.warning("%s", note)
 
 
-def _side(text: str, both: Selection) -> Selection:
-    """FROM..TO is a stretch of time, of which either end may be open. All else is a version."""
+def _times(text: str, both: Selection) -> Selection | None:
+    """FROM..TO is a stretch of time, of which either end may be open. All else gives None."""
     first, dots, last = text.partition("..")
     try:
         ends = [None if end in ("", "now") else parse_time(end) for end in (first, last) if dots]
     except typer.BadParameter:
         ends = []
     if not ends:
-        return replace(both, version=text)
+        return None
     if first == "now" or is_backwards(*ends):
         raise QueryError(f"{text!r} ends before it begins. Put the earlier time first: 2h..1h.")
     starts = [at for at in (ends[0], both.since_ns) if at is not None]

@@ -15,6 +15,7 @@ from gputrail.cli.options import (
     QUERY,
     HostOption,
     RankOption,
+    RunOption,
     ServiceOption,
     SinceOption,
     UntilOption,
@@ -75,6 +76,7 @@ def _file(output: Path | None) -> Path | None:
 @contextmanager
 def _exporting(
     settings: Settings,
+    run: str | None,
     extent: Extent,
     output: Path | None,
     *,
@@ -88,6 +90,7 @@ def _exporting(
     from gputrail.sinks.caveats import caveats, fold_caveats, loss_caveats
     from gputrail.sinks.exports.output import check_target
     from gputrail.sinks.exports.spans import snapshot
+    from gputrail.sinks.runs import only_run
     from gputrail.sinks.select import query_errors
 
     check_target(output, is_binary, [settings.store, settings.spool])
@@ -96,6 +99,7 @@ def _exporting(
         open_for_command(settings) as store,
         query_errors(),
         snapshot(store),
+        only_run(store, run),
     ):
         said = aged.expired(store, extent.selection, "spans")
         for note in said:  # now, as it may be why nothing matches
@@ -119,6 +123,7 @@ def perfetto(
     output: _Output = None,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -131,7 +136,10 @@ def perfetto(
 
     extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
     output = _file(output)
-    with _exporting(settings, extent, output, is_binary=False, has_totals=False) as (store, notes):
+    with _exporting(settings, run, extent, output, is_binary=False, has_totals=False) as (
+        store,
+        notes,
+    ):
         write_file(output, perfetto(store, extent, notes))
 
 
@@ -150,6 +158,7 @@ def otlp(
     ] = None,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -165,7 +174,10 @@ def otlp(
     named_json = output is not None and re.search(r"\.(nd)?jsonl?(\.gz)?$", output.name, re.I)
     encoding = encoding or (Encoding.JSON if named_json else Encoding.PROTOBUF)
     is_binary = encoding is Encoding.PROTOBUF
-    with _exporting(settings, extent, output, is_binary=is_binary, has_totals=False) as (store, _):
+    with _exporting(settings, run, extent, output, is_binary=is_binary, has_totals=False) as (
+        store,
+        _,
+    ):
         write_file(output, otlp(store, extent, encoding))
 
 
@@ -176,6 +188,7 @@ def pprof(
     output: _Output = None,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -188,7 +201,10 @@ def pprof(
 
     extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
     output = _file(output)
-    with _exporting(settings, extent, output, is_binary=True, has_totals=True) as (store, notes):
+    with _exporting(settings, run, extent, output, is_binary=True, has_totals=True) as (
+        store,
+        notes,
+    ):
         write_file(output, pprof(store, extent, notes), is_packed=True)
 
 
@@ -202,6 +218,7 @@ def folded(
     ] = Measure.HOST_TIME,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -214,7 +231,7 @@ def folded(
 
     extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
     output = _file(output)
-    with _exporting(settings, extent, output, is_binary=False, has_totals=True) as (store, _):
+    with _exporting(settings, run, extent, output, is_binary=False, has_totals=True) as (store, _):
         write_file(output, folded(store, extent, by))
 
 
@@ -227,6 +244,7 @@ def parquet(
     ],
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -241,7 +259,7 @@ def parquet(
     extent = _extent(Selection(service, version, host, None, since, until, rank), None)
     folding = "They are in folded.parquet and in the totals, and not in spans.parquet"
     exporting = _exporting(
-        settings, extent, output, is_binary=True, has_totals=True, folding=folding
+        settings, run, extent, output, is_binary=True, has_totals=True, folding=folding
     )
     with exporting as (store, _), new_folder(output) as folder:
         parquet(store, extent, folder)

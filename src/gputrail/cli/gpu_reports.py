@@ -12,6 +12,7 @@ from gputrail.cli.options import (
     FormatOption,
     HostOption,
     RankOption,
+    RunOption,
     ServiceOption,
     SinceOption,
     UntilOption,
@@ -33,6 +34,7 @@ def timeline(
     settings: Settings,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -53,7 +55,7 @@ def timeline(
         raise QueryError("give --steps or --late, not both. The view gpu_gaps has both.")
     rows = TimelineRows.STEPS if steps else TimelineRows.LATE if late else TimelineRows.DEVICES
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    with querying(settings) as store:
+    with querying(settings, run) as store:
         notes = print_timeline(store, selection, rows, limit, form, sys.stdout)
         effect = "busy time may be too low, and idle time too high"
         notes += loss_caveats(store, selection, effect)
@@ -66,6 +68,7 @@ def memory(
     settings: Settings,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -88,7 +91,7 @@ def memory(
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    with querying(settings) as store:
+    with querying(settings, run) as store:
         notes = print_memory(store, selection, show, limit, form, sys.stdout)
         notes += aged.expired_allocations(store, selection)
         effect = "a lost allocation can hide a peak, and a lost free can look like a leak"

@@ -11,6 +11,7 @@ from gputrail.cli.options import (
     FormatOption,
     HostOption,
     RankOption,
+    RunOption,
     ServiceOption,
     SinceOption,
     UntilOption,
@@ -31,6 +32,7 @@ def jit(
     settings: Settings,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     since: SinceOption = None,
@@ -54,7 +56,7 @@ def jit(
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    with querying(settings) as store:
+    with querying(settings, run) as store:
         notes = print_jit(store, selection, show, limit, form, sys.stdout)
         notes += loss_caveats(store, selection, "compiles may be missing")
     for note in notes:

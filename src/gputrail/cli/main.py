@@ -37,6 +37,7 @@ app.command()(pipeline.serve)
 app.command("import")(pipeline.import_files)
 # A query may begin with a comment, which is no flag.
 app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
+app.command()(reports.runs)
 app.command()(reports.top)
 app.command()(comparisons.diff)
 app.command()(comparisons.stragglers)

@@ -109,6 +109,9 @@ def time_option(help_text: str) -> typer.models.OptionInfo:
 
 ServiceOption = Annotated[str | None, filter_option("Only this service.")]
 VersionOption = Annotated[str | None, filter_option("Only this version.")]
+RunOption = Annotated[
+    str | None, filter_option("Only this run: its id in `gputrail runs`, or the start of that.")
+]
 HostOption = Annotated[str | None, filter_option("Only this host.")]
 KindOption = Annotated[
     str | None, filter_option("Only this kind of node, such as range or kernel.")

@@ -12,10 +12,16 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def querying(settings: Settings) -> Iterator["Store"]:
+def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
     """DuckDB cannot be interrupted in every query, and once the spool is in nothing is written."""
     from gputrail.app.query import open_for_command
+    from gputrail.sinks.runs import only_run
     from gputrail.sinks.select import query_errors
 
-    with open_for_command(settings) as store, query_errors(), ended_by_ctrl_c():
+    with (
+        open_for_command(settings) as store,
+        query_errors(),
+        ended_by_ctrl_c(),
+        only_run(store, run),
+    ):
         yield store

@@ -1,4 +1,4 @@
-"""The commands that answer questions: sql, top, doctor and demo."""
+"""The commands that answer questions: sql, runs, top, doctor and demo."""
 
 import logging
 import shutil
@@ -15,8 +15,10 @@ from gputrail.cli.options import (
     HostOption,
     KindOption,
     RankOption,
+    RunOption,
     ServiceOption,
     SinceOption,
+    UntilOption,
     UntilWindowOption,
     VersionOption,
     check_kind,
@@ -52,10 +54,41 @@ def sql(
 
 
 @with_settings(*QUERY)
+def runs(
+    settings: Settings,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    run: RunOption = None,
+    host: HostOption = None,
+    rank: RankOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the launches of jobs, and the imports, with how each ended."""
+    from gputrail.sinks.runs import print_runs
+
+    check_times(since, until)
+    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
+    limit = limit or (20 if form is Format.TABLE else None)
+    with querying(settings, run) as store:
+        shown, found = print_runs(store, selection, limit, form, sys.stdout)
+        sys.stdout.flush()
+        if not found:
+            log.warning("no run matches. %s", _where_to_look(settings, store))
+        elif shown < found:
+            log.warning(
+                "%s", f"the latest {shown:,} of {found:,} runs are shown. Raise --limit for more."
+            )
+
+
+@with_settings(*QUERY)
 def top(
     settings: Settings,
     service: ServiceOption = None,
     version: VersionOption = None,
+    run: RunOption = None,
     host: HostOption = None,
     rank: RankOption = None,
     kind: KindOption = None,
@@ -74,11 +107,11 @@ def top(
     check_times(since, until)
     selection = Selection(service, version, host, kind, since, until, rank)
     if tree:
-        _print_tree(settings, selection, by, limit or 40, depth, form)
+        _print_tree(settings, selection, by, limit or 40, depth, form, run)
     elif depth is not None or by is Order.GPU:
         raise QueryError("--depth and --by gpu are for the tree: add --tree.")
     else:
-        _print_top(settings, selection, by, limit or 20, form)
+        _print_top(settings, selection, by, limit or 20, form, run)
 
 
 @with_settings("store", "spool", "disable", "cupti", *KAFKA)
@@ -127,12 +160,17 @@ def demo(
 
 
 def _print_top(
-    settings: Settings, selection: Selection, order: Order, limit: int, form: Format
+    settings: Settings,
+    selection: Selection,
+    order: Order,
+    limit: int,
+    form: Format,
+    run: str | None = None,
 ) -> None:
     from gputrail.sinks import top
     from gputrail.sinks.caveats import caveats
 
-    with querying(settings) as store:
+    with querying(settings, run) as store:
         notes = top.print_top(store, selection, order, limit, form, sys.stdout)
         sys.stdout.flush()
         if notes is None:
@@ -148,6 +186,7 @@ def _print_tree(
     limit: int,
     depth: int | None,
     form: Format,
+    run: str | None,
 ) -> None:
     from gputrail.sinks.caveats import caveats
     from gputrail.sinks.tree import RANKED_BY, Pruning, print_tree
@@ -156,7 +195,7 @@ def _print_tree(
         raise QueryError("the tree has ranges and the GPU work under them: leave out --kind.")
     if order not in RANKED_BY:
         raise QueryError(f"the tree is ranked --by one of: {', '.join(RANKED_BY)}.")
-    with querying(settings) as store:
+    with querying(settings, run) as store:
         notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
         if notes is None:
             notes = [f"no range or GPU work matches. {_where_to_look(settings, store)}"]

@@ -15,7 +15,7 @@ import { sql } from "./sql.js";
 import { timeline } from "./timeline.js";
 import { go, link, state } from "./url.js";
 
-const ALL = ["service", "version", "time"];
+const ALL = ["service", "version", "run", "time"];
 // `keys` are those of the URL that need other data, besides the pickers'.
 const SCREENS = [
   { view: "overview", title: "Overview", make: overview, pickers: ALL, keys: [], isLive: true },
@@ -43,7 +43,7 @@ let current = { key: null, stop: new AbortController() };
 const chosenScreen = () => SCREENS.find(({ view }) => view === state().view) ?? SCREENS[0];
 
 function keyOf(screen) {
-  const keys = ["service", "version", "last", "since", "until", ...screen.keys];
+  const keys = ["service", "version", "run", "last", "since", "until", ...screen.keys];
   return JSON.stringify([screen.view, ...keys.map((key) => state()[key])]);
 }
 
@@ -71,7 +71,7 @@ function welcome() {
 
 function nothingMatches() {
   const newest = el("a", { href: "./" }, "Show the newest data");
-  return { element: message("The store has no such service or version", newest) };
+  return { element: message("The store has no such service, version or run", newest) };
 }
 
 async function build(screen, signal) {

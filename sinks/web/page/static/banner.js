@@ -10,10 +10,12 @@ const inSql = (text, sql) => el("a", link({ view: "sql", sql }), text);
 const quoted = (text) => `'${text.replaceAll("'", "''")}'`;
 
 /** A condition in SQL for the processes that the banner counts: by any label that they have had. */
-function chosenProcesses({ service, version, since, until }) {
+function chosenProcesses({ service, version, run, since, until }) {
   const labels = Object.entries({ service, version })
     .filter(([, value]) => value != null)
     .map(([name, value]) => `${value ? name : `coalesce(${name}, '')`} = ${quoted(value)}`);
+  if (run != null)
+    labels.push(`process in (select process from processes where run = ${quoted(run)})`);
   const lines = [
     "select process from _batches",
     labels.length > 0 && `where ${labels.join(" and ")}`,
@@ -24,7 +26,7 @@ function chosenProcesses({ service, version, since, until }) {
 }
 
 function notes({ lost, unfinished, waiting, folded, expired }, scope, isOneOfSeveral) {
-  const whose = isOneOfSeveral && el("b", null, `${scope.version}: `);
+  const whose = isOneOfSeveral && el("b", null, `${scope.version ?? scope.run}: `);
   const chosen = chosenProcesses(scope);
   const why = `reason in (${lost.map(({ reason }) => quoted(reason)).join(", ")})`;
   const reasons = lost.map(({ reason, amount }) => `${amount} (${reason})`).join(", ");

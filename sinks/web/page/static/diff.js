@@ -1,8 +1,8 @@
-// Two versions of a service, node by node.
+// Two versions or runs of a service, node by node.
 
 import { get } from "./api.js";
 import { el, failure, message, picker, searchBox } from "./dom.js";
-import { matching } from "./selection.js";
+import { matching, runOptions } from "./selection.js";
 import * as spell from "./spell.js";
 import { table, withBar } from "./table.js";
 import { NO_PLACE, go, link, remember, state } from "./url.js";
@@ -24,7 +24,7 @@ function columns(nodes, a, b) {
     const changes = {
       ...NO_PLACE,
       view: "overview",
-      version: b_count ? b : a,
+      ...(b_count ? b : a),
       kind,
       name,
       last: "all",
@@ -104,42 +104,49 @@ function sides(sources) {
   // Clocks that give no dates cannot be compared, which leaves the order of arrival.
   if (found.every(({ first }) => spell.isDate(BigInt(first))))
     found.sort((a, b) => Number(BigInt(b.first) - BigInt(a.first)));
-  const versions = found.map((source) => source.version);
-  const newer = versions[Math.max(0, Math.min(versions.indexOf(version), versions.length - 2))];
-  const b = versions.includes(state().b) ? state().b : newer;
-  const a = versions.includes(state().a)
-    ? state().a
-    : (versions[versions.indexOf(b) + 1] ?? versions.at(-2));
-  return { versions, a, b };
+  const named = found.map((source) => source.version);
+  const runs = runOptions(matching(sources, service)).filter(([run]) => !named.includes(run));
+  const usual = named.length > 1 ? named : runs.map(([run]) => run);
+  const shown = named.length > 1 ? version : state().run;
+  const newer = usual[Math.max(0, Math.min(usual.indexOf(shown), usual.length - 2))];
+  const options = [
+    ...named.map((each) => [each, each]),
+    ...(runs.length > named.length ? runs : []),
+  ];
+  const has = (side) => options.some(([value]) => value === side);
+  const b = has(state().b) ? state().b : newer;
+  const a = has(state().a) ? state().a : (usual[usual.indexOf(b) + 1] ?? usual.at(-2));
+  const labelsOf = (side) =>
+    named.includes(side) ? { version: side, run: null } : { version: null, run: side };
+  return { count: usual.length, options, labelsOf, a, b };
 }
 
 /** What the banner should speak of. */
 export function comparedScopes(sources) {
   const { service } = state();
-  const { versions, a, b } = sides(sources);
-  if (service == null || versions.length < 2) return [];
-  return [...new Set([a, b])].map((version) => ({ service, version }));
+  const { count, labelsOf, a, b } = sides(sources);
+  if (service == null || count < 2) return [];
+  return [...new Set([a, b])].map((side) => ({ service, ...labelsOf(side) }));
 }
 
 export async function diff({ sources, signal }) {
   const { service, per } = state();
   if (service == null)
     return { element: message("Choose a service", "A diff compares two versions of one service.") };
-  const { versions, a, b } = sides(sources);
-  if (versions.length < 2) {
+  const { count, options, labelsOf, a, b } = sides(sources);
+  if (count < 2) {
     const how = el("pre", null, "gputrail run --service trainer --version v2 -- python train.py");
     const element = message(
-      "A diff needs two versions",
-      `This service has ${versions.length ? "one" : "none"}. Record or import another.`,
+      "A diff needs two versions or runs",
+      `This service has ${count ? "one" : "none"}. Record or import another.`,
     );
     element.append(how);
     return { element };
   }
-  const options = versions.map((each) => [each, each]);
 
   let found;
   try {
-    found = results(await get("diff", { service, a, b, per }, signal), a, b);
+    found = results(await get("diff", { service, a, b, per }, signal), labelsOf(a), labelsOf(b));
   } catch (error) {
     found = { about: "", body: failure(error) };
   }

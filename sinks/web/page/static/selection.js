@@ -17,9 +17,11 @@ const DEFAULT_TIME = { last: "1h", since: null, until: null };
 
 /** A URL that chooses nothing gets the newest data. After that, a missing label means any. */
 export function chooseNewest(sources) {
-  const { service, version, last, since } = state();
+  const { service, version, run, last, since } = state();
   if (last != null || since != null) return;
-  const [newest] = matching(sources, service, version);
+  const [newest] = matching(sources, service, version).filter(
+    (source) => run == null || source.runs.some((each) => each.run === run),
+  );
   remember({
     ...(newest && { service: newest.service, version: newest.version }),
     ...DEFAULT_TIME,
@@ -34,18 +36,29 @@ export function matching(sources, service, version) {
   );
 }
 
+/** These sources' runs as a picker's options, the latest first. */
+export function runOptions(sources) {
+  const runs = sources.flatMap((source) => source.runs);
+  runs.sort((a, b) => Number(BigInt(b.first) - BigInt(a.first)));
+  const label = ({ run, first, last }) => `${run} · ${spell.stretch(BigInt(first), BigInt(last))}`;
+  return [...new Map(runs.map((each) => [each.run, label(each)]))];
+}
+
 /** The labels and the time. "The last hour" is the data's own last hour, however old that is. */
 export function scopeOf(sources) {
-  const { service, version, last, ...given } = state();
+  const { service, version, run, last, ...given } = state();
   let [since, until] = [instant(given.since), instant(given.until)];
-  if (since != null && until != null && since < until) return { service, version, since, until };
-  const found = matching(sources, service, version);
+  if (since != null && until != null && since < until)
+    return { service, version, run, since, until };
+  const found = matching(sources, service, version).flatMap((source) =>
+    run == null ? source : source.runs.filter((each) => each.run === run),
+  );
   if (found.length === 0) return null;
   since = found.map((source) => BigInt(source.first)).reduce((a, b) => (a < b ? a : b));
   until = found.map((source) => BigInt(source.last)).reduce((a, b) => (a > b ? a : b));
   if (until < 2n ** 63n - 1n) until += 1n;
   const from = LENGTHS.has(last) ? until - BigInt(LENGTHS.get(last)[0]) * 10n ** 9n : since;
-  return { service, version, since: from > since ? from : since, until };
+  return { service, version, run, since: from > since ? from : since, until };
 }
 
 function labels(sources, key, chosen, all) {
@@ -75,7 +88,8 @@ function timeForm(scope) {
 
 /** `used` names the pickers that the screen obeys. */
 export function showPickers(sources, scope, used) {
-  const { service, version, last } = state();
+  const { service, version, run, last } = state();
+  const runs = runOptions(matching(sources, service, version));
   const holder = document.getElementById("pickers");
   const focused = holder.contains(document.activeElement) && document.activeElement.ariaLabel;
   const isCustom = last == null && scope != null;
@@ -97,15 +111,18 @@ export function showPickers(sources, scope, used) {
       (value) => {
         const newest = value == null ? null : matching(sources, value)[0]?.version;
         const filters = { only: null, find: null, zoom: null };
-        choose({ service: value, version: newest, a: null, b: null, ...filters });
+        choose({ service: value, version: newest, run: null, a: null, b: null, ...filters });
       },
     ),
     version: picker(
       "Version",
       labels(matching(sources, service), "version", version, "All versions"),
       version,
-      (value) => choose({ version: value }),
+      (value) => choose({ version: value, run: null }),
     ),
+    run:
+      (runs.length > 1 || run != null) &&
+      picker("Run", [...runs, [undefined, "All runs"]], run, (value) => choose({ run: value })),
     time: picker("Time", times, chosenTime, (value) => {
       if (value !== "custom") return value && go({ ...NO_PLACE, ...DEFAULT_TIME, last: value });
       pickers.time.lastChild.selectedIndex = times.findIndex(([key]) => key === chosenTime);
