@@ -366,7 +366,7 @@ def test_the_diff_goes_by_recording_time_and_warns_only_of_its_sides(user, serve
 
 
 def test_runs_with_no_version_are_chosen_and_compared(user, tmp_path):
-    with sample.served(tmp_path / "runs", lambda: sample.store(*two_runs())) as server:
+    with sample.served(tmp_path, lambda space: sample.store(space, two_runs())) as server:
         page = user.open(server.url)
         expect(user.row("gemm")).to_contain_text("160 µs")
         page.get_by_label("Run", exact=True).select_option(index=1)

@@ -14,7 +14,7 @@ def _rank(run, rank):
     recorder.resource["gputrail.run"] = run
     is_slow = run == SLOW
     began_ns = _START_NS + (3 * _MS if is_slow else 0)
-    compiled = {"jit.compiler": "numba", "jit.function": "solve", "jit.unit": "function"}
+    compiled = {"jit.compiler": "numba", "jit.function": "solve", "jit.is_function": True}
     spans = [
         event("alloc", "weights", 0, began_ns, bytes=64, address=64, in_use_bytes=64, device=0),
         event("compile", "numba: solve", _MS, began_ns, compiled),

@@ -47,7 +47,9 @@ def test_a_processs_rows_name_its_run(stored, report):
 
 
 def test_ranks_are_compared_within_their_run_though_the_runs_overlap(stored):
-    assert sorted((r["run_id"], r["rank"], r["verdict"]) for r in stored.cli_json("stragglers")) == [
+    assert sorted(
+        (r["run_id"], r["rank"], r["verdict"]) for r in stored.cli_json("stragglers")
+    ) == [
         (SLOW, 0, "on time"),
         (SLOW, 1, "late"),
         (FAST, 0, "on time"),
@@ -83,7 +85,7 @@ def test_exports_have_only_the_chosen_run(stored):
 
 
 def test_the_page_answers_for_one_run_and_then_for_all_again(tmp_path):
-    with sample.served(tmp_path / "page", lambda: sample.store(*two_runs())) as server:
+    with sample.served(tmp_path, lambda space: sample.store(space, two_runs())) as server:
         (source,) = server.get("/api/page/sources").json()
         assert [each["run"] for each in source["runs"]] == [SLOW, FAST]
         for chosen, total_ns in [({"run": SLOW}, 120_000), ({}, 160_000), ({"run": FAST}, 40_000)]:
