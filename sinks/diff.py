@@ -253,9 +253,9 @@ def _why_empty(store: Store, side: Side) -> str:
     if chosen.version is not None and chosen.version not in known:
         others = f"The versions are, newest first: {_listed(known)}."
         return (
-            f"there is no version {chosen.version!r}, and no run with that id. "
+            f"there is no version {chosen.version!r}. "
             f"{others if known else 'Nothing stored has a version; give one with --version.'} "
-            "`gputrail runs` lists the runs. A stretch of time is written as in 2h..1h."
+            "A stretch of time is written as in 2h..1h, and `gputrail runs` lists the runs' ids."
         )
     filters = [
         f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])

@@ -21,10 +21,10 @@ _RANKS = """
 """
 
 _TABLE = """
-    service, version, run_id AS run, host, rank, pid, device, verdict, confidence,
-    late_ns AS "late by", late_share AS share, waited_ns AS waited, step_ns AS step,
-    outside_ns AS outside, matched_count || '/' || collective_count AS matched,
-    extra_path AS "extra time in"
+    service, version, run, host, rank, pid, device, verdict, confidence, late_ns AS "late by",
+    late_share AS share, waited_ns AS waited, step_ns AS step, outside_ns AS outside,
+    matched_count || '/' || collective_count AS matched, extra_path AS "extra time in",
+    run_id AS "run id"
 """
 
 _NO_COLLECTIVES = (
@@ -67,19 +67,13 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
         spell: dict[str, Any] = dict.fromkeys(["waited", "step", "outside"], spell_duration)
         spell |= {"late by": _lateness, "share": lambda share: f"{max(share, 0):.1%}"}
         render(ranks.project(_TABLE), form, out, spell)
-    jobs = groupby(rows.to_pylist(), lambda rank: (rank["service"], rank["version"], rank["run"]))
+    runs = groupby(rows.to_pylist(), lambda rank: (rank["service"], rank["version"], rank["run"]))
     findings = [
-        f"{_job_name(own)}: {finding}"
-        for own in (list(members) for _, members in jobs)
-        for finding in _findings(own)
+        f"{service!r}{f' version {version!r}' * (version is not None)}, run {run}: {finding}"
+        for (service, version, run), own in runs
+        for finding in _findings(list(own))
     ]
     return findings or [_NO_COLLECTIVES]
-
-
-def _job_name(ranks: list[_Rank]) -> str:
-    service, version = ranks[0]["service"], ranks[0]["version"]
-    name = repr(service) if version is None else f"{service!r} version {version!r}"
-    return f"{name}, run {' and '.join(sorted({str(rank['run_id']) for rank in ranks}))}"
 
 
 def _lateness(nanoseconds: int) -> str:

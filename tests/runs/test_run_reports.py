@@ -55,8 +55,9 @@ def test_ranks_are_compared_within_their_run_though_the_runs_overlap(stored):
         (FAST, 0, "on time"),
         (FAST, 1, "on time"),
     ]
-    said = stored.cli("stragglers", "--run", SLOW).stderr
-    assert f"run {SLOW}: rank 1 is late" in said and FAST not in said
+    done = stored.cli("stragglers", "--run", SLOW)
+    assert "rank 1 is late" in done.stderr
+    assert [line.split()[-1] for line in done.stdout.splitlines()[2:]] == [SLOW] * 2
 
 
 def test_diff_takes_runs_and_warns_of_each_sides_own_losses(stored):
