@@ -64,7 +64,6 @@ def test_each_file_that_the_page_names_is_served_and_none_is_from_elsewhere(serv
 
 def test_sources_come_newest_first_by_arrival_with_exact_times(ask):
     found = ask("sources")
-    assert [(run["first"], run["last"]) for run in found[0].pop("runs")] == [("3", "29")]
     assert found[0] == {"service": "", "version": "", "first": "3", "last": "29"}
     assert {"service": "short", "version": "v1", "first": str(T), "last": str(T + 4 * MS)} in found
     assert [row["version"] for row in found if row["service"] == "two"] == ["new", "old"]

@@ -43,7 +43,8 @@ def test_totals_are_of_the_chosen_run_also_where_the_store_has_added_them_up(sto
 def test_a_processs_rows_name_its_run(stored, report):
     assert {row["run"] for row in stored.cli_json(report, "--run", SLOW)} == {SLOW}
     table = stored.cli(report).stdout
-    assert FAST in table and SLOW in table
+    assert FAST in table
+    assert SLOW in table
 
 
 def test_ranks_are_compared_within_their_run_though_the_runs_overlap(stored):
@@ -87,8 +88,7 @@ def test_exports_have_only_the_chosen_run(stored):
 
 def test_the_page_answers_for_one_run_and_then_for_all_again(tmp_path):
     with sample.served(tmp_path, lambda space: sample.store(space, two_runs())) as server:
-        (source,) = server.get("/api/page/sources").json()
-        assert [each["run"] for each in source["runs"]] == [SLOW, FAST]
+        assert [each["run"] for each in server.get("/api/page/runs").json()] == [SLOW, FAST]
         for chosen, total_ns in [({"run": SLOW}, 120_000), ({}, 160_000), ({"run": FAST}, 40_000)]:
             nodes = server.get("/api/page/overview", **chosen).json()["nodes"]
             assert [node["total"] for node in nodes if node["name"] == "gemm"] == [total_ns]
@@ -98,7 +98,8 @@ def test_the_page_answers_for_one_run_and_then_for_all_again(tmp_path):
 @examples("runs.md", commands="gputrail runs", query="FROM node_windows")
 def test_the_manuals_examples(stored, commands, query):
     listed, top, changes = (shell(stored, line).stdout for line in commands.text.splitlines())
-    assert FAST in listed and SLOW in listed
+    assert FAST in listed
+    assert SLOW in listed
     assert re.search(r"gemm +40 ", top)
     assert re.search(r"slower .* gemm", changes)
     assert stored.stored(query.text) == [(FAST, 0.04), (SLOW, 0.12)]

@@ -1,7 +1,5 @@
 """What the store holds, for the pickers, and what it lacks, for the banner."""
 
-from collections import defaultdict
-
 from gputrail.schemas.losses import Loss
 from gputrail.sinks import aged, caveats
 from gputrail.sinks.store import Store
@@ -25,25 +23,32 @@ _SOURCES = f"""
 _MAX_RUNS = 200
 
 _RUNS = f"""
-    SELECT coalesce(service, '') AS service, coalesce(version, '') AS version, run,
+    SELECT coalesce(service, ''), coalesce(version, ''), run,
            min(first_ns) AS began_ns, {_LAST_NS}
     FROM _batches JOIN (SELECT process, run FROM _run_members) USING (process)
     WHERE first_ns IS NOT NULL
     GROUP BY 1, 2, 3
     HAVING sum(event_count) > 0
+    QUALIFY row_number() OVER (
+        PARTITION BY coalesce(service, ''), coalesce(version, '') ORDER BY began_ns DESC, run
+    ) <= {_MAX_RUNS}
     ORDER BY began_ns DESC, run
 """
 
 
 def sources(store: Store) -> list[Json]:
-    """Each service and version with its time and its latest runs. The last to arrive is first."""
-    runs: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
-    for service, version, run, first, last in store.sql(_RUNS).fetchall():
-        runs[service, version].append({"run": run, "first": str(first), "last": str(last)})
+    """Each service and version with its time. The one that arrived last is first."""
     return [
         {"service": service, "version": version, "first": str(first), "last": str(last)}
-        | {"runs": runs[service, version][:_MAX_RUNS]}
         for service, version, first, last in store.sql(_SOURCES).fetchall()
+    ]
+
+
+def runs(store: Store) -> list[Json]:
+    """The latest runs of each service and version, with their times."""
+    return [
+        {"service": service, "version": version, "run": run, "first": str(first), "last": str(last)}
+        for service, version, run, first, last in store.sql(_RUNS).fetchall()
     ]
 
 

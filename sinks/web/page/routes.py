@@ -90,6 +90,10 @@ def _data(readers: Readers) -> APIRouter:
     def sources() -> Response:
         return answer(contents.sources)
 
+    @routes.get("/runs")
+    def runs() -> Response:
+        return answer(contents.runs)
+
     @routes.get("/losses")
     def losses(scope: _Chosen) -> Response:
         return answer(lambda store: contents.losses(store, scope), scope.run)

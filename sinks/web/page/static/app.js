@@ -10,7 +10,7 @@ import { comparedScopes, diff } from "./diff.js";
 import { el, failure, hideTip, isShortcut, message, put } from "./dom.js";
 import { flame } from "./flame.js";
 import { overview } from "./overview.js";
-import { chooseNewest, scopeOf, showPickers } from "./selection.js";
+import { chooseNewest, matching, scopeOf, showPickers } from "./selection.js";
 import { sql } from "./sql.js";
 import { timeline } from "./timeline.js";
 import { go, link, state } from "./url.js";
@@ -74,8 +74,13 @@ function nothingMatches() {
   return { element: message("The store has no such service, version or run", newest) };
 }
 
+async function sourcesWithRuns(signal) {
+  const [found, runs] = await Promise.all(["sources", "runs"].map((of) => get(of, {}, signal)));
+  return found.map((each) => ({ ...each, runs: matching(runs, each.service, each.version) }));
+}
+
 async function build(screen, signal) {
-  sources ??= await get("sources", {}, signal);
+  sources ??= await sourcesWithRuns(signal);
   if (sources.length > 0) chooseNewest(sources);
   current.key = keyOf(screen);
   const scope = scopeOf(sources);
