@@ -9,7 +9,7 @@ from gputrail.app.job import Job
 from gputrail.app.run_ingest import ingesting_meanwhile
 from gputrail.pipeline.destinations import Destination, Topic
 from gputrail.pipeline.spool import Spool
-from gputrail.producers.launch import recording_environment
+from gputrail.producers.launch import record_exit, record_launch, recording_environment
 from gputrail.schemas.private_files import make_private_folder
 from gputrail.schemas.settings import Settings, variable_of, variables_for_recorder
 
@@ -42,6 +42,8 @@ def run(
         added |= variables_for_recorder(settings) | recording_environment(command)
 
     job = Job(command, os.environ | added)
+    if recording:
+        record_launch(settings.spool, added)
     with ExitStack() as delivery:
         if recording and delivers and settings.kafka:
             from gputrail.app.ship import shipping_meanwhile
@@ -50,6 +52,8 @@ def run(
         elif recording and delivers:
             delivery.enter_context(ingesting_meanwhile(settings))
         status = job.wait()
+        if recording:
+            record_exit(status)
         with job.afterwards(), delivery.pop_all():
             if recording:
                 Spool(settings.spool).recover()
