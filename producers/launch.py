@@ -1,7 +1,6 @@
 """The environment in which a command and all its children record, and the record of its life."""
 
 import os
-from pathlib import Path
 
 from gputrail import _native
 from gputrail.producers.program import program_name
@@ -9,6 +8,7 @@ from gputrail.producers.runs import LAUNCH_VARIABLE, new_launch
 from gputrail.schemas import attributes
 
 _INJECTION_VARIABLES = ("NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH")
+_RING_WITH_NO_EVENTS = "256KB"
 
 
 def recording_environment(command: list[str]) -> dict[str, str]:
@@ -25,16 +25,19 @@ def recording_environment(command: list[str]) -> dict[str, str]:
     return environment
 
 
-def record_launch(spool: Path, environment: dict[str, str]) -> None:
-    """Send heartbeats for the job that has this environment, as it may record nothing itself.
+def record_launch(added: dict[str, str]) -> None:
+    """Send heartbeats for the job that got these variables, as it may record nothing itself.
 
     This starts threads, so it comes after the job's fork.
     """
-    given = {attributes.SERVICE: "GPUTRAIL_SERVICE", attributes.VERSION: "GPUTRAIL_VERSION"}
-    given[attributes.LAUNCH] = LAUNCH_VARIABLE
-    labels: dict[str, object] = {attributes.LAUNCHER: True}
-    labels |= {key: environment[name] for key, name in given.items() if environment.get(name)}
-    _native.start(os.fsencode(spool), os.fsencode(environment["GPUTRAIL_RUN"]), labels)
+    own = dict(os.environ)
+    # The recorder reads its settings and labels once, and they must be the job's.
+    os.environ.update(added, GPUTRAIL_RING_BYTES=_RING_WITH_NO_EVENTS)
+    try:
+        _native.start(b"", b"", {attributes.LAUNCHER: True})
+    finally:
+        os.environ.clear()
+        os.environ.update(own)
 
 
 def record_exit(exit_code: int) -> None:

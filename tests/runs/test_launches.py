@@ -23,6 +23,7 @@ def runs(workspace, columns):
 
 
 def test_an_empty_store_has_no_runs(workspace):
+    workspace.deliver()
     done = workspace.cli("runs", "--format", "json")
     assert json.loads(done.stdout) == []
     assert "no run matches" in done.stderr
@@ -152,17 +153,17 @@ def test_torchrun_on_two_nodes_is_one_run_each_time(workspace, tmp_path_factory)
         port = free.getsockname()[1]
     torchrun = [torch_python(), "-m", "torch.distributed.run", "--nnodes=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    script = workspace.script(APART + "if os.environ['RANK'] == sys.argv[1]: raise MemoryError")
+    script = workspace.script(APART + "if sys.argv[1] == 'fail': raise MemoryError")
     linked = str(link_gputrail(tmp_path_factory.mktemp("linked")))
-    for before, failing in [([], "none"), (RUN, "1")]:
+    for before, ending in [([], "succeed"), (RUN, "fail")]:
         nodes = [
             workspace.start(
-                [*before, *torchrun, f"--node-rank={node}", script, failing], PYTHONPATH=linked
+                [*before, *torchrun, f"--node-rank={node}", script, ending], PYTHONPATH=linked
             )
             for node in range(2)
         ]
         for node in nodes:
-            node.communicate(timeout=200)
+            node.communicate(timeout=100)
     assert runs(workspace, "ranks, state, exit_code, exception") == [
         (2, "succeeded", 0, None),
         (2, "failed", 1, "MemoryError"),

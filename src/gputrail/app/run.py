@@ -43,7 +43,7 @@ def run(
 
     job = Job(command, os.environ | added)
     if recording:
-        record_launch(settings.spool, added)
+        record_launch(added)
     with ExitStack() as delivery:
         if recording and delivers and settings.kafka:
             from gputrail.app.ship import shipping_meanwhile
