@@ -36,7 +36,8 @@ def record_launch(added: dict[str, str]) -> None:
     try:
         _native.start(b"", b"", {attributes.LAUNCHER: True})
     finally:
-        os.environ.clear()
+        for name in os.environ.keys() - own.keys():
+            del os.environ[name]
         os.environ.update(own)
 
 
