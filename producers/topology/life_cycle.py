@@ -1,6 +1,7 @@
 """Arm every target; open, run and close each window; finalise; clean up; verify."""
 
 import logging
+import shutil
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -70,6 +71,8 @@ class LifeCycle:
                 self._read_the_rest()
         finally:
             end_all(self._plan.children, 0, self._stop.is_urgent)
+            for folder in self._plan.temporary_folders:
+                shutil.rmtree(folder, ignore_errors=True)
         return list(self._findings(began_ns))
 
     def _collect(self) -> None:

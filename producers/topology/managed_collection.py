@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -86,7 +87,19 @@ class NsysTarget(Target):
         finally:
             self.plan.starting.clear()
 
+    def _use_private_temporary_folder(self) -> None:
+        """nsys keeps a copy of each process's environment there, which anyone could read."""
+        given = self.launches[0].environment.get("TMPDIR") or None
+        try:
+            folder = tempfile.mkdtemp(prefix="", dir=given and self.plan.path(given))
+        except OSError as error:
+            raise StepFailed(f"cannot make a folder in TMPDIR: {error}") from None
+        self.plan.temporary_folders.append(folder)
+        for launch in self.launches:
+            launch.environment["TMPDIR"] = folder
+
     def arm(self) -> Steps:
+        self._use_private_temporary_folder()
         try:
             yield from super().arm()
         except StepFailed:

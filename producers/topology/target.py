@@ -29,6 +29,7 @@ class Plan:
     home: Path  # where commands run, and relative paths begin
     children: list[Child] = field(default_factory=list)  # all that were started
     starting: set[str] = field(default_factory=set)  # the nsys session that is not up yet
+    temporary_folders: list[str] = field(default_factory=list)  # to be removed at the end
 
     @property
     def finalize_seconds(self) -> float:

@@ -17,6 +17,7 @@ from pathlib import Path
 nvtx, rank = gputrail.NvtxProfiler(), int(sys.argv[1])
 assert os.environ["RANK"] == sys.argv[1]
 nvtx.mark("outside"), print("serving", flush=True)
+Path(f"temporary-{rank}").write_text(oct(os.stat(os.environ["TMPDIR"]).st_mode & 0o777))
 for _ in range(20_000):
     for asked in Path().glob("asked-*"):
         window = asked.name.removeprefix("asked-")
@@ -57,11 +58,11 @@ def verdicts(printed):
 
 
 def left_running(workspace):
-    """All that runs under this test's nsys has its TMPDIR."""
+    """All that runs under this test's nsys has a TMPDIR inside the test's."""
     left = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if f"TMPDIR={workspace.folder}\0".encode() in (process / "environ").read_bytes():
+            if f"TMPDIR={workspace.folder}/".encode() in (process / "environ").read_bytes():
                 left.append((process / "cmdline").read_text())
         except OSError:
             continue
@@ -85,6 +86,8 @@ def test_two_processes_and_two_windows(serving, nsight, workspace):
     assert (folder.stat().st_mode & 0o777, "secrets included" in done.stderr) == (0o700, True)
     assert b"hunter2" in Path(rows[0]["artifacts"][0]).with_suffix(".sqlite").read_bytes()
     assert "hunter2" not in repr(workspace.stored("from spans"))
+    modes = {file.read_text() for file in workspace.folder.glob("**/temporary-*")}
+    assert (modes, (workspace.folder / "nvidia").exists()) == ({"0o700"}, False)
 
 
 def test_a_rank_that_dies_is_reported_and_its_report_kept(serving, nsight, workspace):
