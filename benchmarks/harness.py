@@ -73,6 +73,7 @@ def forget_settings() -> None:
     for name in [name for name in os.environ if name.startswith(("GPUTRAIL_", "OTEL_"))]:
         if name != "GPUTRAIL_TEST_TRACES":
             del os.environ[name]
+    os.environ["GPUTRAIL_SPOOL_BYTES"] = "64GB"  # some leave gigabytes in it, and need them raw
 
 
 @contextmanager

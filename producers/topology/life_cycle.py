@@ -1,8 +1,8 @@
 """Arm every target; open, run and close each window; finalise; clean up; verify."""
 
 import logging
-import shutil
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

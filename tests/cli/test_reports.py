@@ -126,7 +126,7 @@ def test_with_no_store_and_nothing_spooled_a_query_says_how_to_begin(workspace, 
 
 @pytest.mark.parametrize("command", ["ship --once", "ingest --once", "ship", "ingest"])
 def test_an_unreachable_broker_gives_one_line_and_keeps_the_spool(workspace, command):
-    workspace.python("gputrail.start()")
+    workspace.python("gputrail.start()", GPUTRAIL_STORE="")
     waiting, address = workspace.batches(), workspace.dead_address()
     done = workspace.cli(
         *command.split(), "--kafka", address, "--kafka-timeout-seconds", 1, expect=1

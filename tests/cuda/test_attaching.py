@@ -82,7 +82,7 @@ def test_stop_lets_go_and_start_takes_hold_again(workspace, on_gpu):
 
 def test_cuda_does_not_start_again_what_the_program_stopped(workspace, on_gpu):
     source = "gputrail.stop(); gpu.initialise(); assert not gputrail.is_recording()"
-    on_gpu(source, started=False, under_run=True)
+    on_gpu("gputrail.mark('m'); " + source, started=False, under_run=True)
     assert workspace.one("select count(*) from processes") == 1
 
 

@@ -329,7 +329,7 @@ def test_when_cupti_stops_timing_it_is_let_go(workspace, on_gpu):
     }
 
 
-def test_kernels_leave_the_end_of_the_spool_to_ranges(workspace, on_gpu):
+def test_kernels_that_would_fill_the_spool_keep_exact_totals(workspace, on_gpu):
     done = on_gpu(
         """
         for _ in range(100):
@@ -341,10 +341,26 @@ def test_kernels_leave_the_end_of_the_spool_to_ranges(workspace, on_gpu):
         GPUTRAIL_SPOOL_BYTES="4MB",
         GPUTRAIL_DISABLE="nvml",
     )
-    assert "ranges are still kept" in done.stderr
-    assert workspace.paths() == {"step": 100}
-    [(reason, lost)] = workspace.stored("select reason, events from losses")
-    assert (reason, lost + workspace.one("select count(*) from spans")) == ("spool_full", 20_100)
+    assert "Totals stay exact" in done.stderr
+    assert workspace.sql("select kind, execution_count from node_stats order by 1") == [
+        ("kernel", 10_000),
+        ("range", 100),
+        ("runtime", 10_000),
+    ]
+    assert workspace.one("select total_time_ns from node_stats where kind = 'kernel'") == 10**7
+    assert workspace.stored("from losses") == []
+
+
+def test_the_drivers_allocations_are_stored_in_a_folded_step_too(workspace, on_gpu):
+    source = """
+        for address in range(1, 51):
+            gputrail.step(), gpu.launch()
+            gpu.report(gpu.call(), kind=gpu.ALLOC, address=address, bytes=512, to=3)
+    """
+    on_gpu(source, GPUTRAIL_EVENT_BUDGET="2")
+    assert workspace.one("select count(*) from allocations") == 50
+    assert workspace.one("select events_folded > 0 from processes")
+    assert workspace.stored("from losses") == []
 
 
 def test_a_burst_past_the_buffer_pool_is_counted_and_costs_no_range(workspace, on_gpu):

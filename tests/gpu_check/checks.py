@@ -121,14 +121,10 @@ def overhead(runner):
 
 def soak(runner):
     run = runner.run("soak", "recorded", keep=False, GPUTRAIL_SPOOL_BYTES="16MB")
-    lost = {reason: n for reason, n in run.lost.items() if reason != "spool_full"}
     kernels, grown_mb = run.answer["kernels"], run.answer["grown_bytes"] / 1e6
-    traced = (
-        run.lost.get("spool_full", 0) > 0.9 * kernels
-    )  # the small spool counts what it is given
     yield (
-        traced and kernels > 5e6 and not lost,
-        f"{kernels:,} kernels of graphs; lost: {lost or 'none'}",
+        run.events >= kernels > 5e6 and not run.lost,
+        f"{kernels:,} kernels of graphs; lost: {run.lost or 'none'}",
     )
     yield grown_mb < 150, f"the GPU's memory in use grew by {grown_mb:.0f} MB"
 

@@ -30,6 +30,9 @@ COLUMNS = (
     "bytes",
 )
 
+# The execution counts among the numbers of native/otlp/summary.h's SummaryRows.
+SUMMARIES_COUNTS = slice(8, None, 24)
+
 
 class Failed(Exception):
     pass
@@ -41,6 +44,7 @@ class Run:
     spans: list
     lost: dict
     sources_off: dict
+    events: int  # raw or folded
 
 
 def _values(rows, filled, valid, values, texts):
@@ -58,17 +62,19 @@ def _values(rows, filled, valid, values, texts):
 
 
 def read_process(folder, with_spans=True):
-    """The spans of one process's folder in a spool, its losses, and why sources were off."""
-    spans, lost, resource = [], {}, {}
-    for batch in sorted(folder.glob("*.otlp")):
-        rows, columns, [(*_, heartbeat, _, _)], *_ = _native.decode((batch.read_bytes(),))
+    """The spans of one process's folder in a spool, its losses, why sources were off, and
+    how many events it stored."""
+    spans, lost, resource, events = [], {}, {}, 0
+    for batch in sorted(folder.glob("[0-9]*.otlp")):
+        rows, columns, [(*_, heartbeat, _, _)], _, arrays = _native.decode((batch.read_bytes(),))
+        events += rows + sum(memoryview(arrays[0]).cast("B").cast("q")[SUMMARIES_COUNTS])
         if with_spans:
             values = [_values(rows, *columns[name]) for name in COLUMNS]
             spans += [dict(zip(COLUMNS, row, strict=True)) for row in zip(*values, strict=True)]
         counts = json.loads(heartbeat).items()
         lost = {key.rpartition(".")[2]: n for key, n in counts if key.startswith("gputrail.lost.")}
         resource = json.loads(bytes(columns["resource"][3][2]))
-    return spans, lost, resource.get("gputrail.sources_off", {})
+    return spans, lost, resource.get("gputrail.sources_off", {}), events
 
 
 class Runner:

@@ -26,6 +26,7 @@ def test_it_reads_a_spool_and_its_comparisons_can_fail(workspace):
     (folder,) = workspace.spool.glob("*/")
     run = runs.Run({}, *runs.read_process(folder))
     off = run.sources_off.keys() - {"nvml"}  # its first reading may be still to come
+    assert run.events == len(run.spans)
     assert (run.lost, off) == ({"gpu_dropped": 2}, {"cache_misses", "nvtx"})
 
     def verdicts(*profiled):

@@ -154,7 +154,7 @@ def test_the_official_classes_parse_each_message_that_we_write_and_agree_on_it(w
     workspace.python(programs.EVERYTHING, ROUNDS="1500")
     workspace.python(
         programs.LOSSY + "    os._exit(0)\n",
-        **programs.LOSSY_LIMITS | {"GPUTRAIL_SPOOL_BYTES": "12MB"},
+        **programs.LOSSY_LIMITS | {"GPUTRAIL_SPOOL_BYTES": "2GB"},
     )
     payloads = [batch.read_bytes() for batch in workspace.batches()]
     assert len(payloads) > 20

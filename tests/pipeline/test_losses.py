@@ -88,23 +88,25 @@ def test_daemons_follow_a_recreated_topic_and_what_it_held_unread_is_a_gap(kafka
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("end", ["stops", "is killed"])
-def test_a_full_spool_counts_what_it_refused_and_takes_events_again_once_drained(space, end):
+def test_a_filling_spool_keeps_the_totals_and_takes_raw_events_again_once_drained(space, end):
     program = Program(space, GPUTRAIL_SPOOL_BYTES="1MB")
-    taken = [program.record(2000) for _ in range(12)]
-    assert (taken[0], taken[-1]) == (True, False)
-    space.deliver()
-    wait_until(lambda: program.record(2000))
+    assert all(program.record(2000) for _ in range(12))
+
+    def newest_is_raw():
+        program.record(1)
+        newest = "select max((attributes->>'tag')::int) from spans where not folded"
+        return space.one(newest) == program.recorded
+
+    wait_until(newest_is_raw)
     last = program.recorded
     if end == "stops":
         program.end()
     else:
         program.process.kill(), program.process.wait()
 
-    stored, tags, newest = space.one(
-        "select count(*), count(distinct attributes), max((attributes->>'tag')::int) from spans"
-    )
-    assert (tags, newest) == (stored, last)
-    assert space.stored("select reason, events from losses") == [("spool_full", last + 1 - stored)]
+    assert space.one("select execution_count from node_stats where name = 'work'") == last
+    stored, tags = space.one("select count(*), count(distinct attributes) from spans")
+    assert (tags == stored < last, space.stored("from losses")) == (True, [])
 
 
 class Clock:

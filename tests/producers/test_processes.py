@@ -116,7 +116,7 @@ def test_forking_while_other_threads_record_hangs_nobody(workspace):
 def test_a_parent_frees_its_dead_childrens_rings_with_no_reader(workspace):
     workspace.python("""
         gputrail.start()
-        if os.fork() == 0: os._exit(0)
+        if os.fork() == 0: gputrail.mark("child"), os._exit(0)
         os.wait()
     """)
     processes = [folder.name for folder in workspace.spool.iterdir() if folder.is_dir()]

@@ -1,4 +1,5 @@
 import pickle
+import socket
 
 import pytest
 
@@ -37,7 +38,7 @@ def test_defaults_follow_xdg_and_empty_variables_are_unset(monkeypatch):
     settings = load_settings()
     assert (str(settings.store), str(settings.spool), settings.kafka) == (
         "/home/someone/.local/share/gputrail/store",
-        "/state/gputrail/spool",
+        f"/state/gputrail/spool-{socket.gethostname()}",
         None,
     )
     assert load_settings(kafka=" a:1, [::1]:2 b").kafka == "a:1,[::1]:2,b"

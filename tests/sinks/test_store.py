@@ -96,9 +96,9 @@ def test_a_delta_reader_sees_the_same_rows_with_none_of_our_code(workspace):
     assert sum(cell["count"] for histogram in histograms for cell in histogram) == 2700
 
 
-def test_a_store_may_lie_at_an_awkward_path(recording):
-    gputrail.mark("m"), gputrail.flush()
-    store = gputrail.open_store(recording.folder / "it's [a] st*re é=1 #%", spool=recording.spool)
+def test_a_store_may_lie_at_an_awkward_path(workspace):
+    gputrail.start(spool=workspace.spool), gputrail.mark("m"), gputrail.flush()
+    store = gputrail.open_store(workspace.folder / "it's [a] st*re é=1 #%", spool=workspace.spool)
     assert store.sql("select name from spans").fetchall() == [("m",)]
 
 
