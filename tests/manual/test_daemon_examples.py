@@ -76,7 +76,9 @@ def test_an_exporter_reaches_a_server_that_has_a_token(workspace, command, expor
 @pytest.mark.heavy
 @examples("kafka.md", commands="gputrail ship", login="SASL_SSL")
 def test_an_event_goes_through_a_broker_that_asks_for_a_login(kafka, broker, commands, login):
-    kafka.python("gputrail.start(); gputrail.mark('shipped')")
+    kafka.python(
+        "gputrail.start(); gputrail.mark('shipped')", GPUTRAIL_KAFKA=broker.address("SASL_SSL")
+    )
     secrets = login.replacing(
         {"/etc/kafka/ca.pem": broker.log.with_name("broker.crt"), "...": PASSWORD}
     )
