@@ -47,7 +47,7 @@ SELECT
     -- `running`, and then `complete`, `stopped` (cut short) or `died`. A request may
     -- instead be `refused`, or find the process `busy` with another capture. A trigger is
     -- `triggered` or `rate_limited`. A topology's rank may be `incomplete` or `failed`.
-    if(status != 'running' OR p.ended IS NULL, status, if(p.ended IN ('recovered', 'lost'), 'died', 'stopped')) AS status,
+    if(status != 'running' OR p.ended IS NULL, status, if(p.ended = 'stopped', 'stopped', 'died')) AS status,
     -- More about that, such as what a rule saw.
     detail,
     -- What was asked for. For a request, the fields of `TraceOpts`.
@@ -61,7 +61,10 @@ SELECT
     -- When it ended, or was triggered. NULL while it runs.
     coalesce(end_ns, CASE WHEN p.ended IS NOT NULL THEN p.last_seen_ns END) AS end_ns
 FROM merged AS m
-LEFT JOIN _processes AS p USING (process);
+LEFT JOIN (
+    SELECT process, max(state) FILTER (state != 'running') AS ended, max(last_ns) AS last_seen_ns
+    FROM _batches GROUP BY process
+) AS p USING (process);
 
 CREATE MACRO capture_spans(id) AS TABLE
 SELECT s.* FROM spans AS s

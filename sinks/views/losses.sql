@@ -4,7 +4,7 @@ CREATE VIEW losses AS
 WITH counted_by_recorders AS (
     -- Each heartbeat repeats the totals since its process began. A total of 0 is one not known.
     SELECT process, entry.key AS reason, nullif(max(entry.value), 0) AS events, NULL AS batches
-    FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _job_batches)
+    FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _batches)
     GROUP BY process, entry.key
 ), gaps AS (
     SELECT
@@ -12,14 +12,14 @@ WITH counted_by_recorders AS (
         'gap',
         arg_max(events_before::HUGEINT + event_count, sequence) - sum(event_count),
         max(sequence)::HUGEINT + 1 - sum(coalesce(batch_count, 1)) AS missing
-    FROM _job_batches
+    FROM _batches
     WHERE sequence IS NOT NULL
     GROUP BY process
     HAVING missing > 0
 ), found AS (
     FROM counted_by_recorders
     UNION ALL FROM gaps
-    UNION ALL SELECT DISTINCT process, 'rings_lost', NULL, NULL FROM _job_batches WHERE state = 'lost'
+    UNION ALL SELECT DISTINCT process, 'rings_lost', NULL, NULL FROM _batches WHERE state = 'lost'
     UNION ALL SELECT NULL, reason, NULL, sum(message_count) FROM _rejects GROUP BY reason
 )
 SELECT
@@ -41,4 +41,5 @@ SELECT
     description
 FROM found
 LEFT JOIN _loss_reasons USING (reason)
-LEFT JOIN _processes USING (process);
+LEFT JOIN _processes AS p USING (process)
+WHERE found.process IS NULL OR p.process IS NOT NULL;
