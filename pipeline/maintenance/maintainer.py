@@ -48,6 +48,7 @@ class Effort:
     is_asked_for: bool = False  # wait for the turn, age an archive, and merge what can be
     trusts_clock: bool = False  # count all the time that it shows, even after a jump
     apart_over: Limits | None = None  # a larger merge gets a process of its own
+    is_frugal: bool = False  # merge in less memory, as beside a job
     only_compacts: bool = False  # do nothing that would change the answer to a query
 
 
@@ -295,8 +296,9 @@ class Maintainer:
 
     def _rewritten(self, job: Rewrite) -> closing[Generator[pa.Table, None, None]]:
         small = self._effort.apart_over
-        merge = rewritten_apart if small and not small.hold(job.files) else rewritten
-        return closing(merge(job, self._give_up_if_stopping))
+        if small and not small.hold(job.files):
+            return closing(rewritten_apart(job, self._give_up_if_stopping))
+        return closing(rewritten(job, self._give_up_if_stopping, is_frugal=self._effort.is_frugal))
 
     def _rewrite(self, job: Rewrite) -> None:
         with self._rewritten(job) as parts:

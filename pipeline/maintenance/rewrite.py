@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +21,17 @@ from gputrail.sinks.staging import SORTED_GROUP_ROWS
 # covers its own stretch of time.
 RUN_BYTES = 64 << 20
 
+# Where memory matters more than the order of the rows, runs are this many times smaller.
+_FRUGAL_PARTS = 6
+
 _Reduce = Callable[[pa.Table], pa.Table]
 
 
-def rewritten(job: Rewrite, on_read: Callable[[], None]) -> Generator[pa.Table, None, None]:
+def rewritten(
+    job: Rewrite, on_read: Callable[[], None], *, is_frugal: bool = False
+) -> Generator[pa.Table, None, None]:
     """Row groups. `on_read` is called between reads, and may raise to give up."""
+    run_bytes = RUN_BYTES // _FRUGAL_PARTS if is_frugal else RUN_BYTES
 
     def read() -> Iterator[pa.Table]:
         for file in job.files:
@@ -35,10 +42,10 @@ def rewritten(job: Rewrite, on_read: Callable[[], None]) -> Generator[pa.Table, 
                 yield rows
 
     if job.kind is RowKind.SPANS:
-        for run in _gathered(read(), None):
-            yield from _sorted_spans(run)
+        # A loop's variable would keep each run in memory while the next is read.
+        yield from chain.from_iterable(map(_sorted_spans, _gathered(read(), None, run_bytes)))
         return
-    for run in _gathered(read(), _reduction(job)):
+    for run in _gathered(read(), _reduction(job), run_bytes):
         for at in range(0, len(run), SORTED_GROUP_ROWS):
             yield run.slice(at, SORTED_GROUP_ROWS)
 
@@ -54,17 +61,19 @@ def _reduction(job: Rewrite) -> _Reduce | None:
     }.get(job.kind)
 
 
-def _gathered(parts: Iterable[pa.Table], reduce: _Reduce | None) -> Iterator[pa.Table]:
+def _gathered(
+    parts: Iterable[pa.Table], reduce: _Reduce | None, run_bytes: int
+) -> Iterator[pa.Table]:
     """What shrinks by half is held on to, and merged with what follows."""
     held: list[pa.Table] = []
     size = 0
     for part in filter(len, parts):
         held.append(part)
         size += part.get_total_buffer_size()
-        if size >= RUN_BYTES:
+        if size >= run_bytes:
             held = [reduce(pa.concat_tables(held)) if reduce else pa.concat_tables(held)]
             size = held[0].get_total_buffer_size()
-            if not reduce or size > RUN_BYTES // 2:
+            if not reduce or size > run_bytes // 2:
                 size = 0
                 yield held.pop()
     if held:
@@ -79,6 +88,7 @@ def _sorted_spans(run: pa.Table) -> Iterator[pa.Table]:
         else column.combine_chunks()
         for name, column in zip(run.column_names, run.columns, strict=True)
     }
+    del run
     order = np.lexsort((numbers(columns["start_ns"], -1), numbers(columns["process"].indices, -1)))
     for rows in np.array_split(order, -(-len(order) // SORTED_GROUP_ROWS)):
         chosen = pa.array(rows)

@@ -11,7 +11,7 @@ from deltalake import DeltaTable, Schema
 import gputrail
 from gputrail.pipeline import ledger
 from gputrail.pipeline.maintenance import plan, rewrite
-from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY
+from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY, THOROUGH
 from gputrail.schemas.retention import DAY_NS, NEW_STORE, Retention
 from gputrail.schemas.tables import RowKind
 from gputrail.sinks.data_files import DataFile, Layout
@@ -51,6 +51,18 @@ def test_every_view_answers_as_before_from_one_file_of_each_kind(history, monkey
     history.ingest(late)
     history.wait(days=40), history.maintain()
     assert history.sql("from losses where reason = 'gap'") == history.faults() == []
+
+
+def test_a_frugal_merge_sorts_smaller_runs_and_gives_the_same_answers(history, monkeypatch):
+    monkeypatch.setattr(rewrite, "RUN_BYTES", 60_000)
+    history.run(Recorder(), commits=8)
+    before, files = history.answers(), history.files("spans")
+    job = plan.Rewrite(RowKind.SPANS, files, Layout.SORTED)
+    ordinary_runs = len(list(rewrite.rewritten(job, lambda: None)))
+    history.maintain(replace(THOROUGH, is_frugal=True))
+    [merged] = history.files("spans")
+    assert pq.read_metadata(merged.path).num_row_groups > ordinary_runs
+    assert history.answers() == before
 
 
 def test_the_ledger_of_a_process_stays_a_few_rows_and_one_run(history):

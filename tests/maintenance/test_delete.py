@@ -3,6 +3,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 import threading
 
 import duckdb
@@ -313,3 +314,30 @@ def test_no_text_of_a_deleted_run_is_left_in_a_files_dictionary(history):
         rows = pq.ParquetFile(file.path, read_dictionary=["name", "attributes"]).read()
         texts += [rows[name].chunk(0).dictionary.to_pylist() for name in ("name", "attributes")]
     assert (len(texts), "secret" in str(texts)) == (4, False)
+
+
+_FORKS_WHEN_TOLD = """
+with gputrail.range("before"):
+    pass
+gputrail.flush()
+print(flush=True)
+input()
+if os.fork() == 0:
+    gputrail.mark("child")
+    sys.exit()
+os.wait()
+gputrail.mark("after")
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("by_run", [True, False])
+def test_a_real_job_that_goes_on_and_forks_stays_deleted(workspace, by_run):
+    labels = ["--service", "trainer", "--version", "v1"]
+    script = workspace.script(_FORKS_WHEN_TOLD)
+    job = workspace.start([*GPUTRAIL, "run", *labels, "--", sys.executable, script])
+    job.stdout.readline()
+    [run] = workspace.cli_json("runs")
+    workspace.cli("delete", *(["--run", run["run"]] if by_run else labels), "--yes")
+    job.communicate("\n", timeout=120)
+    assert (job.returncode, workspace.sql("from _batches")) == (0, [])
