@@ -173,9 +173,11 @@ def delete_run(step, cluster, chance):
             query = "SELECT version, run, process FROM processes WHERE events_stored > 0 ORDER BY 1"
             return store.sql(query).fetchall()
 
-    if not (candidates := (yield from in_thread(stored))):
-        yield from rest(2)
-        return False
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (candidates := (yield from in_thread(stored))):
+        if time.monotonic() > deadline:
+            return False
+        yield from rest(1)
     name, run, process = chance.choice(candidates)
     options = chance.choice([["--run", run], ["--service", "faults", "--version", name]])
     [producer] = [producer for producer in cluster.producers if producer.name == name]
