@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-#include "stand_ins/stand_in.h"
+#include "../cuda/stand_ins/stand_in.h"
 
 namespace {
 
