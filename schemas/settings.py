@@ -225,10 +225,10 @@ class Settings(BaseSettings):
         12, ge=1, description="The number of partitions, if gputrail has to create the topic."
     )
     kafka_replication: int | None = Field(
-        None, ge=1, description="Its replication factor. By default 3, if there are 3 brokers."
+        None, ge=1, description="Its replication factor. By default 3, or as many as there are brokers."
     )
     kafka_retention_bytes: Size = Field(
-        100 << 30, description="The most that it keeps, over all its partitions."
+        100 << 30, description="The most that a replica of it keeps, over all partitions."
     )
     kafka_deadline_seconds: float = Field(
         25.0, ge=0, le=86400, description="How long a shipper that is told to stop keeps trying."

@@ -1,6 +1,8 @@
 """Ingest: from the spool, or from Kafka, into the store."""
 
+import errno
 import logging
+import os
 import threading
 from contextlib import closing, nullcontext
 from functools import partial
@@ -68,7 +70,7 @@ def _from_spool(
         worker.keep_up(stopping, lambda: tell(None))
     else:
         spool.claim()
-        _keep_up_through_s3_outages(worker, store, stopping)
+        _keep_up_through_outages(worker, store, stopping)
         spool.release()
     return worker.ingested
 
@@ -90,7 +92,7 @@ def _from_kafka(
             elif tell:
                 worker.keep_up(stopping, lambda: tell(None))
             else:
-                _keep_up_through_s3_outages(worker, store, stopping)
+                _keep_up_through_outages(worker, store, stopping)
         finally:
             ingested += worker.ingested
 
@@ -100,18 +102,23 @@ def _from_kafka(
     elif tell:
         keep_connected(connect, consume, stopping, tell)
     else:  # connecting reads the store too
-        keep_connected(connect, consume, stopping, may_pass=partial(_is_s3_outage, store))
+        keep_connected(connect, consume, stopping, may_pass=partial(_is_outage, store))
     return ingested
 
 
-def _is_s3_outage(store: DeltaStore, error: Exception) -> bool:
-    """An error with no cause is our own refusal, as of a newer format, which no wait will end."""
-    is_on_s3 = isinstance(store.folder, S3Path)
-    may_pass = isinstance(error, StoreError) and not isinstance(error, StoreRefused)
-    return is_on_s3 and may_pass and error.__cause__ is not None
+def _is_outage(store: DeltaStore, error: Exception) -> bool:
+    """Whether waiting can help, as it can with a full disk or an S3 server that is down.
+
+    An error with no cause is our own refusal, as of a newer format.
+    """
+    if not isinstance(error, StoreError) or isinstance(error, StoreRefused) or not error.__cause__:
+        return False
+    # delta-rs gives the system's words, and not its number.
+    is_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+    return is_full or isinstance(store.folder, S3Path)
 
 
-def _keep_up_through_s3_outages(
+def _keep_up_through_outages(
     worker: Worker, store: DeltaStore, stopping: threading.Event
 ) -> None:
     """The source stays open meanwhile, so that a short one does not end a Kafka membership."""
@@ -130,4 +137,4 @@ def _keep_up_through_s3_outages(
         is_failing = False
 
     keep_up = partial(worker.keep_up, stopping, after_round)
-    keep_trying(keep_up, stopping, on_trouble, may_pass=partial(_is_s3_outage, store))
+    keep_trying(keep_up, stopping, on_trouble, may_pass=partial(_is_outage, store))
