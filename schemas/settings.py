@@ -138,7 +138,9 @@ class Settings(BaseSettings):
     )
     keep_rollups: _Age | None = _retention("keep_rollups", "How long totals are kept.")
     store_bytes: Annotated[str, AfterValidator(_cap)] | None = _retention(
-        "store_bytes", "The store's size past which the oldest raw spans go, or none."
+        "store_bytes",
+        "The store's size past which the oldest raw spans go, and totals last. With none, its "
+        "disk is not watched either.",
     )
 
     spool_bytes: Size = Field(
@@ -225,7 +227,9 @@ class Settings(BaseSettings):
         12, ge=1, description="The number of partitions, if gputrail has to create the topic."
     )
     kafka_replication: int | None = Field(
-        None, ge=1, description="Its replication factor. By default 3, or as many as there are brokers."
+        None,
+        ge=1,
+        description="Its replication factor. By default 3, or as many as there are brokers.",
     )
     kafka_retention_bytes: Size = Field(
         100 << 30, description="The most that a replica of it keeps, over all partitions."

@@ -131,7 +131,7 @@ class Cluster:
                 self.start(role, host)
 
     def _is_excused(self, process, said):
-        """A daemon may end at a full store, or if no broker answers when it starts."""
+        """A deletion may end at a full store, and a daemon if no broker answers when it starts."""
         last_line = said.strip().rpartition("\n")[2]
         if process.role == "deleter" and (process.status == 0 or "gputrail runs" in last_line):
             return True  # it is done, or maintenance was quicker and it found nothing
@@ -139,7 +139,7 @@ class Cluster:
             return False
         if "stopped with" in last_line:  # a shipper whose deadline fell in an outage
             return True
-        if "No space left" in last_line:
+        if "No space left" in last_line and process.role == "deleter":
             return self.store_full_at >= self._started[process]
         return "Kafka at" in last_line and not self.traps.counts()[f"connected {process.pid}"]
 

@@ -23,9 +23,10 @@ constexpr int kLayers = 48, kLaunchesPerLayer = 24, kKernels = 288;
 std::vector<std::string> kernel_names() {
   std::vector<std::string> names;
   for (int number = 0; number < kKernels; ++number) {
-    names.push_back("void at::native::kernel_" + std::to_string(number) +
-                    "<4, at::native::CUDAFunctor_add<c10::BFloat16>, at::detail::Array<char*, 3>>"
-                    "(int, at::native::CUDAFunctor_add<c10::BFloat16>, at::detail::Array<char*, 3>)");
+    names.push_back(
+        "void at::native::kernel_" + std::to_string(number) +
+        "<4, at::native::CUDAFunctor_add<c10::BFloat16>, at::detail::Array<char*, 3>>"
+        "(int, at::native::CUDAFunctor_add<c10::BFloat16>, at::detail::Array<char*, 3>)");
   }
   return names;
 }

@@ -118,9 +118,7 @@ def _is_outage(store: DeltaStore, error: Exception) -> bool:
     return is_full or isinstance(store.folder, S3Path)
 
 
-def _keep_up_through_outages(
-    worker: Worker, store: DeltaStore, stopping: threading.Event
-) -> None:
+def _keep_up_through_outages(worker: Worker, store: DeltaStore, stopping: threading.Event) -> None:
     """The source stays open meanwhile, so that a short one does not end a Kafka membership."""
     is_failing = False
 

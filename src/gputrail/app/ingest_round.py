@@ -27,19 +27,20 @@ def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
     from gputrail.pipeline.maintenance.maintainer import BRIEF, Effort, Maintainer
     from gputrail.pipeline.spool_share import SpoolShare
     from gputrail.schemas.settings import load_settings
-    from gputrail.sinks.delta import DeltaStore
+    from gputrail.sinks.delta import DeltaStore, store_exists
 
     settings = load_settings()
-    has_stored = take_in(SpoolShare(settings, is_beside_job=True), settings)
-    os.close(lock)
-    if not has_stored:
-        return
-    store = DeltaStore(settings.store)
-    save_retention(store, settings)
-    if job_ended.is_set():  # `run` is waiting for us
-        Maintainer(store, BRIEF).run_round()
-    else:
-        Maintainer(store, Effort(), job_ended).run_round()
+    try:
+        take_in(SpoolShare(settings, is_beside_job=True), settings)
+    finally:  # also after a failure, as maintenance can free a full disk
+        os.close(lock)
+        if store_exists(settings.store):
+            store = DeltaStore(settings.store)
+            save_retention(store, settings)
+            if job_ended.is_set():  # `run` is waiting for us
+                Maintainer(store, BRIEF).run_round()
+            else:
+                Maintainer(store, Effort(is_frugal=True), job_ended).run_round()
 
 
 def main() -> None:
