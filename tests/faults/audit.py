@@ -10,7 +10,8 @@ from gputrail.schemas.tables import SCHEMAS
 
 _RAW = """
     SELECT version, count(*), count(DISTINCT tag), max(tag)
-    FROM (SELECT version, (attributes->>'tag')::BIGINT AS tag FROM spans) GROUP BY version
+    FROM (SELECT version, (attributes->>'tag')::BIGINT AS tag FROM spans WHERE NOT folded)
+    GROUP BY version
 """
 _FOLDED = "SELECT version, sum(execution_count) FROM folded GROUP BY version"
 _LOST = "SELECT version, reason, events FROM losses"
@@ -24,7 +25,7 @@ _ROLLUPS_THAT_DIFFER = """
     WITH executions AS (
         SELECT process, name, path, 1 AS n, duration_ns AS total, duration_ns AS least,
                duration_ns AS most, self_ns AS self
-        FROM spans WHERE kind = 'range' AND NOT unfinished
+        FROM spans WHERE kind = 'range' AND NOT unfinished AND NOT folded
         UNION ALL
         SELECT process, name, path, execution_count, total_time_ns, min_time_ns, max_time_ns,
                self_time_ns
@@ -83,7 +84,7 @@ def _account(producers, raw, folded, losses):
     may_lose = {producer.name for producer in producers if producer.met_full_disk}
     for name, reason, events in losses:
         lost[name] += events or 0
-        if reason != "spool_unwritable" or name not in may_lose:
+        if reason not in ("spool_unwritable", "spool_full") or name not in may_lose:
             found.problems.append(f"needless loss: {name} has {events} event(s) under {reason}")
 
     for producer in producers:
