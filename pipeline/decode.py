@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gputrail import _native
 from gputrail.pipeline.arrays import numbers
+from gputrail.pipeline.merging import joined_runs
 from gputrail.pipeline.source import Message, Reject
 from gputrail.pipeline.summaries import Summaries
 from gputrail.schemas import attributes, tables
@@ -56,12 +58,27 @@ def decode(messages: list[Message]) -> Decoded:
 
     columns = {field.name: _array(field, rows, *buffers[field.name]) for field in tables.DECODED}
     ledger_rows = _ledger_rows(messages, batches, resources, columns)
+    _note_marked_steps(ledger_rows, columns)
     spans = pa.table(_label_columns(ledger_rows) | columns)
     summaries = Summaries(*arrays)
     for index, row in enumerate(ledger_rows if len(summaries) else ()):
         _count_folded(row, summaries.of_batch(index))
     folded = summaries.table(ledger_rows, columns)
     return Decoded(spans, ledger_rows, list(rejects.values()), folded)
+
+
+def _note_marked_steps(batches: list[dict[str, Any]], spans: dict[str, pa.Array]) -> None:
+    kinds = spans["kind"]
+    code = pc.index(kinds.dictionary, "marker").as_py()
+    if code < 0:
+        return
+    has_step = spans["step"].is_valid().to_numpy(zero_copy_only=False)
+    marked = np.flatnonzero((numbers(kinds.indices, -1) == code) & has_step)
+    steps = numbers(spans["step"], 0)[marked]
+    owners = np.searchsorted(np.cumsum([batch["span_rows"] for batch in batches]), marked, "right")
+    runs = joined_runs(owners, steps, steps, len(batches))
+    for batch, own in zip(batches, runs.to_pylist(), strict=True):
+        batch["steps"] = own or None
 
 
 def _count_folded(row: dict[str, Any], summaries: NDArray[Any]) -> None:

@@ -44,8 +44,10 @@ def unfinished(files: Iterable[DataFile]) -> list[DataFile]:
 
 
 @lru_cache(maxsize=256)
-def _launch_of(resource_json: str) -> str:
-    return str(json.loads(resource_json).get(attributes.LAUNCH))
+def _sender_of(resource_json: str) -> tuple[str, bool]:
+    """Its launch, and whether it is a recorder, whose raw copies have no number to show that."""
+    resource = json.loads(resource_json)
+    return str(resource.get(attributes.LAUNCH)), attributes.FORMAT in resource
 
 
 class Deletions:
@@ -76,10 +78,11 @@ class Deletions:
         """
         if not self.times_ns:
             return batch
+        launch, is_recorder = _sender_of(batch["resource"])
         own = (
             Target(PROCESS, batch["process"]),
             Target(PROCESS, batch["process"], batch["service"], batch["version"]),
-            Target(LAUNCH, _launch_of(batch["resource"])),
+            Target(LAUNCH, launch),
         )
         deleted_ns = max(self.times_ns.get(target, 0) for target in own)
         if not deleted_ns:
@@ -90,4 +93,4 @@ class Deletions:
             return batch if is_import else None
         if is_import:
             return batch | {"digest": f"{batch['digest']}-{deleted_ns}"}
-        return batch if (batch["last_ns"] or 0) > deleted_ns else None
+        return batch if not is_recorder and (batch["last_ns"] or 0) > deleted_ns else None

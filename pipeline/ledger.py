@@ -106,6 +106,8 @@ class Ledger:
         return Decoded(spans, batches, rejects, only_fresh(decoded.folded, "folded_rows"))
 
     def _admitted(self, batch: dict[str, Any]) -> dict[str, Any] | None:
+        if self._is_import and batch.get("state") is None:  # no heartbeat will tell of its end
+            batch = batch | {"state": "imported"}
         screened = self._deletions.screen(batch, is_import=self._is_import)
         if screened is None and not self._has_told:
             log.info("batches of a deleted run have come, and are dropped as duplicates")

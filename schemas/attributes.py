@@ -22,6 +22,8 @@ LAUNCH = "gputrail.launch"
 LAUNCHER = "gputrail.launcher"
 EXIT_CODE = "process.exit.code"
 EXCEPTION = "error.type"
+EXCEPTION_NS = "gputrail.exception_ns"
+STARTED_NS = "gputrail.started_ns"
 FORMAT = "gputrail.format"
 SOURCES = "gputrail.sources"
 

@@ -58,11 +58,16 @@ class Loss(Enum):
         "import",
         "Events in the trace file were not JSON, or had no usable time.",
     )
+    RATIONED = (
+        "spool",
+        "The spool was over a quarter full, so only some markers, messages, allocations, frees and "
+        "samples were kept. Totals lack nothing. Use `gputrail run`, or keep `gputrail ingest` or "
+        "`gputrail ship` running.",
+    )
     SPOOL_FULL = (
         "spool",
-        "Nothing emptied the spool. From a quarter of its limit, markers, messages, allocations, "
-        "samples and compile spans are rationed, and at the limit all is dropped. Use "
-        "`gputrail run`, or keep `gputrail ingest` or `gputrail ship` running.",
+        "The spool was at its limit, or it was over a quarter full and compile spans were "
+        "rationed. Use `gputrail run`, or keep `gputrail ingest` or `gputrail ship` running.",
     )
     SPOOL_UNWRITABLE = (
         "spool",

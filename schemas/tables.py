@@ -134,7 +134,7 @@ NODE_TOTALS = pa.schema(
     )
 )
 
-# The summaries of executions that were past the event budget. They are in the rollups too.
+# The summaries of the executions that were folded. They are in the rollups too.
 FOLDED = pa.schema([*ROLLUPS, ("start_ns", _INT), ("end_ns", _INT)])
 
 # Memory in use, as partial as the rollups: the most that was seen in a window, and the last.
@@ -153,6 +153,7 @@ LEVELS = pa.schema(
 
 # The ledger: a row for each batch that was stored. It has a sequence number or else a digest.
 # `event_count` includes the folded. `captures` is a JSON array of its notes on captures.
+# `steps` has the runs of steps in which it has markers, as those are in no rollup.
 # A row with a `batch_count` stands for that many, and has the `sequence` and heartbeat of the last.
 # Over such rows, `sequences` has the runs of a process's numbers, and `digests` the latest digests.
 BATCHES = pa.schema(
@@ -176,6 +177,7 @@ BATCHES = pa.schema(
         ("batch_count", _INT),
         ("sequences", pa.list_(STEP_RUN)),
         ("digests", pa.list_(_TEXT)),
+        ("steps", pa.list_(STEP_RUN)),
     ]
 )
 

@@ -55,7 +55,11 @@ def widened(store: Store, selection: Selection) -> list[str]:
               AND {LABELLED} LIMIT 1""",
         {name: vars(selection)[name] for name in ("service", "version", "host", "rank")},
     ).fetchall()
-    return ["totals this old are kept by the hour, so these times go by whole hours."] * len(found)
+    note = (
+        "these times go by whole hours. Totals are kept by the hour when they are old, or when the "
+        "spool or the store is short of room."
+    )
+    return [note] if found else []
 
 
 def _up_to(time_ns: int | None) -> str:

@@ -7,7 +7,7 @@ import duckdb
 
 from gputrail.schemas.reports import CaptureRows, Format, Selection
 from gputrail.sinks.capture_processes import BY_WORKER, MAX_LISTED
-from gputrail.sinks.caveats import loss_caveats
+from gputrail.sinks.caveats import WHY_FOLDED, loss_caveats, ration_caveats
 from gputrail.sinks.layout import READABLE_NAME, Column, show, tail_of
 from gputrail.sinks.render import render, spell_bytes, spell_duration
 from gputrail.sinks.store import Store
@@ -89,18 +89,16 @@ def capture_caveats(store: Store, capture_id: str) -> list[str]:
         [capture_id],
     ).fetchall()
     effect = "if it was during the capture, these figures are too low"
-    notes = [
-        note
-        for service, since_ns, until_ns in services
-        for note in loss_caveats(
-            store, Selection(service or "", since_ns=since_ns, until_ns=until_ns + 1), effect
-        )
-    ]
+    notes = []
+    for service, since_ns, until_ns in services:
+        selection = Selection(service or "", since_ns=since_ns, until_ns=until_ns + 1)
+        notes += loss_caveats(store, selection, effect)
+        notes += ration_caveats(store, selection, "the capture may lack samples and allocations")
     [(folded,)] = store.sql(_FOLDED_GPU_WORK, [capture_id]).fetchall()
     if folded:
         notes.append(
-            "GPU work past the event budget was folded, and is not in these figures. "
-            "--kernel keeps all of it."
+            f"GPU work was folded, {WHY_FOLDED}, and is not in these figures. "
+            "--kernel keeps all of it, as long as the spool has room."
         )
     return notes
 

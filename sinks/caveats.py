@@ -22,6 +22,7 @@ _SELECTED = f"""
 # A message that was rejected could be anyone's, so it counts if it came while these were recorded.
 _LOST = f"""{_SELECTED}
     SELECT reason, sum(events), sum(batches) FROM losses SEMI JOIN selected USING (process)
+    WHERE reason != '{Loss.RATIONED.reason}'
     GROUP BY reason HAVING sum(events) IS DISTINCT FROM 0
     UNION ALL
     SELECT reason, NULL, sum(message_count) FROM rejected
@@ -31,6 +32,11 @@ _LOST = f"""{_SELECTED}
            OR arrived_ns >= (SELECT min(first_ns) FROM selected))
     GROUP BY reason
     ORDER BY reason
+"""
+
+_RATIONED = f"""{_SELECTED}
+    SELECT coalesce(sum(events), 0) FROM losses SEMI JOIN selected USING (process)
+    WHERE reason = '{Loss.RATIONED.reason}'
 """
 
 _NOT_ENDED = f"""{_SELECTED}
@@ -58,11 +64,20 @@ _EXTENDED = f"""{_SELECTED}
 
 _COUNTED = "These totals include them"
 
+WHY_FOLDED = "past the event budget or while the spool was filling"
+
 
 def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
-    """Each reason for which the selected processes lost events, with the amount in words."""
+    """Each reason for which the selected processes lost events that totals may lack, with the
+    amount in words."""
     rows = store.sql(_LOST, filters_of(selection)).fetchall()
     return [(why, _amount(why, events, batches)) for why, events, batches in rows]
+
+
+def rationed(store: Store, selection: Selection) -> int:
+    """How many events the selected processes dropped of the kinds that are in no totals."""
+    [(events,)] = store.sql(_RATIONED, filters_of(selection)).fetchall()
+    return int(events)
 
 
 def folded(store: Store, selection: Selection, steps: tuple[int, int] | None = None) -> int:
@@ -92,14 +107,24 @@ def loss_caveats(store: Store, selection: Selection, effect: str, data: str = "s
     return notes + (aged.widened(store, selection) if data == "totals" else [])
 
 
+def ration_caveats(store: Store, selection: Selection, effect: str) -> list[str]:
+    """A sentence that begins with `effect`, for what reads the kinds of event that are rationed."""
+    if not (events := rationed(store, selection)):
+        return []
+    return [
+        f"{effect}. While the spool was filling, {events:,} markers, messages, allocations, frees "
+        'or samples were dropped (rationed). See: gputrail sql "from losses"'
+    ]
+
+
 def fold_caveats(
     store: Store, selection: Selection, effect: str, steps: tuple[int, int] | None = None
 ) -> list[str]:
     """A note with the sentence `effect`, if executions in or around the selection were folded."""
     executions = folded(store, selection, steps)
     return [
-        f"{executions:,} executions in or around this selection were past the event budget, and "
-        f'were folded. {effect}. See: gputrail sql "from folded"'
+        f"{executions:,} executions in or around this selection were folded, {WHY_FOLDED}. "
+        f'{effect}. See: gputrail sql "from folded"'
     ] * bool(executions)
 
 

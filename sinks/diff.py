@@ -8,7 +8,7 @@ import duckdb
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.reports import Basis, Format, Selection
 from gputrail.sinks import aged
-from gputrail.sinks.contents import what_is_stored
+from gputrail.sinks.contents import what_there_is
 from gputrail.sinks.layout import READABLE_NAME
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.runs import find_run, only_run, processes_of
@@ -253,19 +253,27 @@ def _why_empty(store: Store, side: Side) -> str:
     if chosen.version is not None and chosen.version not in known:
         others = f"The versions are, newest first: {_listed(known)}."
         return (
-            f"there is no version {chosen.version!r}. "
+            f"there is no version {chosen.version!r}, and {_no_run(chosen.version)}. "
             f"{others if known else 'Nothing stored has a version; give one with --version.'} "
-            "A stretch of time is written as in 2h..1h, and `gputrail runs` lists the runs' ids."
+            "`gputrail runs` lists the runs' ids, and a stretch of time is written as in 2h..1h."
         )
     filters = [
         f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])
     ]
     by_time = chosen.since_ns is not None or chosen.until_ns is not None
+    with only_run(store, side.run):
+        instead = what_there_is(store, chosen)
     return (
         f"{side.label!r} has no nodes{' for ' * bool(filters)}{' and '.join(filters)}, so there is "
         f"nothing to compare. {'Times are rounded down to 10 s, or if old to 1 h. ' * by_time}"
-        f"{what_is_stored(store)}"
+        f"{instead}"
     )
+
+
+def _no_run(typed: str) -> str:
+    if len(typed) < _MIN_RUN_PREFIX:
+        return f"the start of a run's id needs {_MIN_RUN_PREFIX} characters"
+    return "no run's id begins with that"
 
 
 def _why_no_nodes(kind: str | None, per: Basis | None) -> str:

@@ -139,7 +139,7 @@ def _why_none(store: Store, selection: Selection, rows: JitRows | None) -> str:
         return "no compile was declined, fell back or was repeated."
     return (
         "no compile matches. They are recorded under `gputrail run`, or after "
-        f"gputrail.instrument_jit(). {what_is_stored(store)}"
+        f"gputrail.instrument_jit(). {what_is_stored(store, selection)}"
     )
 
 

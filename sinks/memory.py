@@ -4,7 +4,9 @@ from datetime import datetime
 from typing import Any, TextIO
 
 import duckdb
+import pyarrow as pa
 
+from gputrail.schemas.losses import Loss
 from gputrail.schemas.reports import Format, MemoryRows, Selection
 from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
 from gputrail.sinks.render import render, spell_bytes
@@ -12,6 +14,8 @@ from gputrail.sinks.store import Store
 
 _BY_LAYER = f"{BY_PROCESS}, allocator"
 _MAX_NAMED = 3
+
+_NEVER_ALLOCATIONS = Loss.TOO_MANY_OPEN, Loss.UNREADABLE_SPAN, Loss.STREAM_TIME
 
 
 def _spell_time(time_ns: int) -> str:
@@ -93,7 +97,7 @@ def print_memory(
     ]
     found = usage if rows is MemoryRows.USAGE else _rows(store, selection, rows, usage, limit)
     if form is Format.TABLE:
-        show(found, labels + _COLUMNS[rows], out)
+        _show(found, labels, rows, out)
     else:
         render(found, form, out)
     if not len(usage):
@@ -106,7 +110,7 @@ def print_memory(
     growing = found if rows is MemoryRows.GROWTH else None
     if rows is MemoryRows.USAGE and form is Format.TABLE:
         growing = _rows(store, selection, MemoryRows.GROWTH, usage, limit)
-        holders = filtered(store, "memory_holders", selection)
+        holders = _bounded(store, "memory_holders", selection, usage)
         sections = [
             ("Live at the peak", MemoryRows.PEAK, _largest(holders, "peak", limit)),
             ("Live at the end", MemoryRows.END, _largest(holders, "end", limit)),
@@ -115,7 +119,7 @@ def print_memory(
         for title, sort, section in sections:
             if len(section):
                 out.write(f"\n{title}:\n")
-                show(section, labels + _COLUMNS[sort], out)
+                _show(section, labels, sort, out)
     if growing is not None and not len(growing):
         notes.insert(0, "no path's memory kept growing through the second half of its run.")
     return notes
@@ -125,13 +129,43 @@ def _rows(
     store: Store, selection: Selection, rows: MemoryRows, usage: duckdb.DuckDBPyRelation, limit: int
 ) -> duckdb.DuckDBPyRelation:
     if rows is MemoryRows.GROWTH:
-        growth = filtered(store, "memory_growth", selection)
+        growth = _bounded(store, "memory_growth", selection, usage)
         return growth.order(f"growth_bytes DESC, {_BY_LAYER}, path, name")
     if rows is MemoryRows.TIMELINE:
         bucket_ns = _bucket_ns(store, selection, usage)
         timeline = filtered(store, "memory_timeline", selection, bucket_ns=bucket_ns)
         return timeline.order(f"{_BY_LAYER}, time_ns")
-    return _largest(filtered(store, "memory_holders", selection), rows, limit)
+    return _largest(_bounded(store, "memory_holders", selection, usage), rows, limit)
+
+
+def _bounded(
+    store: Store, view: str, selection: Selection, usage: duckdb.DuckDBPyRelation
+) -> duckdb.DuckDBPyRelation:
+    """The view's rows with `is_lower_bound`, for the paths of a layer that may lack allocations.
+
+    A layer that is known to lack frees has no bound, and its own note.
+    """
+    harmless = [loss.reason for loss in _NEVER_ALLOCATIONS]
+    query = "SELECT process FROM losses WHERE reason NOT IN ?::VARCHAR[]"
+    lossy = {process for (process,) in store.sql(query, [harmless]).fetchall()}
+    layer = "process, device, allocator"
+    layers = usage.filter("coalesce(untracked_bytes >= 0, true)").project(layer).fetchall()
+    short = {found for found in layers if found[0] in lossy}
+    rows = filtered(store, view, selection)
+    marks = [
+        tuple(own) in short and name is not None
+        for *own, name in rows.project(f"{layer}, coalesce(name, path)").fetchall()
+    ]
+    marked = rows.to_arrow_table().append_column("is_lower_bound", pa.array(marks, pa.bool_()))
+    return duckdb.from_arrow(marked)
+
+
+def _show(
+    found: duckdb.DuckDBPyRelation, labels: list[Column], rows: MemoryRows, out: TextIO
+) -> None:
+    if "is_lower_bound" in found.columns and len(found.filter("is_lower_bound")):
+        labels = [*labels, Column("bound", "if(is_lower_bound, 'at least', '')")]
+    show(found, labels + _COLUMNS[rows], out)
 
 
 def _largest(holders: duckdb.DuckDBPyRelation, moment: str, limit: int) -> duckdb.DuckDBPyRelation:

@@ -49,8 +49,8 @@ _REASONS = {
     "the calls may not wait": "the host's calls are short, and may only enqueue the collective",
     "uneven waits": "a rank is behind in some steps but not in the typical one, by no more than a "
     "busy host can cause",
-    "folded": "too few steps are raw on all the ranks at once. Raise GPUTRAIL_EVENT_BUDGET, or run "
-    "`gputrail capture --kernel` on all of them",
+    "folded": "too few steps are raw on all the ranks at once. Keep their spools emptied, and "
+    "raise GPUTRAIL_EVENT_BUDGET or run `gputrail capture --kernel` on all of them",
     "too few collectives": "too few steps or collectives were matched. Record a longer run",
 }
 

@@ -5,8 +5,8 @@ from typing import TextIO
 import duckdb
 
 from gputrail.schemas.reports import Format, Selection, TimelineRows
-from gputrail.sinks.caveats import folded
-from gputrail.sinks.contents import what_is_stored
+from gputrail.sinks.caveats import WHY_FOLDED, folded
+from gputrail.sinks.contents import what_there_is
 from gputrail.sinks.filters import CHOSEN_PROCESSES, filters_of
 from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
 from gputrail.sinks.render import render, spell_duration
@@ -124,9 +124,9 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
         return []
     notes = [
         f"these figures leave out {spell_duration(folded_ns)} of the GPUs' "
-        f"{spell_duration(whole_ns + folded_ns)}, in which executions were past the event budget "
-        f"and were folded. The work in that time sums to {work_ns / folded_ns:.0%} of it. For a "
-        "timeline with nothing missing, run `gputrail capture --kernel` or raise "
+        f"{spell_duration(whole_ns + folded_ns)}, in which executions were folded, {WHY_FOLDED}. "
+        f"The work in that time sums to {work_ns / folded_ns:.0%} of it. For a timeline with "
+        "nothing missing, keep the spool emptied, and run `gputrail capture --kernel` or raise "
         "GPUTRAIL_EVENT_BUDGET."
     ]
     steps = totals if by_step else filtered(store, "gpu_steps", selection)
@@ -152,4 +152,4 @@ def _why_no_work(store: Store, selection: Selection) -> str:
     ).fetchall()
     if reasons and reasons[0][0]:
         return f"CUPTI was off in the latest process: {ascii(reasons[0][0])[1:-1]}"
-    return what_is_stored(store)
+    return what_there_is(store, selection)

@@ -33,7 +33,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Events were lost ({{ $labels.reason }}), so totals are too low. See the losses view."
+          summary: "Events were lost ({{ $labels.reason }}). The losses view says which, and what to do."
       - alert: GputrailBatchesMissing
         expr: >-
           min_over_time(gputrail_missing_batches[5m]) > min_over_time(gputrail_missing_batches[30m])

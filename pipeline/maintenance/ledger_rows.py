@@ -42,6 +42,7 @@ def merge_ledger(batches: pa.Table) -> pa.Table:
     merged["events_before"] = pc.subtract(last["events_before"], pa.array(earlier))
     merged["lost"] = _most_lost(groups, rows["lost"], len(last))
     merged["sequences"] = _sequences(rows, groups, len(last))
+    merged["steps"] = _steps(rows["steps"], groups, len(last))
     del merged["digest"], merged["digests"]
     parts = [conform(pa.table(merged), tables.BATCHES), *_digests(rows)]
     # Rows with no process are only there for their digests.
@@ -75,6 +76,12 @@ def _sequences(rows: pa.RecordBatch, groups: Groups, size: int) -> pa.Array:
     firsts, lasts = (part.to_numpy() for part in rows["sequences"].flatten().flatten())
     owners = keeper[np.append(numbered, pc.list_parent_indices(rows["sequences"]).to_numpy())]
     return joined_runs(owners, np.append(own, firsts), np.append(own, lasts), size)
+
+
+def _steps(steps: pa.Array, groups: Groups, size: int) -> pa.Array:
+    firsts, lasts = (part.to_numpy() for part in steps.flatten().flatten())
+    owners = groups.of_row[pc.list_parent_indices(steps).to_numpy()]
+    return joined_runs(owners, firsts, lasts, size)
 
 
 def _digests(rows: pa.RecordBatch) -> list[pa.Table]:

@@ -37,6 +37,7 @@ def folded(store: Store, extent: Extent, measure: Measure) -> Iterator[bytes]:
         totals[";".join(map(_frame, stack.frames))] += stack.values[measure]
     totals = +totals  # without the zeros
     if not totals:
-        raise nothing_matches(_SOURCES.get(measure, "range"), extent)
+        is_raw = extent.steps is not None and measure not in (*SAMPLED, Measure.ALLOCATED)
+        raise nothing_matches(store, _SOURCES.get(measure, "range"), extent, is_raw=is_raw)
     for frames, total in sorted(totals.items()):
         yield f"{frames} {total}\n".encode()

@@ -18,4 +18,4 @@ def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:
         total += count
         yield from _native.export_otlp(count, columns, encoding is Encoding.JSON)
     if total == 0:
-        raise spans.nothing_matches("event", extent)
+        raise spans.nothing_matches(store, "event", extent)

@@ -45,7 +45,7 @@ def parquet(store: Store, extent: Extent, folder: Path) -> None:
     raw = f"SELECT 1 FROM _spans WHERE {spans.condition(extent)} LIMIT 1"
     elsewhere = folded(store, extent.selection) or aged.expired(store, extent.selection, "spans")
     if not store.sql(raw).fetchall() and not elsewhere:
-        raise spans.nothing_matches("event", extent)
+        raise spans.nothing_matches(store, "event", extent, is_raw=False)
 
     def write(view: str, query: str) -> None:
         file = spans.literal(str(folder / f"{view}.parquet"))

@@ -45,7 +45,7 @@ def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     processes = store.sql("FROM _exported ORDER BY process_number").to_arrow_table().to_pylist()
     timed = [process for process in processes if process["events"]]
     if not timed:
-        raise spans.nothing_matches("event with a time" if processes else "event", extent)
+        raise spans.nothing_matches(store, "event with a time" if processes else "event", extent)
     base_ns = min(process["first_ns"] for process in timed)
     notes += _notes(processes, max(process["last_ns"] for process in timed) - base_ns)
 

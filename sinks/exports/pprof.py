@@ -41,7 +41,8 @@ def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     """The notes become its comments."""
     totals, sampled = stacks(store, extent, _UNITS), sampled_stacks(store, extent)
     if not (found := totals + sampled):
-        raise nothing_matches("range, GPU work or allocation", extent)
+        is_raw = extent.steps is not None
+        raise nothing_matches(store, "range, GPU work or allocation", extent, is_raw=is_raw)
     units = _UNITS | dict.fromkeys(SAMPLED if sampled else (), "count")
     strings = {"": 0}
 

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -10,6 +11,7 @@ import duckdb
 from gputrail.schemas import tables
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.exports import Extent
+from gputrail.sinks.caveats import WHY_FOLDED, folded
 from gputrail.sinks.store import Store
 
 COLUMNS = [name for name in tables.DECODED.names if name != "short_name"]
@@ -70,12 +72,30 @@ def arguments(extent: Extent) -> list[str]:
     return [f"{name} := {literal(value)}" for name, value in given if value is not None]
 
 
-def nothing_matches(what: str, extent: Extent) -> ExportError:
-    steps = "; an event has a step only if its program counts them" if extent.steps else ""
-    return ExportError(
-        f"no {what} matches, so nothing was written{steps}. "
-        'To see what is stored: gputrail sql "from processes"'
-    )
+def nothing_matches(store: Store, what: str, extent: Extent, *, is_raw: bool = True) -> ExportError:
+    """`is_raw` is whether the export lacks the executions that were folded."""
+    nothing = f"no {what} matches, so nothing was written."
+    if is_raw and folded(store, extent.selection, extent.steps):
+        return ExportError(
+            f"{nothing} The executions of {'these steps' if extent.steps else 'this selection'} "
+            f"were folded, {WHY_FOLDED}, and have only totals. To see those: gputrail top. To see "
+            'what is not raw: gputrail sql "from folded_stretches"'
+        )
+    steps = _which_steps(store, extent) if extent.steps else ""
+    return ExportError(f'{nothing} {steps}To see what is stored: gputrail sql "from processes"')
+
+
+def _which_steps(store: Store, extent: Extent) -> str:
+    labelled = condition(Extent(replace(extent.selection, since_ns=None, until_ns=None)))
+    [(first, last)] = store.sql(
+        f"""SELECT min(steps.first), max(steps.last) FROM (
+                SELECT unnest(steps) AS steps FROM _rollups WHERE {labelled}
+                UNION ALL SELECT unnest(steps) FROM _batches WHERE {labelled}
+            )"""
+    ).fetchall()
+    if first is None:
+        return "An event has a step only if its program counts them. "
+    return f"The steps go from {first} to {last}. "
 
 
 def select_list(columns: Iterable[str]) -> str:

@@ -50,7 +50,7 @@ ALERTS = [
         " or increase(gputrail_loss_incidents_total[15m]) > 0",
         "0m",
         "warning",
-        "Events were lost ({{ $labels.reason }}), so totals are too low. See the losses view.",
+        "Events were lost ({{ $labels.reason }}). The losses view says which, and what to do.",
     ),
     Alert(
         "GputrailBatchesMissing",

@@ -162,8 +162,9 @@ _GPU_PANELS = [
 _PIPELINE_PANELS = [
     _Panel(
         "Events stored per second",
-        "From every source and worker of the store. The folded ones are a part of them: they were "
-        "past a process's event budget, and count in totals but are missing from timelines.",
+        "From every source and worker of the store. The folded ones are a part of them: they came "
+        "past a process's event budget or while its spool was filling, and count in totals but are "
+        "missing from timelines.",
         "ops",
         {
             "stored": "rate(gputrail_stored_events_total[$__rate_interval])",

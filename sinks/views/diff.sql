@@ -69,7 +69,8 @@ WITH sides AS (
     LEFT JOIN step_counts USING (side, process)
     LEFT JOIN lives USING (side, process)
     LEFT JOIN (
-        SELECT process, sum(coalesce(events::DOUBLE, 'inf')) AS lost FROM losses GROUP BY ALL
+        SELECT process, sum(coalesce(events::DOUBLE, 'inf')) AS lost FROM losses
+        WHERE reason != 'rationed' GROUP BY ALL
     ) USING (process)
     GROUP BY side
 ), terms AS (

@@ -1,4 +1,5 @@
--- One row per summary: executions of a node that were past the event budget, and are not in `spans`.
+-- One row per summary: executions of a node that came past the event budget or while the spool was
+-- filling, and are not in `spans`.
 -- The statistics count them as they do any other. A summary covers about a second.
 CREATE VIEW folded AS
 SELECT

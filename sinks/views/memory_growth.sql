@@ -2,7 +2,8 @@
 -- into ten parts, by steps if it has over ten and else by time, and a part's floor is the fewest
 -- bytes that were live in it. Memory grows if its floor rose in each of the last five parts and has
 -- not levelled off; [the reports' page](reports.md#growth) has the whole rule. A layer that grows
--- as a whole, with no one path that does, has a row with no path and no name.
+-- as a whole, with no one path that does, has a row with no path and no name. So does one whose
+-- allocations were rationed, as its paths then show only a part of the growth.
 CREATE MACRO memory_growth_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
@@ -99,6 +100,7 @@ WITH steps AS (
       -- Without steps, memory that is given back in the end cannot be told from one long phase.
       AND (by_step OR seen[-1].last > floors[10])
     QUALIFY NOT is_whole OR count(*) OVER (PARTITION BY process, device, layer) = 1
+        OR process IN (SELECT process FROM losses WHERE reason = 'rationed')
 )
 SELECT
     labels.*, device, layer AS allocator, path, name,

@@ -13,7 +13,8 @@ WITH lives AS (
         min(arrived_ns) AS first_arrived_ns,
         max(arrived_ns) AS last_arrived_ns,
         max(state) FILTER (state != 'running') AS state,
-        count(sequence) > 0 AS has_heartbeat
+        count(sequence) > 0 AS has_heartbeat,
+        bool_or(event_count > 0) AS has_events
     FROM _batches
     WHERE process IS NOT NULL
     GROUP BY process
@@ -21,6 +22,7 @@ WITH lives AS (
 SELECT
     process, latest.service AS service, latest.version AS version, latest.host AS host,
     latest.rank AS rank, first_ns, last_ns, first_arrived_ns, last_arrived_ns, state, has_heartbeat,
+    has_events,
     said[1] AS given_run,
     said[2] AS launch,
     split_part(said[3], '/', 1) AS rendezvous,
@@ -30,12 +32,14 @@ SELECT
     said[6] AS file_folder,
     said[7] AS replica,
     TRY_CAST(said[8] AS BIGINT) AS exit_code,
-    said[9] AS exception
+    said[9] AS exception,
+    TRY_CAST(said[10] AS BIGINT) AS exception_ns,
+    least(TRY_CAST(said[11] AS BIGINT), first_ns) AS started_ns
 FROM (
     SELECT *, json_extract_string(latest.resource, [
         '/gputrail.run', '/gputrail.launch', '/gputrail.rendezvous', '/gputrail.launcher',
         '/gputrail.file.content', '/gputrail.file.folder', '/gputrail.replica',
-        '/process.exit.code', '/error.type'
+        '/process.exit.code', '/error.type', '/gputrail.exception_ns', '/gputrail.started_ns'
     ]) AS said
     FROM lives
 );

@@ -1,4 +1,4 @@
--- One row per event, except for executions past the event budget, which `folded` sums up. A range
+-- One row per event, except for the executions that `folded` sums up. A range
 -- that was still open when its thread or process ended is here too, marked `unfinished`.
 -- `spans_where(trace_id := '4bf9…')` gives one trace from the few row groups that hold it, where a
 -- condition on the column would read every span.

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from gputrail.sinks.caveats import WHY_FOLDED
 from gputrail.sinks.store import Store
 
 # A trace's id, as it is stored: two signed halves.
@@ -64,8 +65,8 @@ _THINNED = """
     WHERE is_lacking AND start_ns >= from_ns AND end_ns <= to_ns"""
 
 _FOLDED_WARNING = (
-    "Spans of this trace, parents too, may be missing: its process was past the event budget, and "
-    "folded executions at this time. The `folded` view has their totals."
+    "Spans of this trace, parents too, may be missing: its process folded executions at this time, "
+    f"{WHY_FOLDED}. The `folded` view has their totals."
 )
 
 

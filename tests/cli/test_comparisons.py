@@ -84,7 +84,7 @@ def test_stretches_of_time_are_compared_per_second_and_wrong_sides_are_explained
     assert (row["calls_evidence"], row["a_avg_ns"], row["b_avg_ns"]) == ("noise", "1000", "3000")
 
     for a, message in [
-        ("v9", "there is no version 'v9'. The versions are, newest first: \"it's\""),
+        ("v9", 'needs 4 characters. The versions are, newest first: "it\'s"'),
         ("1h..2h", "ends before it begins"),
     ]:
         refused = workspace.cli("diff", a, "it's", "--fail-over", 5, expect=1)

@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 import gputrail
+from gputrail.schemas.errors import ExportError
 from gputrail.sinks.web import jaeger_traces
 from gputrail.sinks.web.page import contents, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
@@ -110,3 +111,13 @@ def test_an_export_of_events_says_what_it_lacks_and_comes_back_with_each_once(
         with gputrail.Store(tmp_path / form) as store:
             assert store.sql("select sum(execution_count) from node_stats").fetchall() == [(raw,)]
     assert "were folded" in (tmp_path / "perfetto.json").read_text()[:1000]
+
+
+@pytest.mark.parametrize("form", ["perfetto", "otlp", "pprof", "folded"])
+def test_an_export_of_a_folded_step_says_that_it_has_only_totals(stored, command, tmp_path, form):
+    [(step,)] = stored.stored(
+        """select min(step) from range(1, 900) as steps(step)
+           anti join (from spans where service = 'stepped') using (step)"""
+    )
+    with pytest.raises(ExportError, match=r"these steps were folded.*only totals"):
+        command("export", form, "--service", "stepped", "--steps", step, "-o", tmp_path / "out")

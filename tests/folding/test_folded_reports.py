@@ -89,8 +89,7 @@ def test_each_report_says_what_was_folded(stored, command):
     assert "The work in that time sums to 60% of it" in shown.err
     assert "follow a folded one" in shown.err
     assert "leave out" in command("timeline", "--service", "stepless", "--steps").err
-    for report in ("top", "memory"):
-        assert "were folded" in command(report, "--service", "stepped").err
+    assert "were folded" in command("top", "--service", "stepped").err
     for report in ("timeline", "top"):
         assert "fold" not in "".join(command(report, "--service", "raw"))
 

@@ -99,6 +99,16 @@ def test_batches_that_wait_or_come_again_and_later_ones_stay_out(history):
     assert history.ingest(history.batch(launched("c"))).batches == 1  # a new run of that version
 
 
+def test_a_recorders_raw_copies_stay_out_though_they_have_no_number(history):
+    going = launched("a", **{"gputrail.format": 1})
+    history.run(going)
+    erase(history, "v1")
+    history.wait(seconds=1)
+    copy = event("range", "secret", start_ns=history.now_ns, folded=True)
+    assert history.ingest(otlp.message([copy], going.resource)).batches == 0
+    assert kinds_with(history, "v1") == set()
+
+
 def test_a_process_that_arrives_while_the_user_is_asked_goes_with_its_launch(history):
     history.run(launched("a"))
     targets = chosen(history, "v1")

@@ -19,6 +19,7 @@ def test_the_reports_give_advice_that_fits_an_import(tmp_path, workspace, comman
 
     said = command("top", "--since", "15m").err
     assert "keeps its own times" in said
+    assert "keeps its own times" not in command("runs", "--service", "typo").err
     assert "service 'imported', version 'old': 2025-07-0" in said
     assert "--kind range" in command("top").err
     assert command("top", "--kind", "span").err == ""

@@ -53,6 +53,14 @@ def test_an_exception_that_was_caught_is_no_failure(workspace):
     assert runs(workspace, "state, exception") == [("succeeded", None)]
 
 
+def test_the_exception_that_was_raised_first_is_the_runs_though_its_process_ends_last(workspace):
+    peer = workspace.script(WORK + "raise RuntimeError")
+    lingers = "import atexit, subprocess\n"
+    lingers += f"atexit.register(subprocess.run, [sys.executable, {peer!r}])\n"
+    workspace.python(WORK + lingers + "raise ValueError", expect=1)
+    assert runs(workspace, "processes, exception") == [(2, "ValueError")]
+
+
 def test_only_run_knows_the_end_of_a_job_that_was_killed_or_stopped_recording(workspace):
     for before in ([], RUN):
         for line in ("os.kill(os.getpid(), 9)", "gputrail.stop(); sys.exit(4)"):

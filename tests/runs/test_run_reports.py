@@ -69,6 +69,12 @@ def test_diff_takes_runs_and_warns_of_each_sides_own_losses(stored):
     assert re.findall(r"in '(\w+)', these totals may be too low", done.stderr) == [SLOW]
     assert "both sides are" in stored.cli("diff", FAST[:4], FAST, expect=1).stderr
     assert "there is no version" in stored.cli("diff", FAST[:1], SLOW, expect=1).stderr
+    assert "no run's id begins with that" in stored.cli("diff", FAST, "zzzz", expect=1).stderr
+
+
+def test_deletes_table_shows_no_version_as_runs_does(stored):
+    listed = stored.cli("delete", "--run", FAST, expect=1).stdout
+    assert listed.splitlines()[2].split()[:3] == [FAST, "trainer", "-"]
 
 
 def test_exports_have_only_the_chosen_run(stored):

@@ -176,7 +176,7 @@ class Processes:
         yield CounterMetricFamily("gputrail_stored_events", "Events stored.", self.events)
         yield CounterMetricFamily(
             "gputrail_folded_events",
-            "Those of them that were past the event budget, and are stored in summaries.",
+            "Those of them that were folded, and are stored in summaries.",
             self.folded_events,
         )
         if self.last_arrival is not None:

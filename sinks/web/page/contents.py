@@ -79,4 +79,4 @@ def losses(store: Store, scope: Scope) -> Json:
     old = [aged.expired(store, scope.selection(), data) for data in ("totals", "spans")]
     expired = [note.partition(" See:")[0].capitalize() for notes in old for note in notes]
     found = {"lost": lost, "unfinished": unfinished, "waiting": waiting, "folded": folded}
-    return found | {"expired": expired}
+    return found | {"expired": expired, "rationed": caveats.rationed(store, scope.selection())}

@@ -10,7 +10,6 @@ from gputrail.cli.options import QUERY, filter_option, with_settings
 from gputrail.cli.querying import querying
 from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Format
 from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ def delete(
 ) -> None:
     """Delete a run, or a version of a service, for good. It shows what will go, and asks."""
     from gputrail.app.delete import choose_run, choose_version, delete
-    from gputrail.sinks.render import render
+    from gputrail.sinks.layout import Column, show
 
     by_run = run is not None and service is None and version is None
     by_version = run is None and service is not None and version is not None
@@ -40,7 +39,7 @@ def delete(
             choice = choose_version(store, service, version)
         else:
             choice = choose_run(store, run or "")
-        render(choice.listing, Format.TABLE, sys.stdout)
+        show(choice.listing, [Column(name, name) for name in choice.listing.columns], sys.stdout)
         sys.stdout.flush()
         if choice.listing.filter("state = 'running'").fetchall():
             log.warning("a run is still going. What its recorders send from now on is dropped too.")

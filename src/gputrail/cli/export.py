@@ -42,6 +42,7 @@ app = typer.Typer(
 
 _RAW_EVENTS = "This export has only raw events, so a gap in it may not be idle time"
 _RAW_STEPS = "With --steps the totals have only raw events, and may be too low"
+_RATIONED_MEASURES = Measure.ALLOCATED, Measure.SAMPLES, Measure.WAITING_SAMPLES
 
 _Output = Annotated[
     Path | None,
@@ -83,11 +84,15 @@ def _exporting(
     is_binary: bool,
     has_totals: bool,
     folding: str = "The totals include them",
+    rationing: str | None = "this export lacks some events",
 ) -> Iterator[tuple["Store", list[str]]]:
-    """The store, and the warnings to print after the export, which may add to them."""
+    """The store, and the warnings to print after the export, which may add to them.
+
+    `folding` and `rationing` say what each does to this export.
+    """
     from gputrail.app.query import open_for_command
     from gputrail.sinks import aged
-    from gputrail.sinks.caveats import caveats, fold_caveats, loss_caveats
+    from gputrail.sinks.caveats import caveats, fold_caveats, loss_caveats, ration_caveats
     from gputrail.sinks.exports.output import check_target
     from gputrail.sinks.exports.spans import snapshot
     from gputrail.sinks.runs import only_run
@@ -110,6 +115,8 @@ def _exporting(
         else:
             notes = loss_caveats(store, extent.selection, "this export may lack events")
             notes += fold_caveats(store, extent.selection, _RAW_EVENTS, extent.steps)
+        if rationing:
+            notes += ration_caveats(store, extent.selection, rationing)
         yield store, notes
     for note in notes:
         if note not in said:
@@ -201,10 +208,11 @@ def pprof(
 
     extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
     output = _file(output)
-    with _exporting(settings, run, extent, output, is_binary=True, has_totals=True) as (
-        store,
-        notes,
-    ):
+    rationing = "allocated bytes and samples are lower bounds, though times and counts are not"
+    exporting = _exporting(
+        settings, run, extent, output, is_binary=True, has_totals=True, rationing=rationing
+    )
+    with exporting as (store, notes):
         write_file(output, pprof(store, extent, notes), is_packed=True)
 
 
@@ -231,7 +239,11 @@ def folded(
 
     extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
     output = _file(output)
-    with _exporting(settings, run, extent, output, is_binary=False, has_totals=True) as (store, _):
+    rationing = "these figures are lower bounds" if by in _RATIONED_MEASURES else None
+    exporting = _exporting(
+        settings, run, extent, output, is_binary=False, has_totals=True, rationing=rationing
+    )
+    with exporting as (store, _):
         write_file(output, folded(store, extent, by))
 
 

@@ -86,7 +86,7 @@ def memory(
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""
     from gputrail.sinks import aged
-    from gputrail.sinks.caveats import fold_caveats, loss_caveats
+    from gputrail.sinks.caveats import loss_caveats, ration_caveats
     from gputrail.sinks.memory import print_memory
 
     check_times(since, until)
@@ -96,6 +96,7 @@ def memory(
         notes += aged.expired_allocations(store, selection)
         effect = "a lost allocation can hide a peak, and a lost free can look like a leak"
         notes += loss_caveats(store, selection, effect)
-        notes += fold_caveats(store, selection, "Allocations never are, so the bytes are exact")
+        effect = "holders and their rates are lower bounds, and a leak may be missed"
+        notes += ration_caveats(store, selection, effect)
     for note in notes:
         log.warning("%s", note)

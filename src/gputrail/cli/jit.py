@@ -51,7 +51,7 @@ def jit(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show compile time, declines, fallbacks and recompiles, and the steps that they stalled."""
-    from gputrail.sinks.caveats import loss_caveats
+    from gputrail.sinks.caveats import loss_caveats, ration_caveats
     from gputrail.sinks.jit import print_jit
 
     check_times(since, until)
@@ -59,5 +59,6 @@ def jit(
     with querying(settings, run) as store:
         notes = print_jit(store, selection, show, limit, form, sys.stdout)
         notes += loss_caveats(store, selection, "compiles may be missing")
+        notes += ration_caveats(store, selection, "compiles may lack their outcomes and details")
     for note in notes:
         log.warning("%s", note)

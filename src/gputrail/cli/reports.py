@@ -67,6 +67,7 @@ def runs(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the launches of jobs, and the imports, with how each ended."""
+    from gputrail.sinks.contents import what_is_stored
     from gputrail.sinks.runs import print_runs
 
     check_times(since, until)
@@ -76,7 +77,9 @@ def runs(
         shown, found = print_runs(store, selection, limit, form, sys.stdout)
         sys.stdout.flush()
         if not found:
-            log.warning("no run matches. %s", _where_to_look(settings, store))
+            log.warning(
+                "no run matches. %s", _via_kafka(settings) + what_is_stored(store, selection)
+            )
         elif shown < found:
             log.warning(
                 "%s", f"the latest {shown:,} of {found:,} runs are shown. Raise --limit for more."
@@ -174,7 +177,7 @@ def _print_top(
         notes = top.print_top(store, selection, order, limit, form, sys.stdout)
         sys.stdout.flush()
         if notes is None:
-            notes = [f"no node matches. {_where_to_look(settings, store)}"]
+            notes = [f"no node matches. {_where_to_look(settings, store, selection)}"]
         for note in notes + caveats(store, selection):
             log.warning("%s", note)
 
@@ -198,13 +201,17 @@ def _print_tree(
     with querying(settings, run) as store:
         notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
         if notes is None:
-            notes = [f"no range or GPU work matches. {_where_to_look(settings, store)}"]
+            notes = [f"no range or GPU work matches. {_where_to_look(settings, store, selection)}"]
         for note in notes + caveats(store, selection):
             log.warning("%s", note)
 
 
-def _where_to_look(settings: Settings, store: "Store") -> str:
-    from gputrail.sinks.contents import what_is_stored
+def _where_to_look(settings: Settings, store: "Store", selection: Selection) -> str:
+    from gputrail.sinks.contents import what_there_is
 
-    kafka = "With Kafka set, events arrive only through `gputrail ship` and `ingest`. "
-    return kafka * bool(settings.kafka) + what_is_stored(store)
+    return _via_kafka(settings) + what_there_is(store, selection)
+
+
+def _via_kafka(settings: Settings) -> str:
+    note = "With Kafka set, events arrive only through `gputrail ship` and `ingest`. "
+    return note if settings.kafka else ""

@@ -25,7 +25,7 @@ function chosenProcesses({ service, version, run, since, until }) {
   return `process in (\n  ${lines.filter(Boolean).join("\n  ")}\n)`;
 }
 
-function notes({ lost, unfinished, waiting, folded, expired }, scope, isOneOfSeveral) {
+function notes({ lost, rationed, unfinished, waiting, folded, expired }, scope, isOneOfSeveral) {
   const whose = isOneOfSeveral && el("b", null, `${scope.version ?? scope.run}: `);
   const chosen = chosenProcesses(scope);
   const why = `reason in (${lost.map(({ reason }) => quoted(reason)).join(", ")})`;
@@ -52,12 +52,21 @@ function notes({ lost, unfinished, waiting, folded, expired }, scope, isOneOfSev
           inSql("List them", `from losses\nwhere ${why} and (process is null or ${chosen})`),
         ),
       ),
+    rationed > 0 &&
+      el(
+        "p",
+        null,
+        whose,
+        `The spool was filling, so ${plural(rationed, "event")} that no total counts were dropped. `,
+        "The timeline lacks some markers, messages and allocations. ",
+        inSql("List them", `from losses\nwhere reason = 'rationed' and ${chosen}`),
+      ),
     folded > 0 &&
       el(
         "p",
         null,
         whose,
-        `${plural(folded, "execution")} in or around this time passed the event budget, and were folded. `,
+        `${plural(folded, "execution")} in or around this time were folded, past the event budget or while the spool was filling. `,
         "Totals and charts include them, and the timeline does not. ",
         inSql("List them", `from folded\nwhere ${chosen}`),
       ),
