@@ -58,7 +58,12 @@ class Assembler {
   void recall(const std::function<void()>& after_each);
 
   void fold_by_the_hour(bool is_hourly) { folds_.set_hourly(is_hourly); }
-  uint64_t take_rationed() { return std::exchange(rationed_, 0); }  // the events dropped for it
+
+  // The events that were dropped for want of a ration since the last call.
+  struct Rationed {
+    uint64_t instants = 0, with_durations = 0;
+  };
+  Rationed take_rationed() { return std::exchange(rationed_, {}); }
 
   uint64_t programs_capture() const { return facts_.capture; }
   void begin_timed_capture(uint64_t capture, int64_t until_ns, bool keeps_gpu_work);
@@ -176,7 +181,7 @@ class Assembler {
   std::vector<std::pair<size_t, std::string>> held_;
   size_t held_bytes_ = 0;
   InstantFilter instants_;
-  uint64_t rationed_ = 0;
+  Rationed rationed_;
   struct {
     int64_t number = kNoStep, start_ns = 0;
     Keep keep = Keep::kRaw;

@@ -78,7 +78,7 @@ void Assembler::store(otlp::Thread& thread, const otlp::Span& span, const Origin
 
 void Assembler::store_instant(otlp::Thread& thread, const otlp::Span& span) {
   if (!instants_.keeps(span, pressure_.has_room_for_instants())) {
-    ++rationed_;
+    ++(otlp::has_duration(span.kind) ? rationed_.with_durations : rationed_.instants);
     return;
   }
   if (!pressure_.is_high()) {

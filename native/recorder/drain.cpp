@@ -43,6 +43,11 @@ void Drain::begin(std::string resource, const Timebase& timebase) {
   checkpoint();
 }
 
+void Drain::announce() {
+  rings_.reserve_checkpoints();
+  folder_.announce(resource_);
+}
+
 void Drain::checkpoint() {
   state_.truncate(0);
   state_.plain(totals_);
@@ -51,6 +56,7 @@ void Drain::checkpoint() {
   state_.raw(resource_);
   reader_.save(state_);
   assembler_.save(state_);
+  state_.varint(rationed_);
   rings_.commit_checkpoint(state_.view());
 }
 
@@ -64,6 +70,7 @@ void Drain::resume_dead() {
   if (!is_sound_resource(resource_)) resource_ = folder_.resource_at_start();
   reader_.restore(in);
   assembler_.restore(in);
+  if (in.more()) rationed_ = in.varint();  // format 3 ends before it
   if (static_cast<uint64_t>(totals_.next_sequence) > kMaxSequence ||
       static_cast<uint64_t>(totals_.events_published) > kMaxEvents) {
     otlp::Reader::fail("its checkpoint is damaged");
@@ -165,10 +172,18 @@ bool Drain::seal() {
          (sends || usage_.bytes() < usage_.max_bytes);
 }
 
+void Drain::relabel(std::string resource) {
+  release_folds();  // whatever the pressure, as they belong to the old labels
+  seal("running", /*heartbeat=*/false);
+  resource_ = std::move(resource);
+  seal();  // a checkpoint with the new labels, should we die before the next batch
+}
+
 void Drain::seal_if_due() {
   const int64_t now_ns = monotonic_ns();
   const bool is_high = pressure_.is_high() && !is_silent();
-  const bool is_asked = folder_.mark_as_holding(is_high);
+  if (is_high) folder_.mark_as_holding(true);
+  const bool is_asked = folder_.totals_are_wanted() || (folder_.is_marked_as_holding() && !is_high);
   const bool must_beat =
       now_ns - published_at_ns_ >= (is_high ? kRareHeartbeatNs : kHeartbeatEveryNs);
   const bool has_news = has_events() || !copies_.empty();
@@ -176,7 +191,9 @@ void Drain::seal_if_due() {
   if (is_asked) pump();
   if (is_asked || !is_high) release_folds();
   seal("running", /*heartbeat=*/is_asked || must_beat);
-  if (is_asked) folder_.mark_as_holding(is_high);
+  if (!is_asked) return;
+  folder_.mark_as_holding(is_high);
+  folder_.mark_as_answered();
 }
 
 // False if something was to be published, and was not.
@@ -185,6 +202,12 @@ bool Drain::seal(std::string_view state, bool heartbeat) {
   if (heartbeat || has_events()) published_at_ns_ = sealed_at_ns_;
   heartbeat &= !is_silent();
   const bool is_wanted = heartbeat || has_events();
+  if (live_ && !is_silent() && !folder_.is_announced()) {
+    try {
+      announce();
+    } catch (const std::system_error&) {  // staging makes the folder anew, or says what is wrong
+    }
+  }
   count_dropped();
   copies_.stage(resource_);
   bool staged = false;
@@ -237,7 +260,8 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
   beat.events_before = totals_.events_published;
   for (size_t reason = 0; reason < kLosses; ++reason) {
     const uint64_t count =
-        reason < kDrainLosses
+        reason == kRationed ? rationed_
+        : reason < kDrainLosses
             ? totals_.lost[reason]
             : rings_.layout().header->lost_by_sources[reason - kDrainLosses].load();
     if (count == 0 || (reason == kGpuUndelivered && live_)) continue;
@@ -267,8 +291,10 @@ void Drain::lose_batch(Loss reason) {
 void Drain::count_dropped() {
   totals_.lost[kRingFull] = rings_.layout().header->dropped.load(std::memory_order_relaxed);
   totals_.lost[kTooManyOpen] = assembler_.ranges_refused();
-  if (const uint64_t rationed = assembler_.take_rationed()) {
-    totals_.lost[kSpoolFull] += rationed;
+  const Assembler::Rationed rationed = assembler_.take_rationed();
+  totals_.lost[kSpoolFull] += rationed.with_durations;
+  rationed_ += rationed.instants;
+  if (live_ && rationed.with_durations + rationed.instants != 0) {
     warn_once(Trouble::kSpoolFilling,
               "the spool is filling up, so some markers, messages and allocations are dropped and "
               "counted in `losses`. Ranges and GPU work keep exact totals.");

@@ -40,10 +40,12 @@ class Drain {
   // were damaged: then this throws otlp::Malformed, after it has published what it could.
   void finish();
 
-  void wake() { wake_rings(rings_.layout().header); }
+  bool may_wake() const { return rings_.has_storage() || rings_.has_room_to_wake(); }
+  void wake() { wake_rings(rings_.layout().header, /*is_drain_thread=*/true); }
+  void announce();  // throws
 
   // Later batches carry this resource.
-  void relabel(std::string resource) { resource_ = std::move(resource); }
+  void relabel(std::string resource);
 
   const std::string& resource() const { return resource_; }
   Assembler& assembler() { return assembler_; }
@@ -83,6 +85,7 @@ class Drain {
   Assembler assembler_;
   std::string resource_;
   Totals totals_;
+  uint64_t rationed_ = 0;
   otlp::Writer state_;
   bool live_ = false, left_out_damage_ = false;
   int64_t sealed_at_ns_ = 0, published_at_ns_ = 0, released_at_ns_ = 0;

@@ -21,7 +21,7 @@
 namespace gputrail {
 
 constexpr uint64_t kRingMagic = 0x6c69617274757067;  // "gputrail"
-constexpr uint32_t kRingFormat = 3;  // earlier ones lack the last records and parts of a checkpoint
+constexpr uint32_t kRingFormat = 4;  // earlier ones lack the last records and parts of a checkpoint
 
 constexpr size_t kHeaderBytes = 4096;
 constexpr size_t kNameBytes = 2 << 20;

@@ -19,14 +19,16 @@ enum Loss {
   kGpuPaused,
   kGpuUndelivered,  // set while CUPTI holds records, and reported only if the process dies then
   kUnreadableSpan,
+  kRationed,  // which the drain thread counts too
   kLosses,
 };
 constexpr size_t kDrainLosses = kGpuDropped;
 static_assert(kLosses - kDrainLosses <= std::extent_v<decltype(Header::lost_by_sources)>);
 
 constexpr std::string_view kLossNames[kLosses] = {
-    "ring_full",   "too_many_open", "spool_full", "spool_unwritable", "gpu_dropped",
-    "gpu_invalid", "stream_time",   "gpu_paused", "gpu_undelivered",  "unreadable_span"};
+    "ring_full",       "too_many_open",   "spool_full",  "spool_unwritable",
+    "gpu_dropped",     "gpu_invalid",     "stream_time", "gpu_paused",
+    "gpu_undelivered", "unreadable_span", "rationed"};
 
 // Of the others, only whether they happened is known.
 constexpr bool has_a_count(size_t reason) {

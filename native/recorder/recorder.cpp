@@ -156,12 +156,13 @@ bool resume_in_child() try {
   return warn_not_recording(error);
 }
 
-void wake_rings(const Header* header) try {
+void wake_rings(const Header* header, bool is_drain_thread) try {
   const int callers_errno = errno;
   const std::lock_guard<std::mutex> lock(control->mutex);
   Session* const session = control->session.get();
-  if (session != nullptr && session->layout().header == header && session->is_dormant()) {
-    session->wake(control->resource());
+  if (session != nullptr && session->layout().header == header && !session->has_storage() &&
+      (session->is_dormant() || is_drain_thread)) {
+    session->wake();
   }
   errno = callers_errno;
 } catch (const std::bad_alloc&) {

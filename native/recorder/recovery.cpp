@@ -26,17 +26,21 @@ void report_lost_rings(SpoolFolder& folder) {
 
 void recover(SpoolFolder& folder, SpoolUsage& usage) {
   if (!folder.take_over()) return;
-  if (folder.resource_at_start().empty()) return folder.close();
+  // One that was never announced has events only if its rings say so.
+  const bool is_announced = !folder.resource_at_start().empty();
   if (!exists(folder.rings_path())) {
+    if (!is_announced) return folder.close();
     if (age_seconds(folder.path()) >= kSecondsBeforeGivingUp) report_lost_rings(folder);
     return;
   }
   try {
     RingFile rings = RingFile::open(folder.rings_path(), folder.process());
+    if (!is_announced && rings.is_dormant()) return folder.close();
     Drain drain(folder, rings, usage);
     drain.resume_dead();
     drain.finish();
   } catch (const otlp::Malformed&) {
+    if (!is_announced) return folder.close();
     report_lost_rings(folder);
   }
 }

@@ -162,6 +162,7 @@ void Requests::look() {
 }
 
 void Requests::take(const Request& request) {
+  if (!drain_.may_wake()) return;  // an idle worker must not take the last of the shared memory
   drain_.wake();
   const std::string options = json_of(request.options);
   const auto say = [&](std::string_view status, std::string_view detail) {

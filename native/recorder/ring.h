@@ -34,8 +34,9 @@ inline Token task_range() {
   return find != nullptr ? find() : 0;
 }
 
-// Gives the rings of the present run their storage, if they are the ones with this header.
-void wake_rings(const Header* header);
+// Gives the rings of the present run their storage, if they are the ones with this header. After a
+// failure only the drain thread tries again.
+void wake_rings(const Header* header, bool is_drain_thread = false);
 
 // What a record says beyond its type and value. The text is UTF-8, and is clipped if too long.
 struct Payload {

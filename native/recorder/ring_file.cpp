@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -22,6 +24,16 @@ void fault_in(char* start, size_t bytes) {
 
 }  // namespace
 
+bool tmpfs_has_room(int64_t ring_bytes) {
+  struct statvfs status;
+  if (statvfs(kTmpfs, &status) != 0) return false;
+  return static_cast<double>(status.f_bavail) * status.f_frsize >= (512 << 20) + 2.0 * ring_bytes;
+}
+
+bool RingFile::has_room_to_wake() const {
+  return path_.rfind(kTmpfs, 0) != 0 || tmpfs_has_room(layout_.max_blocks * kBlockBytes);
+}
+
 RingFile::RingFile(std::string path, const File& file, uint32_t max_blocks)
     : path_(std::move(path)),
       mapping_(file, Layout::block_offset(max_blocks, max_blocks), PROT_READ | PROT_WRITE),
@@ -34,6 +46,7 @@ RingFile RingFile::create(const std::string& path, std::string_view process, siz
 
   const File file(path, O_RDWR | O_CREAT | O_EXCL);
   file.reserve(0, kHeaderBytes);
+  file.reserve(Layout::block_offset(max_blocks, max_blocks), kHeaderBytes);  // and so its size
   RingFile rings(path, file, max_blocks);
 
   Header& header = *rings.layout_.header;
@@ -45,16 +58,26 @@ RingFile RingFile::create(const std::string& path, std::string_view process, siz
   return rings;
 }
 
+uint32_t RingFile::initial_blocks() const { return std::min(kInitialBlocks, layout_.max_blocks); }
+
 void RingFile::reserve_storage() const {
   const File file(path_, O_RDWR);
   file.reserve(0, Layout::block_offset(layout_.max_blocks, 0));
-  file.reserve(layout_.mapped_bytes(), kReservedCheckpointBytes);
-  reserve_blocks(file, std::min(kInitialBlocks, layout_.max_blocks));
+  reserve_blocks(file, initial_blocks());
 }
 
-void RingFile::wake(bool has_storage) {
-  offer_new_blocks(has_storage ? std::min(kInitialBlocks, layout_.max_blocks) : 0);
+// Where a write to the mapping would be SIGBUS, this call fails instead.
+void RingFile::reserve_storage_without_io() const {
+  const size_t bytes = Layout::block_offset(layout_.max_blocks, initial_blocks());
+  if (madvise(mapping_.data(), bytes, kPopulateWrite) != 0) reserve_storage();
 }
+
+void RingFile::reserve_checkpoints() const try {
+  File(path_, O_RDWR).reserve(layout_.mapped_bytes(), kReservedCheckpointBytes);
+} catch (const std::system_error&) {
+}
+
+void RingFile::wake(bool has_storage) { offer_new_blocks(has_storage ? initial_blocks() : 0); }
 
 RingFile RingFile::open(const std::string& path, std::string_view process) {
   const File file(path, O_RDWR);

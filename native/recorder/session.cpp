@@ -1,7 +1,5 @@
 #include "recorder/session.h"
 
-#include <sys/statvfs.h>
-
 #include <utility>
 
 #include "recorder/name_table.h"
@@ -12,14 +10,6 @@ namespace gputrail {
 namespace {
 
 constexpr int64_t kPumpEveryNs = kSecond / 4;
-
-// A small /dev/shm, such as a container's 64 MB, is left to the program's data loaders.
-std::string tmpfs_with_room(int64_t ring_bytes) {
-  struct statvfs status;
-  if (statvfs("/dev/shm", &status) != 0) return "";
-  const double free_bytes = static_cast<double>(status.f_bavail) * status.f_frsize;
-  return free_bytes >= (512 << 20) + 2.0 * ring_bytes ? "/dev/shm" : "";
-}
 
 void start_agent(const std::shared_ptr<CaptureJob>& job) try {
   spawn_without_signals("gputrail-agent", [job] {
@@ -48,7 +38,8 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
                                         bool is_dormant) {
   auto session = std::make_shared<Session>(settings, process);
   try {
-    const std::string folder = settings.ring_folder.value_or(tmpfs_with_room(settings.ring_bytes));
+    const std::string folder =
+        settings.ring_folder.value_or(tmpfs_has_room(settings.ring_bytes) ? kTmpfs : "");
     try {
       session->create_files(folder, settings.ring_bytes, resource, first_serial, is_dormant);
     } catch (const std::system_error&) {
@@ -80,23 +71,24 @@ void Session::create_files(const std::string& ring_folder, int64_t ring_bytes,
   drain_.emplace(folder_, *rings_, usage_).begin(resource, timebase);
   if (is_dormant) return;
   rings_->reserve_storage();
-  folder_.announce(resource);
+  drain_->announce();
   rings_->wake(/*has_storage=*/true);
 }
 
-void Session::wake(const std::string& resource) {
+void Session::wake() {
+  const bool was_dormant = is_dormant();
   bool has_storage = true;
   try {
-    folder_.announce(resource);
-    rings_->reserve_storage();
+    rings_->reserve_storage_without_io();
     NameTable::instance().mirror_to(layout().names);
   } catch (const std::exception& error) {
     has_storage = false;
-    warn_once(Trouble::kRingFull, std::string("there is no room for the rings (") + error.what() +
-                                      "), so events are dropped and counted in `losses`.");
+    warn_once(Trouble::kRingFull,
+              std::string("there is no room for the rings (") + error.what() +
+                  "), so events are dropped and counted in `losses` until there is.");
   }
   rings_->wake(has_storage);
-  ask_for_flush();  // so that the process is known at once
+  if (was_dormant) ask_for_flush();  // so that the process is known at once
 }
 
 // Returns once the thread has left the program's descriptors, so that the program may close them.
@@ -204,13 +196,11 @@ void Session::drain_until_stopped() {
     if (rules) drain_->assembler().set_rules(*rules);
     if (stopping && !flushing) return;
 
+    if (!is_dormant() && !has_storage()) drain_->wake();
     drain_->pump();
     const bool written = flushing && drain_->seal();
     drain_->seal_if_due();
-    if (resource) {
-      drain_->relabel(std::move(*resource));
-      drain_->seal();  // a checkpoint with the new labels, should we die before the next batch
-    }
+    if (resource) drain_->relabel(std::move(*resource));
     requests_->attend();
     if (flushing) {
       lock.lock();

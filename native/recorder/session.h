@@ -23,8 +23,9 @@ class Session : public std::enable_shared_from_this<Session> {
                                         const std::string& resource, uint64_t first_serial,
                                         bool is_dormant);
 
-  // For one that was started dormant, before its first record. Only one thread may call it.
-  void wake(const std::string& resource);
+  // Gives storage to rings that have none. Only one thread at a time may call it.
+  void wake();
+  bool has_storage() const { return rings_->has_storage(); }
   bool is_dormant() const { return rings_->is_dormant(); }
 
   const Layout& layout() const { return rings_->layout(); }

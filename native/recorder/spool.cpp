@@ -8,7 +8,6 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
-#include <utility>
 
 #include "otlp/encoder.h"
 #include "recorder/ring_file.h"
@@ -142,20 +141,18 @@ std::string SpoolFolder::copy_path(int64_t wall_ns) const {
   return path_ + '/' + std::string(kCopyPrefix) + number;
 }
 
-bool SpoolFolder::mark_as_holding(bool is_holding) try {
-  if (!is_holding && !is_marked_) return false;
-  const std::string mark = path_ + "/holding";
-  const bool was_asked = is_marked_ && !exists(mark);
-  if (!is_holding) unlink(mark.c_str());
-  const bool was_marked = std::exchange(is_marked_, is_holding && is_marked_ && !was_asked);
-  if (is_holding && !was_marked) {
-    write_file(mark, "");
-    is_marked_ = true;
+void SpoolFolder::mark_as_holding(bool is_holding) try {
+  if (is_holding == is_marked_) return;
+  if (is_holding) {
+    write_file(path_ + "/holding", "");
+  } else {
+    unlink((path_ + "/holding").c_str());
   }
-  return was_asked;
+  is_marked_ = is_holding;
 } catch (const std::system_error&) {
-  return false;
 }
+
+void SpoolFolder::mark_as_answered() const { unlink((path_ + "/wanted").c_str()); }
 
 // The lock goes first: without it nobody looks for the rings, so they are never missed.
 void SpoolFolder::close() {
@@ -168,7 +165,7 @@ void SpoolFolder::close() {
   unlink(rings_path().c_str());
   bool has_batches = false;
   for (const std::string& name : list_folder(path_)) {
-    if (ends_with(name, ".tmp") || name == "holding") {
+    if (ends_with(name, ".tmp") || name == "holding" || name == "wanted") {
       unlink((path_ + '/' + name).c_str());
     } else {
       has_batches |= name != "destination";

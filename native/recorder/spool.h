@@ -9,7 +9,8 @@
 //   <process>/<number>.tmp    a batch that is being written
 //   <process>/<number>.otlp   a published batch
 //   <process>/copy-<ns>.otlp  raw copies of executions that a summary stands for
-//   <process>/holding         says that it holds totals back; a reader deletes it to ask for them
+//   <process>/holding         says that it holds totals back
+//   <process>/wanted          a reader's request for them, deleted once they are published
 #pragma once
 
 #include <algorithm>
@@ -68,8 +69,9 @@ class SpoolFolder {
   // Returns where the ring file is to be created.
   std::string create(const std::string& ring_folder);
 
-  // Says that the rings are ready. A process that dies before this has recorded nothing.
+  // Says that the process records, so that it is missed if it dies and its rings are gone.
   void announce(std::string_view resource);
+  bool is_announced() const { return !resource_.empty(); }
 
   // Takes the lock of a process that has died. False if it lives, or if there is nothing to
   // recover.
@@ -85,8 +87,10 @@ class SpoolFolder {
   // Copies' names sort by age, over all processes.
   std::string copy_path(int64_t wall_ns) const;
 
-  // True if a reader has asked for the totals. The next call, once they are sent, marks it again.
-  bool mark_as_holding(bool is_holding);
+  void mark_as_holding(bool is_holding);
+  bool is_marked_as_holding() const { return is_marked_; }
+  bool totals_are_wanted() const { return is_marked_ && exists(path_ + "/wanted"); }
+  void mark_as_answered() const;
 
   // Removes the rings and the lock: the folder now holds only batches.
   void close();
