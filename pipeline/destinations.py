@@ -1,5 +1,6 @@
 """Where a recording is meant to go. Each process's folder in the spool has a file that says so."""
 
+import hashlib
 import os
 import uuid
 from contextlib import suppress
@@ -68,6 +69,12 @@ class Destination:
     @property
     def is_kafka(self) -> bool:
         return isinstance(self.target, Topic)
+
+    @property
+    def digest(self) -> str:
+        """For the names of locks. A topic goes by its name, as its brokers have many lists."""
+        name = self.target.name if isinstance(self.target, Topic) else self.target.resolve()
+        return hashlib.sha256(os.fsencode(str(name))).hexdigest()[:16]
 
     def is_same(self, other: "Destination") -> bool:
         """Two lists of bootstrap servers name one cluster if they have any in common."""

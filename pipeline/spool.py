@@ -12,12 +12,14 @@ from pathlib import Path
 
 from gputrail import _native
 from gputrail.pipeline import destinations
+from gputrail.pipeline.destinations import Destination
 from gputrail.schemas.errors import SpoolError
 from gputrail.schemas.private_files import make_private_folder, private_opener, write_private_file
 
 log = logging.getLogger(__name__)
 
 _PROCESS = re.compile(r"[0-9a-f]{32}")
+_LEFT_OVERS = {destinations.FILE, "wanted"}
 _POLL_SECONDS = 0.02
 _ANSWER_SECONDS = 3
 
@@ -56,17 +58,22 @@ class Spool:
 
     def ask_for_held_totals(self) -> None:
         """A recorder under pressure sends its totals seldom. This has each send them now."""
-        marks = []
+        asked = []
         for folder in self.batch_folders():
-            with suppress(OSError):
-                (folder / "holding").unlink()
-                marks.append(folder / "holding")
+            if (folder / "holding").exists():
+                with suppress(OSError):
+                    write_private_file(folder / "wanted", b"")
+                    asked.append(folder)
         deadline = time.monotonic() + _ANSWER_SECONDS
-        # It puts its mark back when it has answered, unless it has ended or the pressure has.
-        while marks and time.monotonic() < deadline:
+        while asked and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             self.recover()
-            marks = [m for m in marks if not m.exists() and m.with_name("lock").exists()]
+            asked = [f for f in asked if (f / "wanted").exists() and (f / "holding").exists()]
+        if asked:
+            self._warn_once(
+                f"{len(asked):,} process(es) hold totals back, as the spool is filling, and did "
+                "not answer; they may be suspended. Up to an hour of their totals is missing."
+            )
 
     def backlog(self) -> Backlog:
         files = []
@@ -105,7 +112,7 @@ class Spool:
         except OSError as error:
             self._warn_once(f"skipping what cannot be read in the spool: {error}")
             return []
-        if names in ([], [destinations.FILE]):
+        if _LEFT_OVERS.issuperset(names):
             _remove_if_done(folder)
         return [folder / name for name in names if name.endswith(".otlp") and name[0] != "."]
 
@@ -171,22 +178,25 @@ class Spool:
             os.close(lock)
 
     @contextmanager
-    def shipping(self) -> Iterator[None]:
-        """Says, while the block runs, that a shipper is at work."""
+    def serving(self, destination: Destination) -> Iterator[None]:
+        """Says, while the block runs, that the recordings for it are being taken there."""
         with self.errors():
             make_private_folder(self.folder)
-        with self._lock("shipper.lock", fcntl.LOCK_SH):
-            try:
-                yield
-            finally:
-                self.tell_recorders(None)
+        with self._lock(f"serving-{destination.digest}.lock", fcntl.LOCK_SH):
+            yield
 
-    def has_shipper(self) -> bool:
-        if not (self.folder / "shipper.lock").exists():
+    def is_served(self, destination: Destination) -> bool:
+        name = f"serving-{destination.digest}.lock"
+        if not (self.folder / name).exists():
             return False
-        # The first lock keeps us from taking another asker for a shipper.
-        with self._lock("probe.lock", fcntl.LOCK_EX), self.try_lock("shipper.lock") as lock:
+        # The first lock keeps us from taking another asker for a reader.
+        with self._lock("probe.lock", fcntl.LOCK_EX), self.try_lock(name) as lock:
             return lock is None
+
+    def claimant(self) -> Destination | None:
+        """Where the recordings go that name no place. A store's claim ends with its reader."""
+        claim = Destination.read(self.folder)
+        return claim if claim and (claim.is_kafka or self.is_served(claim)) else None
 
     def tell_recorders(self, trouble: str | None) -> None:
         """Have each recording process warn once that its batches are stuck; None withdraws that."""
@@ -221,6 +231,7 @@ class Spool:
 def _remove_if_done(folder: Path) -> None:
     """A folder with no lock gets no more batches."""
     with suppress(OSError):
-        if not (folder / "lock").exists() and os.listdir(folder) in ([], [destinations.FILE]):
-            (folder / destinations.FILE).unlink(missing_ok=True)
+        if not (folder / "lock").exists() and _LEFT_OVERS.issuperset(os.listdir(folder)):
+            for name in _LEFT_OVERS:
+                (folder / name).unlink(missing_ok=True)
             folder.rmdir()

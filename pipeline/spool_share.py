@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gputrail import _native
@@ -25,16 +25,16 @@ class SpoolShare(Spool):
     """A recording that names no destination goes to the spool's, and failing that to its default
     store. With `takes_defaults`, this reader stands in for that store.
 
-    One that works beside a job keeps to this host's spool, and is silent about others' recordings.
+    A quiet one, as beside a job, keeps to this host's spool and says nothing of others' recordings.
     """
 
     def __init__(
-        self, settings: Settings, *, takes_defaults: bool = False, is_beside_job: bool = False
+        self, settings: Settings, *, takes_defaults: bool = False, is_quiet: bool = False
     ) -> None:
         super().__init__(settings.spool)
         self.destination = Destination.of(settings)
         self._settings = settings
-        self._takes_defaults, self._is_beside_job = takes_defaults, is_beside_job
+        self._takes_defaults, self._is_quiet = takes_defaults, is_quiet
         self._is_claimed = False
         self._others: dict[Path, Spool] = {}
 
@@ -45,25 +45,31 @@ class SpoolShare(Spool):
         with self.errors():
             self.destination.replace_in(self.folder, self.folder)
 
-    def release(self) -> None:
-        """They go to their default store again, unless a shipper is at work on them."""
-        if not self.has_shipper():
-            with suppress(OSError):
-                (self.folder / destinations.FILE).unlink()
+    @contextmanager
+    def shipping(self) -> Iterator[None]:
+        with self.serving(self.destination):
+            try:
+                yield
+            finally:
+                self.tell_recorders(None)
 
     def take_all(self) -> None:
-        """Make each recording that is in the spool now ours, whatever it was made for."""
+        """Make each recording in the spool ours, unless a reader is taking it to its own place."""
         self.check_format()
-        moved: set[str] = set()
+        claim, moved = self._claim(), set()
         for folder in self.process_folders():
-            made_for = self._made_for(folder)
-            if made_for is None or not self.destination.is_same(made_for):
-                with self.errors(), suppress(FileNotFoundError, NotADirectoryError):
-                    self.destination.replace_in(folder, self.folder)
-                    if made_for and not made_for.is_default:
-                        moved.add(str(made_for))
+            made_for = _destination_of(folder, claim)
+            if made_for and (self.destination.is_same(made_for) or self.is_served(made_for)):
+                continue
+            with self.errors(), suppress(FileNotFoundError, NotADirectoryError):
+                self.destination.replace_in(folder, self.folder)
+                if made_for and not made_for.is_default:
+                    moved.add(str(made_for))
         for other in sorted(moved):
             log.info("taking over what was recorded for %s", other)
+        if claim and not self.destination.is_same(claim) and not self.is_served(claim):
+            with self.errors():
+                (self.folder / destinations.FILE).unlink(missing_ok=True)
 
     def waiting(self) -> list[Path]:
         for folder in self._other_folders():
@@ -74,35 +80,40 @@ class SpoolShare(Spool):
         return super().waiting()
 
     def batch_folders(self) -> Iterator[Path]:
+        claim = self._claim()
         for folder in self.process_folders():
-            made_for = self._made_for(folder)
+            made_for = _destination_of(folder, claim)
             if made_for is None or self.destination.is_same(made_for):
                 yield folder
-            elif self.batches_of(folder) and not self._is_beside_job:
-                self._say_once(
-                    logging.INFO,
-                    f"the spool has events for {made_for}, and they are left alone. To move them "
-                    f"here, run `gputrail {'ship' if self.destination.is_kafka else 'ingest'} "
-                    "--once` with these settings.",
-                )
-        for spool in self._others.values():
+            elif self.batches_of(folder) and not self._is_quiet:
+                self._say_that_it_is_left(made_for)
+        for spool in list(self._others.values()):
+            claim = spool.claimant()
             for folder in spool.process_folders():
-                made_for = _destination_of(folder, Destination.read(spool.folder))
+                made_for = _destination_of(folder, claim)
                 if made_for is None or self.destination.is_same(made_for):
                     yield folder
 
-    def _made_for(self, folder: Path) -> Destination | None:
-        claim = self.destination if self._is_claimed else Destination.read(self.folder)
-        if claim is None and self._takes_defaults:
-            claim = self.destination
-        return _destination_of(folder, claim)
+    def _claim(self) -> Destination | None:
+        claim = self.destination if self._is_claimed else self.claimant()
+        return self.destination if claim is None and self._takes_defaults else claim
+
+    def _say_that_it_is_left(self, made_for: Destination) -> None:
+        text = f"the spool has events for {made_for}, and they are left alone."
+        if not self.is_served(made_for):
+            command = "ship" if self.destination.is_kafka else "ingest"
+            text += (
+                f" Nothing is taking them there; `gputrail {command} --once` with these settings "
+                "moves all such events here."
+            )
+        self._say_once(logging.INFO, text)
 
     def _other_folders(self) -> list[Path]:
         """The default spools of the hosts that share this home folder, and the first release's."""
         folders = [] if self.destination.is_kafka else [self._spool_of_a_server()]
         if self.folder == Path(_native.default_spool()):
             folders.append(self.folder.with_name("spool"))
-            if not (self.destination.is_kafka or self._is_beside_job):
+            if not (self.destination.is_kafka or self._is_quiet):
                 folders += self.folder.parent.glob("spool-*")
         return [folder for folder in folders if folder != self.folder and os.path.isdir(folder)]
 

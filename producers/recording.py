@@ -78,6 +78,8 @@ def _stop_at_exit() -> None:
     """Python does not tell its exit code, so the recorder waits for exit() to learn it."""
     detach_detected()
     labels = runs.uncaught_exception()
+    if labels and names.EXIT_CODE not in labels and _native.is_recording():
+        _native.start(b"", b"", {})  # a crash is worth storing, even before the first event
     _native.stop_before_exit(labels)
     if names.EXIT_CODE in labels:  # a signal will end the process, and exit() will not be called
         _native.stop()

@@ -21,10 +21,11 @@ def _name_this_pythons_cupti() -> None:
 
 def _record() -> None:
     try:
+        from gputrail.producers import recording
         from gputrail.producers.frameworks.attach import instrument_on_import
-        from gputrail.producers.recording import start_on_first_event
 
-        if start_on_first_event():
+        # This file is that of `run`'s gputrail, and the job's may be of another release.
+        if getattr(recording, "start_on_first_event", recording.start)():
             instrument_on_import()
     except Exception as error:
         _name_this_pythons_cupti()

@@ -21,6 +21,7 @@ from deploy.local_kafka import Broker, free_ports
 from gputrail.app import asking, ship
 from gputrail.pipeline import control
 from gputrail.pipeline.control import Answers, ControlTopic
+from gputrail.pipeline.destinations import Destination
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.relay import Relay
 from gputrail.pipeline.shipper import Shipper
@@ -208,6 +209,6 @@ def test_the_shipper_of_run_keeps_its_lock_in_an_outage_and_tries_once_more(
     with ship.shipping_meanwhile(load_settings()):
         wait_until(lambda: "sends them later" in caplog.text)
         kafka.python("gputrail.start(); gputrail.mark('late')")
-        assert Spool(kafka.spool).has_shipper()
+        assert Spool(kafka.spool).is_served(Destination.of(load_settings()))
         tries.append(load_settings())
     assert kafka.batches() == []

@@ -107,3 +107,7 @@ def test_the_job_has_the_signal_settings_that_it_would_have_alone(workspace):
     ignoring = ["sh", "-c", 'trap "" HUP INT; exec "$@"', "sh"]
     alone = workspace.run([*ignoring, *show]).stdout
     assert workspace.run([*ignoring, *GPUTRAIL, "run", "--", *show]).stdout == alone
+
+
+def test_a_signal_that_the_job_sends_to_its_parent_does_not_come_back(workspace):
+    workspace.cli("run", "--", "sh", "-c", "kill -USR1 $PPID; sleep 0.5")

@@ -10,7 +10,7 @@ import pytest
 
 import gputrail
 from tests.support.live import start_daemon, terminate
-from tests.support.workspace import wait_until
+from tests.support.workspace import GPUTRAIL, wait_until
 
 NAMES = "sql", "select name from spans order by 1"
 
@@ -108,6 +108,29 @@ def test_a_running_ingest_takes_the_recordings_that_name_no_store(defaults):
     record(defaults, "later")
     assert query(defaults)[0] == ["later"]
     assert query(defaults, "--store", named)[0] == ["named"]
+
+
+def test_a_killed_ingest_leaves_no_claim(defaults):
+    worker = start_daemon(defaults, "ingest", GPUTRAIL_STORE=str(defaults.folder / "served"))
+    wait_until((defaults.spool / "destination").exists)
+    worker.kill(), worker.wait()
+    record(defaults, "started")
+    defaults.cli("run", "--", sys.executable, defaults.script("gputrail.mark('run')"))
+    assert query(defaults) == (["run", "started"], "")
+
+
+def test_ingest_once_leaves_the_job_of_a_live_run(workspace):
+    theirs = workspace.folder / "theirs"
+    script = workspace.script("gputrail.mark('theirs'); print(gputrail.flush()); input()")
+    run = workspace.start([*GPUTRAIL, "run", "--store", theirs, sys.executable, "-u", script])
+    run.stdout.readline()
+    record(workspace, "mistyped", GPUTRAIL_STORE="typo")
+    workspace.cli("ingest", "--once")
+    run.communicate("\n")
+    assert (query(workspace)[0], query(workspace, "--store", theirs)[0]) == (
+        ["mistyped"],
+        ["theirs"],
+    )
 
 
 def test_a_login_in_an_address_is_not_written_to_the_spool(workspace):

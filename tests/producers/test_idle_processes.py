@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.workspace import GPUTRAIL
+
 WORKERS = """
     import glob, multiprocessing
 
@@ -66,3 +68,27 @@ def test_threads_that_wake_a_fork_together_lose_nothing(workspace):
 def test_a_process_that_calls_start_is_stored_before_it_has_events(workspace):
     workspace.cli("run", "--", sys.executable, workspace.script("gputrail.start('named')"))
     assert workspace.sql("select service from processes") == [("named",)]
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))",
+        "[os.unlink(os.path.realpath(rings)) for rings in glob.glob(spool + '/*/rings')]",
+    ],
+)
+def test_the_first_event_needs_no_descriptor_and_no_file(workspace, trouble):
+    script = workspace.script(f"""
+        import glob, resource
+        spool, limits = os.environ["GPUTRAIL_SPOOL"], resource.getrlimit(resource.RLIMIT_NOFILE)
+        time.sleep(0.3)
+        {trouble}
+        with gputrail.range("first"): resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    """)
+    workspace.cli("run", "--", sys.executable, script)
+    assert workspace.paths() == {"first": 1}
+
+
+def test_a_crash_before_the_first_event_is_stored_with_its_type(workspace):
+    workspace.run([*GPUTRAIL, "run", "--", sys.executable, "-c", "import no_such_module"], 1)
+    assert workspace.sql("select exception from runs") == [("ModuleNotFoundError",)]

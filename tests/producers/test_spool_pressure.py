@@ -1,5 +1,6 @@
 """With nothing to empty the spool, raw detail gives way and the totals go on."""
 
+import signal
 import sys
 
 import pytest
@@ -103,6 +104,32 @@ def test_totals_that_are_held_back_reach_a_query_and_outlive_a_kill(workspace, e
     workspace.cli("verify")
 
 
+def test_a_query_says_so_if_a_suspended_job_holds_totals_back(workspace):
+    job = workspace.start([sys.executable, workspace.script(HOLDS)], **half_fill(workspace, 2))
+    for _ in range(5):
+        one_round(job)
+    job.send_signal(signal.SIGSTOP)
+    assert all("did not answer" in workspace.cli("top").stderr for _ in range(2))
+    job.send_signal(signal.SIGCONT)
+    total = "select sum(execution_count)::int as executions from node_stats"
+    assert workspace.cli_json("sql", total) == [{"executions": 15_000}]
+
+
+def test_held_totals_keep_the_labels_under_which_they_were_recorded(workspace):
+    source = """
+        gputrail.start(), time.sleep(0.5)
+        for version in "abc":
+            gputrail.start(version=version)
+            for number in range(3000):
+                with gputrail.range(f"name{number % 300}"): pass
+    """
+    workspace.python(source, **half_fill(workspace, 2))
+    workspace.cli("top")
+    assert workspace.stored(
+        "select version, sum(execution_count) from node_stats group by 1 order by 1"
+    ) == [(version, 3000) for version in "abc"]
+
+
 def test_a_flood_of_allocations_costs_no_range_and_fakes_no_leak(workspace):
     source = """
         gputrail.start()
@@ -124,7 +151,7 @@ def test_a_flood_of_allocations_costs_no_range_and_fakes_no_leak(workspace):
     )
     [(reason, lost)] = workspace.stored("select reason, events from losses")
     assert (reason, lost + workspace.one("select count(*) from spans")) == (
-        "spool_full",
+        "rationed",
         1 + 600 * 2003,
     )
     assert workspace.stored("select name from allocations where freed_ns is null") == [("weights",)]

@@ -10,15 +10,25 @@ from tests.unattended import jobs
 HEARTBEATS_MB_A_DAY = 24 * 60 * 4096 / 2**20
 
 
+def _at_rest(memory_mb):
+    return sorted(memory_mb)[len(memory_mb) // 10]
+
+
 def report_run(name, job, done):
     quarter = len(job.memory_mb) // 4
-    peaks = [max(job.memory_mb[at * quarter : (at + 1) * quarter]) for at in range(4)]
+    quarters = [job.memory_mb[at * quarter : (at + 1) * quarter] for at in range(4)]
+    peaks, rests = [max(part) for part in quarters], [_at_rest(part) for part in quarters]
     print(f"{name}: {done}")
     print(f"  run's peak memory in each quarter: {', '.join(f'{mb:.0f}' for mb in peaks)} MB")
-    print(f"  between rounds: {sorted(job.memory_mb)[quarter]:.0f} MB")
+    print(f"  between rounds: {', '.join(f'{mb:.0f}' for mb in rests)} MB")
     print(f"  the spool at its fullest: {job.most_spool_mb:.0f} MB", flush=True)
+    return rests
+
+
+def check_run(job, rests):
+    """A round is a new process, so only what is held between rounds could grow."""
     jobs.check_run(job)
-    assert max(peaks[2:]) < 1.1 * max(peaks[:2]), "its memory grows"
+    assert rests[-1] < 1.05 * rests[0], "its memory grows"
     job.command("verify")
 
 
@@ -51,8 +61,12 @@ def main():
         unread = jobs.start_gpu_job_with_no_reader(homes[2], seconds)
         jobs.watch(torch, gpu, unread)
         report_days(unread)
-        report_run("PyTorch on the CPU", torch, jobs.check_torch_job(torch))
-        report_run("GPU job", gpu, jobs.check_gpu_job(gpu))
+        rests = {
+            torch: report_run("PyTorch on the CPU", torch, jobs.check_torch_job(torch)),
+            gpu: report_run("GPU job", gpu, jobs.check_gpu_job(gpu)),
+        }
+        for job, resting_mb in rests.items():
+            check_run(job, resting_mb)
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ def ingest(
 ) -> Ingested:
     """Blocks until it has caught up if `once`, and otherwise until `stopping` is set.
 
-    With `once` it takes all that is in the spool. One that keeps running leaves what was recorded
-    for elsewhere; it also maintains the store, and rides out outages.
+    With `once` it takes all in the spool that no other reader is seeing to. One that keeps running
+    leaves what was recorded for elsewhere; it also maintains the store, and rides out outages.
     A server gives `tell`. Its worker takes what a query would, and leaves errors to the server.
     """
     store = DeltaStore.open_or_create(settings.store)
@@ -39,10 +39,10 @@ def ingest(
         return fill(store, settings, once, stopping or threading.Event(), tell)
 
 
-def share_of_a_query(settings: Settings) -> SpoolShare:
+def share_of_a_query(settings: Settings, *, is_quiet: bool = False) -> SpoolShare:
     """Whoever names a spool on the command line means its recordings to go to their store."""
     usual = load_settings(**settings.model_dump(exclude={"spool"}))
-    return SpoolShare(settings, takes_defaults=settings.spool != usual.spool)
+    return SpoolShare(settings, takes_defaults=settings.spool != usual.spool, is_quiet=is_quiet)
 
 
 def take_in(spool: SpoolShare, settings: Settings) -> bool:
@@ -63,15 +63,15 @@ def _from_spool(
     if once:
         if not tell:
             spool.take_all()
-            spool.release()
         spool.ask_for_held_totals()
         worker.catch_up(stopping)
     elif tell:
-        worker.keep_up(stopping, lambda: tell(None))
+        with spool.serving(spool.destination):
+            worker.keep_up(stopping, lambda: tell(None))
     else:
-        spool.claim()
-        _keep_up_through_outages(worker, store, stopping)
-        spool.release()
+        with spool.serving(spool.destination):
+            spool.claim()
+            _keep_up_through_outages(worker, store, stopping)
     return worker.ingested
 
 

@@ -31,7 +31,7 @@ def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
 
     settings = load_settings()
     try:
-        take_in(SpoolShare(settings, is_beside_job=True), settings)
+        take_in(SpoolShare(settings, is_quiet=True), settings)
     finally:  # also after a failure, as maintenance can free a full disk
         os.close(lock)
         if store_exists(settings.store):

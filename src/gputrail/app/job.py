@@ -77,7 +77,8 @@ class Job:
 
         def receive(seconds: float) -> None:
             while received := signal.sigtimedwait({*_FORWARDED, signal.SIGCHLD}, seconds):
-                if received.si_signo != signal.SIGCHLD:
+                # What the job sends to its parent is not for the job.
+                if received.si_signo != signal.SIGCHLD and received.si_pid != self._process.pid:
                     held.append((time.monotonic(), received.si_signo))
                 seconds = 0
 

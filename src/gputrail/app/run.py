@@ -63,11 +63,11 @@ def run(
 def _claim_on_spool(settings: Settings) -> Destination | None:
     """Where `ingest` or `ship` takes this spool, unless the settings name a place themselves."""
     is_named = settings.kafka is not None or "store" in settings.model_fields_set
-    return None if is_named else Destination.read(settings.spool)
+    return None if is_named else Spool(settings.spool).claimant()
 
 
 def _leave_to_shipper(claim: Destination, settings: Settings) -> None:
-    if not Spool(settings.spool).has_shipper():
+    if not Spool(settings.spool).is_served(claim):
         log.warning(
             "this spool goes to %s, and no shipper is running, so the events wait there. Start "
             "`gputrail ship`, or take the spool back with `gputrail ingest --once`.",

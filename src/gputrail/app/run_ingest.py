@@ -4,7 +4,6 @@ Each round is a process of its own, so nothing grows over the weeks, and no memo
 rounds. Of the `run`s that share a spool and a store, whichever first finds a round due starts it.
 """
 
-import hashlib
 import logging
 import os
 import subprocess
@@ -36,9 +35,8 @@ _FEW_THREADS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKIO_WORK
 class _Rounds:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._spool = SpoolShare(settings, is_beside_job=True)
-        store = hashlib.sha256(os.fsencode(str(settings.store.resolve()))).hexdigest()[:16]
-        self._lock_name = f"ingest-{store}.lock"
+        self.spool = SpoolShare(settings, is_quiet=True)
+        self._lock_name = f"ingest-{self.spool.destination.digest}.lock"
         self._said: set[str] = set()
         self.job_ended = threading.Event()
 
@@ -46,7 +44,7 @@ class _Rounds:
         wait_seconds = _FIRST_SECONDS
         full_bytes = self._settings.spool_bytes * _SHARE_OF_SPOOL
         while not self.job_ended.wait(_LOOK_SECONDS):
-            backlog = self._spool.backlog()
+            backlog = self.spool.backlog()
             if backlog.oldest_seconds < wait_seconds and backlog.size_bytes < full_bytes:
                 continue
             succeeded = self._run_round()
@@ -55,14 +53,14 @@ class _Rounds:
             if succeeded is False:
                 self.job_ended.wait(wait_seconds)
 
-        left = self._spool.waiting()
+        left = self.spool.waiting()
         while (left := [batch for batch in left if batch.exists()]) and self._run_round() is None:
             time.sleep(_POLL_SECONDS)
 
     def _run_round(self) -> bool | None:
         """Whether it succeeded, or None if another `run` has one under way."""
         try:
-            with self._spool.try_lock(self._lock_name) as lock:
+            with self.spool.try_lock(self._lock_name) as lock:
                 if lock is None:
                     return None
                 process = self._start(lock)
@@ -114,7 +112,8 @@ def ingesting_meanwhile(settings: Settings) -> Iterator[None]:
 
     def keep_up() -> None:
         try:
-            rounds.keep_up()
+            with rounds.spool.serving(rounds.spool.destination):
+                rounds.keep_up()
         except SpoolError as error:
             rounds.say_once(str(error))
 

@@ -16,8 +16,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
+from gputrail.app.ingest import share_of_a_query
 from gputrail.app.query import kernel_rules
-from gputrail.pipeline.destinations import Destination
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_inbox import Inbox
 from gputrail.producers.receiver import route as otlp
@@ -85,7 +85,8 @@ def make_app(
         app.add_exception_handler(kind, _explain)
 
     spool = Spool(settings.spool)
-    inbox = Inbox(spool, settings.spool_bytes, Destination.of(settings))
+    share = share_of_a_query(settings, is_quiet=True)
+    inbox = Inbox(spool, settings.spool_bytes, share.destination)
 
     def put(messages: list[bytes]) -> None:
         try:
@@ -105,7 +106,7 @@ def make_app(
         pass
 
     def health() -> PipelineHealth:
-        waiting = spool.backlog()
+        waiting = share.backlog()
         return PipelineHealth(
             background.trouble,
             waiting.batches,

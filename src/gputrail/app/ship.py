@@ -179,7 +179,7 @@ def shipping_meanwhile(settings: Settings) -> Iterator[None]:
     The deadline counts from the start of an outage, so a long one does not hold up a job's end.
     """
     done = threading.Event()
-    spool = SpoolShare(settings, is_beside_job=True)
+    spool = SpoolShare(settings, is_quiet=True)
     shipping = _Shipping(spool, settings, done, once=False)
 
     def warn(error: Exception | None) -> None:
