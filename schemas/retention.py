@@ -20,6 +20,9 @@ NEW_STORE = {
     "store_bytes": "100GB",
 }
 
+# Users are told when the totals that cannot be made smaller fill this much of the size cap.
+ALERT_SHARE = 0.8
+
 _UNIT_NS = {"h": HOUR_NS, "d": DAY_NS, "w": 7 * DAY_NS, "y": 365 * DAY_NS}
 _LEAST_BYTES = 16 << 20
 

@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from gputrail.schemas.retention import spell_size
+from gputrail.schemas.retention import ALERT_SHARE, spell_size
 from gputrail.schemas.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.places.place import Disk
-
-# Users are told when the totals that cannot be made smaller fill this much of the size cap.
-ALERT_SHARE = 0.8
 
 # A store leaves this much of its disk free. Where others leave less, it takes half of what is left.
 _FREE_SHARE = 1 / 5
