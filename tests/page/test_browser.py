@@ -15,6 +15,7 @@ from tests.page.sample import MARKUP, MS, S, T
 from tests.runs.jobs import FAST, SLOW, two_runs
 from tests.support.chromium import chromium
 from tests.support.debian import Missing
+from tests.support.fleet import Recorder, event
 from tests.support.server import Server
 from tests.support.traces import REAL, import_traces, needs_real_traces
 from tests.support.workspace import wait_until
@@ -410,6 +411,16 @@ def test_a_banner_tells_of_lost_data_and_only_then(user, server):
     page.go_back()
     page.get_by_label("Service").select_option("short")
     expect(page.locator("#banner")).to_be_empty()
+
+
+def test_the_banner_does_not_doubt_totals_for_rationed_events(user, tmp_path):
+    batch = Recorder().batch(event("range", "work"), rationed=1234)
+    with sample.served(tmp_path, lambda space: sample.store(space, [batch])) as server:
+        page = user.open(server.url)
+        user.sees("#banner", "1,234 events that no total counts were dropped")
+        expect(page.locator("#banner")).not_to_contain_text("too low")
+        page.get_by_role("link", name="List them").click()
+        expect(user.row("rationed")).to_contain_text("trainer")
 
 
 @pytest.mark.parametrize("view", ["overview", "flame", "timeline", "diff", "sql"])

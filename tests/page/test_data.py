@@ -249,6 +249,7 @@ def test_losses_are_told_for_the_chosen_processes_only(ask):
     ]
     assert found["unfinished"] == 1
     assert ask("losses", **LONG) == {
+        "rationed": 0,
         "lost": [],
         "unfinished": 0,
         "waiting": 0,
