@@ -29,7 +29,8 @@ def test_importing_gputrail_and_its_calls_imports_no_library(workspace):
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_an_unknown_version_turns_its_hook_off_with_the_reason(workspace, library):
     (workspace.folder / f"{library}.py").write_text("__version__ = '99'")
-    done = workspace.cli("run", "--", sys.executable, "-c", f"import {library}; print('ran')")
+    source = f"import gputrail, {library}; gputrail.mark('m'); print('ran')"
+    done = workspace.cli("run", "--", sys.executable, "-c", source)
     assert done.stdout == "ran\n"
     assert len(done.stderr.splitlines()) == 1
     assert f"cannot hook {library} 99" in done.stderr

@@ -154,7 +154,7 @@ def test_a_store_that_is_made_anew_is_read_anew(workspace):
     for name in ("old", "new"):
         assert send(server, name).status == 200
         wait_until(lambda: server.sql("select name from spans").json() == [{"name": name}])  # noqa: B023
-        shutil.rmtree(workspace.store)
+        workspace.store.rename(workspace.folder / name)  # in one step, as the server writes there
     server.stop()
 
 

@@ -14,6 +14,9 @@ from pathlib import Path
 # Low enough that the job hardly notices, and high enough to keep up on a host with no idle core.
 _NICENESS = 10
 
+# Parquet's writer keeps each row group's Bloom filter until the file ends, and ingest waits as well.
+_SPANS_IN_A_FILE = 8_000_000
+
 
 def _give_way_to_the_job() -> None:
     os.nice(_NICENESS)
@@ -24,7 +27,9 @@ def _give_way_to_the_job() -> None:
 def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
     from gputrail.app.ingest import take_in
     from gputrail.app.maintain import save_retention
+    from gputrail.pipeline.maintenance import heap
     from gputrail.pipeline.maintenance.maintainer import BRIEF, Effort, Maintainer
+    from gputrail.pipeline.maintenance.plan import Limits
     from gputrail.pipeline.spool_share import SpoolShare
     from gputrail.schemas.settings import load_settings
     from gputrail.sinks.delta import DeltaStore, store_exists
@@ -40,7 +45,9 @@ def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
             if job_ended.is_set():  # `run` is waiting for us
                 Maintainer(store, BRIEF).run_round()
             else:
-                Maintainer(store, Effort(is_frugal=True), job_ended).run_round()
+                heap.release_unused()
+                effort = Effort(Limits(spans=_SPANS_IN_A_FILE), is_frugal=True)
+                Maintainer(store, effort, job_ended).run_round()
 
 
 def main() -> None:

@@ -30,6 +30,8 @@ _LAST_ROUND_SECONDS = 30
 
 # Each of these libraries would start a thread for every core of the host.
 _FEW_THREADS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKIO_WORKER_THREADS": "2"}
+# Arrow's own allocator is no faster here, and holds on to 60 MB more.
+_LESS_MEMORY = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 class _Rounds:
@@ -84,7 +86,7 @@ class _Rounds:
         variables = {variable_of(name): str(value) for name, value in given.items() if value}
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "gputrail.app.ingest_round", str(lock)],
-            env=os.environ | variables | _FEW_THREADS,
+            env=os.environ | variables | _FEW_THREADS | _LESS_MEMORY,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

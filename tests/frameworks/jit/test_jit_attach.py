@@ -67,7 +67,8 @@ def test_an_unknown_version_is_off_and_everything_says_so(workspace):
 @pytest.mark.parametrize("name", ["jit", "jit_numba"])
 def test_a_disabled_hook_leaves_its_compiler_alone(workspace, name):
     install_numba(workspace, "0.68.1")
-    done = run(workspace, "import numba; print(numba.event.listeners)", "--disable", name)
+    source = "import gputrail, numba; gputrail.mark('m'); print(numba.event.listeners)"
+    done = run(workspace, source, "--disable", name)
     assert (done.stdout, done.stderr) == ("{}\n", "")
     assert why_off(workspace) == "--disable or GPUTRAIL_DISABLE names it"
 
@@ -75,7 +76,8 @@ def test_a_disabled_hook_leaves_its_compiler_alone(workspace, name):
 def test_a_hook_that_fails_turns_itself_off_and_raises_nothing(workspace):
     install_numba(workspace, "0.68.1")
     source = (
-        "import numba\nfor _ in range(2): numba.event.listeners['numba:compile'].on_start(None)"
+        "import gputrail, numba\ngputrail.mark('m')\n"
+        "for _ in range(2): numba.event.listeners['numba:compile'].on_start(None)"
     )
     assert len(run(workspace, source).stderr.splitlines()) == 1
     assert why_off(workspace).startswith("the hook in numba failed")
