@@ -14,7 +14,7 @@ from pathlib import Path
 # Low enough that the job hardly notices, and high enough to keep up on a host with no idle core.
 _NICENESS = 10
 
-# Parquet's writer keeps each row group's Bloom filter until the file ends, and ingest waits as well.
+# Parquet's writer holds each row group's Bloom filter until the file ends, and ingest waits too.
 _SPANS_IN_A_FILE = 8_000_000
 
 
