@@ -257,6 +257,10 @@ class Settings(BaseSettings):
     kafka_sasl_password: SecretStr | None = Field(None, description="That user's password.")
 
     @property
+    def names_a_store(self) -> bool:
+        return "store" in self.model_fields_set
+
+    @property
     def control_topic(self) -> str | None:
         """The one in use, if any is."""
         name = self.kafka_control_topic or f"{self.kafka_topic[:241]}_control"

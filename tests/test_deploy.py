@@ -167,7 +167,7 @@ def test_the_pods_commands_work_together(kafka):
         if "args" in container:
             daemons.append(kafka.start([*GPUTRAIL, *container["args"]], **variables))
         else:
-            wait_until(lambda: list(kafka.spool.glob("serving-*.lock")))
+            wait_until(lambda: (kafka.spool / "destination").exists())
             job = [*container["command"][1:-2], *GPUTRAIL, "demo", "--record-only"]
             kafka.cli(*job, **variables, GPUTRAIL_KAFKA="")
     wait_for_the_demo(kafka)

@@ -26,6 +26,11 @@ spec:
           volumeMounts:
             - name: spool
               mountPath: /data/gputrail
+          startupProbe: # the job waits until the spool is the shipper's
+            exec:
+              command: [test, -e, /data/gputrail/spool/destination]
+            periodSeconds: 1
+            failureThreshold: 60
           resources:
             requests: { cpu: 100m, memory: 200Mi }
       containers:
@@ -35,6 +40,9 @@ spec:
           env:
             - name: GPUTRAIL_SPOOL
               value: /data/gputrail/spool
+            # If the image named a store, the events would go there and not to the shipper.
+            - name: GPUTRAIL_STORE
+              value: ""
             # So that the rings outlast this container, and the shipper can recover a crash.
             - name: GPUTRAIL_RING_DIR
               value: spool

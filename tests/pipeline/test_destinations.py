@@ -110,6 +110,23 @@ def test_a_running_ingest_takes_the_recordings_that_name_no_store(defaults):
     assert query(defaults, "--store", named)[0] == ["named"]
 
 
+def test_a_shipper_that_starts_after_a_bare_run_gets_its_job(defaults):
+    script = defaults.script("print(flush=True), input(), gputrail.mark('m')")
+    run = defaults.start([*GPUTRAIL, "run", "--", sys.executable, script])
+    run.stdout.readline()
+    defaults.cli("ship", "--kafka", defaults.dead_address(), "--kafka-timeout-seconds", 1, expect=1)
+    run.communicate("\n")
+    assert not query(defaults)[0]
+    defaults.cli("ingest", "--once")
+    assert query(defaults)[0] == ["m"]
+
+
+def test_a_bare_run_stores_a_job_that_has_another_home(defaults):
+    job = ["env", "HOME=/elsewhere", sys.executable, defaults.script("gputrail.mark('m')")]
+    defaults.cli("run", "--", *job)
+    assert defaults.stored("select name from spans") == [("m",)]
+
+
 def test_a_killed_ingest_leaves_no_claim(defaults):
     worker = start_daemon(defaults, "ingest", GPUTRAIL_STORE=str(defaults.folder / "served"))
     wait_until((defaults.spool / "destination").exists)

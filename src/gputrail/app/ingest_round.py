@@ -27,16 +27,16 @@ def _give_way_to_the_job() -> None:
 def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
     from gputrail.app.ingest import take_in
     from gputrail.app.maintain import save_retention
+    from gputrail.app.run_ingest import share_of_a_run
     from gputrail.pipeline.maintenance import heap
     from gputrail.pipeline.maintenance.maintainer import BRIEF, Effort, Maintainer
     from gputrail.pipeline.maintenance.plan import Limits
-    from gputrail.pipeline.spool_share import SpoolShare
     from gputrail.schemas.settings import load_settings
     from gputrail.sinks.delta import DeltaStore, store_exists
 
     settings = load_settings()
     try:
-        take_in(SpoolShare(settings, is_quiet=True), settings)
+        take_in(share_of_a_run(settings), settings)
     finally:  # also after a failure, as maintenance can free a full disk
         os.close(lock)
         if store_exists(settings.store):

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 from gputrail.app.job import Job
 from gputrail.app.run_ingest import ingesting_meanwhile
-from gputrail.pipeline.destinations import Destination, Topic
 from gputrail.pipeline.spool import Spool
 from gputrail.producers.launch import record_exit, record_launch, recording_environment
 from gputrail.schemas.private_files import make_private_folder
@@ -30,13 +29,9 @@ def run(
     """
     added: dict[str, str] = {}
     if recording := _spool_is_writable(settings):
-        claim = _claim_on_spool(settings)
-        if claim and isinstance(claim.target, Topic):
-            _leave_to_shipper(claim, settings)
-            delivers = False
-        else:
-            settings = settings.model_copy(update={"store": claim.target} if claim else {})
-            os.environ.update(_variables_for_destination(settings))
+        os.environ.update(_variables_for_destination(settings))
+        if settings.kafka is None and not settings.names_a_store:
+            _warn_if_left_to_no_shipper(Spool(settings.spool))
         labels = {"service": service, "version": version}
         added = {variable_of(name): value for name, value in labels.items() if value}
         added |= variables_for_recorder(settings) | recording_environment(command)
@@ -60,14 +55,9 @@ def run(
     return status
 
 
-def _claim_on_spool(settings: Settings) -> Destination | None:
-    """Where `ingest` or `ship` takes this spool, unless the settings name a place themselves."""
-    is_named = settings.kafka is not None or "store" in settings.model_fields_set
-    return None if is_named else Spool(settings.spool).claimant()
-
-
-def _leave_to_shipper(claim: Destination, settings: Settings) -> None:
-    if not Spool(settings.spool).is_served(claim):
+def _warn_if_left_to_no_shipper(spool: Spool) -> None:
+    claim = spool.claimant()
+    if claim and not spool.is_served(claim):
         log.warning(
             "this spool goes to %s, and no shipper is running, so the events wait there. Start "
             "`gputrail ship`, or take the spool back with `gputrail ingest --once`.",
@@ -76,7 +66,10 @@ def _leave_to_shipper(claim: Destination, settings: Settings) -> None:
 
 
 def _variables_for_destination(settings: Settings) -> dict[str, str]:
-    names = ("kafka", "kafka_topic") if settings.kafka else ("store",)
+    """The default store is not named, so that a shipper that starts late still gets the job."""
+    names = ["kafka", "kafka_topic"] if settings.kafka else []
+    if settings.names_a_store:
+        names.append("store")
     return {variable_of(name): str(getattr(settings, name)) for name in names}
 
 

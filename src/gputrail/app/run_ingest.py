@@ -34,10 +34,15 @@ _FEW_THREADS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKIO_WORK
 _LESS_MEMORY = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
+def share_of_a_run(settings: Settings) -> SpoolShare:
+    """Its job may have another idea of the default store, as after it has changed HOME."""
+    return SpoolShare(settings, takes_defaults=not settings.names_a_store, is_quiet=True)
+
+
 class _Rounds:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.spool = SpoolShare(settings, is_quiet=True)
+        self.spool = share_of_a_run(settings)
         self._lock_name = f"ingest-{self.spool.destination.digest}.lock"
         self._said: set[str] = set()
         self.job_ended = threading.Event()
@@ -82,7 +87,7 @@ class _Rounds:
 
     def _start(self, lock: int) -> subprocess.Popen[str]:
         """The round takes the lock along. In a group of its own, Ctrl-Z does not suspend it."""
-        given = {name: getattr(self._settings, name) for name in ("store", "spool", *NEW_STORE)}
+        given = {name: getattr(self._settings, name) for name in ("spool", *NEW_STORE)}
         variables = {variable_of(name): str(value) for name, value in given.items() if value}
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "gputrail.app.ingest_round", str(lock)],
