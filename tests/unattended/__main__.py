@@ -10,17 +10,14 @@ from tests.unattended import jobs
 HEARTBEATS_MB_A_DAY = 24 * 60 * 4096 / 2**20
 
 
-def _at_rest(memory_mb):
-    return sorted(memory_mb)[len(memory_mb) // 10]
-
-
 def report_run(name, job, done):
     quarter = len(job.memory_mb) // 4
     quarters = [job.memory_mb[at * quarter : (at + 1) * quarter] for at in range(4)]
-    peaks, rests = [max(part) for part in quarters], [_at_rest(part) for part in quarters]
+    peaks = [max(total for total, _ in part) for part in quarters]
+    rests = [max(own for _, own in part) for part in quarters]
     print(f"{name}: {done}")
     print(f"  run's peak memory in each quarter: {', '.join(f'{mb:.0f}' for mb in peaks)} MB")
-    print(f"  between rounds: {', '.join(f'{mb:.0f}' for mb in rests)} MB")
+    print(f"  without its rounds: {', '.join(f'{mb:.0f}' for mb in rests)} MB")
     print(f"  the spool at its fullest: {job.most_spool_mb:.0f} MB", flush=True)
     return rests
 

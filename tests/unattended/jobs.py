@@ -59,9 +59,11 @@ class Unattended:
             )
 
     def look(self):
-        """Notes the memory of `run` with all its own processes. False once it has ended."""
+        """Notes the memory of `run`, with its rounds and without. False once it has ended."""
         with suppress(OSError):  # something ended meanwhile
-            self.memory_mb.append(sum(map(_resident_mb, _own_processes(self.process.pid))))
+            own, *others = map(_resident_mb, _own_processes(self.process.pid))
+            if own:  # it has none once it has ended
+                self.memory_mb.append((own + sum(others), own))
             self.most_spool_mb = max(self.most_spool_mb, self.spool_mb("*.otlp"))
         return self.process.poll() is None
 
@@ -133,4 +135,4 @@ def check_torch_job(job):
 def check_run(job):
     assert job.stderr.read_text() == ""
     assert job.spool_mb("*") == 0
-    assert max(job.memory_mb) < MOST_MB
+    assert max(job.memory_mb)[0] < MOST_MB
