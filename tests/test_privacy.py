@@ -133,7 +133,7 @@ def test_nor_are_they_under_run_on_a_gpu_and_in_a_capture(workspace):
     capture = workspace.cli(*TRAINER, *every, "--duration", 1, "--wait", 60, **PLANTED)
     worker.stdin.close()
     assert worker.wait(60) == 0
-    assert_only_the_label_is_in(workspace.spool)
+    assert holding("5e0c71a9", workspace.spool) == []  # `run` has taken its batches to the store
     assert workspace.one("select count(*) from hot_functions where function = 'planted'") == 1
     assert workspace.stored("select count(*) from spans where kind = 'kernel'") == [(1,)]
     assert_only_the_label_is_in(workspace.store)

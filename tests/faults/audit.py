@@ -84,7 +84,7 @@ def _account(producers, raw, folded, losses):
     may_lose = {producer.name for producer in producers if producer.met_full_disk}
     for name, reason, events in losses:
         lost[name] += events or 0
-        if reason not in ("spool_unwritable", "spool_full") or name not in may_lose:
+        if reason not in ("spool_unwritable", "rationed") or name not in may_lose:
             found.problems.append(f"needless loss: {name} has {events} event(s) under {reason}")
 
     for producer in producers:

@@ -44,7 +44,8 @@ def outputs(workspace, example, **variables):
 @examples("README.md", commands="gputrail doctor")
 def test_the_readmes_first_commands(workspace, commands):
     (workspace.folder / "train.py").write_text(TRAIN)
-    doctor, _, top, rows = outputs(workspace, commands)
+    doctor, _, runs, top, rows = outputs(workspace, commands)
+    assert re.search(r"trainer .* succeeded", runs)
     assert str(workspace.store) in doctor
     assert re.search(r"train_step\s+160\s", top)
     assert re.search(r"trainer\s+train_step/forward\s", rows.splitlines()[2])

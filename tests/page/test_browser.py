@@ -440,7 +440,7 @@ def test_each_screen_fits_a_phone_in_both_themes_and_survives_a_mangled_url(user
 
 def test_what_is_not_there_is_explained(user, server):
     user.open(server.url, service="gone")
-    user.sees("main", "no such service or version")
+    user.sees("main", "no such service, version or run")
     page = user.open(server.url, service="long", since=5, until=9)
     user.sees("main", "Nothing began in this time")
     page.get_by_role("link", name="Show all the data").click()
