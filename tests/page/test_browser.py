@@ -449,10 +449,11 @@ def test_what_is_not_there_is_explained(user, server):
     page.route("**/api/**", lambda route: route.abort())
     page.keyboard.press("r")
     user.sees("[role=alert]", "The server does not answer")
-    assert "ERR_FAILED" in user.errors.pop()
     page.unroute("**/api/**")
     page.get_by_role("button", name="Try again").click()
     expect(user.row("train")).to_be_visible()
+    assert {"ERR_FAILED" in error for error in user.errors} == {True}  # one for each request
+    user.errors.clear()
 
 
 def test_it_works_behind_a_path_prefix(user, server):
