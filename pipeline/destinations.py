@@ -72,9 +72,9 @@ class Destination:
 
     @property
     def digest(self) -> str:
-        """For the names of locks. A topic goes by its name, as its brokers have many lists."""
-        name = self.target.name if isinstance(self.target, Topic) else self.target.resolve()
-        return hashlib.sha256(os.fsencode(str(name))).hexdigest()[:16]
+        """For the names of locks."""
+        name = str(self) if isinstance(self.target, Topic) else str(self.target.resolve())
+        return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
     def is_same(self, other: "Destination") -> bool:
         """Two lists of bootstrap servers name one cluster if they have any in common."""

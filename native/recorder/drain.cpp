@@ -165,10 +165,10 @@ void Drain::finish() {
 }
 
 bool Drain::seal() {
-  const uint64_t refused = totals_.lost[kSpoolFull];
+  const uint64_t refused = totals_.lost[kSpoolFull] + rationed_;
   const bool sends = pressure_.has_room_for_totals();
   if (sends) release_folds();
-  return seal("running", /*heartbeat=*/sends) && totals_.lost[kSpoolFull] == refused &&
+  return seal("running", /*heartbeat=*/sends) && totals_.lost[kSpoolFull] + rationed_ == refused &&
          (sends || usage_.bytes() < usage_.max_bytes);
 }
 

@@ -33,7 +33,7 @@ def test_events_recorded_equal_events_stored_plus_counted_losses(space):
     done = space.python(programs.LOSSY, **programs.LOSSY_LIMITS)
     stored = space.one("select count(*) from spans")
     lost = dict(space.stored("select reason, events from losses"))
-    assert set(lost) == {"ring_full", "too_many_open", "spool_full", "spool_unwritable"}
+    assert set(lost) == {"ring_full", "too_many_open", "rationed", "spool_unwritable"}
     assert stored > 0
     assert stored + sum(lost.values()) == int(done.stdout)
     assert len(done.stderr.splitlines()) == len(lost)  # one warning for each

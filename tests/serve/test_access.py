@@ -185,9 +185,12 @@ def test_another_users_socket_is_theirs_and_is_not_roots_once_closed(connection)
 
 
 def test_a_port_that_has_passed_to_a_new_connection_does_not_vouch_for_the_old(source, monkeypatch):
-    find = peers._find
+    find, replaced = peers._find, []
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as successor:
-        client = socket.create_connection(listener.getsockname())
+        # connect() alone may share a port with another connection, which would refuse our bind().
+        client = socket.socket()
+        client.bind(("127.0.0.1", 0))
+        client.connect(listener.getsockname())
 
         def reset_and_replace(*ends):
             end = client.getsockname()
@@ -195,9 +198,10 @@ def test_a_port_that_has_passed_to_a_new_connection_does_not_vouch_for_the_old(s
             client.close()
             successor.bind(end)
             successor.connect(listener.getsockname())
+            replaced.append(end)
             return wait_until(lambda: find(*ends))
 
         monkeypatch.setattr(peers, "_find", reset_and_replace)
         with closing(listener.accept()[0]) as accepted:
             assert peers.peer_uid(accepted) is None
-        assert successor.getpeername() == listener.getsockname()
+        assert replaced

@@ -71,6 +71,7 @@ def test_it_reads_no_file_outside_the_store_and_writes_none(workspace):
 
     def files():
         found = [file for file in workspace.folder.rglob("*") if file.is_file()]
+        found = [file for file in found if file.suffix != ".lock"]  # the worker's own
         return {file: file.read_bytes() for file in found if "_maintenance" not in file.parts}
 
     before = files()
