@@ -32,7 +32,7 @@ class Cost:
 
 def fill(folder: Path) -> int:
     from gputrail.app.import_files import import_files
-    from gputrail.schemas.settings import load_settings
+    from gputrail.schemas.config.settings import load_settings
     from gputrail.sinks.store import Store
 
     folder.mkdir(parents=True)

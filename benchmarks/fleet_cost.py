@@ -12,7 +12,7 @@ from benchmarks import simulated_job, stages
 from benchmarks.harness import MB, Row, broker_in
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import Advance, DeltaStore
 
 # Processes, steps a second in each, and seconds.

@@ -26,7 +26,7 @@ class Cost:
 
 def ours(trace: Path) -> Cost:
     from gputrail.app.import_files import import_files
-    from gputrail.schemas.settings import load_settings
+    from gputrail.schemas.config.settings import load_settings
     from gputrail.sinks.store import Store
 
     folder = trace.parent.parent / "store"

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks.harness import Row, memory_bytes
 from gputrail.app.ingest import ingest
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 
 PEER_BATCHES = 60
 TRIES = 3

@@ -13,7 +13,7 @@ from benchmarks import ingest_cost, simulated_job, stages
 from benchmarks.harness import MB, Row, broker_in, in_fresh_process
 from benchmarks.otel_peer import sdk_messages, sdk_spans
 from benchmarks.simulated_steps import kernels_origin, large_step
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 
 SPANS, RANKS, SECONDS = 4 * MB, 4, 200

@@ -20,7 +20,7 @@ from benchmarks.harness import Row, median_and_interval
 from gputrail.app.capture import make_request
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 
 CAPTURES, CAPTURE_SECONDS, PAUSE_SECONDS = 150, 0.6, 0.5
 DEPTH, IDLE_THREADS = 50, 30

@@ -9,7 +9,7 @@ from benchmarks.harness import in_fresh_process, memory_bytes
 from gputrail.app.ingest import ingest
 from gputrail.app.maintain import maintain
 from gputrail.app.ship import ship
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
 from gputrail.sinks.delta import DeltaStore
 
 _STAGES: dict[str, Callable[[Settings], object]] = {

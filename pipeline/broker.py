@@ -9,8 +9,8 @@ from typing import Any
 from kafka import KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
 
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError, SettingsError
-from gputrail.schemas.settings import Settings
 
 _MOST_TRIES = 3
 

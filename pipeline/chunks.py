@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputrail.pipeline.source import Message, Reject
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store.losses import Loss
 
 CHUNK_BYTES = 16 << 20
 CHUNK_BATCHES = 10_000

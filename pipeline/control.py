@@ -15,9 +15,15 @@ from pydantic import BaseModel
 from gputrail.pipeline.broker import abandon, broker_errors, connect
 from gputrail.pipeline.record_batches import Record, keep_packed, records_of
 from gputrail.pipeline.topics import Admin, no_leader
-from gputrail.schemas.capture_requests import FORMAT, MAX_WAIT_SECONDS, Answer, CaptureId, Request
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.capture_requests import (
+    FORMAT,
+    MAX_WAIT_SECONDS,
+    Answer,
+    CaptureId,
+    Request,
+)
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from gputrail.pipeline.arrays import numbers
 from gputrail.pipeline.merging import joined_runs
 from gputrail.pipeline.source import Message, Reject
 from gputrail.pipeline.summaries import Summaries
-from gputrail.schemas import attributes, tables
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store import attributes, tables
+from gputrail.schemas.store.losses import Loss
 
 _INT64_MAX = 2**63 - 1
 _MAX_CACHED_CHARACTERS = 16_000

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from gputrail.schemas import attributes, tables
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import attributes, tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.delta import DeltaStore
 

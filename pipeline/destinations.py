@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from gputrail.schemas.locations import Location, parse_location
-from gputrail.schemas.private_files import write_private_file
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
+from gputrail.schemas.store.locations import Location, parse_location
+from gputrail.schemas.store.private_files import write_private_file
 
 FILE = "destination"
 

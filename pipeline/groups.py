@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gputrail.pipeline.arrays import numbers
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 
 _Ints = NDArray[np.int64]
 

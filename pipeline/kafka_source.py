@@ -25,10 +25,10 @@ from gputrail.pipeline.chunks import MAX_MESSAGE_BYTES
 from gputrail.pipeline.record_batches import Record, first_offset, keep_packed, records_of
 from gputrail.pipeline.source import Message, Reject, reject_rows
 from gputrail.pipeline.topics import GROUP_PREFIX, Admin, Topic, no_leader
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.settings import Settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.losses import Loss
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging
 

@@ -15,7 +15,7 @@ from gputrail.pipeline.decode import Decoded, digest
 from gputrail.pipeline.deletions import Deletions
 from gputrail.pipeline.maintenance.damage import set_aside
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 
 log = logging.getLogger(__name__)

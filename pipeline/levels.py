@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from gputrail.pipeline.arrays import numbers, whole
 from gputrail.pipeline.groups import Groups
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
 _NONE = tables.LEVELS.empty_table()

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas import attributes as names
-from gputrail.schemas.capture_requests import (
+from gputrail.schemas.models.capture_requests import (
     FORMAT,
     MAX_DURATION_SECONDS,
     MAX_WAIT_SECONDS,
@@ -19,7 +18,8 @@ from gputrail.schemas.capture_requests import (
     Request,
     Status,
 )
-from gputrail.schemas.private_files import write_private_file
+from gputrail.schemas.store import attributes as names
+from gputrail.schemas.store.private_files import write_private_file
 
 _ANSWER = re.compile(r"([0-9a-f]{16})\.([0-9a-f]{32})\.json")
 _STALE_SECONDS = MAX_WAIT_SECONDS + MAX_DURATION_SECONDS + 300

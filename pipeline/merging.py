@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gputrail.pipeline.arrays import take, whole
 from gputrail.pipeline.groups import Groups, totals
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 
 _Ints = NDArray[np.int64]
 

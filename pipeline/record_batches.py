@@ -21,7 +21,7 @@ from kafka.codec import snappy_decode
 from kafka.consumer.fetcher import Fetcher
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store.losses import Loss
 
 _SKIP_BYTES = 1 << 20
 _DAMAGE = (

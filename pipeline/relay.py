@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from gputrail.pipeline.control import Answers, ControlTopic, Withdrawal
 from gputrail.pipeline.mailbox import Mailbox
-from gputrail.schemas.capture_requests import Answer, Request, Status
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import SpoolError
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.capture_requests import Answer, Request, Status
 
 _ROUND_SECONDS = 0.2
 _REPEAT_SECONDS = 3

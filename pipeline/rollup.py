@@ -9,7 +9,7 @@ from gputrail.pipeline.arrays import take, whole
 from gputrail.pipeline.decode import labels_of
 from gputrail.pipeline.merging import CODED_ROLLUPS, merge_rows
 from gputrail.pipeline.summaries import Summaries
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 
 _NODE_TEXTS = ("kind", "name", "short_name", "path")
 _NUMBERS = ("start_ns", "self_ns", "device", "step", "bytes", "cache_misses", "flops")

@@ -15,7 +15,7 @@ from gputrail.pipeline.broker import abandon, broker_errors, connect
 from gputrail.pipeline.routing import Routing
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.topics import Admin
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from gputrail.schemas import tables
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.delta import Advance
 
 

@@ -14,7 +14,11 @@ from gputrail import _native
 from gputrail.pipeline import destinations
 from gputrail.pipeline.destinations import Destination
 from gputrail.schemas.errors import SpoolError
-from gputrail.schemas.private_files import make_private_folder, private_opener, write_private_file
+from gputrail.schemas.store.private_files import (
+    make_private_folder,
+    private_opener,
+    write_private_file,
+)
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,11 @@ from gputrail.pipeline import destinations
 from gputrail.pipeline.destinations import Destination
 from gputrail.pipeline.spool import Spool
 from gputrail.schemas.errors import Busy
-from gputrail.schemas.private_files import make_private_folder, private_opener, write_private_file
+from gputrail.schemas.store.private_files import (
+    make_private_folder,
+    private_opener,
+    write_private_file,
+)
 from gputrail.sinks.places.folder import sync
 
 _MEASURE_SECONDS = 1

@@ -12,8 +12,8 @@ from gputrail import _native
 from gputrail.pipeline import destinations
 from gputrail.pipeline.destinations import Destination
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.locations import S3Path, location_of
-from gputrail.schemas.settings import Settings, data_folder
+from gputrail.schemas.config.settings import Settings, data_folder
+from gputrail.schemas.store.locations import S3Path, location_of
 
 log = logging.getLogger(__name__)
 

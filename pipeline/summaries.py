@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 
 _TEXTS = ("kind", "name", "short_name", "path")
 _NUMBERS = (

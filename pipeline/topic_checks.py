@@ -6,7 +6,7 @@ from kafka import errors
 
 from gputrail.pipeline.broker import broker_errors
 from gputrail.pipeline.topics import GROUP_PREFIX, MOST_REPLICAS, Admin, Topic, no_leader
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
 
 
 def topic_warnings(settings: Settings) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 from kafka import KafkaAdminClient, errors
 
 from gputrail.pipeline.broker import connect
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from gputrail.pipeline.ledger import Ledger
 from gputrail.pipeline.levels import levels_of
 from gputrail.pipeline.rollup import Rollups
 from gputrail.pipeline.source import Message, Reject, Source, reject_rows
-from gputrail.schemas import tables
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 

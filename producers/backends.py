@@ -10,13 +10,13 @@ from gputrail import _native
 from gputrail.producers.native_profiler import NativeProfiler
 from gputrail.producers.profiler import GpuProfiler
 from gputrail.producers.warning import warn_once
-from gputrail.schemas.colors import ProfilerColor
 from gputrail.schemas.errors import (
     BackendError,
     NoCaptureInProgress,
     NotAttached,
     ProfilerError,
 )
+from gputrail.schemas.models.colors import ProfilerColor
 
 
 class _Calling(threading.local):

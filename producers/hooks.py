@@ -5,7 +5,7 @@ from _thread import get_ident
 
 from gputrail import _native
 from gputrail.producers.streams import find_stream
-from gputrail.schemas.colors import ProfilerColor
+from gputrail.schemas.models.colors import ProfilerColor
 
 
 def _describe_thread() -> tuple[str | None, object]:

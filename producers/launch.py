@@ -5,7 +5,7 @@ import os
 from gputrail import _native
 from gputrail.producers.program import program_name
 from gputrail.producers.runs import LAUNCH_VARIABLE, new_launch
-from gputrail.schemas import attributes
+from gputrail.schemas.store import attributes
 
 _INJECTION_VARIABLES = ("NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH")
 _RING_WITH_NO_EVENTS = "256KB"

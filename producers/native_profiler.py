@@ -4,13 +4,13 @@ from gputrail import _native
 from gputrail._native import ProfilerRange, recorder
 from gputrail.producers.captures.ids import new_capture_id
 from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend
-from gputrail.schemas.colors import ProfilerColor
 from gputrail.schemas.errors import (
     BackendError,
     CaptureInProgress,
     NoCaptureInProgress,
     NotAttached,
 )
+from gputrail.schemas.models.colors import ProfilerColor
 
 # The open capture's id under the run's id, so that neither stop() nor fork() leaves one open. One
 # dict operation decides each race, with no lock for a fork to leave held.

@@ -7,7 +7,6 @@ from gputrail import _native
 from gputrail._native import ProfilerRange
 from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend
 from gputrail.producers.warning import warn_once
-from gputrail.schemas.colors import ProfilerColor
 from gputrail.schemas.errors import (
     BackendError,
     CaptureInProgress,
@@ -16,6 +15,7 @@ from gputrail.schemas.errors import (
     NotAvailable,
     ProfilerError,
 )
+from gputrail.schemas.models.colors import ProfilerColor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

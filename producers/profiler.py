@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from enum import StrEnum
 
 from gputrail._native import ProfilerRange
-from gputrail.schemas.colors import ProfilerColor
+from gputrail.schemas.models.colors import ProfilerColor
 
 
 class GpuProfilerBackend(StrEnum):

@@ -9,7 +9,7 @@ from gputrail.producers import runs
 from gputrail.producers.detection import attach_detected, detach_detected
 from gputrail.producers.program import program_name
 from gputrail.producers.warning import warn_once
-from gputrail.schemas import attributes as names
+from gputrail.schemas.store import attributes as names
 
 
 def start(

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from gputrail.producers.imports import when_imported
-from gputrail.schemas import attributes
+from gputrail.schemas.store import attributes
 
 # The recorder reads it, in any language. native/recorder/labels.cpp has the name too.
 LAUNCH_VARIABLE = "GPUTRAIL_LAUNCH"

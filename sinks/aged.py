@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from gputrail.schemas.reports import Selection
-from gputrail.schemas.tables import COARSE_WINDOW_NS
+from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store.tables import COARSE_WINDOW_NS
 from gputrail.sinks.filters import CHOSEN_PROCESSES, LABELLED, REACHES_IN, filters_of
 from gputrail.sinks.store import Store
 

@@ -7,8 +7,8 @@ from typing import Any, TextIO
 import duckdb
 import pyarrow as pa
 
-from gputrail.schemas.capture_requests import CaptureResult
-from gputrail.schemas.reports import Format
+from gputrail.schemas.models.capture_requests import CaptureResult
+from gputrail.schemas.models.reports import Format
 from gputrail.sinks.layout import Column, show
 from gputrail.sinks.render import render
 from gputrail.sinks.store import Store

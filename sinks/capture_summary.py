@@ -5,7 +5,7 @@ from typing import TextIO
 
 import duckdb
 
-from gputrail.schemas.reports import CaptureRows, Format, Selection
+from gputrail.schemas.models.reports import CaptureRows, Format, Selection
 from gputrail.sinks.capture_processes import BY_WORKER, MAX_LISTED
 from gputrail.sinks.caveats import WHY_FOLDED, loss_caveats, ration_caveats
 from gputrail.sinks.layout import READABLE_NAME, Column, show, tail_of

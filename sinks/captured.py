@@ -4,8 +4,8 @@ import re
 import time
 from collections.abc import Collection
 
-from gputrail.schemas.capture_requests import Answer, Status
 from gputrail.schemas.errors import QueryError
+from gputrail.schemas.models.capture_requests import Answer, Status
 from gputrail.sinks.store import Store
 
 SILENT = "seems live, but may be suspended, or have an older gputrail or no shipper relaying"

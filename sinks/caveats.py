@@ -1,7 +1,7 @@
 """What a report's reader must know: events that were lost or folded, and time that is left out."""
 
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.reports import Selection
+from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks import aged
 from gputrail.sinks.filters import LABELLED, REACHES_IN, filters_of
 from gputrail.sinks.store import Store

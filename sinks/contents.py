@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from gputrail.schemas.reports import Selection
+from gputrail.schemas.models.reports import Selection
 from gputrail.sinks.filters import LABELLED, filters_of
 from gputrail.sinks.store import Store
 

@@ -12,10 +12,10 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gputrail.schemas import tables
+from gputrail.schemas.config.retention import DAY_NS
 from gputrail.schemas.errors import DamagedFile, StoreError, store_error
-from gputrail.schemas.locations import Location
-from gputrail.schemas.retention import DAY_NS
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.locations import Location
 from gputrail.sinks.places import open_file
 
 # The time of arrival, a random id, the layout, and for node totals the id of their rollups.

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import duckdb
 
-from gputrail.schemas import tables
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.locations import S3_SCHEME
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.reports import KernelRules
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.locations import S3_SCHEME
+from gputrail.schemas.store.losses import Loss
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import stand_ins
 from gputrail.sinks.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
 

@@ -16,11 +16,11 @@ from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Sc
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
-from gputrail.schemas import tables
+from gputrail.schemas.config.retention import NEW_STORE, Retention
 from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound, store_error
-from gputrail.schemas.locations import Location, S3Path
-from gputrail.schemas.retention import NEW_STORE, Retention
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.locations import Location, S3Path
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import data_files, delta_log, torn_log
 from gputrail.sinks.data_files import DataFile
 from gputrail.sinks.places import open_file, place_of

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 import duckdb
 
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Basis, Format, Selection
+from gputrail.schemas.models.reports import Basis, Format, Selection
 from gputrail.sinks import aged
 from gputrail.sinks.contents import what_there_is
 from gputrail.sinks.layout import READABLE_NAME

@@ -1,6 +1,6 @@
 """A Selection in SQL: the parameters of a query, and the conditions that take them."""
 
-from gputrail.schemas.reports import Selection
+from gputrail.schemas.models.reports import Selection
 
 # An empty label chooses the rows that have none.
 LABELLED = """

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, fields
 
 from gputrail.schemas.errors import QueryError, Regression
-from gputrail.schemas.reports import Basis
+from gputrail.schemas.models.reports import Basis
 from gputrail.sinks.diff import Comparison, Pace
 from gputrail.sinks.layout import IS_PYTHON_FRAME
 from gputrail.sinks.render import spell_duration

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, TextIO
 
-from gputrail.schemas.jit_vocabulary import COMPILERS
-from gputrail.schemas.reports import Format, JitRows, Selection
+from gputrail.schemas.models.jit_vocabulary import COMPILERS
+from gputrail.schemas.models.reports import Format, JitRows, Selection
 from gputrail.sinks.contents import what_is_stored
 from gputrail.sinks.filters import CHOSEN_PROCESSES, filters_of
 from gputrail.sinks.layout import Column, filtered, process_columns, show, start_of, tail_of

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TextIO
 import duckdb
 import pyarrow.compute as pc
 
-from gputrail.schemas.reports import Format, Selection
+from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.filters import filters_of
 from gputrail.sinks.render import render
 from gputrail.sinks.store import Store

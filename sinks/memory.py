@@ -6,8 +6,8 @@ from typing import Any, TextIO
 import duckdb
 import pyarrow as pa
 
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.reports import Format, MemoryRows, Selection
+from gputrail.schemas.models.reports import Format, MemoryRows, Selection
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.layout import BY_PROCESS, Column, filtered, process_columns, show, tail_of
 from gputrail.sinks.render import render, spell_bytes
 from gputrail.sinks.store import Store

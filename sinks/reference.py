@@ -2,7 +2,7 @@
 
 import re
 
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks import database
 from gputrail.sinks.views import MACROS, VIEWS, view_sql
 

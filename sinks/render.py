@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import duckdb
 from rich.cells import cell_len
 
-from gputrail.schemas.reports import Format
+from gputrail.schemas.models.reports import Format
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import TextIO
 import duckdb
 
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Format, Selection
+from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.filters import LABELLED, filters_of
 from gputrail.sinks.layout import Column, show
 from gputrail.sinks.render import render, spell_duration

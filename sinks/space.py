@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from gputrail.schemas.retention import ALERT_SHARE, spell_size
-from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.config.retention import ALERT_SHARE, spell_size
+from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.places.place import Disk
 

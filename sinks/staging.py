@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from gputrail.schemas.errors import store_error
-from gputrail.schemas.locations import Location, S3Path
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.locations import Location, S3Path
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import Layout
 from gputrail.sinks.places import place_of
 from gputrail.sinks.places.place import Place

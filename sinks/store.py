@@ -6,10 +6,10 @@ from typing import Any, Self, TypeVar
 
 import duckdb
 
-from gputrail.schemas.locations import Location
-from gputrail.schemas.node_stats import NodeStats
-from gputrail.schemas.reports import KernelRules
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.models.node_stats import NodeStats
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.schemas.store.locations import Location
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
 

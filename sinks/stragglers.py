@@ -5,7 +5,7 @@ from typing import Any, TextIO
 
 import duckdb
 
-from gputrail.schemas.reports import Format, Selection
+from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.filters import filters_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store

@@ -4,7 +4,7 @@ from typing import TextIO
 
 import duckdb
 
-from gputrail.schemas.reports import Format, Selection, TimelineRows
+from gputrail.schemas.models.reports import Format, Selection, TimelineRows
 from gputrail.sinks.caveats import WHY_FOLDED, folded
 from gputrail.sinks.contents import what_there_is
 from gputrail.sinks.filters import CHOSEN_PROCESSES, filters_of

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 import duckdb
 
-from gputrail.schemas.reports import Format, Order, Selection
+from gputrail.schemas.models.reports import Format, Order, Selection
 from gputrail.sinks.layout import IS_PYTHON_FRAME, READABLE_NAME
 from gputrail.sinks.render import render, spell_bytes, spell_duration
 from gputrail.sinks.store import Store

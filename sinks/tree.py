@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import duckdb
 import pyarrow as pa
 
-from gputrail.schemas.reports import Format, Order, Selection
+from gputrail.schemas.models.reports import Format, Order, Selection
 from gputrail.sinks.layout import Column, filtered, show, start_of
 from gputrail.sinks.render import render, spell_duration
 from gputrail.sinks.store import Store

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from operator import itemgetter
 
-from gputrail.schemas.locations import Location
-from gputrail.schemas.retention import DAY_NS, HOUR_NS
+from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
+from gputrail.schemas.store.locations import Location
 from gputrail.sinks.data_files import OUR_NAME, DataFile
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.places import place_of

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from gputrail.schemas.json_schemas import MODELS, json_schema
-from gputrail.schemas.settings import settings_table
+from gputrail.schemas.config.settings import settings_table
+from gputrail.schemas.models.json_schemas import MODELS, json_schema
 from gputrail.sinks.grafana.files import grafana_files
 from gputrail.sinks.reference import reference_page
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
-from gputrail.schemas.tables import TABLE
+from gputrail.schemas.store.tables import TABLE
 from tests.fixtures.make_release import answers
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -12,7 +12,7 @@
 
 namespace gputrail::otlp {
 
-// schemas/tables.py declares and describes these columns, under the same names.
+// schemas/store/tables.py declares and describes these columns, under the same names.
 struct SpanColumns {
   Column<int64_t> trace_id_high, trace_id_low, span_id, parent_span_id, start_ns, duration_ns,
       self_ns, thread_id, device, stream, step, bytes, address, in_use_bytes, cache_misses,

@@ -1,4 +1,4 @@
-// Why a recorder loses events. schemas/losses.py describes each under the same name.
+// Why a recorder loses events. schemas/store/losses.py describes each under the same name.
 #pragma once
 
 #include <string_view>

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gputrail.pipeline.maintenance.plan import period_ns
-from gputrail.schemas.locations import Location
-from gputrail.schemas.retention import DAY_NS, Retention
+from gputrail.schemas.config.retention import DAY_NS, Retention
+from gputrail.schemas.store.locations import Location
 from gputrail.sinks.data_files import DataFile
 from gputrail.sinks.places import place_of
 from gputrail.sinks.places.place import MAINTENANCE

@@ -5,10 +5,10 @@ import time
 
 import pyarrow as pa
 
-from gputrail.schemas import tables
 from gputrail.schemas.errors import DamagedFile, StoreError
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.losses import Loss
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import DataFile
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging

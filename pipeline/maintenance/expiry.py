@@ -7,10 +7,10 @@ import duckdb
 import pyarrow as pa
 
 from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS
-from gputrail.schemas import attributes, tables
+from gputrail.schemas.config.retention import DAY_NS
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.retention import DAY_NS
-from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store import attributes, tables
+from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks import database
 from gputrail.sinks.data_files import DataFile, conform
 

@@ -8,7 +8,7 @@ from gputrail.pipeline import ledger
 from gputrail.pipeline.arrays import numbers
 from gputrail.pipeline.groups import Groups
 from gputrail.pipeline.merging import joined_runs
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 from gputrail.sinks.data_files import conform
 
 

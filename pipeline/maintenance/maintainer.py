@@ -22,9 +22,9 @@ from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.maintenance.replay import readable, replay
 from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.maintenance.timers import Timers
+from gputrail.schemas.config.retention import DAY_NS, HOUR_NS, Retention
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.retention import DAY_NS, HOUR_NS, Retention
-from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout, file_id
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.space import Space, has_fine_windows

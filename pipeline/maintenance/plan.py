@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gputrail.schemas.retention import DAY_NS, Retention
-from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.config.retention import DAY_NS, Retention
+from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout, stand_ins
 from gputrail.sinks.space import has_fine_windows
 from gputrail.sinks.staging import SORTED_GROUP_ROWS

@@ -17,7 +17,7 @@ from gputrail.pipeline.deletions import LAUNCH, PROCESS, Target
 from gputrail.pipeline.maintenance import expiry, plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.rewrite import rewritten
-from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging

@@ -10,7 +10,7 @@ from gputrail import _native
 from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.data_files import DataFile
 from gputrail.sinks.delta import DeltaStore
 

@@ -12,8 +12,8 @@ from gputrail.pipeline.groups import Groups
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import Rewrite
 from gputrail.pipeline.merging import merge_nodes, merge_rows
-from gputrail.schemas import tables
-from gputrail.schemas.tables import WINDOWED, RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import WINDOWED, RowKind
 from gputrail.sinks.data_files import Layout
 from gputrail.sinks.staging import SORTED_GROUP_ROWS
 

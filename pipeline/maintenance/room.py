@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
-from gputrail.schemas.retention import Retention
-from gputrail.schemas.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.config.retention import Retention
+from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile
 from gputrail.sinks.space import Space
 

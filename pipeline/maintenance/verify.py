@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import duckdb
 
 from gputrail.pipeline.maintenance.expiry import paths_by_kind
-from gputrail.schemas import tables
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
 

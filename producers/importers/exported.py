@@ -8,7 +8,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Process
 from gputrail.producers.importers.otlp_batches import Batch
-from gputrail.schemas import attributes
+from gputrail.schemas.store import attributes
 
 
 def process_of(labels: bytes) -> Process:

@@ -10,9 +10,9 @@ from gputrail import _native
 from gputrail.producers.importers.ahead import made_ahead
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.versions import default_version, folder_of, name_of, stem_of
-from gputrail.schemas import attributes
 from gputrail.schemas.errors import TraceFileError
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store import attributes
+from gputrail.schemas.store.losses import Loss
 
 DEFAULT_SERVICE = "imported"
 _TYPICAL_SPANS_PER_MESSAGE = 4000

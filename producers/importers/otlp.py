@@ -17,8 +17,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 from gputrail import _native
 from gputrail.producers.importers import otlp_json, otlp_protobuf
 from gputrail.producers.importers.otlp_batches import Batch, Skipped, pack
-from gputrail.schemas import attributes
 from gputrail.schemas.errors import TraceFileError
+from gputrail.schemas.store import attributes
 
 # OTLP's first key, or a sign that comes sooner in another format.
 _FIRST_SIGN = re.compile(rb'(%b)|"traceEvents"|"ph"\s*:|\0' % otlp_json.SIGNAL_KEY.encode())

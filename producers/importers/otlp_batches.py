@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from gputrail.producers.importers.otlp_wire import CHILD, FIRST, SCHEMA_URL, fields
 from gputrail.schemas.errors import TraceFileError
-from gputrail.schemas.wire import frame, varint
+from gputrail.schemas.store.wire import frame, varint
 
 MAX_SPAN_BYTES = 4_000_000
 

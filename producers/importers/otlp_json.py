@@ -13,7 +13,7 @@ from gputrail.producers.importers.otlp_mapping import MAX_NESTING, TooDeep, text
 from gputrail.producers.importers.otlp_scanner import CutOff, Malformed, Scanner
 from gputrail.producers.importers.otlp_wire import CHILD
 from gputrail.schemas.errors import TraceFileError
-from gputrail.schemas.wire import frame
+from gputrail.schemas.store.wire import frame
 
 SIGNAL_KEY = r'"resource(?:Spans|Logs|Metrics|Profiles|_spans|_logs|_metrics|_profiles)"\s*:'
 

@@ -14,7 +14,7 @@ from gputrail.producers.importers.otlp_batches import (
     too_large,
 )
 from gputrail.producers.importers.otlp_wire import CHILD, FIRST, OLD_CHILD, SCHEMA_URL, fields
-from gputrail.schemas.wire import frame, read_varint
+from gputrail.schemas.store.wire import frame, read_varint
 
 _CHUNK_BYTES = 1 << 20
 _PREFIX_BYTES = 4

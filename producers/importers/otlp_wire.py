@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gputrail.schemas.wire import read_varint
+from gputrail.schemas.store.wire import read_varint
 
 # A request, a ResourceSpans and a ScopeSpans hold only these, and so do those of other signals.
 FIRST, CHILD, SCHEMA_URL = 0x0A, 0x12, 0x1A

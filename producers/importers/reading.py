@@ -16,8 +16,8 @@ from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded, losses, write_messages
 from gputrail.producers.importers.versions import name_of, stem_of
-from gputrail.schemas import attributes
 from gputrail.schemas.errors import NotATrace, TraceFileError
+from gputrail.schemas.store import attributes
 
 _FORMATS = "PyTorch's or Chrome's JSON, Nsight Systems' SQLite or report, or OTLP"
 _CUT_OFF = "it is cut off; its whole events were taken"

@@ -9,7 +9,7 @@ from gputrail import _native
 from gputrail.producers.imports import when_imported
 from gputrail.producers.jit import compiles, guard
 from gputrail.producers.warning import warn_once
-from gputrail.schemas.jit_vocabulary import COMPILERS, OUTCOME_MARKER
+from gputrail.schemas.models.jit_vocabulary import COMPILERS, OUTCOME_MARKER
 
 _asked_for: dict[str, object] = {}
 _attached: list[str] = []

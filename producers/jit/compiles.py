@@ -14,7 +14,7 @@ from time import monotonic_ns
 from typing import Protocol
 
 from gputrail import _native
-from gputrail.schemas.jit_vocabulary import COMPILERS, UNCLASSIFIED, Phase
+from gputrail.schemas.models.jit_vocabulary import COMPILERS, UNCLASSIFIED, Phase
 
 MAX_REGION_REASONS = 8  # of one compile; with the limits below, what a span's 2 KB will hold
 _REASON_CHARACTERS = 72

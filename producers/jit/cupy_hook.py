@@ -7,7 +7,7 @@ from typing import Any
 
 from gputrail.producers.jit.compiles import Compile, Stage, open_compile, open_stage
 from gputrail.producers.jit.guard import around
-from gputrail.schemas.jit_vocabulary import Phase
+from gputrail.schemas.models.jit_vocabulary import Phase
 
 _COMPILER = "cupy"
 _STAGES = {

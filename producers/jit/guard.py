@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 from gputrail import _native
 from gputrail.producers.jit import compiles
 from gputrail.producers.warning import warn_once
-from gputrail.schemas.jit_vocabulary import COMPILERS
+from gputrail.schemas.models.jit_vocabulary import COMPILERS
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

@@ -13,7 +13,7 @@ from gputrail.producers.jit.compiles import (
     open_stage,
 )
 from gputrail.producers.jit.guard import guarded
-from gputrail.schemas.jit_vocabulary import Phase
+from gputrail.schemas.models.jit_vocabulary import Phase
 
 _COMPILER = "numba"
 

@@ -20,7 +20,7 @@ from gputrail.producers.jit.compiles import (
     open_stage,
 )
 from gputrail.producers.jit.guard import around, guarded
-from gputrail.schemas.jit_vocabulary import Phase
+from gputrail.schemas.models.jit_vocabulary import Phase
 
 _COMPILER = "torch.compile"
 _BACKWARD = "entire_backward_compile"

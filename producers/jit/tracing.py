@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from gputrail.producers.jit import attach, compiles, guard
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.jit_vocabulary import COMPILERS, UNCLASSIFIED
+from gputrail.schemas.models.jit_vocabulary import COMPILERS, UNCLASSIFIED
 
 if TYPE_CHECKING:
-    from gputrail.schemas.jit_trace import JitBackendOptimizationTrace
+    from gputrail.schemas.models.jit_trace import JitBackendOptimizationTrace
 
 _Reasons = Counter[tuple[str, str]]
 
@@ -102,7 +102,7 @@ def trace_jit(compiler: str) -> Iterator[JitBackendOptimizationTrace]:
     It needs no recording. The block may set `outcome.output`. If the hook is off, `outcome.error`
     says why, since the counts then mean nothing.
     """
-    from gputrail.schemas.jit_trace import JitBackendOptimizationTrace
+    from gputrail.schemas.models.jit_trace import JitBackendOptimizationTrace
 
     name = attach.compiler_named(compiler)
     if name is None:

@@ -12,7 +12,7 @@ from gputrail.producers.jit.compiles import (
     open_compile,
 )
 from gputrail.producers.jit.guard import around, guarded
-from gputrail.schemas.jit_vocabulary import Phase
+from gputrail.schemas.models.jit_vocabulary import Phase
 
 _COMPILER = "triton"
 

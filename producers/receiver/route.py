@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from gputrail.producers.importers.otlp_wire import CHILD
 from gputrail.producers.receiver.body import ENCODINGS, Received, receive, too_large, unpack
 from gputrail.schemas.errors import BadRequest, Busy
-from gputrail.schemas.wire import frame, varint
+from gputrail.schemas.store.wire import frame, varint
 
 PATH = "/v1/traces"
 

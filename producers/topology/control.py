@@ -13,8 +13,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from gputrail.producers.topology.steps import StepFailed, Steps, pause
+from gputrail.schemas.config.topology import Replica
 from gputrail.schemas.errors import TopologyError
-from gputrail.schemas.topology import Replica
 
 log = logging.getLogger(__name__)
 

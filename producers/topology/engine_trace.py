@@ -8,8 +8,8 @@ from pathlib import Path
 from gputrail.producers.topology import engines
 from gputrail.producers.topology.steps import StepFailed, Steps
 from gputrail.producers.topology.target import Artifact, Launch, Plan, Target
+from gputrail.schemas.config.topology import Replica
 from gputrail.schemas.errors import TopologyError
-from gputrail.schemas.topology import Replica
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from gputrail.schemas.topology import Replica
+from gputrail.schemas.config.topology import Replica
 
 _VLLM_FILE = re.compile(
     r"(?:dp(?P<dp>\d+)_(?:[a-z]+\d+_)*)?rank-?(?P<rank>\d+)\.\d+\.pt\.trace\.json(\.gz)?$"

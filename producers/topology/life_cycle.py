@@ -21,9 +21,9 @@ from gputrail.producers.topology.steps import (
 )
 from gputrail.producers.topology.target import Plan, Target
 from gputrail.producers.topology.verification import Judgement, OpenedWindow, Reading, Verifier
-from gputrail.schemas.capture_mechanism import CaptureMechanism
-from gputrail.schemas.coverage import Verdict
-from gputrail.schemas.topology import Replica, Window
+from gputrail.schemas.config.topology import Replica, Window
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
+from gputrail.schemas.models.coverage import Verdict
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from gputrail.producers.topology import engines
 from gputrail.producers.topology.children import Child, end_all, note_families
 from gputrail.producers.topology.steps import StepFailed, Steps, pause
 from gputrail.producers.topology.target import Artifact, Launch, Plan, Target
+from gputrail.schemas.config.topology import Replica
 from gputrail.schemas.errors import TopologyError
-from gputrail.schemas.topology import Replica
 
 log = logging.getLogger(__name__)
 

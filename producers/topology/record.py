@@ -9,8 +9,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyVa
 
 from gputrail import _native
 from gputrail.producers.topology.target import Plan
-from gputrail.schemas import attributes
-from gputrail.schemas.coverage import Coverage, Verdict
+from gputrail.schemas.models.coverage import Coverage, Verdict
+from gputrail.schemas.store import attributes
 
 _STATUSES = (Verdict.COMPLETE, Verdict.DIED, Verdict.FAILED, Verdict.STOPPED)
 

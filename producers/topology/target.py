@@ -12,10 +12,10 @@ from typing import NamedTuple
 from gputrail.producers.topology.children import Child
 from gputrail.producers.topology.control import Control
 from gputrail.producers.topology.steps import StepFailed, Steps
-from gputrail.schemas.capture_mechanism import CaptureMechanism
+from gputrail.schemas.config.topology import Replica, Topology
 from gputrail.schemas.errors import TopologyError
-from gputrail.schemas.private_files import make_private_folder
-from gputrail.schemas.topology import Replica, Topology
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
+from gputrail.schemas.store.private_files import make_private_folder
 
 log = logging.getLogger(__name__)
 

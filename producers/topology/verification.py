@@ -8,8 +8,8 @@ from typing import NamedTuple
 from gputrail.producers.importers.inspection import Contents, inspect
 from gputrail.producers.topology.steps import StepFailed, Steps
 from gputrail.producers.topology.target import Artifact, Target
-from gputrail.schemas.coverage import Verdict
 from gputrail.schemas.errors import TraceFileError
+from gputrail.schemas.models.coverage import Verdict
 
 _CLOCK_SLACK_NS = 50_000_000
 

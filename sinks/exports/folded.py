@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gputrail.schemas.exports import Extent, Measure
+from gputrail.schemas.models.exports import Extent, Measure
 from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gputrail import _native
-from gputrail.schemas.exports import Encoding, Extent
+from gputrail.schemas.models.exports import Encoding, Extent
 from gputrail.sinks.exports import spans
 from gputrail.sinks.store import Store
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gputrail.schemas.errors import ExportError
-from gputrail.schemas.locations import Location
+from gputrail.schemas.store.locations import Location
 from gputrail.sinks.delta import store_exists
 
 _GZIP_LEVEL = 1  # higher ones take several times as long as the export itself

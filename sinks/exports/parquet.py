@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gputrail.schemas.exports import Extent
+from gputrail.schemas.models.exports import Extent
 from gputrail.sinks import aged
 from gputrail.sinks.caveats import folded
 from gputrail.sinks.exports import spans

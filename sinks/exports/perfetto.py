@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail import _native
-from gputrail.schemas import tables
-from gputrail.schemas.exports import Extent
+from gputrail.schemas.models.exports import Extent
+from gputrail.schemas.store import tables
 from gputrail.sinks.exports import spans
 from gputrail.sinks.store import Store
 

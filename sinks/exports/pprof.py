@@ -3,8 +3,8 @@
 import gzip
 from collections.abc import Iterable, Iterator
 
-from gputrail.schemas.exports import Extent, Measure
-from gputrail.schemas.wire import frame, varint
+from gputrail.schemas.models.exports import Extent, Measure
+from gputrail.schemas.store.wire import frame, varint
 from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks

@@ -1,6 +1,6 @@
 """The samples of captures, as the stacks of a flame graph."""
 
-from gputrail.schemas.exports import Extent, Measure
+from gputrail.schemas.models.exports import Extent, Measure
 from gputrail.sinks.exports import spans
 from gputrail.sinks.exports.stacks import LABELS, Stack, labelled
 from gputrail.sinks.store import Store

@@ -8,9 +8,9 @@ from typing import Any
 
 import duckdb
 
-from gputrail.schemas import tables
 from gputrail.schemas.errors import ExportError
-from gputrail.schemas.exports import Extent
+from gputrail.schemas.models.exports import Extent
+from gputrail.schemas.store import tables
 from gputrail.sinks.caveats import WHY_FOLDED, folded
 from gputrail.sinks.store import Store
 

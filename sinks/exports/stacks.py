@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from gputrail.schemas import tables
 from gputrail.schemas.errors import ExportError
-from gputrail.schemas.exports import Extent, Measure
+from gputrail.schemas.models.exports import Extent, Measure
+from gputrail.schemas.store import tables
 from gputrail.sinks.exports import spans
 from gputrail.sinks.store import Store
 

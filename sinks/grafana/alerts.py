@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gputrail.schemas.retention import ALERT_SHARE
+from gputrail.schemas.config.retention import ALERT_SHARE
 
 
 class Alert(NamedTuple):

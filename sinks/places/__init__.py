@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gputrail.schemas.locations import Location, S3Path, location_of
+from gputrail.schemas.store.locations import Location, S3Path, location_of
 from gputrail.sinks.places.folder import Folder
 from gputrail.sinks.places.place import Place
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.locations import S3Path
+from gputrail.schemas.store.locations import S3Path
 from gputrail.sinks.places import s3_client
 from gputrail.sinks.places.place import MAINTENANCE, Draft, Place, Status, renewing
 from gputrail.sinks.places.s3_client import as_os_errors

@@ -15,7 +15,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.private_files import make_private_folder
+from gputrail.schemas.store.private_files import make_private_folder
 from gputrail.sinks.places.modes import adopt, make_folder
 from gputrail.sinks.places.place import LOG, MAINTENANCE, Disk, Draft, Place, Status, renewing
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.locations import Location
+from gputrail.schemas.store.locations import Location
 
 LOG = "_delta_log"
 MAINTENANCE = "_maintenance"

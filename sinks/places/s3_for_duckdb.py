@@ -11,7 +11,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from gputrail.schemas.locations import S3_SCHEME, S3Path
+from gputrail.schemas.store.locations import S3_SCHEME, S3Path
 from gputrail.sinks.places.bucket import SMALL_BYTES, Bucket, Object
 from gputrail.sinks.places.place import Status
 

@@ -18,8 +18,8 @@ import duckdb
 import pyarrow as pa
 
 from gputrail.schemas.errors import GputrailError, QueryError, StoreError
-from gputrail.schemas.reports import Format, KernelRules
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.models.reports import Format, KernelRules
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.render import plain_rows, write_rows
 from gputrail.sinks.select import ONE_SELECT, query_errors, without_semicolons

@@ -11,8 +11,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.types import Receive, Scope, Send
 
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BadRequest, Busy, QueryError
-from gputrail.schemas.settings import Settings
 from gputrail.sinks.web.readers import Readers
 from gputrail.sinks.web.sandbox import Answer, Sandbox
 from gputrail.sinks.web.sandboxed import Job

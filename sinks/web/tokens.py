@@ -9,10 +9,10 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gputrail.schemas.config.settings import Settings, data_folder, variable_of
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.locations import Location
-from gputrail.schemas.private_files import make_private_folder, private_opener
-from gputrail.schemas.settings import Settings, data_folder, variable_of
+from gputrail.schemas.store.locations import Location
+from gputrail.schemas.store.private_files import make_private_folder, private_opener
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from gputrail.producers import hooks as _hooks
 from gputrail.producers.frameworks import attach as _attach
 from gputrail.producers.frameworks.steps import step
 from gputrail.producers.recording import flush, start, stop
-from gputrail.schemas.colors import ProfilerColor
+from gputrail.schemas.models.colors import ProfilerColor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,9 +44,6 @@ if TYPE_CHECKING:
     from gputrail.producers.renderdoc_profiler import RenderDocProfiler
     from gputrail.producers.span_processor import SpanProcessor
     from gputrail.producers.triggers import trigger_when_slow
-    from gputrail.schemas.capture_mechanism import CaptureMechanism
-    from gputrail.schemas.capture_requests import CaptureResult
-    from gputrail.schemas.coverage import TopologyCapture
     from gputrail.schemas.errors import (
         BackendError,
         CaptureInProgress,
@@ -56,14 +53,17 @@ if TYPE_CHECKING:
         NotAvailable,
         ProfilerError,
     )
-    from gputrail.schemas.jit_trace import (
+    from gputrail.schemas.models.capture_mechanism import CaptureMechanism
+    from gputrail.schemas.models.capture_requests import CaptureResult
+    from gputrail.schemas.models.coverage import TopologyCapture
+    from gputrail.schemas.models.jit_trace import (
         BackendOptimizationTrace,
         JitBackendOptimizationTrace,
         JitOptimizationTrace,
         RunOutcome,
     )
-    from gputrail.schemas.node_stats import NodeStats
-    from gputrail.schemas.trace_opts import TraceOpts
+    from gputrail.schemas.models.node_stats import NodeStats
+    from gputrail.schemas.models.trace_opts import TraceOpts
     from gputrail.sinks.store import Store
 
 __all__ = [
@@ -135,12 +135,12 @@ _LAZY_MODULES = (
     "producers.frameworks.cupy_pool",
     "producers.jit.attach",
     "producers.jit.tracing",
-    "schemas.capture_mechanism",
-    "schemas.coverage",
-    "schemas.node_stats",
-    "schemas.jit_trace",
-    "schemas.trace_opts",
-    "schemas.capture_requests",
+    "schemas.models.capture_mechanism",
+    "schemas.models.coverage",
+    "schemas.models.node_stats",
+    "schemas.models.jit_trace",
+    "schemas.models.trace_opts",
+    "schemas.models.capture_requests",
     "app.query",
     "app.capture",
     "app.capture_topology",

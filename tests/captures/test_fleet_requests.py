@@ -26,8 +26,8 @@ from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.relay import Relay
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.capture_requests import Request
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.models.capture_requests import Request
 from tests.support.server import Server
 from tests.support.workers import (
     TRAINER,

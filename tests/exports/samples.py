@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gputrail
 from gputrail.app.import_files import import_files
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from tests.support.otlp import EPOCH_NS, message, span
 
 # One of each thing that a recording can hold, in two processes whose correlation ids are the same.

@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 import gputrail
 from gputrail import _native
 from gputrail.producers.importers.otlp_wire import CHILD, FIRST
-from gputrail.schemas.wire import frame
+from gputrail.schemas.store.wire import frame
 from tests.exports.samples import (
     assert_same,
     event,

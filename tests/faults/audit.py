@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 import gputrail
-from gputrail.schemas.tables import SCHEMAS
+from gputrail.schemas.store.tables import SCHEMAS
 
 _RAW = """
     SELECT version, count(*), count(DISTINCT tag), max(tag)

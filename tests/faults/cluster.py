@@ -10,7 +10,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from deploy.local_kafka import Broker, free_ports
 from gputrail.pipeline.topics import Admin
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.faults.disks import MountedDisk, ShimDisk
 from tests.faults.processes import Daemon, Producer, start_fork_server

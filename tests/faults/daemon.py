@@ -21,7 +21,7 @@ from gputrail.pipeline.ledger import Ledger
 from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 from tests.faults.traps import VARIABLE, Traps

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 from tests.faults.audit import audit

@@ -5,7 +5,7 @@ import io
 import pytest
 
 import gputrail
-from gputrail.schemas.reports import Format, Selection
+from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks import diff
 from gputrail.sinks.stragglers import print_stragglers
 from tests.folding import jobs

@@ -14,7 +14,7 @@ from gputrail.pipeline.decode import digest
 from gputrail.producers.importers.otlp_batches import Skipped, pack
 from gputrail.producers.importers.otlp_json import read_batches as read_json
 from gputrail.producers.importers.otlp_protobuf import read_batches as read_protobuf
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.importers.test_otlp import Pipe, names, prefixed
 from tests.support.otlp import message, span

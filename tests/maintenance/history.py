@@ -9,7 +9,7 @@ from gputrail.pipeline.maintenance.maintainer import THOROUGH, Maintainer
 from gputrail.pipeline.maintenance.verify import verify
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas.retention import DAY_NS
+from gputrail.schemas.config.retention import DAY_NS
 from gputrail.sinks.delta import DeltaStore
 from tests.support.fleet import event
 

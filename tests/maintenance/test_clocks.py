@@ -6,7 +6,7 @@ import pytest
 
 from gputrail.pipeline.maintenance.ages import Ages
 from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, THOROUGH
-from gputrail.schemas.retention import DAY_NS, NEW_STORE, Retention
+from gputrail.schemas.config.retention import DAY_NS, NEW_STORE, Retention
 from gputrail.sinks.data_files import DataFile, Layout
 from tests.support.fleet import Recorder
 

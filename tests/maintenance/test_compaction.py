@@ -12,8 +12,8 @@ import gputrail
 from gputrail.pipeline import ledger
 from gputrail.pipeline.maintenance import plan, rewrite
 from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY, THOROUGH
-from gputrail.schemas.retention import DAY_NS, NEW_STORE, Retention
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.config.retention import DAY_NS, NEW_STORE, Retention
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import DataFile, Layout
 from tests.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support import otlp, programs

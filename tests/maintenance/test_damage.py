@@ -12,9 +12,9 @@ from gputrail import _native
 from gputrail.pipeline.maintenance import damage
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.pipeline.maintenance.verify import verify
-from gputrail.schemas import tables
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import delta_log
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.places import modes

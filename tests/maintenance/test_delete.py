@@ -18,10 +18,10 @@ from gputrail.pipeline import deletions
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
+from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import QueryError, StoreError
-from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.settings import load_settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.models.health import PipelineHealth
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 from gputrail.sinks.web.metrics.route import Scraper

@@ -5,7 +5,7 @@ import pytest
 
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import Layout, file_id
 from gputrail.sinks.space import Space
 from gputrail.sinks.staging import Staging

@@ -10,8 +10,8 @@ import pytest
 import gputrail
 from gputrail.app.maintain import compact_briefly
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas.retention import NEW_STORE, Retention
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.retention import NEW_STORE, Retention
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta_log import commit_name
 from gputrail.sinks.places import folder
 from tests.maintenance.history import VIEWS
@@ -28,7 +28,7 @@ def query_after_an_empty_batch(history, recorder):
 
 @pytest.mark.heavy
 def test_a_query_compacts_but_applies_no_limit_that_is_due(history, monkeypatch):
-    monkeypatch.setattr("gputrail.schemas.retention._LEAST_BYTES", 1)
+    monkeypatch.setattr("gputrail.schemas.config.retention._LEAST_BYTES", 1)
     history.keep(keep_spans="1h", keep_windows="1h", keep_rollups="2h")
     history.run(recorder := Recorder(), commits=3)
     views = [view for view in (*VIEWS, "expired") if view != "processes"]

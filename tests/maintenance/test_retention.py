@@ -9,12 +9,12 @@ from deltalake import DeltaTable
 import gputrail
 from gputrail.app.maintain import maintain
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas import tables
+from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
+from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import SettingsError, StoreError
-from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.reports import Selection
-from gputrail.schemas.retention import DAY_NS, HOUR_NS
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.models.health import PipelineHealth
+from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store import tables
 from gputrail.sinks.caveats import caveats
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.web import jaeger_search

@@ -11,9 +11,9 @@ import pytest
 from gputrail.pipeline.maintenance import room
 from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, Maintainer
 from gputrail.pipeline.maintenance.plan import Limits
-from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.retention import DAY_NS, Retention
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.retention import DAY_NS, Retention
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.models.health import PipelineHealth
 from gputrail.sinks import space as spaces
 from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.delta import DeltaStore
@@ -93,7 +93,7 @@ def test_a_disk_that_stays_full_costs_no_total_and_not_the_newest_spans():
 @pytest.fixture
 def small(history, monkeypatch):
     """A store whose cap may be as small as its files."""
-    monkeypatch.setattr("gputrail.schemas.retention._LEAST_BYTES", 1)
+    monkeypatch.setattr("gputrail.schemas.config.retention._LEAST_BYTES", 1)
     return history
 
 

@@ -15,9 +15,9 @@ import gputrail
 from gputrail.app.ingest import ingest
 from gputrail.pipeline.maintenance.maintainer import THOROUGH, Maintainer
 from gputrail.pipeline.maintenance.verify import verify
-from gputrail.schemas import tables
-from gputrail.schemas.settings import load_settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging
 from tests.maintenance import history as past

@@ -4,7 +4,7 @@ import uuid
 from contextlib import contextmanager
 
 from gputrail.app.ingest import ingest
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.workspace import Workspace

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import gputrail
-from gputrail.schemas.reports import Selection
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import top
 from gputrail.sinks.staging import Staging
 from gputrail.sinks.web.page import contents, flame, nodes, timeline

@@ -19,8 +19,8 @@ from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.topics import Admin
 from gputrail.pipeline.worker import Worker
+from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError
-from gputrail.schemas.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.support import otlp
 from tests.support.live import Program, start_daemon, terminate, wait_for_spans

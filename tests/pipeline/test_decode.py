@@ -15,7 +15,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from gputrail import _native
 from gputrail.pipeline.decode import decode
 from gputrail.pipeline.source import Message
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 from tests.support import otlp, otlp_strategies, programs
 
 JSON_COLUMNS = ("attributes", "events", "links", "scope", "otlp_fields", "resource")

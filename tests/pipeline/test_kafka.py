@@ -15,7 +15,7 @@ from gputrail.app.ship import ship
 from gputrail.pipeline.control import ControlTopic
 from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging
 from tests.support import otlp, programs

@@ -10,7 +10,7 @@ from gputrail.pipeline import chunks, source, worker
 from gputrail.pipeline.decode import decode
 from gputrail.pipeline.merging import merge_rows
 from gputrail.pipeline.rollup import Rollups
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 from tests.support import otlp
 
 T, S = otlp.EPOCH_NS, 10**9

@@ -8,7 +8,7 @@ from gputrail.pipeline.source import Message
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_source import SpoolSource
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 from gputrail.sinks.delta import DeltaStore
 from tests.pipeline.test_merging import rolled_up
 from tests.support import otlp

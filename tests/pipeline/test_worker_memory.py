@@ -11,8 +11,8 @@ from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchB
 from gputrail.pipeline import chunks, record_batches
 from gputrail.pipeline.control import ControlTopic, Withdrawal
 from gputrail.pipeline.record_batches import Record, records_of
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.store.losses import Loss
 from tests.support import otlp
 from tests.support.workspace import GPUTRAIL, wait_until
 

@@ -4,7 +4,7 @@ import pytest
 
 from gputrail.pipeline.decode import decode
 from gputrail.pipeline.source import Message
-from gputrail.schemas.tables import BUCKETS_PER_DOUBLING
+from gputrail.schemas.store.tables import BUCKETS_PER_DOUBLING
 
 JOB = """
     gputrail.start("job")

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 
 import gputrail
-from gputrail.schemas.reports import KernelRules
+from gputrail.schemas.models.reports import KernelRules
 from gputrail.sinks import database
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins

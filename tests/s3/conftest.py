@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from gputrail.schemas.locations import S3Path
+from gputrail.schemas.store.locations import S3Path
 from tests.maintenance.history import History
 from tests.support import s3
 

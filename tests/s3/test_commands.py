@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import gputrail
-from gputrail.schemas.locations import S3Path
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.places.bucket import Bucket
 from gputrail.sinks.staging import Staging

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.locations import S3Path
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.store.locations import S3Path
 from gputrail.sinks.places import s3_client
 
 

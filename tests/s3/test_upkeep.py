@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas import tables
 from gputrail.schemas.errors import DamagedFile, StoreError
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import delta_log
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.places import bucket as buckets

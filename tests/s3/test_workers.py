@@ -13,10 +13,10 @@ from gputrail.app.ingest import ingest as ingest_command
 from gputrail.app.ship import ship
 from gputrail.pipeline.kafka_source import KafkaSource
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas import tables
+from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError, StoreError
-from gputrail.schemas.settings import load_settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore, store_exists
 from gputrail.sinks.places.bucket import Bucket
 from gputrail.sinks.staging import Staging

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import gputrail
 from gputrail import TraceOpts
-from gputrail.schemas.wire import frame, varint
+from gputrail.schemas.store.wire import frame, varint
 
 FIELDS = [
     "duration",

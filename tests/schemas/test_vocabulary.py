@@ -4,9 +4,9 @@ import socket
 import pytest
 
 from gputrail import ProfilerColor, _native
+from gputrail.schemas.config.settings import load_settings, parse_bytes
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.losses import Loss
-from gputrail.schemas.settings import load_settings, parse_bytes
+from gputrail.schemas.store.losses import Loss
 
 
 def test_colours():

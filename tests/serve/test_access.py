@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.web import peers
 from gputrail.sinks.web.tokens import token_of
 from tests.serve.test_server import PROTOBUF, TOKEN, names, send

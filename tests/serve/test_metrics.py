@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from deltalake import DeltaTable
 
-from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.settings import load_settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.models.health import PipelineHealth
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.web.metrics import nodes, tally
 from gputrail.sinks.web.metrics.coverage import Coverage

@@ -7,7 +7,7 @@ import pytest
 import gputrail
 from gputrail.pipeline.rollup import Rollups
 from gputrail.schemas.errors import QueryError, Regression
-from gputrail.schemas.reports import Format, Selection
+from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks import gate
 from gputrail.sinks.diff import Side, compare, print_diff
 from tests.support import otlp

@@ -4,7 +4,7 @@ import json
 
 import duckdb
 
-from gputrail.schemas.reports import Format
+from gputrail.schemas.models.reports import Format
 from gputrail.sinks.render import render, spell_bytes, spell_duration
 
 

@@ -8,9 +8,9 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import gputrail
-from gputrail.schemas import tables
 from gputrail.schemas.errors import StoreError, StoreNotFound
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.staging import Staging
 from gputrail.sinks.views import REPORT_VIEWS, VIEWS

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import gputrail
-from gputrail.schemas.reports import Format, Selection
+from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.stragglers import print_stragglers
 from tests.support import otlp
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gputrail.app.import_files import import_files
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 
 REAL = Path(os.environ.get("GPUTRAIL_TEST_TRACES") or "").resolve()
 needs_real_traces = pytest.mark.skipif(

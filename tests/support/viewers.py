@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gputrail.producers.importers.otlp_wire import fields
-from gputrail.schemas.wire import frame
+from gputrail.schemas.store.wire import frame
 from tests.support.environments import environment
 
 

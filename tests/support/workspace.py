@@ -16,7 +16,7 @@ from gputrail.app.ingest import ingest
 from gputrail.app.ship import ship
 from gputrail.pipeline.broker import client_options
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.settings import load_settings
+from gputrail.schemas.config.settings import load_settings
 
 GPUTRAIL = [sys.executable, "-m", "gputrail"]
 

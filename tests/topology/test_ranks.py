@@ -5,7 +5,7 @@ import pytest
 from gputrail.producers.importers.inspection import inspect
 from gputrail.producers.topology.engines import rank_of
 from gputrail.producers.topology.verification import ranks_in
-from gputrail.schemas.topology import Replica
+from gputrail.schemas.config.topology import Replica
 from tests.importers.test_nsight import export, thread
 
 VLLM, SGLANG = ".1798275432003401331.pt.trace.json.gz", ".trace.json.gz"

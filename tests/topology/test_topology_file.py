@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gputrail import CaptureMechanism, GputrailError
-from gputrail.schemas.topology import Budgets, Nsys, Replica, Topology, Window, read_topology
+from gputrail.schemas.config.topology import Budgets, Nsys, Replica, Topology, Window, read_topology
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "topology.toml"

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta_log import commit_name
 from gputrail.sinks.places.place import Place
 

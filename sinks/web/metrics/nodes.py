@@ -10,7 +10,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
-from gputrail.schemas import tables
+from gputrail.schemas.store import tables
 from gputrail.sinks.web.metrics.labels import OTHER, key_of, labels_of
 
 # Powers of two, from 512 ns to 69 s. Rollups have these same edges, so each count is exact.

@@ -9,7 +9,7 @@ from itertools import count
 from duckdb import DuckDBPyConnection
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.web.metrics.labels import label
 
 PROCESS_LABELS = "service", "host", "rank", "slot"

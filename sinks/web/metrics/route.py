@@ -12,9 +12,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import Busy, StoreError
-from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.health import PipelineHealth
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.web.metrics.space import space_families
 from gputrail.sinks.web.metrics.tally import Tally

@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from prometheus_client.core import Metric
 from pydantic import TypeAdapter, ValidationError
 
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.settings import Settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks import database
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.places import open_file, place_of

@@ -1,6 +1,6 @@
 """What the store holds, for the pickers, and what it lacks, for the banner."""
 
-from gputrail.schemas.losses import Loss
+from gputrail.schemas.store.losses import Loss
 from gputrail.sinks import aged, caveats
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.scope import Json, Scope

@@ -7,7 +7,7 @@ once count twice. An owner is one process on one device: processes see only thei
 import numpy as np
 from numpy.typing import NDArray
 
-from gputrail.schemas.tables import WINDOW_NS
+from gputrail.schemas.store.tables import WINDOW_NS
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.scope import Json, Steps, Stretch
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import JSONResponse
 
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Basis, Selection
+from gputrail.schemas.models.reports import Basis, Selection
 from gputrail.sinks import diff
 from gputrail.sinks.runs import only_run
 from gputrail.sinks.store import Store

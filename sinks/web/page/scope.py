@@ -8,8 +8,13 @@ from typing import Any
 
 from duckdb import DuckDBPyRelation
 
-from gputrail.schemas.reports import Selection
-from gputrail.schemas.tables import BUCKETS_PER_DOUBLING, COARSE_WINDOW_NS, WINDOW_NS, ZERO_BUCKET
+from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store.tables import (
+    BUCKETS_PER_DOUBLING,
+    COARSE_WINDOW_NS,
+    WINDOW_NS,
+    ZERO_BUCKET,
+)
 from gputrail.sinks.store import Store
 
 Json = dict[str, Any]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.schemas.tables import WINDOW_NS
+from gputrail.schemas.store.tables import WINDOW_NS
 from gputrail.sinks.store import Store
 from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
 from gputrail.sinks.web.page.scope import Json, Scope, records_of

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Self
 
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.spool import Spool
-from gputrail.schemas.capture_requests import Answer, Request, Status
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.capture_requests import Answer, Request, Status
 
 if TYPE_CHECKING:
     from gputrail.pipeline.control import ControlTopic

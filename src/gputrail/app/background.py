@@ -8,8 +8,8 @@ from functools import partial
 from typing import Self
 
 from gputrail.app.ingest import ingest
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,9 @@ from gputrail.app.query import open_for_command
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.spool import Spool
 from gputrail.producers.captures.ids import new_capture_id
-from gputrail.schemas.capture_requests import (
+from gputrail.schemas.config.settings import Settings, load_settings
+from gputrail.schemas.errors import GputrailError, RequestError, StoreNotFound
+from gputrail.schemas.models.capture_requests import (
     DEFAULT_PROFILERS,
     MAX_DURATION_SECONDS,
     Answer,
@@ -21,9 +23,7 @@ from gputrail.schemas.capture_requests import (
     Request,
     Status,
 )
-from gputrail.schemas.errors import GputrailError, RequestError, StoreNotFound
-from gputrail.schemas.settings import Settings, load_settings
-from gputrail.schemas.trace_opts import PROFILERS, TraceOpts
+from gputrail.schemas.models.trace_opts import PROFILERS, TraceOpts
 from gputrail.sinks import captured
 from gputrail.sinks.select import query_errors
 from gputrail.sinks.store import Store

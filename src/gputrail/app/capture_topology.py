@@ -16,12 +16,12 @@ from gputrail.producers.topology.record import record_message
 from gputrail.producers.topology.steps import Abandoned, Stop
 from gputrail.producers.topology.target import Plan
 from gputrail.producers.topology.verification import Reading
-from gputrail.schemas import attributes
-from gputrail.schemas.capture_mechanism import CaptureMechanism
-from gputrail.schemas.coverage import Coverage, TopologyCapture, Verdict
+from gputrail.schemas.config.settings import Settings, data_folder, load_settings
+from gputrail.schemas.config.topology import read_topology, topology_of
 from gputrail.schemas.errors import StoreError, TopologyError, TraceFileError
-from gputrail.schemas.settings import Settings, data_folder, load_settings
-from gputrail.schemas.topology import read_topology, topology_of
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
+from gputrail.schemas.models.coverage import Coverage, TopologyCapture, Verdict
+from gputrail.schemas.store import attributes
 
 log = logging.getLogger(__name__)
 

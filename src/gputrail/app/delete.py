@@ -11,7 +11,7 @@ from gputrail.pipeline.deletions import LAUNCH, PROCESS, Target
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
 from gputrail.schemas.errors import QueryError, StoreError
-from gputrail.schemas.locations import Location
+from gputrail.schemas.store.locations import Location
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.runs import find_run
 from gputrail.sinks.store import Store

@@ -5,8 +5,8 @@ import sys
 from datetime import UTC, datetime
 
 from gputrail.app.run import run
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.settings import Settings
 
 SERVICE = "gputrail-demo"
 

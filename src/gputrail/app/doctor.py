@@ -15,9 +15,9 @@ from typing import Any
 
 from gputrail.producers.detection import installed_tools
 from gputrail.producers.launch import recording_environment
+from gputrail.schemas.config.settings import Settings, variables_for_recorder
 from gputrail.schemas.errors import GputrailError, StoreNotFound
-from gputrail.schemas.jit_vocabulary import COMPILERS
-from gputrail.schemas.settings import Settings, variables_for_recorder
+from gputrail.schemas.models.jit_vocabulary import COMPILERS
 from gputrail.sinks.places import place_of
 from gputrail.sinks.staging import write_errors
 from gputrail.sinks.store import Store

@@ -10,8 +10,8 @@ from gputrail.app.importer import Importer
 from gputrail.app.maintain import maintain_briefly
 from gputrail.pipeline.worker import Ingested
 from gputrail.producers.importers.job import Job
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import NotATrace, TraceFileError
-from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 

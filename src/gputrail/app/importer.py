@@ -15,9 +15,9 @@ from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.reading import read_messages
 from gputrail.producers.importers.versions import Imported
-from gputrail.schemas import attributes
-from gputrail.schemas.settings import Settings
-from gputrail.schemas.tables import RowKind
+from gputrail.schemas.config.settings import Settings
+from gputrail.schemas.store import attributes
+from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 
 

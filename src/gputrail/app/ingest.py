@@ -12,9 +12,9 @@ from gputrail.app.reconnect import Tell, keep_connected, keep_trying, warn_of_ou
 from gputrail.pipeline.spool_share import SpoolShare
 from gputrail.pipeline.spool_source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
+from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import StoreError, StoreRefused
-from gputrail.schemas.locations import S3Path
-from gputrail.schemas.settings import Settings, load_settings
+from gputrail.schemas.store.locations import S3Path
 from gputrail.sinks.delta import DeltaStore
 
 log = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from gputrail.pipeline.maintenance.maintainer import (
     Done,
     Maintainer,
 )
+from gputrail.schemas.config.retention import NEW_STORE
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.retention import NEW_STORE
-from gputrail.schemas.settings import Settings
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.unused import RETIRED_NS
 

@@ -13,8 +13,8 @@ from gputrail.pipeline.control import NoLeader
 from gputrail.pipeline.mailbox import Mailbox
 from gputrail.pipeline.relay import Relay
 from gputrail.pipeline.spool import Spool
+from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import GputrailError
-from gputrail.schemas.settings import Settings, variable_of
 
 log = logging.getLogger(__name__)
 

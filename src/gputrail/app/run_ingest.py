@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gputrail.pipeline.spool_share import SpoolShare
+from gputrail.schemas.config.retention import NEW_STORE
+from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import SpoolError
-from gputrail.schemas.retention import NEW_STORE
-from gputrail.schemas.settings import Settings, variable_of
 
 log = logging.getLogger(__name__)
 

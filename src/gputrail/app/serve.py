@@ -21,10 +21,10 @@ from gputrail.app.query import kernel_rules
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_inbox import Inbox
 from gputrail.producers.receiver import route as otlp
+from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
-from gputrail.schemas.health import PipelineHealth
-from gputrail.schemas.locations import S3Path
-from gputrail.schemas.settings import Settings, variable_of
+from gputrail.schemas.models.health import PipelineHealth
+from gputrail.schemas.store.locations import S3Path
 from gputrail.sinks.database import message_of
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.store import Store

@@ -12,8 +12,8 @@ from gputrail.app.relay import relaying
 from gputrail.pipeline.shipper import Shipper
 from gputrail.pipeline.spool import Spool
 from gputrail.pipeline.spool_share import SpoolShare
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError, GputrailError
-from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -19,12 +19,12 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.signals import exit_on_signal
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import RequestError
-from gputrail.schemas.reports import CaptureRows, Format
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.reports import CaptureRows, Format
 
 if TYPE_CHECKING:
-    from gputrail.schemas.capture_requests import Answer, CaptureResult, Request
+    from gputrail.schemas.models.capture_requests import Answer, CaptureResult, Request
     from gputrail.sinks.store import Store
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ def capture(
 def _ask(settings: Settings, request: "Request", *, patient: bool) -> "CaptureResult":
     from gputrail.app.capture import run_capture
     from gputrail.cli.progress import progress_bar
-    from gputrail.schemas.capture_requests import Status
+    from gputrail.schemas.models.capture_requests import Status
 
     exit_on_signal()  # so that the request is withdrawn
     seen: dict[str, Answer] = {}

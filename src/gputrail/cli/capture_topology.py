@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from gputrail.schemas.capture_mechanism import CaptureMechanism
-from gputrail.schemas.coverage import TopologyCapture, Verdict
-from gputrail.schemas.reports import Format
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
+from gputrail.schemas.models.coverage import TopologyCapture, Verdict
+from gputrail.schemas.models.reports import Format
 
 log = logging.getLogger(__name__)
 

@@ -29,9 +29,9 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.querying import querying
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Basis, Format, Selection
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.reports import Basis, Format, Selection
 
 log = logging.getLogger(__name__)
 

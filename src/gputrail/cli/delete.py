@@ -9,8 +9,8 @@ import typer
 from gputrail.cli.options import QUERY, filter_option, with_settings
 from gputrail.cli.querying import querying
 from gputrail.cli.signals import stop_on_signal
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
 

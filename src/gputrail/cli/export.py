@@ -24,10 +24,10 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.signals import unwinding_on_signal
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import ExportError
-from gputrail.schemas.exports import Encoding, Extent, Measure
-from gputrail.schemas.reports import Selection
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.exports import Encoding, Extent, Measure
+from gputrail.schemas.models.reports import Selection
 
 if TYPE_CHECKING:
     from gputrail.sinks.store import Store

@@ -22,9 +22,9 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.querying import querying
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Format, MemoryRows, Selection, TimelineRows
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.reports import Format, MemoryRows, Selection, TimelineRows
 
 log = logging.getLogger(__name__)
 

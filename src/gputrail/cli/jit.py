@@ -21,8 +21,8 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.querying import querying
-from gputrail.schemas.reports import Format, JitRows, Selection
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
+from gputrail.schemas.models.reports import Format, JitRows, Selection
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import typer
 
 from gputrail.cli.options import RETENTION, with_settings
 from gputrail.cli.signals import stop_on_signal
+from gputrail.schemas.config.retention import spell_size
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.locations import S3Path
-from gputrail.schemas.retention import spell_size
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.store.locations import S3Path
 
 log = logging.getLogger(__name__)
 

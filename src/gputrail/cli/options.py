@@ -11,10 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from gputrail import _native
-from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Format
-from gputrail.schemas.retention import NEW_STORE
-from gputrail.schemas.settings import (
+from gputrail.schemas.config.retention import NEW_STORE
+from gputrail.schemas.config.settings import (
     Settings,
     default_of,
     flag_of,
@@ -22,6 +20,8 @@ from gputrail.schemas.settings import (
     load_settings,
     variable_of,
 )
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.models.reports import Format
 
 KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
 HTTP = tuple(name for name in Settings.model_fields if name.startswith("http"))

@@ -18,7 +18,7 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.signals import stop_on_signal
-from gputrail.schemas.settings import RECORDER_SETTINGS, Settings
+from gputrail.schemas.config.settings import RECORDER_SETTINGS, Settings
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from gputrail.cli.signals import ended_by_ctrl_c
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.config.settings import Settings
 
 if TYPE_CHECKING:
     from gputrail.sinks.store import Store

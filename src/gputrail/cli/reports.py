@@ -27,9 +27,9 @@ from gputrail.cli.options import (
     with_settings,
 )
 from gputrail.cli.querying import querying
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.reports import Format, Order, Selection
-from gputrail.schemas.settings import Settings
+from gputrail.schemas.models.reports import Format, Order, Selection
 
 if TYPE_CHECKING:
     from gputrail.sinks.store import Store

@@ -11,7 +11,7 @@ import pytest
 
 import gputrail
 from gputrail.producers.jit.compiles import Compile, Stage
-from gputrail.schemas.jit_vocabulary import Phase
+from gputrail.schemas.models.jit_vocabulary import Phase
 from tests.support.environments import ROOT
 from tests.support.jit_env import agreed_trace
 

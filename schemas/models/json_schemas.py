@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from gputrail.schemas.jit_trace import JitBackendOptimizationTrace
-from gputrail.schemas.node_stats import NodeStats
-from gputrail.schemas.trace_opts import TraceOpts
+from gputrail.schemas.models.jit_trace import JitBackendOptimizationTrace
+from gputrail.schemas.models.node_stats import NodeStats
+from gputrail.schemas.models.trace_opts import TraceOpts
 
 MODELS: list[type[BaseModel]] = [NodeStats, TraceOpts, JitBackendOptimizationTrace]
 

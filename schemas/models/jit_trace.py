@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gputrail.schemas.node_stats import Count
+from gputrail.schemas.models.node_stats import Count
 
 
 class Decline(BaseModel):

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gputrail.schemas.trace_opts import TraceOpts
-from gputrail.schemas.wire import frame, varint
+from gputrail.schemas.models.trace_opts import TraceOpts
+from gputrail.schemas.store.wire import frame, varint
 
 FORMAT = 1
 MAX_DURATION_SECONDS = 600

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from gputrail.schemas.errors import DecodeError
-from gputrail.schemas.wire import read_varint, varint
+from gputrail.schemas.store.wire import read_varint, varint
 
 # In the order of their fields, from number 2 on.
 PROFILERS = ("step", "kernel", "extended", "gpu", "sample")

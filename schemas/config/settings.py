@@ -19,9 +19,9 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gputrail import _native
+from gputrail.schemas.config.retention import NEW_STORE, parse_age_ns, parse_cap_bytes
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.locations import Location, local_folder, parse_location
-from gputrail.schemas.retention import NEW_STORE, parse_age_ns, parse_cap_bytes
+from gputrail.schemas.store.locations import Location, local_folder, parse_location
 
 _PREFIX = "GPUTRAIL_"
 

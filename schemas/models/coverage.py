@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from gputrail.schemas.capture_mechanism import CaptureMechanism
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
 
 
 class Verdict(StrEnum):

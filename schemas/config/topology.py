@@ -23,8 +23,8 @@ from pydantic import (
     model_validator,
 )
 
-from gputrail.schemas.capture_mechanism import CaptureMechanism
 from gputrail.schemas.errors import TopologyError
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
 
 FORMAT = 1
 _MAX_FILE_BYTES = 1 << 20

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gputrail.schemas.reports import Selection
+from gputrail.schemas.models.reports import Selection
 
 
 @dataclass(frozen=True)

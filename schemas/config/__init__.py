@@ -1,0 +1,1 @@
+"""What users configure: settings, retention and topology files."""

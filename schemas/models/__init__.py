@@ -1,0 +1,1 @@
+"""The values that gputrail's functions and commands take and return."""
