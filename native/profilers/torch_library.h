@@ -2,7 +2,7 @@
 // library.
 //
 // A symbol's name holds its parameters' types, so a function that has changed is not found. The
-// layouts below are not in any name: producers/captures/operators.py lists the versions that have
+// layouts below are not in any name: producers/captures/agent/operators.py lists the versions that have
 // them.
 #pragma once
 

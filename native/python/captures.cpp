@@ -56,7 +56,7 @@ PyObject* call_agent(CaptureJob& job) {
     delete static_cast<Job*>(PyCapsule_GetPointer(self, nullptr));
   });
   PyObject* const agent =
-      names && capsule ? PyImport_ImportModule("gputrail.producers.captures.agent") : nullptr;
+      names && capsule ? PyImport_ImportModule("gputrail.producers.captures.agent.runner") : nullptr;
   PyObject* const result =
       agent ? PyObject_CallMethod(agent, "run", "sNNN", otlp::hex(job.id).c_str(),
                                   PyList_AsTuple(names), PyCFunction_New(&is_over_method, capsule),

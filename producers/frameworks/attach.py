@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gputrail import _native
-from gputrail.producers import recording
+from gputrail.producers.api import recording
 from gputrail.producers.frameworks import other_profilers
-from gputrail.producers.imports import when_imported
+from gputrail.producers.frameworks.imports import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _instrument_cupy(_: object) -> None:
 
 
 def _instrument_compiler(package: ModuleType) -> None:
-    from gputrail.producers.jit.attach import instrument_jit
+    from gputrail.producers.frameworks.jit.attach import instrument_jit
 
     instrument_jit(package.__name__)
 

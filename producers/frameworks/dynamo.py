@@ -11,8 +11,8 @@ from types import FunctionType
 from typing import Any, Self
 
 from gputrail import _native
+from gputrail.producers.api.streams import find_stream
 from gputrail.producers.frameworks import steps
-from gputrail.producers.streams import find_stream
 
 
 class InertRange:

@@ -7,7 +7,7 @@ does not try again.
 from __future__ import annotations
 
 from gputrail import _native
-from gputrail.producers.imports import when_imported
+from gputrail.producers.frameworks.imports import when_imported
 from gputrail.producers.warning import warn_once
 
 TYPE_CHECKING = False

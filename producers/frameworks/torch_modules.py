@@ -15,7 +15,7 @@ import torch
 from gputrail import _native
 from gputrail._native import Range, is_compiling
 from gputrail.producers.frameworks.dynamo import never_compile
-from gputrail.producers.imports import when_imported
+from gputrail.producers.frameworks.imports import when_imported
 
 _NEVER_CALLED = (torch.nn.ModuleList, torch.nn.ModuleDict)
 

@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from gputrail import _native
 from gputrail.producers.frameworks import steps
 from gputrail.producers.frameworks.dynamo import GRAPH, never_compile
-from gputrail.producers.imports import when_imported
+from gputrail.producers.frameworks.imports import when_imported
 from gputrail.producers.warning import warn_once
 
 _Optimizer = torch.optim.Optimizer

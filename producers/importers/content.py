@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import zstandard
 
-from gputrail.producers.importers.ahead import made_ahead
+from gputrail.producers.importers.prefetch import made_ahead
 from gputrail.schemas.errors import TraceFileError
 
 _CHUNK_BYTES = 1 << 20

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.producers.importers.ahead import made_ahead
 from gputrail.producers.importers.job import Job
+from gputrail.producers.importers.prefetch import made_ahead
 from gputrail.producers.importers.versions import default_version, folder_of, name_of, stem_of
 from gputrail.schemas.errors import TraceFileError
 from gputrail.schemas.store import attributes

@@ -11,10 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.producers.importers import chrome, exported, nsight, otlp
+from gputrail.producers.importers.chrome import exported
+from gputrail.producers.importers.chrome import reader as chrome
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded, losses, write_messages
+from gputrail.producers.importers.nsight import reader as nsight
+from gputrail.producers.importers.otlp import reader as otlp
 from gputrail.producers.importers.versions import name_of, stem_of
 from gputrail.schemas.errors import NotATrace, TraceFileError
 from gputrail.schemas.store import attributes

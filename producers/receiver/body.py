@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import zstandard
 
 from gputrail import _native
-from gputrail.producers.importers import otlp_json, otlp_protobuf
-from gputrail.producers.importers.otlp_batches import Batch, Skipped, pack
+from gputrail.producers.importers.otlp import json_reader as otlp_json
+from gputrail.producers.importers.otlp import protobuf_reader as otlp_protobuf
+from gputrail.producers.importers.otlp.batches import Batch, Skipped, pack
 from gputrail.schemas.errors import BadRequest, TraceFileError
 
 ENCODINGS = ("identity", "gzip", "deflate", "zstd")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, Request, Response
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from gputrail.producers.importers.otlp_wire import CHILD
+from gputrail.producers.importers.otlp.wire import CHILD
 from gputrail.producers.receiver.body import ENCODINGS, Received, receive, too_large, unpack
 from gputrail.schemas.errors import BadRequest, Busy
 from gputrail.schemas.store.wire import frame, varint

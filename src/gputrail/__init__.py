@@ -15,10 +15,10 @@ from gputrail._native import (
     set_thread_name,
     unregister_allocation,
 )
-from gputrail.producers import hooks as _hooks
+from gputrail.producers.api import hooks as _hooks
+from gputrail.producers.api.recording import flush, start, stop
 from gputrail.producers.frameworks import attach as _attach
 from gputrail.producers.frameworks.steps import step
-from gputrail.producers.recording import flush, start, stop
 from gputrail.schemas.models.colors import ProfilerColor
 
 TYPE_CHECKING = False
@@ -26,7 +26,12 @@ if TYPE_CHECKING:
     from gputrail.app.capture import capture
     from gputrail.app.capture_topology import capture_topology
     from gputrail.app.query import open_store
-    from gputrail.producers.backends import (
+    from gputrail.producers.api.span_processor import SpanProcessor
+    from gputrail.producers.api.triggers import trigger_when_slow
+    from gputrail.producers.backends.native_profiler import NativeProfiler
+    from gputrail.producers.backends.nvtx_profiler import NvtxProfiler
+    from gputrail.producers.backends.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
+    from gputrail.producers.backends.registry import (
         active_profilers,
         add_profiler,
         end_capture,
@@ -34,16 +39,11 @@ if TYPE_CHECKING:
         start_capture,
         trigger_capture,
     )
+    from gputrail.producers.backends.renderdoc_profiler import RenderDocProfiler
     from gputrail.producers.frameworks.cupy_pool import instrument_cupy
+    from gputrail.producers.frameworks.jit.attach import instrument_jit
+    from gputrail.producers.frameworks.jit.tracing import trace_jit
     from gputrail.producers.frameworks.torch_hooks import instrument_torch
-    from gputrail.producers.jit.attach import instrument_jit
-    from gputrail.producers.jit.tracing import trace_jit
-    from gputrail.producers.native_profiler import NativeProfiler
-    from gputrail.producers.nvtx_profiler import NvtxProfiler
-    from gputrail.producers.profiler import GpuProfiler, GpuProfilerBackend, NullProfiler
-    from gputrail.producers.renderdoc_profiler import RenderDocProfiler
-    from gputrail.producers.span_processor import SpanProcessor
-    from gputrail.producers.triggers import trigger_when_slow
     from gputrail.schemas.errors import (
         BackendError,
         CaptureInProgress,
@@ -125,16 +125,16 @@ __all__ = [
 # The light modules come first, so that finding a name loads nothing heavier than its own.
 _LAZY_MODULES = (
     "schemas.errors",
-    "producers.profiler",
-    "producers.native_profiler",
-    "producers.triggers",
-    "producers.backends",
-    "producers.nvtx_profiler",
+    "producers.backends.profiler",
+    "producers.backends.native_profiler",
+    "producers.api.triggers",
+    "producers.backends.registry",
+    "producers.backends.nvtx_profiler",
     "producers.frameworks.torch_hooks",
-    "producers.renderdoc_profiler",
+    "producers.backends.renderdoc_profiler",
     "producers.frameworks.cupy_pool",
-    "producers.jit.attach",
-    "producers.jit.tracing",
+    "producers.frameworks.jit.attach",
+    "producers.frameworks.jit.tracing",
     "schemas.models.capture_mechanism",
     "schemas.models.coverage",
     "schemas.models.node_stats",
@@ -155,7 +155,7 @@ if not TYPE_CHECKING:
             return import_module("importlib.metadata").version(__name__)
         if name in __all__:
             # It alone needs OpenTelemetry, and it needs none of the others.
-            paths = ["producers.span_processor"] if name == "SpanProcessor" else _LAZY_MODULES
+            paths = ["producers.api.span_processor"] if name == "SpanProcessor" else _LAZY_MODULES
             for path in paths:
                 module = import_module(f"{__name__}.{path}")
                 if hasattr(module, name):

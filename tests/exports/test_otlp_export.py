@@ -8,7 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 import gputrail
 from gputrail import _native
-from gputrail.producers.importers.otlp_wire import CHILD, FIRST
+from gputrail.producers.importers.otlp.wire import CHILD, FIRST
 from gputrail.schemas.store.wire import frame
 from tests.exports.samples import (
     assert_same,

@@ -71,7 +71,7 @@ JOBS = {
     """,
     "spans": textwrap.indent(TRACED, " " * 8)
     + """
-        from gputrail.producers.jit.compiles import Compile, Stage
+        from gputrail.producers.frameworks.jit.compiles import Compile, Stage
         with span("request"), gputrail.range("handler"):
             gputrail.flush()
             with span("query", attributes={"rows": 3}) as query: query.add_event("row")

@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.producers.launch import recording_environment
+from gputrail.producers.launch.environment import recording_environment
 
 ROOT = Path(__file__).parents[2]
 COLUMNS = (

@@ -11,9 +11,9 @@ from gputrail.app.delete import choose_version, delete
 from gputrail.app.import_files import import_files
 from gputrail.app.maintain import maintain
 from gputrail.pipeline.decode import digest
-from gputrail.producers.importers.otlp_batches import Skipped, pack
-from gputrail.producers.importers.otlp_json import read_batches as read_json
-from gputrail.producers.importers.otlp_protobuf import read_batches as read_protobuf
+from gputrail.producers.importers.otlp.batches import Skipped, pack
+from gputrail.producers.importers.otlp.json_reader import read_batches as read_json
+from gputrail.producers.importers.otlp.protobuf_reader import read_batches as read_protobuf
 from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.importers.test_otlp import Pipe, names, prefixed

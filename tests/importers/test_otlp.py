@@ -19,7 +19,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import gputrail
-from gputrail.producers.importers import otlp, otlp_mapping
+from gputrail.producers.importers.otlp import mapping as otlp_mapping
+from gputrail.producers.importers.otlp import reader as otlp
 from gputrail.schemas.errors import TraceFileError
 from tests.support import otlp_strategies
 from tests.support.otlp import message, span, spans_of

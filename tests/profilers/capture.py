@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.producers.captures import agent
+from gputrail.producers.captures.agent import runner
 
 ID = "00000000000000c1"
 
@@ -27,7 +27,7 @@ def capture(*profilers, capture_id=ID):
 
     def run():
         try:
-            agent.run(capture_id, profilers, is_over, reports.__setitem__)
+            runner.run(capture_id, profilers, is_over, reports.__setitem__)
         finally:
             started.set(), done.set()
 

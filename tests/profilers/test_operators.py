@@ -257,7 +257,7 @@ def test_a_flood_leaves_the_rings_to_the_program_and_ends_at_the_limit(workspace
     done = with_torch(
         """
         from gputrail import _native
-        from gputrail.producers.captures import operators
+        from gputrail.producers.captures.agent import operators
         operators.MAX_OPERATORS = 60_000
         inputs = [torch.ones([1] * 24)] * 2
         with capture("extended") as reports:

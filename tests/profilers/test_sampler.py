@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gputrail.producers.captures import agent
+from gputrail.producers.captures.agent import runner as agent
 from tests.profilers.capture import ID
 from tests.support.environments import ROOT, environment
 from tests.support.nvidia import compile_program
@@ -272,7 +272,7 @@ def test_it_works_where_a_container_forbids_process_vm_readv(workspace, program)
 def test_one_profilers_failure_is_reported_and_the_others_go_on(workspace, program, method):
     done = program(
         f"""
-        from gputrail.producers.captures.stream_times import StreamTimes
+        from gputrail.producers.captures.agent.stream_times import StreamTimes
         StreamTimes.stop = lambda self: None
         StreamTimes.{method} = lambda self: 1 / 0
         with capture("gpu", "sample", "step") as reports:

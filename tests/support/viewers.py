@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gputrail.producers.importers.otlp_wire import fields
+from gputrail.producers.importers.otlp.wire import fields
 from gputrail.schemas.store.wire import frame
 from tests.support.environments import environment
 

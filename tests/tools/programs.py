@@ -4,8 +4,8 @@ import textwrap
 
 _PRELUDE = """
 import ctypes, threading
-from gputrail.producers.nvtx_profiler import NvtxProfiler
-from gputrail.producers.renderdoc_profiler import RenderDocProfiler
+from gputrail.producers.backends.nvtx_profiler import NvtxProfiler
+from gputrail.producers.backends.renderdoc_profiler import RenderDocProfiler
 sys.stdout.reconfigure(line_buffering=True)
 
 def attempt(*calls):

@@ -1,6 +1,6 @@
 import pytest
 
-from gputrail.producers.detection import installed_tools
+from gputrail.producers.backends.detection import installed_tools
 from tests.tools.programs import outcomes, program
 
 ACTIVE = "def active(): print(*(each.backend() for each in gputrail.active_profilers()))"

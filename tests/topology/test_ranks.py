@@ -2,9 +2,9 @@
 
 import pytest
 
+from gputrail.producers.captures.topology.engines import rank_of
+from gputrail.producers.captures.topology.verification import ranks_in
 from gputrail.producers.importers.inspection import inspect
-from gputrail.producers.topology.engines import rank_of
-from gputrail.producers.topology.verification import ranks_in
 from gputrail.schemas.config.topology import Replica
 from tests.importers.test_nsight import export, thread
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import gputrail
-from gputrail.producers.launch import recording_environment
+from gputrail.producers.launch.environment import recording_environment
 from tests.support import nvidia
 from tests.support.environments import link_gputrail
 from tests.support.torch_env import torch_python

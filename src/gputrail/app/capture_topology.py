@@ -10,12 +10,12 @@ from typing import Any
 
 from gputrail.app.importer import Importer
 from gputrail.producers.captures.ids import new_capture_id
+from gputrail.producers.captures.topology.life_cycle import Finding, LifeCycle
+from gputrail.producers.captures.topology.record import record_message
+from gputrail.producers.captures.topology.steps import Abandoned, Stop
+from gputrail.producers.captures.topology.target import Plan
+from gputrail.producers.captures.topology.verification import Reading
 from gputrail.producers.importers.job import Captured, Job
-from gputrail.producers.topology.life_cycle import Finding, LifeCycle
-from gputrail.producers.topology.record import record_message
-from gputrail.producers.topology.steps import Abandoned, Stop
-from gputrail.producers.topology.target import Plan
-from gputrail.producers.topology.verification import Reading
 from gputrail.schemas.config.settings import Settings, data_folder, load_settings
 from gputrail.schemas.config.topology import read_topology, topology_of
 from gputrail.schemas.errors import StoreError, TopologyError, TraceFileError

@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gputrail.producers.detection import installed_tools
-from gputrail.producers.launch import recording_environment
+from gputrail.producers.backends.detection import installed_tools
+from gputrail.producers.launch.environment import recording_environment
 from gputrail.schemas.config.settings import Settings, variables_for_recorder
 from gputrail.schemas.errors import GputrailError, StoreNotFound
 from gputrail.schemas.models.jit_vocabulary import COMPILERS
@@ -63,7 +63,7 @@ def examine(settings: Settings) -> list[Finding]:
 
 def _probe(settings: Settings) -> dict[str, Any]:
     """In a process of its own, since a broken driver can crash or hang the one that loads it."""
-    command = [sys.executable, "-m", "gputrail.producers.probe"]
+    command = [sys.executable, "-m", "gputrail.producers.launch.probe"]
     with tempfile.TemporaryDirectory(prefix="gputrail-doctor-") as scratch:
         variables = variables_for_recorder(settings) | recording_environment(command)
         variables |= {"GPUTRAIL_SPOOL": scratch, "GPUTRAIL_RING_DIR": "spool"}

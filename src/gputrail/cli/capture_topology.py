@@ -47,7 +47,7 @@ def run(
 ) -> int:
     """Returns the exit code, which is `incomplete` if only some of it was captured."""
     from gputrail.app.capture_topology import run_topology
-    from gputrail.producers.topology.steps import Stop
+    from gputrail.producers.captures.topology.steps import Stop
 
     stop = Stop()
     result = run_topology(settings, topology, mechanism, output, stop)

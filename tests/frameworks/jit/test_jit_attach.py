@@ -86,7 +86,7 @@ def test_a_hook_that_fails_turns_itself_off_and_raises_nothing(workspace):
 def test_the_exception_that_ends_a_program_is_its_outcome(workspace):
     install_numba(workspace, "0.68.1")
     source = (
-        "import numba\nfrom gputrail.producers.jit.compiles import Compile\n"
+        "import numba\nfrom gputrail.producers.frameworks.jit.compiles import Compile\n"
         "Compile('numba', 'f').end()\nraise OSError('the end')"
     )
     workspace.run([sys.executable, "-m", "gputrail", "run", "--", sys.executable, "-c", source], 1)

@@ -55,7 +55,7 @@ def test_counts_are_jaxs_own(workspace):
     assert trace.function_attempts == 6
     assert trace.declines == "functions[tracer_bool_conversion_error=1]"
     assert trace.execution == "functions deopts=2"
-    assert "producers/jit" not in own["hlo"]
+    assert "producers/frameworks/jit" not in own["hlo"]
     assert stages_of(workspace, "jax: wave") == [
         "jax.jaxpr_trace",
         "jax.jaxpr_to_mlir_module",

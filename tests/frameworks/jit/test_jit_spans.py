@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 import gputrail
-from gputrail.producers.jit.compiles import Compile, Stage
+from gputrail.producers.frameworks.jit.compiles import Compile, Stage
 from gputrail.schemas.models.jit_vocabulary import Phase
 from tests.support.environments import ROOT
 from tests.support.jit_env import agreed_trace
@@ -132,7 +132,7 @@ def test_compiles_on_two_threads_at_once_stall_a_step_once(recording):
 def test_a_child_forked_in_a_compile_and_a_killed_process_keep_their_own(workspace):
     workspace.python(
         """
-        from gputrail.producers.jit.compiles import Compile
+        from gputrail.producers.frameworks.jit.compiles import Compile
         gputrail.start()
         outer = Compile("numba", "parent")
         if os.fork() == 0:
@@ -183,7 +183,7 @@ def test_a_compile_that_finds_no_room_is_counted(workspace):
     workspace.python(
         """
         import glob
-        from gputrail.producers.jit.compiles import Compile
+        from gputrail.producers.frameworks.jit.compiles import Compile
         gputrail.start(), gputrail.flush()
         folder = os.path.dirname(glob.glob(os.environ["GPUTRAIL_SPOOL"] + "/*/lock")[0])
         for number in range(3, 9): os.mkfifo(f"{folder}/{number:012}.tmp")  # to hang the drain
@@ -204,7 +204,7 @@ def test_a_compile_that_finds_no_room_is_counted(workspace):
 def test_the_event_budget_folds_no_compile(workspace):
     workspace.python(
         """
-        from gputrail.producers.jit.compiles import Compile
+        from gputrail.producers.frameworks.jit.compiles import Compile
         gputrail.start()
         for _ in range(500):
             with gputrail.range("forward"): Compile("numba", "f").end()

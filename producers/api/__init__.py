@@ -1,0 +1,1 @@
+"""The Python side of the recording API: start and stop, decorators, and the span processor."""

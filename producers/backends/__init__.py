@@ -1,0 +1,1 @@
+"""The GpuProfiler interface, and its backends: the recorder, NVTX and RenderDoc."""

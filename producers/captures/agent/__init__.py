@@ -1,0 +1,1 @@
+"""The profilers that run inside a recorded process during a timed capture."""

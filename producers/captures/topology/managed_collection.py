@@ -1,0 +1,210 @@
+"""managed_collection: each launched process runs in a Nsight Systems session of its own."""
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+from gputrail.producers.backends.detection import installed_tools
+from gputrail.producers.captures.topology import engines
+from gputrail.producers.captures.topology.children import Child, end_all, note_families
+from gputrail.producers.captures.topology.steps import StepFailed, Steps, pause
+from gputrail.producers.captures.topology.target import Artifact, Launch, Plan, Target
+from gputrail.schemas.config.topology import Replica
+from gputrail.schemas.errors import TopologyError
+
+log = logging.getLogger(__name__)
+
+_LAUNCH_FLAGS = ("--trace=cuda,nvtx", "--wait=all")
+_START_FLAGS = ("--sample=none", "--cpuctxsw=none")
+_SHORT_FLAGS = {"-t": "--trace", "-s": "--sample", "-c": "--capture-range"}
+# On a busy host, `nsys launch` 2022.4 now and then dies of a race of its own, and says this.
+_NSYS_CRASH = "QuadD/Common/ProcessWaiter"
+
+
+def _program(plan: Plan) -> str:
+    given = plan.topology.nsys.program
+    if given is not None:
+        given = str(plan.path(given)) if "/" in given else given
+        plan.check_program("nsys", given)
+    if (program := given or installed_tools()["nsight"]) is None:
+        raise TopologyError(
+            "managed_collection needs Nsight Systems: put nsys on PATH or give it as `program` "
+            "under [nsys]. engine_trace does not need it"
+        )
+    return program
+
+
+def _flags(defaults: Sequence[str], given: Sequence[str]) -> list[str]:
+    """A flag that is given takes the place of the default of its name."""
+    names = {_SHORT_FLAGS.get(name, name) for name, *_ in (flag.split("=") for flag in given)}
+    return [*(flag for flag in defaults if flag.split("=")[0] not in names), *given]
+
+
+def _output(path: Path) -> str:
+    return "--output=" + str(path).replace("%", "%%")
+
+
+class NsysTarget(Target):
+    def __init__(self, plan: Plan, replica: Replica) -> None:
+        if not replica.is_launched:
+            raise TopologyError(
+                f"replica {replica.name}: nsys cannot attach to what is running; give its "
+                "`command`, or use --mechanism engine_trace"
+            )
+        super().__init__(plan, replica)
+        self._nsys, self._options = _program(plan), plan.topology.nsys
+        self._engine_opens = bool(replica.engine and self._options.engine_opens_windows)
+        self._calls, self._attempt = count(), 1
+        self._windows: list[str] = []
+        self._collecting: set[str] = set()  # the launches whose `nsys stop` has not succeeded
+
+    def _session(self, launch: Launch) -> str:
+        place = self.plan.topology.replicas.index(self.replica)
+        return f"gputrail-{self.plan.capture_id}-{place}-{launch.name}-{self._attempt}"
+
+    def command_of(self, launch: Launch) -> list[str]:
+        flags = _flags(_LAUNCH_FLAGS, self._options.launch_flags)
+        more = engines.launch_flags(self.replica, None) if self._engine_opens else []
+        session = f"--session-new={self._session(launch)}"
+        return [self._nsys, "launch", session, *flags, *launch.command, *more]
+
+    def start(self, launch: Launch) -> Steps:
+        """One at a time, which makes that crash much rarer."""
+        while self.plan.starting:
+            yield "another nsys session to start"
+        self.plan.starting.add(self._session(launch))
+        try:
+            yield from super().start(launch)
+            is_listed = False
+            while not is_listed:
+                yield from pause(0.1, f"the nsys session of `{launch.name}`")
+                self.check_alive()
+                is_listed = yield from self._is_listed(launch)
+        finally:
+            self.plan.starting.clear()
+
+    def _use_private_temporary_folder(self) -> None:
+        """nsys keeps a copy of each process's environment there, which anyone could read."""
+        given = self.launches[0].environment.get("TMPDIR") or None
+        try:
+            folder = tempfile.mkdtemp(prefix="", dir=given and self.plan.path(given))
+        except OSError as error:
+            raise StepFailed(f"cannot make a folder in TMPDIR: {error}") from None
+        self.plan.temporary_folders.append(folder)
+        for launch in self.launches:
+            launch.environment["TMPDIR"] = folder
+
+    def arm(self) -> Steps:
+        self._use_private_temporary_folder()
+        try:
+            yield from super().arm()
+        except StepFailed:
+            if not any(_NSYS_CRASH in child.first_words() for _, child in self.ended()):
+                raise
+            log.warning("%s: nsys crashed as it started; launching once more", self.replica.name)
+            note_families(children := [child for _, child in self.running])
+            yield from self.release()
+            end_all(children, 0, lambda: True)
+            self.running.clear()
+            self._attempt += 1
+            yield from super().arm()
+        if self._engine_opens:
+            repeat = f"--capture-range-end=repeat:{len(self.plan.topology.windows)}:async"
+            yield from self._start_collecting(None, "--capture-range=cudaProfilerApi", repeat)
+
+    def open(self, window: str) -> Steps:
+        self.check_alive()
+        if self.control and self._engine_opens:
+            body = engines.start_body(self.replica, self.plan.capture_id, None)
+            yield from self.control.start_profile(body)
+        else:
+            self._windows.append(window)
+            yield from self._start_collecting(window)
+
+    def close(self) -> Steps:
+        if self.control and self._engine_opens:
+            yield from self.control.stop_profile()
+            return
+        stops = {
+            launch.name: self._run(launch, "stop", f"--session={self._session(launch)}")
+            for launch, _ in self.running
+            if launch.name in self._collecting
+        }
+        while any(stop.exit_code() is None for stop in stops.values()):
+            yield "nsys stop"
+        self._collecting -= {name for name, stop in stops.items() if stop.exit_code() == 0}
+        for name, stop in stops.items():
+            yield from self._succeed(stop, f"nsys stop for `{name}`")
+
+    def artifacts(self) -> Iterator[Artifact]:
+        for launch, _ in self.running:
+            for window in self._windows:
+                if (report := self.folder / window / f"{launch.name}.nsys-rep").exists():
+                    yield Artifact(report, launch.ranks, window)
+            # Their numbers say nothing of their windows if the engine failed to open one.
+            for name in sorted(os.listdir(self.folder)):
+                if re.fullmatch(rf"{launch.name}(\.\d+)?\.nsys-rep", name):
+                    yield Artifact(self.folder / name, launch.ranks, None)
+
+    def may_write(self, rank: int) -> bool:
+        return any(
+            rank in launch.ranks and launch.name in self._collecting and child.exit_code() is None
+            for launch, child in self.running
+        )
+
+    def readable(self, artifact: Path) -> Generator[str, None, Path]:
+        export = artifact.with_suffix(".sqlite")
+        flags = ["--type=sqlite", "--force-overwrite=true", f"--output={export}", str(artifact)]
+        yield from self._succeed(self._run(self.launches[0], "export", *flags), "nsys export")
+        return export
+
+    def release(self) -> Steps:
+        """Sessions whose processes have ended are gone, and refuse this."""
+        calls = [
+            self._run(launch, "shutdown", f"--session={self._session(launch)}", "--kill=sigterm")
+            for launch, _ in self.running
+        ]
+        while any(call.exit_code() is None for call in calls):
+            yield "nsys shutdown"
+        # Left to end by itself, nsys removes its temporary files.
+        for awaited in pause(self.plan.topology.budgets.exit_seconds, "nsys to end"):
+            told = zip(calls, self.running, strict=True)
+            if all(call.exit_code() or child.exit_code() is not None for call, (_, child) in told):
+                return
+            yield awaited
+
+    def _start_collecting(self, window: str | None, *defaults: str) -> Steps:
+        folder = self.folder / (window or "")
+        folder.mkdir(exist_ok=True)
+        flags = _flags([*_START_FLAGS, *defaults], self._options.start_flags)
+        calls = {}
+        for launch, _ in self.running:
+            self._collecting.add(launch.name)
+            own = f"--session={self._session(launch)}", _output(folder / launch.name)
+            calls[launch.name] = self._run(launch, "start", *own, *flags)
+        while any(call.exit_code() is None for call in calls.values()):
+            yield "nsys start"
+        for name, call in calls.items():
+            yield from self._succeed(call, f"nsys start for `{name}`")
+
+    def _is_listed(self, launch: Launch) -> Generator[str, None, bool]:
+        call = self._run(launch, "sessions", "list")
+        yield from self._succeed(call, "nsys sessions list")
+        rows = map(bytes.split, call.log.read_bytes().splitlines())
+        return any(self._session(launch).encode() in row and b"Idle" not in row for row in rows)
+
+    def _run(self, launch: Launch, verb: str, *arguments: str) -> Child:
+        """In the launch's environment, by whose TMPDIR nsys finds its sessions."""
+        output = self.plan.folder / "nsys" / f"{self.replica.name}.{next(self._calls)}.{verb}.log"
+        return self.plan.start([self._nsys, verb, *arguments], output, launch.environment)
+
+    @staticmethod
+    def _succeed(call: Child, what: str) -> Steps:
+        while call.exit_code() is None:
+            yield what
+        if call.exit_code() != 0:
+            raise StepFailed(f"{what} failed ({call.first_words()}); see {call.log}")

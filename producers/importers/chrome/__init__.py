@@ -1,0 +1,1 @@
+"""The importer of Chrome's trace event JSON, which PyTorch's profiler writes too."""

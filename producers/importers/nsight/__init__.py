@@ -1,0 +1,1 @@
+"""The importer of Nsight Systems' reports and SQLite exports."""

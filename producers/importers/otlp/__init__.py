@@ -1,0 +1,1 @@
+"""The importer of OTLP files, in JSON or protobuf."""

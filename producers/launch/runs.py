@@ -1,0 +1,72 @@
+"""What a process says of the run that it is part of: its launch, and how it ended."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from gputrail.producers.frameworks.imports import when_imported
+from gputrail.schemas.store import attributes
+
+# The recorder reads it, in any language. native/recorder/labels.cpp has the name too.
+LAUNCH_VARIABLE = "GPUTRAIL_LAUNCH"
+
+_AFTER_CTRL_C = -2  # Python ends itself with SIGINT
+
+_founder: int | None = None  # the process whose start() began the launch
+
+_started_ns = time.time_ns()
+_main_ended_ns: int | None = None
+
+
+def new_launch() -> str:
+    return os.urandom(16).hex()
+
+
+def begin_launch() -> None:
+    """Unless this process is part of a launch, begin one that its children inherit."""
+    global _founder
+    if not os.environ.get(LAUNCH_VARIABLE):
+        os.environ[LAUNCH_VARIABLE] = new_launch()
+        _founder = os.getpid()
+
+
+def end_launch() -> None:
+    """If this process began its launch, its next start() begins another."""
+    global _founder
+    if _founder == os.getpid():
+        os.environ.pop(LAUNCH_VARIABLE, None)
+        _founder = None
+
+
+def uncaught_exception() -> dict[str, object]:
+    """Labels for the exception that is ending the program, if any. Its message may be a secret."""
+    error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    # A prompt or a test runner keeps the last exception that it caught in the same place.
+    was_caught = hasattr(sys, "ps1") or (traceback and traceback.tb_frame.f_back)
+    if error is None or was_caught:
+        return {}
+    labels: dict[str, object] = {
+        attributes.EXCEPTION: type(error).__name__,
+        attributes.EXCEPTION_NS: _main_ended_ns or time.time_ns(),
+        # A process that recorded nothing gives its first sign of life only now.
+        attributes.STARTED_NS: _started_ns,
+    }
+    if type(error) is KeyboardInterrupt:
+        labels[attributes.EXIT_CODE] = _AFTER_CTRL_C
+    return labels
+
+
+def _note_that_main_ended() -> None:
+    global _main_ended_ns
+    _main_ended_ns = time.time_ns()
+
+
+def _watch_main(threading: object) -> None:
+    """The note is made before Python waits for threads and runs exit handlers, in which time a
+    failed rank's peers may fail too. Libraries act differently if sys.excepthook is replaced."""
+    with suppress(AttributeError, RuntimeError):
+        threading._register_atexit(_note_that_main_ended)  # type: ignore[attr-defined]
+
+
+when_imported("threading", _watch_main)
