@@ -12,8 +12,8 @@ from benchmarks import simulated_job
 from benchmarks.harness import Row
 from benchmarks.otel_peer import sdk_messages, sdk_spans
 from benchmarks.simulated_steps import large_step
-from gputrail.pipeline.decode import decode
 from gputrail.pipeline.source import Message
+from gputrail.pipeline.stages.decode import decode
 from tests.support.environments import ROOT
 from tests.support.nvidia import WITH_GPUTRAIL, compile_program
 

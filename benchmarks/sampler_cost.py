@@ -18,8 +18,8 @@ from pathlib import Path
 import gputrail
 from benchmarks.harness import Row, median_and_interval
 from gputrail.app.capture import make_request
-from gputrail.pipeline.mailbox import Mailbox
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.captures.mailbox import Mailbox
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import load_settings
 
 CAPTURES, CAPTURE_SECONDS, PAUSE_SECONDS = 150, 0.6, 0.5

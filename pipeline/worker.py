@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from gputrail.pipeline.chunks import chunks
-from gputrail.pipeline.decode import Decoded, decode
-from gputrail.pipeline.ledger import Ledger
-from gputrail.pipeline.levels import levels_of
-from gputrail.pipeline.rollup import Rollups
 from gputrail.pipeline.source import Message, Reject, Source, reject_rows
+from gputrail.pipeline.stages.chunks import chunks
+from gputrail.pipeline.stages.decode import Decoded, decode
+from gputrail.pipeline.stages.ledger import Ledger
+from gputrail.pipeline.stages.memory_use import levels_of
+from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore

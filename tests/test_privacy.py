@@ -10,7 +10,7 @@ import pytest
 
 import gputrail
 from gputrail.app.ingest import ingest
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import Settings, is_secret, load_settings, variable_of
 from tests.pipeline.test_kafka import security
 from tests.support import nvidia, otlp, traces

@@ -22,7 +22,7 @@ using StepRuns = std::vector<std::pair<int64_t, int64_t>>;  // first and last
 struct Summary {
   static constexpr int64_t kUnknown = -1;
 
-  // pipeline/summaries.py names them in the same order.
+  // pipeline/stages/summaries.py names them in the same order.
   enum Number {
     kCount,
     kErrors,

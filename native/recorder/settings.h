@@ -23,7 +23,7 @@ constexpr std::string_view kOptionalSources[] = {
 
 struct Settings {
   std::string spool;                       // an absolute path
-  std::string destination;                 // as pipeline/destinations.py reads it
+  std::string destination;                 // as pipeline/spool/destinations.py reads it
   std::optional<std::string> ring_folder;  // empty: in the spool. None: tmpfs if it has room
   int64_t ring_bytes = kDefaultRingBytes;
   int64_t spool_bytes = kDefaultSpoolBytes;

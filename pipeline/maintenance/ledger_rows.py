@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline import ledger
-from gputrail.pipeline.arrays import numbers
-from gputrail.pipeline.groups import Groups
-from gputrail.pipeline.merging import joined_runs
+from gputrail.pipeline.stages import ledger
+from gputrail.pipeline.stages.arrays import numbers
+from gputrail.pipeline.stages.groups import Groups
+from gputrail.pipeline.stages.merging import joined_runs
 from gputrail.schemas.store import tables
 from gputrail.sinks.data_files import conform
 

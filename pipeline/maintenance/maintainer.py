@@ -12,19 +12,19 @@ from math import inf
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline import deletions
 from gputrail.pipeline.maintenance import expiry, plan, room
 from gputrail.pipeline.maintenance.ages import Ages
-from gputrail.pipeline.maintenance.damage import set_aside
 from gputrail.pipeline.maintenance.merge_process import rewritten_apart
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.maintenance.replay import readable, replay
 from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.maintenance.timers import Timers
+from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS, Retention
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
+from gputrail.sinks.damage import set_aside
 from gputrail.sinks.data_files import DataFile, Layout, file_id
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.space import Space, has_fine_windows

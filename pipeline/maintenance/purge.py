@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline import deletions
-from gputrail.pipeline.arrays import without_unused_texts
-from gputrail.pipeline.deletions import LAUNCH, PROCESS, Target
 from gputrail.pipeline.maintenance import expiry, plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.rewrite import rewritten
+from gputrail.pipeline.stages import deletions
+from gputrail.pipeline.stages.arrays import without_unused_texts
+from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.data_files import DataFile, Layout
 from gputrail.sinks.delta import DeltaStore

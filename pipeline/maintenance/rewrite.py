@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from gputrail.pipeline.arrays import numbers, take
-from gputrail.pipeline.groups import Groups
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import Rewrite
-from gputrail.pipeline.merging import merge_nodes, merge_rows
+from gputrail.pipeline.stages.arrays import numbers, take
+from gputrail.pipeline.stages.groups import Groups
+from gputrail.pipeline.stages.merging import merge_nodes, merge_rows
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import WINDOWED, RowKind
 from gputrail.sinks.data_files import Layout

@@ -19,13 +19,13 @@ from kafka.admin import (
 import gputrail
 from deploy.local_kafka import Broker, free_ports
 from gputrail.app import asking, ship
-from gputrail.pipeline import control
-from gputrail.pipeline.control import Answers, ControlTopic
-from gputrail.pipeline.destinations import Destination
-from gputrail.pipeline.mailbox import Mailbox
-from gputrail.pipeline.relay import Relay
-from gputrail.pipeline.shipper import Shipper
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.captures import control
+from gputrail.pipeline.captures.control import Answers, ControlTopic
+from gputrail.pipeline.captures.mailbox import Mailbox
+from gputrail.pipeline.captures.relay import Relay
+from gputrail.pipeline.kafka.shipper import Shipper
+from gputrail.pipeline.spool.destinations import Destination
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.models.capture_requests import Request
 from tests.support.server import Server

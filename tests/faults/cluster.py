@@ -9,7 +9,7 @@ from pathlib import Path
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from deploy.local_kafka import Broker, free_ports
-from gputrail.pipeline.topics import Admin
+from gputrail.pipeline.kafka.topics import Admin
 from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import DeltaStore
 from tests.faults.disks import MountedDisk, ShimDisk

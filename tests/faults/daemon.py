@@ -15,12 +15,12 @@ import gputrail.app.delete
 import gputrail.app.ingest
 import gputrail.app.ship
 from gputrail.cli.main import main
-from gputrail.pipeline import kafka_source
-from gputrail.pipeline.kafka_source import KafkaSource
-from gputrail.pipeline.ledger import Ledger
+from gputrail.pipeline.kafka import source as kafka_source
+from gputrail.pipeline.kafka.shipper import Shipper
+from gputrail.pipeline.kafka.source import KafkaSource
 from gputrail.pipeline.maintenance.purge import Purge
-from gputrail.pipeline.shipper import Shipper
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool.files import Spool
+from gputrail.pipeline.stages.ledger import Ledger
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.staging import Staging

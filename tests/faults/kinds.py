@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import gputrail
-from gputrail.pipeline import deletions
+from gputrail.pipeline.stages import deletions
 from tests.faults.disks import PAGE_BYTES
 from tests.faults.traps import is_stopped, pid_in
 

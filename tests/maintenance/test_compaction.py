@@ -9,9 +9,9 @@ import pytest
 from deltalake import DeltaTable, Schema
 
 import gputrail
-from gputrail.pipeline import ledger
 from gputrail.pipeline.maintenance import plan, rewrite
 from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY, THOROUGH
+from gputrail.pipeline.stages import ledger
 from gputrail.schemas.config.retention import DAY_NS, NEW_STORE, Retention
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.data_files import DataFile, Layout

@@ -9,13 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from gputrail import _native
-from gputrail.pipeline.maintenance import damage
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks import delta_log
+from gputrail.sinks import damage, delta_log
 from gputrail.sinks.delta import Advance, DeltaStore
 from gputrail.sinks.places import modes
 from gputrail.sinks.staging import Staging

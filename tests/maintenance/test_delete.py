@@ -14,10 +14,10 @@ from deltalake import DeltaTable
 import gputrail
 from gputrail.app.delete import choose_run, choose_version, delete
 from gputrail.app.import_files import import_files
-from gputrail.pipeline import deletions
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
+from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import QueryError, StoreError
 from gputrail.schemas.models.health import PipelineHealth

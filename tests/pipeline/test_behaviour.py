@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import gputrail
-from gputrail.pipeline import chunks
+from gputrail.pipeline.stages import chunks
 from tests.support import otlp, programs
 from tests.support.workspace import GPUTRAIL, wait_until
 

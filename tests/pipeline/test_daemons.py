@@ -13,11 +13,11 @@ from kafka import KafkaProducer
 
 from gputrail import _native
 from gputrail.app.ship import ship
-from gputrail.pipeline import shipper as shipping
-from gputrail.pipeline.chunks import CHUNK_BYTES
-from gputrail.pipeline.kafka_source import KafkaSource
-from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.topics import Admin
+from gputrail.pipeline.kafka import shipper as shipping
+from gputrail.pipeline.kafka.source import KafkaSource
+from gputrail.pipeline.kafka.topics import Admin
+from gputrail.pipeline.spool.files import Spool
+from gputrail.pipeline.stages.chunks import CHUNK_BYTES
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError

@@ -13,8 +13,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from gputrail import _native
-from gputrail.pipeline.decode import decode
 from gputrail.pipeline.source import Message
+from gputrail.pipeline.stages.decode import decode
 from gputrail.schemas.store import tables
 from tests.support import otlp, otlp_strategies, programs
 

@@ -12,8 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import gputrail
 from deploy.local_kafka import Broker, free_ports
 from gputrail.app.ship import ship
-from gputrail.pipeline.control import ControlTopic
-from gputrail.pipeline.kafka_source import KafkaSource
+from gputrail.pipeline.captures.control import ControlTopic
+from gputrail.pipeline.kafka.source import KafkaSource
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.delta import Advance, DeltaStore

@@ -9,7 +9,7 @@ import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from gputrail.app.ship import ship
-from gputrail.pipeline.topics import Admin
+from gputrail.pipeline.kafka.topics import Admin
 from gputrail.schemas.config.settings import load_settings
 from tests.support.live import Program, start_daemon, terminate, wait_for_spans
 from tests.support.workspace import wait_until

@@ -6,10 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gputrail.pipeline import chunks, source, worker
-from gputrail.pipeline.decode import decode
-from gputrail.pipeline.merging import merge_rows
-from gputrail.pipeline.rollup import Rollups
+from gputrail.pipeline import source, worker
+from gputrail.pipeline.stages import chunks
+from gputrail.pipeline.stages.decode import decode
+from gputrail.pipeline.stages.merging import merge_rows
+from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.store import tables
 from tests.support import otlp
 

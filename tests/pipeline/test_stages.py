@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gputrail
-from gputrail.pipeline.ledger import Intervals
 from gputrail.pipeline.source import Message
-from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.spool_source import SpoolSource
+from gputrail.pipeline.spool.files import Spool
+from gputrail.pipeline.spool.source import SpoolSource
+from gputrail.pipeline.stages.ledger import Intervals
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.store import tables
 from gputrail.sinks.delta import DeltaStore

@@ -8,9 +8,10 @@ import pytest
 from kafka import KafkaProducer
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from gputrail.pipeline import chunks, record_batches
-from gputrail.pipeline.control import ControlTopic, Withdrawal
-from gputrail.pipeline.record_batches import Record, records_of
+from gputrail.pipeline.captures.control import ControlTopic, Withdrawal
+from gputrail.pipeline.kafka import record_batches
+from gputrail.pipeline.kafka.record_batches import Record, records_of
+from gputrail.pipeline.stages import chunks
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.store.losses import Loss
 from tests.support import otlp

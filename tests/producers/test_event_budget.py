@@ -2,8 +2,8 @@
 
 import pytest
 
-from gputrail.pipeline.decode import decode
 from gputrail.pipeline.source import Message
+from gputrail.pipeline.stages.decode import decode
 from gputrail.schemas.store.tables import BUCKETS_PER_DOUBLING
 
 JOB = """

@@ -11,7 +11,7 @@ import pytest
 
 from gputrail.app.ingest import ingest as ingest_command
 from gputrail.app.ship import ship
-from gputrail.pipeline.kafka_source import KafkaSource
+from gputrail.pipeline.kafka.source import KafkaSource
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError, StoreError

@@ -8,7 +8,7 @@ import socket
 import pytest
 from openapi_spec_validator import validate
 
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool.files import Spool
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.workspace import wait_until

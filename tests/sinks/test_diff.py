@@ -5,7 +5,7 @@ import re
 import pytest
 
 import gputrail
-from gputrail.pipeline.rollup import Rollups
+from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks import gate

@@ -14,8 +14,8 @@ from kafka import KafkaProducer
 import gputrail
 from gputrail.app.ingest import ingest
 from gputrail.app.ship import ship
-from gputrail.pipeline.broker import client_options
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.kafka.broker import client_options
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import load_settings
 
 GPUTRAIL = [sys.executable, "-m", "gputrail"]

@@ -14,7 +14,7 @@ _LEVELS = """
     FROM _levels WHERE {labelled} AND window_ns < {until_ns}
 """
 
-# What pipeline/levels.py reads.
+# What pipeline/stages/memory_use.py reads.
 _GAUGES = """
     SELECT process, device, allocator, time_ns, size, size, time_ns, tie FROM (
         SELECT process, device, 'registered' AS allocator, start_ns AS time_ns,

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
-from gputrail.pipeline.mailbox import Mailbox
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.captures.mailbox import Mailbox
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.models.capture_requests import Answer, Request, Status
 
 if TYPE_CHECKING:
-    from gputrail.pipeline.control import ControlTopic
+    from gputrail.pipeline.captures.control import ControlTopic
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Asking:
     def __enter__(self) -> Self:
         try:
             if self._settings.control_topic:
-                from gputrail.pipeline.control import Answers, ControlTopic
+                from gputrail.pipeline.captures.control import Answers, ControlTopic
 
                 self._topic = ControlTopic(self._settings, (Answers,))
                 self._topic.send(self._request)
@@ -59,7 +59,7 @@ class Asking:
     def __exit__(self, *_: object) -> None:
         self._mailbox.withdraw(self._request.capture)
         if self._topic is not None:
-            from gputrail.pipeline.control import Withdrawal
+            from gputrail.pipeline.captures.control import Withdrawal
 
             try:
                 with suppress(BrokerError):  # it expires by itself
@@ -106,7 +106,7 @@ class Asking:
             self._take(answer)
 
     def _listen_to_fleet(self, topic: "ControlTopic") -> None:
-        from gputrail.pipeline.control import Answers
+        from gputrail.pipeline.captures.control import Answers
 
         try:
             for message, _ in topic.receive(_ROUND_SECONDS):

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from gputrail.app.asking import Asking, Progress
 from gputrail.app.query import open_for_command
-from gputrail.pipeline.mailbox import Mailbox
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.captures.mailbox import Mailbox
+from gputrail.pipeline.spool.files import Spool
 from gputrail.producers.captures.ids import new_capture_id
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import GputrailError, RequestError, StoreNotFound

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import duckdb
 
-from gputrail.pipeline import deletions
-from gputrail.pipeline.deletions import LAUNCH, PROCESS, Target
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
+from gputrail.pipeline.stages import deletions
+from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
 from gputrail.schemas.errors import QueryError, StoreError
 from gputrail.schemas.store.locations import Location
 from gputrail.sinks.delta import DeltaStore

@@ -139,7 +139,7 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
         why = "GPUTRAIL_KAFKA is not set, so the spool feeds the store"
         yield Finding("kafka", State.OFF, why)
         return
-    from gputrail.pipeline.topic_checks import topic_warnings
+    from gputrail.pipeline.kafka.topic_checks import topic_warnings
 
     try:
         warnings = topic_warnings(settings)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from gputrail.pipeline.ledger import MAX_DIGESTS
 from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
+from gputrail.pipeline.stages.ledger import MAX_DIGESTS
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.reading import read_messages

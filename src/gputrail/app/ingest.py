@@ -9,8 +9,8 @@ from functools import partial
 
 from gputrail.app.maintain import maintaining
 from gputrail.app.reconnect import Tell, keep_connected, keep_trying, warn_of_outage
-from gputrail.pipeline.spool_share import SpoolShare
-from gputrail.pipeline.spool_source import SpoolSource
+from gputrail.pipeline.spool.share import SpoolShare
+from gputrail.pipeline.spool.source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import StoreError, StoreRefused
@@ -78,7 +78,7 @@ def _from_spool(
 def _from_kafka(
     store: DeltaStore, settings: Settings, once: bool, stopping: threading.Event, tell: Tell | None
 ) -> Ingested:
-    from gputrail.pipeline.kafka_source import KafkaSource  # queries need not wait for this import
+    from gputrail.pipeline.kafka.source import KafkaSource  # queries need not wait for this import
 
     connect = partial(KafkaSource, store, settings, stopping, once=once)
     ingested = Ingested()

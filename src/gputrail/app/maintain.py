@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from gputrail.pipeline.maintenance import damage, heap, verify
+from gputrail.pipeline.maintenance import heap, verify
 from gputrail.pipeline.maintenance.maintainer import (
     BRIEF,
     COMPACTING,
@@ -18,6 +18,7 @@ from gputrail.pipeline.maintenance.maintainer import (
 from gputrail.schemas.config.retention import NEW_STORE
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
+from gputrail.sinks import damage
 from gputrail.sinks.delta import DeltaStore
 from gputrail.sinks.unused import RETIRED_NS
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from gputrail.app.ingest import share_of_a_query, take_in
 from gputrail.app.maintain import compact_briefly
-from gputrail.pipeline.spool_share import SpoolShare
+from gputrail.pipeline.spool.share import SpoolShare
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import SpoolError, StoreError
 from gputrail.schemas.models.reports import KernelRules

@@ -9,10 +9,10 @@ from functools import lru_cache, partial
 from kafka import errors
 
 from gputrail.app.reconnect import keep_trying
-from gputrail.pipeline.control import NoLeader
-from gputrail.pipeline.mailbox import Mailbox
-from gputrail.pipeline.relay import Relay
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.captures.control import NoLeader
+from gputrail.pipeline.captures.mailbox import Mailbox
+from gputrail.pipeline.captures.relay import Relay
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import GputrailError
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from gputrail.app.job import Job
 from gputrail.app.run_ingest import ingesting_meanwhile
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool.files import Spool
 from gputrail.producers.launch.environment import record_exit, record_launch, recording_environment
 from gputrail.schemas.config.settings import Settings, variable_of, variables_for_recorder
 from gputrail.schemas.store.private_files import make_private_folder

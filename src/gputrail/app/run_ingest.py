@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gputrail.pipeline.spool_share import SpoolShare
+from gputrail.pipeline.spool.share import SpoolShare
 from gputrail.schemas.config.retention import NEW_STORE
 from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import SpoolError

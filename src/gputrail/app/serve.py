@@ -18,8 +18,8 @@ from starlette.requests import ClientDisconnect
 from gputrail.app.background import Background
 from gputrail.app.ingest import share_of_a_query
 from gputrail.app.query import kernel_rules
-from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.spool_inbox import Inbox
+from gputrail.pipeline.spool.files import Spool
+from gputrail.pipeline.spool.inbox import Inbox
 from gputrail.producers.receiver import route as otlp
 from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 from gputrail.app.reconnect import Tell, keep_trying, warn_of_outage
 from gputrail.app.relay import relaying
-from gputrail.pipeline.shipper import Shipper
-from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.spool_share import SpoolShare
+from gputrail.pipeline.kafka.shipper import Shipper
+from gputrail.pipeline.spool.files import Spool
+from gputrail.pipeline.spool.share import SpoolShare
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError, GputrailError
 

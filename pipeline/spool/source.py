@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gputrail.pipeline.source import Message
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool.files import Spool
 from gputrail.sinks.delta import Advance
 
 _PATIENCE_SECONDS = 3

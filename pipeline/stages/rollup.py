@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail import _native
-from gputrail.pipeline.arrays import take, whole
-from gputrail.pipeline.decode import labels_of
-from gputrail.pipeline.merging import CODED_ROLLUPS, merge_rows
-from gputrail.pipeline.summaries import Summaries
+from gputrail.pipeline.stages.arrays import take, whole
+from gputrail.pipeline.stages.decode import labels_of
+from gputrail.pipeline.stages.merging import CODED_ROLLUPS, merge_rows
+from gputrail.pipeline.stages.summaries import Summaries
 from gputrail.schemas.store import tables
 
 _NODE_TEXTS = ("kind", "name", "short_name", "path")

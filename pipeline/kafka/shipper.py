@@ -11,10 +11,10 @@ from typing import Any
 from kafka import KafkaProducer, errors
 
 from gputrail import _native
-from gputrail.pipeline.broker import abandon, broker_errors, connect
-from gputrail.pipeline.routing import Routing
-from gputrail.pipeline.spool import Spool
-from gputrail.pipeline.topics import Admin
+from gputrail.pipeline.kafka.broker import abandon, broker_errors, connect
+from gputrail.pipeline.kafka.routing import Routing
+from gputrail.pipeline.kafka.topics import Admin
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -20,11 +20,11 @@ from kafka import (
     errors,
 )
 
-from gputrail.pipeline.broker import broker_errors, connect
-from gputrail.pipeline.chunks import MAX_MESSAGE_BYTES
-from gputrail.pipeline.record_batches import Record, first_offset, keep_packed, records_of
+from gputrail.pipeline.kafka.broker import broker_errors, connect
+from gputrail.pipeline.kafka.record_batches import Record, first_offset, keep_packed, records_of
+from gputrail.pipeline.kafka.topics import GROUP_PREFIX, Admin, Topic, no_leader
 from gputrail.pipeline.source import Message, Reject, reject_rows
-from gputrail.pipeline.topics import GROUP_PREFIX, Admin, Topic, no_leader
+from gputrail.pipeline.stages.chunks import MAX_MESSAGE_BYTES
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.store.losses import Loss

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.pipeline import destinations
-from gputrail.pipeline.destinations import Destination
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool import destinations
+from gputrail.pipeline.spool.destinations import Destination
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import Settings, data_folder
 from gputrail.schemas.store.locations import S3Path, location_of
 

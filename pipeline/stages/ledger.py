@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.arrays import without_unused_texts
-from gputrail.pipeline.decode import Decoded, digest
-from gputrail.pipeline.deletions import Deletions
-from gputrail.pipeline.maintenance.damage import set_aside
+from gputrail.pipeline.stages.arrays import without_unused_texts
+from gputrail.pipeline.stages.decode import Decoded, digest
+from gputrail.pipeline.stages.deletions import Deletions
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.damage import set_aside
 from gputrail.sinks.delta import DeltaStore
 
 log = logging.getLogger(__name__)

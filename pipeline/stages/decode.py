@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gputrail import _native
-from gputrail.pipeline.arrays import numbers
-from gputrail.pipeline.merging import joined_runs
 from gputrail.pipeline.source import Message, Reject
-from gputrail.pipeline.summaries import Summaries
+from gputrail.pipeline.stages.arrays import numbers
+from gputrail.pipeline.stages.merging import joined_runs
+from gputrail.pipeline.stages.summaries import Summaries
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.losses import Loss
 

@@ -6,8 +6,8 @@ import threading
 import time
 from contextlib import suppress
 
-from gputrail.pipeline.control import Answers, ControlTopic, Withdrawal
-from gputrail.pipeline.mailbox import Mailbox
+from gputrail.pipeline.captures.control import Answers, ControlTopic, Withdrawal
+from gputrail.pipeline.captures.mailbox import Mailbox
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import SpoolError
 from gputrail.schemas.models.capture_requests import Answer, Request, Status

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from kafka import errors
 
-from gputrail.pipeline.broker import broker_errors
-from gputrail.pipeline.topics import GROUP_PREFIX, MOST_REPLICAS, Admin, Topic, no_leader
+from gputrail.pipeline.kafka.broker import broker_errors
+from gputrail.pipeline.kafka.topics import GROUP_PREFIX, MOST_REPLICAS, Admin, Topic, no_leader
 from gputrail.schemas.config.settings import Settings
 
 

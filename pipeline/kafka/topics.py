@@ -9,7 +9,7 @@ from typing import Any
 
 from kafka import KafkaAdminClient, errors
 
-from gputrail.pipeline.broker import connect
+from gputrail.pipeline.kafka.broker import connect
 from gputrail.schemas.config.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 from pydantic import BaseModel
 
-from gputrail.pipeline.broker import abandon, broker_errors, connect
-from gputrail.pipeline.record_batches import Record, keep_packed, records_of
-from gputrail.pipeline.topics import Admin, no_leader
+from gputrail.pipeline.kafka.broker import abandon, broker_errors, connect
+from gputrail.pipeline.kafka.record_batches import Record, keep_packed, records_of
+from gputrail.pipeline.kafka.topics import Admin, no_leader
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.models.capture_requests import (

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.arrays import numbers, whole
-from gputrail.pipeline.groups import Groups
+from gputrail.pipeline.stages.arrays import numbers, whole
+from gputrail.pipeline.stages.groups import Groups
 from gputrail.schemas.store import tables
 
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]

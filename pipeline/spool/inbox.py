@@ -6,9 +6,9 @@ import threading
 import time
 import uuid
 
-from gputrail.pipeline import destinations
-from gputrail.pipeline.destinations import Destination
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool import destinations
+from gputrail.pipeline.spool.destinations import Destination
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.errors import Busy
 from gputrail.schemas.store.private_files import (
     make_private_folder,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gputrail.pipeline.spool import Spool
+from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.models.capture_requests import (
     FORMAT,
     MAX_DURATION_SECONDS,

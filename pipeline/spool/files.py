@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gputrail import _native
-from gputrail.pipeline import destinations
-from gputrail.pipeline.destinations import Destination
+from gputrail.pipeline.spool import destinations
+from gputrail.pipeline.spool.destinations import Destination
 from gputrail.schemas.errors import SpoolError
 from gputrail.schemas.store.private_files import (
     make_private_folder,

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gputrail.pipeline.arrays import numbers
+from gputrail.pipeline.stages.arrays import numbers
 from gputrail.schemas.store import tables
 
 _Ints = NDArray[np.int64]

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gputrail.pipeline.arrays import take, whole
-from gputrail.pipeline.groups import Groups, totals
+from gputrail.pipeline.stages.arrays import take, whole
+from gputrail.pipeline.stages.groups import Groups, totals
 from gputrail.schemas.store import tables
 
 _Ints = NDArray[np.int64]

@@ -1,0 +1,1 @@
+"""How a request for a capture reaches the recorded processes, and how answers return."""

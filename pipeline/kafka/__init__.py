@@ -1,0 +1,1 @@
+"""Kafka: the shipper that writes batches to a topic, and the source that reads them."""

@@ -1,0 +1,1 @@
+"""The worker's stages. Each takes Arrow batches and returns Arrow batches."""
