@@ -33,7 +33,7 @@ class Cost:
 def fill(folder: Path) -> int:
     from gputrail.app.import_files import import_files
     from gputrail.schemas.config.settings import load_settings
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
     folder.mkdir(parents=True)
     kineto_trace.write(folder / "trace.json", TRACE_BYTES)
@@ -57,7 +57,7 @@ def ours(folder: Path, spans: int, *arguments: str) -> Cost:
 
 def duckdb_json(folder: Path, spans: int) -> Cost:
     """Sorted JSON lines of the main columns: less than a trace needs, with no lanes or arrows."""
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
     began = time.perf_counter()
     with Store(folder / "store") as store:
@@ -73,7 +73,7 @@ def official_classes(folder: Path, as_json: bool) -> Cost:
     from google.protobuf.json_format import MessageToDict
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
     with Store(folder / "store") as store:
         table = store.sql(f"SELECT {_COLUMNS} FROM spans LIMIT {LOOP_SPANS}").to_arrow_table()

@@ -13,7 +13,7 @@ from benchmarks.harness import MB, Row, broker_in
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.storage.delta import Advance, DeltaStore
 
 # Processes, steps a second in each, and seconds.
 LOADS = {"busy": (16, 12, 60), "light": (200, 1, 60)}

@@ -27,7 +27,7 @@ class Cost:
 def ours(trace: Path) -> Cost:
     from gputrail.app.import_files import import_files
     from gputrail.schemas.config.settings import load_settings
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
     folder = trace.parent.parent / "store"
     shutil.rmtree(folder, ignore_errors=True)
@@ -42,7 +42,7 @@ def ours(trace: Path) -> Cost:
 
 def report(store_folder: Path, view: str) -> tuple[float, int]:
     """The CPU seconds and the peak bytes that it takes to read all of a view."""
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
     with Store(store_folder) as store:
         began = time.process_time()

@@ -14,7 +14,7 @@ from benchmarks.harness import MB, Row, broker_in, in_fresh_process
 from benchmarks.otel_peer import sdk_messages, sdk_spans
 from benchmarks.simulated_steps import kernels_origin, large_step
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 
 SPANS, RANKS, SECONDS = 4 * MB, 4, 200
 _SDK_BATCHES = 20

@@ -10,8 +10,8 @@ from benchmarks import simulated_job, stages
 from benchmarks.harness import MB, Row, in_fresh_process
 from benchmarks.simulated_steps import large_step, small_step
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.store import Store
-from gputrail.sinks.web.jaeger_traces import hex_id, traces
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.web.jaeger.traces import hex_id, traces
 from gputrail.sinks.web.page.scope import Scope
 
 SPANS, SECONDS = 100 * MB, 4800

@@ -17,7 +17,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Span
 from benchmarks.simulated_steps import Event, small_step
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
-from gputrail.sinks.delta import Advance, DeltaStore
+from gputrail.sinks.storage.delta import Advance, DeltaStore
 from tests.support.otlp import key_values
 
 SERVICE = "trainer"

@@ -10,7 +10,7 @@ from gputrail.app.ingest import ingest
 from gputrail.app.maintain import maintain
 from gputrail.app.ship import ship
 from gputrail.schemas.config.settings import Settings
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 
 _STAGES: dict[str, Callable[[Settings], object]] = {
     "shipper": lambda settings: ship(settings, once=True),

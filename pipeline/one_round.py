@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from gputrail.pipeline.source import Message
-from gputrail.sinks.delta import Advance
+from gputrail.sinks.storage.delta import Advance
 
 
 class OneRound:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.losses import Loss
-from gputrail.sinks.delta import Advance
+from gputrail.sinks.storage.delta import Advance
 
 
 @dataclass(frozen=True, slots=True)

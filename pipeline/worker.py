@@ -16,8 +16,8 @@ from gputrail.pipeline.stages.memory_use import levels_of
 from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.staging import Staging
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gputrail.schemas.config.settings import settings_table
 from gputrail.schemas.models.json_schemas import MODELS, json_schema
-from gputrail.sinks.grafana.files import grafana_files
-from gputrail.sinks.reference import reference_page
+from gputrail.sinks.exports.grafana.files import grafana_files
+from gputrail.sinks.query.reference import reference_page
 
 ROOT = Path(__file__).parents[1]
 

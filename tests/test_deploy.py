@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from deploy.local_kafka import Broker, free_ports
-from gputrail.sinks.delta import store_exists
+from gputrail.sinks.storage.delta import store_exists
 from tests.support.manual import examples, shell
 from tests.support.server import Server
 from tests.support.workspace import GPUTRAIL, wait_until

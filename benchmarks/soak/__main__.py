@@ -16,7 +16,7 @@ import gputrail
 from benchmarks.harness import Row, broker_in, forget_settings, print_rows
 from benchmarks.soak.watch import QUERIES, Series, watch
 from gputrail.pipeline.maintenance.verify import verify
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 
 _PARTS = 6  # the second is "early", as the first is the warm-up, and the last is "late"
 _MEMORY_GROWTH, _TIME_GROWTH, _FILE_GROWTH = 1.1, 1.5, 1.25

@@ -7,7 +7,7 @@ from typing import Any
 
 from gputrail.cli.main import main
 from gputrail.pipeline.maintenance.maintainer import Maintainer
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 
 # Replaced files wait this long and not an hour, so that their number levels off within the soak.
 _RETIRED_NS = 180 * 10**9

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import gputrail
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.places.place import LOG
+from gputrail.sinks.storage.backends.backend import LOG
+from gputrail.sinks.storage.delta import DeltaStore
 
 Series = dict[str, list[tuple[float, float]]]
 

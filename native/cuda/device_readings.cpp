@@ -122,7 +122,7 @@ std::optional<std::string> identify(const Nvml& nvml, const Driver& driver, int 
   return std::nullopt;
 }
 
-// What a device does not answer is left out. sinks/views/device_readings.sql reads these names.
+// What a device does not answer is left out. sinks/query/views/gpu/device_readings.sql reads these names.
 void record(const Nvml& nvml, int number, const Device& device) {
   otlp::Writer out;
   const auto put = [&](std::string_view key, int64_t value) {

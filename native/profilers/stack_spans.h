@@ -1,4 +1,4 @@
-// A sampled stack as a span. sinks/views/stack_samples.sql reads its attributes.
+// A sampled stack as a span. sinks/query/views/captures/stack_samples.sql reads its attributes.
 #pragma once
 
 #include <vector>

@@ -29,8 +29,8 @@ from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import Advance, DeltaStore
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.staging import Staging
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from gputrail.pipeline.maintenance.plan import period_ns
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.store.locations import Location
-from gputrail.sinks.data_files import DataFile
-from gputrail.sinks.places import place_of
-from gputrail.sinks.places.place import MAINTENANCE
+from gputrail.sinks.storage.backends import place_of
+from gputrail.sinks.storage.backends.backend import MAINTENANCE
+from gputrail.sinks.storage.data_files import DataFile
 
 _RECORD = f"{MAINTENANCE}/ages.json"
 _LONGEST_STEP_NS = 3 * DAY_NS

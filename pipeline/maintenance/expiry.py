@@ -11,8 +11,8 @@ from gputrail.schemas.config.retention import DAY_NS
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks import database
-from gputrail.sinks.data_files import DataFile, conform
+from gputrail.sinks.query import database
+from gputrail.sinks.storage.data_files import DataFile, conform
 
 # The ledger's rows stay at least this long, as Kafka may give a batch again. Those of a recorder
 # whose end has not arrived stay longer: were it to come back, all that it had sent would be a gap.

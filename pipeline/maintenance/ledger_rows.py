@@ -9,7 +9,7 @@ from gputrail.pipeline.stages.arrays import numbers
 from gputrail.pipeline.stages.groups import Groups
 from gputrail.pipeline.stages.merging import joined_runs
 from gputrail.schemas.store import tables
-from gputrail.sinks.data_files import conform
+from gputrail.sinks.storage.data_files import conform
 
 
 def merge_ledger(batches: pa.Table) -> pa.Table:

@@ -24,12 +24,12 @@ from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS, Retention
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.damage import set_aside
-from gputrail.sinks.data_files import DataFile, Layout, file_id
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.space import Space, has_fine_windows
-from gputrail.sinks.staging import Staging
-from gputrail.sinks.unused import RETIRED_NS, Unused, turn
+from gputrail.sinks.storage.damage import set_aside
+from gputrail.sinks.storage.data_files import DataFile, Layout, file_id
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.garbage import RETIRED_NS, Unused, turn
+from gputrail.sinks.storage.space import Space, has_fine_windows
+from gputrail.sinks.storage.staging import Staging
 
 log = logging.getLogger(__name__)
 

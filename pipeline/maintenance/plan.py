@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.data_files import DataFile, Layout, stand_ins
-from gputrail.sinks.space import has_fine_windows
-from gputrail.sinks.staging import SORTED_GROUP_ROWS
+from gputrail.sinks.storage.data_files import DataFile, Layout, stand_ins
+from gputrail.sinks.storage.space import has_fine_windows
+from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
 TOTALS = (*WINDOWED, RowKind.REJECTS)
 

@@ -18,10 +18,10 @@ from gputrail.pipeline.stages import deletions
 from gputrail.pipeline.stages.arrays import without_unused_texts
 from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.data_files import DataFile, Layout
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.staging import Staging
-from gputrail.sinks.unused import Unused
+from gputrail.sinks.storage.data_files import DataFile, Layout
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.garbage import Unused
+from gputrail.sinks.storage.staging import Staging
 
 _LABELLED = (*RAW, *WINDOWED, RowKind.BATCHES, RowKind.REMOVED)
 _LABELS = ["process", "service", "version"]

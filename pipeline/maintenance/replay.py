@@ -11,8 +11,8 @@ from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.store.losses import Loss
-from gputrail.sinks.data_files import DataFile
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.data_files import DataFile
+from gputrail.sinks.storage.delta import DeltaStore
 
 _FORMAT = re.compile(r"it has format (\d+);")
 

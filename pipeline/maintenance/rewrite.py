@@ -14,8 +14,8 @@ from gputrail.pipeline.stages.groups import Groups
 from gputrail.pipeline.stages.merging import merge_nodes, merge_rows
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import WINDOWED, RowKind
-from gputrail.sinks.data_files import Layout
-from gputrail.sinks.staging import SORTED_GROUP_ROWS
+from gputrail.sinks.storage.data_files import Layout
+from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
 # This much is sorted or merged at a time. Files come in the order of arrival, so each such run
 # covers its own stretch of time.

@@ -6,8 +6,8 @@ from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.schemas.config.retention import Retention
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.data_files import DataFile
-from gputrail.sinks.space import Space
+from gputrail.sinks.storage.data_files import DataFile
+from gputrail.sinks.storage.space import Space
 
 # Totals are made smaller when they fill this much of the room. Until that no longer helps, the
 # newest raw data keeps the rest.

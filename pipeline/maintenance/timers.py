@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from gputrail.sinks.places.place import MAINTENANCE, Place
+from gputrail.sinks.storage.backends.backend import MAINTENANCE, Place
 
 _RECORD = f"{MAINTENANCE}/timers.json"
 

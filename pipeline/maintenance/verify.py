@@ -10,8 +10,8 @@ from gputrail.pipeline.maintenance.expiry import paths_by_kind
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks import database
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.query import database
+from gputrail.sinks.storage.delta import DeltaStore
 
 _MAX_LISTED = 10
 

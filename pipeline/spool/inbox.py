@@ -15,7 +15,7 @@ from gputrail.schemas.store.private_files import (
     private_opener,
     write_private_file,
 )
-from gputrail.sinks.places.folder import sync
+from gputrail.sinks.storage.backends.folder import sync
 
 _MEASURE_SECONDS = 1
 _BLOCK_BYTES = 4096

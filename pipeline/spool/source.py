@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.spool.files import Spool
-from gputrail.sinks.delta import Advance
+from gputrail.sinks.storage.delta import Advance
 
 _PATIENCE_SECONDS = 3
 

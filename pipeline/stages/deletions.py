@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.data_files import DataFile, Layout
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.data_files import DataFile, Layout
+from gputrail.sinks.storage.delta import DeltaStore
 
 PROCESS, LAUNCH = "process", "launch"
 

@@ -15,8 +15,8 @@ from gputrail.pipeline.stages.decode import Decoded, digest
 from gputrail.pipeline.stages.deletions import Deletions
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.damage import set_aside
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.damage import set_aside
+from gputrail.sinks.storage.delta import DeltaStore
 
 log = logging.getLogger(__name__)
 

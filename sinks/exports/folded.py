@@ -9,7 +9,7 @@ from gputrail.schemas.models.exports import Extent, Measure
 from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 _SOURCES = {
     Measure.GPU_TIME: "GPU work",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gputrail import _native
 from gputrail.schemas.models.exports import Encoding, Extent
 from gputrail.sinks.exports import spans
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 
 def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from gputrail.schemas.models.exports import Extent
-from gputrail.sinks import aged
-from gputrail.sinks.caveats import folded
 from gputrail.sinks.exports import spans
-from gputrail.sinks.filters import filters_of
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.filters import filters_of
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports import old_data as aged
+from gputrail.sinks.reports.caveats import folded
 
 # Small enough that a group of long kernel names, for each thread, fits in the export's memory.
 _OPTIONS = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 61440"

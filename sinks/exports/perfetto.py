@@ -12,7 +12,7 @@ from gputrail import _native
 from gputrail.schemas.models.exports import Extent
 from gputrail.schemas.store import tables
 from gputrail.sinks.exports import spans
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 # A double that counts microseconds holds each nanosecond up to here.
 _EXACT_NS = 2**51

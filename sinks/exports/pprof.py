@@ -8,7 +8,7 @@ from gputrail.schemas.store.wire import frame, varint
 from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 _UNITS = {
     Measure.HOST_TIME: "nanoseconds",

@@ -3,7 +3,7 @@
 from gputrail.schemas.models.exports import Extent, Measure
 from gputrail.sinks.exports import spans
 from gputrail.sinks.exports.stacks import LABELS, Stack, labelled
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 SAMPLED = (Measure.SAMPLES, Measure.WAITING_SAMPLES)
 

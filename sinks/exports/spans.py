@@ -11,8 +11,8 @@ import duckdb
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.models.exports import Extent
 from gputrail.schemas.store import tables
-from gputrail.sinks.caveats import WHY_FOLDED, folded
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
 
 COLUMNS = [name for name in tables.DECODED.names if name != "short_name"]
 

@@ -7,7 +7,7 @@ from gputrail.schemas.errors import ExportError
 from gputrail.schemas.models.exports import Extent, Measure
 from gputrail.schemas.store import tables
 from gputrail.sinks.exports import spans
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 
 class Stack(NamedTuple):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import duckdb
 
 from gputrail.schemas.errors import Busy, QueryError
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 
 class Readers:

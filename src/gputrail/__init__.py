@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     )
     from gputrail.schemas.models.node_stats import NodeStats
     from gputrail.schemas.models.trace_opts import TraceOpts
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
 __all__ = [
     "BackendError",

@@ -11,7 +11,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from deploy.local_kafka import Broker, free_ports
 from gputrail.pipeline.kafka.topics import Admin
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.faults.disks import MountedDisk, ShimDisk
 from tests.faults.processes import Daemon, Producer, start_fork_server
 from tests.faults.traps import VARIABLE, Traps

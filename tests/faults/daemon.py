@@ -22,8 +22,8 @@ from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.spool.files import Spool
 from gputrail.pipeline.stages.ledger import Ledger
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.faults.traps import VARIABLE, Traps
 
 # A killed worker holds its group up for this long, and the product's 15 s would be most of a run.

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.faults.audit import audit
 from tests.faults.cluster import ROOT
 from tests.faults.processes import Producer

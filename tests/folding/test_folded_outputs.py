@@ -5,7 +5,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.errors import ExportError
-from gputrail.sinks.web import jaeger_traces
+from gputrail.sinks.web.jaeger import traces as jaeger_traces
 from gputrail.sinks.web.page import contents, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.scope import Scope, Stretch

@@ -6,8 +6,8 @@ import pytest
 
 import gputrail
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks import diff
-from gputrail.sinks.stragglers import print_stragglers
+from gputrail.sinks.reports import diff
+from gputrail.sinks.reports.stragglers import print_stragglers
 from tests.folding import jobs
 from tests.folding.jobs import BUSY_NS, LEAD_IN_NS, STEP_NS, US, T
 

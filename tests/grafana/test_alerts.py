@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gputrail.sinks.grafana.alerts import ALERTS
-from gputrail.sinks.grafana.files import grafana_files, write_files
+from gputrail.sinks.exports.grafana.alerts import ALERTS
+from gputrail.sinks.exports.grafana.files import grafana_files, write_files
 
 pytestmark = pytest.mark.heavy
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from deploy.local_kafka import free_ports
-from gputrail.sinks.grafana.alerts import ALERTS
-from gputrail.sinks.grafana.dashboards import JAEGER, dashboards
+from gputrail.sinks.exports.grafana.alerts import ALERTS
+from gputrail.sinks.exports.grafana.dashboards import JAEGER, dashboards
 from tests.support import otlp, peers
 from tests.support.fleet import Recorder, allocator_reading, event
 from tests.support.nvidia import on_stand_ins

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from gputrail.schemas.errors import GputrailError
-from gputrail.sinks.grafana.alerts import ALERTS
-from gputrail.sinks.grafana.dashboards import dashboards
-from gputrail.sinks.grafana.files import grafana_files, write_files
+from gputrail.sinks.exports.grafana.alerts import ALERTS
+from gputrail.sinks.exports.grafana.dashboards import dashboards
+from gputrail.sinks.exports.grafana.files import grafana_files, write_files
 from tests.generated import ROOT
 
 LOCAL = "http://127.0.0.1:4318", "http://127.0.0.1:9090", None

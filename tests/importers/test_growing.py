@@ -15,7 +15,7 @@ from gputrail.producers.importers.otlp.batches import Skipped, pack
 from gputrail.producers.importers.otlp.json_reader import read_batches as read_json
 from gputrail.producers.importers.otlp.protobuf_reader import read_batches as read_protobuf
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.importers.test_otlp import Pipe, names, prefixed
 from tests.support.otlp import message, span
 

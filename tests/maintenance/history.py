@@ -10,7 +10,7 @@ from gputrail.pipeline.maintenance.verify import verify
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.retention import DAY_NS
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.support.fleet import event
 
 SECOND_NS = 10**9

@@ -7,7 +7,7 @@ import pytest
 from gputrail.pipeline.maintenance.ages import Ages
 from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, THOROUGH
 from gputrail.schemas.config.retention import DAY_NS, NEW_STORE, Retention
-from gputrail.sinks.data_files import DataFile, Layout
+from gputrail.sinks.storage.data_files import DataFile, Layout
 from tests.support.fleet import Recorder
 
 KEPT = """select (select count(*) from spans), count(*), count(window_length_ns > 1e10 or null)

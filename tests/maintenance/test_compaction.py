@@ -14,7 +14,7 @@ from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY, THOROUG
 from gputrail.pipeline.stages import ledger
 from gputrail.schemas.config.retention import DAY_NS, NEW_STORE, Retention
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.data_files import DataFile, Layout
+from gputrail.sinks.storage.data_files import DataFile, Layout
 from tests.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support import otlp, programs
 from tests.support.fleet import Recorder, event

@@ -14,10 +14,10 @@ from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks import damage, delta_log
-from gputrail.sinks.delta import Advance, DeltaStore
-from gputrail.sinks.places import modes
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage import damage, delta_log
+from gputrail.sinks.storage.backends import modes
+from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp
 from tests.support.fleet import Recorder
 
@@ -77,7 +77,7 @@ def test_a_file_is_not_taken_for_damaged_while_memory_is_short(history, monkeypa
     history.run(Recorder())
     with monkeypatch.context() as short:
         short.setattr(pq, "read_metadata", fail)
-        short.setattr("gputrail.sinks.data_files._ROOM_BYTES", 1 << 60)
+        short.setattr("gputrail.sinks.storage.data_files._ROOM_BYTES", 1 << 60)
         with pytest.raises(StoreError, match="memory is short"):
             history.maintain()
     assert (len(history.files()), history.sql("from losses")) == (4, [])

@@ -22,9 +22,9 @@ from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import QueryError, StoreError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.staging import Staging
-from gputrail.sinks.web.metrics.route import Scraper
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.staging import Staging
+from gputrail.sinks.web.prometheus.route import Scraper
 from tests.support import otlp, programs
 from tests.support.fleet import Recorder, Scrape, event
 from tests.support.workspace import GPUTRAIL

@@ -8,7 +8,7 @@ import pytest
 from gputrail.pipeline.maintenance.maintainer import THOROUGH, Maintainer
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.schemas.errors import StoreError
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.maintenance.test_damage import flip_a_bit
 from tests.support.fleet import Recorder, event
 

@@ -6,9 +6,9 @@ import pytest
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.data_files import Layout, file_id
-from gputrail.sinks.space import Space
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.data_files import Layout, file_id
+from gputrail.sinks.storage.space import Space
+from gputrail.sinks.storage.staging import Staging
 from tests.maintenance.test_damage import change, cut_short, flip_a_bit
 from tests.support import otlp
 from tests.support.fleet import Recorder

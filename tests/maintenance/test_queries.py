@@ -12,8 +12,8 @@ from gputrail.app.maintain import compact_briefly
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.config.retention import NEW_STORE, Retention
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.delta_log import commit_name
-from gputrail.sinks.places import folder
+from gputrail.sinks.storage.backends import folder
+from gputrail.sinks.storage.delta_log import commit_name
 from tests.maintenance.history import VIEWS
 from tests.support import otlp
 from tests.support.fleet import Recorder
@@ -68,7 +68,7 @@ def test_only_a_command_with_the_flags_saves_retention(history):
 
 _SUSPENDED_IN_ITS_TURN = """
 import pathlib, signal, sys
-from gputrail.sinks.places.folder import Folder
+from gputrail.sinks.storage.backends.folder import Folder
 with Folder(pathlib.Path(sys.argv[1])).turn() as is_ours:
     print(is_ours, flush=True)
     signal.raise_signal(signal.SIGSTOP)

@@ -15,14 +15,14 @@ from gputrail.schemas.errors import SettingsError, StoreError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store import tables
-from gputrail.sinks.caveats import caveats
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.web import jaeger_search
-from gputrail.sinks.web.metrics import tally
-from gputrail.sinks.web.metrics.route import Scraper
+from gputrail.sinks.reports.caveats import caveats
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.web.jaeger import search as jaeger_search
 from gputrail.sinks.web.page import contents, nodes, timeline
 from gputrail.sinks.web.page.memory import memory
 from gputrail.sinks.web.page.scope import Scope, Stretch
+from gputrail.sinks.web.prometheus import tally
+from gputrail.sinks.web.prometheus.route import Scraper
 from tests.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support.fleet import Recorder, Scrape, event
 from tests.test_formats import ARCHIVES, assert_same_answers

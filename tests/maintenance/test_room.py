@@ -14,12 +14,12 @@ from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.models.health import PipelineHealth
-from gputrail.sinks import space as spaces
-from gputrail.sinks.data_files import DataFile, Layout
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.places.place import Disk
-from gputrail.sinks.space import Space
-from gputrail.sinks.web.metrics.route import Scraper
+from gputrail.sinks.storage import space as spaces
+from gputrail.sinks.storage.backends.backend import Disk
+from gputrail.sinks.storage.data_files import DataFile, Layout
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.space import Space
+from gputrail.sinks.web.prometheus.route import Scraper
 from tests.support.fleet import Recorder, Scrape, event
 
 MB, GB = 1 << 20, 1 << 30

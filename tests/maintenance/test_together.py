@@ -18,8 +18,8 @@ from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.maintenance import history as past
 from tests.support.fleet import Recorder
 from tests.support.workspace import GPUTRAIL, wait_until
@@ -145,7 +145,7 @@ _MAINTAIN_FOR_EVER = """
 import sys, time
 from pathlib import Path
 from gputrail.pipeline.maintenance.maintainer import THOROUGH, Maintainer
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 while True:
     if Maintainer(DeltaStore(Path(sys.argv[1])), THOROUGH).run_round().merged:
         print(flush=True)

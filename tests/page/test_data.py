@@ -10,8 +10,8 @@ import pytest
 import gputrail
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks import top
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.reports import top
+from gputrail.sinks.storage.staging import Staging
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.memory import memory

@@ -14,7 +14,7 @@ from kafka.partitioner import murmur2
 import gputrail
 from deploy import local_kafka
 from gputrail.pipeline.kafka.topics import GROUP_PREFIX
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.support import otlp
 from tests.support.live import start_daemon, terminate, wait_for_spans
 from tests.support.topics import topic_configs

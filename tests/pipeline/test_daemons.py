@@ -21,7 +21,7 @@ from gputrail.pipeline.stages.chunks import CHUNK_BYTES
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.support import otlp
 from tests.support.live import Program, start_daemon, terminate, wait_for_spans
 from tests.support.workspace import GPUTRAIL, wait_until

@@ -16,8 +16,8 @@ from gputrail.pipeline.captures.control import ControlTopic
 from gputrail.pipeline.kafka.source import KafkaSource
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
-from gputrail.sinks.delta import Advance, DeltaStore
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
 from tests.support.secure_broker import PASSWORD, USER, write_identity
 from tests.support.topics import topic_configs

@@ -9,7 +9,7 @@ from gputrail.pipeline.spool.source import SpoolSource
 from gputrail.pipeline.stages.ledger import Intervals
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.store import tables
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.pipeline.test_merging import rolled_up
 from tests.support import otlp
 

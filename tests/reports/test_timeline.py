@@ -7,7 +7,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.models.reports import KernelRules
-from gputrail.sinks import database
+from gputrail.sinks.query import database
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins
 

@@ -8,7 +8,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.errors import QueryError
-from gputrail.sinks.runs import find_run
+from gputrail.sinks.reports.runs import find_run
 from tests.support import otlp
 from tests.support.fleet import Recorder, event
 from tests.support.traces import event as trace_event

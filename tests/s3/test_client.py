@@ -11,10 +11,10 @@ from deltalake import DeltaTable
 
 import gputrail
 from gputrail.schemas.errors import SettingsError, StoreError, StoreRefused
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.places import bucket as bucket_module
-from gputrail.sinks.places import s3_client, s3_environment
-from gputrail.sinks.places.bucket import Bucket
+from gputrail.sinks.storage.backends import bucket as bucket_module
+from gputrail.sinks.storage.backends import s3_client, s3_environment
+from gputrail.sinks.storage.backends.bucket import Bucket
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.maintenance.history import ingest
 from tests.s3.test_commands import fill
 from tests.support import s3

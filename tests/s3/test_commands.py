@@ -10,9 +10,9 @@ import pytest
 import gputrail
 from gputrail.schemas.store.locations import S3Path
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.places.bucket import Bucket
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.backends.bucket import Bucket
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.support import s3
 from tests.support.fleet import Recorder, Scrape, event
 from tests.support.server import Server

@@ -7,7 +7,7 @@ import pytest
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.store.locations import S3Path
-from gputrail.sinks.places import s3_client
+from gputrail.sinks.storage.backends import s3_client
 
 
 @pytest.mark.parametrize("text", ["s3://b1/a/team=x", " S3://b1/a/team=x/\r\n"])

@@ -10,12 +10,12 @@ from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks import delta_log
-from gputrail.sinks.delta import Advance, DeltaStore
-from gputrail.sinks.places import bucket as buckets
-from gputrail.sinks.places.bucket import Bucket
-from gputrail.sinks.staging import Staging
-from gputrail.sinks.unused import turn
+from gputrail.sinks.storage import delta_log
+from gputrail.sinks.storage.backends import bucket as buckets
+from gputrail.sinks.storage.backends.bucket import Bucket
+from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.garbage import turn
+from gputrail.sinks.storage.staging import Staging
 from tests.support.fleet import Recorder
 
 pytestmark = pytest.mark.heavy

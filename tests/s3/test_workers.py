@@ -17,9 +17,9 @@ from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError, StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import Advance, DeltaStore, store_exists
-from gputrail.sinks.places.bucket import Bucket
-from gputrail.sinks.staging import Staging
+from gputrail.sinks.storage.backends.bucket import Bucket
+from gputrail.sinks.storage.delta import Advance, DeltaStore, store_exists
+from gputrail.sinks.storage.staging import Staging
 from tests.maintenance.history import ingest
 from tests.support import s3
 from tests.support.fleet import Recorder, event

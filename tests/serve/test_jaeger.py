@@ -4,7 +4,8 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 import gputrail
-from gputrail.sinks.web import jaeger, jaeger_traces
+from gputrail.sinks.web.jaeger import route as jaeger
+from gputrail.sinks.web.jaeger import traces as jaeger_traces
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.traces import import_traces, pytorch_trace, write

@@ -12,10 +12,10 @@ from deltalake import DeltaTable
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.web.metrics import nodes, tally
-from gputrail.sinks.web.metrics.coverage import Coverage
-from gputrail.sinks.web.metrics.route import Scraper
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.web.prometheus import nodes, tally
+from gputrail.sinks.web.prometheus.coverage import Coverage
+from gputrail.sinks.web.prometheus.route import Scraper
 from tests.support import otlp
 from tests.support.fleet import Recorder, Scrape, allocator_reading, device_reading, event
 from tests.support.server import Server

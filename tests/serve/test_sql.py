@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gputrail.sinks.views import VIEWS
+from gputrail.sinks.query.views import VIEWS
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.workspace import wait_until

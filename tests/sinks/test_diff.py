@@ -8,8 +8,8 @@ import gputrail
 from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks import gate
-from gputrail.sinks.diff import Side, compare, print_diff
+from gputrail.sinks.reports import gate
+from gputrail.sinks.reports.diff import Side, compare, print_diff
 from tests.support import otlp
 
 MS = 1_000_000

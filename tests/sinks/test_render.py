@@ -5,7 +5,7 @@ import json
 import duckdb
 
 from gputrail.schemas.models.reports import Format
-from gputrail.sinks.render import render, spell_bytes, spell_duration
+from gputrail.sinks.reports.render import render, spell_bytes, spell_duration
 
 
 def rendered(query, form):

@@ -11,9 +11,9 @@ import gputrail
 from gputrail.schemas.errors import StoreError, StoreNotFound
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import Advance, DeltaStore
-from gputrail.sinks.staging import Staging
-from gputrail.sinks.views import REPORT_VIEWS, VIEWS
+from gputrail.sinks.query.views import REPORT_VIEWS, VIEWS
+from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
 
 

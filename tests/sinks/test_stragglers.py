@@ -7,7 +7,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks.stragglers import print_stragglers
+from gputrail.sinks.reports.stragglers import print_stragglers
 from tests.support import otlp
 
 MS = 1_000_000

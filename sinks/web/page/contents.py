@@ -1,8 +1,9 @@
 """What the store holds, for the pickers, and what it lacks, for the banner."""
 
 from gputrail.schemas.store.losses import Loss
-from gputrail.sinks import aged, caveats
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports import caveats
+from gputrail.sinks.reports import old_data as aged
 from gputrail.sinks.web.page.scope import Json, Scope
 
 # Heartbeats go on after the last event. Enough of that shows a stall, and more would hide the data.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.nodes import running
 from gputrail.sinks.web.page.scope import Json, Stretch
 

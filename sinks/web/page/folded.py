@@ -1,6 +1,6 @@
 """The times in which the timeline lacks events, on the host and on the GPUs of each process."""
 
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.scope import Json, Scope
 
 ON_STREAM = "kind IN ('kernel', 'memcpy', 'memset', 'gpu_range')"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputrail.schemas.store.tables import WINDOW_NS
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.scope import Json, Steps, Stretch
 
 _Floats = NDArray[np.float64]

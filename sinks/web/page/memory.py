@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gputrail.schemas.store.tables import COARSE_WINDOW_NS
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.scope import Json, Stretch, window_of
 
 _LEVELS = """

@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse
 
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Basis, Selection
-from gputrail.sinks import diff
-from gputrail.sinks.runs import only_run
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports import diff
+from gputrail.sinks.reports.runs import only_run
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.memory import memory

@@ -15,7 +15,7 @@ from gputrail.schemas.store.tables import (
     WINDOW_NS,
     ZERO_BUCKET,
 )
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
 
 Json = dict[str, Any]
 

@@ -24,9 +24,9 @@ from gputrail.schemas.models.capture_requests import (
     Status,
 )
 from gputrail.schemas.models.trace_opts import PROFILERS, TraceOpts
-from gputrail.sinks import captured
-from gputrail.sinks.select import query_errors
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.select import query_errors
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports import captured
 
 log = logging.getLogger(__name__)
 

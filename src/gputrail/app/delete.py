@@ -12,10 +12,10 @@ from gputrail.pipeline.stages import deletions
 from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
 from gputrail.schemas.errors import QueryError, StoreError
 from gputrail.schemas.store.locations import Location
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.runs import find_run
-from gputrail.sinks.store import Store
-from gputrail.sinks.unused import Unused, turn
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.runs import find_run
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.garbage import Unused, turn
 
 # A recorder's process goes whole, or its ledger would show a gap. Another sender's may have had
 # many versions, and loses only this one. A launch goes when all its processes do, unless

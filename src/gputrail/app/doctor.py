@@ -18,9 +18,9 @@ from gputrail.producers.launch.environment import recording_environment
 from gputrail.schemas.config.settings import Settings, variables_for_recorder
 from gputrail.schemas.errors import GputrailError, StoreNotFound
 from gputrail.schemas.models.jit_vocabulary import COMPILERS
-from gputrail.sinks.places import place_of
-from gputrail.sinks.staging import write_errors
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.storage.backends import place_of
+from gputrail.sinks.storage.staging import write_errors
 
 _PROBE_SECONDS = 60
 

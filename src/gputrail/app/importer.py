@@ -18,7 +18,7 @@ from gputrail.producers.importers.versions import Imported
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.store import attributes
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 
 
 class _Stored:

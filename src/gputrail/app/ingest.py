@@ -15,7 +15,7 @@ from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import StoreError, StoreRefused
 from gputrail.schemas.store.locations import S3Path
-from gputrail.sinks.delta import DeltaStore
+from gputrail.sinks.storage.delta import DeltaStore
 
 log = logging.getLogger(__name__)
 

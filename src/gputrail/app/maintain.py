@@ -18,9 +18,9 @@ from gputrail.pipeline.maintenance.maintainer import (
 from gputrail.schemas.config.retention import NEW_STORE
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
-from gputrail.sinks import damage
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.unused import RETIRED_NS
+from gputrail.sinks.storage import damage
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.garbage import RETIRED_NS
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from gputrail.pipeline.spool.share import SpoolShare
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import SpoolError, StoreError
 from gputrail.schemas.models.reports import KernelRules
-from gputrail.sinks.delta import store_exists
-from gputrail.sinks.store import Store
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.storage.delta import store_exists
 
 log = logging.getLogger(__name__)
 

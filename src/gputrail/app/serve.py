@@ -25,16 +25,17 @@ from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.store.locations import S3Path
-from gputrail.sinks.database import message_of
-from gputrail.sinks.delta import DeltaStore
-from gputrail.sinks.store import Store
-from gputrail.sinks.web import jaeger, sql
+from gputrail.sinks.query.database import message_of
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.guard import Guard
-from gputrail.sinks.web.metrics import route as metrics
+from gputrail.sinks.web.jaeger import route as jaeger
 from gputrail.sinks.web.page import routes as page
 from gputrail.sinks.web.peers import PeerCheckingProtocol
+from gputrail.sinks.web.prometheus import route as metrics
 from gputrail.sinks.web.readers import Readers
-from gputrail.sinks.web.sandbox import Sandbox
+from gputrail.sinks.web.sql import route as sql
+from gputrail.sinks.web.sql.sandbox import Sandbox
 from gputrail.sinks.web.tokens import Token, token_of
 
 log = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ from gputrail.schemas.models.reports import CaptureRows, Format
 
 if TYPE_CHECKING:
     from gputrail.schemas.models.capture_requests import Answer, CaptureResult, Request
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -159,9 +159,9 @@ def _exit_code(result: "CaptureResult") -> int:
 
 def _print_result(settings: Settings, result: "CaptureResult", output: Output) -> None:
     from gputrail.app.query import kernel_rules
-    from gputrail.sinks.capture_processes import answered, print_processes
-    from gputrail.sinks.delta import store_exists
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
+    from gputrail.sinks.reports.capture_processes import answered, print_processes
+    from gputrail.sinks.storage.delta import store_exists
 
     if output.rows in (None, CaptureRows.PROCESSES):
         print_processes(answered(result), output.form, sys.stdout)
@@ -176,9 +176,9 @@ def _print_result(settings: Settings, result: "CaptureResult", output: Output) -
 def _print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
     """The summary of any capture that is in the store or the spool."""
     from gputrail.app.query import open_for_command
-    from gputrail.sinks.capture_processes import print_processes, recorded
-    from gputrail.sinks.captured import find_capture
-    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.reports.capture_processes import print_processes, recorded
+    from gputrail.sinks.reports.captured import find_capture
 
     with open_for_command(settings) as store, query_errors():
         capture_id = find_capture(store, id_prefix)
@@ -188,8 +188,8 @@ def _print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
 
 
 def _print_findings(store: "Store", capture_id: str, output: Output) -> None:
-    from gputrail.sinks import capture_summary as summary
-    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.reports import capture_summary as summary
 
     if output.rows is CaptureRows.PROCESSES:
         return

@@ -69,7 +69,7 @@ def run(
 def _print(result: TopologyCapture, form: Format) -> None:
     import duckdb
 
-    from gputrail.sinks.render import render
+    from gputrail.sinks.reports.render import render
 
     rows = [
         {"capture_id": result.capture_id, **vars(each), "artifacts": list(map(str, each.artifacts))}

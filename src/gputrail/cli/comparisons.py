@@ -74,10 +74,10 @@ def diff(
     check_times(since, until)
     both = Selection(service, version, host, kind, since, until)
 
-    from gputrail.sinks import gate
-    from gputrail.sinks.caveats import caveats, extended_captures
-    from gputrail.sinks.diff import Side, compare, print_diff, side_named
-    from gputrail.sinks.runs import only_run
+    from gputrail.sinks.reports import gate
+    from gputrail.sinks.reports.caveats import caveats, extended_captures
+    from gputrail.sinks.reports.diff import Side, compare, print_diff, side_named
+    from gputrail.sinks.reports.runs import only_run
 
     times = [_times(text, both) for text in (a, b)]
     with querying(settings, run) as store:
@@ -115,9 +115,9 @@ def stragglers(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Find the rank that the others wait for."""
-    from gputrail.sinks import aged
-    from gputrail.sinks.caveats import caveats
-    from gputrail.sinks.stragglers import print_stragglers
+    from gputrail.sinks.reports import old_data as aged
+    from gputrail.sinks.reports.caveats import caveats
+    from gputrail.sinks.reports.stragglers import print_stragglers
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until)

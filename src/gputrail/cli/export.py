@@ -30,7 +30,7 @@ from gputrail.schemas.models.exports import Encoding, Extent, Measure
 from gputrail.schemas.models.reports import Selection
 
 if TYPE_CHECKING:
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +91,12 @@ def _exporting(
     `folding` and `rationing` say what each does to this export.
     """
     from gputrail.app.query import open_for_command
-    from gputrail.sinks import aged
-    from gputrail.sinks.caveats import caveats, fold_caveats, loss_caveats, ration_caveats
     from gputrail.sinks.exports.output import check_target
     from gputrail.sinks.exports.spans import snapshot
-    from gputrail.sinks.runs import only_run
-    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.reports import old_data as aged
+    from gputrail.sinks.reports.caveats import caveats, fold_caveats, loss_caveats, ration_caveats
+    from gputrail.sinks.reports.runs import only_run
 
     check_target(output, is_binary, [settings.store, settings.spool])
     with (

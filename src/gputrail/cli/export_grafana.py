@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gputrail.sinks.grafana.files import PROVISIONING, grafana_files, write_files
+from gputrail.sinks.exports.grafana.files import PROVISIONING, grafana_files, write_files
 
 log = logging.getLogger(__name__)
 

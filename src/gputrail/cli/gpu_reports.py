@@ -47,8 +47,8 @@ def timeline(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how busy each GPU was, with what, and why it was idle."""
-    from gputrail.sinks.caveats import loss_caveats
-    from gputrail.sinks.timeline import print_timeline
+    from gputrail.sinks.reports.caveats import loss_caveats
+    from gputrail.sinks.reports.timeline import print_timeline
 
     check_times(since, until)
     if steps and late:
@@ -85,9 +85,9 @@ def memory(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""
-    from gputrail.sinks import aged
-    from gputrail.sinks.caveats import loss_caveats, ration_caveats
-    from gputrail.sinks.memory import print_memory
+    from gputrail.sinks.reports import old_data as aged
+    from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats
+    from gputrail.sinks.reports.memory import print_memory
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)

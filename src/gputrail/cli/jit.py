@@ -51,8 +51,8 @@ def jit(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show compile time, declines, fallbacks and recompiles, and the steps that they stalled."""
-    from gputrail.sinks.caveats import loss_caveats, ration_caveats
-    from gputrail.sinks.jit import print_jit
+    from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats
+    from gputrail.sinks.reports.jit import print_jit
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)

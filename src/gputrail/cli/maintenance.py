@@ -38,9 +38,9 @@ def maintain(
     """Compact the store, and delete what is past its retention or its size cap."""
     stopping = stop_on_signal()
     from gputrail.app.maintain import maintain, save_retention
-    from gputrail.sinks.delta import DeltaStore
-    from gputrail.sinks.places.modes import share
-    from gputrail.sinks.unused import Unused
+    from gputrail.sinks.storage.backends.modes import share
+    from gputrail.sinks.storage.delta import DeltaStore
+    from gputrail.sinks.storage.garbage import Unused
 
     store = DeltaStore(settings.store)
     if share_with is not None:
@@ -84,7 +84,7 @@ def verify(
 ) -> None:
     """Check that the store's files can be read, and that its spans, totals and ledger agree."""
     from gputrail.app.maintain import verify_store
-    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.query.select import query_errors
 
     with query_errors():
         verdict = verify_store(settings, set_aside=set_aside)

@@ -8,15 +8,15 @@ from gputrail.cli.signals import ended_by_ctrl_c
 from gputrail.schemas.config.settings import Settings
 
 if TYPE_CHECKING:
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
 
 @contextmanager
 def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
     """DuckDB cannot be interrupted in every query, and once the spool is in nothing is written."""
     from gputrail.app.query import open_for_command
-    from gputrail.sinks.runs import only_run
-    from gputrail.sinks.select import query_errors
+    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.reports.runs import only_run
 
     with (
         open_for_command(settings) as store,

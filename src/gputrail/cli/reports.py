@@ -32,7 +32,7 @@ from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Order, Selection
 
 if TYPE_CHECKING:
-    from gputrail.sinks.store import Store
+    from gputrail.sinks.query.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Query the views, such as spans, node_stats, gpu_timeline, allocations and processes."""
-    from gputrail.sinks.render import render
-    from gputrail.sinks.select import decode_query, select
+    from gputrail.sinks.query.select import decode_query, select
+    from gputrail.sinks.reports.render import render
 
     if query == "-":
         query = decode_query(sys.stdin.buffer.read())
@@ -67,8 +67,8 @@ def runs(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the launches of jobs, and the imports, with how each ended."""
-    from gputrail.sinks.contents import what_is_stored
-    from gputrail.sinks.runs import print_runs
+    from gputrail.sinks.reports.contents import what_is_stored
+    from gputrail.sinks.reports.runs import print_runs
 
     check_times(since, until)
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
@@ -124,7 +124,7 @@ def doctor(settings: Settings, form: FormatOption = Format.TABLE) -> None:
     import pyarrow as pa
 
     from gputrail.app.doctor import State, examine
-    from gputrail.sinks.render import render
+    from gputrail.sinks.reports.render import render
 
     findings = examine(settings)
     rows = [
@@ -170,8 +170,8 @@ def _print_top(
     form: Format,
     run: str | None = None,
 ) -> None:
-    from gputrail.sinks import top
-    from gputrail.sinks.caveats import caveats
+    from gputrail.sinks.reports import top
+    from gputrail.sinks.reports.caveats import caveats
 
     with querying(settings, run) as store:
         notes = top.print_top(store, selection, order, limit, form, sys.stdout)
@@ -191,8 +191,8 @@ def _print_tree(
     form: Format,
     run: str | None,
 ) -> None:
-    from gputrail.sinks.caveats import caveats
-    from gputrail.sinks.tree import RANKED_BY, Pruning, print_tree
+    from gputrail.sinks.reports.caveats import caveats
+    from gputrail.sinks.reports.tree import RANKED_BY, Pruning, print_tree
 
     if selection.kind is not None:
         raise QueryError("the tree has ranges and the GPU work under them: leave out --kind.")
@@ -207,7 +207,7 @@ def _print_tree(
 
 
 def _where_to_look(settings: Settings, store: "Store", selection: Selection) -> str:
-    from gputrail.sinks.contents import what_there_is
+    from gputrail.sinks.reports.contents import what_there_is
 
     return _via_kafka(settings) + what_there_is(store, selection)
 

@@ -1,0 +1,1 @@
+"""SQL on a store: the DuckDB connection, the views, and the filters that select rows."""

@@ -1,0 +1,148 @@
+"""A DuckDB connection with the views, over a list of the store's files."""
+
+import errno
+import glob
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import duckdb
+
+from gputrail.schemas.errors import SettingsError
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.schemas.store import tables
+from gputrail.schemas.store.locations import S3_SCHEME
+from gputrail.schemas.store.losses import Loss
+from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.query.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
+from gputrail.sinks.storage.data_files import stand_ins
+
+_DEFINED = re.compile(r"^CREATE \w+ (\w+)", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
+# What lists the catalogue, or can put a name together as it runs.
+_ANY_NAME = re.compile(
+    r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
+)
+# DuckDB reads S3 through Python, and repeats the whole of what that raises.
+_FROM_PYTHON = re.compile(r"Traceback \(most recent.*\n\w+: \[Errno (\d+)\] ", re.DOTALL)
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the store's server failed, and not the query."""
+    found = _FROM_PYTHON.search(str(error))
+    return found is not None and int(found[1]) == errno.EIO
+
+
+def message_of(error: Exception) -> str:
+    return _FROM_PYTHON.sub("", str(error)).strip()
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def connect(
+    files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
+) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
+    # Where it guesses that a side has few rows, DuckDB would do an ASOF join in quadratic time.
+    connection.execute("SET asof_loop_join_threshold = 0")
+    connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
+    connection.execute(f"SET VARIABLE _coarse_window_ns = {tables.COARSE_WINDOW_NS}")
+    connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
+    connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
+    reasons = ", ".join(
+        f"({', '.join(map(_literal, (loss.reason, loss.stage, loss.description)))})"
+        for loss in Loss
+    )
+    connection.execute(
+        f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"
+    )
+    _set_rules(connection, rules or KernelRules())
+    point_at(connection, files)
+    for name in ("_macros", "_processes", *BASIC_VIEWS):
+        connection.execute(view_sql(name))
+    return connection
+
+
+class Reports:
+    """Defines the reports' views and macros in a connection, each when a query first names it."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._waiting = {name: view_sql(name) for name in (*PARTS, *REPORT_VIEWS, *MACROS)}
+
+    def define_for(self, query: str) -> None:
+        if _ANY_NAME.search(query):
+            self.define_all()
+        words, needed = _words(query), []
+        for name, sql in reversed(self._waiting.items()):
+            if words.intersection(_DEFINED.findall(sql)):
+                words |= _words(_COMMENT.sub("", sql))
+                needed.append(name)
+        self._define(reversed(needed))
+
+    def define_all(self) -> None:
+        self._define(list(self._waiting))
+
+    def _define(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._connection.execute(self._waiting[name])
+            del self._waiting[name]
+
+
+def _words(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
+
+
+def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> None:
+    for setting, pattern in vars(rules).items():
+        if not pattern:
+            continue
+        text = _literal(pattern.encode(errors="replace").decode())
+        try:
+            connection.execute(f"SELECT regexp_matches('', {text})")
+        except duckdb.Error as error:
+            raise SettingsError(
+                f"--{setting.replace('_', '-')} or GPUTRAIL_{setting.upper()} is not a regular "
+                f"expression ({str(error).splitlines()[0]}). Write it like 'ring_|p2p_.*_send'."
+            ) from None
+        connection.execute(f"SET VARIABLE _{setting} = {text}")
+
+
+def point_at(
+    connection: duckdb.DuckDBPyConnection,
+    files: Mapping[RowKind, list[str]],
+    processes: Sequence[str] | None = None,
+) -> None:
+    """Make the views read these files, and in them only these processes if any are given."""
+    is_remote = any(paths[0].startswith(S3_SCHEME) for paths in files.values() if paths)
+    if is_remote and "s3" not in connection.list_filesystems():
+        from gputrail.sinks.storage.backends.s3_for_duckdb import ReadOnlyS3
+
+        connection.register_filesystem(ReadOnlyS3())
+    rollups = files.get(RowKind.ROLLUPS, [])
+    totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
+    shorter = stand_ins(rollups, totals)
+    connection.execute(f"SET VARIABLE _is_narrowed = {bool(processes)}")
+    files = {**files, RowKind.NODE_TOTALS: [shorter.get(path, path) for path in rollups]}
+    for kind, schema in tables.SCHEMAS.items():
+        if processes and kind is RowKind.NODE_TOTALS:
+            schema = schema.append(tables.LABELS.field("process"))
+        empty = connection.from_arrow(schema.empty_table())
+        columns = list(zip(empty.columns, empty.types, strict=True))
+        if files.get(kind):
+            paths = ", ".join(_literal(glob.escape(file)) for file in files[kind])
+            # With a schema, a column that an older file lacks reads as NULL.
+            wanted = ", ".join(
+                f"'{name}': {{name: '{name}', type: {_literal(str(type_))}, default_value: NULL}}"
+                for name, type_ in columns
+            )
+            options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
+            rows = f"FROM read_parquet([{paths}], {options})"
+            if processes and "process" in schema.names:
+                rows += f" WHERE process IN ({', '.join(map(_literal, processes))})"
+        else:
+            nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
+            rows = f"SELECT {nulls} WHERE false"
+        connection.execute(f"CREATE OR REPLACE VIEW _{kind} AS {rows}")

@@ -1,0 +1,85 @@
+"""Queries typed by a user: one statement that only reads, and errors that help."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from gputrail.schemas.errors import QueryError, StoreError
+from gputrail.sinks.query.database import is_outage, message_of
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.query.views import VIEWS
+
+ONE_SELECT = (
+    "give exactly one SELECT that only reads, such as: select * from node_stats. A PIVOT needs its "
+    "IN (...) list."
+)
+
+_WRITING_NODE = re.compile(r'"type":"\w+_QUERY_NODE"|"function_name":"json_execute_serialized_sql"')
+_OF_A_FILE = re.compile(r"row_kind=\w+/day=|TProtocolException|ZSTD|Parquet file")
+
+
+def decode_query(saved: bytes) -> str:
+    """The text of a query file, as an editor or a shell on any system saves it."""
+    is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return saved.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeError as error:
+        raise QueryError(f"the query is not UTF-8 ({error}). Save it as UTF-8.") from error
+
+
+def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
+    """Refuses anything else, since a stray COPY could overwrite the store's own files."""
+    if not query.isascii():
+        query = decode_query(query.encode(errors="surrogateescape"))
+    with query_errors():
+        statements = duckdb.extract_statements(query)
+        if (
+            len(statements) != 1
+            or statements[0].type != duckdb.StatementType.SELECT
+            or _writes(query)
+        ):
+            raise QueryError(f"{ONE_SELECT} To save a result, redirect --format csv to a file.")
+        return store.sql(without_semicolons(query))
+
+
+def without_semicolons(statement: str) -> str:
+    """DuckDB cannot build on a statement that has a comment after its semicolon."""
+    text = bytearray(statement.encode())
+    for at, _ in duckdb.tokenize(statement):
+        if text[at : at + 1] == b";":
+            text[at : at + 1] = b" "
+    return text.decode()
+
+
+def _writes(query: str) -> bool:
+    """DuckDB calls it a SELECT even if a COPY or a DELETE hides in its WITH clause."""
+    [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    return _WRITING_NODE.search(tree) is not None
+
+
+@contextmanager
+def query_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        message = message_of(error)
+        if is_outage(error):
+            raise StoreError(f"cannot read the store ({message}). Try again.") from error
+        if isinstance(error, duckdb.CatalogException):
+            message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
+        elif isinstance(error, duckdb.BinderException):
+            message += "\n`describe VIEW` lists a view's columns, and text takes 'single quotes'."
+        elif isinstance(error, duckdb.ParserException):
+            message += (
+                "\nWrite one DuckDB SELECT, in quotes; for a file, use: gputrail sql - < FILE"
+            )
+        elif _OF_A_FILE.search(message):
+            message += "\nA file of the store may be damaged. To find it: gputrail verify"
+        raise QueryError(message) from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # as DuckDB passes Ctrl-C on
+            raise KeyboardInterrupt from None
+        raise

@@ -1,0 +1,121 @@
+"""A store, opened for queries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+import duckdb
+
+from gputrail.schemas.models.node_stats import NodeStats
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.schemas.store.locations import Location
+from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.query import database
+from gputrail.sinks.storage.delta import DeltaStore
+
+_T = TypeVar("_T")
+
+
+class Store:
+    """Each call of sql() first picks up new commits. Use one Store to a thread."""
+
+    def __init__(
+        self,
+        folder: Location,
+        before_query: Callable[[], None] | None = None,
+        rules: KernelRules | None = None,
+    ) -> None:
+        self.folder = folder
+        self._before_query = before_query
+        self._is_frozen = False
+        self._delta = DeltaStore(folder)
+        self._processes: Sequence[str] | None = None
+        self._bound_to: object = self._wanted()
+        self._connection = self._bind(lambda files: database.connect(files, rules))
+        self._reports = database.Reports(self._connection)
+
+    def sql(
+        self, query: str, params: list[Any] | dict[str, Any] | None = None
+    ) -> duckdb.DuckDBPyRelation:
+        """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
+        if not self._is_frozen:
+            if self._before_query:
+                self._before_query()
+            self._delta.refresh()
+        if self._bound_to != self._wanted():
+            self._bound_to = None  # in case this is interrupted
+            self._bind(lambda files: database.point_at(self._connection, files, self._processes))
+            self._bound_to = self._wanted()
+        self._reports.define_for(query)
+        return self._connection.sql(query, params=params)
+
+    @contextmanager
+    def narrowed(self, processes: Sequence[str]) -> Iterator[None]:
+        """In this block, every view has only these processes. Read its relations inside it too."""
+        before, self._processes = self._processes, processes
+        try:
+            yield
+        finally:
+            self._processes = before
+
+    def freeze(self) -> None:
+        """Pick up no more commits, so that the answers of several queries agree."""
+        self._is_frozen = True
+
+    def node_stats(
+        self, service: str | None = None, version: str | None = None
+    ) -> dict[tuple[str, str], NodeStats]:
+        """The totals by kind and name, merged over the services and versions that match.
+
+        A row of the view whose totals are too large to be known is left out.
+        """
+        rows = self.sql(
+            """
+            SELECT kind, name, execution_count, total_time_ns, min_time_ns, max_time_ns,
+                   memory_allocated, peak_memory, cache_misses, round(flops)
+            FROM node_stats
+            WHERE ($service IS NULL OR service = $service)
+              AND ($version IS NULL OR version = $version)
+              AND total_time_ns IS NOT NULL AND memory_allocated IS NOT NULL
+            """,
+            {"service": service, "version": version},
+        ).fetchall()
+        nodes: dict[tuple[str, str], NodeStats] = {}
+        for kind, name, *figures, flops in rows:
+            figures.append(None if flops is None else int(flops))
+            found = NodeStats(**dict(zip(NodeStats.model_fields, figures, strict=True)))
+            nodes[kind, name] = found.merge(nodes.get((kind, name), NodeStats()))
+        return nodes
+
+    def latest_files(self) -> dict[RowKind, list[str]]:
+        self._delta.refresh()
+        return self._files()
+
+    def interrupt(self) -> None:
+        """End the query that is running. Any thread may call it."""
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wanted(self) -> object:
+        return self._delta.id, self._delta.version, self._processes
+
+    def _bind(self, to_files: Callable[[dict[RowKind, list[str]]], _T]) -> _T:
+        """Goes without node totals that cannot be read, and names any other such file."""
+        try:
+            return to_files(self._files())
+        except duckdb.Error:
+            for file in self._delta.data_files():
+                if file.kind != RowKind.NODE_TOTALS:
+                    file.check(every_page=False)
+        return to_files(self._files() | {RowKind.NODE_TOTALS: []})
+
+    def _files(self) -> dict[RowKind, list[str]]:
+        return {kind: self._delta.files(kind) for kind in RowKind}

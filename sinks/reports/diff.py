@@ -1,0 +1,286 @@
+"""The `diff` report: what takes more time, or less, in B than in A."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TextIO
+
+import duckdb
+
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.models.reports import Basis, Format, Selection
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports import old_data as aged
+from gputrail.sinks.reports.contents import what_there_is
+from gputrail.sinks.reports.layout import READABLE_NAME
+from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.runs import find_run, only_run, processes_of
+
+_MAX_LISTED = 20
+
+# Fewer characters are more likely a mistyped version than the start of a run's id.
+_MIN_RUN_PREFIX = 4
+
+_SIDES = "$a, $b, $a_since_ns, $a_until_ns, $b_since_ns, $b_until_ns, $a_processes, $b_processes"
+
+_CONTENTS = f"""
+    SELECT side, list(DISTINCT service), sum(execution_count) FILTER (first_step IS NULL)
+    FROM _rollups, _sides({_SIDES})
+    WHERE _is_on_side(version, process, wanted, members)
+      AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
+      AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
+    GROUP BY side
+"""
+
+_NODES = """
+    FROM diff(
+        a := $a, b := $b, a_since_ns := $a_since_ns, a_until_ns := $a_until_ns,
+        b_since_ns := $b_since_ns, b_until_ns := $b_until_ns,
+        a_processes := $a_processes, b_processes := $b_processes,
+        only_service := $service::VARCHAR, only_host := $host::VARCHAR, per := $per
+    )
+    WHERE $kind IS NULL OR kind = $kind
+"""
+
+# From each step's first range to the next one's, if both are whole. Without each process's longest.
+_PACES = f"""
+    WITH starts AS (
+        SELECT side, process, step,
+               coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns
+        FROM _spans, _sides({_SIDES})
+        WHERE step IS NOT NULL AND duration_ns IS NOT NULL
+          AND _is_on_side(version, process, wanted, members)
+          AND coalesce(start_ns >= since_ns, true) AND coalesce(start_ns < until_ns, true)
+          AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
+        GROUP BY side, process, step
+    ), whole AS (
+        SELECT s.* FROM starts AS s ASOF LEFT JOIN (
+            FROM _holes($service::VARCHAR, NULL, $host::VARCHAR, NULL, NULL, NULL) WHERE by_step
+        ) AS h ON s.process = h.process AND step >= h.first
+        WHERE coalesce(step > h.last, true)
+    ), steps AS (
+        SELECT side, process, lead(began_ns) OVER in_turn - began_ns AS ns FROM whole
+        WINDOW in_turn AS (PARTITION BY side, process ORDER BY step)
+        QUALIFY lead(step) OVER in_turn - 1 = step AND ns > 0
+    )
+    SELECT side, avg(ns), quantile_disc(ns, 0.1) FROM (
+        FROM steps QUALIFY row_number() OVER (PARTITION BY side, process ORDER BY ns DESC) > 1
+    )
+    GROUP BY side
+"""
+
+_RANKING = "added_ns DESC, b_steady_self_ns - a_steady_self_ns DESC, kind, name"
+
+_MOSTLY_NOISE = """(
+    change != 'noise'
+    AND if(abs(from_speed_ns) > abs(from_calls_ns), speed_evidence, calls_evidence) = 'noise'
+)"""
+_OUTWEIGHED = f"({_MOSTLY_NOISE} AND (added_ns > 0) != (change IN ('slower', 'called more')))"
+
+_LABEL = f"""
+    CASE WHEN {_OUTWEIGHED} THEN 'noise, despite ' || CASE change
+             WHEN 'called more' THEN 'more' WHEN 'called less' THEN 'fewer' ELSE change
+         END || ' calls'
+         ELSE change || if(evidence = 'weak', ' (weak)', '') || if({_MOSTLY_NOISE}, ' + noise', '')
+    END
+"""
+
+_IS_NOISE = f"coalesce(change = 'noise' OR {_OUTWEIGHED}, false)"
+
+# Nothing that added time is better, and nothing that saved time is worse.
+_TONE = f"""
+    CASE WHEN {_IS_NOISE} THEN 'noise'
+         WHEN change IN ('faster', 'called less', 'gone') AND added_ns <= 0 THEN 'better'
+         WHEN change IN ('slower', 'called more', 'new') AND added_ns >= 0 THEN 'worse'
+         ELSE 'mixed' END
+"""
+
+# Which rows stay when not all fit, lowest first. Where a trace was cut decides which ranges it has
+# just once, so of the small ones among those, one new and one gone stand for the rest.
+_CLAIM = f"""
+    CASE WHEN row_number() OVER (ORDER BY {_RANKING}) = 1 THEN 0
+         WHEN {_IS_NOISE} THEN 3
+         WHEN change IN ('new', 'gone')
+          AND a_count + b_count <= if(basis = 'process', greatest(a_units, b_units, 2), 2)
+          AND abs(added_ns) < max(abs(added_ns)) OVER () / 2
+          AND row_number() OVER (PARTITION BY change ORDER BY abs(added_ns) DESC, kind, name) > 1
+         THEN 2
+         ELSE 1 END
+"""
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str  # as the user wrote it
+    selection: Selection
+    run: str | None = None
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The wall time of a side's steps."""
+
+    mean_ns: float
+    p10_ns: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    nodes: duckdb.DuckDBPyRelation  # the rows of diff()
+    basis: Basis
+    summary: str
+    paces: tuple[Pace, Pace] | None  # only where all kinds are compared, per step
+
+
+def side_named(store: Store, name: str, both: Selection) -> Side:
+    """The version of that name, or if there is none, the run whose id begins with it."""
+    text = name.encode(errors="replace").decode()
+    if not store.sql("SELECT 1 FROM _batches WHERE version = ? LIMIT 1", [text]).fetchall():
+        test = "starts_with(run, ?)" if len(text) >= _MIN_RUN_PREFIX else "run = ?"
+        if store.sql(f"SELECT 1 FROM _run_members WHERE {test} LIMIT 1", [text]).fetchall():
+            return Side(name, both, find_run(store, text))
+    return Side(name, replace(both, version=name))
+
+
+def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
+    """Refuses sides that cannot be compared. Both have the same service, host and kind."""
+    wanted: dict[str, Any] = {"service": a.selection.service, "host": a.selection.host}
+    for name, side in [("a", a), ("b", b)]:
+        chosen = side.selection
+        wanted[name] = chosen.version
+        wanted[f"{name}_processes"] = processes_of(store, side.run) if side.run else None
+        wanted |= {f"{name}_since_ns": chosen.since_ns, f"{name}_until_ns": chosen.until_ns}
+    contents = {side: rest for side, *rest in store.sql(_CONTENTS, wanted).fetchall()}
+    for name, side in [("a", a), ("b", b)]:
+        if name not in contents:
+            raise QueryError(_why_empty(store, side))
+        if len(services := contents[name][0]) > 1:
+            raise QueryError(
+                f"{side.label!r} has several services: {_listed(sorted(services, key=str))}. "
+                "Choose one with --service."
+            )
+
+    rows = store.sql(_NODES, wanted | {"per": per, "kind": a.selection.kind}).to_arrow_table()
+    if len(rows) == 0:
+        raise QueryError(_why_no_nodes(a.selection.kind, per))
+    nodes = duckdb.from_arrow(rows)
+    [(basis, a_units, b_units)] = nodes.project("basis, a_units, b_units").limit(1).fetchall()
+    units = f"{_number(a_units)} in {a.label!r}, {_number(b_units)} in {b.label!r}"
+    paces = None
+    if basis == Basis.STEP:
+        summary = f"figures are per step of one process ({units})."
+        if any(stepless for _, stepless in contents.values()):
+            summary += " What a process did outside its steps is left out; --per process has it."
+        if _has_expired(store, a) or _has_expired(store, b):
+            summary += (
+                " Raw spans have expired, so the time by the clock is of those that are left."
+            )
+        if paces := _paces(store, wanted):
+            before, after = (pace.mean_ns for pace in paces)
+            summary += (
+                f" By the clock, the mean step goes from {spell_duration(round(before))} to "
+                f"{spell_duration(round(after))} ({after / before - 1:+.1%}), without each "
+                "process's longest."
+            )
+    elif basis == Basis.SECOND:
+        summary = f"figures are per second of one process's life ({units})."
+    else:
+        summary = f"figures are per process ({units})."
+        if per is None:
+            summary += " Not both sides have steps, so a longer run shows as called more."
+    return Comparison(nodes, Basis(basis), summary, None if a.selection.kind else paces)
+
+
+def _has_expired(store: Store, side: Side) -> bool:
+    with only_run(store, side.run):
+        return bool(aged.expired(store, side.selection, "spans"))
+
+
+def _paces(store: Store, wanted: dict[str, Any]) -> tuple[Pace, Pace] | None:
+    found = {side: Pace(*figures) for side, *figures in store.sql(_PACES, wanted).fetchall()}
+    return (found["a"], found["b"]) if len(found) == 2 else None
+
+
+def with_verdicts(nodes: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Adds each change in words as `verdict`, and its `tone`: better, worse, mixed or noise."""
+    return nodes.project(f"*, {_LABEL} AS verdict, {_TONE} AS tone")
+
+
+def print_diff(comparison: Comparison, limit: int | None, form: Format, out: TextIO) -> None:
+    """CSV and JSON have the columns of diff(). With more rows than fit, it keeps the first and the
+    largest changes either way, and noise only where there is room."""
+    nodes = comparison.nodes
+    if limit is not None:
+        claimed = nodes.project(f"*, {_CLAIM} AS claim")
+        kept = claimed.order("claim, abs(added_ns) DESC, kind, name").limit(limit)
+        nodes = kept.project("* EXCLUDE (claim)")
+    nodes = nodes.order(_RANKING)
+    if form is not Format.TABLE:
+        render(nodes, form, out)
+        return
+    shown = with_verdicts(nodes).project(
+        f"""
+        verdict AS change,
+        added_ns AS added,
+        from_speed_ns AS "from speed", from_calls_ns AS "from calls",
+        a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",
+        kind, {READABLE_NAME}
+        """
+    )
+    spell: dict[str, Any] = dict.fromkeys(["added", "from speed", "from calls"], _signed)
+    spell |= dict.fromkeys(["calls A", "calls B"], _number)
+    spell |= dict.fromkeys(["avg A", "avg B"], spell_duration)
+    render(shown, form, out, spell)
+
+
+def _signed(nanoseconds: int) -> str:
+    return ("-" if nanoseconds < 0 else "+") * bool(nanoseconds) + spell_duration(abs(nanoseconds))
+
+
+def _number(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
+
+
+def _listed(names: list[str | None]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + more
+
+
+def _why_empty(store: Store, side: Side) -> str:
+    rows = store.sql(
+        "SELECT version FROM _batches WHERE version IS NOT NULL GROUP BY version "
+        "ORDER BY max(arrived_ns) DESC, max(last_ns) DESC, version"
+    ).fetchall()
+    known, chosen = [version for (version,) in rows], side.selection
+    if chosen.version is not None and chosen.version not in known:
+        others = f"The versions are, newest first: {_listed(known)}."
+        return (
+            f"there is no version {chosen.version!r}, and {_no_run(chosen.version)}. "
+            f"{others if known else 'Nothing stored has a version; give one with --version.'} "
+            "`gputrail runs` lists the runs' ids, and a stretch of time is written as in 2h..1h."
+        )
+    filters = [
+        f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])
+    ]
+    by_time = chosen.since_ns is not None or chosen.until_ns is not None
+    with only_run(store, side.run):
+        instead = what_there_is(store, chosen)
+    return (
+        f"{side.label!r} has no nodes{' for ' * bool(filters)}{' and '.join(filters)}, so there is "
+        f"nothing to compare. {'Times are rounded down to 10 s, or if old to 1 h. ' * by_time}"
+        f"{instead}"
+    )
+
+
+def _no_run(typed: str) -> str:
+    if len(typed) < _MIN_RUN_PREFIX:
+        return f"the start of a run's id needs {_MIN_RUN_PREFIX} characters"
+    return "no run's id begins with that"
+
+
+def _why_no_nodes(kind: str | None, per: Basis | None) -> str:
+    causes = [f"neither side has a node of kind {kind}"] if kind else []
+    if per is Basis.STEP:
+        causes.append("a side has no steps")
+    return (
+        f"there is nothing to compare: {', or '.join(causes) or 'a side lasted no time'}. "
+        f"Try {'without --kind, or ' * bool(kind)}--per process."
+    )

@@ -1,0 +1,104 @@
+"""The `runs` report, and the run that a user means."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TextIO
+
+import duckdb
+
+from gputrail.schemas.errors import QueryError
+from gputrail.schemas.models.reports import Format, Selection
+from gputrail.sinks.query.filters import LABELLED, filters_of
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.layout import Column, show
+from gputrail.sinks.reports.render import render, spell_duration
+
+_MAX_LISTED = 5
+
+# A run is chosen whole if any of its processes has had the labels.
+_RUNS = f"""
+    FROM runs
+    WHERE run IN (
+        SELECT run FROM _run_members
+        WHERE process IN (SELECT process FROM _batches WHERE {LABELLED})
+    )
+      AND coalesce(started_ns + duration_ns >= $since_ns::BIGINT, true)
+      AND coalesce(started_ns < $until_ns::BIGINT, true)
+    ORDER BY started_ns DESC NULLS LAST, run
+"""
+
+
+def _spell_time(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns / 1e9):%Y-%m-%d %H:%M:%S}"
+
+
+def _spell_length(duration_ns: int) -> str:
+    minutes, seconds = divmod(round(duration_ns / 1e9), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours:,} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else spell_duration(duration_ns)
+
+
+_COLUMNS = [
+    Column("run", "run"),
+    Column("service", "service"),
+    Column("version", "version"),
+    Column("started", "started_ns", _spell_time),
+    Column("duration", "duration_ns", _spell_length),
+    Column("ranks", "ranks", "{:,}".format),
+    Column("steps", "steps", "{:,}".format),
+    Column("state", "state"),
+    Column("exit", "exit_code"),
+    Column("exception", "exception"),
+]
+
+
+def print_runs(
+    store: Store, selection: Selection, limit: int | None, form: Format, out: TextIO
+) -> tuple[int, int]:
+    """The latest first. Returns how many were shown and how many match."""
+    found = duckdb.from_arrow(store.sql(_RUNS, filters_of(selection)).to_arrow_table())
+    shown = found.limit(limit) if limit else found
+    if form is Format.TABLE:
+        show(shown, _COLUMNS, out)
+    else:
+        render(shown, form, out)
+    return len(shown), len(found)
+
+
+@contextmanager
+def only_run(store: Store, typed: str | None) -> Iterator[None]:
+    """In this block the store's views have only that run, or all runs if it is None."""
+    if typed is None:
+        yield
+    else:
+        with store.narrowed(processes_of(store, find_run(store, typed))):
+            yield
+
+
+def find_run(store: Store, typed: str) -> str:
+    """The id of the run that is `typed`, or else of the only one that begins with it."""
+    if not typed:
+        raise QueryError("--run needs a run's id, or its first characters. See: gputrail runs")
+    text = typed.encode(errors="replace").decode()
+    query = "SELECT DISTINCT run FROM _run_members WHERE starts_with(run, ?) ORDER BY run"
+    found: list[str] = [run for (run,) in store.sql(query, [text]).fetchall()]
+    if not found:
+        raise QueryError(f"no run's id begins with {text!r}. To list them: gputrail runs")
+    if len(found) > 1 and text not in found:
+        listed = ", ".join(map(repr, found[:_MAX_LISTED]))
+        raise QueryError(
+            f"{len(found):,} runs' ids begin with {text!r}, such as {listed}. Give more of the id."
+        )
+    return found[0]
+
+
+def processes_of(store: Store, run: str) -> list[str]:
+    """All that the ledger has for a run. Unlike the view `processes`, this includes the record
+    that `gputrail run` keeps of the job, so a run stays in `runs` until these are all gone."""
+    rows = store.sql("SELECT process FROM _run_members WHERE run = ?", [run]).fetchall()
+    if not rows:
+        raise QueryError(f"there is no run {run!r} any more. To list them: gputrail runs")
+    return [process for (process,) in rows]

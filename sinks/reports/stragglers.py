@@ -1,0 +1,113 @@
+"""The `stragglers` report: the ranks that the others wait for."""
+
+from itertools import groupby
+from typing import Any, TextIO
+
+import duckdb
+
+from gputrail.schemas.models.reports import Format, Selection
+from gputrail.sinks.query.filters import filters_of
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.render import render, spell_duration
+
+_Rank = dict[str, Any]
+
+_RANKS = """
+    FROM stragglers_where(
+        only_service := $service::VARCHAR, only_version := $version::VARCHAR,
+        only_host := $host::VARCHAR, since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
+    )
+    ORDER BY service, version, run, late_ns DESC, rank, pid, device
+"""
+
+_TABLE = """
+    service, version, run, host, rank, pid, device, verdict, confidence, late_ns AS "late by",
+    late_share AS share, waited_ns AS waited, step_ns AS step, outside_ns AS outside,
+    matched_count || '/' || collective_count AS matched, extra_path AS "extra time in",
+    run_id AS "run id"
+"""
+
+_NO_COLLECTIVES = (
+    "no collectives seen, so it cannot be told whether a rank is late. A collective is a kernel "
+    "that communicates, or a range with a name such as all_reduce, gloo:all_gather or barrier."
+)
+
+_REASONS = {
+    "no collectives seen": "no collectives seen, and no rank's steps are longer than the others'. "
+    "Ranks that wait for each other have equal steps; put a range named all_reduce or barrier "
+    "around the wait",
+    "only one rank": "only one rank has these collectives. Give all ranks one service and version",
+    "ranks repeat": "a rank occurs twice at one time. Give each job its own GPUTRAIL_RUN_ID",
+    "only some ranks have kernels": "only some ranks have kernels; see `processes.sources_off`",
+    "one way": "most communication is broadcast or reduce, in which not every rank waits",
+    "point to point": "most communication is sends and receives, whose partners are not recorded "
+    "and may be other ranks than these",
+    "counts differ": "the ranks have different numbers of collectives, so too few were matched",
+    "times disagree": "the ranks' calls could not be paired: taken in order, some do not fit one "
+    "collective in time, which leaves the rest of their step in doubt. They may be asynchronous, "
+    "or one kernel may serve several collectives or process groups",
+    "the calls may not wait": "the host's calls are short, and may only enqueue the collective",
+    "uneven waits": "a rank is behind in some steps but not in the typical one, by no more than a "
+    "busy host can cause",
+    "folded": "too few steps are raw on all the ranks at once. Keep their spools emptied, and "
+    "raise GPUTRAIL_EVENT_BUDGET or run `gputrail capture --kernel` on all of them",
+    "too few collectives": "too few steps or collectives were matched. Record a longer run",
+}
+
+
+def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
+    """Returns the findings, as sentences. CSV and JSON have the columns of the view."""
+    wanted = filters_of(selection)
+    del wanted["rank"]  # a rank is only late beside the others
+    rows = store.sql(_RANKS, wanted).to_arrow_table()
+    ranks = duckdb.from_arrow(rows)
+    if form is not Format.TABLE:
+        render(ranks, form, out)
+    elif len(rows):
+        spell: dict[str, Any] = dict.fromkeys(["waited", "step", "outside"], spell_duration)
+        spell |= {"late by": _lateness, "share": lambda share: f"{max(share, 0):.1%}"}
+        render(ranks.project(_TABLE), form, out, spell)
+    runs = groupby(rows.to_pylist(), lambda rank: (rank["service"], rank["version"], rank["run"]))
+    findings = [
+        f"{service!r}{f' version {version!r}' * (version is not None)}, run {run}: {finding}"
+        for (service, version, run), own in runs
+        for finding in _findings(list(own))
+    ]
+    return findings or [_NO_COLLECTIVES]
+
+
+def _lateness(nanoseconds: int) -> str:
+    return spell_duration(max(nanoseconds, 0))
+
+
+def _findings(ranks: list[_Rank]) -> list[str]:
+    if suspects := [rank for rank in ranks if rank["confidence"]]:
+        return [_accusation(rank) for rank in suspects]
+    if reasons := [rank["reason"] for rank in ranks if rank["reason"]]:
+        return [f"cannot tell: {_REASONS[max(reasons, key=reasons.count)]}."]
+    return [
+        f"no straggler among the {len(ranks)} ranks that were recorded. The latest is behind by "
+        f"{max(0, *(rank['late_share'] for rank in ranks)):.1%} of the time."
+    ]
+
+
+def _accusation(rank: _Rank) -> str:
+    who = f"process {rank['pid'] or rank['process']}"
+    if rank["rank"] is not None:
+        who = f"rank {rank['rank']}"
+    if rank["device"] is not None:
+        who += f" (device {rank['device']})"
+    cost = f"{spell_duration(rank['late_ns'])} of {spell_duration(rank['elapsed_ns'])}"
+    if rank["source"] == "step":
+        cost = f"No collectives seen, but its steps took {cost} more than the others'"
+    else:
+        cost = f"A typical other rank lost {cost} waiting for it"
+    sentence = (
+        f"{who} {'is' if rank['verdict'] == 'late' else 'may be'} late ({rank['confidence']} "
+        f"confidence: behind in {rank['late_rounds']} of {rank['round_count']} rounds). "
+        f"{cost} ({rank['late_share']:.0%})."
+    )
+    if rank["extra_path"] is not None:
+        place = "the kernels of " * (rank["extra_kind"] == "kernel") + repr(rank["extra_path"])
+        sentence += f" It spent {spell_duration(rank['extra_ns'])} more than they did in {place}."
+    return sentence

@@ -1,0 +1,162 @@
+"""The `timeline` report: how each GPU's time was spent, and why it was idle."""
+
+from typing import TextIO
+
+import duckdb
+
+from gputrail.schemas.models.reports import Format, Selection, TimelineRows
+from gputrail.sinks.query.filters import CHOSEN_PROCESSES, filters_of
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
+from gputrail.sinks.reports.contents import what_there_is
+from gputrail.sinks.reports.layout import (
+    BY_PROCESS,
+    Column,
+    filtered,
+    process_columns,
+    show,
+    tail_of,
+)
+from gputrail.sinks.reports.render import render, spell_duration
+
+_TIMES = [
+    Column("span", "span_ns", spell_duration),
+    Column("busy", "busy_ns", spell_duration),
+    Column("busy %", "100 * busy_ns::DOUBLE / nullif(span_ns, 0)", "{:.1f}".format),
+    Column("compute", "compute_ns", spell_duration),
+    Column("comm", "comm_ns", spell_duration),
+    Column("exposed", "exposed_comm_ns", spell_duration),
+    Column("copies", "memcpy_ns", spell_duration),
+    Column("idle", "idle_ns", spell_duration),
+    Column("late", "idle_late_ns", spell_duration),
+    Column("waiting", "idle_waiting_ns", spell_duration),
+    Column("other", "idle_other_ns", spell_duration),
+]
+_FOLDED = [
+    Column("folded", "folded_ns", spell_duration),
+    Column("work in it", "folded_work_ns", spell_duration),
+]
+_LATE = [
+    Column("late", "late_ns", spell_duration),
+    Column("gaps", "gap_count", "{:,}".format),
+    Column("longest", "longest_ns", spell_duration),
+    Column("the host was in", tail_of("path")),
+]
+
+
+def print_timeline(
+    store: Store, selection: Selection, rows: TimelineRows, limit: int, form: Format, out: TextIO
+) -> list[str]:
+    """Returns notes for the reader. CSV and JSON have the columns of one view."""
+    if rows is TimelineRows.LATE:
+        late = _worst_ranges(store, selection, limit)
+        if form is Format.TABLE:
+            found = show(late, process_columns(late) + _LATE, out)
+        else:
+            found = render(late, form, out)
+        if found:
+            return []
+        totals = filtered(store, "gpu_timeline", selection)
+        notes = _notes(store, selection, totals)
+        return ["no launch was seen to be late.", *notes] if len(totals) else notes
+
+    by_step = rows is TimelineRows.STEPS
+    totals = filtered(store, "gpu_steps" if by_step else "gpu_timeline", selection)
+    totals = totals.order(BY_PROCESS + ", step" * by_step)
+    if form is not Format.TABLE:
+        render(totals, form, out)
+    else:
+        labels = process_columns(totals)
+        is_thinned = not by_step and len(totals.filter("folded_ns > 0")) > 0
+        show(
+            totals, labels + [Column("step", "step")] * by_step + _TIMES + _FOLDED * is_thinned, out
+        )
+        if not by_step and len(totals.filter("idle_late_ns > 0")):
+            out.write("\nWhile the GPU was idle and its next work had not been launched:\n")
+            show(_worst_ranges(store, selection, limit), labels + _LATE, out)
+    notes = _notes(store, selection, totals)
+    if by_step and len(totals) and not len(totals.filter("step IS NOT NULL")):
+        notes.append(f"this GPU work has no steps. {_how_to_get_steps(store, totals)}")
+    return notes
+
+
+def _how_to_get_steps(store: Store, totals: duckdb.DuckDBPyRelation) -> str:
+    advice = {
+        False: "Call gputrail.step() once in each.",
+        True: "An imported trace gets them from ranges named ProfilerStep#N, which torch.profiler "
+        "writes if it has a schedule and its step() is called.",
+    }
+    origins = store.sql(
+        "SELECT DISTINCT ended IS NOT DISTINCT FROM 'imported' FROM _processes "
+        "WHERE process IN $processes::VARCHAR[] ORDER BY ALL",
+        {"processes": [process for (process,) in totals.project("process").fetchall()]},
+    ).fetchall()
+    return " ".join(advice[imported] for (imported,) in origins)
+
+
+def _worst_ranges(store: Store, selection: Selection, limit: int) -> duckdb.DuckDBPyRelation:
+    ranges = filtered(store, "gpu_late_ranges", selection)
+    return ranges.order(f"late_ns DESC, {BY_PROCESS}, path").limit(limit)
+
+
+def _notes(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) -> list[str]:
+    [(rows, idle_ns, other_ns, comm_ns, ranks)] = totals.aggregate(
+        "count(*), sum(idle_ns), sum(idle_other_ns), sum(comm_ns), count(DISTINCT rank)"
+    ).fetchall()
+    notes = _left_out(store, selection, totals)
+    if rows == 0:
+        return notes or [f"no kernel, copy or memset matches. {_why_no_work(store, selection)}"]
+    if other_ns and other_ns * 10 >= idle_ns:
+        notes.append(
+            f"{other_ns / idle_ns:.0%} of the idle time is `other`: it came before work whose "
+            "launch was not recorded, so its cause is not known."
+        )
+    if ranks > 1 and comm_ns == 0:
+        notes.append(
+            "no kernel of these ranks is known to communicate. If one does, name it with "
+            "--comm-kernels."
+        )
+    return notes
+
+
+def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) -> list[str]:
+    if not folded(store, selection):
+        return []
+    by_step = "step" in totals.columns
+    devices = filtered(store, "gpu_timeline", selection) if by_step else totals
+    [(whole_ns, folded_ns, work_ns)] = devices.aggregate(
+        "coalesce(sum(span_ns), 0), sum(folded_ns), sum(folded_work_ns)"
+    ).fetchall()
+    if not folded_ns:
+        return []
+    notes = [
+        f"these figures leave out {spell_duration(folded_ns)} of the GPUs' "
+        f"{spell_duration(whole_ns + folded_ns)}, in which executions were folded, {WHY_FOLDED}. "
+        f"The work in that time sums to {work_ns / folded_ns:.0%} of it. For a timeline with "
+        "nothing missing, keep the spool emptied, and run `gputrail capture --kernel` or raise "
+        "GPUTRAIL_EVENT_BUDGET."
+    ]
+    steps = totals if by_step else filtered(store, "gpu_steps", selection)
+    [(count, cut)] = steps.aggregate(
+        "count(step), count(step) FILTER (lead_in_ns IS NULL)"
+    ).fetchall()
+    if cut:
+        notes.append(
+            f"{cut:,} of the {count:,} whole steps follow a folded one, so the gap before them is "
+            "not known. If the GPU waits between steps, it is more idle than this says."
+        )
+    return notes
+
+
+def _why_no_work(store: Store, selection: Selection) -> str:
+    reasons = store.sql(
+        f"""
+        SELECT sources_off->>'cupti' FROM _processes
+        SEMI JOIN {CHOSEN_PROCESSES} USING (process)
+        ORDER BY last_seen_ns DESC LIMIT 1
+        """,
+        filters_of(selection),
+    ).fetchall()
+    if reasons and reasons[0][0]:
+        return f"CUPTI was off in the latest process: {ascii(reasons[0][0])[1:-1]}"
+    return what_there_is(store, selection)

@@ -1,0 +1,63 @@
+"""The `top` report: the nodes that take the most."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TextIO
+
+import duckdb
+
+from gputrail.schemas.models.reports import Format, Order, Selection
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.layout import IS_PYTHON_FRAME, READABLE_NAME
+from gputrail.sinks.reports.render import render, spell_bytes, spell_duration
+
+# The table's heading for each figure, its column in node_stats, and how to spell it.
+_FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "count": ("execution_count", "{:,}".format),
+    "total": ("total_time_ns", spell_duration),
+    "self": ("self_time_ns", spell_duration),
+    "avg": ("avg_time_ns", spell_duration),
+    "p50": ("p50_ns", spell_duration),
+    "p99": ("p99_ns", spell_duration),
+    "max": ("max_time_ns", spell_duration),
+    "memory": ("memory_allocated", spell_bytes),
+    "score": ("performance_score", "{:,.1f}".format),
+}
+
+
+def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.DuckDBPyRelation:
+    return store.sql(
+        f"""
+        SELECT * FROM node_stats_where(
+            host := $host::VARCHAR, rank := $rank::BIGINT,
+            since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
+        )
+        WHERE ($service IS NULL OR service = $service)
+          AND ($version IS NULL OR version = $version)
+          AND ($kind IS NULL OR kind = $kind)
+        ORDER BY {_FIGURES[order][0]} DESC NULLS LAST, service, version, kind, name
+        LIMIT $limit
+        """,
+        asdict(selection) | {"limit": limit},
+    )
+
+
+def print_top(
+    store: Store, selection: Selection, order: Order, limit: int, form: Format, out: TextIO
+) -> list[str] | None:
+    """Returns notes, or None if no node matched. CSV and JSON have the columns of node_stats."""
+    nodes = duckdb.from_arrow(top(store, selection, order, limit).to_arrow_table())
+    if form is not Format.TABLE:
+        return [] if render(nodes, form, out) else None
+    labels = [name for name in ("service", "version", "kind") if getattr(selection, name) is None]
+    shown = [heading for heading in _FIGURES if heading != "score" or order is Order.SCORE]
+    figures = [f'{_FIGURES[heading][0]} AS "{heading}"' for heading in shown]
+    spell = {heading: _FIGURES[heading][1] for heading in shown}
+    if not render(nodes.project(", ".join([*labels, READABLE_NAME, *figures])), form, out, spell):
+        return None
+    if selection.kind is None and len(nodes.limit(3).filter(IS_PYTHON_FRAME)):
+        return [
+            "Python frames (kind span) lead this list, and idle threads have them too. For "
+            "operators add --kind range, and for the GPU's work --kind kernel."
+        ]
+    return []

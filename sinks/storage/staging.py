@@ -1,0 +1,202 @@
+"""The Parquet files of one commit, written and synced before the log hears of them."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake.transaction import AddAction
+
+from gputrail.schemas.errors import store_error
+from gputrail.schemas.store.locations import Location, S3Path
+from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.storage.backends import place_of
+from gputrail.sinks.storage.backends.backend import Place
+from gputrail.sinks.storage.data_files import Layout
+
+# A file with this added to its name says that the one without is about to be deleted.
+CONDEMNED = ".condemned"
+
+# Times and counters are stored as differences; the other columns have few distinct values, and get
+# dictionaries. BYTE_STREAM_SPLIT would suit durations, but not all readers take it on integers.
+_AS_DIFFERENCES = {
+    *("start_ns", "duration_ns", "self_ns", "step", "trace_id_low", "span_id", "parent_span_id"),
+    "correlation_id",
+}
+
+# Unrelated neighbours make for large differences. These are smaller as they are, and slower.
+_PLAIN_WHEN_SORTED = {"duration_ns", "self_ns"}
+
+# Statistics take time to write, so only the columns that let a query skip data have them.
+_WITH_STATISTICS = {"start_ns", "window_ns", "trace_id_low", "step", "window_length_ns"}
+
+SORTED_GROUP_ROWS = 100_000
+
+# zstd finds that a step repeats the one before only within a page.
+_PAGE_ROWS = 200_000
+
+# Other senders' trace ids are random, so statistics say nothing of where one is.
+_TRACE_FILTER = {"trace_id_low": {"ndv": SORTED_GROUP_ROWS, "fpp": 0.02}}
+
+# A reader pays for each row group, so small tables, as the ledger's are, wait to share one.
+_ROW_GROUP_BYTES = 2 << 20
+
+
+@contextmanager
+def write_errors(folder: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        is_local = not isinstance(folder, S3Path)
+        why = error if is_local else error.strerror or error
+        fix = "Free space or fix its permissions" if is_local else "Check the server and TMPDIR"
+        raise store_error(
+            error,
+            f"cannot write to the store at {folder} ({why}). {fix}, or choose another with "
+            "--store or GPUTRAIL_STORE; no batch was lost.",
+        ) from error
+
+
+class _File:
+    def __init__(
+        self,
+        place: Place,
+        kind: RowKind,
+        schema: pa.Schema,
+        arrived_ns: int,
+        layout: Layout,
+        totals_of: str | None,
+    ) -> None:
+        day = datetime.fromtimestamp(arrived_ns // 10**9, UTC).date().isoformat()
+        self.partition = partition = {"row_kind": kind.value, "day": day}
+        # Names sort by arrival.
+        name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}"
+        name += f"-of-{totals_of}.parquet" if totals_of else ".parquet"
+        self.relative = "".join(f"{key}={value}/" for key, value in partition.items()) + name
+        self.draft = place.draft(self.relative)
+        self.rows = 0
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+        names = set(schema.names)
+        encoded = dict.fromkeys(_AS_DIFFERENCES & names, "DELTA_BINARY_PACKED")
+        encoded |= dict.fromkeys(_PLAIN_WHEN_SORTED & names if layout else (), "PLAIN")
+        self.writer = pq.ParquetWriter(
+            self.draft.sink,
+            schema,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=[name for name in schema.names if name not in encoded],
+            column_encoding=encoded,
+            write_statistics=sorted(_WITH_STATISTICS & names),
+            write_batch_size=16384,
+            max_rows_per_page=_PAGE_ROWS,
+            store_schema=False,  # so that a dictionary column reads back as plain text
+            write_page_checksum=True,
+            bloom_filter_options=_TRACE_FILTER if layout and kind is RowKind.SPANS else None,
+        )
+
+    def add(self, rows: pa.Table) -> None:
+        self.rows += len(rows)
+        self._waiting.append(rows)
+        self._waiting_bytes += rows.get_total_buffer_size()
+        if self._waiting_bytes >= _ROW_GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if waiting:
+            self.writer.write_table(pa.concat_tables(waiting))
+
+    def close(self) -> None:
+        self.writer.close()
+        self.draft.sink.close()
+
+
+class Staging:
+    """A file for each kind of row. On leaving, files that the log was never offered are deleted.
+
+    Rows that are written anew keep the time of their arrival. Node totals name the id of their file
+    of rollups in `totals_of`.
+    """
+
+    def __init__(
+        self,
+        folder: Location,
+        arrived_ns: int | None = None,
+        layout: Layout = Layout.AS_INGESTED,
+        totals_of: str | None = None,
+    ) -> None:
+        self._folder, self._place = folder, place_of(folder)
+        self._arrived_ns = arrived_ns
+        self._layout, self._totals_of = layout, totals_of
+        self._files: dict[RowKind, _File] = {}
+        self._finished: list[tuple[_File, AddAction]] = []
+        self.offered = False
+
+    def begin_files(self, arrived_ns: int, layout: Layout) -> None:
+        """Finish the files that are open. What is written next goes into new ones."""
+        self.finish()
+        self._arrived_ns, self._layout = arrived_ns, layout
+
+    def write(self, kind: RowKind, rows: pa.Table) -> None:
+        if len(rows) == 0:
+            return
+        with write_errors(self._folder):
+            if kind not in self._files:
+                arrived_ns = self._arrived_ns or time.time_ns()
+                self._files[kind] = _File(
+                    self._place, kind, rows.schema, arrived_ns, self._layout, self._totals_of
+                )
+            self._files[kind].add(rows)
+            if self._layout:
+                self._files[kind].flush()
+
+    def is_intact(self) -> bool:
+        """Whether maintenance has not taken the files for a dead worker's."""
+        status = self._place.status
+        with write_errors(self._folder):
+            return all(
+                status(file.relative + CONDEMNED) is None and status(file.relative) is not None
+                for file in self._every_file()
+                if file.draft.is_placed
+            )
+
+    def finish(self) -> list[AddAction]:
+        """Close the files and put them safely in their place."""
+        with write_errors(self._folder):
+            for kind, file in list(self._files.items()):
+                file.flush()
+                file.close()
+                status = file.draft.publish()
+                file.draft.close()
+                action = AddAction(
+                    file.relative,
+                    status.size_bytes,
+                    file.partition,
+                    status.modified_ns // 1_000_000,
+                    data_change=True,
+                    stats=json.dumps({"numRecords": file.rows}),
+                )
+                self._finished.append((self._files.pop(kind), action))
+        return [action for _, action in self._finished]
+
+    def _every_file(self) -> list[_File]:
+        return [*self._files.values(), *(file for file, _ in self._finished)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self._files.values():
+            for close in (file.close, file.draft.close):
+                with suppress(OSError, pa.ArrowException):
+                    close()
+        for file in self._every_file():
+            if file.draft.is_placed and not self.offered:
+                with suppress(OSError):
+                    self._place.delete([file.relative])

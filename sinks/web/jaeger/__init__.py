@@ -1,0 +1,1 @@
+"""Jaeger's query API, which Grafana's trace views call."""

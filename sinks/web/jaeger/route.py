@@ -1,0 +1,155 @@
+"""Jaeger's query API, as Grafana's data source calls it."""
+
+import json
+import re
+import time
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.responses import JSONResponse
+
+from gputrail.schemas.errors import GputrailError, QueryError
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.web.jaeger import search as jaeger_search
+from gputrail.sinks.web.jaeger.traces import TraceId, traces
+from gputrail.sinks.web.readers import Readers
+
+DEFAULT_TRACES = 20
+MAX_TRACES = 500
+MAX_SPANS_IN_TRACE = 10_000
+# Grafana lists only each trace's first span, and asks again for the one that is opened.
+MAX_SPANS_IN_SEARCH = 2000
+
+_MAX_TAGS = 32
+_MAX_NS = 2**63 - 1
+_UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_DURATION_PART = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|ms|s|m|h)"
+
+
+class _NotFound(QueryError):
+    pass
+
+
+def _whole(name: str, text: str, default: int, scale: int = 1) -> int:
+    if not text:
+        return default
+    if not re.fullmatch("[0-9]{1,30}", text):
+        raise QueryError(f"{name} must be a whole number that is not negative, not {text!r}.")
+    return min(int(text) * scale, _MAX_NS)
+
+
+def _duration_ns(name: str, text: str) -> int:
+    """As Go writes one. 0 if there is none."""
+    plain = re.sub("[\u00b5\u03bc]", "u", text.strip())
+    if not re.fullmatch(f"0|(?:{_DURATION_PART})*", plain):
+        raise QueryError(f"{name} is not a duration: {text!r}. Write it like 500us, 1.5ms or 2s.")
+    parts = re.findall(_DURATION_PART, plain)
+    return min(int(sum(Fraction(count) * _UNIT_NS[unit] for count, unit in parts)), _MAX_NS)
+
+
+def _tags(as_json: str, pairs: list[str]) -> dict[str, str]:
+    try:
+        tags = json.loads(as_json or "{}") | dict(pair.split(":", 1) for pair in pairs)
+        "".join([*tags, *tags.values()]).encode()  # each is text, and valid
+    except (ValueError, TypeError, RecursionError):
+        raise QueryError(
+            'tags must be a JSON object of strings, like {"error":"true"}, and tag like error:true.'
+        ) from None
+    if len(tags) > _MAX_TAGS:
+        raise QueryError(f"a search takes at most {_MAX_TAGS} tags.")
+    return dict(tags)
+
+
+def _trace_id(text: str) -> TraceId:
+    if not re.fullmatch("[0-9a-fA-F]{1,32}", text):
+        raise QueryError(f"{text!r} is not a trace id, which is up to 32 hex digits.")
+    both = int(text, 16).to_bytes(16)
+    return int.from_bytes(both[:8], signed=True), int.from_bytes(both[8:], signed=True)
+
+
+def router(readers: Readers) -> APIRouter:
+    routes = APIRouter(prefix="/api", tags=["Jaeger"])
+
+    def answer(ask: Callable[[Store], list[Any]], counted: bool = False) -> JSONResponse:
+        reply: dict[str, Any] = {"data": None, "total": 0, "limit": 0, "offset": 0, "errors": None}
+        try:
+            with readers.store() as store:
+                data = ask(store)
+        except GputrailError as error:
+            bad = 404 if isinstance(error, _NotFound) else 400
+            code = bad if isinstance(error, QueryError) else 503
+            return JSONResponse(reply | {"errors": [{"code": code, "msg": str(error)}]}, code)
+        return JSONResponse(reply | {"data": data, "total": len(data) * counted})
+
+    @routes.get("/services")
+    def services() -> JSONResponse:
+        """The services that have spans."""
+        return answer(jaeger_search.services, counted=True)
+
+    @routes.get("/services/{service:path}/operations")
+    def operations(service: str) -> JSONResponse:
+        """The names of a service's nodes."""
+        return answer(lambda store: jaeger_search.operations(store, service), counted=True)
+
+    @routes.get("/traces")
+    def search(
+        service: str = "",
+        operation: str = "",
+        tags: Annotated[str, Query(description="A JSON object of strings.")] = "",
+        tag: Annotated[list[str] | None, Query(description="key:value")] = None,
+        shortest: Annotated[str, Query(alias="minDuration", description="Like 1.5ms.")] = "",
+        longest: Annotated[str, Query(alias="maxDuration")] = "",
+        start: Annotated[str, Query(description="Microseconds since the epoch.")] = "",
+        end: str = "",
+        limit: str = "",
+    ) -> JSONResponse:
+        """The newest traces in which one execution matches all of these."""
+
+        def ask(store: Store) -> list[Any]:
+            if not service:
+                raise QueryError("parameter 'service' is required")
+            wanted = jaeger_search.Search(
+                service,
+                operation,
+                _tags(tags, tag or []),
+                _duration_ns("minDuration", shortest),
+                _duration_ns("maxDuration", longest) or _MAX_NS,
+                _whole("start", start, 0, 1000),
+                min(_whole("end", end, _MAX_NS, 1000) + 999, _MAX_NS),
+                min(_whole("limit", limit, 0) or DEFAULT_TRACES, MAX_TRACES),
+            )
+            if wanted.min_ns > wanted.max_ns:
+                raise QueryError("'maxDuration' should be greater than 'minDuration'")
+            ids = jaeger_search.find(store, wanted)
+            return traces(store, ids, MAX_SPANS_IN_SEARCH // max(len(ids), 1))
+
+        return answer(ask)
+
+    @routes.get("/traces/{trace_id}")
+    def trace(trace_id: str) -> JSONResponse:
+        """One trace, by its id in hex."""
+
+        def ask(store: Store) -> list[Any]:
+            if found := traces(store, [_trace_id(trace_id.strip())], MAX_SPANS_IN_TRACE):
+                return found
+            raise _NotFound("trace not found")
+
+        return answer(ask)
+
+    @routes.get("/dependencies")
+    def dependencies(
+        end: Annotated[str, Query(alias="endTs", description="Milliseconds since the epoch.")] = "",
+        lookback: Annotated[str, Query(description="Milliseconds; by default a day.")] = "",
+    ) -> JSONResponse:
+        """How often each service called another."""
+
+        def ask(store: Store) -> list[Any]:
+            until_ns = _whole("endTs", end, time.time_ns(), 10**6)
+            since_ns = until_ns - _whole("lookback", lookback, 24 * _UNIT_NS["h"], 10**6)
+            return jaeger_search.dependencies(store, max(since_ns, 0), until_ns)
+
+        return answer(ask)
+
+    return routes

@@ -1,0 +1,124 @@
+"""Finding services, operations, traces and dependencies. Rollups say where to look."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gputrail.sinks.query.store import Store
+from gputrail.sinks.web.jaeger.traces import COLUMN_TAGS, NO_SERVICE, Json, TraceId
+
+MAX_NAMES = 2000
+
+_SERVICE = f"coalesce(nullif(service, ''), '{NO_SERVICE}')"
+
+
+@dataclass(frozen=True)
+class Search:
+    service: str
+    operation: str | None
+    tags: dict[str, str]
+    min_ns: int
+    max_ns: int
+    since_ns: int
+    until_ns: int
+    limit: int
+
+
+def _of_service(service: str) -> str:
+    """A plain comparison is made on a file's dictionary, and not on each row."""
+    return f"{_SERVICE} = $service" if service == NO_SERVICE else "service = $service"
+
+
+def services(store: Store) -> list[str]:
+    rows = store.sql(
+        f"""SELECT {_SERVICE} FROM _batches WHERE event_count > 0
+            GROUP BY ALL ORDER BY max(arrived_ns) DESC LIMIT {MAX_NAMES}"""
+    )
+    return sorted(name for (name,) in rows.fetchall())
+
+
+def operations(store: Store, service: str) -> list[str]:
+    rows = store.sql(
+        f"""SELECT name FROM _rollups WHERE {_of_service(service)} AND name != ''
+            GROUP BY name ORDER BY sum(total_time_ns) DESC, name LIMIT {MAX_NAMES}""",
+        {"service": service},
+    )
+    return sorted(name for (name,) in rows.fetchall())
+
+
+def find(store: Store, search: Search) -> list[TraceId]:
+    """The traces with the newest executions that match, newest first."""
+    given: dict[str, Any] = {"service": search.service}
+    node = _of_service(search.service)
+    if search.operation:
+        given["name"] = search.operation
+        node += " AND name = $name"
+    failed = "AND error_count > 0" if search.tags.get("error") == "true" else ""
+    windows = store.sql(
+        f"""SELECT DISTINCT window_ns, window_ns + _length(window_length_ns) - 1 FROM _rollups
+            WHERE {node} {failed}
+              AND _reaches(window_ns, window_length_ns, {search.since_ns})
+              AND window_ns <= {search.until_ns}
+              AND max_time_ns >= {search.min_ns} AND min_time_ns <= {search.max_ns}
+            ORDER BY 2 DESC, 1""",
+        given,
+    ).fetchall()
+
+    tagged = "".join(f" AND {_has_tag(store, *tag, given)}" for tag in search.tags.items())
+    found: dict[TraceId, None] = {}
+    step = 1
+    while windows and len(found) < search.limit:
+        newest, windows = windows[:step], windows[step:]
+        step *= 8
+        since_ns = max(min(first for first, _ in newest), search.since_ns)
+        until_ns = min(newest[0][1], search.until_ns)
+        rows = store.sql(
+            f"""SELECT trace_id_high, trace_id_low FROM _spans
+                WHERE start_ns BETWEEN {since_ns} AND {until_ns} AND {node} {tagged}
+                  AND duration_ns BETWEEN {search.min_ns} AND {search.max_ns} AND NOT unfinished
+                  AND trace_id_low IS NOT NULL AND span_id IS NOT NULL
+                GROUP BY ALL ORDER BY max(start_ns) DESC LIMIT {search.limit}""",
+            given,
+        )
+        found |= dict.fromkeys(rows.fetchall())
+    return list(found)[: search.limit]
+
+
+def _has_tag(store: Store, key: str, value: str, given: dict[str, Any]) -> str:
+    """A condition, whose parameters are added to those given. A process's tags count too."""
+    name = f"tag{len(given)}"
+    own = {name: value, f"{name}_at": "/" + key.replace("~", "~0").replace("/", "~1")}
+    given |= own
+    ways = [f"(attributes->>${name}_at) = ${name}"]
+    if key in COLUMN_TAGS:
+        ways.append(f"({COLUMN_TAGS[key]})::VARCHAR = ${name}")
+    # Each resource is parsed once, and not for each of its spans.
+    resources = f"""FROM (SELECT DISTINCT resource FROM _batches)
+                    WHERE (resource->>${name}_at) = ${name}"""
+    if store.sql(f"{resources} LIMIT 1", own).fetchall():
+        ways.append(f"resource IN ({resources})")
+    return f"({' OR '.join(ways)})"
+
+
+def dependencies(store: Store, since_ns: int, until_ns: int) -> list[Json]:
+    """Calls between services. Only applications' own spans cross from one to another."""
+    [(count,)] = store.sql(
+        f"""SELECT count(DISTINCT {_SERVICE}) FROM _rollups
+            WHERE kind = 'span' AND _reaches(window_ns, window_length_ns, {since_ns})
+              AND window_ns <= {until_ns}"""
+    ).fetchall()
+    if count < 2:
+        return []
+    rows = store.sql(
+        f"""WITH calls AS NOT MATERIALIZED (
+                SELECT {_SERVICE} AS service, trace_id_high, trace_id_low, span_id, parent_span_id
+                FROM _spans WHERE kind = 'span' AND start_ns BETWEEN {since_ns} AND {until_ns}
+            )
+            SELECT parent.service, child.service, count(*) AS call_count
+            FROM calls AS parent JOIN calls AS child USING (trace_id_high, trace_id_low)
+            WHERE child.parent_span_id = parent.span_id AND child.service != parent.service
+            GROUP BY ALL ORDER BY call_count DESC, 1, 2 LIMIT {MAX_NAMES}"""
+    )
+    return [
+        {"parent": parent, "child": child, "callCount": calls}
+        for parent, child, calls in rows.fetchall()
+    ]

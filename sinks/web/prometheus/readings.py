@@ -1,0 +1,127 @@
+"""The last readings of live processes: their memory in use, and their devices."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from duckdb import DuckDBPyConnection
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from gputrail.sinks.web.prometheus.labels import key_of, label
+from gputrail.sinks.web.prometheus.processes import PROCESS_LABELS, Process
+
+# A gauge's name, its value in `device_readings`, and its description.
+_DEVICE_GAUGES = [
+    ("utilization_ratio", "gpu_percent / 100", "The share of the time in which a kernel ran."),
+    ("memory_utilization_ratio", "memory_percent / 100", "The share in which memory was used."),
+    ("memory_used_bytes", "memory_used_bytes", "Its memory in use, by all processes."),
+    ("memory_capacity_bytes", "memory_total_bytes", "Its memory in all."),
+    ("power_watts", "power_watts", "The power that it draws."),
+    ("power_limit_watts", "power_limit_watts", "The power that it may draw."),
+    ("temperature_celsius", "temperature_c", "Its temperature."),
+    ("sm_clock_hertz", "sm_clock_mhz * 1e6", "The clock of its multiprocessors."),
+    ("memory_clock_hertz", "memory_clock_mhz * 1e6", "The clock of its memory."),
+]
+
+_DEVICES = f"""
+    SELECT process, coalesce(uuid, device::VARCHAR), max(time_ns) / 1e9,
+           arg_max_null(model, time_ns), arg_max_null(throttle_reasons, time_ns),
+           arg_max([{", ".join(f"({value})::DOUBLE" for _, value, _ in _DEVICE_GAUGES)}], time_ns)
+    FROM device_readings WHERE time_ns IS NOT NULL GROUP BY ALL"""
+
+_MEMORY = """
+    SELECT process, device, allocator, max(time_ns) / 1e9,
+           arg_max([allocated_bytes, reserved_bytes], time_ns)
+    FROM allocator_readings WHERE time_ns IS NOT NULL GROUP BY ALL
+    UNION ALL
+    -- A process numbers its events in order, across threads.
+    SELECT process, device, 'registered', max(start_ns) / 1e9,
+           arg_max([in_use_bytes, NULL], span_id)
+    FROM _spans
+    WHERE kind IN ('alloc', 'free') AND in_use_bytes IS NOT NULL
+      AND start_ns IS NOT NULL AND span_id IS NOT NULL
+    GROUP BY ALL"""
+
+
+@dataclass
+class _Reading:
+    process: str
+    time: float
+    labels: list[str]
+    values: list[float | None]
+    throttled_by: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Readings:
+    devices: dict[str, _Reading] = field(default_factory=dict)
+    memory: dict[str, _Reading] = field(default_factory=dict)
+
+    def count(self, rows: DuckDBPyConnection) -> None:
+        for process, uuid, time, model, reasons, values in rows.execute(_DEVICES).fetchall():
+            labels = [label(uuid), label(model)]
+            reading = _Reading(process, time, labels, values, sorted(set(reasons or ()))[:16])
+            _keep_newer(self.devices, key_of(process, uuid), reading)
+        for process, device, allocator, time, values in rows.execute(_MEMORY).fetchall():
+            reading = _Reading(process, time, [label(device), label(allocator)], values)
+            _keep_newer(self.memory, key_of(process, *reading.labels), reading)
+
+    def forget(self, processes: Mapping[str, Process]) -> None:
+        for readings in self.devices, self.memory:
+            for key in [key for key, last in readings.items() if last.process not in processes]:
+                del readings[key]
+
+    def families(self, processes: Mapping[str, Process], live_since: float) -> Iterator[Metric]:
+        live = {name: process for name, process in processes.items() if process.is_live(live_since)}
+
+        def is_recent(reading: _Reading) -> bool:
+            return reading.time + live[reading.process].lag_seconds >= live_since
+
+        names = [*PROCESS_LABELS, "device", "allocator"]
+        memory = [
+            GaugeMetricFamily(f"gputrail_memory_{name}_bytes", text, labels=names)
+            for name, text in [
+                ("in_use", "A live process's memory in use. One allocator may lie inside another."),
+                ("reserved", "The memory that a caching allocator has taken from the driver."),
+            ]
+        ]
+        for reading in self.memory.values():
+            # A registered total holds until the next allocation. A sample does not.
+            holds = reading.labels[1] == "registered"
+            if reading.process in live and (holds or is_recent(reading)):
+                _add(memory, live[reading.process].series + reading.labels, reading)
+        yield from memory
+
+        # The figures are the whole GPU's, so it gets one series however many processes read it.
+        newest: dict[str, _Reading] = {}
+        for reading in self.devices.values():
+            if reading.process in live and is_recent(reading):
+                host = live[reading.process].labels[1]
+                _keep_newer(newest, key_of(host, reading.labels[0]), reading)
+        names = ["host", "uuid", "model"]
+        devices = [
+            GaugeMetricFamily(f"gputrail_device_{name}", f"A GPU, from NVML. {text}", labels=names)
+            for name, _, text in _DEVICE_GAUGES
+        ]
+        throttled = GaugeMetricFamily(
+            "gputrail_device_throttled",
+            "1 for each reason for which a GPU's clocks are held down.",
+            labels=[*names, "reason"],
+        )
+        for reading in newest.values():
+            labels = [live[reading.process].labels[1], *reading.labels]
+            _add(devices, labels, reading)
+            for reason in reading.throttled_by:
+                throttled.add_metric([*labels, label(reason)], 1)
+        yield from devices
+        yield throttled
+
+
+def _keep_newer(readings: dict[str, _Reading], key: str, reading: _Reading) -> None:
+    if key not in readings or readings[key].time <= reading.time:
+        readings[key] = reading
+
+
+def _add(gauges: list[GaugeMetricFamily], labels: list[str], reading: _Reading) -> None:
+    for gauge, value in zip(gauges, reading.values, strict=True):
+        if value is not None:
+            gauge.add_metric(labels, value)

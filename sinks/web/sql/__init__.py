@@ -1,0 +1,1 @@
+"""POST /api/sql, and the sandbox in which its queries run."""
