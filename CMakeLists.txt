@@ -39,13 +39,13 @@ find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/NvidiaHeaders.cmake)
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-  native/otlp/*.cpp native/recorder/*.cpp native/cuda/*.cpp native/nvtx/*.cpp native/library/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS native/otlp/*.cpp native/recorder/*/*.cpp
+  native/sources/cuda/*.cpp native/sources/nvtx/*.cpp native/library/*.cpp)
 add_library(gputrail SHARED ${core_sources})
 target_include_directories(gputrail PUBLIC native)
 target_link_libraries(gputrail PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nvidia_headers)
 
-file(GLOB headers CONFIGURE_DEPENDS native/*/*.h)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS native/*.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
 set(headers_hash "")
 foreach(header ${headers})
@@ -63,7 +63,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86
     COMPILE_OPTIONS "-mtls-dialect=gnu2;-mgeneral-regs-only;-fno-lto")
   # `rep stos`, with which GCC would clear a span, takes longer to start than a call does to finish.
   set(clearing -mmemset-strategy=libcall:-1:noalign)
-  set_source_files_properties(native/recorder/assembler.cpp native/recorder/open_ranges.cpp
+  set_source_files_properties(native/recorder/assembly/assembler.cpp
+    native/recorder/assembly/open_ranges.cpp
     PROPERTIES COMPILE_OPTIONS ${clearing})
   target_link_options(gputrail PRIVATE ${clearing})
 endif()
@@ -71,14 +72,14 @@ endif()
 target_link_options(gputrail PRIVATE
   "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map" LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 
-add_library(gputrail_inject SHARED native/inject/inject.cpp)
+add_library(gputrail_inject SHARED native/library/inject/inject.cpp)
 target_link_libraries(gputrail_inject PRIVATE gputrail)
 set_target_properties(gputrail_inject PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 add_executable(signal-witness native/witness/witness.cpp)
 
 # Readers of trace files, which a recorded process has no need of.
-file(GLOB trace_sources CONFIGURE_DEPENDS native/traces/*.cpp)
+file(GLOB trace_sources CONFIGURE_DEPENDS native/json/*.cpp native/offline/import/*.cpp)
 add_library(gputrail_traces OBJECT ${trace_sources})
 target_link_libraries(gputrail_traces PUBLIC gputrail)
 
@@ -86,7 +87,8 @@ if(GPUTRAIL_SANITIZE)
   add_subdirectory(tests/native)
 else()
   file(GLOB binding_sources CONFIGURE_DEPENDS
-    native/python/*.cpp native/exports/*.cpp native/profilers/*.cpp native/rollup/*.cpp)
+    native/python/*.cpp native/offline/export/*.cpp native/offline/rollup/*.cpp
+    native/sources/python_sampler/*.cpp native/sources/torch_ops/*.cpp)
   Python_add_library(_native MODULE WITH_SOABI ${binding_sources})
   target_link_libraries(_native PRIVATE gputrail_traces nvidia_headers)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

@@ -5,7 +5,7 @@ VENV   ?= .venv
 BIN    := $(VENV)/bin
 # Tests start hundreds of Pythons, which would each compile gputrail anew without its bytecode.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
-CXX_FILES := $(wildcard native/*/*.cpp native/*/*.h tests/*/*.cpp tests/*/*/*.cpp tests/*/*/*.h tests/*/*.c examples/*/*.cpp benchmarks/*.cpp benchmarks/*.c)
+CXX_FILES := $(shell find native tests examples benchmarks -name '*.cpp' -o -name '*.[ch]')
 listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
 .PHONY: help setup demo test test-all lint format generate bench soak unattended faults fuzz gpu-check kafka clean
@@ -71,7 +71,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # An editable install follows changes to the Python; the C++ is rebuilt here.
-$(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard cmake/* native/*/*) | $(BIN)/python
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(shell find cmake native -type f) | $(BIN)/python
 	@echo "Building gputrail into $(VENV); the first time takes a minute or two."
 	@$(call listed,["build-system"]["requires"]) > $@.txt
 	@$(BIN)/pip install --quiet cmake ninja --requirement $@.txt

@@ -1,13 +1,13 @@
 // The functions of the public header.
 #include <cerrno>
 
-#include "cuda/stream_timer.h"
 #include "include/gputrail.h"
 #include "library/lifecycle.h"
 #include "otlp/text.h"
 #include "otlp/vocabulary.h"
-#include "recorder/name_table.h"
-#include "recorder/pushed_ranges.h"
+#include "recorder/ring/name_table.h"
+#include "recorder/ring/pushed_ranges.h"
+#include "sources/cuda/stream_timer.h"
 
 using namespace gputrail;
 

@@ -1,7 +1,7 @@
 // The two functions of the public header whose cost counts. They have a file of their own for the
 // sake of its compiler options, which CMakeLists.txt explains.
 #include "include/gputrail.h"
-#include "recorder/ring.h"
+#include "recorder/ring/ring.h"
 
 namespace gputrail {
 Token begin_slowly(NameId name) noexcept;  // in c_api.cpp

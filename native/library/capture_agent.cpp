@@ -1,7 +1,7 @@
 #include "library/capture_agent.h"
 
-#include "cuda/monitor.h"
-#include "recorder/recorder.h"
+#include "recorder/session/recorder.h"
+#include "sources/cuda/monitor.h"
 
 namespace gputrail {
 namespace {

@@ -1,7 +1,7 @@
 // Runs a timed capture's profilers, in a process of any language.
 #pragma once
 
-#include "recorder/capture_job.h"
+#include "recorder/capture/capture_job.h"
 
 namespace gputrail {
 

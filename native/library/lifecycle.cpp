@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "cuda/monitor.h"
 #include "library/capture_agent.h"
-#include "nvtx/injection.h"
 #include "otlp/vocabulary.h"
-#include "recorder/settings.h"
+#include "recorder/session/settings.h"
+#include "sources/cuda/monitor.h"
+#include "sources/nvtx/injection.h"
 
 namespace gputrail {
 namespace {

@@ -2,7 +2,7 @@
 // Nothing here throws.
 #pragma once
 
-#include "recorder/recorder.h"
+#include "recorder/session/recorder.h"
 
 namespace gputrail {
 

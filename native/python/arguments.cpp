@@ -6,9 +6,9 @@
 #include "otlp/text.h"
 #include "otlp/vocabulary.h"
 #include "python/color.h"
-#include "recorder/name_table.h"
-#include "recorder/ring.h"
-#include "recorder/warning.h"
+#include "recorder/ring/name_table.h"
+#include "recorder/ring/ring.h"
+#include "recorder/system/warning.h"
 
 namespace gputrail::python {
 namespace {

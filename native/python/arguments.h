@@ -9,8 +9,8 @@
 #include <string>
 
 #include "otlp/wire.h"
-#include "recorder/labels.h"
-#include "recorder/layout.h"
+#include "recorder/ring/layout.h"
+#include "recorder/session/labels.h"
 
 namespace gputrail::python {
 

@@ -3,8 +3,8 @@
 
 #include "library/capture_agent.h"
 #include "library/lifecycle.h"
-#include "profilers/capture_end.h"
-#include "recorder/requests.h"
+#include "recorder/capture/capture_end.h"
+#include "recorder/capture/requests.h"
 
 namespace gputrail::python {
 namespace {
@@ -55,8 +55,9 @@ PyObject* call_agent(CaptureJob& job) {
   PyObject* const capsule = PyCapsule_New(new Job(job.shared_from_this()), nullptr, [](auto* self) {
     delete static_cast<Job*>(PyCapsule_GetPointer(self, nullptr));
   });
-  PyObject* const agent =
-      names && capsule ? PyImport_ImportModule("gputrail.producers.captures.agent.runner") : nullptr;
+  PyObject* const agent = names && capsule
+                              ? PyImport_ImportModule("gputrail.producers.captures.agent.runner")
+                              : nullptr;
   PyObject* const result =
       agent ? PyObject_CallMethod(agent, "run", "sNNN", otlp::hex(job.id).c_str(),
                                   PyList_AsTuple(names), PyCFunction_New(&is_over_method, capsule),

@@ -2,7 +2,7 @@
 #include "python/arguments.h"
 
 #include "library/lifecycle.h"
-#include "recorder/recovery.h"
+#include "recorder/drain/recovery.h"
 
 namespace gputrail::python {
 namespace {

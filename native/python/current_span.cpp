@@ -8,7 +8,7 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "recorder/ring.h"
+#include "recorder/ring/ring.h"
 
 namespace gputrail::python {
 namespace {

@@ -1,7 +1,7 @@
 // Everything recorded that is not a range: markers, messages, allocations, steps, thread names.
 #include "python/scope.h"
 
-#include "recorder/recorder.h"
+#include "recorder/session/recorder.h"
 
 namespace gputrail::python {
 namespace {

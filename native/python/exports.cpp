@@ -1,8 +1,8 @@
 // The writers of `gputrail export`: Arrow's buffers in, bytes out.
 #include "python/module.h"
 
-#include "exports/chrome_export.h"
-#include "exports/otlp_export.h"
+#include "offline/export/chrome_export.h"
+#include "offline/export/otlp_export.h"
 #include "python/held_rows.h"
 #include "python/owner.h"
 

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "otlp/vocabulary.h"
-#include "recorder/drain.h"
-#include "recorder/settings.h"
+#include "recorder/drain/drain.h"
+#include "recorder/session/settings.h"
 
 namespace gputrail::python {
 

@@ -6,7 +6,7 @@
 
 #include <exception>
 
-#include "nvtx/injection.h"
+#include "sources/nvtx/injection.h"
 
 namespace gputrail::python {
 

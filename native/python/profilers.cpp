@@ -1,9 +1,9 @@
 // Switches for the profilers of a capture. Each returns what is not collected and why, or None.
 #include "python/arguments.h"
 
-#include "profilers/operators.h"
-#include "profilers/sampler.h"
 #include "python/stream_time.h"
+#include "sources/python_sampler/sampler.h"
+#include "sources/torch_ops/operators.h"
 
 namespace gputrail::python {
 namespace {

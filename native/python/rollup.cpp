@@ -1,9 +1,9 @@
 // Rollup: Arrow's buffers in, and the totals out as flat arrays for NumPy.
 #include "python/module.h"
 
+#include "offline/rollup/rollup.h"
 #include "python/held_rows.h"
 #include "python/owner.h"
-#include "rollup/rollup.h"
 
 namespace gputrail::python {
 namespace {

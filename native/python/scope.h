@@ -13,7 +13,7 @@
 
 #include "python/arguments.h"
 #include "python/stream_time.h"
-#include "recorder/ring.h"
+#include "recorder/ring/ring.h"
 
 namespace gputrail::python {
 

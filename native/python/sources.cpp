@@ -1,9 +1,9 @@
 // What Python needs to know of the sources of events, and to tell them.
 #include "python/arguments.h"
 
-#include "cuda/monitor.h"
 #include "library/lifecycle.h"
-#include "recorder/settings.h"
+#include "recorder/session/settings.h"
+#include "sources/cuda/monitor.h"
 
 namespace gputrail::python {
 namespace {

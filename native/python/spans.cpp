@@ -2,9 +2,9 @@
 #include "otlp/encoder.h"
 #include "python/scope.h"
 #include "python/span_writer.h"
-#include "recorder/losses.h"
-#include "recorder/span_parts.h"
-#include "recorder/warning.h"
+#include "recorder/drain/losses.h"
+#include "recorder/ring/span_parts.h"
+#include "recorder/system/warning.h"
 
 namespace gputrail::python {
 namespace {

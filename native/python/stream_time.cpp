@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "cuda/stream_timer.h"
+#include "sources/cuda/stream_timer.h"
 
 namespace gputrail::python {
 

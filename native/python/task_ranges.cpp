@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "recorder/ring.h"
+#include "recorder/ring/ring.h"
 
 namespace gputrail::python {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "python/module.h"
 
-#include "recorder/layout.h"
+#include "recorder/ring/layout.h"
 
 namespace gputrail::python {
 

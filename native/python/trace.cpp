@@ -4,11 +4,11 @@
 #include <system_error>
 #include <utility>
 
+#include "json/json_value.h"
+#include "offline/import/chrome_file.h"
+#include "offline/import/trace_writer.h"
 #include "otlp/text.h"
 #include "python/owner.h"
-#include "traces/chrome_file.h"
-#include "traces/json_value.h"
-#include "traces/trace_writer.h"
 
 namespace gputrail::python {
 namespace {

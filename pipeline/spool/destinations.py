@@ -52,7 +52,7 @@ class Destination:
         return None
 
     def encode(self) -> bytes:
-        """As native/recorder/settings.cpp does."""
+        """As native/recorder/session/settings.cpp does."""
         if isinstance(self.target, Topic):
             return os.fsencode(f"kafka {self.target.name} {','.join(sorted(self.target.servers))}")
         return os.fsencode(f"{'default' if self.is_default else 'store'} {self.target}")

@@ -1,4 +1,4 @@
-"""The spool as its readers see it. native/recorder/spool.h describes its files."""
+"""The spool as its readers see it. native/recorder/drain/spool.h describes its files."""
 
 import fcntl
 import logging

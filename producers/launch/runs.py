@@ -8,7 +8,7 @@ from contextlib import suppress
 from gputrail.producers.frameworks.imports import when_imported
 from gputrail.schemas.store import attributes
 
-# The recorder reads it, in any language. native/recorder/labels.cpp has the name too.
+# The recorder reads it, in any language. native/recorder/session/labels.cpp has the name too.
 LAUNCH_VARIABLE = "GPUTRAIL_LAUNCH"
 
 _AFTER_CTRL_C = -2  # Python ends itself with SIGINT

@@ -290,7 +290,7 @@ class Settings(BaseSettings):
         return self
 
 
-# Those that a recording process reads for itself, in native/recorder/settings.cpp.
+# Those that a recording process reads for itself, in native/recorder/session/settings.cpp.
 RECORDER_SETTINGS = (
     "spool",
     "spool_bytes",

@@ -11,7 +11,7 @@ add_link_options(-fsanitize=fuzzer,${sanitizers})
 cmake_path(SET native NORMALIZE ${PROJECT_SOURCE_DIR}/../../native)
 include_directories(${native})
 file(GLOB otlp_sources CONFIGURE_DEPENDS ${native}/otlp/*.cpp)
-file(GLOB recorder_sources CONFIGURE_DEPENDS ${native}/recorder/*.cpp)
+file(GLOB recorder_sources CONFIGURE_DEPENDS ${native}/recorder/*/*.cpp)
 set(only_live cache_misses|labels|pushed_ranges|recorder|requests|ring|session|sweeper)
 list(FILTER recorder_sources EXCLUDE REGEX "/(${only_live})\\.cpp$")
 

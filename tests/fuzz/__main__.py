@@ -57,7 +57,7 @@ def coverage(log):
     """The edges reached and the edges in all, by file, over the functions that were entered."""
     files = defaultdict(lambda: [0, 0])
     for reached, edges, file in re.findall(
-        r"(?m)^COVERED_FUNC: hits: \d+ edges: (\d+)/(\d+) .* \S*/native/\w+/(\w+\.cpp):\d+$", log
+        r"(?m)^COVERED_FUNC: hits: \d+ edges: (\d+)/(\d+) .* \S*/native/[\w/]+/(\w+\.cpp):\d+$", log
     ):
         files[file][0] += int(reached)
         files[file][1] += int(edges)

@@ -1,12 +1,12 @@
 // The fuzz target for recovery. ring_input.h describes an input.
-#include "recorder/recovery.h"
+#include "recorder/drain/recovery.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "checks.h"
 #include "otlp/attributes.h"
-#include "recorder/layout.h"
+#include "recorder/ring/layout.h"
 #include "ring_input.h"
 
 namespace {

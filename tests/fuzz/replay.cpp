@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "checks.h"
-#include "recorder/files.h"
+#include "recorder/system/files.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 

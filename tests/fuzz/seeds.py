@@ -10,7 +10,7 @@ from tests.support import nvidia, otlp_strategies
 from tests.support.tracing import TRACED
 from tests.support.workspace import Workspace
 
-# As in ring_input.h and native/recorder/layout.h.
+# As in ring_input.h and native/recorder/ring/layout.h.
 DIVIDER = b"\n--part--\n"
 PROCESS = b"0123456789abcdef" * 2
 HEADER = struct.Struct("<8sII32sIII")  # up to the checkpoint's size and offset, and ready_blocks

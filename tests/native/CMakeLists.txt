@@ -2,7 +2,7 @@ foreach(program ring_stress damaged_input)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE gputrail_traces)
 endforeach()
-file(GLOB export_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/native/exports/*.cpp)
+file(GLOB export_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/native/offline/export/*.cpp)
 target_sources(damaged_input PRIVATE ${export_sources})
 
 set(fuzz ${PROJECT_SOURCE_DIR}/tests/fuzz)

@@ -15,15 +15,15 @@
 #include <random>
 #include <string>
 
-#include "exports/chrome_export.h"
-#include "exports/otlp_export.h"
+#include "json/json_value.h"
+#include "offline/export/chrome_export.h"
+#include "offline/export/otlp_export.h"
+#include "offline/import/chrome_file.h"
+#include "offline/import/trace_writer.h"
 #include "otlp/decoder.h"
 #include "otlp/text.h"
-#include "recorder/layout.h"
-#include "recorder/recovery.h"
-#include "traces/chrome_file.h"
-#include "traces/json_value.h"
-#include "traces/trace_writer.h"
+#include "recorder/drain/recovery.h"
+#include "recorder/ring/layout.h"
 
 namespace {
 

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "recorder/name_table.h"
-#include "recorder/recorder.h"
+#include "recorder/ring/name_table.h"
+#include "recorder/session/recorder.h"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // The sampler's reader of stacks by itself, for ctypes, which calls it without the GIL.
-#include "profilers/python_stacks.h"
+#include "sources/python_sampler/python_stacks.h"
 
 // A line for each frame, the innermost first.
 extern "C" const char* read_stack(int thread_id) {

@@ -1,10 +1,10 @@
-// Compiles only if native/profilers/torch_library.h agrees with PyTorch's own headers.
+// Compiles only if native/sources/torch_ops/torch_library.h agrees with PyTorch's own headers.
 #include <ATen/core/ivalue.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/csrc/profiler/util.h>
 
-#include "profilers/torch_library.h"
+#include "sources/torch_ops/torch_library.h"
 
 namespace ours = gputrail::profilers::torch;
 namespace profiler = torch::profiler::impl;

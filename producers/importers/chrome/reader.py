@@ -1,4 +1,4 @@
-"""Chrome's trace event JSON, which PyTorch's profiler writes too. native/traces reads it."""
+"""Chrome's trace event JSON, which PyTorch's profiler writes too. native/offline/import reads it."""
 
 from gputrail import _native
 from gputrail.producers.importers.chrome.exported import process_of

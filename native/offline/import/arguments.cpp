@@ -1,0 +1,161 @@
+#include "offline/import/arguments.h"
+
+#include <charconv>
+
+#include "offline/import/trace.h"
+#include "otlp/text.h"
+
+namespace gputrail::traces {
+namespace {
+
+namespace any = otlp::any_value;
+namespace key = otlp::key;
+
+constexpr uint32_t kTag = otlp::span::kAttribute;
+
+// Each has a column, or is a number that means nothing outside the file.
+constexpr std::string_view kTakenFromPytorch[] = {"External id",
+                                                  "Ev Idx",
+                                                  "Record function id",
+                                                  "correlation",
+                                                  "cbid",
+                                                  "cid",
+                                                  "device",
+                                                  "stream",
+                                                  "context",
+                                                  "queued",
+                                                  "grid",
+                                                  "block",
+                                                  "bytes",
+                                                  "graph id",
+                                                  "graph node id",
+                                                  "flops",
+                                                  "Python id",
+                                                  "Python parent id",
+                                                  "Python module id",
+                                                  "external id",
+                                                  "external ts",
+                                                  "Device",
+                                                  "Trace name",
+                                                  "Trace iteration"};
+
+template <class Number>
+bool reads_whole(std::string_view text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+std::string valid_text(std::string_view text, size_t max_bytes) {
+  text = otlp::clip(text, max_bytes);
+  return otlp::is_utf8(text) ? std::string(text) : otlp::repair_utf8(text);
+}
+
+}  // namespace
+
+void Arguments::add_count(std::string_view key, const Json* value) {
+  const int64_t count = value != nullptr ? value->whole().value_or(-1) : -1;
+  if (count >= 0) otlp::put_int(out_, kTag, key, count);
+}
+
+void Arguments::add_sizes(std::string_view key, const Json* sizes) {
+  if (sizes == nullptr || sizes->type != Json::kArray || sizes->extent != 4) return;
+  std::string text;
+  for (const Json& size : *sizes) text += std::to_string(size.whole().value_or(0)) + ',';
+  otlp::put_string(out_, kTag, key, std::string_view(text).substr(0, text.size() - 1));
+}
+
+void Arguments::add_gpus(const Json& args, const Json& pid, const Json& tid) {
+  const auto either = [&](std::string_view key, const Json& row) {
+    const Json* const given = args.find(key);
+    return given != nullptr ? given : &row;
+  };
+  add_count(key::kDevice, either("device", pid));
+  add_count(key::kStream, either("stream", tid));
+  add_count(key::kBytes, args.find("bytes"));
+  add_sizes(key::kGrid, args.find("grid"));
+  add_sizes(key::kBlock, args.find("block"));
+  if (const Json* node = args.find("graph node id"); node != nullptr && node->whole() > 0) {
+    add_count(key::kGraph, args.find("graph id"));
+    add_count(key::kGraphNode, node);
+  }
+}
+
+void Arguments::add_memory(const Json& args, int64_t bytes) {
+  otlp::put_int(out_, kTag, key::kBytes, bytes);
+  const Json* const type = args.find("Device Type");
+  if (type != nullptr && type->whole() != 0) add_count(key::kDevice, args.find("Device Id"));
+  add_count(key::kAddress, args.find("Addr"));
+  add_count(key::kInUse, args.find("Total Allocated"));
+  add_count("reserved_bytes", args.find("Total Reserved"));
+}
+
+void Arguments::add_flops(std::optional<double> flops) {
+  if (flops) otlp::put_double(out_, kTag, key::kFlops, *flops);
+}
+
+void Arguments::add_category(const Json& category) {
+  std::string spare;
+  const std::string_view text = category.text(spare);
+  if (!text.empty()) otlp::put_string(out_, kTag, "trace.category", valid_text(text, 256));
+}
+
+int Arguments::add_others(const Json& args, bool from_pytorch) {
+  int left_out = 0;
+  for (const Json& member : args) {
+    const auto taken =
+        std::find(std::begin(kTakenFromPytorch), std::end(kTakenFromPytorch), member.key);
+    if (from_pytorch && taken != std::end(kTakenFromPytorch)) continue;
+    const size_t before = out_.size();
+    const bool reserved = member.key.substr(0, key::kPrefix.size()) == key::kPrefix ||
+                          (member.key.find('\\') != member.key.npos &&
+                           unescape(member.key).rfind(key::kPrefix, 0) == 0);
+    if (!reserved) add_member(kTag, member.key, member);
+    if (!reserved && out_.size() <= Trace::kMaxAttributeBytes) continue;
+    out_.truncate(before);
+    ++left_out;
+  }
+  return left_out;
+}
+
+void Arguments::add_member(uint32_t tag, std::string_view key, const Json& value) {
+  const size_t member = out_.open<2>(tag);
+  const bool plain = key.size() <= 256 && key.find('\\') == key.npos && otlp::is_utf8(key);
+  out_.bytes(otlp::key_value::kKey, plain ? key : valid_text(unescape(key), 256));
+  const size_t content = out_.open<2>(otlp::key_value::kValue);
+  add_value(value);
+  out_.close<2>(content);
+  out_.close<2>(member);
+}
+
+void Arguments::add_value(const Json& value) {
+  if (out_.size() > Trace::kMaxAttributeBytes) return;  // it will be left out
+  std::string spare;
+  int64_t whole;
+  double real;
+  if (value.type == Json::kBool) {
+    out_.head(any::kBool, value.raw == "true");
+  } else if (value.type == Json::kNumber && reads_whole(value.raw, whole)) {
+    out_.head(any::kInt, whole);
+  } else if (value.type == Json::kNumber &&
+             value.raw.find_first_not_of("-0123456789") != spare.npos &&
+             reads_whole(value.raw, real)) {
+    out_.varint(any::kDouble), out_.plain(real);
+  } else if (value.type == Json::kNumber || value.type == Json::kString) {  // a wide id stays exact
+    out_.bytes(any::kString, valid_text(value.text(spare), Trace::kMaxAttributeBytes / 2));
+  } else if (value.type != Json::kNull) {
+    const size_t list = out_.open<2>(value.type == Json::kArray ? any::kArray : any::kMap);
+    for (const Json& element : value) {
+      if (out_.size() > Trace::kMaxAttributeBytes) break;
+      if (value.type == Json::kObject) {
+        add_member(any::kElement, element.key, element);
+      } else {
+        const size_t one = out_.open<2>(any::kElement);
+        add_value(element);
+        out_.close<2>(one);
+      }
+    }
+    out_.close<2>(list);
+  }
+}
+
+}  // namespace gputrail::traces

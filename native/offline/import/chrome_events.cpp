@@ -1,0 +1,327 @@
+#include "offline/import/chrome_events.h"
+
+#include <utility>
+
+#include "offline/import/flops.h"
+#include "otlp/text.h"
+
+namespace gputrail::traces {
+namespace {
+
+using otlp::Kind;
+
+constexpr int64_t kMaxNs = INT64_MAX / 4;  // so that no sum of a base, a start and a duration wraps
+const Json kAbsent;
+
+struct Category {
+  std::string_view name;
+  Kind kind;
+  Nesting nesting;
+};
+
+// PyTorch's, under their present names and those of 2021. cuda_sync lies on the GPU's rows, and is
+// not its work.
+constexpr Category kCategories[] = {
+    {"cpu_op", Kind::kRange, Nesting::kOnThread},
+    {"Operator", Kind::kRange, Nesting::kOnThread},
+    {"user_annotation", Kind::kRange, Nesting::kOnThread},
+    {"cuda_runtime", Kind::kRuntime, Nesting::kOnThread},
+    {"cuda_driver", Kind::kRuntime, Nesting::kOnThread},
+    {"Runtime", Kind::kRuntime, Nesting::kOnThread},
+    {"python_function", Kind::kSpan, Nesting::kFrames},
+    {"kernel", Kind::kKernel, Nesting::kLaunched},
+    {"Kernel", Kind::kKernel, Nesting::kLaunched},
+    {"gpu_memcpy", Kind::kMemcpy, Nesting::kLaunched},
+    {"Memcpy", Kind::kMemcpy, Nesting::kLaunched},
+    {"gpu_memset", Kind::kMemset, Nesting::kLaunched},
+    {"Memset", Kind::kMemset, Nesting::kLaunched},
+    {"gpu_user_annotation", Kind::kGpuRange, Nesting::kLaunched},
+    {"cuda_sync", Kind::kSpan, Nesting::kLaunched},
+    {"overhead", Kind::kSpan, Nesting::kLaunched},
+};
+
+bool starts_with(std::string_view text, std::string_view prefix) {
+  return text.substr(0, prefix.size()) == prefix;
+}
+
+std::optional<int64_t> time_ns(const Json& microseconds) {
+  const auto ns = microseconds.whole(3);
+  return ns && *ns >= -kMaxNs && *ns <= kMaxNs ? ns : std::nullopt;
+}
+
+std::optional<int64_t> number_in(const Json& args, std::string_view key) {
+  const Json* const member = args.find(key);
+  return member != nullptr ? member->whole() : std::nullopt;
+}
+
+}  // namespace
+
+struct ChromeEvents::Fields {
+  explicit Fields(const Json& event) {
+    for (const Json& member : event) {
+      const std::string_view key = member.key;
+      const Json** const field = key == "ph"                   ? &phase
+                                 : key == "cat"                ? &category
+                                 : key == "name"               ? &name
+                                 : key == "pid"                ? &pid
+                                 : key == "tid"                ? &tid
+                                 : key == "ts"                 ? &start
+                                 : key == "dur"                ? &duration
+                                 : key == "tdur"               ? &cpu_duration
+                                 : key == "args"               ? &args
+                                 : key == "id" || key == "id2" ? &id
+                                                               : nullptr;
+      if (field != nullptr) *field = &member;
+    }
+    if (args->type != Json::kObject) args = &kAbsent;
+  }
+
+  // Other programs call their events "kernel" or "Runtime" too, and give them no such arguments.
+  const Category* pytorchs_category() const {
+    for (const Category& known : kCategories) {
+      if (known.name != category->raw) continue;
+      const bool is_cuda = known.kind >= Kind::kKernel && known.kind <= Kind::kRuntime;
+      return !is_cuda || args->find("correlation") || args->find("stream") ? &known : nullptr;
+    }
+    return nullptr;
+  }
+
+  const Json *phase = &kAbsent, *category = &kAbsent, *name = &kAbsent, *pid = &kAbsent,
+             *tid = &kAbsent, *start = &kAbsent, *duration = &kAbsent, *cpu_duration = &kAbsent,
+             *args = &kAbsent, *id = &kAbsent;
+};
+
+void ChromeEvents::add(const Json& json) {
+  if (json.type == Json::kObject && json.extent == 1) return;
+  const Fields fields(json);
+  if (fields.phase->raw.size() != 1) return void(++file_.unreadable);
+  ++seen_;
+  const char phase = fields.phase->raw[0];
+  if (phase == 's' || phase == 'f' || phase == 't') return;  // arrows: correlation ids say the same
+  if (phase == 'M') return add_metadata(fields);
+  if (std::string_view("XBEbeSFiInRC").find(phase) == std::string_view::npos) {
+    return void(++file_.other_phases);
+  }
+  // The profiler's own bookkeeping.
+  if (fields.tid->raw == "PyTorch Profiler" || fields.tid->raw == "Trace PyTorch Profiler" ||
+      fields.name->raw == "Record Window End") {
+    return;
+  }
+  const auto start_ns = time_ns(*fields.start);
+  if (!start_ns) return void(++file_.unreadable);
+  earliest_ns_ = std::min(earliest_ns_, *start_ns), latest_ns_ = std::max(latest_ns_, *start_ns);
+
+  Event event;
+  event.start_ns = *start_ns;
+  event.track = track_of(fields);
+  const bool is_async = std::string_view("beSF").find(phase) != std::string_view::npos;
+  if (phase == 'E' || phase == 'e' || phase == 'F') return add_end(fields, event, is_async);
+  if (phase == 'X' || phase == 'B' || is_async)
+    return add_timed(fields, event, phase != 'X', is_async);
+  event.kind = phase == 'C' ? Kind::kSample : Kind::kMarker;
+  add_instant(fields, event);
+}
+
+uint32_t ChromeEvents::track_of(const Fields& fields) {
+  key_.assign(fields.pid->raw).append(1, '\0').append(fields.tid->raw);
+  if (const auto known = tracks_.find(key_); known != tracks_.end()) return known->second;
+
+  std::string spare;
+  const auto [pid, is_new] = pid_numbers_.try_emplace(std::string(fields.pid->raw), pids_.size());
+  if (is_new) {
+    const auto number = fields.pid->whole();
+    pids_.push_back({{number, std::string(number ? "" : fields.pid->text(spare))}});
+  }
+  Track& track = trace_.tracks.emplace_back();
+  track.process = pid->second;
+  if (const auto tid = fields.tid->whole()) {
+    // A pthread's id that was cut to 32 bits may have been printed with a sign.
+    track.thread.id = *tid < 0 ? static_cast<uint32_t>(*tid) : *tid;
+  } else {
+    track.thread.name = otlp::repair_utf8(otlp::clip(fields.tid->text(spare), 256));
+  }
+  return tracks_[key_] = static_cast<uint32_t>(trace_.tracks.size() - 1);
+}
+
+uint32_t ChromeEvents::lane_of(const Fields& fields, uint32_t track, bool is_async) {
+  key_ = std::to_string(is_async ? trace_.tracks[track].process : track);
+  if (is_async) {
+    const Json& id = fields.id->extent > 1 ? *fields.id->begin() : *fields.id;
+    key_.append(1, '\0').append(fields.category->raw).append(1, '\0').append(id.raw);
+  }
+  return lanes_.try_emplace(key_, lanes_.size()).first->second;
+}
+
+uint32_t ChromeEvents::name_of(const Fields& fields, bool is_frame) {
+  std::string spare;
+  std::string_view name = fields.name->text(spare);
+  if (is_frame) {
+    // A file's name holds no tab or line break: those were the backslashes of a Windows path.
+    if (name.find_first_of("\b\f\n\r\t") != name.npos) name = fields.name->raw;
+    // An object's address would make each run's names new ones.
+    if (const size_t address = name.rfind(" at 0x"); address != name.npos && name.back() == '>') {
+      return trace_.intern(std::string(name.substr(0, address)) + '>');
+    }
+  }
+  return trace_.intern(name.empty() ? "(unnamed)" : name);
+}
+
+void ChromeEvents::add_metadata(const Fields& fields) {
+  const Json* const given = fields.args->find("name");
+  if (given == nullptr) return;
+  std::string spare;
+  std::string_view name = otlp::clip(given->text(spare), 256);
+  Track& track = trace_.tracks[track_of(fields)];
+  if (fields.name->raw == "process_name") pids_[track.process].process.name = name;
+  if (fields.name->raw != "thread_name" || track.borrows) return;
+  if (const size_t open = name.find(" (");
+      starts_with(name, "thread ") && open != name.npos && name.back() == ')') {
+    name = name.substr(open + 2, name.size() - open - 3);  // "thread 4711 (python)"
+  }
+  track.thread.name = otlp::repair_utf8(name);
+  track.borrows = starts_with(name, "pt_autograd");
+}
+
+void ChromeEvents::add_timed(const Fields& fields, Event event, bool begins, bool is_async) {
+  const Json& args = *fields.args;
+  const Category* const category = fields.pytorchs_category();
+  if (category != nullptr) event.kind = category->kind, event.nesting = category->nesting;
+  if (is_async) event.nesting = Nesting::kApart;
+  event.name = name_of(fields, event.nesting == Nesting::kFrames);
+  const std::string& name = trace_.name(event.name);
+  if (event.nesting == Nesting::kFrames && starts_with(name, "nn.Module: ")) {
+    event.kind = Kind::kRange, event.nesting = Nesting::kOnThread;
+  }
+
+  const auto duration_ns =
+      time_ns(*(fields.duration->type != Json::kNull ? fields.duration : fields.cpu_duration));
+  if (!begins && duration_ns.value_or(0) < 0) return void(++file_.unreadable);
+  if (!begins && !duration_ns && fields.duration->type != Json::kNull)
+    return void(++file_.unreadable);
+  event.duration_ns = begins ? 0 : duration_ns.value_or(0);
+  event.unfinished = begins || !duration_ns;
+  latest_ns_ = std::max(latest_ns_, event.start_ns + event.duration_ns);
+
+  arguments_.clear();
+  if (category == nullptr) {
+    arguments_.add_category(*fields.category);
+  } else {
+    Track& track = trace_.tracks[event.track];
+    file_.is_pytorchs |= event.kind == Kind::kRuntime || category->name == "cpu_op";
+    pids_[track.process].has_operators |=
+        event.nesting == Nesting::kOnThread && category->kind != Kind::kSpan;
+    // Before its threads had names, autograd's were known by their operators' forward thread.
+    track.borrows |= fields.tid->raw != fields.pid->raw && number_in(args, "Fwd thread id") > 0;
+    const bool annotates = category->name.find("user_annotation") != std::string_view::npos;
+    const int64_t id = std::max<int64_t>(
+        number_in(args, annotates ? "External id" : "correlation").value_or(0), 0);
+    event.correlation = annotates ? -id : id;
+    if (event.nesting == Nesting::kLaunched) arguments_.add_gpus(args, *fields.pid, *fields.tid);
+    if (event.kind == Kind::kRange) arguments_.add_flops(flops_of(name, args));
+    if (event.kind == Kind::kSpan) arguments_.add_category(*fields.category);
+  }
+  file_.arguments_left_out += arguments_.add_others(args, category != nullptr);
+  Event& added = trace_.add(event, arguments_.encoded());
+  if (begins)
+    edges_.push_back(
+        {event.start_ns, lane_of(fields, event.track, is_async), event.name, &added, 0, 0});
+}
+
+void ChromeEvents::add_instant(const Fields& fields, Event event) {
+  arguments_.clear();
+  const auto bytes =
+      fields.name->raw == "[memory]" ? number_in(*fields.args, "Bytes") : std::nullopt;
+  if (bytes) {
+    event.kind = *bytes >= 0 ? Kind::kAlloc : Kind::kFree;
+    event.duration_ns = std::abs(*bytes);
+    event.name = trace_.intern("torch");
+    arguments_.add_memory(*fields.args, event.duration_ns);
+  } else {
+    event.name = name_of(fields, false);
+    arguments_.add_category(*fields.category);
+    file_.arguments_left_out += arguments_.add_others(*fields.args, false);
+  }
+  trace_.add(event, arguments_.encoded());
+}
+
+void ChromeEvents::add_end(const Fields& fields, const Event& event, bool is_async) {
+  arguments_.clear();
+  file_.arguments_left_out += arguments_.add_others(*fields.args, false);
+  const std::string_view encoded = arguments_.encoded();
+  edges_.push_back({event.start_ns, lane_of(fields, event.track, is_async), name_of(fields, false),
+                    nullptr, trace_.attributes.write(encoded),
+                    static_cast<uint16_t>(encoded.size())});
+}
+
+// An end closes the innermost begin of its name or, if there is none near, the innermost of all.
+void ChromeEvents::pair_edges() {
+  constexpr size_t kNear = 64;
+  std::stable_sort(edges_.begin(), edges_.end(), [](const Edge& a, const Edge& b) {
+    return std::pair(a.lane, a.at_ns) < std::pair(b.lane, b.at_ns);
+  });
+  std::vector<Event*> open;
+  uint32_t lane = 0;
+  for (const Edge& edge : edges_) {
+    if (std::exchange(lane, edge.lane) != edge.lane) open.clear();
+    if (edge.begun != nullptr) {
+      open.push_back(edge.begun);
+    } else if (open.empty()) {
+      ++file_.unmatched_ends;
+    } else {
+      const auto far = open.rbegin() + std::min(open.size(), kNear);
+      auto found = std::find_if(open.rbegin(), far, [&](Event* e) { return e->name == edge.name; });
+      if (found == far) found = open.rbegin();
+      Event& begun = **found;
+      open.erase(std::next(found).base());
+      begun.duration_ns = edge.at_ns - begun.start_ns;
+      begun.unfinished = false;
+      if (edge.attributes_size == 0) continue;
+      Scratch& scratch = trace_.attributes;
+      const std::string older(scratch.read(begun.attributes_at, begun.attributes_size));
+      const std::string merged =
+          otlp::merge_attributes(older, scratch.read(edge.attributes_at, edge.attributes_size));
+      if (merged.size() > Trace::kMaxAttributeBytes) {
+        ++file_.arguments_left_out;
+      } else {
+        begun.attributes_at = scratch.write(merged);
+        begun.attributes_size = static_cast<uint16_t>(merged.size());
+      }
+    }
+  }
+  edges_ = {};
+}
+
+// PyTorch gives each GPU a pid of its own, though all are one process's.
+void ChromeEvents::assign_processes() {
+  const auto has_operators = [](const Pid& pid) { return pid.has_operators; };
+  const auto hosts = std::count_if(pids_.begin(), pids_.end(), has_operators);
+  file_.has_merged_ranks = file_.is_pytorchs && hosts > 1;
+  if (file_.is_pytorchs && hosts <= 1) {
+    const auto host = std::find_if(pids_.begin(), pids_.end(), has_operators);
+    file_.processes = {host != pids_.end() ? host->process : ChromeFile::Process{}};
+    for (Track& track : trace_.tracks) track.process = 0;
+  } else {
+    for (const Pid& pid : pids_) file_.processes.push_back(pid.process);
+  }
+}
+
+// Times that are absolute already need no base, and none may come before the epoch.
+void ChromeEvents::settle_base() {
+  constexpr int64_t kYear2001Ns = 1'000'000'000'000'000'000;
+  int64_t& base_ns = trace_.base_ns;
+  if (base_ns < 0 || base_ns > kMaxNs || earliest_ns_ >= kYear2001Ns) base_ns = 0;
+  file_.lacks_its_date =
+      file_.is_cut_off && file_.is_pytorchs && base_ns == 0 && earliest_ns_ < kYear2001Ns;
+  if (earliest_ns_ < -base_ns) base_ns = -earliest_ns_;
+}
+
+void ChromeEvents::finish() {
+  pair_edges();
+  for (Event& event : trace_.events) {
+    if (event.unfinished) event.duration_ns = latest_ns_ - event.start_ns;
+  }
+  assign_processes();
+  settle_base();
+}
+
+}  // namespace gputrail::traces

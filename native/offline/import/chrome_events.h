@@ -1,0 +1,58 @@
+// What each of Chrome's trace events means, by its phase and by PyTorch's categories.
+#pragma once
+
+#include "offline/import/arguments.h"
+#include "offline/import/chrome_file.h"
+
+namespace gputrail::traces {
+
+class ChromeEvents {
+ public:
+  ChromeEvents(Trace& trace, ChromeFile& file) : trace_(trace), file_(file) {}
+
+  void add(const Json& event);
+
+  // Pairs begins with ends, and tells the processes apart.
+  void finish();
+
+  int64_t seen() const { return seen_; }
+
+ private:
+  struct Fields;
+
+  // A begin or an end. Those with one `lane` belong together.
+  struct Edge {
+    int64_t at_ns;
+    uint32_t lane, name;
+    Event* begun;  // null for an end
+    uint64_t attributes_at;
+    uint16_t attributes_size;
+  };
+
+  struct Pid {
+    ChromeFile::Process process;
+    bool has_operators = false;
+  };
+
+  uint32_t track_of(const Fields& fields);
+  uint32_t lane_of(const Fields& fields, uint32_t track, bool is_async);
+  uint32_t name_of(const Fields& fields, bool is_frame);
+  void add_metadata(const Fields& fields);
+  void add_timed(const Fields& fields, Event event, bool begins, bool is_async);
+  void add_instant(const Fields& fields, Event event);
+  void add_end(const Fields& fields, const Event& event, bool is_async);
+  void pair_edges();
+  void assign_processes();
+  void settle_base();
+
+  Trace& trace_;
+  ChromeFile& file_;
+  Arguments arguments_;
+  std::unordered_map<std::string, uint32_t> tracks_, pid_numbers_, lanes_;
+  std::vector<Pid> pids_;
+  std::vector<Edge> edges_;
+  std::string key_;
+  int64_t seen_ = 0, earliest_ns_ = INT64_MAX, latest_ns_ = INT64_MIN;
+};
+
+}  // namespace gputrail::traces

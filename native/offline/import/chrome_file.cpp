@@ -1,0 +1,211 @@
+#include "offline/import/chrome_file.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "offline/import/chrome_events.h"
+#include "offline/import/exported_events.h"
+
+namespace gputrail::traces {
+namespace {
+
+// A window on the file that holds a whole event, if that is within the limit.
+class Input {
+ public:
+  explicit Input(const std::function<size_t(char*, size_t)>& read) : read_(read) {}
+
+  std::string_view window() {
+    if (end_ - at_ < kMaxEventBytes && !exhausted_) {
+      std::memmove(&buffer_[0], &buffer_[at_], end_ -= at_);
+      for (at_ = 0; end_ < buffer_.size() && !exhausted_;) {
+        const size_t got = read_(&buffer_[end_], buffer_.size() - end_);
+        end_ += got, exhausted_ = got == 0;
+      }
+    }
+    return {&buffer_[at_], std::min(end_ - at_, kMaxEventBytes)};
+  }
+
+  bool window_has_the_rest() const { return exhausted_ && end_ - at_ <= kMaxEventBytes; }
+  void skip(size_t bytes) { at_ += bytes; }
+
+  // The next character that is not a space or one of `others`; -1 at the end.
+  int peek(std::string_view others = {}) {
+    for (; at_ < end_ || !window().empty(); ++at_) {
+      const char c = buffer_[at_];
+      if (!is_space(c) && others.find(c) == others.npos) return static_cast<uint8_t>(c);
+    }
+    return -1;
+  }
+
+ private:
+  const std::function<size_t(char*, size_t)>& read_;
+  std::string buffer_ = std::string(4 * kMaxEventBytes, '\0');
+  size_t at_ = 0, end_ = 0;
+  bool exhausted_ = false;
+};
+
+class Reader {
+ public:
+  Reader(const std::function<size_t(char*, size_t)>& read, Trace& trace)
+      : input_(read), trace_(trace), events_(trace, file_) {}
+
+  ChromeFile read() {
+    const int first = input_.peek();
+    if (first == '[') {
+      read_events();  // such an array need not be closed
+    } else if (first == '{') {
+      file_.is_cut_off |= !read_object();
+    }
+    if (!has_event_list_ && events_.seen() == 0) {
+      throw Refused(file_.is_cut_off ? "it ends before its first trace event"
+                                     : "it is JSON, and holds neither trace events nor OTLP spans");
+    }
+    if (input_.peek() != -1 && an_event_follows()) {
+      throw Refused("more events follow its end, as when files are joined; import each by itself");
+    }
+    if (!exported_) events_.finish();
+    return std::move(file_);
+  }
+
+ private:
+  // These return whether they came to their closing bracket.
+  bool read_object() {
+    input_.skip(1);
+    for (int next; (next = input_.peek(",")) != '}';) {
+      if (next != '"' || parser_.parse(input_.window()) != JsonParser::kRead) return false;
+      const std::string key(parser_.value().raw);
+      input_.skip(parser_.bytes_read());
+      if (input_.peek(":") == '[' && key == "traceEvents") {
+        has_event_list_ = true;
+        if (!read_events()) return false;
+      } else {
+        note_member(key);
+        if (!skip_text() && !skip_value()) return false;
+      }
+    }
+    input_.skip(1);
+    return true;
+  }
+
+  bool read_events() {
+    input_.skip(1);
+    for (int next; (next = input_.peek(",")) != ']';) {
+      if (next == -1) return false;
+      // Among events, what is not an object is the rest of one whose name looked like its end.
+      const JsonParser::Outcome outcome =
+          next != '{' && events_.seen() > 0 ? JsonParser::kBroken : parser_.parse(input_.window());
+      if (outcome == JsonParser::kRead) {
+        if (exported_) {
+          file_.unreadable += !exported_->add(parser_.value());
+        } else {
+          events_.add(parser_.value());
+        }
+        input_.skip(parser_.bytes_read());
+      } else if (outcome == JsonParser::kNeedsMore && !input_.window_has_the_rest()) {
+        throw Refused("one of its events is over " + std::to_string(kMaxEventBytes >> 20) + " MB");
+      } else if (skip_to_next_event()) {
+        file_.unreadable += events_skipped_;
+      } else {
+        file_.is_cut_off = !finds_the_end_ || outcome == JsonParser::kNeedsMore;
+        file_.unreadable += std::max<int64_t>(events_skipped_ - file_.is_cut_off, 0);
+        return finds_the_end_;
+      }
+      if (file_.unreadable > 1000 && file_.unreadable > events_.seen()) {
+        throw Refused("most of what it holds is not trace events");
+      }
+    }
+    input_.skip(1);
+    return true;
+  }
+
+  // After a broken event, the next is a whole object that has a phase. The array's end is a bracket
+  // that follows an object, with a member or the end of the file after it, and no event.
+  bool skip_to_next_event() {
+    finds_the_end_ = false;
+    events_skipped_ = 0;
+    bool found = false;
+    input_.skip(1);
+    for (int next; !found && !finds_the_end_ && (next = input_.peek()) != -1;) {
+      events_skipped_ += next == '"' && near().substr(0, 5) == "\"ph\":";
+      found =
+          next == '{' && parser_.parse(near()) == JsonParser::kRead && parser_.value().find("ph");
+      input_.skip(!found);
+      if (next != '}' || input_.peek(",") != ']') continue;
+      input_.skip(1);
+      const int after = input_.peek(",");
+      finds_the_end_ = (after == '"' || after == '}' || after == -1) && !an_event_follows();
+    }
+    events_skipped_ = std::max<int64_t>(events_skipped_, 1);
+    return found;
+  }
+
+  // So that a search does not go to the end of a broken file from each place in it.
+  std::string_view near() { return input_.window().substr(0, 64 << 10); }
+  bool an_event_follows() { return near().find("\"ph\"") != std::string_view::npos; }
+
+  // A string, such as a file's name, which PyTorch does not escape either.
+  bool skip_text() {
+    const std::string_view text = input_.window(), start = text.substr(0, 4096);
+    if (start.substr(0, 1) != "\"") return false;
+    for (size_t end = start.find('"', 1); end != start.npos; end = start.find('"', end + 1)) {
+      if (follows_a_member(text.substr(end + 1))) return input_.skip(end + 1), true;
+    }
+    return false;
+  }
+
+  void note_member(std::string_view key) {
+    if (key == "gputrailExport" && !has_event_list_) {
+      if (parser_.parse(input_.window()) == JsonParser::kRead && parser_.value().whole() > 1)
+        throw Refused("a newer gputrail exported it; upgrade this one");
+      exported_.emplace(trace_, file_);
+    }
+    file_.is_pytorchs |= key == "schemaVersion" || key == "deviceProperties";
+    if (key != "baseTimeNanoseconds" && key != "distributedInfo" && key != "host_name") return;
+    if (parser_.parse(input_.window()) != JsonParser::kRead) return;
+    const Json& value = parser_.value();
+    std::string spare;
+    if (key == "baseTimeNanoseconds" && file_.labels.empty())
+      trace_.base_ns = value.whole().value_or(0);
+    if (key == "host_name") file_.host = value.text(spare);
+    if (const Json* rank = value.find("rank")) file_.rank = rank->whole();
+  }
+
+  // Of any size, as a trace may carry a whole system log beside its events.
+  bool skip_value() {
+    int depth = 0;
+    bool in_string = false, escaped = false;
+    for (std::string_view text; !(text = input_.window()).empty(); input_.skip(text.size())) {
+      for (size_t at = 0; at < text.size(); ++at) {
+        const char c = text[at];
+        if (in_string) {
+          in_string = escaped || c != '"';
+          escaped = !escaped && c == '\\';
+        } else if (depth == 0 && (c == ',' || c == '}')) {
+          return input_.skip(at), true;
+        } else {
+          in_string = c == '"';
+          depth += (c == '{' || c == '[') - (c == '}' || c == ']');
+          if (depth > kMaxNesting) refuse_nesting();
+        }
+      }
+    }
+    return false;
+  }
+
+  Input input_;
+  Trace& trace_;
+  ChromeFile file_;
+  ChromeEvents events_;
+  std::optional<ExportedEvents> exported_;
+  JsonParser parser_;
+  bool has_event_list_ = false, finds_the_end_ = false;
+  int64_t events_skipped_ = 0;
+};
+
+}  // namespace
+
+ChromeFile read_chrome(const std::function<size_t(char*, size_t)>& read, Trace& trace) {
+  return Reader(read, trace).read();
+}
+
+}  // namespace gputrail::traces

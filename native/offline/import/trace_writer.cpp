@@ -1,0 +1,247 @@
+#include "offline/import/trace_writer.h"
+
+#include <charconv>
+#include <tuple>
+
+namespace gputrail::traces {
+namespace {
+
+using otlp::Kind;
+
+// Older profilers round to microseconds, so a range may seem to outlast its parent by one.
+constexpr int64_t kRoundingNs = 1000;
+
+constexpr std::string_view kStepName = "ProfilerStep";
+
+bool encloses_others(const Event& event) {
+  return event.nesting == Nesting::kFrames ||
+         (event.kind == Kind::kRange && event.nesting != Nesting::kLaunched);
+}
+
+int64_t end_of(const Event& event) {
+  return event.start_ns + (otlp::has_duration(event.kind) ? event.duration_ns : 0);
+}
+
+// The N of "ProfilerStep#N".
+std::optional<int64_t> step_in(std::string_view name) {
+  if (name.substr(0, kStepName.size()) != kStepName || name.substr(kStepName.size(), 1) != "#")
+    return {};
+  uint32_t step;
+  const char* const end = name.data() + name.size();
+  const auto [after, error] = std::from_chars(name.data() + kStepName.size() + 1, end, step);
+  return error == std::errc() && after == end ? std::optional<int64_t>(step) : std::nullopt;
+}
+
+// An open range keeps its end where the recorder keeps what an import has no use for.
+int64_t& end_of(OpenRange& range) { return range.wall_offset_ns; }
+
+}  // namespace
+
+void TraceWriter::prepare(Trace& trace) {
+  std::vector<uint32_t> process_of;
+  for (const Track& track : trace.tracks) process_of.push_back(track.process);
+  const auto key = [&](const Event& event) {
+    const bool outer = encloses_others(event);
+    return std::tuple(process_of[event.track], event.nesting == Nesting::kLaunched, event.start_ns,
+                      outer ? -event.duration_ns : 1, event.order);
+  };
+  std::sort(trace.events.begin(), trace.events.end(),
+            [&](const Event& a, const Event& b) { return key(a) < key(b); });
+}
+
+TraceWriter::TraceWriter(Trace& trace, uint32_t process, Identity identity)
+    : trace_(trace), identity_(std::move(identity)), last_span_id_(identity_.first_span_id) {
+  const auto first_not = [&](Cursor from, auto holds) {
+    return std::partition_point(from, trace.events.cend(), [&](const Event& event) {
+      return holds(trace.tracks[event.track].process, event);
+    });
+  };
+  at_ = first_not(trace.events.cbegin(), [&](uint32_t own, auto&) { return own < process; });
+  launched_ = first_not(at_, [&](uint32_t own, const Event& event) {
+    return own == process && event.nesting != Nesting::kLaunched;
+  });
+  end_ = first_not(launched_, [&](uint32_t own, auto&) { return own == process; });
+
+  std::vector<int64_t> wanted;
+  for (Cursor work = launched_; work != end_; ++work) wanted.push_back(work->correlation);
+  std::sort(wanted.begin(), wanted.end());
+  wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
+  launches_.reserve(wanted.size());
+  for (const int64_t correlation : wanted) launches_.push_back({correlation});
+}
+
+std::string_view TraceWriter::next() {
+  if (finished_) return {};
+  encoder_.clear();
+  while (!encoder_.full() && !(finished_ = !write_one())) {
+  }
+  otlp::Heartbeat beat;
+  beat.trace_id_high = identity_.trace_id_high;
+  beat.span_id = ++last_span_id_;
+  beat.time_ns = latest_ns_;
+  beat.state = "imported";
+  beat.sequence = sequence_++;
+  beat.events_before = events_before_;
+  beat.lost.assign(identity_.lost.begin(), identity_.lost.end());
+  events_before_ += encoder_.events();
+  return encoder_.finish(identity_.resource, beat);
+}
+
+// Adds at most one span. False when there is nothing left.
+bool TraceWriter::write_one() {
+  if (!open_.empty() && (at_ >= launched_ || open_.top().end_ns <= at_->start_ns)) {
+    const Open first = open_.top();
+    open_.pop();
+    return end(first), true;
+  }
+  if (at_ == end_) return false;
+  const Event& event = *at_++;
+  if (event.start_ns >= step_end_ns_) step_ = otlp::kAbsent;
+  if (event.nesting == Nesting::kLaunched) {
+    write_launched(event);
+  } else if (encloses_others(event)) {
+    begin(event);
+  } else {
+    write_in_place(event);
+  }
+  return true;
+}
+
+// The innermost open range that lasts until `end_ns`. One that merely overlaps is no parent.
+OpenRange* TraceWriter::enclosing(const Event& event, int64_t end_ns) {
+  const auto search = [&](const RangeStack& stack) -> OpenRange* {
+    for (auto range = stack.rbegin(); range != stack.rend(); ++range) {
+      if (end_of(**range) + kRoundingNs >= end_ns) return *range;
+    }
+    return nullptr;
+  };
+  Thread& thread = threads_[event.track];
+  if (event.nesting == Nesting::kFrames) return search(thread.frames);
+  OpenRange* const own = search(thread.ranges);
+  const bool borrows = own == nullptr && trace_.tracks[event.track].borrows && lender_ != kNoTrack;
+  return borrows ? search(threads_[lender_].ranges) : own;
+}
+
+void TraceWriter::begin(const Event& event) {
+  const int64_t end_ns = end_of(event);
+  OpenRange* const parent = enclosing(event, end_ns);
+  Thread& thread = threads_[event.track];
+  RangeStack* const stack = event.nesting == Nesting::kApart    ? nullptr
+                            : event.nesting == Nesting::kFrames ? &thread.frames
+                                                                : &thread.ranges;
+  OpenRange* const range = ranges_.open(last_span_id_ + 1, stack);
+  if (range == nullptr) return write_in_place(event);  // too many are open: it encloses nothing
+
+  range->name = event.name;
+  if (const auto step = step_in(trace_.name(event.name))) {
+    step_ = *step, step_end_ns_ = end_ns;
+    range->name = trace_.intern(kStepName);
+  }
+  range->span_id = ++last_span_id_;
+  range->parent_span_id = parent ? parent->span_id : 0;
+  range->trace_id_low = parent ? parent->trace_id_low : range->span_id;
+  if (event.kind == Kind::kRange) {
+    range->path = paths_.child(parent ? parent->path : PathTable::kRoot, range->name,
+                               trace_.name(range->name));
+    overflowed_ += range->path == PathTable::kOverflow;
+  }
+  range->start_ns = event.start_ns;
+  range->step = step_;
+  end_of(*range) = end_ns;
+  OpenRanges::adopt(*range, parent, event.start_ns);
+  note_launch(event, range);
+  open_.push({end_ns, &event, range});
+}
+
+void TraceWriter::end(const Open& open) {
+  const Event& event = *open.event;
+  OpenRange& range = *open.range;
+  Thread& thread = threads_[event.track];
+  const bool is_frame = event.nesting == Nesting::kFrames;
+  const int64_t self_ns =
+      ranges_.close(range, is_frame ? &thread.frames : &thread.ranges, open.end_ns);
+
+  otlp::Span span = span_of(event);
+  span.name = trace_.name(range.name);
+  span.span_id = range.span_id;
+  span.parent_span_id = range.parent_span_id;
+  span.trace_id_low = range.trace_id_low;
+  span.step = range.step;
+  if (!event.unfinished && (is_frame || self_ns != span.duration_ns)) span.self_ns = self_ns;
+  if (range.bytes != 0) span.bytes = static_cast<int64_t>(range.bytes);
+  if (!is_frame && paths_.text(range.path) != span.name) span.path = paths_.text(range.path);
+  write(event.track, span);
+}
+
+void TraceWriter::write_in_place(const Event& event) {
+  OpenRange* const parent = enclosing(event, event.start_ns);
+  otlp::Span span = span_of(event);
+  span.span_id = ++last_span_id_;
+  span.parent_span_id = parent ? parent->span_id : 0;
+  span.trace_id_low = parent ? parent->trace_id_low : span.span_id;
+  span.step = step_;
+  PathId path = parent ? parent->path : PathTable::kRoot;
+  if (event.kind == Kind::kRange) path = paths_.child(path, event.name, span.name);
+  overflowed_ += event.kind == Kind::kRange && path == PathTable::kOverflow;
+  if (event.nesting != Nesting::kFrames) span.path = paths_.text(path);
+  if (event.kind == Kind::kAlloc) OpenRanges::add_bytes(parent, event.duration_ns);
+  if (event.kind == Kind::kRuntime && !trace_.tracks[event.track].borrows &&
+      find_launch(event.correlation)) {
+    lender_ = event.track;
+  }
+  note_launch(event, parent);
+  write(event.track, span);
+}
+
+void TraceWriter::write_launched(const Event& event) {
+  otlp::Span span = span_of(event);
+  span.trace_id_low = span.span_id = ++last_span_id_;
+  const Launch* const launch = find_launch(event.correlation);
+  if (event.kind == Kind::kGpuRange && step_in(span.name)) span.name = kStepName;
+  if (launch == nullptr || launch->track == kNoTrack) return write(kNoTrack, span);
+  if (launch->parent_span_id != 0) span.trace_id_low = launch->trace_id_low;
+  span.parent_span_id = launch->parent_span_id;
+  span.step = launch->step;
+  span.path = paths_.text(launch->path);
+  write(launch->track, span);
+}
+
+TraceWriter::Launch* TraceWriter::find_launch(int64_t correlation) {
+  if (correlation == 0) return nullptr;
+  const auto found = std::partition_point(launches_.begin(), launches_.end(), [&](auto& launch) {
+    return launch.correlation < correlation;
+  });
+  return found != launches_.end() && found->correlation == correlation ? &*found : nullptr;
+}
+
+void TraceWriter::note_launch(const Event& event, const OpenRange* around) {
+  Launch* const launch = find_launch(event.correlation);
+  if (launch == nullptr || launch->track != kNoTrack) return;
+  launch->track = event.track;
+  launch->step = step_;
+  if (around == nullptr) return;
+  launch->parent_span_id = around->span_id;
+  launch->trace_id_low = around->trace_id_low;
+  launch->path = around->path;
+}
+
+otlp::Span TraceWriter::span_of(const Event& event) {
+  otlp::Span span;
+  span.kind = event.kind;
+  span.name = trace_.name(event.name);
+  span.trace_id_high = identity_.trace_id_high;
+  span.capture = identity_.capture;
+  span.start_ns = event.start_ns + trace_.base_ns;
+  span.duration_ns = end_of(event) - event.start_ns;
+  span.unfinished = event.unfinished;
+  span.attributes = trace_.attributes.read(event.attributes_at, event.attributes_size);
+  if (event.correlation > 0) span.correlation_id = event.correlation;
+  return span;
+}
+
+void TraceWriter::write(uint32_t track, const otlp::Span& span) {
+  latest_ns_ = std::max(latest_ns_, span.start_ns + span.duration_ns);
+  encoder_.add(track != kNoTrack ? trace_.tracks[track].thread : no_thread_, span);
+}
+
+}  // namespace gputrail::traces

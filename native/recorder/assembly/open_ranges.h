@@ -1,0 +1,94 @@
+// The ranges that have begun and not ended, and how they nest.
+//
+// A range's self time is its duration less the time in which at least one child was running, so
+// children that overlap, as gathered tasks do, never make it negative.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "otlp/encoder.h"
+#include "recorder/assembly/path_table.h"
+#include "recorder/budget/budget.h"
+#include "recorder/ring/span_ids.h"
+
+namespace gputrail {
+
+// Saved in checkpoints as it is, so it has no padding and no pointers.
+struct RangeFacts {
+  Token token = 0, parent_token = 0;
+  uint64_t stream = 0, span_id = 0, parent_span_id = 0, trace_id_low = 0, capture = 0;
+  int64_t thread_id = 0, start_ns = 0, wall_offset_ns = 0, step = 0;
+  uint64_t bytes = 0, covered_ns = 0, covered_since_ns = 0;
+  NameId name = 0;
+  PathId path = 0;
+  uint32_t running_children = 0;
+  uint8_t detached = 0, suspended = 0, passes_capture_on = 0, unused = 0;
+};
+static_assert(std::has_unique_object_representations_v<RangeFacts>);
+
+struct OpenRange : RangeFacts {
+  OpenRange* parent_slot = nullptr;
+  OpenRange* first_child = nullptr;  // of a list of those that are running
+  OpenRange* next_sibling = nullptr;
+  OpenRange** link_to_self = nullptr;
+  std::string attributes;
+  uint64_t generation = 0, parent_generation = 0;  // how many ranges each slot has held before
+  int64_t misses_at_begin = 0;                     // plus one; 0 if not known
+  uint64_t trace_id_high = 0;
+  Keep keep = Keep::kRaw;
+  uint16_t stretch = 0;
+  SpanIds within;  // the application's span that was current when it began
+
+  // Null once the parent has ended, even if its slot now holds another range. Tokens would not do,
+  // as those of a damaged ring file can repeat.
+  OpenRange* parent() const {
+    return parent_slot && parent_slot->generation == parent_generation ? parent_slot : nullptr;
+  }
+};
+
+using RangeStack = std::vector<OpenRange*>;
+
+class OpenRanges {
+ public:
+  static constexpr size_t kMaxOpen = 32768;
+  static constexpr size_t kMaxStackDepth = 4096;
+
+  // A blank range, on `stack` or detached if that is null. Null if too many are open.
+  OpenRange* open(Token token, RangeStack* stack);
+
+  // Ends it, and gives its self time. `stack` is the one it was opened on, if any. Children that
+  // are still running go on under its parent.
+  int64_t close(OpenRange& range, RangeStack* stack, int64_t now_ns);
+
+  OpenRange* find_detached(Token token) const;
+
+  // A range runs under a parent from adopt() until suspend() or close().
+  static void adopt(OpenRange& range, OpenRange* parent, int64_t now_ns);
+  static void link(OpenRange& range, OpenRange* parent);  // adopt() without the timekeeping
+  static void suspend(OpenRange& range, int64_t now_ns);
+  static void resume(OpenRange& range, OpenRange* parent, int64_t now_ns);
+  static void add_ended_child(OpenRange* parent, int64_t duration_ns) {
+    if (parent != nullptr && parent->running_children == 0) parent->covered_ns += duration_ns;
+  }
+  static void add_bytes(OpenRange* innermost, uint64_t bytes);
+
+  static bool encloses(const OpenRange& outer, const OpenRange* inner);
+
+  // The visitor may close the range that it is given.
+  template <class Visit>
+  void for_each(Visit&& visit) {
+    for (OpenRange& range : slots_) {
+      if (range.token != 0) visit(range);
+    }
+  }
+
+ private:
+  std::deque<OpenRange> slots_;  // never shrinks, so pointers into it stay valid
+  std::vector<OpenRange*> free_;
+  std::unordered_map<Token, OpenRange*> detached_;
+};
+
+}  // namespace gputrail

@@ -1,0 +1,84 @@
+// The newest folded events, kept in memory so that a trigger can still have them raw.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "otlp/encoder.h"
+#include "recorder/assembly/path_table.h"
+
+namespace gputrail {
+
+// What a span's text and thread were made from.
+struct Origin {
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  uint64_t stream = 0;  // the thread's, in the rings
+  int32_t thread_id = 0;
+  NameId name = kNone;  // GPU work has only the text
+  PathId path = kNone;
+  uint16_t stretch = 0;  // the budget's, when it began or was launched
+};
+
+// An execution in a compact form: this, and then its three texts. A writer holds only these.
+struct Packed {
+  static void write(otlp::Writer& out, const otlp::Span& span, const Origin& origin);
+
+  // The span lacks the name and the path that `origin` has ids for.
+  static otlp::Span read(otlp::Reader& in, Origin& origin);
+
+  uint64_t trace_id_high, trace_id_low, span_id, parent_span_id, capture;
+  int64_t start_ns, duration_ns, self_ns, step, bytes, correlation_id;
+  Origin origin;
+  int32_t device;
+  uint16_t name_size, attributes_size, error_size;
+  otlp::Kind kind;
+  bool failed;
+};
+
+class History {
+ public:
+  // Where the next event, which ended at `end_ns`, is to be packed. It takes no memory until then.
+  otlp::Writer& room(int64_t end_ns) {
+    if (chunks_[newest_].size() >= kChunkBytes) {
+      newest_ = (newest_ + 1) % kChunks;
+      if (chunks_[newest_].size() != 0) whole_since_ns_ = std::max(whole_since_ns_, ends_[newest_]);
+      chunks_[newest_].truncate(0);
+      ends_[newest_] = 0;
+    }
+    ends_[newest_] = std::max(ends_[newest_], end_ns);
+    const std::string_view written = chunks_[newest_].view();
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(written.data()) + written.size() + 1024;
+    __builtin_prefetch(reinterpret_cast<void*>(ahead), 1, 0);
+    __builtin_prefetch(reinterpret_cast<void*>(ahead + 64), 1, 0);
+    return chunks_[newest_];
+  }
+
+  // No event that ended after this has been pushed out.
+  int64_t whole_since_ns() const { return whole_since_ns_; }
+
+  // Calls visit(span, origin) for each, oldest first, and forgets them.
+  template <class Visit>
+  void take_all(Visit&& visit) {
+    for (size_t age = 1; age <= kChunks; ++age) {
+      otlp::Writer& chunk = chunks_[(newest_ + age) % kChunks];
+      for (otlp::Reader in(chunk.view()); in.more();) {
+        Origin origin;
+        otlp::Span span = Packed::read(in, origin);
+        visit(span, origin);
+      }
+      chunk.truncate(0);
+    }
+  }
+
+ private:
+  static constexpr size_t kChunkBytes = (256 - 16) << 10;  // with its last event, under 256 KB
+  static constexpr size_t kChunks = 64;
+
+  std::array<otlp::Writer, kChunks> chunks_;
+  std::array<int64_t, kChunks> ends_ = {};
+  int64_t whole_since_ns_ = 0;
+  size_t newest_ = 0;
+};
+
+}  // namespace gputrail

@@ -1,0 +1,14 @@
+// Publishes what dead processes left in their rings. Whoever can take a process's lock may do it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "recorder/drain/spool.h"
+
+namespace gputrail {
+
+// Returns a line for each process that could not be recovered. Its files stay for another try.
+std::vector<std::string> recover_dead_processes(const std::string& spool, SpoolUsage& usage);
+
+}  // namespace gputrail

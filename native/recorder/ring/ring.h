@@ -1,0 +1,134 @@
+// The hot path: a thread appends records to its own ring, with no lock, allocation or I/O.
+#pragma once
+
+#include <string_view>
+
+#include "recorder/ring/clock.h"
+#include "recorder/ring/layout.h"
+#include "recorder/ring/span_ids.h"
+
+namespace gputrail {
+
+constexpr int64_t kNoStep = INT64_MIN;
+
+// What all recording threads of the process read.
+struct Broadcast {
+  std::atomic<const Layout*> layout{nullptr};  // null while not recording; never freed
+  std::atomic<int64_t> step{kNoStep};
+  std::atomic<bool> cache_misses{false};
+  std::atomic<SpanIds (*)()> find_span{nullptr};  // the calling thread's current one
+  std::atomic<uint64_t> epoch{1};  // moves when any of them does, so the hot path checks one word
+
+  void publish() { epoch.fetch_add(1, std::memory_order_release); }
+};
+extern Broadcast broadcast;
+
+inline bool recording() { return broadcast.layout.load(std::memory_order_relaxed) != nullptr; }
+
+// Tasks take turns on a thread, and only their language's binding knows whose range is open.
+extern std::atomic<Token (*)()> find_task_range;
+
+// The parent for an event that comes from native code, or 0 for the top of the thread's stack.
+inline Token task_range() {
+  const auto find = find_task_range.load(std::memory_order_relaxed);
+  return find != nullptr ? find() : 0;
+}
+
+// Gives the rings of the present run their storage, if they are the ones with this header. After a
+// failure only the drain thread tries again.
+void wake_rings(const Header* header, bool is_drain_thread = false);
+
+// What a record says beyond its type and value. The text is UTF-8, and is clipped if too long.
+struct Payload {
+  Detail detail;
+  std::string_view text;
+  std::string_view attributes;  // at most kMaxAttributeBytes
+};
+
+class Ring {
+ public:
+  static Ring& current();
+
+  // Returns the range's token, or 0 if it is not being recorded or was dropped and counted.
+  Token begin(NameId name) {
+    return is_ready() ? begin_when_ready(name) : append(RecordType::kBegin, name);
+  }
+
+  // Its two halves, for a caller with a slow road of its own.
+  bool is_ready() const { return __builtin_expect(used_ < begin_limit_ && !stale(), 1); }
+  Token begin_when_ready(NameId name) { return write(Slot::pack(RecordType::kBegin, name), 1); }
+
+  // Any thread may end a range, and in any order.
+  void end(Token token) {
+    if (token == 0) return;
+    if (__builtin_expect(used_ >= kSlotsPerBlock || stale(), 0)) {
+      append(RecordType::kEnd, token);
+    } else {
+      write(Slot::pack(RecordType::kEnd, token), 1);
+    }
+  }
+
+  // Any record, by the slower road. Returns what begin() does.
+  Token append(RecordType type, uint64_t value, const Payload* payload = nullptr);
+
+  void set_name(std::string_view name);
+  bool has_name() const { return name_size_ != 0 && !named_by_system_; }
+
+  // Forgets the ring without touching it, as a forked child must. The thread keeps its name.
+  void abandon();
+
+ private:
+  // When blocks run short, records are dropped in this order. Instants cannot crowd ranges out, an
+  // allocation keeps its free for a while, and a range that was begun can be ended. Steps and
+  // threads' names are state, on which later events depend.
+  enum class Need { kInstant, kFree, kOrdinary, kState, kEnd };
+  static Need need_of(RecordType type);
+
+  bool stale() const { return epoch_ != broadcast.epoch.load(std::memory_order_relaxed); }
+
+  Token write(uint64_t word, uint32_t slots) {
+    const uint32_t at = used_;
+    block_->slots[at] = {ticks(), word};
+    block_->used.store(used_ = at + slots, std::memory_order_release);
+    return first_token_ + at;
+  }
+
+  Token append_uncounted(RecordType type, uint64_t value, const Payload* payload);
+  bool catch_up();  // with the present run, step and name; false if there was no room to say so
+  bool send_current_span(Need need);  // if it has changed; false if there was no room
+  Token try_append(RecordType type, uint64_t value, const Payload* payload, Need need);
+  bool claim_block(Need need);
+  static void on_thread_exit(void* ring);
+
+  Block* block_ = nullptr;
+  uint32_t used_ = kSlotsPerBlock;
+  uint32_t begin_limit_ = 0;
+  Need least_need_ = Need::kEnd;  // that the present block may be used for
+  uint64_t epoch_ = 0;
+  Token first_token_ = 0;
+
+  const Layout* layout_ = nullptr;
+  uint64_t stream_ = 0;
+  int64_t thread_id_ = 0;
+  int64_t sent_step_ = kNoStep;
+  SpanIds sent_span_;
+  bool sent_name_ = false, named_by_system_ = false;
+  uint8_t name_size_ = 0;
+  char name_[126] = {};
+};
+
+// Not thread_local, whose every use from another library would first check for an initialiser.
+extern __thread Ring this_threads_ring;
+
+inline Ring& Ring::current() {
+  Ring* ring = &this_threads_ring;
+  asm("" : "+r"(ring));  // or the compiler would ask the loader for that address again at each use
+  return *ring;
+}
+
+// The drain thread's bell. Ringing it never blocks.
+uint32_t bell_count();
+void ring_bell();
+void wait_for_bell(uint32_t seen_count, int64_t timeout_ns);
+
+}  // namespace gputrail

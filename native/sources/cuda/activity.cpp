@@ -1,0 +1,158 @@
+#include "sources/cuda/activity.h"
+
+#include <cxxabi.h>
+
+#include <charconv>
+#include <memory>
+
+#include "otlp/kernel_name.h"
+#include "recorder/drain/losses.h"
+#include "sources/cuda/calls.h"
+#include "sources/cuda/device_readings.h"
+
+namespace gputrail::cuda {
+namespace {
+
+namespace key = otlp::key;
+using otlp::Kind;
+
+constexpr size_t kMaxCachedNameBytes = 8 << 20;
+
+// By CUPTI's numbers. They are the words of PyTorch's profiler, so that nodes match its traces'.
+constexpr std::string_view kDirections[] = {"Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA",
+                                            "AtoD",    "DtoA", "DtoD", "HtoH", "PtoP"};
+constexpr std::string_view kMemories[] = {"Unknown", "Pageable", "Pinned",        "Device",
+                                          "Array",   "Managed",  "Device Static", "Managed Static"};
+
+template <size_t Size>
+std::string_view word(const std::string_view (&words)[Size], unsigned number) {
+  return words[number < Size ? number : 0];
+}
+
+template <class Record>
+const Record& as(const CUpti_Activity& record) {
+  return reinterpret_cast<const Record&>(record);
+}
+
+std::string_view join(char (&text)[36], std::initializer_list<int32_t> sizes) {
+  char* end = text;
+  for (const int32_t size : sizes) *(end = std::to_chars(end, end + 11, size).ptr)++ = ',';
+  return {text, static_cast<size_t>(end - text - 1)};
+}
+
+}  // namespace
+
+void ActivityReader::read(const Cupti& cupti, const buffers::Filled& buffer, int64_t offset_ns) {
+  offset_ns_ = offset_ns;
+  earliest_ns_ = wall_ns() / 2;
+  CUpti_Activity* record = nullptr;
+  CUptiResult result = CUPTI_ERROR_MAX_LIMIT_REACHED;
+  while (buffer.bytes != 0 &&
+         (result = cupti.next_record(buffer.data, buffer.bytes, &record)) == CUPTI_SUCCESS) {
+    add(*record);
+  }
+  if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) count_loss(kGpuInvalid, 1);
+}
+
+void ActivityReader::add(const CUpti_Activity& record) {
+  switch (record.kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      return add_kernel(as<CUpti_ActivityKernel9>(record));
+    case CUPTI_ACTIVITY_KIND_MEMCPY: {
+      const auto& copy = as<CUpti_ActivityMemcpy5>(record);
+      return add_copy(copy,
+                      copy.runtimeCorrelationId ? copy.runtimeCorrelationId : copy.correlationId);
+    }
+    case CUPTI_ACTIVITY_KIND_MEMCPY2: {
+      const auto& copy = as<CUpti_ActivityMemcpyPtoP4>(record);
+      return add_copy(copy, copy.correlationId);
+    }
+    case CUPTI_ACTIVITY_KIND_MEMSET: {
+      const auto& set = as<CUpti_ActivityMemset4>(record);
+      if (count_if_invalid(set.start, set.end)) return;
+      writer_.number(key::kBytes, set.bytes);
+      const auto name = std::string("Memset (").append(word(kMemories, set.memoryKind)).append(")");
+      return add_timed(set, Kind::kMemset, name, set.correlationId);
+    }
+    case CUPTI_ACTIVITY_KIND_MEMORY2:
+      return add_memory(as<CUpti_ActivityMemory3>(record));
+    default:  // a kind that another profiler left on
+      return;
+  }
+}
+
+void ActivityReader::add_kernel(const CUpti_ActivityKernel9& kernel) {
+  if (count_if_invalid(kernel.start, kernel.end)) return;
+  char sizes[36];
+  writer_.text(key::kGrid, join(sizes, {kernel.gridX, kernel.gridY, kernel.gridZ}));
+  writer_.text(key::kBlock, join(sizes, {kernel.blockX, kernel.blockY, kernel.blockZ}));
+  add_timed(kernel, Kind::kKernel, demangled(kernel.name), kernel.correlationId);
+}
+
+template <class Record>
+void ActivityReader::add_copy(const Record& copy, uint32_t correlation_id) {
+  if (count_if_invalid(copy.start, copy.end)) return;
+  std::string name = "Memcpy ";
+  name.append(word(kDirections, copy.copyKind)).append(" (").append(word(kMemories, copy.srcKind));
+  name.append(" -> ").append(word(kMemories, copy.dstKind)).append(")");
+  writer_.number(key::kBytes, copy.bytes);
+  add_timed(copy, Kind::kMemcpy, name, correlation_id);
+}
+
+template <class Record>
+void ActivityReader::add_timed(const Record& record, Kind kind, std::string_view name,
+                               uint32_t correlation_id) {
+  writer_.number(key::kStream, record.streamId);
+  if (record.graphNodeId != 0) {
+    writer_.number(key::kGraph, record.graphId);
+    writer_.number(key::kGraphNode, record.graphNodeId);
+  }
+  const auto device = static_cast<int32_t>(record.deviceId);
+  note_device_in_use(device);
+  writer_.write({kind, name, static_cast<int64_t>(record.start + offset_ns_),
+                 static_cast<int64_t>(record.end - record.start), device,
+                 unwrap_reported(correlation_id)});
+}
+
+void ActivityReader::add_memory(const CUpti_ActivityMemory3& memory) {
+  if (count_if_invalid(memory.timestamp, memory.timestamp)) return;
+  const bool frees = memory.memoryOperationType == CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE;
+  const bool on_host = memory.memoryKind == CUPTI_ACTIVITY_MEMORY_KIND_PINNED ||
+                       memory.memoryKind == CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
+  writer_.text(key::kAllocator, "driver");
+  writer_.number(key::kAddress, memory.address);
+  if (!frees || memory.bytes != 0) writer_.number(key::kBytes, memory.bytes);
+  writer_.write({frees ? Kind::kFree : Kind::kAlloc, word(kMemories, memory.memoryKind),
+                 static_cast<int64_t>(memory.timestamp + offset_ns_), 0,
+                 on_host ? kNoDevice : static_cast<int32_t>(memory.deviceId),
+                 unwrap_reported(memory.correlationId)});
+}
+
+// A time of 0 is CUPTI's "no timing". One from decades ago is on another profiler's clock.
+bool ActivityReader::count_if_invalid(uint64_t start, uint64_t end) {
+  if (start != 0 && start <= end && end <= INT64_MAX / 2 &&
+      static_cast<int64_t>(start + offset_ns_) >= earliest_ns_) {
+    invalid_in_a_row_ = 0;
+    return false;
+  }
+  count_loss(kGpuInvalid, 1);
+  ++invalid_in_a_row_;
+  return true;
+}
+
+std::string_view ActivityReader::demangled(const char* symbol) {
+  if (symbol == nullptr || *symbol == '\0') return "(unnamed)";
+  if (const auto known = names_.find(symbol); known != names_.end()) return known->second;
+  if (name_bytes_ > kMaxCachedNameBytes) names_.clear(), symbols_.clear(), name_bytes_ = 0;
+
+  // Only a mangled function: a C kernel called "f" would otherwise become "float".
+  const bool mangled = symbol[0] == '_' && symbol[1] == 'Z';
+  const std::unique_ptr<char, void (*)(void*)> plain(
+      mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);
+  std::string& name = names_[symbols_.emplace_back(symbol)];
+  name = otlp::fit_name(plain ? plain.get() : symbol, kMaxTextBytes);
+  name_bytes_ += symbols_.back().size() + name.size() + 128;
+  return name;
+}
+
+}  // namespace gputrail::cuda

@@ -1,0 +1,55 @@
+#include "sources/cuda/gpu_work.h"
+
+#include <thread>
+
+#include "recorder/ring/ring.h"
+
+namespace gputrail::cuda {
+namespace {
+
+constexpr size_t kBytesPerLook = 4 * kBlockBytes;
+constexpr int64_t kPatienceNs = 2'000'000'000;
+
+bool reserve_is_untouched() {
+  const Layout* const layout = broadcast.layout.load(std::memory_order_acquire);
+  if (layout == nullptr) return true;
+  const Header& header = *layout->header;
+  return static_cast<int64_t>(header.offered - header.claimed) >= 3 * int64_t{header.reserve};
+}
+
+}  // namespace
+
+void WorkWriter::number(std::string_view key, int64_t value) {
+  otlp::put_int(attributes_, otlp::span::kAttribute, key, value);
+}
+
+void WorkWriter::text(std::string_view key, std::string_view value) {
+  otlp::put_string(attributes_, otlp::span::kAttribute, key, value);
+}
+
+void WorkWriter::write(const GpuWork& work) {
+  Payload payload;
+  payload.detail.parent = work.id;
+  payload.detail.address = work.start_ns;
+  payload.detail.number = work.duration_ns;
+  payload.detail.device = work.device;
+  payload.text = work.name;
+  payload.attributes = attributes_.view();
+  bytes_since_room_ += sizeof(Slot) + sizeof(Detail) + work.name.size() + attributes_.size();
+  if (bytes_since_room_ >= kBytesPerLook) wait_for_room();
+  Ring::current().append(RecordType::kGpuWork, static_cast<uint64_t>(work.kind), &payload);
+  attributes_.truncate(0);
+}
+
+// Once it has waited in vain it does not wait again until there was room, so that a drain thread
+// that is stuck costs counted events and no hang.
+void WorkWriter::wait_for_room() {
+  bytes_since_room_ = 0;
+  const int64_t deadline_ns = monotonic_ns() + (patient_ ? kPatienceNs : 0);
+  while (!(patient_ = reserve_is_untouched()) && monotonic_ns() < deadline_ns) {
+    ring_bell();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+}  // namespace gputrail::cuda

@@ -1,0 +1,234 @@
+#include "sources/cuda/monitor.h"
+
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "recorder/drain/losses.h"
+#include "recorder/session/recorder.h"
+#include "recorder/session/settings.h"
+#include "recorder/system/threads.h"
+#include "recorder/system/warning.h"
+#include "sources/cuda/device_readings.h"
+#include "sources/cuda/driver.h"
+#include "sources/cuda/kernel_tracer.h"
+#include "sources/cuda/stream_timer.h"
+
+namespace gputrail::cuda {
+namespace {
+
+constexpr double kCollectEverySeconds = 0.2, kExitSeconds = 10;
+constexpr const char* kForked = "the process was forked from one that uses CUDA";
+constexpr const char* kSources[] = {"cupti", "cuda_events", "nvml"};
+
+// What the program's threads have asked for.
+struct Wishes {
+  bool recording = false, kernels = false;
+  std::set<std::string, std::less<>> paused_for;
+  std::vector<std::string> packages;
+  uint64_t changes = 0;  // a refusal stands until one of the above has changed
+};
+
+struct Monitor {
+  std::mutex mutex;
+  std::condition_variable changed;
+  Wishes wishes;
+  uint64_t rounds_asked = 0, rounds_done = 0;
+  bool noticed = false;
+
+  // These belong to the thread that noticed CUDA, and then to the monitor's.
+  KernelTracer tracer;
+  uint64_t changes_met = 0;
+};
+
+Monitor* monitor = new Monitor;  // never destroyed: threads outlive main()
+std::atomic<bool> forked_child{false};
+
+void after_fork_in_child() {
+  Monitor& parent = *monitor;
+  monitor = new Monitor;
+  monitor->wishes = std::move(parent.wishes);
+  if (parent.noticed) forked_child = true;
+}
+
+[[maybe_unused]] const int registered = pthread_atfork(
+    [] { monitor->mutex.lock(); }, [] { monitor->mutex.unlock(); }, after_fork_in_child);
+
+void kernels_are_off(const std::string& why) {
+  set_source("cupti", why);
+  warn_once(Trouble::kKernels, "kernels are not being traced: " + why + ". Ranges still are.");
+}
+
+// Handlers run last to first, so this comes after each library that it must be ahead of is loaded.
+int stop_at_exit() {
+  return std::atexit([] { on_stop(kExitSeconds); });
+}
+
+// Attaches or detaches, as the wishes have it.
+void meet(const Wishes& wishes) {
+  KernelTracer& tracer = monitor->tracer;
+  if (std::exchange(monitor->changes_met, wishes.changes) == wishes.changes) return;
+  const bool traces = wishes.recording && wishes.kernels;
+  if (traces && wishes.paused_for.empty()) {
+    if (tracer.is_attached()) return;
+    const auto why = tracer.attach(wishes.packages);
+    [[maybe_unused]] static const int once = stop_at_exit();
+    return why ? kernels_are_off(*why) : set_source("cupti");
+  }
+  if (tracer.is_attached()) tracer.detach();
+  if (!traces) return;
+  count_loss(kGpuPaused, 1);
+  set_source("cupti", "it has yielded to " + *wishes.paused_for.begin());
+}
+
+void collect(const Wishes& wishes) {
+  if (monitor->tracer.is_attached()) {
+    if (const auto why = monitor->tracer.collect()) {
+      count_loss(kGpuPaused, 1);
+      kernels_are_off(*why);
+    }
+  }
+  meet(wishes);
+  collect_stream_times(/*give_up=*/!wishes.recording);
+}
+
+void run() {
+  std::unique_lock<std::mutex> lock(monitor->mutex);
+  for (;;) {
+    const auto asked = [] { return monitor->rounds_asked != monitor->rounds_done; };
+    // After stop() the process may be taking CUDA apart.
+    if (monitor->wishes.recording) {
+      monitor->changed.wait_for(lock, seconds(kCollectEverySeconds), asked);
+    } else {
+      monitor->changed.wait(lock, asked);
+    }
+    const uint64_t round = monitor->rounds_asked;
+    try {
+      const Wishes wishes = monitor->wishes;
+      lock.unlock();
+      const Driver* const driver = Driver::loaded();
+      std::optional<RelaxedCapture> relaxed;
+      if (driver != nullptr) relaxed.emplace(*driver);
+      collect(wishes);
+    } catch (const std::bad_alloc&) {
+    }
+    if (!lock) lock.lock();
+    monitor->rounds_done = round;
+    monitor->changed.notify_all();
+  }
+}
+
+// Makes a change, and waits until the monitor has been round once with it.
+template <class Change>
+void ask(double timeout_s, Change change) {
+  std::unique_lock<std::mutex> lock(monitor->mutex);
+  if (!change(monitor->wishes) || !monitor->noticed) return;
+  const uint64_t round = ++monitor->rounds_asked;
+  monitor->changed.notify_all();
+  monitor->changed.wait_for(lock, seconds(timeout_s),
+                            [&] { return monitor->rounds_done >= round; });
+}
+
+}  // namespace
+
+void set_package_folders(std::vector<std::string> folders) {
+  const std::lock_guard<std::mutex> lock(monitor->mutex);
+  monitor->wishes.packages = std::move(folders);
+}
+
+void describe_sources(std::string_view other_tool) {
+  const Sources known = sources();
+  for (const std::string_view source : kSources) {
+    if (forked_child) {
+      set_source(source, kForked);
+    } else if (is_disabled(source)) {
+      set_source(source, kDisabledReason);
+    } else if (known.count(source) == 0 || known.find(source)->second == kDisabledReason) {
+      set_source(source,
+                 source == "cuda_events" ? "no range has asked for its stream time" : kNoCudaYet);
+    }
+  }
+  const bool allowed = !is_disabled("cupti") && other_tool.empty();
+  if (!other_tool.empty()) {
+    set_source("cupti", "CUDA_INJECTION64_PATH names another tool, " + std::string(other_tool));
+  }
+  const std::lock_guard<std::mutex> lock(monitor->mutex);
+  monitor->wishes.kernels = allowed;
+}
+
+void on_start(double timeout_s) {
+  bool noticed = false;
+  ask(timeout_s, [&](Wishes& wishes) {
+    wishes.recording = true;
+    noticed = monitor->noticed;
+    return ++wishes.changes;
+  });
+  if (noticed && !is_disabled("nvml")) start_device_readings();
+}
+
+bool is_initialised() {
+  const Driver* const driver = forked_child ? nullptr : Driver::loaded();
+  return driver != nullptr && driver->is_initialised();
+}
+
+void notice_cuda() {
+  std::unique_lock<std::mutex> lock(monitor->mutex);
+  if (forked_child || !monitor->wishes.recording || std::exchange(monitor->noticed, true)) return;
+  try {
+    const Wishes wishes = monitor->wishes;
+    lock.unlock();
+    stop_at_exit();
+    meet(wishes);  // here and now, so that the first kernel is seen
+    spawn_without_signals("gputrail-gpu", run);
+    if (!is_disabled("nvml")) start_device_readings();
+  } catch (const std::exception& error) {
+    warn_once(Trouble::kKernels, std::string("cannot watch the GPU: ") + error.what());
+  }
+}
+
+void on_flush(double timeout_s) {
+  ask(timeout_s, [](Wishes& wishes) { return wishes.recording; });
+}
+
+void on_stop(double timeout_s) {
+  if (forked_child) return;
+  ask(timeout_s,
+      [](Wishes& wishes) { return std::exchange(wishes.recording, false) && ++wishes.changes; });
+  stop_device_readings();
+}
+
+void pause_kernels(std::string_view tool, double timeout_s) {
+  ask(timeout_s, [&](Wishes& wishes) {
+    return wishes.paused_for.emplace(tool).second && ++wishes.changes && wishes.recording;
+  });
+}
+
+void resume_kernels(std::string_view tool, double timeout_s) {
+  ask(timeout_s, [&](Wishes& wishes) {
+    return wishes.paused_for.erase(std::string(tool)) && ++wishes.changes && wishes.recording;
+  });
+}
+
+std::optional<std::string> watch_closely(bool on) try {
+  if (!on) return read_all_devices_often(false);
+  const std::string none = "no device readings: ";
+  if (forked_child) return none + kForked;
+  if (is_disabled("nvml")) return none + "--disable or GPUTRAIL_DISABLE names nvml";
+  const auto why = read_all_devices_often(true);
+  return why ? none + *why : why;
+} catch (const std::exception& error) {
+  return std::string("no device readings: ") + error.what();
+}
+
+void wake_monitor() {
+  const std::lock_guard<std::mutex> lock(monitor->mutex);
+  if (!monitor->wishes.recording) return;
+  ++monitor->rounds_asked;
+  monitor->changed.notify_all();
+}
+
+bool is_forked_child() { return forked_child.load(std::memory_order_relaxed); }
+
+}  // namespace gputrail::cuda

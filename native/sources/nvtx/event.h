@@ -1,0 +1,33 @@
+// What an NVTX call says, as a name and span attributes.
+#pragma once
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+#include <string>
+
+#include "otlp/wire.h"
+#include "recorder/ring/name_table.h"
+
+namespace gputrail::nvtx {
+
+struct Event {
+  Event(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* given);
+
+  NameId name;
+  otlp::Writer attributes;
+};
+
+template <class Handle>
+Handle to_handle(NameId name) {
+  return reinterpret_cast<Handle>(uintptr_t{name} + 1);
+}
+NameId to_name(const void* handle);
+
+// Null is empty.
+std::string to_utf8(const char* text);
+std::string to_utf8(const wchar_t* text);
+
+void set_category_name(nvtxDomainHandle_t domain, uint32_t category, NameId name);
+
+}  // namespace gputrail::nvtx

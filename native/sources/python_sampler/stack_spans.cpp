@@ -1,0 +1,106 @@
+#include "sources/python_sampler/stack_spans.h"
+
+#include <set>
+
+#include "otlp/encoder.h"
+#include "otlp/text.h"
+#include "recorder/assembly/assembler.h"
+#include "recorder/ring/span_parts.h"
+
+namespace gputrail::profilers {
+namespace {
+
+namespace span = otlp::span;
+
+constexpr size_t kMaxStackBytes = otlp::kMaxEncodedSpanBytes - 2000;
+constexpr size_t kInnermostKept = 16;  // as they are, repeated or not
+
+size_t bytes_of(const Frame& frame) {
+  return frame.code->function.size() + frame.code->file.size() + 20;
+}
+
+bool fits(const std::vector<Frame>& frames) {
+  size_t bytes = 0;
+  for (const Frame& frame : frames) bytes += bytes_of(frame);
+  return bytes <= kMaxStackBytes;
+}
+
+template <class Iterator>
+size_t count_within(Iterator frame, size_t bytes) {
+  size_t count = 0;
+  for (; bytes_of(*frame) <= bytes; ++frame, ++count) bytes -= bytes_of(*frame);
+  return count;
+}
+
+// `put` writes one element's value.
+template <class Put>
+void put_list(otlp::Writer& out, std::string_view key, const std::vector<Frame>& frames, Put put) {
+  const size_t attribute = out.open(span::kAttribute);
+  out.bytes(otlp::key_value::kKey, key);
+  const size_t value = out.open(otlp::key_value::kValue), list = out.open(otlp::any_value::kArray);
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    const size_t element = out.open<2>(otlp::any_value::kElement);
+    put(*frame);
+    out.close<2>(element);
+  }
+  out.close(list), out.close(value), out.close(attribute);
+}
+
+}  // namespace
+
+Frame note_frame(const char* text) { return {std::make_shared<const Code>(Code{text, "", ""}), 0}; }
+
+void shorten(std::vector<Frame>& frames) {
+  if (fits(frames)) return;
+  std::set<std::pair<const Code*, int>> seen;
+  std::vector<Frame> kept;
+  for (size_t i = frames.size(); i-- > 0;) {
+    const bool is_new = seen.emplace(frames[i].code.get(), frames[i].line).second;
+    if (is_new || i < kInnermostKept) kept.push_back(std::move(frames[i]));
+  }
+  frames.assign(kept.rbegin(), kept.rend());
+  if (fits(frames)) return;
+  const size_t inner = count_within(frames.begin(), kMaxStackBytes / 2);
+  const size_t outer = count_within(frames.rbegin(), kMaxStackBytes / 2 - 100);
+  frames.insert(frames.erase(frames.begin() + inner, frames.end() - outer),
+                note_frame("(frames left out)"));
+}
+
+StackWriter::StackWriter(std::string capture)
+    : capture_(std::move(capture)), trace_id_high_(random_id() | 1), span_id_(random_id() >> 2) {}
+
+void StackWriter::write(const StackRun& run) {
+  otlp::Writer& out = out_;
+  const Stack& stack = *run.stack;
+  const uint64_t id = __builtin_bswap64(++span_id_);
+  out.truncate(0);
+  out.head(span::kTraceId, 16), out.plain(trace_id_high_), out.plain(id);
+  out.head(span::kSpanId, 8), out.plain(id);
+  out.head(span::kKind, span::kKindInternal);
+  out.fixed64(span::kStart, run.start_ns), out.fixed64(span::kEnd, run.start_ns);
+  out.bytes(span::kName, "gputrail.stack");
+
+  const auto text = [&](auto key, auto value) { put_string(out, span::kAttribute, key, value); };
+  const auto number = [&](auto key, int64_t value) { put_int(out, span::kAttribute, key, value); };
+  text(otlp::key::kKind, name_of(otlp::Kind::kSample));
+  text(otlp::key::kCapture, std::string_view(capture_));
+  number(otlp::key::kThreadId, run.thread->id);
+  text(otlp::key::kThreadName, otlp::clip(run.thread->name, otlp::kMaxValueBytes));
+  if (run.step != kNoStep) number(otlp::key::kStep, run.step);
+  number("samples", run.samples);
+  text("state", stack.running ? "running" : "waiting");
+  number("depth", stack.depth);
+  put_list(out, "functions", stack.frames,
+           [&](const Frame& frame) { out.bytes(otlp::any_value::kString, frame.code->function); });
+  put_list(out, "files", stack.frames,
+           [&](const Frame& frame) { out.bytes(otlp::any_value::kString, frame.code->file); });
+  put_list(out, "lines", stack.frames,
+           [&](const Frame& frame) { out.head(otlp::any_value::kInt, frame.line); });
+
+  otlp::Writer scope;
+  scope.head(otlp::scope_spans::kScope, otlp::field_size(otlp::kScopeName.size()));
+  scope.bytes(otlp::scope::kName, otlp::kScopeName);
+  append_in_parts(out.view(), scope.view());
+}
+
+}  // namespace gputrail::profilers

@@ -1,0 +1,84 @@
+#include "sources/torch_ops/operator_inputs.h"
+
+#include "offline/import/flops.h"
+#include "otlp/attributes.h"
+#include "otlp/vocabulary.h"
+#include "recorder/ring/layout.h"
+
+namespace gputrail::profilers {
+namespace {
+
+namespace any = otlp::any_value;
+
+using Shapes = std::vector<std::vector<int64_t>>;
+
+constexpr size_t kMaxInputs = 200;
+
+struct RunningInputs : traces::OperatorInputs {
+  RunningInputs(const torch::Library& of, const torch::RecordFunction& running, const Shapes& sizes)
+      : library(of), call(running), shapes(sizes) {}
+
+  std::vector<double> shape(size_t input) const override {
+    if (input >= shapes.size()) return {};
+    return {shapes[input].begin(), shapes[input].end()};
+  }
+
+  std::string text(size_t input) const override {
+    if (input >= call.input_count || call.inputs[input].tag == torch::IValue::kTensor) return {};
+    return library.to_text(call.inputs[input], false);
+  }
+
+  const torch::Library& library;
+  const torch::RecordFunction& call;
+  const Shapes& shapes;
+};
+
+// Asking for a symbolic size would fix it in the graph that is being compiled.
+bool may_ask_for_sizes(const torch::RecordFunction& call) {
+  return std::none_of(call.inputs, call.inputs + call.input_count, [](const torch::IValue& input) {
+    return input.tag == torch::IValue::kTensor && input.tensor->extra_meta != nullptr;
+  });
+}
+
+template <class Items, class Put>
+void put_array(otlp::Writer& out, const Items& items, Put put) {
+  const size_t array = out.open<2>(any::kArray);
+  for (const auto& item : items) {
+    const size_t element = out.open<2>(any::kElement);
+    put(item);
+    out.close<2>(element);
+  }
+  out.close<2>(array);
+}
+
+template <class Items, class Put>
+void put_list(otlp::Writer& out, std::string_view key, const Items& items, Put put) {
+  const size_t before = out.size(), attribute = out.open<2>(otlp::span::kAttribute);
+  out.bytes(otlp::key_value::kKey, key);
+  const size_t value = out.open<2>(otlp::key_value::kValue);
+  put_array(out, items, put);
+  out.close<2>(value), out.close<2>(attribute);
+  if (out.size() > kMaxAttributeBytes) out.truncate(before);
+}
+
+}  // namespace
+
+void describe_inputs(const torch::Library& library, const torch::RecordFunction& call,
+                     std::string_view name, otlp::Writer& out) try {
+  if (call.input_count == 0 || call.input_count > kMaxInputs) return;
+  const std::vector<std::string> types = library.input_types(call);
+  if (types.size() != call.input_count || !may_ask_for_sizes(call)) return;
+  const Shapes shapes = library.input_sizes(call, false);
+  if (const auto flops = traces::flops_of(name, RunningInputs(library, call, shapes))) {
+    otlp::put_double(out, otlp::span::kAttribute, otlp::key::kFlops, *flops);
+  }
+  put_list(out, "Input Dims", shapes, [&](const std::vector<int64_t>& shape) {
+    put_array(out, shape, [&](int64_t size) { out.head(any::kInt, size); });
+  });
+  put_list(out, "Input type", types,
+           [&](const std::string& type) { out.bytes(any::kString, type); });
+} catch (const std::exception&) {  // a nested tensor has no sizes
+  out.truncate(0);
+}
+
+}  // namespace gputrail::profilers
