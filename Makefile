@@ -47,16 +47,16 @@ soak: $(VENV)/dev ## Watch 50 recorders, a broker, a shipper and a worker for 30
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 unattended: $(VENV)/dev ## Leave unmodified jobs alone for 20 minutes, and check their totals
-	$(BIN)/python -m tests.unattended $(ARGS)
+	$(BIN)/python -m tests.harness.unattended $(ARGS)
 
 faults: $(VENV)/dev ## Check that 200 kills, pauses, restarts and full disks lose and double nothing
-	$(BIN)/python -m tests.faults $(ARGS)
+	$(BIN)/python -m tests.harness.faults $(ARGS)
 
 fuzz: $(VENV)/dev ## Fuzz the OTLP decoder and ring recovery under sanitizers, 10 minutes each
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(BIN)/python -m tests.harness.fuzz $(ARGS)
 
 gpu-check: ## On a GPU: build offline, compare with torch.profiler and measure the overhead
-	$(PYTHON) -m tests.gpu_check $(ARGS)
+	$(PYTHON) -m tests.harness.gpu_check $(ARGS)
 
 kafka: ## Run Apache Kafka on 127.0.0.1:9092 until Ctrl-C; needs Java 17 and Maven
 	@exec $(PYTHON) deploy/local_kafka.py $(ARGS)

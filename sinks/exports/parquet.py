@@ -6,7 +6,7 @@ from gputrail.schemas.models.exports import Extent
 from gputrail.sinks.exports import spans
 from gputrail.sinks.query.filters import filters_of
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports import old_data as aged
+from gputrail.sinks.reports import old_data
 from gputrail.sinks.reports.caveats import folded
 
 # Small enough that a group of long kernel names, for each thread, fits in the export's memory.
@@ -43,7 +43,9 @@ def _queries(extent: Extent) -> dict[str, str]:
 
 def parquet(store: Store, extent: Extent, folder: Path) -> None:
     raw = f"SELECT 1 FROM _spans WHERE {spans.condition(extent)} LIMIT 1"
-    elsewhere = folded(store, extent.selection) or aged.expired(store, extent.selection, "spans")
+    elsewhere = folded(store, extent.selection) or old_data.expired(
+        store, extent.selection, "spans"
+    )
     if not store.sql(raw).fetchall() and not elsewhere:
         raise spans.nothing_matches(store, "event", extent, is_raw=False)
 

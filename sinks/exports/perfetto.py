@@ -1,4 +1,4 @@
-"""A timeline in Chrome's trace event JSON. native/offline/export/chrome_export.h writes the spans."""
+"""A timeline in Chrome's trace event JSON. native/offline/export writes the spans."""
 
 import json
 from collections.abc import Iterator

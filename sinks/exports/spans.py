@@ -99,7 +99,7 @@ def _which_steps(store: Store, extent: Extent) -> str:
 
 
 def select_list(columns: Iterable[str]) -> str:
-    """These columns of _spans, as native/offline/export/rows.h takes them. Any other reads as NULL."""
+    """These columns of _spans, for native/offline/export/rows.h. Any other reads as NULL."""
     return ", ".join(f"{c}::BIGINT AS {c}" if c == "unfinished" else c for c in columns)
 
 

@@ -4,7 +4,7 @@ from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.query.filters import LABELLED, REACHES_IN, filters_of
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports import old_data as aged
+from gputrail.sinks.reports import old_data
 
 _LONG_OPEN_NS = 5_000_000_000
 
@@ -103,8 +103,8 @@ def loss_caveats(store: Store, selection: Selection, effect: str, data: str = "s
     age of the `data` that is read: spans or totals."""
     amounts = ", ".join(f"{amount} ({why})" for why, amount in lost(store, selection))
     notes = [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if amounts else []
-    notes += aged.expired(store, selection, data)
-    return notes + (aged.widened(store, selection) if data == "totals" else [])
+    notes += old_data.expired(store, selection, data)
+    return notes + (old_data.widened(store, selection) if data == "totals" else [])
 
 
 def ration_caveats(store: Store, selection: Selection, effect: str) -> list[str]:

@@ -8,7 +8,7 @@ import duckdb
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Basis, Format, Selection
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports import old_data as aged
+from gputrail.sinks.reports import old_data
 from gputrail.sinks.reports.contents import what_there_is
 from gputrail.sinks.reports.layout import READABLE_NAME
 from gputrail.sinks.reports.render import render, spell_duration
@@ -191,7 +191,7 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
 
 def _has_expired(store: Store, side: Side) -> bool:
     with only_run(store, side.run):
-        return bool(aged.expired(store, side.selection, "spans"))
+        return bool(old_data.expired(store, side.selection, "spans"))
 
 
 def _paces(store: Store, wanted: dict[str, Any]) -> tuple[Pace, Pace] | None:

@@ -5,7 +5,7 @@ endforeach()
 file(GLOB export_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/native/offline/export/*.cpp)
 target_sources(damaged_input PRIVATE ${export_sources})
 
-set(fuzz ${PROJECT_SOURCE_DIR}/tests/fuzz)
+set(fuzz ${PROJECT_SOURCE_DIR}/tests/harness/fuzz)
 add_library(replay OBJECT ${fuzz}/replay.cpp ${fuzz}/checks.cpp)
 target_link_libraries(replay PUBLIC gputrail)
 foreach(target decoder recovery)

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from tests.fuzz import seeds
-from tests.producers.test_requests import ask
-from tests.reports.conftest import Command
+from tests.harness.fuzz import seeds
+from tests.native.recorder.test_requests import ask
+from tests.sinks.reports.conftest import Command
 from tests.support import nvidia, otlp, otlp_strategies, programs, traces
 
 ROOT = Path(__file__).parents[2]
@@ -98,7 +98,7 @@ def test_the_gpus_sources_while_cupti_is_yielded_and_recording_restarts(workspac
         *nvidia.with_library(stand_ins, "libcuda.so.1", "libcupti.so.13"),
     ]
     program = nvidia.compile_program(
-        ROOT / "tests/cuda/busy_gpu.cpp", workspace.folder / "busy", *options
+        ROOT / "tests/support/cuda/busy_gpu.cpp", workspace.folder / "busy", *options
     )
     run_sanitized(workspace, program, 600_000, 3, "restless", LD_LIBRARY_PATH=str(stand_ins))
     kinds = {kind for (kind,) in workspace.sql("select distinct kind from spans")}
@@ -123,7 +123,7 @@ def test_the_decoder_on_damaged_messages(workspace):
 
 @pytest.mark.parametrize("target", ["decoder", "recovery"])
 def test_the_fuzzers_seeds_and_findings(workspace, seed_inputs, target):
-    files = sorted(ROOT.glob(f"tests/fuzz/findings/{target}/*"))
+    files = sorted(ROOT.glob(f"tests/harness/fuzz/findings/{target}/*"))
     for name, content in seed_inputs[target].items():
         files.append(workspace.folder / name)
         files[-1].write_bytes(content)

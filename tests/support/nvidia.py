@@ -10,7 +10,7 @@ from pathlib import Path
 from gputrail import _native
 
 ROOT = Path(__file__).parents[2]
-STAND_INS = ROOT / "tests" / "cuda" / "stand_ins"
+STAND_INS = ROOT / "tests" / "support" / "cuda" / "stand_ins"
 PACKAGES = Path(sysconfig.get_path("purelib"), "nvidia")
 PREFIX = Path(_native.__file__).parent
 
@@ -86,7 +86,7 @@ def stand_ins(cuda=13, sanitizers=None):
 
 
 def on_stand_ins(cuda=13):
-    """The variables with which a process finds them, and tests/cuda/gpu.py."""
+    """The variables with which a process finds them, and tests/support/cuda/gpu.py."""
     folder = stand_ins(cuda)
     return {
         "LD_LIBRARY_PATH": str(folder),

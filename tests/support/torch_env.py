@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.environments import VERSION, environment
 
-PROGRAMS = Path(__file__).parents[1] / "frameworks" / "programs"
+PROGRAMS = Path(__file__).parents[1] / "producers" / "frameworks" / "programs"
 
 
 def torch_python():

@@ -54,7 +54,7 @@ def perfetto_rows(trace, *queries):
     wrapped = [f"select json_group_array(json(r)) from ({query})" for query in queries]
     requests = [request(1, 101, trace.read_bytes()), request(2)]
     requests += [request(3, 103, frame(0x0A, query.encode())) for query in wrapped]
-    script = Path(__file__).parents[1] / "exports" / "trace_processor.js"
+    script = Path(__file__).parents[1] / "sinks" / "exports" / "trace_processor.js"
     with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as told:
         asked.write(b"".join(requests)), asked.seek(0)
         subprocess.run(

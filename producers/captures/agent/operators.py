@@ -7,7 +7,7 @@ import time
 from gputrail import _native
 from gputrail.producers.captures.agent.profiler import CaptureProfiler
 
-# Those whose layouts are the ones in native/sources/torch_ops/torch_library.h. Any other could crash.
+# The versions whose layouts are in native/sources/torch_ops/torch_library.h. Others could crash.
 KNOWN_VERSIONS = tuple(f"2.{minor}" for minor in range(7, 17))
 MAX_OPERATORS = 1_000_000  # a few hundred MB of spool
 

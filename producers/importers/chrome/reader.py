@@ -1,4 +1,4 @@
-"""Chrome's trace event JSON, which PyTorch's profiler writes too. native/offline/import reads it."""
+"""Opens a file of Chrome's trace event JSON, which native/offline/import reads."""
 
 from gputrail import _native
 from gputrail.producers.importers.chrome.exported import process_of

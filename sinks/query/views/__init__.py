@@ -1,4 +1,4 @@
-"""The SQL views, one to a file, in a folder for each subject. Their comments are the reference page."""
+"""The SQL views, one to a file, in folders by subject. Their comments are the reference page."""
 
 from pathlib import Path
 

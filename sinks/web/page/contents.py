@@ -2,8 +2,7 @@
 
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports import caveats
-from gputrail.sinks.reports import old_data as aged
+from gputrail.sinks.reports import caveats, old_data
 from gputrail.sinks.web.page.scope import Json, Scope
 
 # Heartbeats go on after the last event. Enough of that shows a stall, and more would hide the data.
@@ -77,7 +76,7 @@ def losses(store: Store, scope: Scope) -> Json:
         for reason, amount in caveats.lost(store, scope.selection())
     ]
     folded = caveats.folded(store, scope.selection())
-    old = [aged.expired(store, scope.selection(), data) for data in ("totals", "spans")]
+    old = [old_data.expired(store, scope.selection(), data) for data in ("totals", "spans")]
     expired = [note.partition(" See:")[0].capitalize() for notes in old for note in notes]
     found = {"lost": lost, "unfinished": unfinished, "waiting": waiting, "folded": folded}
     return found | {"expired": expired, "rationed": caveats.rationed(store, scope.selection())}

@@ -115,7 +115,7 @@ def stragglers(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Find the rank that the others wait for."""
-    from gputrail.sinks.reports import old_data as aged
+    from gputrail.sinks.reports import old_data
     from gputrail.sinks.reports.caveats import caveats
     from gputrail.sinks.reports.stragglers import print_stragglers
 
@@ -123,7 +123,7 @@ def stragglers(
     selection = Selection(service, version, host, since_ns=since, until_ns=until)
     with querying(settings, run) as store:
         findings = print_stragglers(store, selection, form, sys.stdout)
-        findings += aged.expired(store, selection, "spans")
+        findings += old_data.expired(store, selection, "spans")
         sys.stdout.flush()
         for finding in findings:
             log.info("%s", finding)

@@ -94,7 +94,7 @@ def _exporting(
     from gputrail.sinks.exports.output import check_target
     from gputrail.sinks.exports.spans import snapshot
     from gputrail.sinks.query.select import query_errors
-    from gputrail.sinks.reports import old_data as aged
+    from gputrail.sinks.reports import old_data
     from gputrail.sinks.reports.caveats import caveats, fold_caveats, loss_caveats, ration_caveats
     from gputrail.sinks.reports.runs import only_run
 
@@ -106,7 +106,7 @@ def _exporting(
         snapshot(store),
         only_run(store, run),
     ):
-        said = aged.expired(store, extent.selection, "spans")
+        said = old_data.expired(store, extent.selection, "spans")
         for note in said:  # now, as it may be why nothing matches
             log.warning("%s", note)
         if has_totals:

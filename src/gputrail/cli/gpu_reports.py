@@ -85,7 +85,7 @@ def memory(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""
-    from gputrail.sinks.reports import old_data as aged
+    from gputrail.sinks.reports import old_data
     from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats
     from gputrail.sinks.reports.memory import print_memory
 
@@ -93,7 +93,7 @@ def memory(
     selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
     with querying(settings, run) as store:
         notes = print_memory(store, selection, show, limit, form, sys.stdout)
-        notes += aged.expired_allocations(store, selection)
+        notes += old_data.expired_allocations(store, selection)
         effect = "a lost allocation can hide a peak, and a lost free can look like a leak"
         notes += loss_caveats(store, selection, effect)
         effect = "holders and their rates are lower bounds, and a leak may be missed"

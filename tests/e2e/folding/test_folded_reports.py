@@ -1,0 +1,171 @@
+"""No report reads a folded stretch as idle time, or a part of a step as all of it."""
+
+import io
+
+import pytest
+
+import gputrail
+from gputrail.schemas.models.reports import Format, Selection
+from gputrail.sinks.reports import diff
+from gputrail.sinks.reports.stragglers import print_stragglers
+from tests.e2e.folding import jobs
+from tests.e2e.folding.jobs import BUSY_NS, LEAD_IN_NS, STEP_NS, US, T
+
+
+def test_the_gpus_figures_are_those_of_whole_steps_and_say_what_is_left_out(stored):
+    with gputrail.Store(stored.store) as store:
+        for view in ("gpu_timeline", "gpu_steps", "gpu_gaps", "gpu_late_ranges"):
+            store.sql(f"create temp table all_{view} as from {view}")
+
+        def by_service(figures, view):
+            rows = store.sql(f"select service, {figures} from all_{view} group by 1").fetchall()
+            return {service: figures for service, *figures in rows}
+
+        steps = {"stepped": 900, "stepless": 300, "raw": 50}
+        assert by_service(
+            "sum(span_ns + folded_ns), sum(busy_ns + folded_work_ns), max(folded_ns) > 0",
+            "gpu_timeline",
+        ) == {
+            service: [count * STEP_NS - LEAD_IN_NS, count * BUSY_NS, service != "raw"]
+            for service, count in steps.items()
+        }
+        assert by_service("max(duration_ns)", "gpu_gaps") == {name: [LEAD_IN_NS] for name in steps}
+        totals = "sum(span_ns), sum(busy_ns), sum(idle_ns), sum(idle_late_ns)"
+        assert by_service(totals, "gpu_timeline") == by_service(totals, "gpu_steps")
+        assert by_service("sum(idle_ns)", "gpu_timeline") == by_service(
+            "sum(duration_ns)", "gpu_gaps"
+        )
+        assert by_service("sum(idle_late_ns)", "gpu_timeline") == by_service(
+            "sum(late_ns)", "gpu_late_ranges"
+        )
+        assert set(
+            store.sql(
+                "select span_ns, busy_ns, lead_in_ns from all_gpu_steps where service = 'stepped'"
+            ).fetchall()
+        ) == {
+            (STEP_NS - LEAD_IN_NS, BUSY_NS, 0),
+            (STEP_NS - LEAD_IN_NS, BUSY_NS, None),
+            (STEP_NS, BUSY_NS, LEAD_IN_NS),
+        }
+
+
+def test_a_time_that_is_all_folded_is_not_idle(stored):
+    [(first, last)] = stored.stored(
+        "select first_step, last_step from folded_stretches where service = 'stepped'"
+        " order by last_step - first_step desc limit 1"
+    )
+    since, until = T + first * STEP_NS + 50 * US, T + last * STEP_NS
+    [(idle_ns, folded_ns, work_ns)] = stored.stored(
+        "select idle_ns, folded_ns, folded_work_ns from gpu_timeline_where("
+        f"service := 'stepped', since_ns := {since}, until_ns := {until})"
+    )
+    assert idle_ns is None
+    assert folded_ns == pytest.approx(until - since, abs=STEP_NS)
+    assert 0 < work_ns < folded_ns
+
+
+def test_a_running_process_is_not_idle_while_its_summaries_are_on_their_way(workspace):
+    source = """
+        train(1, 100, pause=0, now=True)
+        gputrail.start_capture(), train(101, 102, pause=0, now=True), gputrail.end_capture()
+        deliver(), gputrail.flush()
+        train(103, 200, pause=0.0002, now=True), deliver()
+        gputrail.start_capture(), train(201, 202, pause=0, now=True), deliver()
+        time.sleep(0.3)
+        for _ in range(200): gputrail.message("x" * 4000)  # a full batch goes at once
+    """
+    jobs.record(workspace, source, budget=20)
+    batches = workspace.batches()
+    full = next(n for n, batch in enumerate(batches) if b"xxxx" in batch.read_bytes())
+    for batch in batches[full + 1 :]:
+        batch.unlink()
+    assert workspace.one("select count(*) from spans where step = 201") >= 13
+    assert workspace.stored("select lead_in_ns from gpu_steps where step = 201") in ([], [(None,)])
+
+
+def test_each_report_says_what_was_folded(stored, command):
+    shown = command("timeline", "--service", "stepped")
+    assert "work in it" in shown.out
+    assert "The work in that time sums to 60% of it" in shown.err
+    assert "follow a folded one" in shown.err
+    assert "leave out" in command("timeline", "--service", "stepless", "--steps").err
+    assert "were folded" in command("top", "--service", "stepped").err
+    for report in ("timeline", "top"):
+        assert "fold" not in "".join(command(report, "--service", "raw"))
+
+
+def test_ranks_are_compared_only_where_all_are_whole(workspace):
+    """Rank 1 works 40 us longer in each step of 140."""
+    for service, more in {"stepped": "", "stepless": ", stepped=False"}.items():
+        for rank, budget, source in [
+            (0, 700, f"train(1, 700, waits_ns=40_000{more})"),
+            (1, 4000, f"train(1, 700, pause=0.0005, late_ns=40_000{more})"),
+        ]:
+            jobs.record(workspace, source, budget, service, RANK=str(rank))
+    matched = workspace.sql(
+        """select distinct service, rank, waited_ns, count(*) over (partition by collective)
+           from collectives where unmatched is distinct from 'folded' order by all"""
+    )
+    assert matched == [
+        (service, rank, waited_ns, 2)
+        for service in ("stepless", "stepped")
+        for rank, waited_ns in [(0, 40 * US), (1, 0)]
+    ]
+    late = workspace.stored(
+        """select rank, late_share, extra_path, extra_ns / late_ns, matched_count
+           from stragglers where verdict = 'late'"""
+    )
+    assert len(late) == 2
+    for rank, share, path, explained, count in late:
+        assert (rank, path) == (1, "step/forward")
+        assert (share, explained) == pytest.approx((40 / 140, 1), rel=0.1)
+        assert count < 600
+
+
+def test_ranks_with_no_whole_step_in_common_cannot_be_judged(workspace):
+    for rank in "01":
+        jobs.record(workspace, "train(1, 200, pause=0)", 2, RANK=rank)
+    workspace.deliver()
+    with gputrail.Store(workspace.store) as store:
+        [finding] = print_stragglers(store, Selection(), Format.JSON, io.StringIO())
+    assert "too few steps are raw on all the ranks" in finding
+
+
+def test_a_steps_time_is_not_taken_from_the_slowest_parts_of_folded_steps(workspace):
+    """Steps 20 and 21 each keep a range raw, and the time between those two is no step's."""
+    job = """
+        gputrail.start("job", os.environ["V"])
+        for step in range(1, 60):
+            gputrail.step()
+            with gputrail.range("a"): time.sleep(0.05 * (step in (20, 40)))
+            with gputrail.range("b"): time.sleep(0.05 * (step in (21, 41)))
+            if step == 30: gputrail.flush()
+    """
+    for version in "12":
+        workspace.python(job, GPUTRAIL_EVENT_BUDGET="3", V=version)
+    whole_ns = workspace.one(
+        """select max(next_ns - began_ns) from (
+               select min(start_ns) as began_ns, lead(began_ns) over in_turn as next_ns from spans
+               group by process, step having count(*) = 2
+               window in_turn as (partition by process order by step)
+               qualify lead(step) over in_turn = step + 1
+           )"""
+    )
+    with gputrail.Store(workspace.store) as store:
+        sides = (diff.Side(version, Selection(version=version)) for version in "12")
+        assert all(pace.mean_ns <= whole_ns for pace in diff.compare(store, *sides, None).paces)
+
+
+def test_a_leak_is_not_divided_by_only_the_steps_that_are_raw(workspace):
+    job = """
+        gputrail.start(os.environ["GPUTRAIL_EVENT_BUDGET"])
+        for step in range(1, 401):
+            gputrail.step()
+            with gputrail.range("step"):
+                if step % 4 == 0: gputrail.register_allocation(step * 4096, 400)
+            time.sleep(0.001)
+    """
+    for budget in "0", "10":
+        workspace.python(job, GPUTRAIL_EVENT_BUDGET=budget)
+    rates = dict(workspace.sql("select service, bytes_per_step from memory_growth"))
+    assert (rates["0"], rates.get("10")) == (100, None)

@@ -1,0 +1,204 @@
+import json
+import subprocess
+import threading
+import time
+
+import pytest
+from deltalake import DeltaTable
+
+import gputrail
+from gputrail.app.maintain import maintain
+from gputrail.pipeline.maintenance.maintainer import STEADY
+from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.errors import SettingsError, StoreError
+from gputrail.schemas.models.health import PipelineHealth
+from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store import tables
+from gputrail.sinks.reports.caveats import caveats
+from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.web.jaeger import search as jaeger_search
+from gputrail.sinks.web.page import contents, nodes, timeline
+from gputrail.sinks.web.page.memory import memory
+from gputrail.sinks.web.page.scope import Scope, Stretch
+from gputrail.sinks.web.prometheus import tally
+from gputrail.sinks.web.prometheus.route import Scraper
+from tests.e2e.test_formats import ARCHIVES, assert_same_answers
+from tests.pipeline.maintenance.history import BEGAN_NS, SECOND_NS
+from tests.support.fleet import Recorder, Scrape, event
+
+MINUTE_NS = 60 * SECOND_NS
+
+
+@pytest.fixture
+def hourly(history):
+    """A step each 20 minutes from 00:20 to 03:00, kept by the hour."""
+    history.run(Recorder(), commits=9, every_seconds=1200)
+    history.before = history.answers("node_stats", "path_tree", "diff(a := 'v1', b := 'v1')")
+    history.wait(days=15)
+    history.maintain()
+    return history
+
+
+def test_old_totals_go_by_the_hour_and_stay_exact(hourly):
+    assert hourly.answers(*hourly.before) == hourly.before
+    assert hourly.sql(
+        f"""select (window_ns - {BEGAN_NS}) // {HOUR_NS}, window_length_ns, execution_count
+            from node_windows where name = 'step' order by 1"""
+    ) == [(hour, HOUR_NS, count) for hour, count in enumerate([2, 3, 3, 1])]
+    assert hourly.faults() == []
+
+
+def test_a_time_inside_an_hour_has_all_of_it_and_says_so(hourly):
+    since, until = BEGAN_NS + 90 * MINUTE_NS, BEGAN_NS + 110 * MINUTE_NS
+    between = f"since_ns := {since}, until_ns := {until}"
+    for view, step in [("node_stats", "name"), ("path_tree", "path")]:
+        query = f"select execution_count from {view}_where({between}) where {step} = 'step'"
+        assert hourly.sql(query) == [(3,)]
+    sides = f"a_since_ns := {since}, a_until_ns := {since + HOUR_NS}, b_until_ns := {since}"
+    [(count, seconds)] = hourly.sql(
+        f"select a_count, a_units from diff({sides}, per := 'second') limit 1"
+    )
+    assert (count, seconds) == (3, 3600)
+    with gputrail.Store(hourly.folder) as store:
+        assert "whole hours" in caveats(store, Selection(since_ns=since))[0]
+        assert caveats(store, Selection(since_ns=BEGAN_NS)) == []
+        search = jaeger_search.Search("trainer", "step", {}, 0, 2**62, since, until, 20)
+        assert len(jaeger_search.find(store, search)) == 1
+
+
+def test_the_page_shows_hours_as_hours_and_raw_spans_as_they_were(hourly):
+    scope = Scope(None, None, BEGAN_NS + 90 * MINUTE_NS, BEGAN_NS + 130 * MINUTE_NS)
+    with gputrail.Store(hourly.folder) as store:
+        stretch = Stretch.of(store, scope)
+        assert stretch.shown == (BEGAN_NS + HOUR_NS, BEGAN_NS + 3 * HOUR_NS)
+        assert (stretch.describe()["hourly"], stretch.steps().step_ns) == (True, HOUR_NS)
+        assert {node["count"] for node in nodes.table(store, stretch)["nodes"]} == {6}
+        assert len(nodes.slowest(store, stretch, "range", "step")) == 6
+        assert memory(store, stretch)["lines"][0]["bytes"] == [5, 6]
+        assert len(timeline.events(store, scope, None)["start"]) == 6
+        near = Stretch.of(store, Scope(None, None, *(BEGAN_NS + m * MINUTE_NS for m in (79, 81))))
+        assert {node["count"] for node in nodes.table(store, near)["nodes"]} == {1}
+        assert max(memory(store, near)["lines"][0]["bytes"]) == 4
+
+
+@pytest.mark.heavy
+def test_raw_spans_go_first_and_all_else_stands(history):
+    recorder = Recorder()
+    note = event("marker", "gputrail.capture", 0, None, {"status": "complete"}, capture="ab" * 8)
+    sent = [Recorder().batch(note)]
+    history.ingest(*sent)
+    sent += history.run(recorder, commits=2)
+    history.wait(days=29)
+    history.run(recorder)
+    lasting = history.answers("node_stats", "processes", "losses", "captures")
+    assert history.maintain().expired == 0
+    history.wait(days=2)
+    assert history.maintain().expired == 1
+    assert history.answers(*lasting) == lasting
+    assert history.sql("select count(*) from spans") == [(4,)]
+    assert history.sql("select data, reason, events from expired") == [("spans", "age", 8)]
+    assert (history.ingest(*sent).batches, history.faults()) == (0, [])
+
+    cli = history.workspace.cli
+    assert "raw spans up to" in cli("timeline").stderr
+    assert "raw spans up to" in cli("export", "otlp", "--until", "2024-10-05", expect=1).stderr
+    assert "early allocations" in cli("memory", "--since", "2024-10-10").stderr
+    assert "expired" not in cli("top").stderr
+    with gputrail.Store(history.folder) as store:
+        (said,) = contents.losses(store, Scope(None, None, 0, 2**62))["expired"]
+        assert said.startswith("Raw spans up to")
+        assert contents.losses(store, Scope(None, None, BEGAN_NS + DAY_NS, 2**62))["expired"] == []
+
+
+@pytest.mark.heavy
+def test_a_process_is_forgotten_whole_and_only_after_its_totals(history):
+    history.keep(keep_spans="1d", keep_rollups="10d")
+    ended, silent, living = (Recorder(service) for service in ("ended", "silent", "living"))
+    sent = history.run(ended, silent, living, commits=2)
+    history.ingest(ended.batch(state="stopped"))
+    for _ in range(3):
+        history.wait(days=6)
+        history.run(living)
+        history.maintain()
+        assert history.sql("from losses") == history.faults() == []
+    assert history.sql("select service from processes order by 1") == [("living",), ("silent",)]
+    assert history.sql("select distinct service from expired order by 1") == [
+        ("living",),
+        ("silent",),
+    ]
+    assert history.sql("select distinct service, execution_count from node_stats") == [
+        ("living", 2)
+    ]
+    history.run(silent)
+    assert (history.ingest(*sent[1:3]).batches, history.sql("from losses")) == (0, [])
+    with gputrail.Store(history.folder) as store:
+        assert "totals up to" in caveats(store, Selection("living"))[0]
+
+
+@pytest.mark.heavy
+def test_counters_never_fall_and_count_nothing_twice(history):
+    history.keep(keep_spans="1d", keep_windows="1d", keep_rollups="3d")
+    recorder, health = Recorder(), PipelineHealth(None, 0, 0, 0, 0, 0)
+    for rounds in range(1, 5):
+        history.run(recorder, commits=2)
+        history.maintain()
+        if rounds == 2:  # so that they are counted from the merged ledger
+            saved = json.loads((history.folder / tally.SAVED_AS).read_text())
+            (history.folder / tally.SAVED_AS).write_text(json.dumps(saved | {"version": 10**6}))
+        text = Scraper(load_settings(), lambda: health).scrape(history.now_ns / 1e9).decode()
+        scrape = Scrape(text)
+        assert scrape.one("node_duration_seconds_count", name="step") == 2 * rounds
+        assert (scrape.one("stored_events_total"), scrape.one("missing_batches")) == (8 * rounds, 0)
+        history.wait(days=2)
+    assert history.sql("select execution_count < 8 from node_stats limit 1") == [(True,)]
+
+
+def test_a_store_that_gets_nothing_new_expires_only_when_asked(history):
+    history.run(Recorder())
+    history.wait(days=1000)
+    assert (history.maintain(STEADY).expired, len(history.files())) == (0, 4)
+    assert history.maintain().expired > 0
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("archive", ARCHIVES[:2], ids=lambda archive: archive.name)
+def test_an_earlier_releases_store_loses_nothing_until_a_limit_is_set(
+    workspace, monkeypatch, archive
+):
+    subprocess.run(["tar", "-xzf", archive, "-C", workspace.folder], check=True)
+    expected = json.loads((workspace.folder / "expected.json").read_text())
+    modes = {path: path.stat().st_mode for path in workspace.store.rglob("*")}
+    gputrail.open_store().close()
+    clock = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: clock() + 3000 * DAY_NS)
+
+    assert maintain(DeltaStore(workspace.store), threading.Event(), trust_clock=True).expired == 0
+    assert_same_answers(workspace, expected["store and spool"])
+    assert {path: path.stat().st_mode for path in modes if path.exists()}.items() <= modes.items()
+    assert DeltaTable(workspace.store).metadata().configuration["gputrail.format"] == "2"
+    store = DeltaStore(workspace.store)
+    store.save_retention({"keep_spans": "30d", "keep_windows": "1d"})
+    totals = workspace.stored("from node_stats order by all")
+    maintain(store, threading.Event(), trust_clock=True)
+    assert workspace.stored("from spans") == []
+    assert workspace.stored("from node_stats order by all") == totals
+    monkeypatch.setattr(tables, "STORE_FORMAT", 1)
+    with pytest.raises(StoreError, match="Upgrade gputrail"):
+        DeltaStore(workspace.store)
+
+
+def test_the_store_remembers_its_retention(workspace):
+    workspace.deliver()
+    said = workspace.cli("maintain", "--keep-spans", "2y", "--store-bytes", "none").stdout
+    assert "spans for 730d, 10-second windows for 14d and totals for 730d, with no size" in said
+    assert DeltaStore(workspace.store).retention().spans_ns == 730 * DAY_NS
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"keep_spans": "0d"}, {"keep_spans": "6m"}, {"keep_rollups": "30"}, {"store_bytes": "100"}],
+)
+def test_a_limit_that_may_be_a_slip_is_refused(given):
+    with pytest.raises(SettingsError, match="write it like"):
+        load_settings(**given)

@@ -1,0 +1,222 @@
+"""A real Prometheus scrapes the server, and each dashboard's queries are held against SQL."""
+
+import re
+import sys
+import time
+
+import pytest
+
+from deploy.local_kafka import free_ports
+from gputrail.sinks.exports.grafana.alerts import ALERTS
+from gputrail.sinks.exports.grafana.dashboards import JAEGER, dashboards
+from tests.support import otlp, peers
+from tests.support.fleet import Recorder, allocator_reading, event
+from tests.support.nvidia import on_stand_ins
+from tests.support.server import Server
+from tests.support.workspace import wait_until
+
+pytestmark = pytest.mark.heavy
+
+TOKEN = "a-token-for-this-test"
+AUTHORISED = {"Authorization": f"Bearer {TOKEN}"}
+
+# A recorder on the stand-in GPU, which works whenever it is given a line.
+JOB = """
+    from tests.support.cuda import gpu
+    gputrail.start(service="trainer", version="v1")
+    gpu.initialise()
+    for line in sys.stdin:
+        for number in range(int(line)):
+            with gputrail.range("step"):
+                gputrail.register_allocation(4096 * next(gpu.ids), 1000, "tensor")
+                now = time.time_ns()
+                gpu.launch("gemm", start_ns=now, duration_ns=3000 + 700 * number, stream=1)
+                gpu.launch("nccl", start_ns=now + 1000, duration_ns=50_000, stream=2)
+                try:
+                    with gputrail.range("load"):
+                        assert number % 4
+                except AssertionError:
+                    pass
+        gputrail.flush()
+"""
+
+# What was stored between two scrapes, over the time between them.
+NEW = "from spans where start_ns >= $since and duration_ns is not null"
+NODE = "name || ' (' || kind || ', ' || version || ')'"
+PROCESS = "format('{} {} rank= slot=0 device={}', service, host, device)"
+
+
+def nodes(figure):
+    return f"select {NODE}, {figure} as n {NEW} group by all having n > 0"
+
+
+def device(**figures):
+    return " union ".join(
+        f"select host || ' ' || uuid || ' {legend}', {figure} from device_readings"
+        for legend, figure in figures.items()
+    )
+
+
+EXPECTED = {
+    "Time per second": nodes("sum(duration_ns) / 1e9 / $seconds"),
+    "Executions per second": nodes("count(*) / $seconds"),
+    "Mean duration": nodes("avg(duration_ns) / 1e9"),
+    "Self time per second": nodes("sum(self_ns) / 1e9 / $seconds"),
+    "p50 duration, within a factor of 2": nodes("quantile_disc(duration_ns, 0.5) / 1e9"),
+    "p99 duration, within a factor of 2": nodes("quantile_disc(duration_ns, 0.99) / 1e9"),
+    "Bytes allocated per second": nodes("sum(bytes) / $seconds"),
+    "Errors per second": nodes("count(*) filter (status = 'error') / $seconds"),
+    "Total time since counting began": f"select {NODE}, total_time_ns / 1e9 from node_stats",
+    "GPU busy": f"""select {PROCESS}, busy_ns / 1e9 / $seconds
+        from gpu_timeline_where(since_ns := $since)""",
+    "Memory of each process": f"""
+        select concat_ws(' ', service, host, 'rank= slot=0', concat('device=', device), allocator),
+               live_bytes from memory_usage
+        union select {PROCESS} || ' torch reserved', reserved_bytes from allocator_readings""",
+    "Utilization": device(kernels="gpu_percent / 100", memory="memory_percent / 100"),
+    "Device memory": device(used="memory_used_bytes", capacity="memory_total_bytes"),
+    "Power": device(drawn="power_watts", limit="power_limit_watts"),
+    "Temperature": device(GPU="temperature_c"),
+    "Clocks": device(SM="sm_clock_mhz * 1e6", memory="memory_clock_mhz * 1e6"),
+    "Throttled GPUs": "select distinct unnest(throttle_reasons), 1 from device_readings",
+    # Device readings go on arriving, so this one is read at the scrapes themselves.
+    "Events stored per second": "select 'stored', $stored / $seconds union select 'folded', 0",
+    "Live processes": "select service, count(*) from processes where ended is null group by 1",
+    "Lag": """select 'ingest', max(ns) / 1e9 from (
+            select arg_max(arrived_ns - last_ns, sequence) as ns from _batches group by process
+        ) union select 'spool', 0""",
+    "Spool": "select 'spool', 0",
+    "Events lost per second": "select reason, events / $seconds from losses where reason != 'gap'",
+    "Loss incidents since counting began": "select reason, 1 from losses where reason != 'gap'",
+    "Missing events": "select 'missing', events from losses where reason = 'gap'",
+    "Faults": "values ('pipeline failing', 0), ('store unreadable', 0)",
+}
+# The live job's batches pass through the spool all the time.
+WAITING = {("Lag", "spool"): 20, ("Spool", "spool"): 100_000}
+
+
+class Prometheus:
+    def __init__(self, workspace, program, server):
+        (workspace.folder / "token").write_text(TOKEN)
+        flags = "--url", server.url, "--token-file", workspace.folder / "token"
+        workspace.cli("export", "grafana", "-o", workspace.folder, *flags)
+        config = workspace.folder / "prometheus" / "prometheus.yml"
+        config.write_text(config.read_text().replace("scrape_interval: 15s", "scrape_interval: 2s"))
+        [self.port] = free_ports(1)
+        command = [
+            program,
+            f"--config.file={config}",
+            f"--web.listen-address=127.0.0.1:{self.port}",
+        ]
+        command.append(f"--storage.tsdb.path={workspace.folder / 'tsdb'}")
+        peers.start(workspace, command, self.port, "/-/ready")
+
+    def api(self, path, **parameters):
+        status, reply = peers.call(self.port, f"/api/v1/{path}", **parameters)
+        assert status == 200, reply
+        return reply["data"]
+
+    def next_scrape(self):
+        """The time of one that begins after now, and the events stored by then."""
+        now = time.time()
+
+        def later():
+            found = self.api("query", query="gputrail_stored_events_total[1m]")["result"]
+            return found and found[0]["values"][-1][0] > now and found[0]["values"][-1]
+
+        at, stored = wait_until(later)
+        return at, int(stored)
+
+    def lines(self, target, values, at):
+        """A panel's query as Grafana fills it in, and its results by their legends."""
+        query = re.sub(r"\$(\w+)", lambda name: values[name[1]], target["expr"])
+        results = self.api("query", query=query, time=f"{at:.3f}")["result"]
+        return [(legend(target, result["metric"]), float(result["value"][1])) for result in results]
+
+
+def legend(target, labels):
+    return re.sub(r"{{(\w+)}}", lambda name: labels.get(name[1], ""), target["legendFormat"])
+
+
+def test_each_panel_agrees_with_sql(workspace, prometheus, promtool):
+    server = Server(workspace, GPUTRAIL_HTTP_TOKEN=TOKEN)
+    scraper = Prometheus(workspace, prometheus, server)
+    job = workspace.start([sys.executable, workspace.script(JOB)], **on_stand_ins())
+
+    def stored(query):
+        return workspace.stored(query)[0][0]
+
+    def work(steps, total):
+        print(steps, file=job.stdin, flush=True)
+        done = "select count(*) from spans where name in ('step', 'gemm', 'nccl')"
+        wait_until(
+            lambda: stored(done) == 3 * total and stored("select count(*) from device_readings")
+        )
+
+    work(8, 8)
+    began, stored_first = scraper.next_scrape()
+    since_ns = time.time_ns()
+    work(101, 109)
+    other, late_ns = Recorder("other", host="h1"), time.time_ns() - 20 * 10**9
+    first = other.batch(
+        allocator_reading(late_ns, allocated_bytes=64, reserved_bytes=128), at_ns=late_ns
+    )
+    other.batch(event("marker", "lost"), event("marker", "lost"), at_ns=late_ns)
+    last = other.batch(at_ns=late_ns, ring_full=12)
+    workspace.send(first, last)
+    wait_until(lambda: stored("select count(*) from losses") == 2)
+    least = stored("select count(*) from spans")
+    ended, stored_last = scraper.next_scrape()
+    assert least <= stored_last <= stored("select count(*) from spans")
+
+    # With a scrape at each end of the window, rate() has nothing to extrapolate.
+    window_ms = round((ended - began) * 1000) + 1
+    values = dict.fromkeys(["service", "version", "kind", "name", "host"], ".*")
+    values["__rate_interval"] = f"{window_ms}ms"
+    numbers = {"since": since_ns, "seconds": ended - began, "stored": stored_last - stored_first}
+    checked = set()
+    for name, dashboard in dashboards().items():
+        chosen = values | ({"service": "trainer"} if name == "nodes" else {})
+        for variable in dashboard["templating"]["list"]:
+            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            match = {"match[]": re.sub(r"\$(\w+)", lambda n, c=chosen: c[n[1]], series)}
+            table = "node_stats" if name == "nodes" else "processes"
+            expected = workspace.stored(f"select distinct {label} from {table} order by 1")
+            assert scraper.api(f"label/{label}/values", **match) == [row[0] for row in expected]
+
+        for panel in dashboard["panels"]:
+            title = panel["title"]
+            if panel["datasource"] == JAEGER:
+                [target] = panel["targets"]
+                reply = server.get(
+                    "/api/traces", AUTHORISED, service="trainer", limit=target["limit"]
+                )
+                newest = "select trace_id from spans where name = 'step' order by start_ns desc"
+                ids = [(trace["traceID"],) for trace in reply.json()["data"]]
+                assert ids == workspace.stored(f"{newest} limit 20")
+                continue
+            lines = [line for t in panel["targets"] for line in scraper.lines(t, chosen, ended)]
+            query = re.sub(r"\$(\w+)", lambda n: repr(numbers[n[1]]), EXPECTED[title])
+            expected = {key: float(value) for key, value in workspace.stored(query)}
+            assert sorted(key for key, _ in lines) == sorted(expected) != [], title
+            for key, value in lines:
+                if "factor of 2" in title:
+                    assert 0.5 <= value / expected[key] <= 2 or expected[key] < 512e-9, (title, key)
+                else:
+                    slack = WAITING.get((title, key), 0)
+                    assert value == pytest.approx(expected[key], 0.002, slack), (title, key)
+            checked.add(title)
+    assert checked == set(EXPECTED)
+
+    [group] = scraper.api("rules")["groups"]
+    assert len(group["rules"]) == len(ALERTS)
+    in_rules = {n for alert in ALERTS for n in re.findall(r"gputrail_\w+", alert.expression)}
+    assert in_rules <= set(scraper.api("label/__name__/values"))
+
+    names = ['a"} 1\nfake{x="', "back\\slash\\n\r\t", "<b>é✓</b>\0"]
+    workspace.send(otlp.message(map(otlp.span, names), {"service.name": "odd"}))
+    match = {"match[]": '{service="odd"}'}
+    assert wait_until(lambda: scraper.api("label/name/values", **match)) == sorted(names)
+    text = server.get("/metrics", AUTHORISED).body
+    linted = workspace.run([promtool, "check", "metrics"], stdin=text)
+    assert linted.stdout + linted.stderr == ""

@@ -1,0 +1,250 @@
+"""`timeline`, and the views behind it."""
+
+import random
+from collections import Counter, defaultdict
+
+import pytest
+
+import gputrail
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.sinks.query import database
+from tests.support import otlp
+from tests.support.nvidia import on_stand_ins
+
+T = otlp.EPOCH_NS
+FIGURES = [
+    "span_ns",
+    "busy_ns",
+    "idle_ns",
+    "compute_ns",
+    "comm_ns",
+    "exposed_comm_ns",
+    "memcpy_ns",
+    "exposed_memcpy_ns",
+    "idle_late_ns",
+    "idle_waiting_ns",
+    "idle_other_ns",
+]
+SORTS = {"compute": ("kernel", "gemm"), "comm": ("kernel", "ncclKernel"), "copy": ("memcpy", "up")}
+
+
+def on_thread(thread, span):
+    span.attributes.extend(otlp.key_values({"thread.id": thread}))
+    return span
+
+
+def make_up(chance):
+    """Work on two devices, and nested ranges on two threads. Thread 1 is the main one."""
+    work, ranges = [], []
+    for number in range(1, 150):
+        start = chance.randrange(100, 1500)
+        work.append(
+            {
+                "number": number,
+                "start": start,
+                "end": start + chance.randrange(1, 25),
+                "sort": chance.choice(list(SORTS)),
+                "device": chance.randrange(2),
+                "step": (start + chance.randrange(60)) // 400,
+                "launch": chance.choice([None, *(start - n for n in (-2, 0, 7, 12, 90))]),
+                "thread": chance.choice([1, 2]),
+            }
+        )
+
+    def nest(thread, around, start, end):
+        while (start := start + chance.choice([0, 0, 7, 30])) < end:
+            stop = min(end, start + chance.randrange(1, 200 >> 2 * len(around)))
+            inside = [*around, chance.choice(["a", "b", r"a\/b"])]
+            ranges.append((thread, "/".join(inside), start, stop))
+            if len(inside) < 3:
+                nest(thread, inside, start, stop)
+            start = stop
+
+    nest(1, [], 0, 1500), nest(2, [], 600, 1200)
+    return work, ranges
+
+
+def message_of(work, ranges, rank):
+    spans = [
+        on_thread(thread, otlp.span("r", end - start, T + start, kind="range", path=path))
+        for thread, path, start, end in ranges
+    ]
+    for w in work:
+        kind, name = SORTS[w["sort"]]
+        ours = {"correlation_id": w["number"], "device": w["device"], "step": w["step"]}
+        spans.append(otlp.span(name, w["end"] - w["start"], T + w["start"], kind=kind, **ours))
+        if w["launch"] is not None:  # twice, as some tools list it
+            call = otlp.span("launch", 5, T + w["launch"], kind="runtime", **ours)
+            spans += [on_thread(w["thread"], call)] * 2
+    return otlp.message(spans, {"gputrail.rank": rank, "process.pid": 1})
+
+
+def count_nanoseconds(work, ranges, since, until):
+    """Each figure by device and step, and the late time by device, gap and path."""
+    steps, late = defaultdict(Counter), Counter()
+    for device in (0, 1):
+        own = [
+            w | {"start": max(w["start"], since), "end": min(w["end"], until)}
+            for w in work
+            if w["device"] == device and w["end"] > since and w["start"] < until
+        ]
+        own.sort(key=lambda w: (w["start"], w["number"]))
+        for now in range(own[0]["start"], max(w["end"] for w in own)):
+            sorts = {w["sort"] for w in own if w["start"] <= now < w["end"]}
+            if sorts:
+                owner = [w for w in own if w["start"] <= now][-1]
+                counted = ["busy", *("memcpy" if sort == "copy" else sort for sort in sorts)]
+                counted += ["exposed_comm"] * ("comm" in sorts and "compute" not in sorts)
+                counted += ["exposed_memcpy"] * (sorts == {"copy"})
+            else:
+                owner = next(w for w in own if w["start"] > now)
+                launch = owner["launch"]
+                in_call = 0 if owner["sort"] == "copy" else 5
+                is_late = launch is not None and now < launch + in_call
+                cause = "late" if is_late else "other" if launch is None else "waiting"
+                counted = ["idle", f"idle_{cause}"]
+                if cause == "late":
+                    around = [
+                        [
+                            path
+                            for t, path, start, end in ranges
+                            if t == thread and start <= now < end
+                        ]
+                        for thread in (owner["thread"], 1)
+                    ]
+                    late[device, owner["number"], max(around[0] or around[1] or [""], key=len)] += 1
+            steps[device, owner["step"]].update(f"{name}_ns" for name in ["span", *counted])
+    return steps, late
+
+
+@pytest.mark.parametrize(("since", "until"), [(None, None), (450, 1111)])
+def test_each_figure_equals_a_count_of_nanoseconds(workspace, since, until):
+    made = [make_up(random.Random(rank)) for rank in range(3)]
+    workspace.send(*(message_of(*made[rank], rank) for rank in range(3)))
+    workspace.deliver()
+    where = f"_where(since_ns := {T + since}, until_ns := {T + until})" if since else ""
+    steps, devices, paths, gaps = {}, defaultdict(Counter), Counter(), defaultdict(list)
+    for rank in range(3):
+        counted, late = count_nanoseconds(*made[rank], since or 0, until or 10**6)
+        for (device, step), figures in counted.items():
+            steps[rank, device, step] = figures
+            devices[rank, device].update(figures)
+        for (device, number, path), ns in late.items():
+            paths[rank, device, path] += ns
+            gaps[rank, device, number].append((ns, path))
+
+    with gputrail.Store(workspace.store) as store:
+
+        def rows(columns, view, rest=""):
+            return sorted(store.sql(f"select {columns} from {view}{where} {rest}").fetchall())
+
+        def table(found):
+            return sorted((*key, *(row[name] for name in FIGURES)) for key, row in found.items())
+
+        figures = ", ".join(FIGURES)
+        assert rows(f"rank, device, {figures}", "gpu_timeline") == table(devices)
+        assert rows(f"rank, device, step, {figures}", "gpu_steps", "where span_ns > 0") == table(
+            steps
+        )
+        assert rows("rank, device, path, late_ns", "gpu_late_ranges") == sorted(
+            (*key, ns) for key, ns in paths.items()
+        )
+        assert rows(
+            "rank, device, correlation_id, late_ns, host_path", "gpu_gaps", "where late_ns > 0"
+        ) == sorted(
+            (*key, sum(ns for ns, _ in parts), max(parts)[1]) for key, parts in gaps.items()
+        )
+        assert rows("rank, device, sum(duration_ns)", "gpu_gaps", "group by all") == sorted(
+            (*key, row["idle_ns"]) for key, row in devices.items()
+        )
+
+
+def test_a_slow_loader_in_a_recorded_process_is_named(workspace, command):
+    workspace.python(
+        """
+        from tests.support.cuda import gpu
+        gputrail.start(), gpu.initialise()
+        for _ in range(3):
+            gputrail.step()
+            with gputrail.range("train"):
+                with gputrail.range("load"):
+                    time.sleep(0.2)
+                with gputrail.range("forward"):
+                    gpu.launch("gemm"), gpu.launch("ring_exchange", duration_ns=700)
+        """,
+        **on_stand_ins(),
+        RANK="3",
+    )
+    done = command("timeline")
+    lines = done.out.splitlines()
+    assert (lines[2].split()[:2], lines[7].split()[-1], done.err) == (
+        ["3", "0"],
+        "train/load",
+        "",
+    )
+    steps = command.json("timeline", "--steps", "--rank", 3, "--comm-kernels", "^ring_")
+    assert [(row["step"], row["comm_ns"], row["lead_in_ns"] > 0) for row in steps] == [
+        (1, 700, False),
+        (2, 700, True),
+        (3, 700, True),
+    ]
+    (worst,) = command.json("timeline", "--late", "-n", 1)
+    assert (worst["path"], worst["gap_count"]) == ("train/load", 2)
+    with gputrail.Store(workspace.store) as store:  # such a join takes hours on a large trace
+        assert "Nested Loop Join" not in store.sql("from gpu_late_ranges").explain()
+
+
+def test_timeline_says_why_it_has_nothing_and_what_it_cannot_know(workspace, command):
+    workspace.python("gputrail.start('host only')", GPUTRAIL_DISABLE="cupti")
+    assert "CUPTI was off" in command("timeline").err
+    kernels = [otlp.span("k", 10, T + start, kind="kernel") for start in (0, 50)]
+    workspace.send(b"damaged", *(otlp.message(kernels, {"gputrail.rank": r}) for r in (0, 1)))
+    said = command("timeline", "--steps").err
+    wanted = ["100% of the idle", "--comm-kernels", "no steps", "idle time too high"]
+    assert [words for words in wanted if words not in said] == []
+    wrong = workspace.cli("timeline", expect=1, GPUTRAIL_COMM_KERNELS="ring(")
+    assert "GPUTRAIL_COMM_KERNELS is not a regular expression" in wrong.stderr
+
+
+COMMUNICATING = [
+    "ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)",
+    "void rcclGenericKernel<1, false>(ncclDevKernelArgsStorage<4096ul>)",
+    "mscclKernel_Sum_half_Simple_false(ncclDevComm*, mscclAlgo*, mscclWork*)",
+    "void mscclpp::executionKernel<__half, mscclpp::LL16Packet>(int, __half*)",
+    "void vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>(vllm::RankData*)",
+    "_ZN5aiter26cross_device_reduce_2stageIDF16bLi8EEEvPNS_8RankDataE",
+    "void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(c10::BFloat16*)",
+    "c10d::symmetric_memory::barrier_kernel(unsigned int**, int, int, int, unsigned long)",
+    "void flashinfer::trtllm_mnnvl_allreduce::oneshotAllreduceFusionKernel<8, __half>(int)",
+    "void tensorrt_llm::kernels::moe_comm::moeA2ADispatchKernel<8>(int const*)",
+    "void userbuffers_fp16_sum_inplace_gpu_rw_ag<8>(int, int)",
+    "void deep_ep::internode_ll::dispatch<true, 8, 7168>(void*, float*)",
+    "void deep_ep::intranode::combine<__nv_bfloat16, 8, 768, 4096>(int4*)",
+]
+COMPUTING = [
+    "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float> >(float)",
+    "void splitKreduce_kernel<32, 16, int, float>(cublasSplitKParams<float>)",
+    "void paged_attention::reduce_segments<128>(float*)",
+    "void at::native::vectorized_gather_kernel<16, long>(char*)",
+    "void at::native::_scatter_gather_elementwise_kernel<128, 4>(int)",
+    "void at::native::(anonymous namespace)::copy<AllReduceParams>(ncclComm*)",
+    "void small_gather_kernel<float>(float*)",
+    "triton_poi_fused_add_all_reduce_3",
+    "void deep_ep::layout::get_dispatch_layout<256, 4, 8>(long const*)",
+    "flash_fwd_mla_combine_kernel",
+]
+
+
+def communicating(names, rules=None):
+    query = "select name from unnest(?) as names (name) where _communicates(name)"
+    with database.connect({}, rules) as connection:
+        return [name for (name,) in connection.execute(query, [names]).fetchall()]
+
+
+def test_the_rules_know_collectives_from_kernels_that_sound_like_them():
+    assert communicating(COMMUNICATING + COMPUTING) == COMMUNICATING
+
+
+def test_the_settings_come_before_the_rules():
+    names = ["ncclKernel", "nccl_fused<It's>", "triton_poi_send", "gemm"]
+    assert communicating(names, KernelRules("_send|fused", "<it's>")) == names[::2]
