@@ -10,11 +10,11 @@ from typing import Any
 
 from kafka import KafkaProducer, errors
 
-from gputrail import _native
 from gputrail.pipeline.kafka.broker import abandon, broker_errors, connect
 from gputrail.pipeline.kafka.routing import Routing
 from gputrail.pipeline.kafka.topics import Admin
 from gputrail.pipeline.spool.files import Spool
+from gputrail.schemas import native
 from gputrail.schemas.config.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Shipper:
             payload = self._spool.read(batch)
             if payload is None:
                 continue
-            if len(payload) > _native.MAX_MESSAGE_BYTES:
+            if len(payload) > native.MAX_MESSAGE_BYTES:
                 log.warning("%s is too large to be a batch; it is kept as *.oversized", batch)
                 with suppress(OSError):
                     batch.rename(batch.with_suffix(".oversized"))

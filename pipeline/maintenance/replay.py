@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from gputrail import _native
 from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
+from gputrail.schemas import native
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.delta import DeltaStore
@@ -22,7 +22,7 @@ def readable(rejects: pa.Table) -> pa.Array:
 
     def is_readable(reason: str, detail: str | None) -> bool:
         found = _FORMAT.match(detail or "") if reason == Loss.NEWER_FORMAT.reason else None
-        return found is not None and int(found[1]) <= _native.MESSAGE_FORMAT
+        return found is not None and int(found[1]) <= native.MESSAGE_FORMAT
 
     flags = map(is_readable, rejects["reason"].to_pylist(), rejects["detail"].to_pylist())
     return pa.array(list(flags), pa.bool_())

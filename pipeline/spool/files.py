@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.pipeline.spool import destinations
 from gputrail.pipeline.spool.destinations import Destination
+from gputrail.schemas import native
 from gputrail.schemas.errors import SpoolError
 from gputrail.schemas.store.private_files import (
     make_private_folder,
@@ -42,7 +42,7 @@ class Spool:
 
     def recover(self) -> None:
         """Publish what dead processes left in their rings."""
-        for failure in _native.recover(os.fsencode(self.folder)):
+        for failure in native.recover(os.fsencode(self.folder)):
             self._warn_once(f"cannot recover a dead process yet: {failure}")
 
     def _warn_once(self, trouble: str) -> None:
@@ -106,7 +106,7 @@ class Spool:
             self.check_format()
             marker = self.folder / "format"
             with suppress(FileExistsError), open(marker, "x", opener=private_opener) as file:
-                file.write(f"{_native.SPOOL_FORMAT}\n")
+                file.write(f"{native.SPOOL_FORMAT}\n")
 
     def batches_of(self, folder: Path) -> list[Path]:
         try:
@@ -215,10 +215,10 @@ class Spool:
         version = ""
         with self.errors(), suppress(FileNotFoundError):
             version = (self.folder / "format").read_text(errors="replace").strip()
-        if version.isdecimal() and int(version) > _native.SPOOL_FORMAT:
+        if version.isdecimal() and int(version) > native.SPOOL_FORMAT:
             raise SpoolError(
                 f"the spool at {self.folder} has format {version}, but this gputrail reads up to "
-                f"{_native.SPOOL_FORMAT}. Upgrade gputrail; nothing was changed."
+                f"{native.SPOOL_FORMAT}. Upgrade gputrail; nothing was changed."
             )
 
     @contextmanager

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.pipeline.spool import destinations
 from gputrail.pipeline.spool.destinations import Destination
 from gputrail.pipeline.spool.files import Spool
+from gputrail.schemas import native
 from gputrail.schemas.config.settings import Settings, data_folder
 from gputrail.schemas.store.locations import S3Path, location_of
 
@@ -111,7 +111,7 @@ class SpoolShare(Spool):
     def _other_folders(self) -> list[Path]:
         """The default spools of the hosts that share this home folder, and the first release's."""
         folders = [] if self.destination.is_kafka else [self._spool_of_a_server()]
-        if self.folder == Path(_native.default_spool()):
+        if self.folder == Path(native.default_spool()):
             folders.append(self.folder.with_name("spool"))
             if not (self.destination.is_kafka or self._is_quiet):
                 folders += self.folder.parent.glob("spool-*")

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gputrail import _native
 from gputrail.pipeline.source import Message, Reject
 from gputrail.pipeline.stages.arrays import numbers
 from gputrail.pipeline.stages.merging import joined_runs
 from gputrail.pipeline.stages.summaries import Summaries
+from gputrail.schemas import native
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.losses import Loss
 
@@ -42,14 +42,14 @@ def digest(*parts: bytes) -> str:
 
 def decode(messages: list[Message]) -> Decoded:
     """Decode what can be. A message is taken whole or rejected whole."""
-    rows, buffers, batches, errors, arrays = _native.decode(tuple(m.payload for m in messages))
+    rows, buffers, batches, errors, arrays = native.decode(tuple(m.payload for m in messages))
     resources = _dictionary(buffers["resource"][3]).to_pylist()
 
     rejects = {i: _undecodable(messages[i], why) for i, why in errors.items()}
     rejects |= {i: _undecodable(m, "it is empty") for i, m in enumerate(messages) if not m.payload}
     for index, _, resource, *_ in batches:
-        if (version := _describe(resources[resource]).format) > _native.MESSAGE_FORMAT:
-            detail = f"it has format {version}; this gputrail reads up to {_native.MESSAGE_FORMAT}"
+        if (version := _describe(resources[resource]).format) > native.MESSAGE_FORMAT:
+            detail = f"it has format {version}; this gputrail reads up to {native.MESSAGE_FORMAT}"
             message = messages[index]
             rejects[index] = Reject(Loss.NEWER_FORMAT, message.origin, detail, message.payload)
     if any(index in rejects for index, *_ in batches):

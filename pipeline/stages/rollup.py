@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail import _native
 from gputrail.pipeline.stages.arrays import take, whole
 from gputrail.pipeline.stages.decode import labels_of
 from gputrail.pipeline.stages.merging import CODED_ROLLUPS, merge_rows
 from gputrail.pipeline.stages.summaries import Summaries
+from gputrail.schemas import native
 from gputrail.schemas.store import tables
 
 _NODE_TEXTS = ("kind", "name", "short_name", "path")
@@ -24,7 +24,7 @@ class Rollups:
     """The totals of many chunks, so that their number does not grow with the event rate."""
 
     def __init__(self) -> None:
-        self._totals = _native.Rollup(tables.WINDOW_NS)
+        self._totals = native.Rollup(tables.WINDOW_NS)
         # The resource stands for all the labels, which are derived from it.
         self._codes: dict[str, dict[str, int]] = {name: {} for name in ("resource", *_NODE_TEXTS)}
         self._folded: list[pa.Table] = []

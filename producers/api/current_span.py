@@ -9,8 +9,8 @@ from typing import Any
 
 from opentelemetry import context, trace
 
-from gputrail import _native
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 _followers: set[object] = set()
 _wrapped = False
@@ -36,13 +36,13 @@ def follow(follower: object) -> None:
         _wrapped = True
     _mirror()
     _followers.add(follower)
-    _native.join_spans(True)
+    native.join_spans(True)
 
 
 def unfollow(follower: object) -> None:
     """The wrappers stay: others may have wrapped them, and a later follower needs a true mirror."""
     _followers.discard(follower)
-    _native.join_spans(bool(_followers))
+    native.join_spans(bool(_followers))
 
 
 def _mirrored(change: Callable[..., object]) -> Callable[..., object]:
@@ -60,4 +60,4 @@ def _mirror() -> None:
         ids = ids_of(span) if span.is_valid else None
     except (AttributeError, OverflowError, TypeError):  # a mock, or another vendor's span
         ids = None
-    _native.set_current_span(ids)
+    native.set_current_span(ids)

@@ -6,8 +6,8 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
-from gputrail._native import GeneratorRange, Range, is_compiling
 from gputrail.producers.warning import warn_once
+from gputrail.schemas.native import GeneratorRange, Range, is_compiling
 
 
 def decorate(template: Range, function: Any) -> Any:

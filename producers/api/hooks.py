@@ -3,8 +3,8 @@
 import sys
 from _thread import get_ident
 
-from gputrail import _native
 from gputrail.producers.api.streams import find_stream
+from gputrail.schemas import native
 from gputrail.schemas.models.colors import ProfilerColor
 
 
@@ -19,7 +19,7 @@ def _describe_thread() -> tuple[str | None, object]:
     return getattr(thread, "name", None), getattr(thread, "_context", None)
 
 
-def _decorate(template: _native.Range, function: object) -> object:
+def _decorate(template: native.Range, function: object) -> object:
     from gputrail.producers.api.decorator import decorate  # it imports inspect, which is slow
 
     return decorate(template, function)
@@ -27,4 +27,4 @@ def _decorate(template: _native.Range, function: object) -> object:
 
 def install() -> None:
     named = {name: color for name, color in vars(ProfilerColor).items() if name.isupper()}
-    _native.set_hooks(named, _describe_thread, _decorate, find_stream)
+    native.set_hooks(named, _describe_thread, _decorate, find_stream)

@@ -4,11 +4,11 @@ import atexit
 import os
 import sys
 
-from gputrail import _native
 from gputrail.producers.backends.detection import attach_detected, detach_detected
 from gputrail.producers.launch import runs
 from gputrail.producers.launch.program import program_name
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 from gputrail.schemas.store import attributes as names
 
 
@@ -50,27 +50,27 @@ def _start(
 
         # Only whole paths: a library is never loaded from wherever the program happens to be.
         folders = [os.fsencode(f) for f in sys.path if isinstance(f, str) and os.path.isabs(f)]
-        _native.set_package_folders(folders)
+        native.set_package_folders(folders)
         runs.begin_launch()
         program = os.fsencode(program_name(sys.orig_argv))
-        _native.start(os.fsencode(spool or ""), program, given, waits_for_an_event)
+        native.start(os.fsencode(spool or ""), program, given, waits_for_an_event)
         attach_detected()
         # Now, as a fork in the middle of a capture's import would leave the child its lock.
         __import__("gputrail.producers.captures.agent.runner")
     except (ImportError, OSError, TypeError, ValueError) as error:
         warn_once("start", f"start() failed: {error}. The program runs on.")
-    return _native.is_recording()
+    return native.is_recording()
 
 
 def flush(timeout: float = 10.0) -> bool:
     """Wait up to `timeout` seconds for the events so far to reach the spool; True if they did."""
-    return _native.flush(timeout)
+    return native.flush(timeout)
 
 
 def stop() -> None:
     """Flush and end recording. Ranges that are still open are stored as unfinished."""
     detach_detected()
-    _native.stop()
+    native.stop()
     runs.end_launch()
 
 
@@ -78,13 +78,13 @@ def _stop_at_exit() -> None:
     """Python does not tell its exit code, so the recorder waits for exit() to learn it."""
     detach_detected()
     labels = runs.uncaught_exception()
-    if labels and names.EXIT_CODE not in labels and _native.is_recording():
-        _native.start(b"", b"", {})  # a crash is worth storing, even before the first event
-    _native.stop_before_exit(labels)
+    if labels and names.EXIT_CODE not in labels and native.is_recording():
+        native.start(b"", b"", {})  # a crash is worth storing, even before the first event
+    native.stop_before_exit(labels)
     if names.EXIT_CODE in labels:  # a signal will end the process, and exit() will not be called
-        _native.stop()
+        native.stop()
 
 
 # On import rather than in start(), so that the program's own exit handlers run while we record.
 atexit.register(_stop_at_exit)
-os.register_at_fork(after_in_child=_native.resume_in_child)
+os.register_at_fork(after_in_child=native.resume_in_child)

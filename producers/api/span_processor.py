@@ -6,10 +6,10 @@ from typing import Any
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.trace import SpanContext
 
-from gputrail import _native
 from gputrail.producers.api import current_span
 from gputrail.producers.api.recording import flush
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 # OTLP's flags, above the W3C ones: whether the parent or the linked span is in another process.
 _LOCAL, _REMOTE = 0x100, 0x300
@@ -26,12 +26,12 @@ class SpanProcessor(sdk.SpanProcessor):
         current_span.follow(self)
 
     def on_end(self, span: sdk.ReadableSpan) -> None:
-        if not self._open or not _native.is_recording():
+        if not self._open or not native.is_recording():
             return
         try:
             _record(span)
         except (ArithmeticError, AttributeError, RuntimeError, TypeError, ValueError) as error:
-            _native.count_unreadable_span()
+            native.count_unreadable_span()
             warn_once(
                 "span",
                 f"an OpenTelemetry span could not be read ({error}). Such spans are counted in "
@@ -44,12 +44,12 @@ class SpanProcessor(sdk.SpanProcessor):
         current_span.unfollow(self)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return not _native.is_recording() or flush(timeout_millis / 1000)
+        return not native.is_recording() or flush(timeout_millis / 1000)
 
 
 def _record(span: sdk.ReadableSpan) -> None:
     scope, parent, status = span.instrumentation_scope, span.parent, span.status
-    _native.record_span(
+    native.record_span(
         (scope.name, scope.version, scope.schema_url, _dict(scope.attributes))
         if scope is not None
         else (None, None, None, None),

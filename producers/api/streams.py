@@ -5,8 +5,8 @@ It imports no library and initialises none: one that the program has not used ha
 
 import sys
 
-from gputrail import _native
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 _ANY_DEVICE = -1
 
@@ -25,7 +25,7 @@ def _current() -> Found | None:
     if torch_cuda is not None and torch_cuda.is_initialized():
         candidates.append(_describe(torch_cuda.current_stream()))
     cupy_cuda = sys.modules.get("cupy.cuda")
-    if cupy_cuda is not None and _native.cuda_is_initialised():
+    if cupy_cuda is not None and native.cuda_is_initialised():
         candidates.append(_describe(cupy_cuda.get_current_stream()))
     found = [stream for stream in candidates if stream is not None]
     return max(found, key=lambda stream: stream[1] != 0, default=(None, 0, _ANY_DEVICE))

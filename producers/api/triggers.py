@@ -2,7 +2,7 @@
 
 import math
 
-from gputrail import _native
+from gputrail.schemas import native
 
 
 def trigger_when_slow(
@@ -17,5 +17,5 @@ def trigger_when_slow(
         raise ValueError(f"times_usual must be over 1, as in 3; it is {times_usual!r}")
     if seconds is not None and not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be over 0, as in 0.25; it is {seconds!r}")
-    if not _native.set_slow_rule(name, times_usual or 0, seconds or 0):
+    if not native.set_slow_rule(name, times_usual or 0, seconds or 0):
         raise ValueError("a process can have rules for at most 32 names")

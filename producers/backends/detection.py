@@ -5,8 +5,8 @@ Every recording process imports this, so all else is imported only for a tool th
 
 import sys
 
-from gputrail import _native
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +31,11 @@ def _renderdoc_is_mapped() -> bool:
 
 def _attached_tools() -> "list[GpuProfiler]":
     found: list[GpuProfiler] = []
-    if not _native.is_disabled("nsight") and _native.other_nvtx_tool() is not None:
+    if not native.is_disabled("nsight") and native.other_nvtx_tool() is not None:
         from gputrail.producers.backends.nvtx_profiler import NvtxProfiler
 
         found.append(NvtxProfiler())
-    if not _native.is_disabled("renderdoc") and _renderdoc_is_mapped():
+    if not native.is_disabled("renderdoc") and _renderdoc_is_mapped():
         from gputrail.producers.backends.renderdoc_profiler import RenderDocProfiler
 
         if (profiler := RenderDocProfiler()).is_available():
@@ -46,7 +46,7 @@ def _attached_tools() -> "list[GpuProfiler]":
 def attach_detected() -> None:
     """Make the back end of each attached tool active, once for a run. Trouble gives a warning."""
     global _has_looked
-    if _has_looked or not _native.is_recording():
+    if _has_looked or not native.is_recording():
         return
     _has_looked = True
     try:

@@ -1,9 +1,8 @@
 """NativeProfiler: gputrail's own recorder, as a GpuProfiler."""
 
-from gputrail import _native
-from gputrail._native import ProfilerRange, recorder
 from gputrail.producers.backends.profiler import GpuProfiler, GpuProfilerBackend
 from gputrail.producers.captures.ids import new_capture_id
+from gputrail.schemas import native
 from gputrail.schemas.errors import (
     BackendError,
     CaptureInProgress,
@@ -11,6 +10,7 @@ from gputrail.schemas.errors import (
     NotAttached,
 )
 from gputrail.schemas.models.colors import ProfilerColor
+from gputrail.schemas.native import ProfilerRange, recorder
 
 # The open capture's id under the run's id, so that neither stop() nor fork() leaves one open. One
 # dict operation decides each race, with no lock for a fork to leave held.
@@ -18,7 +18,7 @@ _captures: dict[str, str] = {}
 
 
 def _attached_process() -> str:
-    process = _native.current_process()
+    process = native.current_process()
     if process is None:
         raise NotAttached("gputrail is not recording; call gputrail.start() first")
     return process
@@ -38,7 +38,7 @@ class NativeProfiler(GpuProfiler):
         return GpuProfilerBackend.CUSTOM
 
     def is_available(self) -> bool:
-        return _native.is_recording()
+        return native.is_recording()
 
     def start_capture(self) -> str:
         process, capture = _attached_process(), new_capture_id()
@@ -50,7 +50,7 @@ class NativeProfiler(GpuProfiler):
         return capture
 
     def end_capture(self) -> None:
-        process = _native.current_process() or ""
+        process = native.current_process() or ""
         capture = _captures.pop(process, None)
         if capture is None:
             raise NoCaptureInProgress("no capture is open; call start_capture() first")

@@ -3,10 +3,9 @@
 import os
 from _thread import RLock, _local, get_ident
 
-from gputrail import _native
-from gputrail._native import ProfilerRange
 from gputrail.producers.backends.profiler import GpuProfiler, GpuProfilerBackend
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 from gputrail.schemas.errors import (
     BackendError,
     CaptureInProgress,
@@ -16,6 +15,7 @@ from gputrail.schemas.errors import (
     ProfilerError,
 )
 from gputrail.schemas.models.colors import ProfilerColor
+from gputrail.schemas.native import ProfilerRange
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ class NvtxProfiler(GpuProfiler):
         return GpuProfilerBackend.NSIGHT
 
     def is_available(self) -> bool:
-        return _native.other_nvtx_tool() is not None
+        return native.other_nvtx_tool() is not None
 
     def start_capture(self) -> None:
         _capture.start()
@@ -156,7 +156,7 @@ class NvtxProfiler(GpuProfiler):
     def push_range(self, name: str, color: ProfilerColor = ProfilerColor.CYAN) -> ProfilerRange:
         if _capture.armed_in is not None and _nesting.depth == 0:
             _capture.start_with_range()
-        _native.nvtx_push(str(name), _argb(color))
+        native.nvtx_push(str(name), _argb(color))
         _nesting.depth += 1
         return ProfilerRange(name)
 
@@ -164,15 +164,15 @@ class NvtxProfiler(GpuProfiler):
         if _nesting.depth == 0:  # or it would end a range of the program's own
             return
         _nesting.depth -= 1
-        _native.nvtx_pop()
+        native.nvtx_pop()
         if _capture.range_thread == get_ident() and _nesting.depth == 0:
             _capture.end_with_range()
 
     def mark(self, name: str, color: ProfilerColor = ProfilerColor.CYAN) -> None:
-        _native.nvtx_mark(str(name), _argb(color))
+        native.nvtx_mark(str(name), _argb(color))
 
     def set_thread_name(self, name: str) -> None:
-        _native.nvtx_name_thread(str(name))
+        native.nvtx_name_thread(str(name))
 
     def message(self, text: str) -> None:
         self.mark(text)

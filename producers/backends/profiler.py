@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from enum import StrEnum
 
-from gputrail._native import ProfilerRange
 from gputrail.schemas.models.colors import ProfilerColor
+from gputrail.schemas.native import ProfilerRange
 
 
 class GpuProfilerBackend(StrEnum):

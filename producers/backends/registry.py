@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partialmethod
 
-from gputrail import _native
 from gputrail.producers.backends.native_profiler import NativeProfiler
 from gputrail.producers.backends.profiler import GpuProfiler
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 from gputrail.schemas.errors import (
     BackendError,
     NoCaptureInProgress,
@@ -89,7 +89,7 @@ def _set(added: tuple[GpuProfiler, ...], detected: tuple[GpuProfiler, ...]) -> N
             listening.append(profiler)
     listening += [found for found in detected if found.backend() not in map(_tool, added)]
     _added, _detected, _listening = added, detected, tuple(listening)
-    _native.set_backends(_Fanout(_listening) if _listening else None)
+    native.set_backends(_Fanout(_listening) if _listening else None)
 
 
 def add_profiler(profiler: GpuProfiler) -> None:

@@ -5,9 +5,9 @@ import os
 from _thread import RLock
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
 
-from gputrail import _native
 from gputrail.producers.backends.profiler import GpuProfiler, GpuProfilerBackend
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 from gputrail.schemas.errors import (
     BackendError,
     CaptureInProgress,
@@ -148,7 +148,7 @@ class _RenderDoc:
                 self.lock.release()
 
     def note(self, found_later: bool = True) -> None:
-        if self._api is None or self._noted is None or not _native.is_recording():
+        if self._api is None or self._noted is None or not native.is_recording():
             return
         while (index := self._noted) < self._api.capture_count():
             self._noted, self._triggered = index + 1, False
@@ -169,7 +169,7 @@ def _mark(path: str, found_later: bool) -> None:
         attributes["rdc_path"] = path
     else:  # a path that was cut would name the wrong file
         warn_once("rdc path", f"the path of this capture is too long to record: {path}")
-    _native.recorder.mark("renderdoc capture", None, **attributes)
+    native.recorder.mark("renderdoc capture", None, **attributes)
 
 
 _renderdoc = _RenderDoc()

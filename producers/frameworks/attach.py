@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gputrail import _native
 from gputrail.producers.api import recording
 from gputrail.producers.frameworks import other_profilers
 from gputrail.producers.frameworks.imports import when_imported
+from gputrail.schemas import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,10 +41,10 @@ def _finish_in_workers(util: Any) -> None:
     """A forked worker ends in os._exit, which loses CUPTI's last kernels and looks like a death."""
 
     def stop() -> None:
-        if _native.cuda_is_initialised():
+        if native.cuda_is_initialised():
             recording.stop()
         else:
-            _native.end_captures()
+            native.end_captures()
 
     util.register_after_fork(util, lambda _: util.Finalize(None, stop, exitpriority=-1000))
 
@@ -53,7 +53,7 @@ def keep_out_of_the_way() -> None:
     """What a program needs as soon as it imports gputrail, whether or not it records."""
     when_imported("torch._dynamo", _prepare_dynamo)
     when_imported("multiprocessing.util", _finish_in_workers)
-    when_imported("greenlet", lambda module: _native.follow_greenlets(module.getcurrent))
+    when_imported("greenlet", lambda module: native.follow_greenlets(module.getcurrent))
     other_profilers.give_way()
 
 

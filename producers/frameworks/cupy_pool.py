@@ -7,8 +7,8 @@ import sys
 from operator import attrgetter
 from typing import Any
 
-from gputrail import _native
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 _attached = False
 
@@ -16,9 +16,9 @@ _attached = False
 def _make_hook(memory_hook: Any) -> Any:
     class PoolHook(memory_hook.MemoryHook):  # type: ignore[misc]
         name = "gputrail"
-        malloc_postprocess = _native.pool_allocated
+        malloc_postprocess = native.pool_allocated
         # Not afterwards, when another thread may have been given the address already.
-        free_preprocess = _native.pool_freed
+        free_preprocess = native.pool_freed
 
     return PoolHook()
 
@@ -76,8 +76,8 @@ def instrument_cupy() -> bool:
     Trouble gives a warning, never an exception.
     """
     global _attached
-    if _native.is_disabled("cupy"):
-        _native.set_source("cupy", "--disable or GPUTRAIL_DISABLE names it")
+    if native.is_disabled("cupy"):
+        native.set_source("cupy", "--disable or GPUTRAIL_DISABLE names it")
         return False
     try:
         if not _attached:
@@ -85,10 +85,10 @@ def instrument_cupy() -> bool:
 
             _hook_every_thread(memory_hook)
             _attached = True
-        _native.set_source("cupy", None)
+        native.set_source("cupy", None)
     except Exception as error:
         version = getattr(sys.modules.get("cupy"), "__version__", "")
         reason = f"cannot hook cupy {version}".rstrip() + f": {error!r}"
-        _native.set_source("cupy", reason)
+        native.set_source("cupy", reason)
         warn_once("cupy", f"{reason}. The program runs on.")
     return _attached

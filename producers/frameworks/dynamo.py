@@ -10,9 +10,9 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any, Self
 
-from gputrail import _native
 from gputrail.producers.api.streams import find_stream
 from gputrail.producers.frameworks import steps
+from gputrail.schemas import native
 
 
 class InertRange:
@@ -73,7 +73,7 @@ def inert_range() -> InertRange:
 
 
 def _push_the_rest(name: object) -> None:
-    _native.push_range(f"{name} (partial)" if isinstance(name, str) else "(partial)")
+    native.push_range(f"{name} (partial)" if isinstance(name, str) else "(partial)")
 
 
 def _range(name: object = None, *args: object, **kwargs: object) -> object:
@@ -89,7 +89,7 @@ def _push_range(name: object, *args: object, **kwargs: object) -> InertRange:
 
 def _pop_range() -> None:
     if not GRAPH.cancel_last(_push_the_rest):
-        GRAPH.call_afterwards(_native.pop_range)
+        GRAPH.call_afterwards(native.pop_range)
 
 
 def _step(number: object = None) -> int:
@@ -120,12 +120,12 @@ def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> Non
 def prepare() -> None:
     """Call it once, after torch._dynamo is imported."""
     substitutes: dict[Callable[..., object], Callable[..., object]] = {
-        _native.is_compiling: _true,
-        _native.range: _range,
-        _native.push_range: _push_range,
-        _native.pop_range: _pop_range,
-        _native.mark: _nothing,
-        _native.message: _nothing,
+        native.is_compiling: _true,
+        native.range: _range,
+        native.push_range: _push_range,
+        native.pop_range: _pop_range,
+        native.mark: _nothing,
+        native.message: _nothing,
         steps.step: _step,
         inert_range: _range,
     }
@@ -137,4 +137,4 @@ def prepare() -> None:
     with suppress(ImportError, AttributeError, TypeError):  # see Graph
         from gputrail.producers.frameworks.dynamo_variables import register
 
-        register(ranges=(_native.Range, InertRange), graph=Graph, make_range=inert_range)
+        register(ranges=(native.Range, InertRange), graph=Graph, make_range=inert_range)

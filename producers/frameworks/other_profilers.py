@@ -6,9 +6,9 @@ does not try again.
 
 from __future__ import annotations
 
-from gputrail import _native
 from gputrail.producers.frameworks.imports import when_imported
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,11 +33,11 @@ class _Tool:
 
     def _resume_if_idle(self) -> None:
         if not self._sessions:
-            _native.resume_kernels(self._name)
+            native.resume_kernels(self._name)
 
     def _starting(self, start: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            _native.pause_kernels(self._name)
+            native.pause_kernels(self._name)
             try:
                 result = start(*args, **kwargs)
                 self._started(result)

@@ -1,6 +1,6 @@
 """The step counter, which is the program's from its first step(), and until then an optimiser's."""
 
-from gputrail import _native
+from gputrail.schemas import native
 
 _program_counts = False
 _automatic: int | None = None  # the step that was last begun for the program
@@ -9,24 +9,24 @@ _automatic: int | None = None  # the step that was last begun for the program
 def step(number: int | None = None) -> int:
     """Begin the process's next step, or step `number`, and return its number."""
     global _program_counts
-    if not _program_counts and _native.is_recording():
+    if not _program_counts and native.is_recording():
         _program_counts = True
         # A call just after the optimiser's step means the step that was begun there.
-        if number is None and _automatic and _automatic == _native.current_step():
+        if number is None and _automatic and _automatic == native.current_step():
             number = _automatic
-    return _native.step(number)
+    return native.step(number)
 
 
 def begin_step_zero() -> None:
     """The program's own first step() still returns 1 after this."""
     global _automatic
-    if not _program_counts and _native.is_recording() and _native.current_step() is None:
-        _automatic = _native.step(0)
+    if not _program_counts and native.is_recording() and native.current_step() is None:
+        _automatic = native.step(0)
 
 
 def step_automatically() -> None:
     global _automatic
     # Any other number was set by native code, which does not come through step().
-    if not _program_counts and _native.current_step() in (None, _automatic):
-        _automatic = _native.step()
-        _native.recorder.mark("step", None)  # so that a program with no other event has step times
+    if not _program_counts and native.current_step() in (None, _automatic):
+        _automatic = native.step()
+        native.recorder.mark("step", None)  # so that a program with no other event has step times

@@ -6,21 +6,21 @@ import threading
 
 import torch
 
-from gputrail import _native
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 INTERVAL_SECONDS = 1.0
 
 
 def _sample() -> None:
     # False in a forked child too, where CUDA cannot be used.
-    if not (_native.is_recording() and torch.cuda.is_initialized()):
+    if not (native.is_recording() and torch.cuda.is_initialized()):
         return
     for device in range(torch.cuda.device_count()):
         stats = torch.cuda.memory_stats_as_nested_dict(device)
         allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
         if reserved["peak"] or reserved["allocated"] or stats["num_ooms"]:
-            _native.sample(
+            native.sample(
                 "gputrail.allocator",
                 device,
                 allocator="torch",

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from gputrail import _native
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 # Steps and gauges are the process's: they are on while any handle is.
 _handles: set["TorchInstrumentation"] = set()
@@ -26,7 +26,7 @@ class TorchInstrumentation:
                 self._remove_ranges()
             if not _handles:
                 _process_hooks.close()
-                _native.set_source("torch", "the program removed it")
+                native.set_source("torch", "the program removed it")
 
 
 def _hook_process() -> None:
@@ -56,20 +56,20 @@ def instrument_torch(model: object = None, *, max_depth: int | None = None) -> T
     warning, never an exception.
     """
     handle = TorchInstrumentation()
-    if _native.is_disabled("torch"):
-        _native.set_source("torch", "--disable or GPUTRAIL_DISABLE names it")
+    if native.is_disabled("torch"):
+        native.set_source("torch", "--disable or GPUTRAIL_DISABLE names it")
         return handle
     try:
         if not _handles:
             _hook_process()
         _handles.add(handle)
-        _native.set_source("torch", None)
+        native.set_source("torch", None)
         if model is not None:
             handle._remove_ranges = _hook_model(model, max_depth)
     except Exception as error:
         version = getattr(sys.modules.get("torch"), "__version__", "")
         reason = f"cannot hook torch {version}".rstrip() + f": {error!r}"
         if not _handles:
-            _native.set_source("torch", reason)
+            native.set_source("torch", reason)
         warn_once("torch", f"{reason}. The program runs on.")
     return handle

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from gputrail import _native
-from gputrail._native import Range, is_compiling
 from gputrail.producers.frameworks.dynamo import never_compile
 from gputrail.producers.frameworks.imports import when_imported
+from gputrail.schemas import native
+from gputrail.schemas.native import Range, is_compiling
 
 _NEVER_CALLED = (torch.nn.ModuleList, torch.nn.ModuleDict)
 
@@ -98,7 +98,7 @@ class TimedModel:
         self._entries: dict[int, tuple[object, Range | None]] = {}
         for module, name in _names(model, max_depth):
             alive = weakref.ref(module, functools.partial(self._forget, id(module)))
-            self._entries[id(module)] = alive, None if name is None else _native.range(name)
+            self._entries[id(module)] = alive, None if name is None else native.range(name)
         _models.append(self)
         self._publish()
         _wrap_calls(True)

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from gputrail import _native
 from gputrail.producers.frameworks import steps
 from gputrail.producers.frameworks.dynamo import GRAPH, never_compile
 from gputrail.producers.frameworks.imports import when_imported
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 
 _Optimizer = torch.optim.Optimizer
 _HOOKS_FILE = _Optimizer.profile_hook_step.__code__.co_filename
@@ -71,7 +71,7 @@ def _inside_another_step() -> bool:
 
 def _stepped(optimizer: object) -> None:
     try:
-        if _native.is_recording() and not _inside_another_step():
+        if native.is_recording() and not _inside_another_step():
             for _ in range(_rounds.steps_ended_by(optimizer)):
                 steps.step_automatically()
     except Exception as error:
@@ -79,7 +79,7 @@ def _stepped(optimizer: object) -> None:
 
 
 def _after_step(optimizer: object, args: object, kwargs: object) -> None:
-    if _native.is_compiling():
+    if native.is_compiling():
         GRAPH.call_once_afterwards(_stepped, optimizer)
     else:
         _stepped(optimizer)
@@ -105,7 +105,7 @@ class AutomaticSteps:
         @functools.wraps(plain_init)
         def init(*args: Any, **kwargs: Any) -> None:
             plain_init(*args, **kwargs)
-            if not _native.is_compiling() and self._on:
+            if not native.is_compiling() and self._on:
                 steps.begin_step_zero()
 
         self._hook = register_optimizer_step_post_hook(_after_step)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Process
 from gputrail.producers.importers.reading import load
+from gputrail.schemas import native
 from gputrail.schemas.errors import TraceFileError
 
 
@@ -31,7 +31,7 @@ def inspect(path: Path, scratch: Path, progress: Callable[[float], None]) -> Con
             Content.of(path, progress) as content,
             tempfile.TemporaryFile(dir=scratch) as attributes,
         ):
-            trace = _native.Trace(attributes.fileno())
+            trace = native.Trace(attributes.fileno())
             try:
                 loaded, digest = load(content, trace, job)
             except TraceFileError:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.prefetch import made_ahead
 from gputrail.producers.importers.versions import default_version, folder_of, name_of, stem_of
+from gputrail.schemas import native
 from gputrail.schemas.errors import TraceFileError
 from gputrail.schemas.store import attributes
 from gputrail.schemas.store.losses import Loss
@@ -39,7 +39,7 @@ class Loaded:
     is_cut_off: bool = False
 
 
-def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) -> Iterator[bytes]:
+def write_messages(trace: native.Trace, loaded: Loaded, digest: str, job: Job) -> Iterator[bytes]:
     counts = trace.count_events()
     if loaded.unreadable and not counts:
         raise TraceFileError(f"none of its {loaded.unreadable:,} event(s) could be read")
@@ -95,7 +95,7 @@ def write_messages(trace: _native.Trace, loaded: Loaded, digest: str, job: Job) 
         )
 
 
-def _messages(trace: _native.Trace) -> Iterator[bytes]:
+def _messages(trace: native.Trace) -> Iterator[bytes]:
     """A thread writes the next ones while these are stored. Nothing else may use `trace`."""
     return made_ahead(trace.next_message, _MESSAGES_AHEAD, "encoder")
 
@@ -106,7 +106,7 @@ def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
 
 
 def begin_process(
-    trace: _native.Trace,
+    trace: native.Trace,
     number: int,
     digest: str,
     labels: dict[str, object],
@@ -117,7 +117,7 @@ def begin_process(
     named = [digest, labels[attributes.SERVICE], labels[attributes.VERSION], number]
     named += [capture, labels[attributes.RANK]] if capture else []
     identity = hashlib.sha256(json.dumps(named).encode()).digest()
-    own = {attributes.FORMAT: _native.MESSAGE_FORMAT, attributes.PROCESS: identity[:16].hex()}
+    own = {attributes.FORMAT: native.MESSAGE_FORMAT, attributes.PROCESS: identity[:16].hex()}
     ids = int.from_bytes(identity[16:24]), int.from_bytes(identity[24:])
     trace.begin_process(number, own | labels, *ids, lost, capture)
     return own | labels

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.producers.importers.chrome import exported
 from gputrail.producers.importers.chrome import reader as chrome
 from gputrail.producers.importers.content import Content
@@ -19,6 +18,7 @@ from gputrail.producers.importers.loaded import Loaded, losses, write_messages
 from gputrail.producers.importers.nsight import reader as nsight
 from gputrail.producers.importers.otlp import reader as otlp
 from gputrail.producers.importers.versions import name_of, stem_of
+from gputrail.schemas import native
 from gputrail.schemas.errors import NotATrace, TraceFileError
 from gputrail.schemas.store import attributes
 
@@ -50,12 +50,12 @@ def _by_format(content: Content, job: Job) -> Iterator[bytes]:
         yield from _otlp_messages(content, job)
         return
     with tempfile.TemporaryFile(dir=job.scratch) as scratch:
-        trace = _native.Trace(scratch.fileno())
+        trace = native.Trace(scratch.fileno())
         loaded, digest = load(content, trace, job)
         yield from write_messages(trace, loaded, digest, job)
 
 
-def load(content: Content, trace: _native.Trace, job: Job) -> tuple[Loaded, str]:
+def load(content: Content, trace: native.Trace, job: Job) -> tuple[Loaded, str]:
     """Any format but OTLP. Returns the content's digest too."""
     if content.head.startswith((nsight.SQLITE_MAGIC, nsight.REPORT_MAGIC)):
         with tempfile.TemporaryDirectory(prefix=".import-", dir=job.scratch) as folder:

@@ -2,9 +2,9 @@
 
 import os
 
-from gputrail import _native
 from gputrail.producers.launch.program import program_name
 from gputrail.producers.launch.runs import LAUNCH_VARIABLE, new_launch
+from gputrail.schemas import native
 from gputrail.schemas.store import attributes
 
 _INJECTION_VARIABLES = ("NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH")
@@ -21,7 +21,7 @@ def recording_environment(command: list[str]) -> dict[str, str]:
     }
     for name in _INJECTION_VARIABLES:
         if not os.environ.get(name, "").strip():  # each holds one tool, and another's stays
-            environment[name] = _native.injection_library()
+            environment[name] = native.injection_library()
     return environment
 
 
@@ -34,7 +34,7 @@ def record_launch(added: dict[str, str]) -> None:
     # The recorder reads its settings and labels once, and they must be the job's.
     os.environ.update(added, GPUTRAIL_RING_BYTES=_RING_WITH_NO_EVENTS)
     try:
-        _native.start(b"", b"", {attributes.LAUNCHER: True})
+        native.start(b"", b"", {attributes.LAUNCHER: True})
     finally:
         for name in os.environ.keys() - own.keys():
             del os.environ[name]
@@ -43,5 +43,5 @@ def record_launch(added: dict[str, str]) -> None:
 
 def record_exit(exit_code: int) -> None:
     """End the record that record_launch() began. A signal is a negative code."""
-    _native.stop_before_exit({attributes.EXIT_CODE: exit_code})
-    _native.stop()
+    native.stop_before_exit({attributes.EXIT_CODE: exit_code})
+    native.stop()

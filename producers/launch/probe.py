@@ -5,13 +5,13 @@ import json
 import time
 
 import gputrail
-from gputrail import _native
+from gputrail.schemas import native
 
 _NVML_SECONDS = 10
 
 
 def _say(**found: object) -> None:
-    print(json.dumps(found | {"sources": _native.sources()}), flush=True)
+    print(json.dumps(found | {"sources": native.sources()}), flush=True)
 
 
 def _use_a_gpu() -> tuple[bool, str]:
@@ -49,13 +49,13 @@ def _use_a_gpu() -> tuple[bool, str]:
 
 
 def main() -> None:
-    _native.nvtx_mark("probe", 0)
+    native.nvtx_mark("probe", 0)
     _say(recording=gputrail.start() and gputrail.flush())
     has_gpu, driver = _use_a_gpu()
     with gputrail.range("probe", device=True):
         pass
     deadline = time.monotonic() + _NVML_SECONDS * has_gpu
-    while "no reading yet" in str(_native.sources()["nvml"]) and time.monotonic() < deadline:
+    while "no reading yet" in str(native.sources()["nvml"]) and time.monotonic() < deadline:
         time.sleep(0.05)
     _say(has_gpu=has_gpu, driver=driver)
 

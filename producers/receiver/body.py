@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import zstandard
 
-from gputrail import _native
 from gputrail.producers.importers.otlp import json_reader as otlp_json
 from gputrail.producers.importers.otlp import protobuf_reader as otlp_protobuf
 from gputrail.producers.importers.otlp.batches import Batch, Skipped, pack
+from gputrail.schemas import native
 from gputrail.schemas.errors import BadRequest, TraceFileError
 
 ENCODINGS = ("identity", "gzip", "deflate", "zstd")
@@ -82,8 +82,8 @@ def receive(body: bytes, is_json: bool) -> Received:
         if counts[what] > _MOST[what]:
             raise BadRequest(413, f"it has over {_MOST[what]:,} ({what}). Send smaller batches.")
 
-    if not is_json and 0 < len(body) <= _native.MAX_MESSAGE_BYTES:
-        spans, columns, batches, errors, _ = _native.decode((body,))
+    if not is_json and 0 < len(body) <= native.MAX_MESSAGE_BYTES:
+        spans, columns, batches, errors, _ = native.decode((body,))
         resources = columns["resource"][3]
         if not errors and resources and memoryview(resources[2]).nbytes <= _MAX_RESOURCE_BYTES:
             count("span", spans)

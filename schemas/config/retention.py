@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from gputrail import _native
+from gputrail.schemas import native
 
 HOUR_NS = 3600 * 10**9
 DAY_NS = 24 * HOUR_NS
@@ -40,7 +40,7 @@ def parse_age_ns(text: str) -> int | None:
 def parse_cap_bytes(text: str) -> int | None:
     if text.strip().lower() == NO_LIMIT:
         return None
-    size = _native.parse_bytes(text)
+    size = native.parse_bytes(text)
     if size is None or size < _LEAST_BYTES:
         raise ValueError(f"{text!r} is not a size of 16MB or more; write it like 500GB or none")
     return size

@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.schemas.config.retention import NEW_STORE, parse_age_ns, parse_cap_bytes
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.store.locations import Location, local_folder, parse_location
@@ -37,7 +37,7 @@ def _default_store() -> Path:
 
 def parse_bytes(size: object) -> int:
     """Read a size as a recording process does, such as 1048576, "512MB" or "1.5 GiB"."""
-    count = _native.parse_bytes(str(size))
+    count = native.parse_bytes(str(size))
     if count is None:
         raise ValueError(f"{size!r} is not a size; write it like 1048576, 512MB or 2GB")
     return count
@@ -46,13 +46,13 @@ def parse_bytes(size: object) -> int:
 def _source_list(sources: str) -> str:
     names = sources.lower().replace(",", " ").split()
     for name in names:
-        if name not in _native.OPTIONAL_SOURCES:
-            raise ValueError(f"{name!r} is none of {', '.join(_native.OPTIONAL_SOURCES)}")
+        if name not in native.OPTIONAL_SOURCES:
+            raise ValueError(f"{name!r} is none of {', '.join(native.OPTIONAL_SOURCES)}")
     return ",".join(names)
 
 
 def _slow_rules(rules: str) -> str:
-    _native.check_slow_rules(rules)
+    native.check_slow_rules(rules)
     return rules
 
 
@@ -124,7 +124,7 @@ class Settings(BaseSettings):
         description="A folder or s3://bucket/prefix. By default gputrail/store in XDG_DATA_HOME.",
     )
     spool: Folder = Field(
-        default_factory=lambda: Path(_native.default_spool()),
+        default_factory=lambda: Path(native.default_spool()),
         description="The spool's folder. By default gputrail/spool-<host> under XDG_STATE_HOME.",
     )
     commit_seconds: float = Field(
@@ -144,11 +144,11 @@ class Settings(BaseSettings):
     )
 
     spool_bytes: Size = Field(
-        _native.DEFAULT_SPOOL_BYTES,
+        native.DEFAULT_SPOOL_BYTES,
         description="The spool's limit. From half of it, only the newest executions stay raw.",
     )
     event_budget: int = Field(
-        _native.DEFAULT_EVENT_BUDGET,
+        native.DEFAULT_EVENT_BUDGET,
         ge=0,
         le=10**9,
         description="The executions a second that a process keeps raw; 0 is no limit.",
@@ -157,13 +157,13 @@ class Settings(BaseSettings):
         None, description="Slow ranges that trigger a capture, such as 'step>3x,decode>250ms'."
     )
     trigger_seconds: float = Field(
-        _native.DEFAULT_TRIGGER_SECONDS,
+        native.DEFAULT_TRIGGER_SECONDS,
         ge=0,
         le=10**6,
         description="The time between triggered captures, after the first three; 0 is no limit.",
     )
     ring_bytes: Size = Field(
-        _native.DEFAULT_RING_BYTES,
+        native.DEFAULT_RING_BYTES,
         description="The most memory for one process's rings: a power of two from 1MB to 1GB.",
     )
     ring_dir: str | None = Field(
@@ -172,7 +172,7 @@ class Settings(BaseSettings):
     )
     disable: Annotated[str, AfterValidator(_source_list)] | None = Field(
         None,
-        description=f"Sources to leave off, with commas: {', '.join(_native.OPTIONAL_SOURCES)}.",
+        description=f"Sources to leave off, with commas: {', '.join(native.OPTIONAL_SOURCES)}.",
     )
     cache_misses: bool = Field(False, description="Count each range's cache misses on the CPU.")
     cupti: Annotated[FilePath, AfterValidator(Path.absolute)] | None = Field(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.schemas.models.exports import Encoding, Extent
 from gputrail.sinks.exports import spans
 from gputrail.sinks.query.store import Store
@@ -16,6 +16,6 @@ def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:
     total = 0
     for count, columns in spans.batches(rows):
         total += count
-        yield from _native.export_otlp(count, columns, encoding is Encoding.JSON)
+        yield from native.export_otlp(count, columns, encoding is Encoding.JSON)
     if total == 0:
         raise spans.nothing_matches(store, "event", extent)

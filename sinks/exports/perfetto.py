@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.schemas.models.exports import Extent
 from gputrail.schemas.store import tables
 from gputrail.sinks.exports import spans
@@ -73,7 +73,7 @@ def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
         ORDER BY start_ns, duration_ns DESC NULLS LAST, span_id
         """
     )
-    writer = _native.ChromeExport(base_ns, len(processes))
+    writer = native.ChromeExport(base_ns, len(processes))
     for count, columns in spans.batches(rows):
         yield writer.write(count, columns)
     if any(process["allocates"] for process in timed):

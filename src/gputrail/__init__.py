@@ -3,7 +3,13 @@
 Importing this loads only what recording needs. The other names load on first use.
 """
 
-from gputrail._native import (
+from gputrail.producers.api import hooks as _hooks
+from gputrail.producers.api import recording as _recording
+from gputrail.producers.api.recording import flush, start, stop
+from gputrail.producers.frameworks import attach as _attach
+from gputrail.producers.frameworks.steps import step
+from gputrail.schemas.models.colors import ProfilerColor
+from gputrail.schemas.native import (
     ProfilerRange,
     is_recording,
     mark,
@@ -15,11 +21,6 @@ from gputrail._native import (
     set_thread_name,
     unregister_allocation,
 )
-from gputrail.producers.api import hooks as _hooks
-from gputrail.producers.api.recording import flush, start, stop
-from gputrail.producers.frameworks import attach as _attach
-from gputrail.producers.frameworks.steps import step
-from gputrail.schemas.models.colors import ProfilerColor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -164,6 +165,12 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return __all__
+
+
+def _start_under_run() -> None:
+    """Keep this name: the sitecustomize that calls it can be another release's."""
+    if _recording.start_on_first_event():
+        _attach.instrument_on_import()
 
 
 _hooks.install()

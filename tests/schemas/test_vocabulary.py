@@ -3,7 +3,8 @@ import socket
 
 import pytest
 
-from gputrail import ProfilerColor, _native
+from gputrail import ProfilerColor
+from gputrail.schemas import native
 from gputrail.schemas.config.settings import load_settings, parse_bytes
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.store.losses import Loss
@@ -18,7 +19,7 @@ def test_colours():
 
 
 def test_each_reason_of_the_recorder_is_described():
-    assert set(_native.LOSS_REASONS) <= {loss.reason for loss in Loss}
+    assert set(native.LOSS_REASONS) <= {loss.reason for loss in Loss}
 
 
 def test_sizes():

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import gputrail
-from gputrail import _native
+from gputrail.schemas import native
 
 ROOT = Path(__file__).parents[2]
 VERSION = "{}.{}".format(*sys.version_info)
@@ -32,7 +32,7 @@ def link_gputrail(folder):
     """Join an editable install's two halves, its sources and what was compiled, for PYTHONPATH."""
     package = folder / "gputrail"
     package.mkdir()
-    for half in {Path(gputrail.__file__).parent, Path(_native.__file__).parent}:
+    for half in {Path(gputrail.__file__).parent, Path(native.PREFIX)}:
         for entry in half.iterdir():
             if entry.name != "__pycache__" and not (package / entry.name).exists():
                 (package / entry.name).symlink_to(entry)

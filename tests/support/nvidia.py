@@ -7,12 +7,12 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from gputrail import _native
+from gputrail.schemas import native
 
 ROOT = Path(__file__).parents[2]
 STAND_INS = ROOT / "tests" / "support" / "cuda" / "stand_ins"
 PACKAGES = Path(sysconfig.get_path("purelib"), "nvidia")
-PREFIX = Path(_native.__file__).parent
+PREFIX = Path(native.PREFIX)
 
 HEADERS = {
     13: [PACKAGES / "cu13" / "include"],

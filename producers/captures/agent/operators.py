@@ -4,14 +4,14 @@ import os
 import sys
 import time
 
-from gputrail import _native
 from gputrail.producers.captures.agent.profiler import CaptureProfiler
+from gputrail.schemas import native
 
 # The versions whose layouts are in native/sources/torch_ops/torch_library.h. Others could crash.
 KNOWN_VERSIONS = tuple(f"2.{minor}" for minor in range(7, 17))
 MAX_OPERATORS = 1_000_000  # a few hundred MB of spool
 
-os.register_at_fork(after_in_child=_native.stop_operators)
+os.register_at_fork(after_in_child=native.stop_operators)
 
 
 def _torch_version() -> str | None:
@@ -27,7 +27,7 @@ class Operators(CaptureProfiler):
     _full_after_s: float | None = None
 
     def start(self) -> str | None:
-        if _native.is_disabled("torch"):
+        if native.is_disabled("torch"):
             self._has_tried = True
             return "--disable or GPUTRAIL_DISABLE names torch"
         return self.poll()
@@ -35,9 +35,9 @@ class Operators(CaptureProfiler):
     def poll(self) -> str | None:
         if self._began is None:
             return self._attach()
-        if self._full_after_s is None and _native.count_operators()[0] >= MAX_OPERATORS:
+        if self._full_after_s is None and native.count_operators()[0] >= MAX_OPERATORS:
             self._full_after_s = time.monotonic() - self._began
-            _native.stop_operators()
+            native.stop_operators()
         return None
 
     def _attach(self) -> str | None:
@@ -47,16 +47,16 @@ class Operators(CaptureProfiler):
         if ".".join(version.split(".")[:2]) not in KNOWN_VERSIONS:
             known = f"{KNOWN_VERSIONS[0]} to {KNOWN_VERSIONS[-1]}"
             return f"this gputrail knows PyTorch {known}, and the program has {version}"
-        why_not = _native.start_operators(MAX_OPERATORS)
+        why_not = native.start_operators(MAX_OPERATORS)
         if why_not is None:
             self._began = time.monotonic()
         return why_not
 
     def stop(self) -> str | None:
-        _native.stop_operators()
+        native.stop_operators()
         if self._began is None:
             return None if self._has_tried else "the program has not imported torch"
-        _, left_out, without_memory = _native.count_operators()
+        _, left_out, without_memory = native.count_operators()
         self.poll()
         missing = []
         if self._full_after_s is not None:

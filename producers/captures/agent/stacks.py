@@ -3,8 +3,8 @@
 import os
 import sys
 
-from gputrail import _native
 from gputrail.producers.captures.agent.profiler import CaptureProfiler
+from gputrail.schemas import native
 
 
 def _thread_names() -> dict[int, str]:
@@ -17,15 +17,15 @@ def _thread_names() -> dict[int, str]:
 
 class Stacks(CaptureProfiler):
     def start(self) -> str | None:
-        return _native.start_sampler(self.capture_id) or self.poll()
+        return native.start_sampler(self.capture_id) or self.poll()
 
     def poll(self) -> str | None:
-        _native.name_sampled_threads(_thread_names())
+        native.name_sampled_threads(_thread_names())
         return None
 
     def stop(self) -> str | None:
         try:
             self.poll()
         finally:
-            missing = _native.stop_sampler()
+            missing = native.stop_sampler()
         return missing

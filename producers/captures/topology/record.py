@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 
-from gputrail import _native
 from gputrail.producers.captures.topology.target import Plan
+from gputrail.schemas import native
 from gputrail.schemas.models.coverage import Coverage, Verdict
 from gputrail.schemas.store import attributes
 
@@ -32,7 +32,7 @@ def record_message(
 ) -> bytes:
     """`labels` are those of the imported process. Without its id, the record gets a process."""
     message = ExportTraceServiceRequest()
-    own = {attributes.FORMAT: _native.MESSAGE_FORMAT, attributes.PROCESS: secrets.token_hex(16)}
+    own = {attributes.FORMAT: native.MESSAGE_FORMAT, attributes.PROCESS: secrets.token_hex(16)}
     batch = message.resource_spans.add()
     batch.resource.attributes.extend(_pairs({**own, **labels}))
     spans = batch.scope_spans.add().spans

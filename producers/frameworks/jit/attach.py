@@ -5,10 +5,10 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from gputrail import _native
 from gputrail.producers.frameworks.imports import when_imported
 from gputrail.producers.frameworks.jit import compiles, guard
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 from gputrail.schemas.models.jit_vocabulary import COMPILERS, OUTCOME_MARKER
 
 _asked_for: dict[str, object] = {}
@@ -39,7 +39,7 @@ def instrument_jit(*compilers: str) -> None:
 
 def _await_module(compiler: str, package: object) -> None:
     known = COMPILERS[compiler]
-    if any(map(_native.is_disabled, known.switches)):
+    if any(map(native.is_disabled, known.switches)):
         guard.turn_off(compiler, "--disable or GPUTRAIL_DISABLE names it")
     else:
         when_imported(known.module, lambda _: _attach(compiler, package))
@@ -56,14 +56,14 @@ def _attach(compiler: str, package: object) -> None:
         reason = f"cannot hook the compiler of {known.package} {version}: {error!r}"
         guard.fail(compiler, reason)
     else:
-        _native.set_source(known.source, None)
+        native.set_source(known.source, None)
         _attached.append(compiler)
 
 
 def record_outcome(compiler: str, output: str, error: str | None) -> None:
     facts = {"jit.compiler": compiler, "jit.output": output, "jit.error": error}
     given = {key: compiles.clip(text) for key, text in facts.items() if text}
-    _native.recorder.mark(OUTCOME_MARKER, None, attributes=given)
+    native.recorder.mark(OUTCOME_MARKER, None, attributes=given)
 
 
 @atexit.register

@@ -13,7 +13,7 @@ import threading
 from time import monotonic_ns
 from typing import Protocol
 
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.schemas.models.jit_vocabulary import COMPILERS, UNCLASSIFIED, Phase
 
 MAX_REGION_REASONS = 8  # of one compile; with the limits below, what a span's 2 KB will hold
@@ -102,7 +102,7 @@ class Timed:
         self._parent = self._stack[-1] if self._stack else None
         self.compiler = compiler
         self.id = next(_ids)
-        self._step = _native.current_step()
+        self._step = native.current_step()
         self.start_ns = monotonic_ns() if start_ns is None else start_ns
         self.duration_ns = self._children_ns = self._nested_compiles_ns = 0
         self._stack.append(self)
@@ -135,7 +135,7 @@ class Timed:
 
     def _record(self, name: str, error: BaseException | None, facts: dict[str, object]) -> None:
         root = self._stack[0] if self._stack else self
-        _native.record_compile(
+        native.record_compile(
             name,
             (self.id, self._parent.id if self._parent else 0, root.id),
             self.start_ns,

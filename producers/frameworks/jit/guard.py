@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from gputrail import _native
 from gputrail.producers.frameworks.jit import compiles
 from gputrail.producers.warning import warn_once
+from gputrail.schemas import native
 from gputrail.schemas.models.jit_vocabulary import COMPILERS
 
 _Parameters = ParamSpec("_Parameters")
@@ -18,7 +18,7 @@ why_off: dict[str, str] = {}
 def turn_off(compiler: str, reason: str) -> None:
     why_off[compiler] = reason
     compiles.abandon(compiler)
-    _native.set_source(COMPILERS[compiler].source, reason)
+    native.set_source(COMPILERS[compiler].source, reason)
 
 
 def fail(compiler: str, reason: str) -> None:

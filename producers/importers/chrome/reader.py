@@ -1,14 +1,14 @@
 """Opens a file of Chrome's trace event JSON, which native/offline/import reads."""
 
-from gputrail import _native
 from gputrail.producers.importers.chrome.exported import process_of
 from gputrail.producers.importers.content import Content
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded, Process
+from gputrail.schemas import native
 from gputrail.schemas.errors import NotATrace, TraceFileError
 
 
-def load(content: Content, trace: _native.Trace, job: Job) -> Loaded:
+def load(content: Content, trace: native.Trace, job: Job) -> Loaded:
     try:
         file = trace.read_chrome(content.next_piece)
     except ValueError as refusal:

@@ -5,18 +5,18 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.producers.backends.detection import installed_tools
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded
 from gputrail.producers.importers.nsight.tables import Export
+from gputrail.schemas import native
 from gputrail.schemas.errors import TraceFileError
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 
 
-def load(path: Path, scratch: Path, trace: _native.Trace, job: Job) -> Loaded:
+def load(path: Path, scratch: Path, trace: native.Trace, job: Job) -> Loaded:
     with path.open("rb") as file:
         if file.read(len(REPORT_MAGIC)) == REPORT_MAGIC:
             path = _export(path, scratch)

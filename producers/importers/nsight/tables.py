@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from gputrail import _native
 from gputrail.producers.importers.job import Job
 from gputrail.producers.importers.loaded import Loaded, Process
+from gputrail.schemas import native
 from gputrail.schemas.errors import NotATrace
 
 # By Nsight's numbers, in the words that live recordings and PyTorch's traces have.
@@ -50,7 +50,7 @@ _ON_GPU = "start end globalPid correlationId deviceId streamId graphNodeId graph
 
 
 class Export:
-    def __init__(self, database: sqlite3.Connection, trace: _native.Trace, job: Job) -> None:
+    def __init__(self, database: sqlite3.Connection, trace: native.Trace, job: Job) -> None:
         self._database, self._trace, self._job = database, trace, job
         listed = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name for (name,) in listed}

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from gputrail import _native
 from gputrail.producers.importers.otlp.batches import (
     MAX_SPAN_BYTES,
     Batch,
@@ -14,6 +13,7 @@ from gputrail.producers.importers.otlp.batches import (
     too_large,
 )
 from gputrail.producers.importers.otlp.wire import CHILD, FIRST, OLD_CHILD, SCHEMA_URL, fields
+from gputrail.schemas import native
 from gputrail.schemas.store.wire import frame, read_varint
 
 _CHUNK_BYTES = 1 << 20
@@ -206,5 +206,5 @@ def _drop_unreadable(batch: Batch, skipped: Skipped, where: str) -> None:
 
 def _fault_in(resource: bytes, scope: bytes, spans: list[bytes]) -> str | None:
     group = frame(CHILD, b"".join([frame(FIRST, scope), *spans]))
-    *_, errors, _ = _native.decode((frame(FIRST, frame(FIRST, resource) + group),))
+    *_, errors, _ = native.decode((frame(FIRST, frame(FIRST, resource) + group),))
     return errors.get(0)

@@ -14,10 +14,10 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
 
-from gputrail import _native
 from gputrail.producers.importers.otlp import json_reader as otlp_json
 from gputrail.producers.importers.otlp import protobuf_reader as otlp_protobuf
 from gputrail.producers.importers.otlp.batches import Batch, Skipped, pack
+from gputrail.schemas import native
 from gputrail.schemas.errors import TraceFileError
 from gputrail.schemas.store import attributes
 
@@ -96,7 +96,7 @@ def loss_message(resource: dict[str, str], lost: dict[str, int]) -> bytes:
 def _not_newer(batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in batches:
         version = attributes_of(batch.owner).get(attributes.FORMAT, "")[:18]
-        if version.isdecimal() and int(version) > _native.MESSAGE_FORMAT:
+        if version.isdecimal() and int(version) > native.MESSAGE_FORMAT:
             raise TraceFileError(
                 f"a newer gputrail wrote it, in format {version}; upgrade this one"
             )

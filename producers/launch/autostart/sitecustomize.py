@@ -21,17 +21,15 @@ def _name_this_pythons_cupti() -> None:
 
 def _record() -> None:
     try:
-        from gputrail.producers.api import recording
-        from gputrail.producers.frameworks.attach import instrument_on_import
+        import gputrail
 
-        # This file is that of `run`'s gputrail, and the job's may be of another release.
-        if getattr(recording, "start_on_first_event", recording.start)():
-            instrument_on_import()
+        gputrail._start_under_run()
     except Exception as error:
         _name_this_pythons_cupti()
         sys.stderr.write(
             f"gputrail: not recording Python's ranges and steps in {sys.executable} ({error}). "
-            "Install gputrail there; NVTX and the GPU are recorded without it.\n"
+            "Install the same release of gputrail there. "
+            "NVTX and the GPU are recorded without it.\n"
         )
 
 

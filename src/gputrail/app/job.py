@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.schemas.errors import GputrailError
 
 # All but those that cannot be caught, that a process causes itself, and that stop or continue it.
@@ -130,7 +130,7 @@ class _Witness:
         with suppress(OSError):  # as at a limit on processes; every signal is then passed on
             self._process = subprocess.Popen(
                 ["signal-witness", *command],
-                executable=Path(_native.__file__).with_name("lib") / "signal-witness",
+                executable=Path(native.PREFIX, "lib", "signal-witness"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

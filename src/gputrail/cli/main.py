@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from gputrail import _native
 from gputrail.cli import (
     capture,
     comparisons,
@@ -19,6 +18,7 @@ from gputrail.cli import (
     pipeline,
     reports,
 )
+from gputrail.schemas import native
 from gputrail.schemas.errors import GputrailError
 
 app = typer.Typer(
@@ -64,7 +64,7 @@ def _print_version(wanted: bool) -> None:
 
 def _print_prefix(wanted: bool) -> None:
     if wanted:
-        print(os.path.dirname(_native.__file__))
+        print(native.PREFIX)
         raise typer.Exit
 
 

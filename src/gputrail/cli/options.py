@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.schemas.config.retention import NEW_STORE
 from gputrail.schemas.config.settings import (
     Settings,
@@ -139,7 +139,7 @@ def check_times(since_ns: int | None, until_ns: int | None) -> None:
 
 
 def check_kind(kind: str | None) -> None:
-    if kind is not None and kind not in _native.NODE_KINDS:
+    if kind is not None and kind not in native.NODE_KINDS:
         raise QueryError(
-            f"{kind!r} is not a kind of node. Use one of: {', '.join(_native.NODE_KINDS)}."
+            f"{kind!r} is not a kind of node. Use one of: {', '.join(native.NODE_KINDS)}."
         )

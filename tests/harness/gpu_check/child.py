@@ -103,7 +103,7 @@ def main(name, mode):
     early_profile = (
         begin_profile() if mode == "profiler-first" else None
     )  # before gputrail is there
-    from gputrail import _native
+    from gputrail.schemas import native
     from tests.harness.gpu_check import workloads
 
     if name == "describe":
@@ -120,7 +120,7 @@ def main(name, mode):
         answer = capture_training(workloads)
     else:
         answer = compare(getattr(workloads, name), mode, early_profile)
-    print(json.dumps(answer | {"process": _native.current_process()}))
+    print(json.dumps(answer | {"process": native.current_process()}))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import threading
 import time
 
 import gputrail
-from gputrail import _native
+from gputrail.schemas import native
 
 
 def measure(launch, wait):
@@ -16,7 +16,7 @@ def measure(launch, wait):
         for _ in range(50):
             launch()
         wait()
-    print(json.dumps({"process": _native.current_process()}), flush=True)
+    print(json.dumps({"process": native.current_process()}), flush=True)
 
 
 def cupy_alone():

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.producers.launch.environment import recording_environment
+from gputrail.schemas import native
 
 ROOT = Path(__file__).parents[3]
 COLUMNS = (
@@ -66,7 +66,7 @@ def read_process(folder, with_spans=True):
     how many events it stored."""
     spans, lost, resource, events = [], {}, {}, 0
     for batch in sorted(folder.glob("[0-9]*.otlp")):
-        rows, columns, [(*_, heartbeat, _, _)], _, arrays = _native.decode((batch.read_bytes(),))
+        rows, columns, [(*_, heartbeat, _, _)], _, arrays = native.decode((batch.read_bytes(),))
         events += rows + sum(memoryview(arrays[0]).cast("B").cast("q")[SUMMARIES_COUNTS])
         if with_spans:
             values = [_values(rows, *columns[name]) for name in COLUMNS]
@@ -114,12 +114,12 @@ class Runner:
                     f"{workload} ({mode}) ended with {done.returncode}:\n{done.stderr[-2000:]}"
                 )
             answer = json.loads(answers[-1])
-            _native.recover(os.fsencode(spool))
+            native.recover(os.fsencode(spool))
             new = (batch.parent.name for batch in set(spool.glob("*/*.otlp")) - earlier)
             process = answer["process"] or next(new, "none")
             return Run(answer, *read_process(spool / process, with_spans=keep))
         except subprocess.TimeoutExpired:
             raise Failed(f"{workload} ({mode}) had not ended after {seconds:.0f} s") from None
         finally:
-            _native.recover(os.fsencode(spool))
+            native.recover(os.fsencode(spool))
             shutil.rmtree(self._scratch, ignore_errors=True)

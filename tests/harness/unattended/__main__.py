@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from gputrail import _native
+from gputrail.schemas import native
 from tests.harness.unattended import jobs
 
 HEARTBEATS_MB_A_DAY = 24 * 60 * 4096 / 2**20
@@ -36,7 +36,7 @@ def report_days(job):
     ended = batches[-1].stat().st_mtime
     last = [batch for batch in batches if batch.stat().st_mtime > ended - 2]
     hourly_mb = sum(batch.stat().st_size for batch in last) / 2**20
-    room_mb = _native.DEFAULT_SPOOL_BYTES / 2**20 - job.spool_mb("[0-9]*.otlp")
+    room_mb = native.DEFAULT_SPOOL_BYTES / 2**20 - job.spool_mb("[0-9]*.otlp")
     days = room_mb / (24 * hourly_mb + HEARTBEATS_MB_A_DAY)
     job.command("ingest", "--once")
     print(f"GPU job with no reader: {jobs.check_gpu_job(job)}")

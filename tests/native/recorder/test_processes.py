@@ -229,9 +229,8 @@ def test_dying_at_each_step_of_sealing_and_then_of_recovery(workspace, killer, m
     process, progress = start_counting(workspace, LD_PRELOAD=killer, KILL_AT=str(30 + moment))
     assert process.wait(60) == -signal.SIGKILL
     assert progress[0] > 0
-    recover = (
-        "from gputrail import _native; _native.recover(os.fsencode(os.environ['GPUTRAIL_SPOOL']))"
-    )
+    recover = "from gputrail.schemas import native\n"
+    recover += "native.recover(os.fsencode(os.environ['GPUTRAIL_SPOOL']))"
     workspace.python(recover, expect=-signal.SIGKILL, LD_PRELOAD=killer, KILL_AT=str(moment))
     assert_each_counted_once(workspace, process, progress[0])
     assert workspace.sql("select ended from processes") == [("recovered",)]

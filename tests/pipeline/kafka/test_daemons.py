@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 import pytest
 from kafka import KafkaProducer
 
-from gputrail import _native
 from gputrail.app.ship import ship
 from gputrail.pipeline.kafka import shipper as shipping
 from gputrail.pipeline.kafka.source import KafkaSource
@@ -19,6 +18,7 @@ from gputrail.pipeline.kafka.topics import Admin
 from gputrail.pipeline.spool.files import Spool
 from gputrail.pipeline.stages.chunks import CHUNK_BYTES
 from gputrail.pipeline.worker import Worker
+from gputrail.schemas import native
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError
 from gputrail.sinks.storage.delta import DeltaStore
@@ -76,7 +76,7 @@ def test_a_frozen_broker_holds_the_shipper_to_its_bytes_in_flight(kafka, broker)
                 shipper.ship_waiting()
             shipper.close()  # or each try would leave its batches behind in memory
             wait_until(lambda: set(threading.enumerate()) <= threads)
-    assert 0 <= spool.read_bytes - shipping.MAX_BYTES_IN_FLIGHT < _native.MAX_MESSAGE_BYTES
+    assert 0 <= spool.read_bytes - shipping.MAX_BYTES_IN_FLIGHT < native.MAX_MESSAGE_BYTES
     assert len(kafka.batches()) == count
     assert kafka.one("select count(*) from spans") == count + 1
 

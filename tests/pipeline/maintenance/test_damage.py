@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gputrail import _native
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.pipeline.maintenance.verify import verify
+from gputrail.schemas import native
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
@@ -201,13 +201,13 @@ def test_sharing_leaves_a_users_own_files(history):
 
 
 def test_a_message_of_a_newer_format_is_stored_once_by_a_worker_that_reads_it(history, monkeypatch):
-    readable = _native.MESSAGE_FORMAT
+    readable = native.MESSAGE_FORMAT
     known, unknown = (
         otlp.message([otlp.span(f"format {number}")], {"gputrail.format": number})
         for number in (readable, readable + 1)
     )
     with monkeypatch.context() as older:
-        older.setattr(_native, "MESSAGE_FORMAT", readable - 1)
+        older.setattr(native, "MESSAGE_FORMAT", readable - 1)
         history.ingest(known, unknown, b"not OTLP")
         assert history.maintain(STEADY).replayed == 0
     with monkeypatch.context() as killed:

@@ -12,9 +12,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from gputrail import _native
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.stages.decode import decode
+from gputrail.schemas import native
 from gputrail.schemas.store import tables
 from tests.support import otlp, otlp_strategies, programs
 
@@ -257,7 +257,7 @@ def test_invalid_spans_name_their_cause(span, cause):
 
 
 def test_the_native_decoder_and_the_schema_have_the_same_columns():
-    assert set(_native.decode(())[1]) == set(tables.DECODED.names)
+    assert set(native.decode(())[1]) == set(tables.DECODED.names)
 
 
 @pytest.mark.parametrize(

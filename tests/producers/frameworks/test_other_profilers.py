@@ -6,9 +6,9 @@ import textwrap
 import pytest
 
 SPY = """
-from gputrail import _native
-_native.pause_kernels = lambda tool: print("pause", tool)
-_native.resume_kernels = lambda tool: print("resume", tool)
+from gputrail.schemas import native
+native.pause_kernels = lambda tool: print("pause", tool)
+native.resume_kernels = lambda tool: print("resume", tool)
 """
 PAUSE, RESUME = "pause torch.profiler", "resume torch.profiler"
 

@@ -15,8 +15,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from gputrail import _native
 from gputrail.producers.receiver.body import receive
+from gputrail.schemas import native
 from tests.support import otlp
 from tests.support.server import Server
 
@@ -130,7 +130,7 @@ def test_a_large_request_is_cut_into_messages_that_kafka_takes(scopes):
     resource = {"attributes": [{"key": "k", "value": {"stringValue": "v" * 89_000}}]}
     request = {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}] * scopes}]}
     received = receive(json.dumps(request).encode(), is_json=True)
-    assert max(map(len, received.messages)) <= _native.MAX_MESSAGE_BYTES
+    assert max(map(len, received.messages)) <= native.MAX_MESSAGE_BYTES
     assert sum(len(otlp.spans_of(message)) for message in received.messages) == 40_000
 
 

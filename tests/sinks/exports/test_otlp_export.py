@@ -7,8 +7,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 import gputrail
-from gputrail import _native
 from gputrail.producers.importers.otlp.wire import CHILD, FIRST
+from gputrail.schemas import native
 from gputrail.schemas.store.wire import frame
 from tests.sinks.exports.samples import (
     assert_same,
@@ -114,4 +114,4 @@ def test_attributes_that_are_nested_too_deeply_become_one_text(workspace, export
 
 def test_the_native_writer_checks_its_buffers():
     with pytest.raises(ValueError, match="start_ns is too short"):
-        _native.export_otlp(2, {"start_ns": (b"", bytes(15), b"")}, False)
+        native.export_otlp(2, {"start_ns": (b"", bytes(15), b"")}, False)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gputrail
-from gputrail import _native
+from gputrail.schemas import native
 from gputrail.sinks.exports.spans import batches
 from tests.sinks.exports.samples import (
     assert_same,
@@ -127,7 +127,7 @@ def test_any_slices_nest_in_their_lanes(slices):
                    d::bigint as parent_span_id, kind
             from (values {str(slices)[1:-1]}) t(a, b, c, d, kind) order by a, b desc"""
     )
-    text = b"".join(_native.ChromeExport(0, 1).write(*batch) for batch in batches(rows))
+    text = b"".join(native.ChromeExport(0, 1).write(*batch) for batch in batches(rows))
     lanes = slices_by_lane(json.loads(b"[" + text[1:] + b"]", parse_float=Decimal))
     assert sum(map(len, lanes.values())) == len(slices)
 

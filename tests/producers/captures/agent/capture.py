@@ -9,8 +9,8 @@ import threading
 import time
 from pathlib import Path
 
-from gputrail import _native
 from gputrail.producers.captures.agent import runner
+from gputrail.schemas import native
 
 ID = "00000000000000c1"
 
@@ -31,14 +31,14 @@ def capture(*profilers, capture_id=ID):
         finally:
             started.set(), done.set()
 
-    _native.recorder.set_capture(int(capture_id, 16))
+    native.recorder.set_capture(int(capture_id, 16))
     _thread.start_new_thread(run, ())
     started.wait()
     try:
         yield reports
     finally:
         over.set(), done.wait()
-        _native.recorder.set_capture(0)
+        native.recorder.set_capture(0)
 
 
 def requested(seconds, *profilers, meanwhile=lambda: time.sleep(0.01)):
@@ -53,7 +53,7 @@ def requested(seconds, *profilers, meanwhile=lambda: time.sleep(0.01)):
     draft = spool / "requests" / "draft"
     draft.write_bytes(head + options + struct.pack("<BQ", 49, time.time_ns() + 60 * 10**9))
     request = draft.rename(draft.with_name(f"{ID}.request"))
-    answer = spool / "answers" / f"{ID}.{_native.current_process()}.json"
+    answer = spool / "answers" / f"{ID}.{native.current_process()}.json"
     while not answer.exists() or (said := json.loads(answer.read_text()))["status"] == "running":
         meanwhile()
     request.unlink()

@@ -138,11 +138,11 @@ def test_a_request_reaches_an_unmodified_training_job(workspace, torch_server):
 def test_the_programs_own_profiler_works_beside_it(workspace, with_torch, first):
     done = with_torch(
         f"""
-        from gputrail import _native
+        from gputrail.schemas import native
         def profiled(): return torch.profiler.profile(profile_memory=True)
         def memory(profile):
             return [e.cpu_memory_usage for e in profile.events() if e.name == "aten::ones"]
-        paused, _native.pause_kernels = [], lambda tool: paused.append(tool)
+        paused, native.pause_kernels = [], lambda tool: paused.append(tool)
         ours, theirs = capture("extended"), profiled()
         if {first!r} == "capture":
             reports = ours.__enter__()
@@ -221,7 +221,7 @@ def test_nothing_recompiles_and_unusual_tensors_do_no_harm(workspace, with_torch
 def test_starts_and_stops_under_busy_threads_and_forks_do_no_harm(workspace, with_torch):
     done = with_torch(
         """
-        from gputrail import _native
+        from gputrail.schemas import native
         expected, over, wrong = train(Reverser(), 2), threading.Event(), []
         models = [Reverser() for _ in range(3)]
         def work(model):
@@ -232,8 +232,8 @@ def test_starts_and_stops_under_busy_threads_and_forks_do_no_harm(workspace, wit
         threads = [threading.Thread(target=work, args=[model]) for model in models]
         [thread.start() for thread in threads]
         for _ in range(300):
-            assert _native.start_operators(10**6) is None
-            time.sleep(0.001), _native.stop_operators(), time.sleep(0.0005)
+            assert native.start_operators(10**6) is None
+            time.sleep(0.001), native.stop_operators(), time.sleep(0.0005)
         over.set(), [thread.join() for thread in threads]
         with capture("extended"):
             if (child := os.fork()) == 0:
@@ -256,19 +256,19 @@ def test_starts_and_stops_under_busy_threads_and_forks_do_no_harm(workspace, wit
 def test_a_flood_leaves_the_rings_to_the_program_and_ends_at_the_limit(workspace, with_torch):
     done = with_torch(
         """
-        from gputrail import _native
+        from gputrail.schemas import native
         from gputrail.producers.captures.agent import operators
         operators.MAX_OPERATORS = 60_000
         inputs = [torch.ones([1] * 24)] * 2
         with capture("extended") as reports:
             rounds = 0
-            while _native.count_operators()[0] < 60_000:
+            while native.count_operators()[0] < 60_000:
                 with gputrail.range("own"):
                     for _ in range(500):
                         torch.equal(*inputs)
                 rounds += 1
             torch.ones(1)
-        print(rounds, _native.count_operators()[0], reports["extended"])
+        print(rounds, native.count_operators()[0], reports["extended"])
         """,
         GPUTRAIL_RING_BYTES="1MB",
     )

@@ -96,10 +96,12 @@ def test_the_stacks_of_other_pythons_are_read_as_they_read_them(workspace, versi
         return [[*create, "--prefix", folder, f"python={version}", "python-gil"]]
 
     prefix, here = environment(f"python{version}", commands), Path(__file__).parent
-    parts = ["profilers/own_memory", "profilers/python_code", "profilers/python_stacks"]
+    parts = [
+        f"sources/python_sampler/{name}" for name in ("own_memory", "python_code", "python_stacks")
+    ]
     whole = workspace.folder / "whole.cpp"  # as one file, which compiles soonest
     sources = [
-        *(f"{part}.cpp" for part in [*parts[::-1], "otlp/text", "recorder/files"]),
+        *(f"{part}.cpp" for part in [*parts[::-1], "otlp/text", "recorder/system/files"]),
         here / "read_stack.cpp",
     ]
     whole.write_text("".join(f'#include "{source}"\n' for source in sources))
