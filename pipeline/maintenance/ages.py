@@ -7,7 +7,7 @@ from dataclasses import replace
 from gputrail.pipeline.maintenance.plan import period_ns
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.store.locations import Location
-from gputrail.sinks.storage.backends import place_of
+from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.backends.backend import MAINTENANCE
 from gputrail.sinks.storage.data_files import DataFile
 
@@ -23,9 +23,9 @@ class Ages:
     """
 
     def __init__(self, store: Location) -> None:
-        self._place = place_of(store)
+        self._backend = backend_of(store)
         try:
-            saved = json.loads(self._place.recall(_RECORD))
+            saved = json.loads(self._backend.recall(_RECORD))
             # By time of arrival, which compaction keeps.
             self._uncounted = {int(at): int(ns) for at, ns in saved["uncounted"].items()}
             self._seen_ns: int | None = int(saved["seen_ns"])
@@ -57,4 +57,4 @@ class Ages:
     def _save(self) -> None:
         saved = {"seen_ns": self._seen_ns, "uncounted": self._uncounted}
         with suppress(OSError):
-            self._place.write(_RECORD, json.dumps(saved).encode())
+            self._backend.write(_RECORD, json.dumps(saved).encode())

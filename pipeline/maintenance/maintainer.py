@@ -106,7 +106,7 @@ class Maintainer:
                 return done
             self._unused, self._ages = Unused(self._store), Ages(self._store.folder)
             # A user who asks for maintenance gets all of it, however lately another did it.
-            self._timers = Timers(None if self._effort.is_asked_for else self._store.place)
+            self._timers = Timers(None if self._effort.is_asked_for else self._store.backend)
             self._known_ns: int | None = None
             if self._own_timers.is_due("missing", HOUR_NS):
                 self._missing.clear()

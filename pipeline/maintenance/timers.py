@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from gputrail.sinks.storage.backends.backend import MAINTENANCE, Place
+from gputrail.sinks.storage.backends.backend import MAINTENANCE, Backend
 
 _RECORD = f"{MAINTENANCE}/timers.json"
 
@@ -12,12 +12,12 @@ _RECORD = f"{MAINTENANCE}/timers.json"
 class Timers:
     """Given a place, they are kept in the store, as a process may last for only one round."""
 
-    def __init__(self, place: Place | None = None) -> None:
-        self._place = place
+    def __init__(self, backend: Backend | None = None) -> None:
+        self._backend = backend
         self._last_ns: dict[str, int] = {}
-        if place is not None:
+        if backend is not None:
             with suppress(OSError, ValueError, TypeError, AttributeError):
-                saved = json.loads(place.recall(_RECORD))
+                saved = json.loads(backend.recall(_RECORD))
                 self._last_ns = {task: int(at) for task, at in saved.items()}
 
     def last_ns(self, task: str) -> int:
@@ -29,7 +29,7 @@ class Timers:
         if abs(now_ns - self.last_ns(task)) < every_ns:
             return False
         self._last_ns[task] = now_ns
-        if self._place is not None:
+        if self._backend is not None:
             with suppress(OSError):
-                self._place.write(_RECORD, json.dumps(self._last_ns).encode())
+                self._backend.write(_RECORD, json.dumps(self._last_ns).encode())
         return True

@@ -22,8 +22,8 @@ from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import Location, S3Path
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage import data_files, delta_log, torn_log
-from gputrail.sinks.storage.backends import open_file, place_of
-from gputrail.sinks.storage.backends.backend import LOG, Place
+from gputrail.sinks.storage.backends import backend_of, open_file
+from gputrail.sinks.storage.backends.backend import LOG, Backend
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.positions import Positions
 from gputrail.sinks.storage.staging import Staging, write_errors
@@ -55,62 +55,62 @@ class Advance:
 
 def store_exists(folder: Location) -> bool:
     try:
-        return _has_log(place_of(folder))
+        return _has_log(backend_of(folder))
     except (OSError, SettingsError):
         return True  # opening it will say what is wrong
 
 
-def _has_log(place: Place) -> bool:
-    return any(name.endswith((".json", ".parquet")) for name in place.names(LOG))
+def _has_log(backend: Backend) -> bool:
+    return any(name.endswith((".json", ".parquet")) for name in backend.names(LOG))
 
 
-def _is_there(place: Place) -> bool:
-    if isinstance(place.location, Path):
-        torn_log.repair(place.location)
-    with _read_errors(place.location):
-        return _has_log(place)
+def _is_there(backend: Backend) -> bool:
+    if isinstance(backend.location, Path):
+        torn_log.repair(backend.location)
+    with _read_errors(backend.location):
+        return _has_log(backend)
 
 
 class DeltaStore:
     def __init__(self, folder: Location) -> None:
-        self.folder, self.place = folder, place_of(folder)
-        if not _is_there(self.place):
+        self.folder, self.backend = folder, backend_of(folder)
+        if not _is_there(self.backend):
             raise StoreNotFound(
                 f"there is no store at {folder}. Record something first (try `gputrail demo`), "
                 "or name the store with --store or GPUTRAIL_STORE."
             )
         with _read_errors(self.folder):
             self._open()
-            self._seen = self.version, self.place.status(delta_log.commit_name(self.version))
+            self._seen = self.version, self.backend.status(delta_log.commit_name(self.version))
         self._listed: tuple[object, list[DataFile]] = None, []
         self._check_format()
 
     @classmethod
     def open_or_create(cls, folder: Location) -> Self:
-        place = place_of(folder)
-        if not _is_there(place):
+        backend = backend_of(folder)
+        if not _is_there(backend):
             with write_errors(folder), _opening(folder):
-                place.prepare()
+                backend.prepare()
                 try:
                     DeltaTable.create(
                         str(folder),
                         tables.TABLE,
                         partition_by=tables.PARTITIONS.names,
                         configuration=_CONFIGURATION | _as_properties(NEW_STORE),
-                        storage_options=place.delta_options(),
+                        storage_options=backend.delta_options(),
                         commit_properties=_NO_RETRIES,
                         raise_if_key_not_exists=False,
                     )
                 except (DeltaError, OSError) as error:
-                    if not _has_log(place):  # if it has, another worker was quicker
+                    if not _has_log(backend):  # if it has, another worker was quicker
                         raise _os_error(error, folder) from error
-                delta_log.finish_commit(place, 0)
+                delta_log.finish_commit(backend, 0)
         return cls(folder)
 
     def _open(self) -> None:
         with _opening(self.folder):
-            self._table = DeltaTable(str(self.folder), storage_options=self.place.delta_options())
-        self._positions = Positions(self._table, self.place)
+            self._table = DeltaTable(str(self.folder), storage_options=self.backend.delta_options())
+        self._positions = Positions(self._table, self.backend)
 
     @property
     def id(self) -> str:
@@ -128,14 +128,14 @@ class DeltaStore:
         """See the commits that were made since. Nothing else here changes what is seen."""
         with _read_errors(self.folder):
             version, status = self._seen
-            if self.place.status(delta_log.commit_name(version)) == status:
+            if self.backend.status(delta_log.commit_name(version)) == status:
                 self._table.update_incremental()
                 if self.version == version:
                     return
             else:  # it was made anew, or its log was cleaned up to there
                 self._open()
             self._check_format()
-            self._seen = self.version, self.place.status(delta_log.commit_name(self.version))
+            self._seen = self.version, self.backend.status(delta_log.commit_name(self.version))
 
     def files(self, kind: RowKind) -> list[str]:
         """The log's own list, oldest first. The folder also holds files that are not committed."""
@@ -195,14 +195,14 @@ class DeltaStore:
             custom_metadata={delta_log.ACTIONS_KEY: len(actions) + len(advances)},
         )
         with write_errors(self.folder):
-            self.place.check_commits()
+            self.backend.check_commits()
         self._add_new_columns()
         deadline = time.monotonic() + _COMMIT_SECONDS
         failures = 0
         while True:
             self.refresh()
             with write_errors(self.folder):  # we are about to rely on it, whoever made it
-                delta_log.sync_commit(self.place, self.version)
+                delta_log.sync_commit(self.backend, self.version)
             fenced = any(self.position(key) != moved.began for key, moved in advances.items())
             gone = removing and {file.relative for file in removing} - self.relative_paths()
             if fenced or gone or not staging.is_intact() or not still_new():
@@ -225,7 +225,7 @@ class DeltaStore:
                         raise _os_error(error, self.folder) from error
                     time.sleep(random.uniform(0, 0.05))
                     continue
-                delta_log.finish_commit(self.place, version)
+                delta_log.finish_commit(self.backend, version)
             return True
 
     def retention(self) -> Retention:
@@ -256,12 +256,12 @@ class DeltaStore:
         while not wanted.items() <= self._table.metadata().configuration.items():
             with write_errors(self.folder):
                 try:
-                    self.place.check_commits()
-                    delta_log.sync_commit(self.place, self.version)
+                    self.backend.check_commits()
+                    delta_log.sync_commit(self.backend, self.version)
                     self._table.alter.set_table_properties(
                         wanted, raise_if_not_exists=False, commit_properties=_NO_RETRIES
                     )
-                    delta_log.finish_commit(self.place, self.version)
+                    delta_log.finish_commit(self.backend, self.version)
                 except (DeltaError, OSError) as error:
                     if not isinstance(error, CommitFailedError) or time.monotonic() > deadline:
                         raise _os_error(error, self.folder) from error
@@ -280,7 +280,7 @@ class DeltaStore:
                     commit_properties=_NO_RETRIES,
                     post_commithook_properties=_NO_CLEANUP,
                 )
-                delta_log.finish_commit(self.place, self.version)
+                delta_log.finish_commit(self.backend, self.version)
 
     def _check_format(self) -> None:
         version = self._table.metadata().configuration.get(_FORMAT_KEY, "")

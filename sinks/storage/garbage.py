@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.store.locations import Location
-from gputrail.sinks.storage.backends import place_of
+from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.backends.backend import MAINTENANCE
 from gputrail.sinks.storage.data_files import OUR_NAME, DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
@@ -36,11 +36,11 @@ _POLL_SECONDS = 0.5
 @contextmanager
 def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
     """Whether this process may maintain the store. Given an event, it waits until that is set."""
-    place = place_of(store)
+    backend = backend_of(store)
     for tries in itertools.count():
         with ExitStack() as stack:
             with write_errors(store):
-                is_ours = stack.enter_context(place.turn())
+                is_ours = stack.enter_context(backend.turn())
             if is_ours or wait_until is None or wait_until.wait(_POLL_SECONDS):
                 yield is_ours
                 return
@@ -54,7 +54,7 @@ def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
 def keep_aside(file: DataFile) -> Location | None:
     """Give it a second name, which outlasts the first. None if it is missing."""
     with write_errors(file.store), suppress(FileNotFoundError):
-        place_of(file.store).copy(file.relative, _aside(file.relative))
+        backend_of(file.store).copy(file.relative, _aside(file.relative))
         return file.store / _aside(file.relative)
     return None
 
@@ -68,9 +68,9 @@ class Unused:
     """Only the process whose turn it is may change the marks. Losing them puts deletion off."""
 
     def __init__(self, store: DeltaStore) -> None:
-        self._store, self._place = store, store.place
+        self._store, self._backend = store, store.backend
         try:
-            saved = json.loads(self._place.recall(_MARKS))
+            saved = json.loads(self._backend.recall(_MARKS))
             self._retired, self._strays = (
                 {name: int(at) for name, at in saved[part].items()}
                 for part in ("retired", "strays")
@@ -93,13 +93,13 @@ class Unused:
         """Counts these files, or else all that the store has."""
         files = self._store.data_files() if files is None else files
         cap = self._store.retention().max_bytes
-        return Space.of(files, cap, self._place.disk(), self.waiting_bytes)
+        return Space.of(files, cap, self._backend.disk(), self.waiting_bytes)
 
     def sweep(self, now_ns: int, retired_ns: int = RETIRED_NS) -> tuple[int, int]:
         """Returns how many files were deleted, and how many wait."""
         before = self._retired, self._strays, self._seen
         with write_errors(self._store.folder):
-            found = self._place.data_names()
+            found = self._backend.data_names()
             self._store.refresh()
             self._notice_another_log(now_ns)
             unused = found - self._store.relative_paths()
@@ -110,18 +110,18 @@ class Unused:
                 if OUR_NAME.fullmatch(name.rpartition("/")[2])
             }
             due = self._due(now_ns, retired_ns)
-            self._place.delete(due)
+            self._backend.delete(due)
             for name in due:
                 del self._retired[name]
             strays = [name for name, at in self._strays.items() if now_ns - at >= STRAY_NS]
             due += self._delete_strays(strays) if strays else []
             # A kill can also leave a mark's draft, whose name goes on after the mark's.
-            self._place.delete(
+            self._backend.delete(
                 name
                 for name in found
                 if CONDEMNED in name and name.partition(CONDEMNED)[0] not in self._strays
             )
-            self._place.tidy(due)
+            self._backend.tidy(due)
         if before != (self._retired, self._strays, self._seen) or due:
             self._save()
         return len(due), len(self._retired) + len(self._strays)
@@ -139,35 +139,35 @@ class Unused:
         """One that was restored or made anew does not know files that may be all that is left."""
         seen, self._seen = self._seen, (self._store.id, self._store.version)
         if seen is not None and (seen[0] != self._seen[0] or seen[1] > self._seen[1]):
-            self._place.write(f"{SET_ASIDE}/{TORN_PREFIX}{now_ns}-log-replaced", b"")
+            self._backend.write(f"{SET_ASIDE}/{TORN_PREFIX}{now_ns}-log-replaced", b"")
             self._retired = {}
 
     def _delete_strays(self, names: list[str]) -> list[str]:
         """A worker looks for these marks before each try at a commit. If it looked before they were
         made, its commit either comes before ours, and we see it, or fails and is tried again."""
-        place = self._place
+        backend = self._backend
         for name in names:
-            place.write(name + CONDEMNED, b"")
+            backend.write(name + CONDEMNED, b"")
         sweeps = self._store.position(_BARRIER)
         barrier = {_BARRIER: Advance(sweeps, (sweeps or 0) + 1)}
-        if not self._store.commit(Staging(place.location), barrier, lambda: True):
+        if not self._store.commit(Staging(backend.location), barrier, lambda: True):
             return []
         self._store.refresh()
         used = self._store.relative_paths()
         # What the log has lost is nearly always ingested again. But it may not be.
-        torn = [name for name in place.names(SET_ASIDE) if name.startswith(TORN_PREFIX)]
+        torn = [name for name in backend.names(SET_ASIDE) if name.startswith(TORN_PREFIX)]
         torn_ns = [int(name.split("-")[1]) for name in torn]
         torn_ns.append(self._store.created_ns)  # what is older was another log's
         deleted = [name for name in names if name not in used]
         for name in deleted:
             with suppress(FileNotFoundError):
-                if (status := place.status(name)) and status.modified_ns < max(torn_ns):
-                    place.move(name, _aside(name))
+                if (status := backend.status(name)) and status.modified_ns < max(torn_ns):
+                    backend.move(name, _aside(name))
                 else:
-                    place.delete([name])
+                    backend.delete([name])
         for name in names:
             del self._strays[name]
-        place.delete(name + CONDEMNED for name in names)
+        backend.delete(name + CONDEMNED for name in names)
         return deleted
 
     def _save(self) -> None:
@@ -175,4 +175,4 @@ class Unused:
         self._sizes = {name: size for name, size in self._sizes.items() if name in self._retired}
         saved |= {"retired": self._retired, "strays": self._strays, "sizes": self._sizes}
         with write_errors(self._store.folder):
-            self._place.write(_MARKS, json.dumps(saved).encode())
+            self._backend.write(_MARKS, json.dumps(saved).encode())

@@ -7,7 +7,7 @@ import json
 
 from deltalake import DeltaTable
 
-from gputrail.sinks.storage.backends.backend import Place
+from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.delta_log import commit_name
 
 _MOST_COMMITS = 50  # past this, asking anew reads less
@@ -16,8 +16,8 @@ _MOST_COMMITS = 50  # past this, asking anew reads less
 class Positions:
     """Of one handle, at whichever version it has."""
 
-    def __init__(self, table: DeltaTable, place: Place) -> None:
-        self._table, self._place = table, place
+    def __init__(self, table: DeltaTable, backend: Backend) -> None:
+        self._table, self._backend = table, backend
         self._known: dict[str, int | None] = {}
         self._version = table.version()
 
@@ -34,7 +34,7 @@ class Positions:
             return
         try:
             for version in range(before + 1, self._version + 1):
-                for line in self._place.read(commit_name(version)).splitlines():
+                for line in self._backend.read(commit_name(version)).splitlines():
                     if b'"txn"' in line and (moved := json.loads(line).get("txn")):
                         known[moved["appId"]] = moved["version"]
         except (OSError, ValueError):

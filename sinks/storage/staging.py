@@ -15,8 +15,8 @@ from deltalake.transaction import AddAction
 from gputrail.schemas.errors import store_error
 from gputrail.schemas.store.locations import Location, S3Path
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.storage.backends import place_of
-from gputrail.sinks.storage.backends.backend import Place
+from gputrail.sinks.storage.backends import backend_of
+from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.data_files import Layout
 
 # A file with this added to its name says that the one without is about to be deleted.
@@ -65,7 +65,7 @@ def write_errors(folder: Location) -> Iterator[None]:
 class _File:
     def __init__(
         self,
-        place: Place,
+        backend: Backend,
         kind: RowKind,
         schema: pa.Schema,
         arrived_ns: int,
@@ -78,7 +78,7 @@ class _File:
         name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}"
         name += f"-of-{totals_of}.parquet" if totals_of else ".parquet"
         self.relative = "".join(f"{key}={value}/" for key, value in partition.items()) + name
-        self.draft = place.draft(self.relative)
+        self.draft = backend.draft(self.relative)
         self.rows = 0
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
@@ -131,7 +131,7 @@ class Staging:
         layout: Layout = Layout.AS_INGESTED,
         totals_of: str | None = None,
     ) -> None:
-        self._folder, self._place = folder, place_of(folder)
+        self._folder, self._backend = folder, backend_of(folder)
         self._arrived_ns = arrived_ns
         self._layout, self._totals_of = layout, totals_of
         self._files: dict[RowKind, _File] = {}
@@ -150,7 +150,7 @@ class Staging:
             if kind not in self._files:
                 arrived_ns = self._arrived_ns or time.time_ns()
                 self._files[kind] = _File(
-                    self._place, kind, rows.schema, arrived_ns, self._layout, self._totals_of
+                    self._backend, kind, rows.schema, arrived_ns, self._layout, self._totals_of
                 )
             self._files[kind].add(rows)
             if self._layout:
@@ -158,7 +158,7 @@ class Staging:
 
     def is_intact(self) -> bool:
         """Whether maintenance has not taken the files for a dead worker's."""
-        status = self._place.status
+        status = self._backend.status
         with write_errors(self._folder):
             return all(
                 status(file.relative + CONDEMNED) is None and status(file.relative) is not None
@@ -199,4 +199,4 @@ class Staging:
         for file in self._every_file():
             if file.draft.is_placed and not self.offered:
                 with suppress(OSError):
-                    self._place.delete([file.relative])
+                    self._backend.delete([file.relative])

@@ -5,11 +5,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from gputrail.schemas.store.locations import Location, S3Path, location_of
-from gputrail.sinks.storage.backends.backend import Place
+from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.backends.folder import Folder
 
 
-def place_of(location: Location) -> Place:
+def backend_of(location: Location) -> Backend:
     if isinstance(location, S3Path):
         from gputrail.sinks.storage.backends.bucket import (
             Bucket,  # a local store need not wait for this
@@ -24,4 +24,4 @@ def open_file(file: str) -> pa.NativeFile:
     found = location_of(file)
     if isinstance(found, Path):
         return Folder(found.parent).open(found.name)
-    return place_of(S3Path(found.bucket)).open(found.key)
+    return backend_of(S3Path(found.bucket)).open(found.key)

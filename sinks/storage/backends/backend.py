@@ -61,7 +61,7 @@ class Draft(ABC):
         """Let go of what writing it took."""
 
 
-class Place(ABC):
+class Backend(ABC):
     """Names are relative, with slashes. Calls block, and each failure is an OSError."""
 
     location: Location

@@ -16,7 +16,7 @@ import pyarrow as pa
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store.locations import S3Path
 from gputrail.sinks.storage.backends import s3_client
-from gputrail.sinks.storage.backends.backend import MAINTENANCE, Draft, Place, Status, renewing
+from gputrail.sinks.storage.backends.backend import MAINTENANCE, Backend, Draft, Status, renewing
 from gputrail.sinks.storage.backends.s3_client import as_os_errors
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _status(meta: "ObjectMeta") -> Status:
     return Status(meta["size"], int(meta["last_modified"].timestamp() * 1e9), meta["e_tag"])
 
 
-class Bucket(Place):
+class Bucket(Backend):
     location: S3Path
 
     def __init__(self, location: S3Path) -> None:

@@ -19,9 +19,9 @@ from gputrail.schemas.store.private_files import make_private_folder
 from gputrail.sinks.storage.backends.backend import (
     LOG,
     MAINTENANCE,
+    Backend,
     Disk,
     Draft,
-    Place,
     Status,
     renewing,
 )
@@ -56,7 +56,7 @@ class _Draft(Draft):
         self.sink.close()
 
 
-class Folder(Place):
+class Folder(Backend):
     location: Path
 
     def __init__(self, location: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.storage.backends.backend import Place
+from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.delta_log import commit_name
 
 
@@ -15,7 +15,7 @@ class Arrivals:
     files: dict[RowKind, list[str]]
 
 
-def arrivals_since(place: Place, version: int) -> Arrivals | None:
+def arrivals_since(backend: Backend, version: int) -> Arrivals | None:
     """None if the log no longer has the commits after this one.
 
     A commit that removes a file is maintenance, and what it adds has been seen before.
@@ -23,9 +23,9 @@ def arrivals_since(place: Place, version: int) -> Arrivals | None:
     files: dict[RowKind, list[str]] = {kind: [] for kind in RowKind}
     while True:
         try:
-            lines = place.read(commit_name(version + 1)).splitlines()
+            lines = backend.read(commit_name(version + 1)).splitlines()
         except FileNotFoundError:
-            return Arrivals(version, files) if place.status(commit_name(version)) else None
+            return Arrivals(version, files) if backend.status(commit_name(version)) else None
         version += 1
         actions = [json.loads(line) for line in lines if line.strip()]
         if any("remove" in action for action in actions):
@@ -33,4 +33,4 @@ def arrivals_since(place: Place, version: int) -> Arrivals | None:
         for added in (action["add"] for action in actions if "add" in action):
             kind = added["partitionValues"].get("row_kind")
             if added["dataChange"] and kind in files:
-                files[kind].append(str(place.location / unquote(added["path"])))
+                files[kind].append(str(backend.location / unquote(added["path"])))

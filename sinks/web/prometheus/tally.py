@@ -20,7 +20,7 @@ from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import database
-from gputrail.sinks.storage.backends import open_file, place_of
+from gputrail.sinks.storage.backends import backend_of, open_file
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus.arrivals import Arrivals, arrivals_since
 from gputrail.sinks.web.prometheus.busy import Busy
@@ -57,7 +57,7 @@ class Tally:
     """For one thread at a time."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder, self._place = settings.store, place_of(settings.store)
+        self._folder, self._backend = settings.store, backend_of(settings.store)
         self._names = settings.http_metric_names
         # A heartbeat comes every 5 s, and then waits for a commit.
         self._live_seconds = 55 + settings.commit_seconds
@@ -65,7 +65,7 @@ class Tally:
         self._whole = False  # whether the next count has to read all the rollups and the ledger
         self._warned = False
         try:
-            self._counted = _JSON.validate_json(self._place.recall(SAVED_AS))
+            self._counted = _JSON.validate_json(self._backend.recall(SAVED_AS))
         except FileNotFoundError:
             self._counted = _Counted()
         except (OSError, ValidationError):
@@ -79,7 +79,7 @@ class Tally:
         if version is not None and not self._whole:
             # A file may be gone by now, and its rows in another.
             with suppress(*_UNREADABLE):
-                if arrivals := arrivals_since(self._place, version):
+                if arrivals := arrivals_since(self._backend, version):
                     if arrivals.version != version:
                         self._count(arrivals, now, whole=False)
                     return arrivals.version != version
@@ -120,7 +120,7 @@ class Tally:
 
     def _save(self) -> None:
         try:
-            self._place.write(SAVED_AS, _JSON.dump_json(self._counted), durable=True)
+            self._backend.write(SAVED_AS, _JSON.dump_json(self._counted), durable=True)
         except OSError as error:
             if not self._warned:
                 log.warning("cannot save the counters (%s), so a restart may lower them", error)

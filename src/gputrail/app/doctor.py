@@ -19,7 +19,7 @@ from gputrail.schemas.config.settings import Settings, variables_for_recorder
 from gputrail.schemas.errors import GputrailError, StoreNotFound
 from gputrail.schemas.models.jit_vocabulary import COMPILERS
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.storage.backends import place_of
+from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.staging import write_errors
 
 _PROBE_SECONDS = 60
@@ -128,7 +128,7 @@ def _store(settings: Settings) -> Finding:
         return _folder("store", settings.store, "GPUTRAIL_STORE")
     try:
         with write_errors(settings.store):
-            place_of(settings.store).check_commits()
+            backend_of(settings.store).check_commits()
     except GputrailError as error:
         return Finding("store", State.BROKEN, str(error))
     return Finding("store", State.OK, str(settings.store))

@@ -80,7 +80,7 @@ def maintaining(settings: Settings) -> Iterator[None]:
         seconds = pause
         while not stopping.wait(seconds):
             try:
-                if store.place.may_write():  # a server may only be reading it
+                if store.backend.may_write():  # a server may only be reading it
                     maintainer.run_round()
                 heap.release_unused()
                 seconds = pause

@@ -103,7 +103,7 @@ class History:
         return [file for file in self.store.data_files() if kind in (None, file.kind)]
 
     def on_disk(self):
-        return {self.folder / name for name in self.store.place.data_names()}
+        return {self.folder / name for name in self.store.backend.data_names()}
 
     def answers(self, *views):
         with gputrail.Store(self.folder) as store:

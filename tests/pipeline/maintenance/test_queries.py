@@ -95,7 +95,7 @@ def test_maintain_says_that_it_waits_and_takes_a_suspended_ones_turn(history):
 
 def test_a_process_that_is_at_work_keeps_its_turn(history, monkeypatch):
     monkeypatch.setattr(folder, "LEASE_SECONDS", 0.2)
-    place, lock = history.store.place, history.folder / "_maintenance/lock"
+    place, lock = history.store.backend, history.folder / "_maintenance/lock"
     with place.turn():
         monkeypatch.setattr(folder, "LEASE_SECONDS", 600)
         os.utime(lock, (0, 0))

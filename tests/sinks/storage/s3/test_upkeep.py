@@ -56,18 +56,18 @@ def test_a_paused_worker_finds_that_its_files_were_deleted(history):
 def test_a_damaged_file_is_set_aside(history, monkeypatch, small_bytes, kept_bytes):
     monkeypatch.setattr(buckets, "SMALL_BYTES", small_bytes)
     history.run(Recorder(), commits=3)
-    file, place = history.files("spans")[1], history.store.place
-    place.write(file.relative, content := place.read(file.relative)[:kept_bytes])
+    file, backend = history.files("spans")[1], history.store.backend
+    backend.write(file.relative, content := backend.read(file.relative)[:kept_bytes])
     assert [found.path for found in history.faults()] == [str(file.path)]
     assert history.maintain().set_aside == 1
-    assert [place.read(f"_damaged/{name}") for name in place.names("_damaged")] == [content]
+    assert [backend.read(f"_damaged/{name}") for name in backend.names("_damaged")] == [content]
     assert history.sql("select count(*) from spans") == [(8,)]
 
 
 def test_a_missing_file_is_named_and_can_be_given_up(history):
     history.run(Recorder(), commits=2)
     file = history.files("spans")[0]
-    history.store.place.delete([file.relative])
+    history.store.backend.delete([file.relative])
     said = history.workspace.cli("sql", "select max(name) from spans", expect=1).stderr
     assert file.path.name in said
     history.workspace.cli("verify", "--set-aside")
@@ -101,7 +101,7 @@ def test_one_process_maintains_at_a_time_and_a_dead_ones_turn_passes(bucket, mon
 def test_a_worker_does_nothing_while_another_has_the_turn(history, monkeypatch):
     history.run(Recorder(), commits=16)
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 10**9)  # the history's clock is not the server's
-    with history.store.place.turn():
+    with history.store.backend.turn():
         assert history.maintain(STEADY).merged == 0
     assert history.maintain(STEADY).merged == 64
 
@@ -112,7 +112,7 @@ def test_the_log_is_cleaned(bucket, monkeypatch):
     assert behind.position("p") is None
     for at in range(99):
         assert store.commit(Staging(bucket.store), {"p": Advance(at or None, at + 1)}, lambda: True)
-    assert min(store.place.names("_delta_log")) == f"{49:020}.checkpoint.parquet"
+    assert min(store.backend.names("_delta_log")) == f"{49:020}.checkpoint.parquet"
     behind.refresh()
     assert behind.position("p") == 99
 
@@ -120,13 +120,13 @@ def test_the_log_is_cleaned(bucket, monkeypatch):
 @pytest.mark.parametrize("record", ["ages.json", "unused.json"])
 def test_a_record_that_cannot_be_read_for_a_while_is_kept(relay, history, record):
     history.run(Recorder(), commits=2), history.maintain()
-    kept = history.store.place.read(f"_maintenance/{record}")
+    kept = history.store.backend.read(f"_maintenance/{record}")
     history.wait(seconds=600)
     relay.status_for = lambda request, status: 403 if request.endswith(record) else status
     with pytest.raises(StoreError, match=record):
         history.maintain(STEADY)
     relay.status_for = lambda request, status: status
-    assert history.store.place.read(f"_maintenance/{record}") == kept
+    assert history.store.backend.read(f"_maintenance/{record}") == kept
 
 
 def test_a_run_is_deleted_and_its_later_batches_stay_out(history):
