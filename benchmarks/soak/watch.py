@@ -68,8 +68,8 @@ def watch(folder: Path, pids: Mapping[str, Sequence[int]], seconds: float) -> Se
         for role, processes in pids.items():
             note(role, max(map(_memory_mb, processes)))
         note("files in use", len(log.data_files()))
-        note("files on disk", len(log.place.data_names()))
-        note("files of the log", len(log.place.names(LOG)))
+        note("files on disk", len(log.backend.data_names()))
+        note("files of the log", len(log.backend.names(LOG)))
         for name, query in QUERIES.items():
             began = time.perf_counter()
             with gputrail.Store(folder) as fresh:

@@ -96,6 +96,10 @@ constexpr std::string_view kKindNames[] = {"span",   "range",   "gpu_range", "ke
 static_assert(std::size(kKindNames) == static_cast<size_t>(Kind::kHeartbeat) + 1);
 
 constexpr std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
+// Work that the GPU runs. A gpu_range only times such work.
+constexpr bool is_gpu_work(Kind kind) { return kind >= Kind::kKernel && kind <= Kind::kMemset; }
+// The bytes of a transfer are what it moves, and not memory that was allocated.
+constexpr bool is_transfer(Kind kind) { return kind == Kind::kMemcpy || kind == Kind::kMemset; }
 constexpr bool has_duration(Kind kind) { return kind < Kind::kMarker; }
 
 }  // namespace gputrail::otlp

@@ -66,6 +66,14 @@ bool add_names(PyObject* module, const char* name, const std::string_view* names
   return !PyErr_Occurred() && PyModule_AddObject(module, name, tuple) == 0;
 }
 
+bool add_kinds(PyObject* module, const char* name, bool (*is_wanted)(otlp::Kind)) {
+  std::vector<std::string_view> names;
+  for (size_t i = 0; i < std::size(otlp::kKindNames); ++i) {
+    if (is_wanted(static_cast<otlp::Kind>(i))) names.push_back(otlp::kKindNames[i]);
+  }
+  return add_names(module, name, names.data(), names.size());
+}
+
 bool add_constants(PyObject* module) {
   return PyModule_AddIntConstant(module, "MESSAGE_FORMAT", otlp::kMessageFormat) == 0 &&
          PyModule_AddIntConstant(module, "RING_FORMAT", kRingFormat) == 0 &&
@@ -78,8 +86,9 @@ bool add_constants(PyObject* module) {
          PyModule_AddIntConstant(module, "DEFAULT_TRIGGER_SECONDS", kDefaultTriggerSeconds) == 0 &&
          add_names(module, "OPTIONAL_SOURCES", kOptionalSources, std::size(kOptionalSources)) &&
          add_names(module, "LOSS_REASONS", kLossNames, kLosses) &&
-         add_names(module, "NODE_KINDS", otlp::kKindNames,
-                   static_cast<size_t>(otlp::Kind::kMarker));
+         add_kinds(module, "NODE_KINDS", otlp::has_duration) &&
+         add_kinds(module, "GPU_WORK_KINDS", otlp::is_gpu_work) &&
+         add_kinds(module, "TRANSFER_KINDS", otlp::is_transfer);
 }
 
 PyMethodDef functions[] = {

@@ -81,7 +81,7 @@ _DIFFERENT = f"""
             false AS is_rollup, {_KEYS}, start_ns AS window_ns, 1 AS execution_count,
             duration_ns AS total_time_ns, duration_ns AS min_time_ns, duration_ns AS max_time_ns,
             self_ns AS self_time_ns, if(status = 'error', 1, 0) AS error_count, 1 AS in_histogram,
-            if(kind IN ('memcpy', 'memset'), 0, coalesce(bytes, 0)) AS memory_allocated
+            if(_is_transfer(kind), 0, coalesce(bytes, 0)) AS memory_allocated
         FROM _spans WHERE duration_ns IS NOT NULL AND NOT unfinished AND folded IS NOT true
     ), sides AS (
         SELECT is_rollup, {_KEYS}, window_ns - window_ns % _length(length_ns) AS from_ns,

@@ -15,7 +15,7 @@ _NODE_TEXTS = ("kind", "name", "short_name", "path")
 _NUMBERS = ("start_ns", "self_ns", "device", "step", "bytes", "cache_misses", "flops")
 
 # For these `bytes` is what was moved, not what was allocated.
-_TRANSFER_KINDS = pa.array(["memcpy", "memset"])
+_TRANSFER_KINDS = pa.array(native.TRANSFER_KINDS)
 
 _BYTES_TO_HOLD_A_TEXT = 150
 

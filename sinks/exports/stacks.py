@@ -17,7 +17,6 @@ class Stack(NamedTuple):
 
 
 LABELS = ("service", "version", "host", "rank")
-_WORK = "('kernel', 'memcpy', 'memset')"
 _UNESCAPED = r"regexp_replace(part, '\\([/\\])', '\1', 'g')"
 
 # A rollup's row may cover several steps, and its totals cannot be divided among them.
@@ -43,7 +42,7 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
                 if(kind = 'range', execution_count, 0) AS host_count,
                 if(kind = 'range', 0, execution_count) AS gpu_count
             FROM {_BY_STEP if extent.steps else "_rollups"}
-            WHERE (kind = 'range' OR kind IN {_WORK}) AND {spans.window_condition(extent)}
+            WHERE (kind = 'range' OR _is_gpu_work(kind)) AND {spans.window_condition(extent)}
             UNION ALL BY NAME
             SELECT {labels}, path, name, kind, bytes AS allocated FROM _spans
             WHERE {Measure.ALLOCATED in measures} AND kind = 'alloc' AND allocator IS NULL

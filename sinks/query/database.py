@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import duckdb
 
+from gputrail.schemas import native
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store import tables
@@ -16,6 +17,12 @@ from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
 from gputrail.sinks.storage.data_files import stand_ins
 
+# native/otlp/vocabulary.h says which kinds of event each macro is true of.
+_KIND_MACROS = {
+    "_has_duration": native.NODE_KINDS,
+    "_is_gpu_work": native.GPU_WORK_KINDS,
+    "_is_transfer": native.TRANSFER_KINDS,
+}
 _DEFINED = re.compile(r"^CREATE \w+ (\w+)", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
 # What lists the catalogue, or can put a name together as it runs.
@@ -51,6 +58,9 @@ def connect(
     connection.execute(f"SET VARIABLE _coarse_window_ns = {tables.COARSE_WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
     connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
+    for macro, kinds in _KIND_MACROS.items():
+        listed = ", ".join(map(_literal, kinds))
+        connection.execute(f"CREATE MACRO {macro}(kind) AS kind IN ({listed})")
     reasons = ", ".join(
         f"({', '.join(map(_literal, (loss.reason, loss.stage, loss.description)))})"
         for loss in Loss

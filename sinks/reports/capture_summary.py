@@ -42,7 +42,7 @@ _ROWS = {
 _FOLDED_GPU_WORK = """
     SELECT count(*) FROM captures AS c JOIN folded AS f USING (process)
     WHERE capture_id = ? AND (options->>'use_kernel_profiler') = 'false'
-      AND status NOT IN ('busy', 'refused') AND kind IN ('kernel', 'memcpy', 'memset')
+      AND status NOT IN ('busy', 'refused') AND _is_gpu_work(kind)
       AND f.end_ns > c.start_ns AND f.start_ns < coalesce(c.end_ns, f.end_ns)
 """
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, fields
 
+from gputrail.schemas import native
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Basis
 from gputrail.sinks.reports.diff import Comparison, Pace
@@ -11,7 +12,6 @@ from gputrail.sinks.reports.render import spell_duration
 
 _GPU_WORK = "GPU work"
 _SPAN_TIME = "span time"
-_GPU_KINDS = ("kernel", "memcpy", "memset")
 _ENOUGH_CALLS = 10
 
 
@@ -72,7 +72,9 @@ def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool
     nodes = _nodes(comparison, f"NOT {IS_PYTHON_FRAME}") or frames
     groups = defaultdict(list)
     for node in nodes:
-        groups[_GPU_WORK if node.kind in _GPU_KINDS else f"{node.kind} time"].append(node)
+        groups[_GPU_WORK if node.kind in native.GPU_WORK_KINDS else f"{node.kind} time"].append(
+            node
+        )
     length = 1.0 if comparison.basis is Basis.STEP else _relative_length(nodes)
     scaled = f" (with A scaled by {length:.2f} for the run's length)" * (round(length, 2) != 1)
     wholes = {name: sum(n.a_steady_self_ns for n in own) * length for name, own in groups.items()}

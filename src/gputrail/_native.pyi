@@ -18,6 +18,8 @@ DEFAULT_TRIGGER_SECONDS: int
 OPTIONAL_SOURCES: tuple[str, ...]
 LOSS_REASONS: tuple[str, ...]
 NODE_KINDS: tuple[str, ...]
+GPU_WORK_KINDS: tuple[str, ...]
+TRANSFER_KINDS: tuple[str, ...]
 
 @final
 class Range:

@@ -7,8 +7,6 @@ namespace {
 
 using otlp::Kind;
 
-bool is_work(Kind kind) { return kind >= Kind::kKernel && kind <= Kind::kMemset; }
-
 std::string numbered(const char* what, int64_t number) {
   return number < 0 ? what : what + (' ' + std::to_string(number));
 }
@@ -23,7 +21,7 @@ std::string numbered(const char* what, int64_t number) {
 
 ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t row, Kind kind) {
   const auto number = [&](Number which) { return rows.numbers[which][row].value_or(-1); };
-  const Row place = is_work(kind)                                 ? kWork
+  const Row place = is_gpu_work(kind)                             ? kWork
                     : kind == Kind::kGpuRange                     ? kStreamRanges
                     : kind == Kind::kSample                       ? kSamples
                     : kind == Kind::kSpan && number(kStream) >= 0 ? kStreamSpans
@@ -93,7 +91,7 @@ void ChromeExport::write_event(const Rows& rows, size_t row) {
 // Work gets an arrow only from a launch that came before it, as a viewer can draw no other.
 void ChromeExport::write_flow(const Rows& rows, size_t row, Kind kind) {
   const auto correlation = rows.numbers[kCorrelation][row];
-  if (!correlation || (kind != Kind::kRuntime && !is_work(kind))) return;
+  if (!correlation || (kind != Kind::kRuntime && !is_gpu_work(kind))) return;
   launches_.resize(kLaunches);
   const int64_t process = rows.process_number[row].value_or(0);
   const uint64_t spread = static_cast<uint64_t>(process) * 648'055;  // by the golden ratio
@@ -102,7 +100,7 @@ void ChromeExport::write_flow(const Rows& rows, size_t row, Kind kind) {
   if (kind == Kind::kRuntime && !known) {
     launch = {process, *correlation, ++last_flow_};
     out_.key("bind_id").number(launch.flow).raw(",\"flow_out\":true");
-  } else if (is_work(kind) && known) {
+  } else if (is_gpu_work(kind) && known) {
     out_.key("bind_id").number(launch.flow).raw(",\"flow_in\":true");
   }
 }

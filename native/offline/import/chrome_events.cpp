@@ -80,7 +80,7 @@ struct ChromeEvents::Fields {
   const Category* pytorchs_category() const {
     for (const Category& known : kCategories) {
       if (known.name != category->raw) continue;
-      const bool is_cuda = known.kind >= Kind::kKernel && known.kind <= Kind::kRuntime;
+      const bool is_cuda = is_gpu_work(known.kind) || known.kind == Kind::kRuntime;
       return !is_cuda || args->find("correlation") || args->find("stream") ? &known : nullptr;
     }
     return nullptr;

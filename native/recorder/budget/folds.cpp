@@ -37,7 +37,7 @@ inline Folds::Node* Folds::node_for(const otlp::Span& span, const Origin& origin
   int64_t device = span.device >= 0 ? span.device : otlp::kAbsent;
   if (!span.attributes.empty() && !read_attributes(span.attributes, execution, device))
     return nullptr;
-  if (span.kind == otlp::Kind::kMemcpy || span.kind == otlp::Kind::kMemset) execution.bytes = 0;
+  if (is_transfer(span.kind)) execution.bytes = 0;
 
   const bool is_coded = origin.name == Origin::kNone;
   const uint32_t name = is_coded ? kCoded | texts_.code(span.name) : origin.name;

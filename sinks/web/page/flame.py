@@ -33,14 +33,14 @@ class _Frame:
 
 def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
     """The frames, each after its parent. Those left out still count in their parent's width."""
-    kinds = "'range'" if measure == "host" else "'kernel', 'memcpy', 'memset'"
+    is_wanted = "kind = 'range'" if measure == "host" else "_is_gpu_work(kind)"
     rows = stretch.scope.ask(
         store,
         f"""
         SELECT {_PARTS}, * EXCLUDE (path) FROM (
             SELECT path, kind, name, sum(execution_count),
                    sum(total_time_ns), sum(self_time_ns)
-            FROM {stretch.rows} WHERE kind IN ({kinds}) GROUP BY path, kind, name
+            FROM {stretch.rows} WHERE {is_wanted} GROUP BY path, kind, name
         )
         """,
     )
@@ -74,7 +74,7 @@ def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
         for frame in kept
     ]
     spans = f"SELECT 1 FROM {stretch.rows} WHERE kind = 'span' LIMIT 1"
-    return running(store, stretch, kinds) | {
+    return running(store, stretch, is_wanted) | {
         "frames": listed,
         "left_out": len(frames) - len(kept),
         "has_only_spans": measure == "host" and not rows and bool(stretch.scope.ask(store, spans)),

@@ -3,7 +3,7 @@
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.scope import Json, Scope
 
-ON_STREAM = "kind IN ('kernel', 'memcpy', 'memset', 'gpu_range')"
+ON_STREAM = "(_is_gpu_work(kind) OR kind = 'gpu_range')"
 
 # A range that is longer holds other steps than its own.
 _LONGEST_NS = 10**9

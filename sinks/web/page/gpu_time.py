@@ -16,7 +16,6 @@ _Floats = NDArray[np.float64]
 _Spent = tuple[list[str], _Floats, Json]
 
 _SORTS = ("compute", "communication", "copies")
-_ON_GPU = "kind IN ('kernel', 'memcpy', 'memset')"
 _SORT = "if(kind = 'memcpy', 2, if(kind = 'kernel' AND _communicates(name), 1, 0))"
 
 
@@ -41,7 +40,7 @@ def gpu_time(store: Store, stretch: Stretch) -> Json | None:
 def _summed(store: Store, stretch: Stretch, steps: Steps) -> _Spent:
     """Work counts in the step where it began, unless it outlasts a window."""
     long_owners, spent = _spread(store, stretch, steps)
-    work = f"{stretch.rows} WHERE {_ON_GPU} AND max_time_ns <= {WINDOW_NS}"
+    work = f"{stretch.rows} WHERE _is_gpu_work(kind) AND max_time_ns <= {WINDOW_NS}"
     for sort, place, time_ns in stretch.scope.ask(
         store,
         f"""
@@ -73,7 +72,7 @@ def _spread(store: Store, stretch: Stretch, steps: Steps) -> tuple[set[tuple[str
         SELECT process, device, window_ns, {_SORT}, max_time_ns::DOUBLE,
                (total_time_ns - max_time_ns)::DOUBLE, greatest(execution_count - 1, 1)
         FROM _rollups
-        WHERE {scope.labelled} AND {_ON_GPU} AND window_ns < {scope.until_ns}
+        WHERE {scope.labelled} AND _is_gpu_work(kind) AND window_ns < {scope.until_ns}
           AND max_time_ns > {WINDOW_NS} AND max_time_ns > {scope.since_ns} - window_ns
         """,
     )
@@ -104,7 +103,8 @@ def _busy(store: Store, stretch: Stretch, steps: Steps) -> _Spent:
         f"""
         SELECT process, list((start_ns - {origin})::DOUBLE), list(duration_ns::DOUBLE),
                list({_SORT})
-        FROM _spans WHERE {scope.overlapping(store)} AND {_ON_GPU} AND duration_ns IS NOT NULL
+        FROM _spans WHERE {scope.overlapping(store)} AND _is_gpu_work(kind)
+          AND duration_ns IS NOT NULL
         GROUP BY process, device
         """,
     ).to_arrow_table()

@@ -53,7 +53,7 @@ def table(store: Store, stretch: Stretch) -> Json:
     return {"nodes": nodes[:MAX_NODES], "has_more": len(nodes) > MAX_NODES}
 
 
-def running(store: Store, stretch: Stretch, kinds: str | None = None) -> Json:
+def running(store: Store, stretch: Stretch, is_wanted: str = "true") -> Json:
     """The nodes that began earlier and still ran, which no total holds. Those that fill most of the
     time come first, and of those the innermost. Rollups name only those that surely still ran."""
     scope = stretch.scope
@@ -72,7 +72,7 @@ def running(store: Store, stretch: Stretch, kinds: str | None = None) -> Json:
         store,
         f"""
         SELECT kind, name, max(duration_ns) AS longest, count(*) OVER () AS nodes
-        FROM ({earlier}) WHERE {f"kind IN ({kinds})" if kinds else "true"}
+        FROM ({earlier}) WHERE {is_wanted}
         GROUP BY kind, name
         ORDER BY least(max(began_ns::HUGEINT + duration_ns), {scope.until_ns}) DESC,
                  max(began_ns) DESC, longest, kind, name

@@ -184,7 +184,7 @@ class Stretch:
                 1::BIGINT AS execution_count, if(status = 'error', 1, 0) AS error_count,
                 duration_ns AS total_time_ns, duration_ns AS min_time_ns,
                 duration_ns AS max_time_ns, self_ns AS self_time_ns,
-                if(kind IN ('memcpy', 'memset'), 0, coalesce(bytes, 0)) AS memory_allocated,
+                if(_is_transfer(kind), 0, coalesce(bytes, 0)) AS memory_allocated,
                 [{{
                     'bucket': if(
                         duration_ns > 0,

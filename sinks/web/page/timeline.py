@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gputrail.schemas import native
 from gputrail.schemas.store.tables import WINDOW_NS
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
@@ -129,7 +130,7 @@ def _launches(rows: pa.Table) -> list[int]:
     calls = (
         numbered.filter(pc.field("kind") == "runtime").group_by(keys).aggregate([("row", "min")])
     )
-    work = numbered.filter(pc.field("kind").isin(["kernel", "memcpy", "memset"]))
+    work = numbered.filter(pc.field("kind").isin(native.GPU_WORK_KINDS))
     pairs = work.join(calls, keys, join_type="inner")
     launches = np.full(len(rows), -1)
     launches[pairs["row"].to_numpy()] = pairs["row_min"].to_numpy()

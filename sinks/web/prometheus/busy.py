@@ -25,12 +25,12 @@ _ROWS_AT_ONCE = 1_000_000
 _WORK = """
     SELECT process, coalesce(device, -1) AS device, start_ns, start_ns + duration_ns AS end_ns
     FROM _spans
-    WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL
+    WHERE _is_gpu_work(kind) AND duration_ns IS NOT NULL
       AND folded IS NOT TRUE"""
 
 _FOLDED_WORK = """
     SELECT process, coalesce(device, -1), list(start_ns), list(end_ns), sum(total_time_ns)
-    FROM _folded WHERE kind IN ('kernel', 'memcpy', 'memset') GROUP BY ALL"""
+    FROM _folded WHERE _is_gpu_work(kind) GROUP BY ALL"""
 
 
 @dataclass

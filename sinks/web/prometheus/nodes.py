@@ -48,7 +48,7 @@ _NODES = f"""
         {", ".join(f"sum(nullif({name}, {tables.TOO_LARGE})) AS {name}" for name in _SUMS)},
         coalesce(service, '') AS service, coalesce(version, '') AS version,
         coalesce(name, '') AS name,
-        if(kind IN ('range', 'gpu_range', 'kernel', 'memcpy', 'memset', 'runtime', 'compile'),
+        if((_has_duration(kind) AND kind != 'span'),
            kind, 'span') AS kind
     FROM _chosen GROUP BY 1, 2, 3, 4"""
 

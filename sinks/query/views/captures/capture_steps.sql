@@ -46,7 +46,7 @@ WITH taken AS MATERIALIZED (
     FROM steps AS s JOIN taken USING (capture, process)
     WHERE whole AND (keeps_gpu_work OR NOT EXISTS (
         FROM _folded AS f
-        WHERE f.process = s.process AND f.kind IN ('kernel', 'memcpy', 'memset')
+        WHERE f.process = s.process AND _is_gpu_work(f.kind)
           AND s.step BETWEEN f.first_step AND f.last_step
     ))
 ), paths AS (

@@ -8,7 +8,7 @@ SELECT
     kind = 'kernel' AND _communicates(name) AS communicates,
     folded IS TRUE AS is_summed
 FROM _spans AS s JOIN query_table(runs) USING (process)
-WHERE kind IN ('kernel', 'memcpy', 'memset') AND duration_ns IS NOT NULL
+WHERE _is_gpu_work(kind) AND duration_ns IS NOT NULL
   AND _is(s.service, service) AND _is(s.version, version)
   AND _is(s.host, host) AND _is(s.rank, rank)
   AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
@@ -72,7 +72,7 @@ FROM (
         process, device, greatest(start_ns, since_ns) AS from_ns, least(end_ns, until_ns) AS to_ns,
         is_lacking, total_time_ns::HUGEINT * (to_ns - from_ns) // greatest(end_ns - start_ns, 1)
     FROM _summaries(service, version, host, rank, since_ns, until_ns)
-    WHERE kind IN ('kernel', 'memcpy', 'memset')
+    WHERE _is_gpu_work(kind)
 )
 GROUP BY process, device
 HAVING bool_or(counts);

@@ -10,8 +10,6 @@ CREATE MACRO _window_of(at_ns) AS CASE WHEN at_ns IS NOT NULL THEN at_ns - at_ns
     getvariable('_coarse_window_ns'), getvariable('_window_ns')
 ) END;
 
-CREATE MACRO _on_gpu(kind) AS kind IN ('kernel', 'memcpy', 'memset');
-
 CREATE MACRO _times_as_long(bucket, other) AS
     pow(2, (bucket - other) / getvariable('_buckets_per_doubling'));
 
@@ -177,9 +175,9 @@ WITH sides AS (
         *,
         -- A busy host stretches many calls but not the fastest, where a change in the code does.
         -- A collective is mostly waiting, so there it stretches them all.
-        CASE WHEN _on_gpu(kind) OR shift >= 1 THEN 2 WHEN _names_a_collective(name) THEN 1
+        CASE WHEN _is_gpu_work(kind) OR shift >= 1 THEN 2 WHEN _names_a_collective(name) THEN 1
              WHEN p10_ratio >= 1 + shift / 2 THEN 2 ELSE 1 END AS at_best,
-        NOT _on_gpu(kind) AND NOT _names_a_collective(name) AND least(a_count, b_count) >= 30
+        NOT _is_gpu_work(kind) AND NOT _names_a_collective(name) AND least(a_count, b_count) >= 30
             AND least(p10_ratio, _times_as_long(slow.min_bucket, fast.min_bucket)) >= 1.2
             AND slow.min_bucket > fast.p10_bucket AS floor_moved,
         -- A span may be an idle thread's frame, so it is no yardstick for the other kinds.
@@ -188,15 +186,15 @@ WITH sides AS (
             WHEN shift IS NULL OR moved_ns = 0 THEN 0
             WHEN least(a_count, b_count) < 10
             THEN if(least(a_count, b_count) >= 3 AND shift >= 1 AND slow.min_bucket > fast.max_bucket, 2, 0)
-            WHEN NOT _on_gpu(kind) AND shift < 0.5 AND moved_ns * a_count < largest_ns / 100 THEN 0
-            WHEN shift < if(_on_gpu(kind), 0.03, 0.1) THEN if(floor_moved, 1, 0)
+            WHEN NOT _is_gpu_work(kind) AND shift < 0.5 AND moved_ns * a_count < largest_ns / 100 THEN 0
+            WHEN shift < if(_is_gpu_work(kind), 0.03, 0.1) THEN if(floor_moved, 1, 0)
             WHEN floor_moved THEN at_best
-            WHEN lead >= if(_on_gpu(kind), 0.2, 0.3)
+            WHEN lead >= if(_is_gpu_work(kind), 0.2, 0.3)
              AND lead * sqrt(12.0 * a_count * b_count / (a_count + b_count + 1)) >= 3.5 THEN at_best
-            WHEN (_on_gpu(kind) OR shift >= 0.25) AND moved_ns >= 4 * error_ns THEN at_best
-            WHEN _on_gpu(kind) AND least(a_count, b_count) >= 30 AND shift >= 0.2 THEN 1
+            WHEN (_is_gpu_work(kind) OR shift >= 0.25) AND moved_ns >= 4 * error_ns THEN at_best
+            WHEN _is_gpu_work(kind) AND least(a_count, b_count) >= 30 AND shift >= 0.2 THEN 1
             -- However long they are, k stalls move the mean by only sqrt(k) standard errors.
-            WHEN shift >= 0.25 AND (_on_gpu(kind) OR NOT _names_a_collective(name))
+            WHEN shift >= 0.25 AND (_is_gpu_work(kind) OR NOT _names_a_collective(name))
              AND moved_ns >= if(_times_as_long(slow.max_bucket, fast.max_bucket) >= 2, 1.9, 3) * error_ns THEN 1
             ELSE 0
         END AS speed_proof,

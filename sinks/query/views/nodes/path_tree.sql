@@ -15,7 +15,7 @@ WITH RECURSIVE own AS MATERIALIZED (
         sum(if(kind = 'range', 0, r.execution_count)) AS work,
         sum(if(kind = 'range', 0, r.total_time_ns)) AS work_ns
     FROM _rollups AS r
-    WHERE kind IN ('range', 'kernel', 'memcpy', 'memset')
+    WHERE (kind = 'range' OR _is_gpu_work(kind))
       AND _is(r.service, service) AND _is(r.version, version)
       AND _is(r.host, host) AND _is(r.rank, rank)
       AND (since_ns IS NULL OR _reaches(window_ns, window_length_ns, since_ns))
