@@ -73,7 +73,7 @@ class BadRequest(GputrailError):
         self.status = status
 
 
-class Busy(GputrailError):
+class ServerBusy(GputrailError):
     """A server cannot take a request now, and may later."""
 
 

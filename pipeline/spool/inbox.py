@@ -9,7 +9,7 @@ import uuid
 from gputrail.pipeline.spool import destinations
 from gputrail.pipeline.spool.destinations import Destination
 from gputrail.pipeline.spool.files import Spool
-from gputrail.schemas.errors import Busy
+from gputrail.schemas.errors import ServerBusy
 from gputrail.schemas.store.private_files import (
     make_private_folder,
     private_opener,
@@ -58,5 +58,5 @@ class Inbox:
                 self._used_bytes = self._spool.backlog().size_bytes
                 self._measured = time.monotonic()
             if self._used_bytes and self._used_bytes + size > self._max_bytes:
-                raise Busy("the spool is full. Send again later, or raise --spool-bytes.")
+                raise ServerBusy("the spool is full. Send again later, or raise --spool-bytes.")
             self._used_bytes += size

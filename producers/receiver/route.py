@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from gputrail.producers.importers.otlp.wire import CHILD
 from gputrail.producers.receiver.body import ENCODINGS, Received, receive, too_large, unpack
-from gputrail.schemas.errors import BadRequest, Busy
+from gputrail.schemas.errors import BadRequest, ServerBusy
 from gputrail.schemas.store.wire import frame, varint
 
 PATH = "/v1/traces"
@@ -82,7 +82,7 @@ class Receiver:
         try:
             await self._read(request, body)
             if self._places.locked():
-                raise Busy("the receiver is busy. Send again later.")
+                raise ServerBusy("the receiver is busy. Send again later.")
             async with self._places, self._turns:
                 received = await asyncio.to_thread(self._store, bytes(body), encoding, is_json)
         finally:
@@ -100,9 +100,11 @@ class Receiver:
                     if len(body) > self._max_bytes:
                         raise too_large(self._max_bytes)
                     if self._held_bytes > 8 * self._max_bytes:
-                        raise Busy("the receiver is busy. Send again later.")
+                        raise ServerBusy("the receiver is busy. Send again later.")
         except TimeoutError:
-            raise Busy(f"the body did not arrive in {_BODY_SECONDS} s. Send it again.") from None
+            raise ServerBusy(
+                f"the body did not arrive in {_BODY_SECONDS} s. Send it again."
+            ) from None
 
     def _store(self, body: bytes, encoding: str, is_json: bool) -> Received:
         received = receive(unpack(body, encoding, self._max_bytes), is_json)

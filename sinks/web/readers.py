@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-from gputrail.schemas.errors import Busy, QueryError
+from gputrail.schemas.errors import QueryError, ServerBusy
 from gputrail.sinks.query.store import Store
 
 
@@ -31,7 +31,7 @@ class Readers:
     def store(self) -> Iterator[Store]:
         """Blocks for a turn. A block that takes too long is interrupted, with a QueryError."""
         if not self._turns.acquire(timeout=self._seconds):
-            raise Busy("the server is busy with other queries. Try again.")
+            raise ServerBusy("the server is busy with other queries. Try again.")
         try:
             try:
                 store = self._idle.pop()
@@ -58,7 +58,7 @@ class Readers:
             yield
         except duckdb.InterruptException:
             if self._stopping.is_set():
-                raise Busy("the server is stopping.") from None
+                raise ServerBusy("the server is stopping.") from None
             raise QueryError(
                 f"this took over {self._seconds:g} s. Choose a shorter time, or raise "
                 "--query-seconds."

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gputrail.schemas.config.settings import Settings
-from gputrail.schemas.errors import Busy, StoreError
+from gputrail.schemas.errors import ServerBusy, StoreError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus.space import space_families
@@ -67,7 +67,7 @@ class Scraper:
 
     def scrape(self, now: float) -> bytes:
         if not self._turn.acquire(timeout=self._settings.http_query_seconds):
-            raise Busy("an earlier scrape is still counting what has arrived. Try again.")
+            raise ServerBusy("an earlier scrape is still counting what has arrived. Try again.")
         try:
             return self._stored(now) + _text(_pipeline(self._health(), self._readable))
         finally:

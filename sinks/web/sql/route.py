@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.types import Receive, Scope, Send
 
 from gputrail.schemas.config.settings import Settings
-from gputrail.schemas.errors import BadRequest, Busy, QueryError
+from gputrail.schemas.errors import BadRequest, QueryError, ServerBusy
 from gputrail.sinks.web.readers import Readers
 from gputrail.sinks.web.sql.sandbox import Answer, Sandbox
 from gputrail.sinks.web.sql.sandboxed import Job
@@ -120,7 +120,7 @@ def router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
         asked = _parse(bytes(body))
         form = asked.format or _accepted(request.headers.get("accept", ""))
         if places.locked():
-            raise Busy("the server is busy with other SQL. Try again.")
+            raise ServerBusy("the server is busy with other SQL. Try again.")
         await places.acquire()
         abandoned = threading.Event()
         try:

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from gputrail.schemas.errors import Busy, QueryError
+from gputrail.schemas.errors import QueryError, ServerBusy
 from gputrail.sinks.web.sql.sandboxed import Job
 
 _WATCH_SECONDS = 0.01
@@ -46,13 +46,13 @@ class Sandbox:
 
         def check_wanted() -> None:
             if self._stopping.is_set() or abandoned.is_set():
-                raise Busy("the server is stopping, or the client has gone.")
+                raise ServerBusy("the server is stopping, or the client has gone.")
 
         deadline = time.monotonic() + job.seconds
         while not self._turns.acquire(timeout=_WATCH_SECONDS):
             check_wanted()
             if time.monotonic() > deadline:
-                raise Busy("the server is busy with other SQL. Try again.")
+                raise ServerBusy("the server is busy with other SQL. Try again.")
         child = None
         try:
             check_wanted()
@@ -66,7 +66,7 @@ class Sandbox:
                 child.kill()
             self._turns.release()
         if "error" in outcome:
-            raise (Busy if outcome["may_pass"] else QueryError)(str(outcome["error"]))
+            raise (ServerBusy if outcome["may_pass"] else QueryError)(str(outcome["error"]))
         return Answer(body, bool(outcome["truncated"]))
 
     def close(self) -> None:
@@ -104,7 +104,9 @@ class _Child:
             started = False
         if not started:
             self.kill()
-            raise Busy("the process that runs SQL did not start. Check the server's free memory.")
+            raise ServerBusy(
+                "the process that runs SQL did not start. Check the server's free memory."
+            )
         self._empty_bytes = self._resident_bytes()
 
     def run(self, job: Job, check_wanted: Callable[[], None]) -> tuple[dict[str, object], bytes]:
