@@ -168,7 +168,7 @@ class Job:
         batch = ResourceSpans()
         labels = {"service.name": SERVICE, "service.version": self._version, "host.name": "node1"}
         process = {"gputrail.process": f"{self._version}-{rank}", "gputrail.rank": rank}
-        batch.resource.attributes.extend(key_values(labels | process | {"gputrail.format": 1}))
+        batch.resource.attributes.extend(key_values(labels | process | {"gputrail.format": 2}))
         at = START_NS + (second + 1) * 10**9
         batch.scope_spans.add().spans.add(
             name="heartbeat",

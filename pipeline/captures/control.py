@@ -148,9 +148,13 @@ class ControlTopic:
         if kind is None:
             return None
         try:
-            if json.loads(value)["format"] <= FORMAT:
+            version = json.loads(value)["format"]
+            if version == FORMAT:
                 return kind.model_validate_json(value)
-            self._skip("that needs a newer gputrail")
+            if version > FORMAT:
+                self._skip("that needs a newer gputrail")
+            else:
+                self._skip(f"that has a format below {FORMAT}, which no release wrote")
         except (ValueError, TypeError, KeyError, RecursionError):
             self._skip("that cannot be read")
         return None

@@ -94,18 +94,21 @@ def _files(folder: Path) -> list[Path]:
 
 def _read_answer(file: Path, process: str, live: bool) -> Answer | None:
     try:
-        said = json.loads(file.read_bytes().decode(errors="replace"))
-        if said["format"] > FORMAT:
-            detail = "its answer has a newer format; upgrade gputrail on its host"
+        fields = json.loads(file.read_bytes().decode(errors="replace"))
+        if fields["format"] != FORMAT:
+            if fields["format"] > FORMAT:
+                detail = "its answer has a newer format; upgrade gputrail on its host"
+            else:
+                detail = f"its answer has a format below {FORMAT}, which no release wrote"
             return Answer(process=process, status=Status.LOST, detail=detail)
-        resource = said["resource"]
-        if said["status"] == Status.RUNNING and not live:
-            said |= {"status": Status.DIED, "detail": None}
+        resource = fields["resource"]
+        if fields["status"] == Status.RUNNING and not live:
+            fields |= {"status": Status.DIED, "detail": None}
         return Answer(
             process=process,
-            status=said["status"],
-            detail=said.get("detail") or None,
-            not_collected=said.get("not_collected") or {},
+            status=fields["status"],
+            detail=fields.get("detail") or None,
+            not_collected=fields.get("not_collected") or {},
             service=_text(resource.get(names.SERVICE)),
             version=_text(resource.get(names.VERSION)),
             host=_text(resource.get(names.HOST)),

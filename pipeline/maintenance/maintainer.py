@@ -286,7 +286,6 @@ class Maintainer:
         with Staging(self._store.folder, arrived_ns, layout) as staging:
             for kind, part in rows:
                 staging.write(kind, part)
-            self._store.upgrade()
             if not self._store.commit(
                 staging, {}, lambda: self._store.retention() == self._retention, going
             ):

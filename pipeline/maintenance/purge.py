@@ -28,7 +28,6 @@ _LABELS = ["process", "service", "version"]
 
 
 def begin_deletion(store: DeltaStore, targets: Iterable[Target]) -> None:
-    store.upgrade()
     is_recorded = False
     while not is_recorded:
         with Staging(store.folder, layout=Layout.PENDING) as staging:

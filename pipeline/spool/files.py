@@ -215,10 +215,12 @@ class Spool:
         version = ""
         with self.errors(), suppress(FileNotFoundError):
             version = (self.folder / "format").read_text(errors="replace").strip()
-        if version.isdecimal() and int(version) > native.SPOOL_FORMAT:
+        if version.isdecimal() and int(version) != native.SPOOL_FORMAT:
+            is_newer = int(version) > native.SPOOL_FORMAT
+            fix = "Upgrade gputrail" if is_newer else "No release wrote it, so use another folder"
             raise SpoolError(
-                f"the spool at {self.folder} has format {version}, but this gputrail reads up to "
-                f"{native.SPOOL_FORMAT}. Upgrade gputrail; nothing was changed."
+                f"the spool at {self.folder} has format {version}, but this gputrail reads format "
+                f"{native.SPOOL_FORMAT}. {fix}; nothing was changed."
             )
 
     @contextmanager

@@ -19,6 +19,7 @@ from gputrail.schemas import native
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.losses import Loss
 
+_FIRST_RELEASED_FORMAT = 2
 _INT64_MAX = 2**63 - 1
 _MAX_CACHED_CHARACTERS = 16_000
 
@@ -48,10 +49,13 @@ def decode(messages: list[Message]) -> Decoded:
     rejects = {i: _undecodable(messages[i], why) for i, why in errors.items()}
     rejects |= {i: _undecodable(m, "it is empty") for i, m in enumerate(messages) if not m.payload}
     for index, _, resource, *_ in batches:
-        if (version := _describe(resources[resource]).format) > native.MESSAGE_FORMAT:
+        message, version = messages[index], _describe(resources[resource]).format
+        if version is not None and version > native.MESSAGE_FORMAT:
             detail = f"it has format {version}; this gputrail reads up to {native.MESSAGE_FORMAT}"
-            message = messages[index]
             rejects[index] = Reject(Loss.NEWER_FORMAT, message.origin, detail, message.payload)
+        elif version is not None and version < _FIRST_RELEASED_FORMAT:
+            detail = f"it has format {version}, which no release wrote"
+            rejects[index] = _undecodable(message, detail)
     if any(index in rejects for index, *_ in batches):
         rest = decode([message for i, message in enumerate(messages) if i not in rejects])
         return replace(rest, rejects=list(rejects.values()))
@@ -126,7 +130,7 @@ def _nulls(rows: int, type_: pa.DataType) -> pa.Array:
 class _Resource:
     labels: dict[str, Any]
     sources: list[str] | None
-    format: int
+    format: int | None  # None for a sender other than gputrail
 
 
 def _count(value: object) -> int | None:
@@ -165,7 +169,7 @@ def _read_resource(resource_json: str) -> _Resource:
     }
     sources = found.get(attributes.SOURCES)
     sources = [str(source) for source in sources] if isinstance(sources, list) else None
-    return _Resource(labels, sources, _count(found.get(attributes.FORMAT)) or 0)
+    return _Resource(labels, sources, _count(found.get(attributes.FORMAT)))
 
 
 def _label_columns(batches: list[dict[str, Any]]) -> dict[str, pa.Array]:

@@ -48,21 +48,17 @@ def _with_keys(
 
 
 def merge_rows(partial: pa.Table) -> pa.Table:
-    """Rows with no `steps` are from before rollups had them, and stay apart."""
+    """Merges the rollups of each node and window. Rows with steps and without stay apart."""
     partial = partial.combine_chunks()
     (rows,) = partial.to_batches()
-    apart = [rows[name].is_null() for name in ("first_step", "steps")]
-    groups = Groups([*(rows[key] for key in _ROW_KEYS), *apart])
+    groups = Groups([*(rows[key] for key in _ROW_KEYS), rows["first_step"].is_null()])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
 
     figures = _merged_figures(rows, groups)
 
     owners = groups.of_row[pc.list_parent_indices(rows["steps"]).to_numpy()]
     firsts, lasts = (part.to_numpy() for part in rows["steps"].flatten().flatten())
-    runs = joined_runs(owners, firsts, lasts, len(first))
-    figures["steps"] = pa.ListArray.from_arrays(
-        runs.offsets, runs.values, mask=apart[1].take(first)
-    )
+    figures["steps"] = joined_runs(owners, firsts, lasts, len(first))
     is_coded = pa.types.is_dictionary(rows["name"].type)
     return _with_keys(figures, partial, first, CODED_ROLLUPS if is_coded else tables.ROLLUPS)
 

@@ -12,7 +12,7 @@ DAY_NS = 24 * HOUR_NS
 
 FOREVER, NO_LIMIT = "forever", "none"
 
-# By the name of the setting. A store that lacks one, as an earlier release's does, has no limit.
+# The retention that a new store is given, by the name of each setting.
 NEW_STORE = {
     "keep_spans": "30d",
     "keep_windows": "14d",

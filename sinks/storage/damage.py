@@ -43,7 +43,6 @@ def set_aside(store: DeltaStore, damage: DamagedFile) -> DataFile | None:
         store.commit(Staging(store.folder), {}, lambda: True, [file])
         log.warning("%s cannot be read (%s); its rollups have all it held", file.path, damage.why)
         return file
-    store.upgrade()
     aside = keep_aside(file)
     outcome = f"it is kept as {aside}" if aside else "the store goes on without it"
     reject = {

@@ -239,19 +239,8 @@ class DeltaStore:
             ) from None
 
     def save_retention(self, given: Mapping[str, str]) -> bool:
-        """Says whether that was a change."""
-        return self._set_properties(_as_properties(given))
-
-    def upgrade(self) -> None:
-        """An earlier release would misread a maintained store. From here on it refuses this one."""
-        if int(self._table.metadata().configuration[_FORMAT_KEY]) < tables.STORE_FORMAT:
-            self._set_properties(_CONFIGURATION)
-
-    def has_unknown_columns(self) -> bool:
-        """A later release wrote to it. Rows that we wrote anew would lose those."""
-        return any(field.name not in tables.TABLE.names for field in self._table.schema().fields)
-
-    def _set_properties(self, wanted: dict[str, str]) -> bool:
+        """Saves these settings as table properties, and returns whether any of them changed."""
+        wanted = _as_properties(given)
         deadline, changed = time.monotonic() + _COMMIT_SECONDS, False
         while not wanted.items() <= self._table.metadata().configuration.items():
             with write_errors(self.folder):
@@ -268,6 +257,10 @@ class DeltaStore:
             changed = True
             self.refresh()
         return changed
+
+    def has_unknown_columns(self) -> bool:
+        """Whether a later release has added columns, which rows that we rewrite would lose."""
+        return any(field.name not in tables.TABLE.names for field in self._table.schema().fields)
 
     def _add_new_columns(self) -> None:
         """To an earlier release's store. Other Delta tools drop what its schema does not name."""
@@ -289,10 +282,12 @@ class DeltaStore:
                 f"{self.folder} is a Delta table, but not a gputrail store. Choose another folder "
                 "with --store or GPUTRAIL_STORE."
             )
-        if int(version) > tables.STORE_FORMAT:
+        if int(version) != tables.STORE_FORMAT:
+            is_newer = int(version) > tables.STORE_FORMAT
+            fix = "Upgrade gputrail" if is_newer else "No release wrote it, so start a new store"
             raise StoreError(
-                f"the store at {self.folder} has format {version}, but this gputrail reads up to "
-                f"{tables.STORE_FORMAT}. Upgrade gputrail; nothing was changed."
+                f"the store at {self.folder} has format {version}, but this gputrail reads format "
+                f"{tables.STORE_FORMAT}. {fix}; nothing was changed."
             )
 
 

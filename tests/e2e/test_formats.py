@@ -1,18 +1,29 @@
-"""What any release stored must open whole in this one."""
+"""What any release stored must open whole in this one, and other formats are refused."""
 
 import json
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
+from kafka import KafkaProducer
 
+from gputrail.pipeline.captures.control import ControlTopic, Withdrawal
+from gputrail.pipeline.captures.mailbox import Mailbox
+from gputrail.pipeline.spool.files import Spool
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.errors import SpoolError, StoreError
+from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import TABLE
+from gputrail.sinks.storage.delta import DeltaStore
 from tests.e2e.fixtures.make_release import answers
+from tests.support import otlp
+from tests.support.workspace import wait_until
 
 FIXTURES = Path(__file__).with_name("fixtures")
-ARCHIVES = sorted(FIXTURES.glob("*.tar.*"))
-RELEASES = sorted(FIXTURES.glob("release-*.tar.xz"))
+RELEASES = [FIXTURES / "release-1.tar.xz"]
 
 
 def assert_same_answers(workspace, expected):
@@ -35,7 +46,7 @@ def unpack(archive, workspace):
     return json.loads((workspace.folder / "expected.json").read_text())
 
 
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
+@pytest.mark.parametrize("archive", RELEASES, ids=lambda archive: archive.name)
 def test_a_kept_store_and_spool_give_the_answers_that_they_gave(workspace, archive):
     expected = unpack(archive, workspace)
     assert_same_answers(workspace, expected["store"])
@@ -62,3 +73,74 @@ def test_a_releases_messages_on_a_topic_give_the_answers_that_they_gave(kafka, a
     assert_same_answers(kafka, expected["store, spool and topic"])
     kafka.cli("maintain", "--delete-now")
     kafka.cli("verify")
+
+
+def test_a_store_gains_the_columns_that_it_lacks_at_its_next_commit(workspace, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(tables, "TABLE", pa.schema(f for f in TABLE if f.name != "color"))
+        DeltaStore.open_or_create(workspace.store)
+    assert "color" not in {field.name for field in DeltaTable(workspace.store).schema().fields}
+    workspace.send(otlp.message([otlp.span("a", color="red")]))
+    assert workspace.sql("select color from spans") == [("red",)]
+    assert {field.name for field in DeltaTable(workspace.store).schema().fields} == set(TABLE.names)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(("version", "fix"), [(1, "No release wrote it"), (3, "Upgrade gputrail")])
+def test_a_store_of_another_format_is_refused_and_left_untouched(workspace, version, fix):
+    workspace.send(otlp.message([otlp.span("stored")]))
+    workspace.deliver()
+    DeltaTable(workspace.store).alter.set_table_properties(
+        {"gputrail.format": str(version)}, raise_if_not_exists=False
+    )
+    workspace.send(otlp.message([otlp.span("waiting")]))
+    before = contents(workspace.store), workspace.batches()
+    for use in (workspace.deliver, lambda: workspace.stored("from spans")):
+        with pytest.raises(StoreError, match=f"has format {version}, .* {fix}"):
+            use()
+    assert fix in workspace.cli("maintain", "--keep-spans", "1h", expect=1).stderr
+    assert (contents(workspace.store), workspace.batches()) == before
+
+
+@pytest.mark.parametrize(("version", "fix"), [(0, "No release wrote it"), (2, "Upgrade gputrail")])
+def test_a_spool_of_another_format_is_refused_and_left_untouched(workspace, version, fix):
+    workspace.send(otlp.message([otlp.span("waiting")]))
+    (workspace.spool / "format").write_text(f"{version}\n")
+    before = contents(workspace.spool)
+    with pytest.raises(SpoolError, match=f"has format {version}, .* {fix}"):
+        workspace.deliver()
+    assert contents(workspace.spool) == before
+
+
+def test_a_message_of_a_format_before_the_first_release_is_kept_as_rejected(workspace):
+    workspace.send(message := otlp.message([otlp.span("a")], {"gputrail.format": 1}))
+    assert workspace.sql("select reason, detail, payload from rejected") == [
+        ("undecodable", "it has format 1, which no release wrote", message)
+    ]
+    assert workspace.stored("from spans") == []
+
+
+@pytest.mark.parametrize(("version", "why"), [(0, "no release wrote"), (2, "upgrade gputrail")])
+def test_a_captures_answer_of_another_format_reads_as_lost(workspace, version, why):
+    (folder := workspace.spool / "answers").mkdir(parents=True)
+    fields = {"format": version, "status": "complete", "resource": {}}
+    (folder / f"{'a' * 16}.{'b' * 32}.json").write_text(json.dumps(fields))
+    [[answer]] = Mailbox(Spool(workspace.spool)).answers().values()
+    assert (answer.status, why in answer.detail) == ("lost", True)
+
+
+@pytest.mark.parametrize(("version", "why"), [(0, "no release wrote"), (2, "a newer gputrail")])
+def test_a_control_message_of_another_format_is_skipped(kafka, caplog, version, why):
+    settings = load_settings()
+    value = json.dumps({"format": version, "capture": "a" * 16}).encode()
+    with (
+        closing(ControlTopic(settings, [Withdrawal])) as topic,
+        closing(KafkaProducer(bootstrap_servers=settings.kafka)) as producer,
+    ):
+        producer.send(settings.control_topic, value, b"withdrawal").get(30)
+        topic.send(Withdrawal(capture="b" * 16))
+        [(message, _)] = wait_until(lambda: list(topic.receive(0.2)))
+    assert (message.capture, why in caplog.text) == ("b" * 16, True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gputrail.pipeline.maintenance.maintainer import STEADY
+from gputrail.pipeline.maintenance.maintainer import STEADY, Maintainer
 from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas import native
 from gputrail.schemas.errors import StoreError
@@ -211,7 +211,7 @@ def test_a_message_of_a_newer_format_is_stored_once_by_a_worker_that_reads_it(hi
         history.ingest(known, unknown, b"not OTLP")
         assert history.maintain(STEADY).replayed == 0
     with monkeypatch.context() as killed:
-        killed.setattr(DeltaStore, "upgrade", lambda _: 1 / 0)  # between its two commits
+        killed.setattr(Maintainer, "_replace", lambda *_: 1 / 0)  # between its two commits
         with pytest.raises(ZeroDivisionError):
             history.maintain(STEADY)
     history.maintain(STEADY)

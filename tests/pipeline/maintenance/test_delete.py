@@ -100,7 +100,7 @@ def test_batches_that_wait_or_come_again_and_later_ones_stay_out(history):
 
 
 def test_a_recorders_raw_copies_stay_out_though_they_have_no_number(history):
-    going = launched("a", **{"gputrail.format": 1})
+    going = launched("a", **{"gputrail.format": 2})
     history.run(going)
     erase(history, "v1")
     history.wait(seconds=1)

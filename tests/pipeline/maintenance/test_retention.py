@@ -1,20 +1,14 @@
 import json
-import subprocess
-import threading
-import time
 
 import pytest
-from deltalake import DeltaTable
 
 import gputrail
-from gputrail.app.maintain import maintain
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.config.settings import load_settings
-from gputrail.schemas.errors import SettingsError, StoreError
+from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.models.reports import Selection
-from gputrail.schemas.store import tables
 from gputrail.sinks.reports.caveats import caveats
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.jaeger import search as jaeger_search
@@ -23,7 +17,6 @@ from gputrail.sinks.web.page.memory import memory
 from gputrail.sinks.web.page.scope import Scope, Stretch
 from gputrail.sinks.web.prometheus import tally
 from gputrail.sinks.web.prometheus.route import Scraper
-from tests.e2e.test_formats import ARCHIVES, assert_same_answers
 from tests.pipeline.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support.fleet import Recorder, Scrape, event
 
@@ -159,33 +152,6 @@ def test_a_store_that_gets_nothing_new_expires_only_when_asked(history):
     history.wait(days=1000)
     assert (history.maintain(STEADY).expired, len(history.files())) == (0, 4)
     assert history.maintain().expired > 0
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("archive", ARCHIVES[:2], ids=lambda archive: archive.name)
-def test_an_earlier_releases_store_loses_nothing_until_a_limit_is_set(
-    workspace, monkeypatch, archive
-):
-    subprocess.run(["tar", "-xzf", archive, "-C", workspace.folder], check=True)
-    expected = json.loads((workspace.folder / "expected.json").read_text())
-    modes = {path: path.stat().st_mode for path in workspace.store.rglob("*")}
-    gputrail.open_store().close()
-    clock = time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: clock() + 3000 * DAY_NS)
-
-    assert maintain(DeltaStore(workspace.store), threading.Event(), trust_clock=True).expired == 0
-    assert_same_answers(workspace, expected["store and spool"])
-    assert {path: path.stat().st_mode for path in modes if path.exists()}.items() <= modes.items()
-    assert DeltaTable(workspace.store).metadata().configuration["gputrail.format"] == "2"
-    store = DeltaStore(workspace.store)
-    store.save_retention({"keep_spans": "30d", "keep_windows": "1d"})
-    totals = workspace.stored("from node_stats order by all")
-    maintain(store, threading.Event(), trust_clock=True)
-    assert workspace.stored("from spans") == []
-    assert workspace.stored("from node_stats order by all") == totals
-    monkeypatch.setattr(tables, "STORE_FORMAT", 1)
-    with pytest.raises(StoreError, match="Upgrade gputrail"):
-        DeltaStore(workspace.store)
 
 
 def test_the_store_remembers_its_retention(workspace):
