@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from gputrail.pipeline.maintenance import expiry, plan, room
 from gputrail.pipeline.maintenance.ages import Ages
+from gputrail.pipeline.maintenance.garbage import RETIRED_NS, Unused, turn
 from gputrail.pipeline.maintenance.merge_process import rewritten_apart
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.purge import Purge
@@ -27,7 +28,6 @@ from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.damage import set_aside
 from gputrail.sinks.storage.data_files import DataFile, Layout, file_id
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.garbage import RETIRED_NS, Unused, turn
 from gputrail.sinks.storage.space import Space, has_fine_windows
 from gputrail.sinks.storage.staging import Staging
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline.maintenance import expiry, plan
+from gputrail.pipeline.maintenance.garbage import Unused
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.stages import deletions
@@ -20,7 +21,6 @@ from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.garbage import Unused
 from gputrail.sinks.storage.staging import Staging
 
 _LABELLED = (*RAW, *WINDOWED, RowKind.BATCHES, RowKind.REMOVED)

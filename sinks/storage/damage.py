@@ -2,19 +2,35 @@
 
 import logging
 import time
+from contextlib import suppress
 
 import pyarrow as pa
 
 from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
-from gputrail.sinks.storage.garbage import keep_aside
-from gputrail.sinks.storage.staging import Staging
+from gputrail.sinks.storage.staging import Staging, write_errors
+from gputrail.sinks.storage.torn_log import SET_ASIDE
 
 log = logging.getLogger(__name__)
+
+
+def keep_aside(file: DataFile) -> Location | None:
+    """Give it a second name, which outlasts the first. None if it is missing."""
+    with write_errors(file.store), suppress(FileNotFoundError):
+        backend_of(file.store).copy(file.relative, aside_name(file.relative))
+        return file.store / aside_name(file.relative)
+    return None
+
+
+def aside_name(relative: str) -> str:
+    kind = relative.partition("/")[0].removeprefix("row_kind=")
+    return f"{SET_ASIDE}/{kind}-{relative.rpartition('/')[2]}"
 
 
 def _can_be_read(file: DataFile) -> bool:

@@ -1,12 +1,17 @@
 """What fills a store, and how much room its size cap and its disk leave it."""
 
+import json
 from dataclasses import dataclass
 from typing import Self
 
 from gputrail.schemas.config.retention import ALERT_SHARE, spell_size
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.storage.backends.backend import Disk
+from gputrail.sinks.storage.backends.backend import MAINTENANCE, Disk
 from gputrail.sinks.storage.data_files import DataFile, Layout
+from gputrail.sinks.storage.delta import DeltaStore
+
+# Garbage collection notes here the sizes of the replaced files that it has yet to delete.
+GARBAGE_RECORD = f"{MAINTENANCE}/unused.json"
 
 # A store leaves this much of its disk free. Where others leave less, it takes half of what is left.
 _FREE_SHARE = 1 / 5
@@ -74,3 +79,13 @@ class Space:
             f"size cap of {spell_size(int(self.cap))}. At 100% the oldest are deleted. To keep "
             "them, raise the cap: gputrail maintain --store-bytes SIZE"
         )
+
+
+def space_of(store: DeltaStore) -> Space:
+    """Measures the store as it was last refreshed."""
+    try:
+        garbage_bytes = sum(json.loads(store.backend.recall(GARBAGE_RECORD))["sizes"].values())
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        garbage_bytes = 0
+    cap = store.retention().max_bytes
+    return Space.of(store.data_files(), cap, store.backend.disk(), garbage_bytes)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.garbage import Unused
+from gputrail.sinks.storage.space import space_of
 
 
 def space_families(store: DeltaStore) -> Iterator[Metric]:
     store.refresh()
-    space = Unused(store).space()
+    space = space_of(store)
     sizes = GaugeMetricFamily(
         "gputrail_store_bytes", "The size of the files that queries read.", labels=["data"]
     )

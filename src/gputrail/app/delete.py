@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import duckdb
 
+from gputrail.pipeline.maintenance.garbage import Unused, turn
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
 from gputrail.pipeline.stages import deletions
@@ -15,7 +16,6 @@ from gputrail.schemas.store.locations import Location
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.runs import find_run
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.garbage import Unused, turn
 
 # A recorder's process goes whole, or its ledger would show a gap. Another sender's may have had
 # many versions, and loses only this one. A launch goes when all its processes do, unless

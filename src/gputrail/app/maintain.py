@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gputrail.pipeline.maintenance import heap, verify
+from gputrail.pipeline.maintenance.garbage import RETIRED_NS
 from gputrail.pipeline.maintenance.maintainer import (
     BRIEF,
     COMPACTING,
@@ -20,7 +21,6 @@ from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
 from gputrail.sinks.storage import damage
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.garbage import RETIRED_NS
 
 log = logging.getLogger(__name__)
 

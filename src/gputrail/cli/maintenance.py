@@ -40,7 +40,7 @@ def maintain(
     from gputrail.app.maintain import maintain, save_retention
     from gputrail.sinks.storage.backends.modes import share
     from gputrail.sinks.storage.delta import DeltaStore
-    from gputrail.sinks.storage.garbage import Unused
+    from gputrail.sinks.storage.space import space_of
 
     store = DeltaStore(settings.store)
     if share_with is not None:
@@ -67,7 +67,7 @@ def maintain(
     files = store.data_files()
     size = spell_size(sum(file.size_bytes for file in files))
     print(f"The store has {size} in {len(files):,} file(s). It keeps {store.retention()}.")
-    space = Unused(store).space()
+    space = space_of(store)
     if space.room < min(space.cap, 2 * space.size):
         print(f"Its disk leaves it room for only {spell_size(int(space.room))}.")
     if alert := space.alert():

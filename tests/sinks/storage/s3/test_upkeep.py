@@ -6,6 +6,7 @@ import time
 import pyarrow as pa
 import pytest
 
+from gputrail.pipeline.maintenance.garbage import turn
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
@@ -14,7 +15,6 @@ from gputrail.sinks.storage import delta_log
 from gputrail.sinks.storage.backends import bucket as buckets
 from gputrail.sinks.storage.backends.bucket import Bucket
 from gputrail.sinks.storage.delta import Advance, DeltaStore
-from gputrail.sinks.storage.garbage import turn
 from gputrail.sinks.storage.staging import Staging
 from tests.support.fleet import Recorder
 

@@ -11,10 +11,10 @@ from operator import itemgetter
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.store.locations import Location
 from gputrail.sinks.storage.backends import backend_of
-from gputrail.sinks.storage.backends.backend import MAINTENANCE
+from gputrail.sinks.storage.damage import aside_name
 from gputrail.sinks.storage.data_files import OUR_NAME, DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
-from gputrail.sinks.storage.space import Space
+from gputrail.sinks.storage.space import GARBAGE_RECORD, Space
 from gputrail.sinks.storage.staging import CONDEMNED, Staging, write_errors
 from gputrail.sinks.storage.torn_log import SET_ASIDE, TORN_PREFIX
 
@@ -28,7 +28,6 @@ STRAY_NS = DAY_NS
 # In a store that is short of room, a removed file waits only this long.
 _LEAST_RETIRED_NS = 60 * 10**9
 
-_MARKS = f"{MAINTENANCE}/unused.json"
 _BARRIER = "gputrail/sweeps"
 _POLL_SECONDS = 0.5
 
@@ -51,26 +50,13 @@ def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
             )
 
 
-def keep_aside(file: DataFile) -> Location | None:
-    """Give it a second name, which outlasts the first. None if it is missing."""
-    with write_errors(file.store), suppress(FileNotFoundError):
-        backend_of(file.store).copy(file.relative, _aside(file.relative))
-        return file.store / _aside(file.relative)
-    return None
-
-
-def _aside(relative: str) -> str:
-    kind = relative.partition("/")[0].removeprefix("row_kind=")
-    return f"{SET_ASIDE}/{kind}-{relative.rpartition('/')[2]}"
-
-
 class Unused:
     """Only the process whose turn it is may change the marks. Losing them puts deletion off."""
 
     def __init__(self, store: DeltaStore) -> None:
         self._store, self._backend = store, store.backend
         try:
-            saved = json.loads(self._backend.recall(_MARKS))
+            saved = json.loads(self._backend.recall(GARBAGE_RECORD))
             self._retired, self._strays = (
                 {name: int(at) for name, at in saved[part].items()}
                 for part in ("retired", "strays")
@@ -162,7 +148,7 @@ class Unused:
         for name in deleted:
             with suppress(FileNotFoundError):
                 if (status := backend.status(name)) and status.modified_ns < max(torn_ns):
-                    backend.move(name, _aside(name))
+                    backend.move(name, aside_name(name))
                 else:
                     backend.delete([name])
         for name in names:
@@ -175,4 +161,4 @@ class Unused:
         self._sizes = {name: size for name, size in self._sizes.items() if name in self._retired}
         saved |= {"retired": self._retired, "strays": self._strays, "sizes": self._sizes}
         with write_errors(self._store.folder):
-            self._backend.write(_MARKS, json.dumps(saved).encode())
+            self._backend.write(GARBAGE_RECORD, json.dumps(saved).encode())
