@@ -62,11 +62,22 @@ def test_a_paused_workers_files_wait_a_day_and_then_it_reads_again(history, hour
     assert history.on_disk() == {stranger, *(file.path for file in history.files())}
 
 
+def before_the_next_commit(monkeypatch, interruption):
+    commit = DeltaStore.commit
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(DeltaStore, "commit", commit)
+        interruption()
+        return commit(*arguments)
+
+    monkeypatch.setattr(DeltaStore, "commit", interrupted)
+
+
 def test_of_two_that_rewrite_the_same_files_one_commits(history, monkeypatch):
     history.run(Recorder(), commits=2)
-    before, turns = history.answers(), iter([True])
+    before = history.answers()
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
-    monkeypatch.setattr(DeltaStore, "upgrade", lambda _: next(turns, False) and history.maintain())
+    before_the_next_commit(monkeypatch, history.maintain)
     assert history.maintain().merged == 0
     assert (history.answers(), len(history.files())) == (before, 4)
 
@@ -74,7 +85,7 @@ def test_of_two_that_rewrite_the_same_files_one_commits(history, monkeypatch):
 def test_nothing_expires_under_a_retention_that_has_just_been_raised(history, monkeypatch):
     history.run(Recorder())
     history.wait(days=31)
-    monkeypatch.setattr(DeltaStore, "upgrade", lambda _: history.keep(keep_spans="90d"))
+    before_the_next_commit(monkeypatch, lambda: history.keep(keep_spans="90d"))
     assert history.maintain().expired == 0
 
 
