@@ -24,6 +24,7 @@ _DURATION = "gputrail_node_duration_seconds"
 _NODE = "{{name}} ({{kind}}, {{version}})"
 _PROCESS = "{{service}} {{host}} rank={{rank}} slot={{slot}} device={{device}}"
 _DEVICE = "{{host}} {{uuid}}"
+_TOTAL_TIME = f"increase({_DURATION}_sum{_NODES}[$__range])"
 
 
 def _node_rate(metric: str, more: str = "") -> str:
@@ -89,10 +90,10 @@ _NODE_PANELS = [
         _top("gputrail_node_errors_total"),
     ),
     _Panel(
-        "Total time since counting began",
-        "Whatever the time range. It is where an import, or a job that has ended, shows.",
+        "Total time in the time range",
+        "Prometheus estimates it from the scrapes. An import, or a job that has ended, shows here.",
         "s",
-        {_NODE: f"sort_desc(topk(10, sum by (version, kind, name) ({_DURATION}_sum{_NODES})))"},
+        {_NODE: f"sort_desc(topk(10, sum by (version, kind, name) ({_TOTAL_TIME}) > 0))"},
         "bargauge",
     ),
 ]
@@ -193,10 +194,11 @@ _PIPELINE_PANELS = [
         {"{{reason}}": "rate(gputrail_lost_events_total[$__rate_interval]) > 0"},
     ),
     _Panel(
-        "Loss incidents since counting began",
+        "Loss incidents in the time range",
         "Processes that lost events, known in number or not, and messages that were rejected.",
         "short",
-        {"{{reason}}": "gputrail_loss_incidents_total > 0"},
+        {"{{reason}}": "round(increase(gputrail_loss_incidents_total[$__range])) > 0"},
+        "bargauge",
     ),
     _Panel(
         "Missing events",

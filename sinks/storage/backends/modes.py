@@ -9,7 +9,7 @@ from pathlib import Path
 from gputrail.schemas.errors import StoreError
 from gputrail.sinks.storage.backends.backend import LOG, MAINTENANCE
 
-_OURS = LOG, "row_kind=", MAINTENANCE, "_damaged", "_metrics.json"
+_OURS = LOG, "row_kind=", MAINTENANCE, "_damaged"
 
 
 def adopt(store: Path, path: Path) -> None:

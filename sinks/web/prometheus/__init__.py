@@ -1,1 +1,1 @@
-"""`/metrics`: running totals that follow the store's commits, as Prometheus reads them."""
+"""`/metrics`: counters in memory that follow the store's commits, for Prometheus to scrape."""

@@ -1,4 +1,4 @@
-"""Which files brought new rows, as the Delta log tells it."""
+"""Reads from the Delta log which files have brought new rows."""
 
 import json
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from gputrail.sinks.storage.delta_log import commit_name
 
 @dataclass(frozen=True)
 class Arrivals:
+    """Files of the store, up to a version of its table."""
+
     version: int
     files: dict[RowKind, list[str]]
 
 
 def arrivals_since(backend: Backend, version: int) -> Arrivals | None:
-    """None if the log no longer has the commits after this one.
+    """Returns None if the log no longer has the commits after this version.
 
     A commit that removes a file is maintenance, and what it adds has been seen before.
     """

@@ -1,6 +1,6 @@
 """What the ledger says: which processes live, how late their batches are, and what was lost."""
 
-import operator
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,11 +10,11 @@ from duckdb import DuckDBPyConnection
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gputrail.schemas.store.losses import Loss
-from gputrail.sinks.web.prometheus.labels import label
+from gputrail.sinks.web.prometheus.labels import Labels, label
 
 PROCESS_LABELS = "service", "host", "rank", "slot"
 
-# How long a silent process is remembered: any, and a recorder of which more batches may come.
+# How long a silent process is remembered. A recorder that may send more batches is awaited longer.
 _REMEMBERED_SECONDS = 600
 _AWAITED_SECONDS = 7 * 86400
 
@@ -31,26 +31,36 @@ _LEDGER = """
         coalesce(max(sequence)::HUGEINT + 1, 0),
         coalesce(arg_max(events_before::HUGEINT + event_count, sequence), 0),
         coalesce(sum(coalesce(batch_count, 1)) FILTER (sequence IS NOT NULL), 0),
-        coalesce(sum(event_count) FILTER (sequence IS NOT NULL), 0),
-        sum(event_count),
-        coalesce(sum(folded_count), 0)
+        coalesce(sum(event_count) FILTER (sequence IS NOT NULL), 0)
     FROM _job_batches WHERE process IS NOT NULL
     GROUP BY process ORDER BY min(first_ns), process"""
 
-# Each heartbeat repeats its process's totals. One of 0 is not known.
+_EVENTS = """
+    SELECT coalesce(sum(event_count), 0), coalesce(sum(folded_count), 0)
+    FROM _job_batches WHERE process IS NOT NULL"""
+
+_REJECTS = "SELECT reason, sum(coalesce(message_count, 1)) FROM _rejects GROUP BY reason"
+
+_DELETED = "SELECT name FROM _deleted WHERE kind = 'process' AND version IS NULL"
+
+# Each heartbeat repeats its process's totals. A total of 0 is one that is not known.
 _LOST = """
     SELECT process, entry.key, coalesce(max(entry.value), 0)
     FROM (SELECT process, unnest(map_entries(lost)) AS entry FROM _job_batches) GROUP BY ALL
     UNION SELECT process, 'rings_lost', 0 FROM _job_batches WHERE state = 'lost'"""
 
 
+def _known(reason: str) -> str:
+    return reason if reason in _STAGES else "unknown"
+
+
 @dataclass
 class Process:
-    labels: list[str] = field(default_factory=list)
+    labels: Labels = ()
     # Tells apart live processes with the same labels. Unlike a pid, it is used again.
     slot: int | None = None
     arrived: float = 0
-    seen: float = 0  # by its own clock
+    seen: float = 0  # the time of its last event, by its own clock
     ended: bool = False
     sent_batches: int = 0
     sent_events: int = 0
@@ -68,8 +78,8 @@ class Process:
         return max(self.arrived - self.seen, 0)
 
     @property
-    def series(self) -> list[str]:
-        return [*self.labels, str(self.slot or 0)]
+    def series(self) -> Labels:
+        return *self.labels, str(self.slot or 0)
 
     @property
     def missing_batches(self) -> int:
@@ -80,86 +90,78 @@ class Process:
         return max(self.sent_events - self.stored_events, 0) if self.missing_batches else 0
 
 
-@dataclass
 class Processes:
-    known: dict[str, Process] = field(default_factory=dict)
-    events: int = 0
-    folded_events: int = 0
-    last_arrival: float | None = None
-    lost_events: dict[str, int] = field(default_factory=dict)
-    incidents: dict[str, int] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.known: dict[str, Process] = {}
+        self._events = self._folded_events = 0
+        self._last_arrival: float | None = None
+        self._lost_events: Counter[str] = Counter()
+        self._incidents: Counter[str] = Counter()
 
-    def count(self, rows: DuckDBPyConnection, live_since: float, whole: bool) -> None:
-        """Add these batches and rejects. If they are the `whole` store's, rise to them instead."""
-        ledger, lost = rows.execute(_LEDGER).fetchall(), rows.execute(_LOST).fetchall()
-        rejects = rows.execute(
-            "SELECT reason, sum(coalesce(message_count, 1)) FROM _rejects GROUP BY reason"
-        )
-        incidents = Counter(dict(rejects.fetchall()))
-        if whole:
-            self.known = {row[0]: Process(slot=self._slot_of(row[0])) for row in ledger}
+    def count(self, rows: DuckDBPyConnection, live_since: float) -> None:
+        """Adds batches and rejects that are new."""
+        self._add_batches(rows, live_since)
+        self._add_losses(rows, -math.inf)
+        [(events, folded_events)] = rows.execute(_EVENTS).fetchall()
+        self._events += events
+        self._folded_events += folded_events
+        for reason, messages in rows.execute(_REJECTS).fetchall():
+            self._incidents[_known(reason)] += messages
+        for (name,) in rows.execute(_DELETED).fetchall():
+            self.known.pop(name, None)
 
-        events = folded_events = 0
-        for name, labels, arrived, seen, ended, *numbered, all_events, folded in ledger:
+    def reload(self, rows: DuckDBPyConnection, live_since: float) -> None:
+        """Reads the whole ledger. It counts only the losses since the last batch that was read."""
+        since = math.inf if self._last_arrival is None else self._last_arrival
+        self.known = {
+            name: Process(process.labels, process.slot, lost=process.lost)
+            for name, process in self.known.items()
+        }
+        self._add_batches(rows, live_since)
+        self._add_losses(rows, since)
+
+    def _add_batches(self, rows: DuckDBPyConnection, live_since: float) -> None:
+        for name, values, arrived, seen, ended, *counts in rows.execute(_LEDGER).fetchall():
             process = self.known.setdefault(name, Process())
-            sent_batches, sent_events, batches, numbered_events = numbered
+            sent_batches, sent_events, stored_batches, stored_events = counts
             if sent_batches >= process.sent_batches:
-                labels = [label(value) for value in labels]
-                if process.labels and process.labels != labels:
-                    process.slot = None
-                process.labels = labels
+                labels = tuple(map(label, values))
+                if process.labels != labels:
+                    process.labels, process.slot = labels, None
                 process.sent_batches, process.sent_events = sent_batches, sent_events
             process.arrived, process.seen = arrived, max(process.seen, seen)
             process.ended |= ended
-            process.stored_batches += batches
-            process.stored_events += numbered_events
-            events += all_events
-            folded_events += folded
-            self.last_arrival = max(self.last_arrival or 0, arrived)
+            process.stored_batches += stored_batches
+            process.stored_events += stored_events
+            self._last_arrival = max(self._last_arrival or 0, arrived)
         self._give_slots(live_since)
 
-        lost_events: Counter[str] = Counter()
-        for name, reason, total in lost:
-            before = self.known[name].lost.get(reason)
-            incidents[reason] += before is None
-            lost_events[reason] += max(total - (before or 0), 0)
-            self.known[name].lost[reason] = max(total, before or 0)
-
-        merge = max if whole else operator.add
-        self.events = merge(self.events, events)
-        self.folded_events = merge(self.folded_events, folded_events)
-        for totals, found in (self.lost_events, lost_events), (self.incidents, incidents):
-            named: Counter[str] = Counter()
-            for reason, amount in found.items():
-                named[reason if reason in _STAGES else "unknown"] += amount
-            for reason, amount in named.items():
-                totals[reason] = merge(totals.get(reason, 0), amount)
-
-    def _slot_of(self, name: str) -> int | None:
-        return self.known[name].slot if name in self.known else None
+    def _add_losses(self, rows: DuckDBPyConnection, arrived_after: float) -> None:
+        for name, reason, total in rows.execute(_LOST).fetchall():
+            process = self.known[name]
+            before = process.lost.get(reason, 0)
+            if process.arrived > arrived_after:
+                self._incidents[_known(reason)] += reason not in process.lost
+                self._lost_events[_known(reason)] += max(total - before, 0)
+            process.lost[reason] = max(total, before)
 
     def _give_slots(self, live_since: float) -> None:
-        held: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
+        held: defaultdict[Labels, set[int]] = defaultdict(set)
         for process in sorted(self.known.values(), key=lambda process: process.slot is None):
-            taken, live = held[tuple(process.labels)], process.is_live(live_since)
+            taken, live = held[process.labels], process.is_live(live_since)
             if process.slot is None or (live and process.slot in taken):
                 process.slot = next(slot for slot in count() if slot not in taken)
             if live:
                 taken.add(process.slot)
 
-    def forget(self, now: float) -> None:
-        """Drop those of which no more is expected."""
+    def expire(self, now: float) -> None:
+        """Forgets the processes from which no more is expected."""
 
         def is_kept(process: Process) -> bool:
             awaited = process.missing_batches or (process.sent_batches and not process.ended)
             return process.arrived > now - (_AWAITED_SECONDS if awaited else _REMEMBERED_SECONDS)
 
         self.known = {name: process for name, process in self.known.items() if is_kept(process)}
-
-    def forget_deleted(self, rows: DuckDBPyConnection) -> None:
-        query = "SELECT name FROM _deleted WHERE kind = 'process' AND version IS NULL"
-        for (name,) in rows.execute(query).fetchall():
-            self.known.pop(name, None)
 
     def families(self, live_since: float) -> Iterator[Metric]:
         known = self.known.values()
@@ -173,17 +175,17 @@ class Processes:
             live.add_metric([service], number)
         yield live
 
-        yield CounterMetricFamily("gputrail_stored_events", "Events stored.", self.events)
+        yield CounterMetricFamily("gputrail_stored_events", "Events stored.", self._events)
         yield CounterMetricFamily(
             "gputrail_folded_events",
             "Those of them that were folded, and are stored in summaries.",
-            self.folded_events,
+            self._folded_events,
         )
-        if self.last_arrival is not None:
+        if self._last_arrival is not None:
             yield GaugeMetricFamily(
                 "gputrail_last_arrival_timestamp_seconds",
                 "When the newest batch was ingested.",
-                self.last_arrival,
+                self._last_arrival,
             )
         lags = [p.lag_seconds for p in recorders if not p.ended and p.arrived >= live_since]
         if lags:
@@ -193,14 +195,13 @@ class Processes:
                 max(lags),
             )
 
-        # Each reason is there from the start, or Prometheus would miss its first rise.
         for name, totals, text in [
-            ("lost_events", self.lost_events, "Events lost, where their number is known."),
-            ("loss_incidents", self.incidents, "Processes that lost events; messages rejected."),
+            ("lost_events", self._lost_events, "Events lost, where their number is known."),
+            ("loss_incidents", self._incidents, "Processes that lost events; messages rejected."),
         ]:
             counter = CounterMetricFamily(f"gputrail_{name}", text, labels=["stage", "reason"])
             for reason, stage in _STAGES.items():
-                counter.add_metric([stage, reason], totals.get(reason, 0))
+                counter.add_metric([stage, reason], totals[reason])
             yield counter
         yield GaugeMetricFamily(
             "gputrail_missing_batches",

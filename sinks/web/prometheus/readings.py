@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from duckdb import DuckDBPyConnection
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from gputrail.sinks.web.prometheus.labels import key_of, label
+from gputrail.sinks.web.prometheus.labels import Labels, label
 from gputrail.sinks.web.prometheus.processes import PROCESS_LABELS, Process
+
+_MAX_THROTTLE_REASONS = 16
 
 # A gauge's name, its value in `device_readings`, and its description.
 _DEVICE_GAUGES = [
@@ -33,40 +35,35 @@ _MEMORY = """
            arg_max([allocated_bytes, reserved_bytes], time_ns)
     FROM allocator_readings WHERE time_ns IS NOT NULL GROUP BY ALL
     UNION ALL
-    -- A process numbers its events in order, across threads.
-    SELECT process, device, 'registered', max(start_ns) / 1e9,
-           arg_max([in_use_bytes, NULL], span_id)
-    FROM _spans
-    WHERE kind IN ('alloc', 'free') AND in_use_bytes IS NOT NULL
-      AND start_ns IS NOT NULL AND span_id IS NOT NULL
-    GROUP BY ALL"""
+    SELECT process, device, allocator, max(last_ns) / 1e9, arg_max([last_bytes, NULL], last_ns)
+    FROM _levels WHERE allocator = 'registered' GROUP BY ALL"""
 
 
 @dataclass
 class _Reading:
     process: str
     time: float
-    labels: list[str]
+    labels: Labels
     values: list[float | None]
     throttled_by: list[str] = field(default_factory=list)
 
 
-@dataclass
 class Readings:
-    devices: dict[str, _Reading] = field(default_factory=dict)
-    memory: dict[str, _Reading] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self._devices: dict[Labels, _Reading] = {}
+        self._memory: dict[Labels, _Reading] = {}
 
-    def count(self, rows: DuckDBPyConnection) -> None:
+    def update(self, rows: DuckDBPyConnection) -> None:
         for process, uuid, time, model, reasons, values in rows.execute(_DEVICES).fetchall():
-            labels = [label(uuid), label(model)]
-            reading = _Reading(process, time, labels, values, sorted(set(reasons or ()))[:16])
-            _keep_newer(self.devices, key_of(process, uuid), reading)
+            reasons = sorted(set(reasons or ()))[:_MAX_THROTTLE_REASONS]
+            reading = _Reading(process, time, (label(uuid), label(model)), values, reasons)
+            _keep_newer(self._devices, (process, uuid), reading)
         for process, device, allocator, time, values in rows.execute(_MEMORY).fetchall():
-            reading = _Reading(process, time, [label(device), label(allocator)], values)
-            _keep_newer(self.memory, key_of(process, *reading.labels), reading)
+            reading = _Reading(process, time, (label(device), label(allocator)), values)
+            _keep_newer(self._memory, (process, *reading.labels), reading)
 
-    def forget(self, processes: Mapping[str, Process]) -> None:
-        for readings in self.devices, self.memory:
+    def expire(self, processes: Mapping[str, Process]) -> None:
+        for readings in self._devices, self._memory:
             for key in [key for key, last in readings.items() if last.process not in processes]:
                 del readings[key]
 
@@ -84,7 +81,7 @@ class Readings:
                 ("reserved", "The memory that a caching allocator has taken from the driver."),
             ]
         ]
-        for reading in self.memory.values():
+        for reading in self._memory.values():
             # A registered total holds until the next allocation. A sample does not.
             holds = reading.labels[1] == "registered"
             if reading.process in live and (holds or is_recent(reading)):
@@ -92,11 +89,11 @@ class Readings:
         yield from memory
 
         # The figures are the whole GPU's, so it gets one series however many processes read it.
-        newest: dict[str, _Reading] = {}
-        for reading in self.devices.values():
+        newest: dict[Labels, _Reading] = {}
+        for reading in self._devices.values():
             if reading.process in live and is_recent(reading):
                 host = live[reading.process].labels[1]
-                _keep_newer(newest, key_of(host, reading.labels[0]), reading)
+                _keep_newer(newest, (host, reading.labels[0]), reading)
         names = ["host", "uuid", "model"]
         devices = [
             GaugeMetricFamily(f"gputrail_device_{name}", f"A GPU, from NVML. {text}", labels=names)
@@ -108,7 +105,7 @@ class Readings:
             labels=[*names, "reason"],
         )
         for reading in newest.values():
-            labels = [live[reading.process].labels[1], *reading.labels]
+            labels = live[reading.process].labels[1], *reading.labels
             _add(devices, labels, reading)
             for reason in reading.throttled_by:
                 throttled.add_metric([*labels, label(reason)], 1)
@@ -116,12 +113,12 @@ class Readings:
         yield throttled
 
 
-def _keep_newer(readings: dict[str, _Reading], key: str, reading: _Reading) -> None:
+def _keep_newer(readings: dict[Labels, _Reading], key: Labels, reading: _Reading) -> None:
     if key not in readings or readings[key].time <= reading.time:
         readings[key] = reading
 
 
-def _add(gauges: list[GaugeMetricFamily], labels: list[str], reading: _Reading) -> None:
+def _add(gauges: list[GaugeMetricFamily], labels: Labels, reading: _Reading) -> None:
     for gauge, value in zip(gauges, reading.values, strict=True):
         if value is not None:
             gauge.add_metric(labels, value)

@@ -1,13 +1,12 @@
-"""The route itself, and the figures of the server's own pipeline."""
+"""GET /metrics: the store's metrics, and those of the server's own pipeline."""
 
-import gzip
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -15,9 +14,8 @@ from prometheus_client.registry import Collector
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import ServerBusy, StoreError
 from gputrail.schemas.models.health import PipelineHealth
-from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.web.prometheus.space import space_families
-from gputrail.sinks.web.prometheus.tally import Tally
+from gputrail.sinks.web.prometheus.collector import StoreCollector
+from gputrail.sinks.web.prometheus.labels import Labels
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +28,6 @@ class _Families(Collector):
 
     def collect(self) -> Iterable[Metric]:
         return self.families
-
-
-def _text(families: Iterable[Metric]) -> bytes:
-    return generate_latest(_Families(families))
 
 
 def _pipeline(health: PipelineHealth, readable: bool) -> Iterator[Metric]:
@@ -54,39 +48,52 @@ def _pipeline(health: PipelineHealth, readable: bool) -> Iterator[Metric]:
 
 
 class Scraper:
-    """Counts nothing until it is first asked, so a server that nobody scrapes pays nothing."""
+    """Answers one scrape at a time."""
 
     def __init__(self, settings: Settings, health: Callable[[], PipelineHealth]) -> None:
-        self._settings = settings
+        self._wait_seconds = settings.http_query_seconds
         self._health = health
-        self._turn = threading.Lock()
-        self._tally: Tally | None = None
-        self._store: DeltaStore | None = None
-        self._nodes = b""
+        self._lock = threading.Lock()
+        self._collector = StoreCollector(settings)
+        self._shown: set[Labels] = set()  # the counters of the last scrape that read the store
         self._readable = True
 
     def scrape(self, now: float) -> bytes:
-        if not self._turn.acquire(timeout=self._settings.http_query_seconds):
+        if not self._lock.acquire(timeout=self._wait_seconds):
             raise ServerBusy("an earlier scrape is still counting what has arrived. Try again.")
         try:
-            return self._stored(now) + _text(_pipeline(self._health(), self._readable))
+            families = self._store_families(now)
+            families += _pipeline(self._health(), self._readable)
+            return generate_latest(_Families(families))
         finally:
-            self._turn.release()
+            self._lock.release()
 
-    def _stored(self, now: float) -> bytes:
+    def _store_families(self, now: float) -> list[Metric]:
         try:
-            self._tally = tally = self._tally or Tally(self._settings)
-            if tally.catch_up(now) or not self._nodes:
-                self._nodes = _text(tally.node_families())
-            self._store = self._store or DeltaStore(self._settings.store)
-            space = _text(space_families(self._store))
+            families = list(self._collector.collect(now))
         except StoreError as error:
             if self._readable:
                 log.warning("%s", error)
             self._readable = False
-            return b""  # counters that stood still would say that nothing is running
+            return []  # counters that stood still would say that nothing is running
         self._readable = True
-        return self._nodes + _text(tally.process_families(now)) + space
+        self._show_new_counters_at_zero(families)
+        return families
+
+    def _show_new_counters_at_zero(self, families: list[Metric]) -> None:
+        """rate() and increase() miss a series' first value, so its count waits for one scrape.
+
+        The zero also tells Prometheus of a restart, whatever has been counted since.
+        """
+        before, self._shown = self._shown, set()
+        for family in families:
+            if family.type == "gauge":
+                continue
+            for at, sample in enumerate(family.samples):
+                series = sample.name, *sample.labels.values()
+                self._shown.add(series)
+                if series not in before:
+                    family.samples[at] = sample._replace(value=0)
 
 
 def router(settings: Settings, health: Callable[[], PipelineHealth]) -> APIRouter:
@@ -94,11 +101,8 @@ def router(settings: Settings, health: Callable[[], PipelineHealth]) -> APIRoute
     scraper = Scraper(settings, health)
 
     @routes.get("/metrics", response_class=Response)
-    def metrics(request: Request) -> Response:
+    def metrics() -> Response:
         """Nodes, GPU busy time, memory, devices, lag and losses, in Prometheus's text format."""
-        text = scraper.scrape(time.time())
-        if "gzip" not in request.headers.get("accept-encoding", ""):
-            return Response(text, media_type=_TEXT_FORMAT)
-        return Response(gzip.compress(text, 1), 200, {"Content-Encoding": "gzip"}, _TEXT_FORMAT)
+        return Response(scraper.scrape(time.time()), media_type=_TEXT_FORMAT)
 
     return routes

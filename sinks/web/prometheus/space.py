@@ -1,4 +1,4 @@
-"""What fills the store, and the room that it has."""
+"""The gauges of the store's size, and of its limits."""
 
 import math
 from collections.abc import Iterator

@@ -13,6 +13,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
@@ -75,6 +76,7 @@ def make_app(
     # FastAPI's own pages for the description would load scripts from the internet.
     app = FastAPI(title="gputrail", version=version("gputrail"), docs_url=None, redoc_url=None)
     hosts = (settings.http_allowed_hosts or "").replace(",", " ").split()
+    app.add_middleware(GZipMiddleware, compresslevel=1)  # the fastest, as ingest shares the process
     app.add_middleware(Guard, token=token, allowed_hosts=hosts, refuse=_refuse)
     for kind in (
         GputrailError,

@@ -41,8 +41,6 @@ def test_busy_time_counts_folded_work_once_and_only_as_far_as_it_fits(workspace)
         events,
         folded,
     ]
-    watched.restart()
-    assert watched.scrape().counters == scrape.counters
 
 
 def test_a_trace_that_lacks_spans_says_so(workspace):

@@ -215,6 +215,7 @@ def test_metrics_do_not_fall_and_forget_the_deleted_process(history):
         found = Scrape(scraper.scrape(history.now_ns / 1e9).decode())
         return [found.one(name) for name in ("stored_events_total", "processes", "missing_batches")]
 
+    scrape()
     going, other = Recorder(), Recorder(version="v2")
     history.batch(going)
     history.run(going, other)

@@ -1,4 +1,3 @@
-import json
 
 import pytest
 
@@ -15,7 +14,6 @@ from gputrail.sinks.web.jaeger import search as jaeger_search
 from gputrail.sinks.web.page import contents, nodes, timeline
 from gputrail.sinks.web.page.memory import memory
 from gputrail.sinks.web.page.scope import Scope, Stretch
-from gputrail.sinks.web.prometheus import tally
 from gputrail.sinks.web.prometheus.route import Scraper
 from tests.pipeline.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support.fleet import Recorder, Scrape, event
@@ -132,15 +130,15 @@ def test_a_process_is_forgotten_whole_and_only_after_its_totals(history):
 @pytest.mark.heavy
 def test_counters_never_fall_and_count_nothing_twice(history):
     history.keep(keep_spans="1d", keep_windows="1d", keep_rollups="3d")
-    recorder, health = Recorder(), PipelineHealth(None, 0, 0, 0, 0, 0)
+    recorder = Recorder()
+    scraper = Scraper(load_settings(), lambda: PipelineHealth(None, 0, 0, 0, 0, 0))
+    now = history.now_ns / 1e9  # it stands still, so that no series ends
+    scraper.scrape(now)
     for rounds in range(1, 5):
         history.run(recorder, commits=2)
+        scraper.scrape(now)
         history.maintain()
-        if rounds == 2:  # so that they are counted from the merged ledger
-            saved = json.loads((history.folder / tally.SAVED_AS).read_text())
-            (history.folder / tally.SAVED_AS).write_text(json.dumps(saved | {"version": 10**6}))
-        text = Scraper(load_settings(), lambda: health).scrape(history.now_ns / 1e9).decode()
-        scrape = Scrape(text)
+        scrape = Scrape(scraper.scrape(now).decode())
         assert scrape.one("node_duration_seconds_count", name="step") == 2 * rounds
         assert (scrape.one("stored_events_total"), scrape.one("missing_batches")) == (8 * rounds, 0)
         history.wait(days=2)

@@ -1,6 +1,4 @@
 import gzip
-import json
-import os
 import random
 import time
 from pathlib import Path
@@ -13,8 +11,8 @@ from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.web.prometheus import nodes, tally
-from gputrail.sinks.web.prometheus.coverage import Coverage
+from gputrail.sinks.web.prometheus import nodes
+from gputrail.sinks.web.prometheus.intervals import IntervalUnion
 from gputrail.sinks.web.prometheus.route import Scraper
 from tests.support import otlp
 from tests.support.fleet import Recorder, Scrape, allocator_reading, device_reading, event
@@ -27,10 +25,10 @@ BUSY = "gpu_busy_seconds_total"
 
 
 class Watched:
-    """A store, and the scrapes of one run of a server."""
+    """A store, and a server's scrapes of it."""
 
     def __init__(self, workspace):
-        self.workspace = workspace
+        self.workspace, self.scrapes = workspace, []
         DeltaStore.open_or_create(workspace.store)
         self.restart()
 
@@ -42,10 +40,26 @@ class Watched:
         self.workspace.send(*batches)
         self.workspace.deliver()
 
+    def scrape_once(self, later=0):
+        self.scrapes.append(Scrape(self._scraper.scrape(time.time() + later).decode()))
+        return self.scrapes[-1]
+
     def scrape(self, *batches, later=0):
+        """Scrapes twice, as a new series is 0 the first time."""
         if batches:
             self.store(*batches)
-        return Scrape(self._scraper.scrape(time.time() + later).decode())
+        self.scrape_once(later)
+        return self.scrape_once(later)
+
+    def increase(self, metric):
+        """As Prometheus has it: a series' first value counts for nothing, and a fall is a reset."""
+        total, last = 0, {}
+        for scrape in self.scrapes:
+            for series, value in scrape.counters.items():
+                if series[0] == f"gputrail_{metric}":
+                    before, last[series] = last.get(series, value), value
+                    total += value - before if value >= before else value
+        return total
 
 
 @pytest.fixture
@@ -96,54 +110,35 @@ def test_names_stay_text(watched):
     assert [len(name) for name in set(found) - set(names)] == [160, 160]
 
 
-def test_the_largest_names_get_series_and_keep_them_against_their_like(watched):
+def test_the_largest_nodes_get_the_series_and_the_rest_overflow_by_kind(watched):
     watched.restart(http_metric_names=2)
     recorder = Recorder()
     first = [event("range", name, ns) for name, ns in [("small", 10), ("a", 300), ("b", 200)]]
     watched.scrape(recorder.batch(*first, event("range", "(other)", 1)))
-    watched.restart(http_metric_names=2)
-    scrape = watched.scrape(recorder.batch(event("range", "like", 350), event("range", "b", 1)))
-    assert scrape.by(COUNT, "name") == {"a": 1, "b": 2, "(other)": 3}
-    watched.restart(http_metric_names=1)
-    assert watched.scrape().by(COUNT, "name") == {"a": 1, "(other)": 3}
+    scrape = watched.scrape(recorder.batch(event("kernel", "late", 999), event("range", "b", 1)))
+    assert scrape.by(COUNT, "kind", "name") == {
+        ("range", "a"): 1,
+        ("range", "b"): 2,
+        ("range", "(other)"): 2,
+        ("kernel", "(other)"): 1,
+    }
+    assert watched.increase(COUNT) == 6
 
 
-def test_small_nodes_of_a_start_up_leave_room_for_the_work_after_it(watched):
-    watched.restart(http_metric_names=8)
-    recorder = Recorder()
-    small = [event("kernel", f"init{number}", 10) for number in range(20)]
-    watched.scrape(recorder.batch(*small, event("kernel", "load", 10**6)))
-    scrape = watched.scrape(recorder.batch(event("kernel", "gemm", 10**6)))
-    assert scrape.one(COUNT, name="gemm") == 1
-    assert scrape.one(COUNT) == 21  # one series has made way, and ended
-
-
-def test_heavy_nodes_take_the_places_that_a_long_start_up_has_filled(watched):
-    watched.restart(http_metric_names=8)
-    recorder = Recorder()
-    for part in "ab":
-        before = watched.scrape(
-            recorder.batch(*(event("kernel", f"{part}{n}", 2000) for n in range(4)))
-        )
-    after = watched.scrape(recorder.batch(event("kernel", "gemm", 10**8), event("range", "step")))
-    assert after.one(COUNT, name="gemm") == 1
-    after = watched.scrape(recorder.batch(event("range", "step", 10**9)))
-    assert after.one("node_duration_seconds_sum", name="step") >= 1
-    assert len(after.by(COUNT, "name").keys() - {"(other)"}) == 8
-    assert all(after.counters.get(key, value) >= value for key, value in before.counters.items())
-
-
-def test_steady_work_outlasts_a_larger_start_up_and_a_series_that_returns_goes_on(watched):
+def test_a_start_ups_nodes_give_their_series_up_and_nothing_counts_twice(watched):
     watched.restart(http_metric_names=1)
     recorder = Recorder()
-    watched.scrape(recorder.batch(*[event("range", "load", 500) for _ in range(2)]))
-    scrape = watched.scrape(recorder.batch(event("range", "step", 400)), later=600)
-    assert scrape.by(COUNT, "name") == {"load": 2, "(other)": 1}
-    scrape = watched.scrape(recorder.batch(event("range", "step", 400)), later=1200)
-    assert scrape.by(COUNT, "name") == {"step": 1, "(other)": 1}
-    watched.restart(http_metric_names=1)
-    scrape = watched.scrape(recorder.batch(event("range", "load", 10**6)), later=1200)
-    assert scrape.by(COUNT, "name") == {"load": 3, "(other)": 1}
+
+    def counts(name, later):
+        return watched.scrape(recorder.batch(event("range", name)), later=later).by(COUNT, "name")
+
+    assert counts("load", 0) == {"load": 1}
+    assert counts("step", 500) == {"load": 1, "(other)": 1}
+    assert counts("step", 700) == {"(other)": 2}
+    assert counts("step", 720) == {"step": 1, "(other)": 2}
+    assert watched.scrape(later=1400).one(COUNT) is None
+    assert counts("load", 1400) == {"load": 1}
+    assert watched.increase(COUNT) == 5
 
 
 def test_series_are_bounded_as_versions_and_processes_come_and_go(watched):
@@ -152,17 +147,14 @@ def test_series_are_bounded_as_versions_and_processes_come_and_go(watched):
         return [recorder.batch(kernel(0, 10), state="stopped") for recorder in recorders]
 
     first = watched.scrape(*jobs(range(40)))
-    assert len(first.by(COUNT, "version")) == nodes.MAX_RELEASES + 1
-    assert first.one(COUNT) == 40
+    assert len(first.by(COUNT, "version")) == nodes.MAX_VERSIONS + 1
+    assert first.one(COUNT, service="(other)") == 40 - nodes.MAX_VERSIONS
+    assert watched.scrape(later=700).by(BUSY, "slot") == {"0": 400e-9}
     second = watched.scrape(*jobs(range(40, 45)), later=700)
-    assert len(second.samples) == len(first.samples)
-    assert second.one(COUNT, version="v44") == 1
-    assert second.one(COUNT, version="(other)") == first.one(COUNT, version="(other)")
-    assert second.by(BUSY, "slot") == {"0": 450e-9}
-    assert watched.scrape(*jobs([45]), later=5000).one(BUSY) == 460e-9
-    assert watched.scrape(otlp.message([otlp.span("x")]), later=9000).one(BUSY) is None
-    saved = json.loads((watched.workspace.store / tally.SAVED_AS).read_text())
-    assert saved["processes"]["known"] == saved["busy"]["counted_until"] == {}
+    assert second.by(COUNT, "version") == {f"v{number}": 1 for number in range(40, 45)}
+    assert watched.increase(COUNT) == 45
+    last = watched.scrape(later=9000)
+    assert last.one(COUNT) is last.one(BUSY) is None
 
 
 def test_busy_time_is_the_union_whatever_the_order_of_arrival(watched):
@@ -183,20 +175,13 @@ def test_busy_time_is_the_union_whatever_the_order_of_arrival(watched):
     assert len(rows) == 4
 
 
-def test_busy_time_is_not_counted_twice_across_a_restart(watched):
-    recorder = Recorder()
-    watched.scrape(recorder.batch(kernel(0, 1000)))
-    watched.restart()
-    assert watched.scrape(recorder.batch(kernel(500, 1000))).one(BUSY) == 1500e-9
-
-
 def test_another_senders_old_work_is_a_union_too(watched):
     watched.scrape(otlp.message([kernel(0, 1000)]))
     assert watched.scrape(otlp.message([kernel(500, 1000)])).one(BUSY) == 1500e-9
 
 
 def test_old_work_takes_bounded_memory_and_is_never_overcounted():
-    covered, busy = Coverage(), 0
+    covered, busy = IntervalUnion(), 0
     starts = np.arange(1, 200_001) * 100
     parts = np.split(starts, 20)
     for part in parts[:5] + parts[6:]:
@@ -311,7 +296,7 @@ def expire_log(folder):
         file.unlink()
 
 
-def test_counters_stand_through_compaction_retention_and_restarts(watched):
+def test_counters_stand_through_compaction_and_retention(watched):
     recorder, folder = Recorder(), watched.workspace.store
     for number in range(3):
         before = watched.scrape(step(recorder, number))
@@ -331,92 +316,95 @@ def test_counters_stand_through_compaction_retention_and_restarts(watched):
     DeltaTable(folder).delete()
     vacuum(DeltaTable(folder))
     assert watched.workspace.stored("from node_stats") == []
-    watched.restart()
     assert watched.scrape().counters == before.counters
     assert totals(watched.scrape(step(recorder, 4))) == (5, 3500, 5)
 
 
+def increases(watched):
+    busy_ns = round(watched.increase(BUSY) * 1e9)
+    return watched.increase(COUNT), busy_ns, watched.increase("lost_events_total")
+
+
+def test_a_restart_shows_no_burst_and_hides_no_loss(watched):
+    recorder = Recorder()
+    watched.scrape(step(recorder, 0))
+    assert increases(watched) == (3, 700, 1)
+    watched.restart()
+    watched.scrape()
+    assert increases(watched) == (3, 700, 1)  # though the store has it all
+    for number in 1, 2:  # the second time, each counter comes back to the value that it had
+        watched.restart()
+        watched.scrape(step(recorder, number))
+    assert increases(watched) == (9, 2100, 3)
+    assert watched.increase("loss_incidents_total") == 1
+
+
+def test_gauges_outlast_a_restart(watched):
+    recorder = Recorder()
+    recorder.batch(event("range", "never sent"))
+    watched.store(recorder.batch(event("alloc", "a", 0, bytes=7, in_use_bytes=7, device=0)))
+    watched.restart()
+    scrape = watched.scrape_once()
+    gauges = "processes", "missing_events", "memory_in_use_bytes"
+    assert [scrape.one(name) for name in gauges] == [1, 1, 7]
+
+
+def test_a_late_first_scrape_counts_from_itself_and_reads_no_span_or_rollup(watched, caplog):
+    recorder = Recorder()
+    watched.store(step(recorder, 0))
+    for file in watched.workspace.store.glob("row_kind=[sr]*/*/*.parquet"):
+        file.unlink()
+    watched.scrape(later=100)
+    assert totals(watched.scrape(step(recorder, 1), later=100)) == (1, 700, 1)
+    assert caplog.text == ""
+
+
 @pytest.mark.parametrize("gone", ["log", "files"])
-def test_commits_that_can_no_longer_be_read_are_made_up_from_the_rollups(watched, gone):
+def test_commits_that_can_no_longer_be_read_are_skipped_but_for_their_losses(watched, gone):
     recorder, folder = Recorder(), watched.workspace.store
     watched.scrape(step(recorder, 0))
     watched.store(step(recorder, 1))
-    watched.store(step(recorder, 2))
+    watched.store(step(recorder, 2), Recorder().batch(ring_full=10))
     table = DeltaTable(folder)
     table.optimize.compact()
     if gone == "files":
         vacuum(table)
     else:
         expire_log(folder)
-    assert totals(watched.scrape()) == (3, 700, 3)
-    assert totals(watched.scrape(step(recorder, 3))) == (4, 1400, 4)
+    assert totals(watched.scrape()) == (1, 700, 13)
+    scrape = watched.scrape(step(recorder, 3))
+    assert (totals(scrape), scrape.one("missing_batches")) == ((2, 1400, 14), 0)
 
 
-def ranges(names, second=0, duration_ns=1):
-    return [event("range", name, duration_ns, 10**18 + second * 10**9) for name in names]
-
-
-def test_a_recount_does_not_give_a_node_what_it_left_in_other(watched):
-    watched.restart(http_metric_names=1)
-    recorder = Recorder()
-    watched.scrape(recorder.batch(*ranges("a", 0, 1000), *ranges("d" * 100)))
-    before = watched.scrape(recorder.batch(*ranges("d", 0, 10**6)))
-    assert before.by(COUNT, "name") == {"d": 1, "(other)": 100}
-    watched.store(recorder.batch(*ranges("dd", 10)))
-    watched.store(recorder.batch(*ranges("a", 20)))
-    expire_log(watched.workspace.store)
-    assert watched.scrape().by(COUNT, "name") == {"d": 3, "(other)": 101}
-
-
-def test_a_recount_does_not_bring_back_a_version_that_made_way(watched, monkeypatch):
-    monkeypatch.setattr(nodes, "MAX_RELEASES", 1)
-    old, new = Recorder(version="old"), Recorder(version="new")
-    watched.scrape(old.batch(*ranges("r" * 100)))
-    assert watched.scrape(new.batch(*ranges("r")), later=700).by(COUNT, "version") == {"new": 1}
-    watched.store(new.batch(*ranges("r")))
-    watched.store(old.batch(*ranges("r", 10)))
-    expire_log(watched.workspace.store)
-    assert watched.scrape(later=3000).by(COUNT, "version") == {"new": 2, "(other)": 1}
-
-
-def test_a_scrape_reads_only_what_is_new(watched):
-    recorder = Recorder()
-    watched.scrape(step(recorder, 0))
-    for file in watched.workspace.store.glob("row_kind=[sr]*/*/*.parquet"):
-        file.unlink()
+def test_a_scrape_writes_nothing_and_ignores_the_counters_that_a_release_saved(watched):
+    folder = watched.workspace.store
+    (folder / "_metrics.json").write_text('{"format": 2, "version": 99, "nodes": {"releases": {}}}')
     watched.restart()
-    assert totals(watched.scrape(step(recorder, 1))) == (2, 1400, 2)
+    watched.store(step(Recorder(), 0))
+
+    def files():
+        paths = [folder, *folder.rglob("*")]
+        return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in paths}
+
+    before = files()
+    assert totals(watched.scrape()) == (1, 700, 1)
+    assert files() == before
 
 
-def test_the_first_scrape_reads_only_the_newest_spans(watched, monkeypatch):
-    monkeypatch.setattr(tally, "_BACKLOG_FILES", 1)
-    recorder = Recorder()
-    watched.store(step(recorder, 0))
-    os.unlink(DeltaStore(watched.workspace.store).files(RowKind.SPANS)[0])
-    assert totals(watched.scrape(step(recorder, 1))) == (2, 700, 2)
-
-
-def test_a_damaged_store_gives_no_figures_rather_than_still_ones(watched, caplog):
+def test_an_unreadable_store_gives_no_figures_and_then_counts_nothing_twice(watched, caplog):
     recorder = Recorder()
     watched.scrape(step(recorder, 0))
     watched.store(step(recorder, 1))
-    file = Path(DeltaStore(watched.workspace.store).files(RowKind.ROLLUPS)[-1])
+    file = Path(DeltaStore(watched.workspace.store).files(RowKind.BATCHES)[-1])
     content = file.read_bytes()
     file.write_bytes(content[:100])
     scrape = watched.scrape()
     assert (scrape.one("store_readable"), scrape.one(COUNT)) == (0, None)
     assert file.name in caplog.text
     file.write_bytes(content)
-    scrape = watched.scrape()
-    assert (scrape.one(COUNT, name="step"), scrape.one("stored_events_total")) == (2, 6)
-
-
-def test_damaged_counters_are_counted_anew(watched, caplog):
-    watched.scrape(step(Recorder(), 0))
-    (watched.workspace.store / tally.SAVED_AS).write_text('{"nodes": 3')
-    watched.restart()
-    assert totals(watched.scrape()) == (1, 700, 1)
-    assert "counts anew" in caplog.text
+    assert watched.scrape(step(recorder, 2)).one("store_readable") == 1
+    watched.scrape(step(recorder, 3))
+    assert increases(watched) == (6, 1400, 4)
 
 
 @needs_real_traces
@@ -432,8 +420,8 @@ def test_a_real_trace_has_the_views_totals(watched):
 def test_the_server_counts_what_it_ingests(workspace):
     server = Server(workspace, "--metric-names", 1)
     workspace.send(Recorder().batch(event("range", "a", 9), event("range", "b", 1)))
-    found = wait_until(lambda: Scrape(server.get("/metrics").text).by(COUNT, "name"))
-    assert found == {"a": 1, "(other)": 1}
+    wanted = {"a": 1, "(other)": 1}
+    wait_until(lambda: Scrape(server.get("/metrics").text).by(COUNT, "name") == wanted)
     reply = server.get("/metrics", {"Accept-Encoding": "gzip"})
     assert reply.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     assert Scrape(gzip.decompress(reply.body).decode()).one(COUNT) == 2

@@ -1,5 +1,6 @@
 """POST /api/sql."""
 
+import gzip
 import http.client
 import os
 import shlex
@@ -118,6 +119,8 @@ def test_limits_on_rows_and_memory(workspace):
 
     assert "result is over 12 MB" in server.sql("select repeat('x', 14_000_000)").json()["error"]
     assert len(server.sql("select repeat('x', 1_000_000) as x").json()[0]["x"]) == 1_000_000
+    packed = server.sql("select repeat('x', 1_000_000) as x", {"Accept-Encoding": "gzip"})
+    assert gzip.decompress(packed.body).count(b"x") == 1_000_001
     for greedy in [
         "select list(range) from range(200_000_000)",
         "select length(repeat('x', 900_000_000))",

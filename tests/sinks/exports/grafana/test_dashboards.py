@@ -66,7 +66,7 @@ EXPECTED = {
     "p99 duration, within a factor of 2": nodes("quantile_disc(duration_ns, 0.99) / 1e9"),
     "Bytes allocated per second": nodes("sum(bytes) / $seconds"),
     "Errors per second": nodes("count(*) filter (status = 'error') / $seconds"),
-    "Total time since counting began": f"select {NODE}, total_time_ns / 1e9 from node_stats",
+    "Total time in the time range": nodes("sum(duration_ns) / 1e9"),
     "GPU busy": f"""select {PROCESS}, busy_ns / 1e9 / $seconds
         from gpu_timeline_where(since_ns := $since)""",
     "Memory of each process": f"""
@@ -87,7 +87,7 @@ EXPECTED = {
         ) union select 'spool', 0""",
     "Spool": "select 'spool', 0",
     "Events lost per second": "select reason, events / $seconds from losses where reason != 'gap'",
-    "Loss incidents since counting began": "select reason, 1 from losses where reason != 'gap'",
+    "Loss incidents in the time range": "select reason, 1 from losses where reason != 'gap'",
     "Missing events": "select 'missing', events from losses where reason = 'gap'",
     "Faults": "values ('pipeline failing', 0), ('store unreadable', 0)",
 }
@@ -153,7 +153,9 @@ def test_each_panel_agrees_with_sql(workspace, prometheus, promtool):
             lambda: stored(done) == 3 * total and stored("select count(*) from device_readings")
         )
 
+    scraper.next_scrape()
     work(8, 8)
+    scraper.next_scrape()  # in which the new series are 0
     began, stored_first = scraper.next_scrape()
     since_ns = time.time_ns()
     work(101, 109)
@@ -172,7 +174,7 @@ def test_each_panel_agrees_with_sql(workspace, prometheus, promtool):
     # With a scrape at each end of the window, rate() has nothing to extrapolate.
     window_ms = round((ended - began) * 1000) + 1
     values = dict.fromkeys(["service", "version", "kind", "name", "host"], ".*")
-    values["__rate_interval"] = f"{window_ms}ms"
+    values["__rate_interval"] = values["__range"] = f"{window_ms}ms"
     numbers = {"since": since_ns, "seconds": ended - began, "stored": stored_last - stored_first}
     checked = set()
     for name, dashboard in dashboards().items():
@@ -220,3 +222,38 @@ def test_each_panel_agrees_with_sql(workspace, prometheus, promtool):
     text = server.get("/metrics", AUTHORISED).body
     linted = workspace.run([promtool, "check", "metrics"], stdin=text)
     assert linted.stdout + linted.stderr == ""
+
+
+def test_a_restart_shows_no_burst_and_a_loss_from_meanwhile_alerts(workspace, prometheus):
+    server, recorder = Server(workspace, GPUTRAIL_HTTP_TOKEN=TOKEN), Recorder()
+    scraper = Prometheus(workspace, prometheus, server)
+    counters = "gputrail_node_duration_seconds_count", "gputrail_lost_events_total"
+
+    def values(query):
+        return [float(found["value"][1]) for found in scraper.api("query", query=query)["result"]]
+
+    def send(steps, ring_full):
+        spans = [event("range", "step") for _ in range(steps)]
+        workspace.send(recorder.batch(*spans, ring_full=ring_full))
+
+    began, _ = scraper.next_scrape()
+    send(100, ring_full=5)
+    wait_until(lambda: values(f"sum({counters[0]})") == [100])
+    server.stop()
+    send(7, ring_full=10)
+    restarted = time.time()
+    Server(workspace, "--port", server.port, GPUTRAIL_HTTP_TOKEN=TOKEN)
+    wait_until(lambda: values(f"sum({counters[0]})") == [7])
+    ended, _ = scraper.next_scrape()
+
+    def over(seconds, query):
+        query = re.sub(r"\[\w+\]", f"[{round(seconds * 1000) + 1}ms]", query)
+        found = scraper.api("query", query=query, time=f"{ended:.3f}")["result"]
+        return [(result["metric"], float(result["value"][1])) for result in found]
+
+    for counter, total in zip(counters, [107, 10], strict=True):
+        [(_, found)] = over(ended - began, f"sum(increase({counter}[1h]))")
+        assert found == pytest.approx(total, 0.002)
+    [lost] = [alert for alert in ALERTS if alert.name == "GputrailEventsLost"]
+    [(labels, _)] = over(ended - restarted, lost.expression)
+    assert labels["reason"] == "ring_full"

@@ -113,16 +113,15 @@ def test_the_server_answers_from_it_and_its_sql_reads_nothing_else(bucket):
     def executions():
         return Scrape(server.get("/metrics").text).one("node_duration_seconds_count")
 
-    assert executions() == 2
+    assert executions() is None
     bucket.send(recorder.batch(event("range", "a", 9)))
-    wait_until(lambda: executions() == 3)
+    wait_until(lambda: executions() == 1)
     assert server.sql("select total_time_ns as ns from node_stats").json() == [{"ns": 21}]
     assert server.get("/api/services").json()["data"] == ["trainer"]
     for path in [other / "x.parquet", f"{bucket.store}/../{other.name}/x.parquet"]:
         assert bucket.stored(f"select count(*) from '{other}/x.parquet'") == [(1,)]
         assert "only the store" in server.sql(f"from '{path}'").text
     assert s3.SECRET not in server.stop()
-    assert json.loads(Bucket(bucket.store).read("_metrics.json"))["version"] == 2
 
 
 def test_the_server_says_503_in_an_outage_and_keeps_its_counters(relay, bucket):
@@ -131,11 +130,18 @@ def test_the_server_says_503_in_an_outage_and_keeps_its_counters(relay, bucket):
     relay.status_for = lambda request, status: 503 if "spans" in request else status
     failed = server.sql("select max(name) from spans")
     assert (failed.status, "answered 503" in failed.text) == (503, True)
-    relay.status_for = lambda request, status: 503 if "_metrics" in request else status
-    assert Scrape(server.get("/metrics").text).one("node_duration_seconds_count") is None
-    relay.status_for = lambda request, status: status
-    assert Scrape(server.get("/metrics").text).one("node_duration_seconds_count") == 2
-    assert "counts anew" not in server.stop()
+
+    def scrape(failing="nothing"):
+        relay.status_for = lambda request, status: 503 if failing in request else status
+        found = Scrape(server.get("/metrics").text)
+        return found.one("store_readable"), found.one("node_duration_seconds_count")
+
+    scrape()
+    bucket.send(Recorder().batch(event("range", "a", 9)))
+    wait_until(lambda: scrape() == (1, 1))
+    assert scrape(failing="_delta_log") == (0, None)
+    assert scrape() == (1, 1)
+    server.stop()
 
 
 def test_a_local_query_does_not_ask_the_bucket_that_the_spool_filled(relay, bucket):

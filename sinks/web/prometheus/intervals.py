@@ -22,20 +22,16 @@ def _length(blocks: Ints) -> int:
     return int((blocks[1] - blocks[0] - blocks[2]).sum())
 
 
-class Coverage:
-    """Disjoint blocks in order, each a start, an end and the idle time within.
+class IntervalUnion:
+    """Keeps disjoint blocks in order, each a start, an end and the idle time within.
 
     The newest blocks are solid. Older ones are joined, and no longer say where in them the idle
     time lies. Work that falls there counts for the least that it can have added, which for a long
-    kernel, or a late batch that fills a hole, is nearly all that it did add.
+    kernel, or a late batch that fills a gap, is nearly all that it did add.
     """
 
-    def __init__(self, covered_until: int = 0) -> None:
-        self._blocks: Ints = np.array([[0], [covered_until], [0]], np.int64)
-
-    @property
-    def until(self) -> int:
-        return int(self._blocks[1, -1])
+    def __init__(self) -> None:
+        self._blocks: Ints = np.zeros((3, 1), np.int64)
 
     def add(self, start: Ints, end: Ints, solid_blocks: int) -> int:
         """Returns by how much the union grew."""
@@ -55,8 +51,8 @@ class Coverage:
         self._coarsen(solid_blocks)
         return _length(merged) - before
 
-    def room_in(self, start: Ints, end: Ints) -> int:
-        """By how much the union would grow."""
+    def growth_from(self, start: Ints, end: Ints) -> int:
+        """Returns by how much these would grow the union, without adding them."""
         return copy.copy(self).add(start, end, solid_blocks=2**62)
 
     def _coarsen(self, solid_blocks: int) -> None:
