@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gputrail.schemas.models.exports import Extent
 from gputrail.sinks.exports import spans
-from gputrail.sinks.query.filters import filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import old_data
 from gputrail.sinks.reports.caveats import folded
@@ -17,19 +17,13 @@ _FILTERED = "folded_stretches", "path_tree", "gpu_timeline", "gpu_steps", "memor
 
 def _queries(extent: Extent) -> dict[str, str]:
     """Each goes by time as its view or its report does."""
-    arguments = spans.arguments(extent)
-    labels = [given for given in arguments if given.startswith(("service", "version"))]
-    others = ", ".join(given for given in arguments if given not in labels)
-    of_labels = " AND ".join(given.replace(":=", "=", 1) for given in labels) or "true"
-    filters = filters_of(extent.selection)
-    in_order = ("service", "version", "host", "rank", "since_ns", "until_ns")
-    values = ["NULL" if (v := filters[name]) is None else spans.literal(v) for name in in_order]
-    of_processes = f"process IN (FROM _processes_where({', '.join(values)}))"
+    selection = extent.selection
+    of_processes = f"process IN (FROM {filters.selected_processes(selection)})"
     live = spans.condition(extent, "allocated_ns", "coalesce(freed_ns, getvariable('_too_large'))")
     at_the_time = spans.condition(extent, "time_ns")
     return {
         "node_stats": f"""FROM node_stats WHERE false
-            UNION ALL BY NAME FROM node_stats_where({others}) WHERE {of_labels}""",
+            UNION ALL BY NAME FROM {filters.selected_nodes(selection)}""",
         "node_windows": f"FROM node_windows WHERE {spans.window_condition(extent)}",
         "folded": f"FROM folded WHERE {spans.condition(extent, last_ns='end_ns')}",
         "allocations": f"FROM allocations WHERE {live}",
@@ -37,7 +31,7 @@ def _queries(extent: Extent) -> dict[str, str]:
         "allocator_readings": f"FROM allocator_readings WHERE {at_the_time}",
         "processes": f"FROM processes WHERE {of_processes}",
         "losses": f"FROM losses WHERE process IS NULL OR {of_processes}",
-        **{view: f"FROM {view}_where({', '.join(arguments)})" for view in _FILTERED},
+        **{view: f"FROM {filters.view_where(view, selection)}" for view in _FILTERED},
     }
 
 
@@ -50,7 +44,7 @@ def parquet(store: Store, extent: Extent, folder: Path) -> None:
         raise spans.nothing_matches(store, "event", extent, is_raw=False)
 
     def write(view: str, query: str) -> None:
-        file = spans.literal(str(folder / f"{view}.parquet"))
+        file = filters.literal(str(folder / f"{view}.parquet"))
         store.sql(f"COPY ({query}) TO {file} ({_OPTIONS})")
 
     for view, query in _queries(extent).items():

@@ -12,6 +12,7 @@ from gputrail.schemas import native
 from gputrail.schemas.models.exports import Extent
 from gputrail.schemas.store import tables
 from gputrail.sinks.exports import spans
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 
 # A double that counts microseconds holds each nanosecond up to here.
@@ -115,14 +116,13 @@ def _metadata(process: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _memory_counters(store: Store, extent: Extent, base_ns: int) -> Iterator[bytes]:
     """The levels of `gputrail memory`, which count what was allocated before the window too."""
-    arguments = ", ".join([*spans.arguments(extent), "bucket_ns := 1"])
     rows = store.sql(
         f"""
         WITH levels AS (
             SELECT
                 process_number, device, allocator, greatest(time_ns, first_ns) - {base_ns} AS at_ns,
                 arg_max(live_bytes, time_ns) AS bytes
-            FROM memory_timeline_where({arguments})
+            FROM {filters.view_where("memory_timeline", extent.selection, bucket_ns=1)}
             JOIN (
                 SELECT process, min(process_number) AS process_number,
                        min(first_ns) AS first_ns, max(last_ns) AS last_ns

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -11,6 +10,7 @@ import duckdb
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.models.exports import Extent
 from gputrail.schemas.store import tables
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
 
@@ -26,7 +26,7 @@ def snapshot(store: Store) -> Iterator[None]:
     """All queries see the same commits, and what does not fit in memory goes to TMPDIR."""
     store.freeze()
     with tempfile.TemporaryDirectory(prefix="gputrail-export-") as folder:
-        store.sql(f"SET temp_directory = {literal(folder)}")
+        store.sql(f"SET temp_directory = {filters.literal(folder)}")
         yield
 
 
@@ -38,38 +38,19 @@ def limit_memory(store: Store) -> None:
     store.sql(f"SET memory_limit = '{_MEMORY_BYTES + threads * _MEMORY_BYTES_A_THREAD}B'")
 
 
-def literal(value: str | int) -> str:
-    """Filters go in as text: a query with parameters is run at once, and so is not streamed."""
-    if isinstance(value, int):
-        return str(value)
-    return "'" + value.encode(errors="replace").decode().replace("'", "''") + "'"
-
-
 def condition(extent: Extent, first_ns: str = "start_ns", last_ns: str | None = None) -> str:
-    """For the rows with these labels and steps whose first and last moments reach into the time."""
-    chosen = extent.selection
-    labels = {name: getattr(chosen, name) for name in ("service", "version", "host", "rank")}
-    parts = [f"{name} = {literal(value)}" for name, value in labels.items() if value is not None]
-    if chosen.since_ns is not None:
-        parts.append(f"{last_ns or first_ns} >= {chosen.since_ns}")
-    if chosen.until_ns is not None:
-        parts.append(f"{first_ns} < {chosen.until_ns}")
-    if extent.steps is not None:
-        parts.append("step BETWEEN {} AND {}".format(*extent.steps))
-    return " AND ".join(parts) or "true"
+    """A condition for the rows with the extent's labels and steps that overlap its time."""
+    return f"{_labels_and_steps(extent)} AND {filters.in_time(extent.selection, first_ns, last_ns)}"
 
 
-def window_condition(
-    extent: Extent, window_ns: str = "window_ns", length_ns: str = "window_length_ns"
-) -> str:
-    """As the reports go by whole windows."""
-    return condition(extent, window_ns, f"{window_ns}::HUGEINT + _length({length_ns}) - 1")
+def window_condition(extent: Extent, *window: str) -> str:
+    """The same by whole rollup windows, as the reports go. See filters.in_windows()."""
+    return f"{_labels_and_steps(extent)} AND {filters.in_windows(extent.selection, *window)}"
 
 
-def arguments(extent: Extent) -> list[str]:
-    """For a view's macro that filters."""
-    given = vars(extent.selection).items()
-    return [f"{name} := {literal(value)}" for name, value in given if value is not None]
+def _labels_and_steps(extent: Extent) -> str:
+    in_steps = "step BETWEEN {:d} AND {:d}".format(*extent.steps) if extent.steps else "true"
+    return f"{filters.labelled(extent.selection)} AND {in_steps}"
 
 
 def nothing_matches(store: Store, what: str, extent: Extent, *, is_raw: bool = True) -> ExportError:
@@ -86,7 +67,7 @@ def nothing_matches(store: Store, what: str, extent: Extent, *, is_raw: bool = T
 
 
 def _which_steps(store: Store, extent: Extent) -> str:
-    labelled = condition(Extent(replace(extent.selection, since_ns=None, until_ns=None)))
+    labelled = filters.labelled(extent.selection)
     [(first, last)] = store.sql(
         f"""SELECT min(steps.first), max(steps.last) FROM (
                 SELECT unnest(steps) AS steps FROM _rollups WHERE {labelled}

@@ -14,6 +14,7 @@ from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import S3_SCHEME
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.query.filters import LABEL_MACRO, literal
 from gputrail.sinks.query.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
 from gputrail.sinks.storage.data_files import stand_ins
 
@@ -43,10 +44,6 @@ def message_of(error: Exception) -> str:
     return _FROM_PYTHON.sub("", str(error)).strip()
 
 
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
 def connect(
     files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
 ) -> duckdb.DuckDBPyConnection:
@@ -58,12 +55,12 @@ def connect(
     connection.execute(f"SET VARIABLE _coarse_window_ns = {tables.COARSE_WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
     connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
+    connection.execute(LABEL_MACRO)
     for macro, kinds in _KIND_MACROS.items():
-        listed = ", ".join(map(_literal, kinds))
+        listed = ", ".join(map(literal, kinds))
         connection.execute(f"CREATE MACRO {macro}(kind) AS kind IN ({listed})")
     reasons = ", ".join(
-        f"({', '.join(map(_literal, (loss.reason, loss.stage, loss.description)))})"
-        for loss in Loss
+        f"({', '.join(map(literal, (loss.reason, loss.stage, loss.description)))})" for loss in Loss
     )
     connection.execute(
         f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"
@@ -109,7 +106,7 @@ def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> Non
     for setting, pattern in vars(rules).items():
         if not pattern:
             continue
-        text = _literal(pattern.encode(errors="replace").decode())
+        text = literal(pattern)
         try:
             connection.execute(f"SELECT regexp_matches('', {text})")
         except duckdb.Error as error:
@@ -134,7 +131,6 @@ def point_at(
     rollups = files.get(RowKind.ROLLUPS, [])
     totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
     shorter = stand_ins(rollups, totals)
-    connection.execute(f"SET VARIABLE _is_narrowed = {bool(processes)}")
     files = {**files, RowKind.NODE_TOTALS: [shorter.get(path, path) for path in rollups]}
     for kind, schema in tables.SCHEMAS.items():
         if processes and kind is RowKind.NODE_TOTALS:
@@ -142,16 +138,16 @@ def point_at(
         empty = connection.from_arrow(schema.empty_table())
         columns = list(zip(empty.columns, empty.types, strict=True))
         if files.get(kind):
-            paths = ", ".join(_literal(glob.escape(file)) for file in files[kind])
+            paths = ", ".join(literal(glob.escape(file)) for file in files[kind])
             # With a schema, a column that an older file lacks reads as NULL.
             wanted = ", ".join(
-                f"'{name}': {{name: '{name}', type: {_literal(str(type_))}, default_value: NULL}}"
+                f"'{name}': {{name: '{name}', type: {literal(str(type_))}, default_value: NULL}}"
                 for name, type_ in columns
             )
             options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
             rows = f"FROM read_parquet([{paths}], {options})"
             if processes and "process" in schema.names:
-                rows += f" WHERE process IN ({', '.join(map(_literal, processes))})"
+                rows += f" WHERE process IN ({', '.join(map(literal, processes))})"
         else:
             nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
             rows = f"SELECT {nulls} WHERE false"

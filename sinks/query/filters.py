@@ -1,25 +1,107 @@
-"""A Selection in SQL: the parameters of a query, and the conditions that take them."""
+"""Turns a Selection into SQL. Every view, report, export and page filters by these rules.
+
+A label that is None selects any row. An empty label selects the rows that have none.
+
+Values go into the SQL as literals. DuckDB then skips the row groups that cannot match, and streams
+the result, which it does not do for a query with parameters.
+"""
 
 from gputrail.schemas.models.reports import Selection
 
-# An empty label chooses the rows that have none.
-LABELLED = """
-    ($service IS NULL OR coalesce(service, '') = $service)
-    AND ($version IS NULL OR coalesce(version, '') = $version)
-    AND ($host IS NULL OR host = $host) AND ($rank IS NULL OR rank = $rank)
+# The views' own SQL calls this too. For a constant, DuckDB reduces it to one branch.
+LABEL_MACRO = """
+    CREATE MACRO _is(label, wanted) AS CASE
+        WHEN wanted IS NULL THEN true
+        WHEN wanted::VARCHAR = '' THEN coalesce(label::VARCHAR, '') = ''
+        ELSE label = wanted
+    END
 """
 
-# For rows with a start_ns and an end_ns. An end that is not known excludes nothing.
-REACHES_IN = """
-    coalesce(end_ns >= $since_ns::BIGINT, true) AND coalesce(start_ns < $until_ns::BIGINT, true)
-"""
-
-CHOSEN_PROCESSES = """_processes_where(
-    $service::VARCHAR, $version::VARCHAR, $host::VARCHAR, $rank::BIGINT,
-    $since_ns::BIGINT, $until_ns::BIGINT
-)"""
+# The arguments of the views' `_where` macros, in their order.
+_ARGUMENTS = ("service", "version", "host", "rank", "since_ns", "until_ns")
 
 
-def filters_of(selection: Selection) -> dict[str, str | int | None]:
-    """The parts of a selection that choose processes and times, as a query's parameters."""
-    return {name: value for name, value in vars(selection).items() if name != "kind"}
+def literal(value: str | int | None) -> str:
+    """Write a value as SQL. A character that UTF-8 cannot hold becomes a question mark."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, int):
+        return f"({value:d})::BIGINT"
+    quoted = "'" + value.encode(errors="replace").decode().replace("'", "''") + "'"
+    return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted
+
+
+def all_of(*conditions: str) -> str:
+    return " AND ".join(conditions) or "true"
+
+
+def has_labels(**labels: str | int | None) -> str:
+    """A condition for the rows whose columns of these names have these values."""
+    given = {name: value for name, value in labels.items() if value is not None}
+    return all_of(*(f"_is({name}, {literal(value)})" for name, value in given.items()))
+
+
+def labelled(selection: Selection) -> str:
+    """A condition for the rows with the selection's service, version, host and rank."""
+    return has_labels(
+        service=selection.service,
+        version=selection.version,
+        host=selection.host,
+        rank=selection.rank,
+    )
+
+
+def in_time(selection: Selection, first_ns: str, last_ns: str | None = None) -> str:
+    """A condition for the rows whose instant, or whose first to last moment, is selected."""
+    return all_of(*_time_tests(selection, first_ns, last_ns or first_ns))
+
+
+def may_be_in_time(selection: Selection, first_ns: str, last_ns: str) -> str:
+    """The same as in_time(), except that a time that is not known excludes no row."""
+    tests = _time_tests(selection, first_ns, last_ns)
+    return all_of(*(f"coalesce({test}, true)" for test in tests))
+
+
+def in_windows(
+    selection: Selection, window_ns: str = "window_ns", length_ns: str = "window_length_ns"
+) -> str:
+    """A condition for the rows whose rollup window overlaps the selected time."""
+    tests = []
+    if selection.since_ns is not None:
+        tests.append(f"_reaches({window_ns}, {length_ns}, {literal(selection.since_ns)})")
+    if selection.until_ns is not None:
+        tests.append(f"{window_ns} < {selection.until_ns:d}")
+    return all_of(*tests)
+
+
+def _time_tests(selection: Selection, first_ns: str, last_ns: str) -> list[str]:
+    tests = []
+    if selection.since_ns is not None:
+        tests.append(f"{last_ns} >= {selection.since_ns:d}")
+    if selection.until_ns is not None:
+        tests.append(f"{first_ns} < {selection.until_ns:d}")
+    return tests
+
+
+def call(macro: str, **arguments: str | int | None) -> str:
+    """A call of a table macro. An argument that is None keeps its default."""
+    given = (f"{name} := {literal(v)}" for name, v in arguments.items() if v is not None)
+    return f"{macro}({', '.join(given)})"
+
+
+def view_where(view: str, selection: Selection, **more: int) -> str:
+    """A view's selected rows, from the `_where` macro that filters before it computes."""
+    return call(f"{view}_where", **{name: getattr(selection, name) for name in _ARGUMENTS}, **more)
+
+
+def selected_nodes(selection: Selection) -> str:
+    """The selected rows of `node_stats`, whose macro takes only what is not among its columns."""
+    nodes = call("node_stats_where", **{name: getattr(selection, name) for name in _ARGUMENTS[2:]})
+    labels = has_labels(service=selection.service, version=selection.version, kind=selection.kind)
+    return f"(FROM {nodes} WHERE {labels})"
+
+
+def selected_processes(selection: Selection) -> str:
+    """A table of the processes that have had the labels, and were alive in the selected time."""
+    values = (literal(getattr(selection, name)) for name in _ARGUMENTS)
+    return f"_processes_where({', '.join(values)})"

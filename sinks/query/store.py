@@ -10,7 +10,7 @@ from gputrail.schemas.models.node_stats import NodeStats
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query import database
+from gputrail.sinks.query import database, filters
 from gputrail.sinks.storage.delta import DeltaStore
 
 _T = TypeVar("_T")
@@ -58,6 +58,10 @@ class Store:
         finally:
             self._processes = before
 
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self._processes)
+
     def freeze(self) -> None:
         """Pick up no more commits, so that the answers of several queries agree."""
         self._is_frozen = True
@@ -70,15 +74,13 @@ class Store:
         A row of the view whose totals are too large to be known is left out.
         """
         rows = self.sql(
-            """
+            f"""
             SELECT kind, name, execution_count, total_time_ns, min_time_ns, max_time_ns,
                    memory_allocated, peak_memory, cache_misses, round(flops)
             FROM node_stats
-            WHERE ($service IS NULL OR service = $service)
-              AND ($version IS NULL OR version = $version)
+            WHERE {filters.has_labels(service=service, version=version)}
               AND total_time_ns IS NOT NULL AND memory_allocated IS NOT NULL
-            """,
-            {"service": service, "version": version},
+            """
         ).fetchall()
         nodes: dict[tuple[str, str], NodeStats] = {}
         for kind, name, *figures, flops in rows:

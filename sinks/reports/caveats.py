@@ -2,100 +2,100 @@
 
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.losses import Loss
-from gputrail.sinks.query.filters import LABELLED, REACHES_IN, filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import old_data
 
 _LONG_OPEN_NS = 5_000_000_000
-
-# By every label that a process has had, not only its last.
-_SELECTED = f"""
-    WITH selected AS (
-        SELECT process, min(first_ns) AS first_ns FROM _batches
-        WHERE {LABELLED} AND process IS NOT NULL
-        GROUP BY process
-        HAVING coalesce(max(last_ns) >= $since_ns::BIGINT, true)
-           AND coalesce(min(first_ns) < $until_ns::BIGINT, true)
-    )
-"""
-
-# A message that was rejected could be anyone's, so it counts if it came while these were recorded.
-_LOST = f"""{_SELECTED}
-    SELECT reason, sum(events), sum(batches) FROM losses SEMI JOIN selected USING (process)
-    WHERE reason != '{Loss.RATIONED.reason}'
-    GROUP BY reason HAVING sum(events) IS DISTINCT FROM 0
-    UNION ALL
-    SELECT reason, NULL, sum(message_count) FROM rejected
-    WHERE arrived_ns >= coalesce($since_ns::BIGINT, 0)
-      AND (coalesce($service, $version, $host, $rank::VARCHAR) IS NULL
-           AND NOT getvariable('_is_narrowed')
-           OR arrived_ns >= (SELECT min(first_ns) FROM selected))
-    GROUP BY reason
-    ORDER BY reason
-"""
-
-_RATIONED = f"""{_SELECTED}
-    SELECT coalesce(sum(events), 0) FROM losses SEMI JOIN selected USING (process)
-    WHERE reason = '{Loss.RATIONED.reason}'
-"""
-
-_NOT_ENDED = f"""{_SELECTED}
-    SELECT
-        sum(unfinished_ranges),
-        count(*) FILTER (ended IS NULL AND list_min((open_ranges->>'$[*].time_ns')::BIGINT[])
-                                           < last_seen_ns - {_LONG_OPEN_NS})
-    FROM _processes SEMI JOIN selected USING (process)
-"""
-
-_FOLDED = f"""{_SELECTED}
-    SELECT coalesce(sum(execution_count), 0) FROM _folded SEMI JOIN selected USING (process)
-    WHERE ($service IS NULL OR coalesce(service, '') = $service)
-      AND ($version IS NULL OR coalesce(version, '') = $version)
-      AND {REACHES_IN}
-      AND ($first_step::BIGINT IS NULL OR last_step >= $first_step AND first_step <= $last_step)
-"""
-
-_EXTENDED = f"""{_SELECTED}
-    SELECT DISTINCT capture_id FROM captures SEMI JOIN selected USING (process)
-    WHERE (options->>'use_extended_profiler') = 'true' AND status NOT IN ('busy', 'refused')
-      AND {REACHES_IN}
-    ORDER BY capture_id
-"""
 
 _COUNTED = "These totals include them"
 
 WHY_FOLDED = "past the event budget or while the spool was filling"
 
 
+def _of_selected(table: str, selection: Selection) -> str:
+    """The table's rows of the processes that have had the selection's labels at any time."""
+    return f"{table} SEMI JOIN ({_selected(selection)}) USING (process)"
+
+
+def _selected(selection: Selection) -> str:
+    return f"""
+        SELECT process, min(b.first_ns) AS first_ns FROM _batches AS b
+        WHERE {filters.labelled(selection)} AND process IS NOT NULL
+        GROUP BY process
+        HAVING {filters.may_be_in_time(selection, "min(b.first_ns)", "max(last_ns)")}
+    """
+
+
 def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
     """Each reason for which the selected processes lost events that totals may lack, with the
     amount in words."""
-    rows = store.sql(_LOST, filters_of(selection)).fetchall()
+    has_no_labels = {selection.service, selection.version, selection.host, selection.rank} == {None}
+    # A rejected message could be anyone's, so it counts if it came while these were recorded.
+    rows = store.sql(
+        f"""
+        SELECT reason, sum(events), sum(batches) FROM {_of_selected("losses", selection)}
+        WHERE reason != '{Loss.RATIONED.reason}'
+        GROUP BY reason HAVING sum(events) IS DISTINCT FROM 0
+        UNION ALL
+        SELECT reason, NULL, sum(message_count) FROM rejected
+        WHERE arrived_ns >= {selection.since_ns or 0:d}
+          AND ({has_no_labels and not store.is_narrowed}
+               OR arrived_ns >= (SELECT min(first_ns) FROM ({_selected(selection)})))
+        GROUP BY reason
+        ORDER BY reason
+        """
+    ).fetchall()
     return [(why, _amount(why, events, batches)) for why, events, batches in rows]
 
 
 def rationed(store: Store, selection: Selection) -> int:
     """How many events the selected processes dropped of the kinds that are in no totals."""
-    [(events,)] = store.sql(_RATIONED, filters_of(selection)).fetchall()
+    [(events,)] = store.sql(
+        f"""SELECT coalesce(sum(events), 0) FROM {_of_selected("losses", selection)}
+            WHERE reason = '{Loss.RATIONED.reason}'"""
+    ).fetchall()
     return int(events)
 
 
 def folded(store: Store, selection: Selection, steps: tuple[int, int] | None = None) -> int:
-    """The executions of the summaries that reach into the selection, and into these steps."""
-    within = dict(zip(("first_step", "last_step"), steps or (None, None), strict=True))
-    [(executions,)] = store.sql(_FOLDED, filters_of(selection) | within).fetchall()
+    """How many executions are in the summaries that overlap the selection and these steps."""
+    in_steps = "last_step >= {:d} AND first_step <= {:d}".format(*steps) if steps else "true"
+    [(executions,)] = store.sql(
+        f"""
+        SELECT coalesce(sum(execution_count), 0) FROM {_of_selected("_folded", selection)}
+        WHERE {filters.has_labels(service=selection.service, version=selection.version)}
+          AND {filters.may_be_in_time(selection, "start_ns", "end_ns")} AND {in_steps}
+        """
+    ).fetchall()
     return int(executions)
 
 
 def not_ended(store: Store, selection: Selection) -> tuple[int, int]:
-    """The ranges that never ended, and the running processes with a range that is long open."""
-    [(unfinished, waiting)] = store.sql(_NOT_ENDED, filters_of(selection)).fetchall()
+    """Count the ranges that never ended, and the running processes with a range long open."""
+    [(unfinished, waiting)] = store.sql(
+        f"""
+        SELECT
+            sum(unfinished_ranges),
+            count(*) FILTER (ended IS NULL AND list_min((open_ranges->>'$[*].time_ns')::BIGINT[])
+                                               < last_seen_ns - {_LONG_OPEN_NS})
+        FROM {_of_selected("_processes", selection)}
+        """
+    ).fetchall()
     return unfinished or 0, waiting
 
 
 def extended_captures(store: Store, selection: Selection) -> list[str]:
-    """The ids of those that reach into the selection."""
-    return [id_ for (id_,) in store.sql(_EXTENDED, filters_of(selection)).fetchall()]
+    """The ids of the captures with --extended that overlap the selection."""
+    rows = store.sql(
+        f"""
+        SELECT DISTINCT capture_id FROM {_of_selected("captures", selection)}
+        WHERE (options->>'use_extended_profiler') = 'true' AND status NOT IN ('busy', 'refused')
+          AND {filters.may_be_in_time(selection, "start_ns", "end_ns")}
+        ORDER BY capture_id
+        """
+    ).fetchall()
+    return [capture_id for (capture_id,) in rows]
 
 
 def loss_caveats(store: Store, selection: Selection, effect: str, data: str = "spans") -> list[str]:

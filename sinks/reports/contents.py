@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gputrail.schemas.models.reports import Selection
-from gputrail.sinks.query.filters import LABELLED, filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 
 _MAX_LISTED = 5
@@ -16,22 +16,6 @@ _JOBS = """
     ORDER BY max(arrived_ns) DESC, max(last_ns) DESC, service, version
 """
 
-_NODE_KINDS = f"""
-    SELECT DISTINCT kind FROM _rollups
-    WHERE {LABELLED}
-      AND coalesce(window_ns::HUGEINT + _length(window_length_ns) > $since_ns::BIGINT, true)
-      AND coalesce(window_ns < $until_ns::BIGINT, true)
-    ORDER BY kind
-"""
-
-_INSTANTS = f"""
-    SELECT kind, count(*) FROM _spans
-    WHERE {LABELLED} AND kind IN ('marker', 'message', 'alloc', 'free', 'sample')
-      AND coalesce(start_ns >= $since_ns::BIGINT, true)
-      AND coalesce(start_ns < $until_ns::BIGINT, true)
-    GROUP BY kind ORDER BY kind
-"""
-
 _HOW_TO_TIME = (
     "To time work on the host, put gputrail.range() around it, or call "
     "gputrail.instrument_torch(model) for a range per module. For a job that is running, "
@@ -41,10 +25,20 @@ _HOW_TO_TIME = (
 
 def what_there_is(store: Store, selection: Selection) -> str:
     """For a report that found no node: what the selection has instead, or else the store."""
-    filters = filters_of(selection)
-    if kinds := [str(kind) for (kind,) in store.sql(_NODE_KINDS, filters).fetchall()]:
+    labelled = filters.labelled(selection)
+    node_kinds = store.sql(
+        f"""SELECT DISTINCT kind FROM _rollups
+            WHERE {labelled} AND {filters.in_windows(selection)} ORDER BY kind"""
+    ).fetchall()
+    if kinds := [str(kind) for (kind,) in node_kinds]:
         return f"The selection has nodes of these kinds: {', '.join(kinds)}."
-    if instants := store.sql(_INSTANTS, filters).fetchall():
+    instants = store.sql(
+        f"""SELECT kind, count(*) FROM _spans
+            WHERE {labelled} AND {filters.in_time(selection, "start_ns")}
+              AND kind IN ('marker', 'message', 'alloc', 'free', 'sample')
+            GROUP BY kind ORDER BY kind"""
+    ).fetchall()
+    if instants:
         counts = ", ".join(f"{count:,} of kind {kind}" for kind, count in instants)
         return f"Events were recorded, but only those that take no time: {counts}. {_HOW_TO_TIME}"
     return what_is_stored(store, selection)
@@ -53,9 +47,8 @@ def what_there_is(store: Store, selection: Selection) -> str:
 def what_is_stored(store: Store, selection: Selection) -> str:
     """Sentences that name the services and versions, and say when each ran."""
     jobs = store.sql(_JOBS).fetchall()
-    [(is_one_run,)] = store.sql("SELECT getvariable('_is_narrowed')").fetchall()
     if not jobs:
-        if is_one_run:
+        if store.is_narrowed:
             return f"This run has recorded no events. {_HOW_TO_TIME}"
         return "The store has no events yet."
     listed = [
@@ -73,7 +66,7 @@ def what_is_stored(store: Store, selection: Selection) -> str:
     imports = by_time and any(imported for *_, imported in jobs[:_MAX_LISTED])
     return (
         "An imported trace keeps its own times. " * imports
-        + f"{'This run' if is_one_run else 'The store'} has, latest to arrive first:"
+        + f"{'This run' if store.is_narrowed else 'The store'} has, latest to arrive first:"
         + "".join(listed)
     )
 

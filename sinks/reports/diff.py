@@ -7,6 +7,7 @@ import duckdb
 
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Basis, Format, Selection
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import old_data
 from gputrail.sinks.reports.contents import what_there_is
@@ -26,7 +27,7 @@ _CONTENTS = f"""
     FROM _rollups, _sides({_SIDES})
     WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
-      AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
+      AND _is(service, $service) AND _is(host, $host)
     GROUP BY side
 """
 
@@ -37,7 +38,7 @@ _NODES = """
         a_processes := $a_processes, b_processes := $b_processes,
         only_service := $service::VARCHAR, only_host := $host::VARCHAR, per := $per
     )
-    WHERE $kind IS NULL OR kind = $kind
+    WHERE _is(kind, $kind)
 """
 
 # From each step's first range to the next one's, if both are whole. Without each process's longest.
@@ -49,7 +50,7 @@ _PACES = f"""
         WHERE step IS NOT NULL AND duration_ns IS NOT NULL
           AND _is_on_side(version, process, wanted, members)
           AND coalesce(start_ns >= since_ns, true) AND coalesce(start_ns < until_ns, true)
-          AND ($service IS NULL OR service = $service) AND ($host IS NULL OR host = $host)
+          AND _is(service, $service) AND _is(host, $host)
         GROUP BY side, process, step
     ), whole AS (
         SELECT s.* FROM starts AS s ASOF LEFT JOIN (
@@ -132,11 +133,13 @@ class Comparison:
 
 def side_named(store: Store, name: str, both: Selection) -> Side:
     """The version of that name, or if there is none, the run whose id begins with it."""
-    text = name.encode(errors="replace").decode()
-    if not store.sql("SELECT 1 FROM _batches WHERE version = ? LIMIT 1", [text]).fetchall():
-        test = "starts_with(run, ?)" if len(text) >= _MIN_RUN_PREFIX else "run = ?"
-        if store.sql(f"SELECT 1 FROM _run_members WHERE {test} LIMIT 1", [text]).fetchall():
-            return Side(name, both, find_run(store, text))
+    if not name:  # most likely a variable that was not set
+        raise QueryError("a side is empty. Give two versions, runs or time ranges.")
+    text = filters.literal(name)
+    if not store.sql(f"SELECT 1 FROM _batches WHERE version = {text} LIMIT 1").fetchall():
+        test = f"starts_with(run, {text})" if len(name) >= _MIN_RUN_PREFIX else f"run = {text}"
+        if store.sql(f"SELECT 1 FROM _run_members WHERE {test} LIMIT 1").fetchall():
+            return Side(name, both, find_run(store, name))
     return Side(name, replace(both, version=name))
 
 
@@ -250,21 +253,19 @@ def _why_empty(store: Store, side: Side) -> str:
         "ORDER BY max(arrived_ns) DESC, max(last_ns) DESC, version"
     ).fetchall()
     known, chosen = [version for (version,) in rows], side.selection
-    if chosen.version is not None and chosen.version not in known:
+    if chosen.version and chosen.version not in known:
         others = f"The versions are, newest first: {_listed(known)}."
         return (
             f"there is no version {chosen.version!r}, and {_no_run(chosen.version)}. "
             f"{others if known else 'Nothing stored has a version; give one with --version.'} "
             "`gputrail runs` lists the runs' ids, and a stretch of time is written as in 2h..1h."
         )
-    filters = [
-        f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])
-    ]
+    flags = [f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])]
     by_time = chosen.since_ns is not None or chosen.until_ns is not None
     with only_run(store, side.run):
         instead = what_there_is(store, chosen)
     return (
-        f"{side.label!r} has no nodes{' for ' * bool(filters)}{' and '.join(filters)}, so there is "
+        f"{side.label!r} has no nodes{' for ' * bool(flags)}{' and '.join(flags)}, so there is "
         f"nothing to compare. {'Times are rounded down to 10 s, or if old to 1 h. ' * by_time}"
         f"{instead}"
     )

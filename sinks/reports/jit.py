@@ -4,7 +4,7 @@ from typing import NamedTuple, TextIO
 
 from gputrail.schemas.models.jit_vocabulary import COMPILERS
 from gputrail.schemas.models.reports import Format, JitRows, Selection
-from gputrail.sinks.query.filters import CHOSEN_PROCESSES, filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.contents import what_is_stored
 from gputrail.sinks.reports.layout import Column, filtered, process_columns, show, start_of, tail_of
@@ -148,12 +148,12 @@ def _hooks_off(store: Store, selection: Selection) -> list[str]:
     found = store.sql(
         f"""
         SELECT source, count(*), arg_max(sources_off->>source, last_seen_ns)
-        FROM _processes SEMI JOIN {CHOSEN_PROCESSES} USING (process),
+        FROM _processes SEMI JOIN {filters.selected_processes(selection)} USING (process),
              unnest($sources::VARCHAR[]) AS hooks(source)
         WHERE (sources_off->>source) IS NOT NULL
         GROUP BY source ORDER BY source
         """,
-        filters_of(selection) | {"sources": list(sources)},
+        {"sources": list(sources)},
     ).fetchall()
     return [
         f"compiles by {sources[source]} are missing from {count:,} process(es): {ascii(why)[1:-1]}"

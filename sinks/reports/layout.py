@@ -7,7 +7,7 @@ import duckdb
 import pyarrow.compute as pc
 
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks.query.filters import filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.render import render
 
@@ -34,13 +34,7 @@ def filtered(store: Store, view: str, selection: Selection, **more: int) -> duck
 
     Rows that are a process's get its `run` as a last column.
     """
-    given = {name: value for name, value in filters_of(selection).items() if value is not None}
-    given |= more
-    arguments = ", ".join(
-        f"{name} := ${name}::{'BIGINT' if isinstance(value, int) else 'VARCHAR'}"
-        for name, value in given.items()
-    )
-    rows = store.sql(f"FROM {view}_where({arguments})", given or None).to_arrow_table()
+    rows = store.sql(f"FROM {filters.view_where(view, selection, **more)}").to_arrow_table()
     if "process" in rows.column_names:
         runs = store.sql("SELECT process, run FROM _run_members").to_arrow_table()
         places = pc.index_in(rows["process"], runs["process"].combine_chunks())

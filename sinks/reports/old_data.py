@@ -4,15 +4,9 @@ from datetime import datetime
 
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.tables import COARSE_WINDOW_NS
-from gputrail.sinks.query.filters import CHOSEN_PROCESSES, LABELLED, REACHES_IN, filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 
-_EXPIRED = f"""
-    SELECT data, max(end_ns), arg_max(reason, end_ns) FROM expired
-    WHERE {LABELLED}
-      AND {REACHES_IN}
-    GROUP BY data
-"""
 _WHY = {
     "size": " under the size cap",
     "disk": " as the store's disk was short of room",
@@ -22,22 +16,26 @@ _WHY = {
 
 def expired(store: Store, selection: Selection, data: str) -> list[str]:
     """A sentence, if any of the selection's `spans` or `totals` have expired."""
+    rows = store.sql(
+        f"""SELECT max(end_ns), arg_max(reason, end_ns) FROM expired
+            WHERE data = {filters.literal(data)} AND {filters.labelled(selection)}
+              AND {filters.may_be_in_time(selection, "start_ns", "end_ns")}
+            GROUP BY data"""
+    ).fetchall()
     return [
         f"{'raw spans' if data == 'spans' else data} {_up_to(end_ns)}have expired"
         f"{_WHY.get(reason, '')}"
         f"{', so what is read from them leaves that time out' if data == 'spans' else ''}. "
         'See: gputrail sql "from expired"'
-        for found, end_ns, reason in store.sql(_EXPIRED, filters_of(selection)).fetchall()
-        if found == data
+        for end_ns, reason in rows
     ]
 
 
 def expired_allocations(store: Store, selection: Selection) -> list[str]:
     """A sentence, if memory that the selected processes still hold may have no record."""
     found = store.sql(
-        f"""SELECT 1 FROM expired SEMI JOIN {CHOSEN_PROCESSES} USING (process)
-            WHERE data = 'spans' LIMIT 1""",
-        filters_of(selection),
+        f"""SELECT 1 FROM expired SEMI JOIN {filters.selected_processes(selection)} USING (process)
+            WHERE data = 'spans' LIMIT 1"""
     ).fetchall()
     note = "these processes' early allocations have expired, so holders may be missing."
     return [note] if found else []
@@ -52,8 +50,7 @@ def widened(store: Store, selection: Selection) -> list[str]:
     found = store.sql(
         f"""SELECT 1 FROM _rollups
             WHERE window_length_ns IS NOT NULL AND window_ns IN ({hours})
-              AND {LABELLED} LIMIT 1""",
-        {name: vars(selection)[name] for name in ("service", "version", "host", "rank")},
+              AND {filters.labelled(selection)} LIMIT 1"""
     ).fetchall()
     note = (
         "these times go by whole hours. Totals are kept by the hour when they are old, or when the "

@@ -9,24 +9,12 @@ import duckdb
 
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks.query.filters import LABELLED, filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.layout import Column, show
 from gputrail.sinks.reports.render import render, spell_duration
 
 _MAX_LISTED = 5
-
-# A run is chosen whole if any of its processes has had the labels.
-_RUNS = f"""
-    FROM runs
-    WHERE run IN (
-        SELECT run FROM _run_members
-        WHERE process IN (SELECT process FROM _batches WHERE {LABELLED})
-    )
-      AND coalesce(started_ns + duration_ns >= $since_ns::BIGINT, true)
-      AND coalesce(started_ns < $until_ns::BIGINT, true)
-    ORDER BY started_ns DESC NULLS LAST, run
-"""
 
 
 def _spell_time(time_ns: int) -> str:
@@ -59,7 +47,17 @@ def print_runs(
     store: Store, selection: Selection, limit: int | None, form: Format, out: TextIO
 ) -> tuple[int, int]:
     """The latest first. Returns how many were shown and how many match."""
-    found = duckdb.from_arrow(store.sql(_RUNS, filters_of(selection)).to_arrow_table())
+    # A run is chosen whole if any of its processes has had the labels.
+    query = f"""
+        FROM runs
+        WHERE run IN (
+            SELECT run FROM _run_members
+            WHERE process IN (SELECT process FROM _batches WHERE {filters.labelled(selection)})
+        )
+          AND {filters.may_be_in_time(selection, "started_ns", "started_ns + duration_ns")}
+        ORDER BY started_ns DESC NULLS LAST, run
+    """
+    found = duckdb.from_arrow(store.sql(query).to_arrow_table())
     shown = found.limit(limit) if limit else found
     if form is Format.TABLE:
         show(shown, _COLUMNS, out)
@@ -82,15 +80,17 @@ def find_run(store: Store, typed: str) -> str:
     """The id of the run that is `typed`, or else of the only one that begins with it."""
     if not typed:
         raise QueryError("--run needs a run's id, or its first characters. See: gputrail runs")
-    text = typed.encode(errors="replace").decode()
-    query = "SELECT DISTINCT run FROM _run_members WHERE starts_with(run, ?) ORDER BY run"
-    found: list[str] = [run for (run,) in store.sql(query, [text]).fetchall()]
+    matching = store.sql(
+        f"""SELECT DISTINCT run FROM _run_members
+            WHERE starts_with(run, {filters.literal(typed)}) ORDER BY run"""
+    ).fetchall()
+    found: list[str] = [run for (run,) in matching]
     if not found:
-        raise QueryError(f"no run's id begins with {text!r}. To list them: gputrail runs")
-    if len(found) > 1 and text not in found:
+        raise QueryError(f"no run's id begins with {typed!r}. To list them: gputrail runs")
+    if len(found) > 1 and typed not in found:
         listed = ", ".join(map(repr, found[:_MAX_LISTED]))
         raise QueryError(
-            f"{len(found):,} runs' ids begin with {text!r}, such as {listed}. Give more of the id."
+            f"{len(found):,} runs' ids begin with {typed!r}, such as {listed}. Give more of the id."
         )
     return found[0]
 

@@ -6,19 +6,11 @@ from typing import Any, TextIO
 import duckdb
 
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks.query.filters import filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.render import render, spell_duration
 
 _Rank = dict[str, Any]
-
-_RANKS = """
-    FROM stragglers_where(
-        only_service := $service::VARCHAR, only_version := $version::VARCHAR,
-        only_host := $host::VARCHAR, since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
-    )
-    ORDER BY service, version, run, late_ns DESC, rank, pid, device
-"""
 
 _TABLE = """
     service, version, run, host, rank, pid, device, verdict, confidence, late_ns AS "late by",
@@ -57,9 +49,16 @@ _REASONS = {
 
 def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
     """Returns the findings, as sentences. CSV and JSON have the columns of the view."""
-    wanted = filters_of(selection)
-    del wanted["rank"]  # a rank is only late beside the others
-    rows = store.sql(_RANKS, wanted).to_arrow_table()
+    judged = filters.call(  # with no filter on the rank, which is only late beside the others
+        "stragglers_where",
+        only_service=selection.service,
+        only_version=selection.version,
+        only_host=selection.host,
+        since_ns=selection.since_ns,
+        until_ns=selection.until_ns,
+    )
+    order = "service, version, run, late_ns DESC, rank, pid, device"
+    rows = store.sql(f"FROM {judged} ORDER BY {order}").to_arrow_table()
     ranks = duckdb.from_arrow(rows)
     if form is not Format.TABLE:
         render(ranks, form, out)

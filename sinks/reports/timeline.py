@@ -5,7 +5,7 @@ from typing import TextIO
 import duckdb
 
 from gputrail.schemas.models.reports import Format, Selection, TimelineRows
-from gputrail.sinks.query.filters import CHOSEN_PROCESSES, filters_of
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
 from gputrail.sinks.reports.contents import what_there_is
@@ -152,10 +152,9 @@ def _why_no_work(store: Store, selection: Selection) -> str:
     reasons = store.sql(
         f"""
         SELECT sources_off->>'cupti' FROM _processes
-        SEMI JOIN {CHOSEN_PROCESSES} USING (process)
+        SEMI JOIN {filters.selected_processes(selection)} USING (process)
         ORDER BY last_seen_ns DESC LIMIT 1
-        """,
-        filters_of(selection),
+        """
     ).fetchall()
     if reasons and reasons[0][0]:
         return f"CUPTI was off in the latest process: {ascii(reasons[0][0])[1:-1]}"

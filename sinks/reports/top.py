@@ -1,12 +1,12 @@
 """The `top` report: the nodes that take the most."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, TextIO
 
 import duckdb
 
 from gputrail.schemas.models.reports import Format, Order, Selection
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.layout import IS_PYTHON_FRAME, READABLE_NAME
 from gputrail.sinks.reports.render import render, spell_bytes, spell_duration
@@ -28,17 +28,10 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.DuckDBPyRelation:
     return store.sql(
         f"""
-        SELECT * FROM node_stats_where(
-            host := $host::VARCHAR, rank := $rank::BIGINT,
-            since_ns := $since_ns::BIGINT, until_ns := $until_ns::BIGINT
-        )
-        WHERE ($service IS NULL OR service = $service)
-          AND ($version IS NULL OR version = $version)
-          AND ($kind IS NULL OR kind = $kind)
+        FROM {filters.selected_nodes(selection)}
         ORDER BY {_FIGURES[order][0]} DESC NULLS LAST, service, version, kind, name
-        LIMIT $limit
-        """,
-        asdict(selection) | {"limit": limit},
+        LIMIT {limit:d}
+        """
     )
 
 

@@ -57,7 +57,9 @@ def print_tree(
     shown = duckdb.from_arrow(paths.take(pa.array(kept, pa.int64())))
     if form is Format.TABLE:
         labels = [
-            Column(name, name) for name in ("service", "version") if not getattr(selection, name)
+            Column(name, name)
+            for name in ("service", "version")
+            if getattr(selection, name) is None
         ]
         has_gpu = any(row["gpu_time_ns"] is not None for row in rows)
         show(shown, [*labels, *_HOST, *(_GPU if has_gpu else []), Column("path", _LABEL)], out)

@@ -43,9 +43,6 @@ CREATE MACRO _half_of(trace_id, first) AS ('0x' || substr(lpad(
 
 CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);
 
--- Whether a label passes a filter, where NULL is "any".
-CREATE MACRO _is(label, wanted) AS wanted IS NULL OR label = wanted;
-
 -- A path's parts, still escaped.
 CREATE MACRO _path_parts(path) AS
     regexp_extract_all('/' || nullif(path, ''), '(?s)/((?:[^/\\]|\\.|\\$)*)', 1);

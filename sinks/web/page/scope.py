@@ -15,6 +15,7 @@ from gputrail.schemas.store.tables import (
     WINDOW_NS,
     ZERO_BUCKET,
 )
+from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 
 Json = dict[str, Any]
@@ -51,24 +52,14 @@ class Scope:
     run: str | None = None  # the routes narrow the store to it, so no query names it
 
     @property
-    def labels(self) -> dict[str, str]:
-        given = {"service": self.service, "version": self.version, "process": self.process}
-        return {name: value for name, value in given.items() if value is not None}
-
-    @property
     def labelled(self) -> str:
-        """A condition, whose parameters sql() fills."""
-        tests = [
-            f"{name} = ${name}" if value else f"coalesce({name}, '') = ${name}"
-            for name, value in self.labels.items()
-        ]
-        return " AND ".join(tests) or "true"
+        return filters.has_labels(service=self.service, version=self.version, process=self.process)
 
     def where(self, time: str) -> str:
-        return f"{self.labelled} AND {time} >= {self.since_ns:d} AND {time} < {self.until_ns:d}"
+        return f"{self.labelled} AND {filters.in_time(self.selection(), time)}"
 
     def sql(self, store: Store, query: str, **more: Any) -> DuckDBPyRelation:
-        return store.sql(query, self.labels | more or None)
+        return store.sql(query, more or None)
 
     def ask(self, store: Store, query: str, **more: Any) -> list[Any]:
         return self.sql(store, query, **more).fetchall()

@@ -10,9 +10,7 @@ CREATE MACRO _names_a_collective(name) AS regexp_matches(
 
 CREATE MACRO _spans_where(only_service, only_version, only_host, since_ns, until_ns) AS TABLE
 FROM _spans
-WHERE (only_service IS NULL OR service = only_service)
-  AND (only_version IS NULL OR version = only_version)
-  AND (only_host IS NULL OR host = only_host)
+WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host)
   AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
   AND duration_ns IS NOT NULL AND NOT unfinished;
 

@@ -21,7 +21,7 @@ FROM (
 ) AS given (side, wanted, since_ns, until_ns, members);
 
 CREATE MACRO _is_on_side(version, process, wanted, members) AS
-    (wanted IS NULL OR version = wanted) AND (members IS NULL OR list_contains(members, process));
+    _is(version, wanted) AND (members IS NULL OR list_contains(members, process));
 
 CREATE MACRO diff(
     a := NULL, b := NULL, a_since_ns := NULL, a_until_ns := NULL, b_since_ns := NULL,
@@ -34,8 +34,7 @@ WITH sides AS (
     SELECT side, r.* FROM _rollups AS r, sides
     WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
-      AND (only_service IS NULL OR service = only_service)
-      AND (only_host IS NULL OR host = only_host)
+      AND _is(service, only_service) AND _is(host, only_host)
 ), step_counts AS (
     SELECT side, process, sum(greatest(0, run.last - greatest(run.first - 1, reached))) AS step_count
     FROM (

@@ -10,8 +10,7 @@ WITH chosen AS NOT MATERIALIZED (
     UNION ALL BY NAME
     FROM _rollups AS r
     WHERE NOT (host IS NULL AND rank IS NULL AND coalesce(since_ns, until_ns) IS NULL)
-      AND (host IS NULL OR r.host = host)
-      AND (rank IS NULL OR r.rank = rank)
+      AND _is(r.host, host) AND _is(r.rank, rank)
       AND (since_ns IS NULL OR _reaches(r.window_ns, r.window_length_ns, since_ns))
       AND (until_ns IS NULL OR r.window_ns < until_ns)
 ), buckets AS (
