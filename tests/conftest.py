@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import gputrail
 from deploy import local_kafka
+from tests.support.command import Command
 from tests.support.secure_broker import secure_broker
 from tests.support.workspace import Workspace
 
@@ -40,6 +41,11 @@ def workspace(tmp_path, monkeypatch):
         gputrail.remove_profiler(profiler)
     gputrail.stop()
     space.clean_up()
+
+
+@pytest.fixture
+def command(capsys):
+    return Command(capsys)
 
 
 @pytest.fixture

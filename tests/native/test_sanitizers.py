@@ -12,8 +12,8 @@ from hypothesis import given, settings
 
 from tests.harness.fuzz import seeds
 from tests.native.recorder.test_requests import ask
-from tests.sinks.reports.conftest import Command
 from tests.support import nvidia, otlp, otlp_strategies, programs, traces
+from tests.support.command import Command
 
 ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"

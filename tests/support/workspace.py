@@ -17,8 +17,10 @@ from gputrail.app.ship import ship
 from gputrail.pipeline.kafka.broker import client_options
 from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import load_settings
+from tests.support.command import run_here
 
 GPUTRAIL = [sys.executable, "-m", "gputrail"]
+NEED_A_PROCESS = ("run", "serve", "capture")
 
 
 def wait_until(condition, seconds=60):
@@ -27,6 +29,12 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return result
+
+
+def _checked(done, expect):
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert expect is None or done.returncode == expect, done.stderr
+    return done
 
 
 class Workspace:
@@ -51,14 +59,18 @@ class Workspace:
             cwd=self.folder,
             timeout=240,
         )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-        assert expect is None or done.returncode == expect, done.stderr
-        return done
+        return _checked(done, expect)
 
     def python(self, source, expect=0, **variables):
         return self.run([sys.executable, self.script(source)], expect, **variables)
 
     def cli(self, *arguments, expect=0, stdin=None, **variables):
+        """Run a command, in this process unless what it does depends on having its own."""
+        if arguments[0] in NEED_A_PROCESS:
+            return self.cli_process(*arguments, expect=expect, stdin=stdin, **variables)
+        return _checked(run_here(list(map(str, arguments)), self.folder, stdin, variables), expect)
+
+    def cli_process(self, *arguments, expect=0, stdin=None, **variables):
         done = self.run([*GPUTRAIL, *map(str, arguments)], expect, stdin, **variables)
         assert "Traceback" not in done.stderr
         return done

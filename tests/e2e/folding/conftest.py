@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.e2e.folding import jobs
-from tests.sinks.exports.conftest import command, export  # noqa: F401
+from tests.sinks.exports.conftest import export  # noqa: F401
 
 
 @pytest.fixture

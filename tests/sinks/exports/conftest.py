@@ -4,12 +4,6 @@ import pytest
 
 from tests.native.sources.cuda.conftest import on_gpu  # noqa: F401
 from tests.sinks.exports.samples import GPU_JOB
-from tests.sinks.reports.conftest import Command
-
-
-@pytest.fixture
-def command(capsys):
-    return Command(capsys)
 
 
 @pytest.fixture
