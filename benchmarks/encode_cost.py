@@ -14,7 +14,7 @@ from benchmarks.otel_peer import sdk_messages, sdk_spans
 from benchmarks.simulated_steps import large_step
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.stages.decode import decode
-from tests.support.environments import ROOT
+from tests import ROOT
 from tests.support.nvidia import WITH_GPUTRAIL, compile_program
 
 SPANS, ROUNDS = 20_000, 11

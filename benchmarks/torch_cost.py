@@ -8,7 +8,8 @@ from pathlib import Path
 
 import gputrail
 from benchmarks.harness import Row, median_and_interval, stored_and_lost
-from tests.support.environments import ROOT, link_gputrail
+from tests import ROOT
+from tests.support.environments import link_gputrail
 from tests.support.torch_env import torch_python
 
 

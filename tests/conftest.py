@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import gputrail
 from deploy import local_kafka
 from tests.support.command import Command
+from tests.support.missing import missing
 from tests.support.secure_broker import secure_broker
 from tests.support.workspace import Workspace
 
@@ -58,7 +59,7 @@ def recording(workspace):
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     if reason := local_kafka.missing_tool():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        missing(reason)
     started = secure_broker(tmp_path_factory.mktemp("kafka"))
     started.start()
     yield started

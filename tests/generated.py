@@ -1,14 +1,12 @@
 """The files that are made from the code. `make generate` runs this to rewrite them."""
 
 import re
-from pathlib import Path
 
 from gputrail.schemas.config.settings import settings_table
 from gputrail.schemas.models.json_schemas import MODELS, json_schema
 from gputrail.sinks.exports.grafana.files import grafana_files
 from gputrail.sinks.query.reference import reference_page
-
-ROOT = Path(__file__).parents[1]
+from tests import ROOT
 
 
 def generated_files():

@@ -1,10 +1,8 @@
-import os
 import re
 import shlex
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 import kubernetes_validate
 import pytest
@@ -12,11 +10,11 @@ import yaml
 
 from deploy.local_kafka import Broker, free_ports
 from gputrail.sinks.storage.delta import store_exists
+from tests import ROOT
 from tests.support.manual import examples, shell
+from tests.support.missing import missing
 from tests.support.server import Server
 from tests.support.workspace import GPUTRAIL, wait_until
-
-ROOT = Path(__file__).parents[2]
 
 TOKEN = "0123456789abcdef"
 
@@ -177,7 +175,7 @@ def test_the_pods_commands_work_together(kafka):
 @pytest.mark.heavy
 def test_the_systemd_units_are_sound_and_their_commands_work_together(kafka):
     if shutil.which("systemd-analyze") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("systemd is not installed")
+        missing("systemd is not installed")
     daemons = []
     for unit in sorted(ROOT.glob("deploy/systemd/*.service")):
         text = unit.read_text().replace("/opt/gputrail/bin/gputrail", shlex.join(GPUTRAIL))

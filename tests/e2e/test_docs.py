@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.support.manual import PAGES, ROOT, blocks_of
+from tests import ROOT
+from tests.support.manual import PAGES, blocks_of
 
 __all__ = ["ROOT", "blocks"]
 

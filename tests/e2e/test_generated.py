@@ -1,4 +1,5 @@
-from tests.generated import ROOT, generated_files
+from tests import ROOT
+from tests.generated import generated_files
 
 
 def test_generated_files_are_current():

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import ROOT
 from tests.support import programs
-
-ROOT = Path(__file__).parents[2]
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 

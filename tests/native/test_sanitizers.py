@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
+from tests import ROOT
 from tests.harness.fuzz import seeds
 from tests.native.recorder.test_requests import ask
 from tests.support import nvidia, otlp, otlp_strategies, programs, traces
 from tests.support.command import Command
 
-ROOT = Path(__file__).parents[2]
 THREAD, MEMORY = "thread", "address,undefined,float-cast-overflow"
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]  # each takes a build of its own

@@ -4,7 +4,6 @@ import io
 import json
 import math
 import struct
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -15,6 +14,7 @@ from hypothesis import strategies as st
 import gputrail
 from gputrail import TraceOpts
 from gputrail.schemas.store.wire import frame, varint
+from tests import ROOT
 
 FIELDS = [
     "duration",
@@ -136,7 +136,7 @@ def test_delimited_messages_follow_one_another_and_a_cut_one_is_refused():
 
 @pytest.mark.parametrize("duration", [1.5, -0.0, math.nan, -math.inf])
 def test_its_json_fits_the_schema_and_reads_back(duration):
-    schema = json.loads((Path(__file__).parents[2] / "schemas/json/TraceOpts.json").read_text())
+    schema = json.loads((ROOT / "schemas/json/TraceOpts.json").read_text())
     opts = TraceOpts(duration=duration, use_step_profiler=True)
     jsonschema.validate(json.loads(opts.model_dump_json()), schema)
     assert TraceOpts.model_validate_json(opts.model_dump_json()).encode() == opts.encode()

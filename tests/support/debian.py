@@ -7,11 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-TOOLS = Path(__file__).parents[2] / "build" / "tools"
+from tests import ROOT
+from tests.support.missing import missing
 
-
-class Missing(Exception):
-    """Why a tool cannot be had on this machine."""
+TOOLS = ROOT / "build" / "tools"
 
 
 def unpacked(name, packages, dependencies):
@@ -22,7 +21,7 @@ def unpacked(name, packages, dependencies):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
             if shutil.which("apt-get") is None:
-                raise Missing(f"{name} is fetched with apt-get, which this machine lacks")
+                missing(f"{name} is fetched with apt-get, which this machine lacks")
             work = TOOLS / "unpacking"
             shutil.rmtree(work, ignore_errors=True)
             for archive in _download(work, packages, dependencies):
@@ -64,4 +63,4 @@ def _copy_sources_with_non_free(folder):
 def _run(command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode != 0:
-        raise Missing(f"{command[0]} failed: {done.stderr.strip()}")
+        missing(f"{command[0]} failed: {done.stderr.strip()}")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import gputrail
 from gputrail.schemas import native
+from tests import ROOT
+from tests.support.missing import missing
 
-ROOT = Path(__file__).parents[2]
 VERSION = "{}.{}".format(*sys.version_info)
 
 
@@ -26,6 +27,18 @@ def environment(name, commands):
                 assert done.returncode == 0, done.stdout + done.stderr
             (folder / "complete").touch()
     return folder
+
+
+def from_conda_forge(name, *packages):
+    """The folder of an environment that has these packages."""
+
+    def commands(folder):
+        if not shutil.which("micromamba"):
+            missing(f"{name} is fetched with micromamba, which this machine lacks")
+        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
+        return [[*create, "--prefix", folder, *packages]]
+
+    return environment(name, commands)
 
 
 def link_gputrail(folder):

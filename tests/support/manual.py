@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests import ROOT
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STRICT_BASH = ["bash", "-euo", "pipefail", "-c"]
 
@@ -20,6 +21,7 @@ _FENCED = re.compile(r"^[ \t]*(```+|~~~+) *(\w*).*\n((?:.*\n)*?)[ \t]*\1[ \t]*$"
 TRAIN = """
 import time
 import gputrail
+from tests import ROOT
 
 gputrail.start()
 for step in range(1, 161):

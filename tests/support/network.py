@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from tests.support.debian import Missing
+from tests.support.missing import missing
 
 LOOPBACK_ONLY = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
 
@@ -15,7 +15,7 @@ def own_network():
     try:
         tried = subprocess.run([*prefix, "true"], capture_output=True, text=True)
     except FileNotFoundError:
-        raise Missing("unshare is not installed") from None
+        missing("unshare is not installed")
     if tried.returncode != 0:
-        raise Missing(f"cannot make a network namespace: {tried.stderr.strip()}")
+        missing(f"cannot make a network namespace: {tried.stderr.strip()}")
     return prefix

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from gputrail.schemas import native
+from tests import ROOT
 
-ROOT = Path(__file__).parents[2]
 STAND_INS = ROOT / "tests" / "support" / "cuda" / "stand_ins"
 PACKAGES = Path(sysconfig.get_path("purelib"), "nvidia")
 PREFIX = Path(native.PREFIX)

@@ -2,27 +2,19 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import textwrap
 from pathlib import Path
 
-import pytest
-
-from tests.support.environments import VERSION, environment
+from tests.support.environments import VERSION, from_conda_forge
 
 PROGRAMS = Path(__file__).parents[1] / "producers" / "frameworks" / "programs"
 
 
 def torch_python():
-    def commands(folder):
-        if not shutil.which("micromamba"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("PyTorch needs micromamba")
-        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-        return [[*create, "--prefix", folder, f"python={VERSION}", "pytorch-cpu=2.13", "numpy"]]
-
-    return str(environment("torch", commands) / "bin" / "python")
+    folder = from_conda_forge("torch", f"python={VERSION}", "pytorch-cpu=2.13", "numpy")
+    return str(folder / "bin" / "python")
 
 
 class TorchServer:

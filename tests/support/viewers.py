@@ -1,28 +1,19 @@
 """The real readers of gputrail's exports. Those that the machine lacks go under build/tools."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import pytest
-
 from gputrail.producers.importers.otlp.wire import fields
 from gputrail.schemas.store.wire import frame
-from tests.support.environments import environment
+from tests.support.environments import environment, from_conda_forge
 
 
 def conda_program(name, package):
-    def commands(folder):
-        if not shutil.which("micromamba"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name} or micromamba")
-        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-        return [[*create, "--prefix", folder, package]]
-
-    return shutil.which(name) or environment(name, commands) / "bin" / name
+    return shutil.which(name) or from_conda_forge(name, package) / "bin" / name
 
 
 def go_pprof(*arguments):

@@ -12,7 +12,8 @@ from importlib import import_module
 
 import pytest
 
-from tests.support.manual import PAGES, ROOT, Example, blocks_of, examples
+from tests import ROOT
+from tests.support.manual import PAGES, Example, blocks_of, examples
 
 # Tests that run all of a page's blocks in a language, and how many they have answers for.
 WHOLE_PAGES = {

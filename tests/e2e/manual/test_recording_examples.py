@@ -3,8 +3,9 @@
 import re
 import sys
 
+from tests import ROOT
 from tests.support import nvidia
-from tests.support.manual import ROOT, TRAIN, examples, shell
+from tests.support.manual import TRAIN, examples, shell
 
 
 @examples("README.md", program="import gputrail")

@@ -20,7 +20,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support.manual import ROOT, examples, shell, stand_in
+from tests import ROOT
+from tests.support.manual import examples, shell, stand_in
 
 
 def recipes(workspace, example):

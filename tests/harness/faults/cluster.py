@@ -12,11 +12,11 @@ from deploy.local_kafka import Broker, free_ports
 from gputrail.pipeline.kafka.topics import Admin
 from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.storage.delta import DeltaStore
+from tests import ROOT
 from tests.harness.faults.disks import MountedDisk, ShimDisk
 from tests.harness.faults.processes import Daemon, Producer, start_fork_server
 from tests.harness.faults.traps import VARIABLE, Traps
 
-ROOT = Path(__file__).parents[3]
 HOSTS, PRODUCERS_A_HOST, WORKERS, PARTITIONS = 2, 3, 3, 6
 
 _BROKER = {

@@ -7,8 +7,8 @@ import pytest
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
+from tests import ROOT
 from tests.harness.faults.audit import audit
-from tests.harness.faults.cluster import ROOT
 from tests.harness.faults.processes import Producer
 from tests.support.workspace import wait_until
 

@@ -10,8 +10,9 @@ from contextlib import suppress
 import pytest
 
 from deploy.local_kafka import missing_tool
-from tests.harness.faults.cluster import ROOT
+from tests import ROOT
 from tests.harness.faults.kinds import KINDS
+from tests.support.missing import missing
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
@@ -19,7 +20,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 @pytest.fixture
 def check(tmp_path_factory):
     if reason := missing_tool():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        missing(reason)
 
     def run(*arguments, expect):
         checker = subprocess.Popen(

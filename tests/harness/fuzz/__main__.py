@@ -10,8 +10,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from tests import ROOT
 from tests.harness.fuzz import seeds
-from tests.support.environments import ROOT, environment
+from tests.support.environments import environment
 
 HERE = Path(__file__).parent
 BUILD = ROOT / "build" / "fuzz"

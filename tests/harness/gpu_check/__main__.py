@@ -13,7 +13,8 @@ import time
 import traceback
 from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
+from tests import ROOT
+
 SECONDS = 460  # and then it reports, whatever is left
 
 

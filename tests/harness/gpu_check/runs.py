@@ -8,12 +8,11 @@ import sys
 import time
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 from gputrail.producers.launch.environment import recording_environment
 from gputrail.schemas import native
+from tests import ROOT
 
-ROOT = Path(__file__).parents[3]
 COLUMNS = (
     "kind",
     "name",

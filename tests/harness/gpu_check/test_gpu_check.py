@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests import ROOT
 from tests.harness.gpu_check import captured, checks, runs
 from tests.support import nvidia
 from tests.support.environments import link_gputrail
@@ -62,7 +63,7 @@ def test_it_builds_with_no_pip_and_none_of_the_dependencies_and_says_what_it_lac
     headers = workspace.folder / "packages"
     headers.mkdir()
     (headers / "nvidia").symlink_to(nvidia.PACKAGES)
-    make = ["make", "-C", nvidia.ROOT, "gpu-check", f"PYTHON={torch_python()}"]
+    make = ["make", "-C", ROOT, "gpu-check", f"PYTHON={torch_python()}"]
     cmake = os.pathsep.join([os.path.dirname(runs.sys.executable), os.environ["PATH"]])
     variables = {"PYTHONPATH": str(headers), "PATH": cmake}
     done = workspace.run([*make, f"ARGS=--folder {workspace.folder}"], expect=2, **variables)

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from tests import ROOT
 from tests.support import nvidia
 
 
@@ -14,7 +15,7 @@ def test_the_example_builds_with_cmake_and_records(workspace):
         [
             cmake,
             "-S",
-            nvidia.ROOT / "examples/cpp",
+            ROOT / "examples/cpp",
             "-B",
             "out",
             f"-Dgputrail_ROOT={prefix}",

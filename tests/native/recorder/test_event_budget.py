@@ -72,12 +72,15 @@ def test_nothing_is_folded_within_the_budget(workspace, budget):
 
 def test_a_summary_has_the_figures_that_its_executions_would_have_given(workspace):
     """A trigger brings back each folded execution, so the two can be compared."""
-    workspace.python(
-        JOB + "    gputrail.trigger_capture()", GPUTRAIL_EVENT_BUDGET="10", STEPS="900"
-    )
-    since = workspace.one("select start_ns from captures")
-    if workspace.one("select min(start_ns) from spans") < since:
-        pytest.skip("the job took over two seconds, which is as far as a trigger looks back")
+    # A slow range's capture reaches back to its start, however long this machine takes.
+    opening = """
+    gputrail.start("job")
+    gputrail.trigger_when_slow("job", None, seconds=1e-6)
+    gputrail.push_range("job")
+"""
+    job = JOB.replace('\n    gputrail.start("job")\n', opening) + "    gputrail.pop_range()"
+    workspace.python(job, GPUTRAIL_EVENT_BUDGET="10", STEPS="900")
+    assert workspace.one("select sum(execution_count) from folded") > 5000
     assert workspace.one("select count(*) from spans where folded") == workspace.one(
         "select sum(execution_count) from folded"
     )

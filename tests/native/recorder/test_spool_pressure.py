@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests import ROOT
 from tests.support import nvidia
 
 COUNTS = "select name, sum(execution_count) from node_stats group by 1"
@@ -206,7 +207,7 @@ def test_the_applications_own_spans_keep_their_totals(workspace):
 
 @pytest.mark.heavy
 def test_a_small_spool_holds_three_days_of_totals(workspace):
-    clock = nvidia.ROOT / "tests/native/recorder/fast_clock.c"
+    clock = ROOT / "tests/native/recorder/fast_clock.c"
     library = nvidia.compile_program(clock, workspace.folder / "fast.so", "-shared", "-fPIC")
     source = """
         gputrail.start()

@@ -17,6 +17,7 @@ from gputrail.pipeline.kafka.topics import GROUP_PREFIX
 from gputrail.sinks.storage.delta import DeltaStore
 from tests.support import otlp
 from tests.support.live import start_daemon, terminate, wait_for_spans
+from tests.support.missing import missing
 from tests.support.topics import topic_configs
 from tests.support.workspace import GPUTRAIL, wait_until
 
@@ -39,7 +40,7 @@ JOB = """
 @pytest.fixture
 def cluster(workspace, monkeypatch):
     if reason := local_kafka.missing_tool():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        missing(reason)
     brokers = local_kafka.start_cluster(workspace.folder / "kafka")
     monkeypatch.setenv("GPUTRAIL_KAFKA", ",".join(each.address() for each in brokers.values()))
     yield brokers

@@ -5,13 +5,13 @@ import re
 import signal
 import textwrap
 import threading
-from pathlib import Path
 
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 
 import gputrail
+from tests import ROOT
 from tests.support.otlp import EPOCH_NS, spans_of
 from tests.support.tracing import TRACED, parents
 
@@ -183,7 +183,7 @@ def test_only_the_processor_loads_opentelemetry_and_it_loads_nothing_heavy(works
 
 
 def test_the_manuals_example_runs(workspace):
-    page = (Path(__file__).parents[3] / "docs" / "opentelemetry.md").read_text()
+    page = (ROOT / "docs" / "opentelemetry.md").read_text()
     blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
     assert workspace.python(blocks["python"]).stderr == ""
     assert [row[:2] for row in workspace.sql(blocks["sql"])] == [("POST /generate", "decode")]

@@ -1,30 +1,21 @@
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.debian import Missing
 from tests.support.network import own_network
 from tests.support.nsight import Nsight
 from tests.support.renderdoc import RenderDoc
 
 
-def real(tool, workspace):
-    try:
-        return tool(workspace, own_network())
-    except Missing as reason:
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
-
-
 @pytest.fixture
 def renderdoc(workspace):
-    return real(RenderDoc, workspace)
+    return RenderDoc(workspace, own_network())
 
 
 @pytest.fixture
 def nsight(workspace):
-    return real(Nsight, workspace)
+    return Nsight(workspace, own_network())
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.environments import ROOT
+from tests import ROOT
 from tests.support.workspace import GPUTRAIL
 
 TRAINING = """

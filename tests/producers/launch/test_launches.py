@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -10,7 +9,7 @@ import sys
 import pytest
 
 import gputrail
-from tests.support.environments import environment, link_gputrail
+from tests.support.environments import from_conda_forge, link_gputrail
 from tests.support.torch_env import torch_python
 from tests.support.workspace import GPUTRAIL, wait_until
 
@@ -141,13 +140,7 @@ APART = "gputrail.start(f'part{os.getpid()}')\n" + WORK
 @pytest.mark.heavy
 @pytest.mark.parametrize("package", ["openmpi", "mpich"])
 def test_each_mpirun_is_a_run(workspace, package):
-    def commands(folder):
-        if not shutil.which("micromamba"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("MPI needs micromamba")
-        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-        return [[*create, "--prefix", folder, package]]
-
-    mpirun = [environment(package, commands) / "bin" / "mpirun", "-n", "2"]
+    mpirun = [from_conda_forge(package, package) / "bin" / "mpirun", "-n", "2"]
     mpirun += ["--allow-run-as-root", "--oversubscribe"] if package == "openmpi" else []
     job = [sys.executable, workspace.script(APART)]
     for command in ([*mpirun, *job], [*mpirun, *RUN, *job], [*RUN, *mpirun, *job]):

@@ -4,12 +4,12 @@ import json
 
 import duckdb
 import pytest
+from tests.sinks.reports.conftest import command  # noqa: F401
 
 import gputrail
 from gputrail.schemas.models.reports import Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.web.page.scope import Scope
-from tests.sinks.reports.conftest import command  # noqa: F401
 from tests.support import otlp
 
 AWKWARD = "it's {a} $b \\ -- \n' \u00a0"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.e2e.test_docs import ROOT, blocks
+from tests import ROOT
+from tests.e2e.test_docs import blocks
 from tests.support.traces import event, import_traces, launch, memory, write
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from gputrail.sinks.query.views import VIEWS
-from tests.e2e.test_docs import ROOT, blocks
+from tests import ROOT
+from tests.e2e.test_docs import blocks
 from tests.support import otlp
 from tests.support.server import Server
 from tests.support.workspace import wait_until

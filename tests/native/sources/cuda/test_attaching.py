@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests import ROOT
 from tests.support import nvidia
 
 KERNELS = "select list(name order by name) from spans where kind = 'kernel'"
@@ -11,7 +12,7 @@ WHY_OFF = "select sources_off->>'cupti' from processes"
 def test_an_unmodified_cuda_binary_is_traced_under_run(workspace, tmp_path):
     libraries = nvidia.with_library(nvidia.stand_ins(), "libcuda.so.1", "libcupti.so.13")
     program = nvidia.compile_program(
-        nvidia.ROOT / "tests/support/cuda/saxpy.cpp", tmp_path / "saxpy", *libraries
+        ROOT / "tests/support/cuda/saxpy.cpp", tmp_path / "saxpy", *libraries
     )
     done = workspace.cli("run", "--", program, LD_LIBRARY_PATH=str(nvidia.stand_ins()))
     assert done.stderr == ""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import ROOT
 from tests.support import nvidia
 from tests.support.cuda import kineto
 
@@ -127,7 +128,7 @@ def test_a_made_up_recording(workspace, on_gpu, tmp_path):
 @pytest.mark.heavy
 def test_memory_is_flat_over_thirty_million_records_and_each_is_accounted_for(workspace, tmp_path):
     libraries = nvidia.with_library(nvidia.stand_ins(), "libcuda.so.1", "libcupti.so.13")
-    source = nvidia.ROOT / "tests/support/cuda/busy_gpu.cpp"
+    source = ROOT / "tests/support/cuda/busy_gpu.cpp"
     program = nvidia.compile_program(source, tmp_path / "busy", *libraries, *nvidia.WITH_GPUTRAIL)
     # Its 80,000 names are too many for summaries to save room, so most are counted as lost.
     limits = {"GPUTRAIL_SPOOL_BYTES": "64MB", "GPUTRAIL_DISABLE": "nvml"}

@@ -1,14 +1,13 @@
 """The `sample` profiler. Work is set in CPU time, so a loaded machine gives more samples."""
 
-import os
-import shutil
 from pathlib import Path
 
 import pytest
 
 from gputrail.producers.captures.agent import runner
+from tests import ROOT
 from tests.producers.captures.agent.capture import ID
-from tests.support.environments import ROOT, environment
+from tests.support.environments import from_conda_forge
 from tests.support.nvidia import compile_program
 from tests.support.viewers import go_pprof
 
@@ -89,13 +88,8 @@ def test_pprof_shows_samples_beside_ranges(workspace, program):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("version", ["3.12", "3.13", "3.14"])
 def test_the_stacks_of_other_pythons_are_read_as_they_read_them(workspace, version):
-    def commands(folder):
-        if not shutil.which("micromamba"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("other Pythons need micromamba")
-        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-        return [[*create, "--prefix", folder, f"python={version}", "python-gil"]]
-
-    prefix, here = environment(f"python{version}", commands), Path(__file__).parent
+    prefix = from_conda_forge(f"python{version}", f"python={version}", "python-gil")
+    here = Path(__file__).parent
     parts = [
         f"sources/python_sampler/{name}" for name in ("own_memory", "python_code", "python_stacks")
     ]

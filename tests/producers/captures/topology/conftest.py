@@ -1,9 +1,6 @@
-import os
-
 import pytest
 
 from tests.producers.captures.topology.serving import Serving
-from tests.support.debian import Missing
 from tests.support.network import own_network
 from tests.support.nsight import Nsight
 from tests.support.torch_env import torch_python
@@ -24,7 +21,4 @@ def python(request):
 
 @pytest.fixture
 def nsight(workspace):
-    try:
-        return Nsight(workspace, own_network())
-    except Missing as reason:
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+    return Nsight(workspace, own_network())

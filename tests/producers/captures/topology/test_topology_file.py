@@ -1,13 +1,12 @@
 import codecs
 import json
-from pathlib import Path
 
 import pytest
 
 from gputrail import CaptureMechanism, GputrailError
 from gputrail.schemas.config.topology import Budgets, Nsys, Replica, Topology, Window, read_topology
+from tests import ROOT
 
-ROOT = Path(__file__).parents[4]
 EXAMPLE = ROOT / "examples" / "topology.toml"
 SMALL = """service = "café"
 [[replicas]]

@@ -12,7 +12,7 @@ import pytest
 import gputrail
 from gputrail.producers.frameworks.jit.compiles import Compile, Stage
 from gputrail.schemas.models.jit_vocabulary import Phase
-from tests.support.environments import ROOT
+from tests import ROOT
 from tests.support.jit_env import agreed_trace
 
 

@@ -8,7 +8,7 @@ from gputrail.schemas.errors import GputrailError
 from gputrail.sinks.exports.grafana.alerts import ALERTS
 from gputrail.sinks.exports.grafana.dashboards import dashboards
 from gputrail.sinks.exports.grafana.files import grafana_files, write_files
-from tests.generated import ROOT
+from tests import ROOT
 
 LOCAL = "http://127.0.0.1:4318", "http://127.0.0.1:9090", None
 

@@ -20,7 +20,8 @@ from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage.backends.bucket import Bucket
 from gputrail.sinks.storage.delta import Advance, DeltaStore, store_exists
 from gputrail.sinks.storage.staging import Staging
-from tests.e2e.test_docs import ROOT, blocks
+from tests import ROOT
+from tests.e2e.test_docs import blocks
 from tests.pipeline.maintenance.history import ingest
 from tests.support import s3
 from tests.support.fleet import Recorder, event

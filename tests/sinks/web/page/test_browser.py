@@ -1,6 +1,5 @@
 """The page in real Chromium. Each test also fails on a console error, or a request to elsewhere."""
 
-import os
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +13,6 @@ from tests.sinks.reports.runs.jobs import FAST, SLOW, two_runs
 from tests.sinks.web.page import sample
 from tests.sinks.web.page.sample import MARKUP, MS, S, T
 from tests.support.chromium import chromium
-from tests.support.debian import Missing
 from tests.support.fleet import Recorder, event
 from tests.support.server import Server
 from tests.support.traces import REAL, import_traces, needs_real_traces
@@ -30,11 +28,8 @@ GUTTER, FIRST_LANE, LANE = 190, 61, 18
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    try:
-        with chromium(tmp_path_factory.mktemp("chromium")) as started:
-            yield started
-    except Missing as reason:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+    with chromium(tmp_path_factory.mktemp("chromium")) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
