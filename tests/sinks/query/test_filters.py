@@ -4,7 +4,6 @@ import json
 
 import duckdb
 import pytest
-from tests.sinks.reports.conftest import command  # noqa: F401
 
 import gputrail
 from gputrail.schemas.models.reports import Selection
