@@ -12,6 +12,7 @@ from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.query import database
+from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.data_files import DataFile, conform
 
 # The ledger's rows stay at least this long, as Kafka may give a batch again. Those of a recorder
@@ -48,7 +49,7 @@ def _rows_of(files: list[DataFile]) -> Iterator[duckdb.DuckDBPyConnection]:
     except duckdb.Error as error:
         for file in files:
             file.check(every_page=True)
-        why = database.message_of(error).splitlines()[0]
+        why = message_of(error).splitlines()[0]
         raise StoreError(f"cannot read the store ({why}).") from error
 
 

@@ -1,6 +1,5 @@
 """A DuckDB connection with the views, over a list of the store's files."""
 
-import errno
 import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,8 +13,8 @@ from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import S3_SCHEME
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.query import views
 from gputrail.sinks.query.filters import LABEL_MACRO, literal
-from gputrail.sinks.query.views import BASIC_VIEWS, MACROS, PARTS, REPORT_VIEWS, view_sql
 from gputrail.sinks.storage.data_files import stand_ins
 
 # native/otlp/vocabulary.h says which kinds of event each macro is true of.
@@ -24,29 +23,17 @@ _KIND_MACROS = {
     "_is_gpu_work": native.GPU_WORK_KINDS,
     "_is_transfer": native.TRANSFER_KINDS,
 }
-_DEFINED = re.compile(r"^CREATE \w+ (\w+)", re.MULTILINE)
-_COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
-# What lists the catalogue, or can put a name together as it runs.
+_ALWAYS_DEFINED = views.with_dependencies(["_macros", "_processes", *sorted(views.BASIC_VIEWS)])
+# A query with one of these lists the catalogue, or can put a name together as it runs.
 _ANY_NAME = re.compile(
     r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
 )
-# DuckDB reads S3 through Python, and repeats the whole of what that raises.
-_FROM_PYTHON = re.compile(r"Traceback \(most recent.*\n\w+: \[Errno (\d+)\] ", re.DOTALL)
-
-
-def is_outage(error: Exception) -> bool:
-    """Whether the store's server failed, and not the query."""
-    found = _FROM_PYTHON.search(str(error))
-    return found is not None and int(found[1]) == errno.EIO
-
-
-def message_of(error: Exception) -> str:
-    return _FROM_PYTHON.sub("", str(error)).strip()
 
 
 def connect(
     files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
 ) -> duckdb.DuckDBPyConnection:
+    """Open a connection with the basic views. LazyViews adds the others."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
     # Where it guesses that a side has few rows, DuckDB would do an ASOF join in quadratic time.
@@ -67,39 +54,32 @@ def connect(
     )
     _set_rules(connection, rules or KernelRules())
     point_at(connection, files)
-    for name in ("_macros", "_processes", *BASIC_VIEWS):
-        connection.execute(view_sql(name))
+    for file in _ALWAYS_DEFINED:
+        connection.execute(views.FILES[file])
     return connection
 
 
-class Reports:
-    """Defines the reports' views and macros in a connection, each when a query first names it."""
+class LazyViews:
+    """Defines the views and macros that connect() leaves out, each when a query first names it."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._waiting = {name: view_sql(name) for name in (*PARTS, *REPORT_VIEWS, *MACROS)}
+        self._defined = set(_ALWAYS_DEFINED)
 
     def define_for(self, query: str) -> None:
         if _ANY_NAME.search(query):
             self.define_all()
-        words, needed = _words(query), []
-        for name, sql in reversed(self._waiting.items()):
-            if words.intersection(_DEFINED.findall(sql)):
-                words |= _words(_COMMENT.sub("", sql))
-                needed.append(name)
-        self._define(reversed(needed))
+        words = re.findall(r"\w+", query.lower())
+        self._define(views.FILE_OF[word] for word in words if word in views.FILE_OF)
 
     def define_all(self) -> None:
-        self._define(list(self._waiting))
+        self._define(views.FILES)
 
-    def _define(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._connection.execute(self._waiting[name])
-            del self._waiting[name]
-
-
-def _words(sql: str) -> set[str]:
-    return set(re.findall(r"\w+", sql.lower()))
+    def _define(self, files: Iterable[str]) -> None:
+        for file in views.with_dependencies(files):
+            if file not in self._defined:
+                self._connection.execute(views.FILES[file])
+                self._defined.add(file)
 
 
 def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> None:
@@ -130,8 +110,8 @@ def point_at(
         connection.register_filesystem(ReadOnlyS3())
     rollups = files.get(RowKind.ROLLUPS, [])
     totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
-    shorter = stand_ins(rollups, totals)
-    files = {**files, RowKind.NODE_TOTALS: [shorter.get(path, path) for path in rollups]}
+    totals_of = stand_ins(rollups, totals)
+    files = {**files, RowKind.NODE_TOTALS: [totals_of.get(path, path) for path in rollups]}
     for kind, schema in tables.SCHEMAS.items():
         if processes and kind is RowKind.NODE_TOTALS:
             schema = schema.append(tables.LABELS.field("process"))

@@ -1,10 +1,11 @@
 """The reference page of the views, made from the comments in their SQL."""
 
 import re
+from collections import ChainMap
 
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.query import database
-from gputrail.sinks.query.views import MACROS, VIEWS, view_sql
+from gputrail.sinks.query.views import FILES, MACROS, PATHS, VIEWS
 
 _HEAD = """\
 # SQL views
@@ -17,6 +18,13 @@ not known is NULL, never 0. A total that would pass 2^63 is NULL too. Names that
 not public.
 """
 
+# The main view of each subject, in the page's order. It is followed by the others of its folder.
+# A folder with none of these comes last.
+_MAIN_VIEWS = (
+    *("spans", "node_stats", "processes", "losses", "gpu_timeline", "memory_usage", "collectives"),
+    *("captures", "jit_compiles"),
+)
+
 _COMMENT = r"(?:^ *--.*\n)+"
 _COLUMN = re.compile(rf"({_COMMENT}) {{4}}(?! )(?:.* AS )?(\w+),?$", re.MULTILINE)
 
@@ -25,24 +33,30 @@ def _prose(comment: str) -> str:
     return " ".join(line.strip().removeprefix("--").strip() for line in comment.splitlines())
 
 
+def _in_page_order() -> list[str]:
+    names = list(dict.fromkeys([*_MAIN_VIEWS, *VIEWS, *MACROS]))
+    folders = [PATHS[name].parent for name in names]
+    return sorted(names, key=lambda name: folders.index(PATHS[name].parent))
+
+
 def reference_page() -> str:
-    """A column with no comment means what the first column of that name does."""
+    """Write the page. A column with no comment means what the first of that name does."""
     connection = database.connect({})
-    database.Reports(connection).define_all()
-    first_meanings: dict[str, str] = {}
+    database.LazyViews(connection).define_all()
+    documented = {
+        view: {name: _prose(comment) for comment, name in _COLUMN.findall(FILES[view])}
+        for view in _in_page_order()
+    }
+    # The figures of node_stats, such as `flops`, are what other views mean, and not a span's own.
+    shared = ChainMap(documented["node_stats"], *documented.values())
     page = [_HEAD]
-    for view in (*VIEWS, *MACROS):
-        sql = view_sql(view)
-        introduction = re.match(_COMMENT, sql, re.MULTILINE)
-        own = {name: _prose(comment) for comment, name in _COLUMN.findall(sql)}
-        first_meanings = own | first_meanings
-        if view == "node_stats":  # its figures are what later views mean, not the spans' own
-            first_meanings |= own
+    for view, own in documented.items():
+        introduction = re.match(_COMMENT, FILES[view], re.MULTILINE)
         page += [f"## {view}\n", _prose(introduction[0] if introduction else "") + "\n"]
         page += ["| Column | Type | Meaning |", "|---|---|---|"]
         source = f"{view}()" if view in MACROS else view
         for name, type_, *_ in connection.sql(f"DESCRIBE FROM {source}").fetchall():
-            page.append(f"| `{name}` | {type_} | {own.get(name) or first_meanings[name]} |")
+            page.append(f"| `{name}` | {type_} | {own.get(name) or shared[name]} |")
         page.append("")
     page += ["## Loss reasons\n", "| Stage | Reason | Description |", "|---|---|---|"]
     page += [f"| {loss.stage} | `{loss.reason}` | {loss.description} |" for loss in Loss]

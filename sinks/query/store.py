@@ -32,7 +32,7 @@ class Store:
         self._processes: Sequence[str] | None = None
         self._bound_to: object = self._wanted()
         self._connection = self._bind(lambda files: database.connect(files, rules))
-        self._reports = database.Reports(self._connection)
+        self._views = database.LazyViews(self._connection)
 
     def sql(
         self, query: str, params: list[Any] | dict[str, Any] | None = None
@@ -46,7 +46,7 @@ class Store:
             self._bound_to = None  # in case this is interrupted
             self._bind(lambda files: database.point_at(self._connection, files, self._processes))
             self._bound_to = self._wanted()
-        self._reports.define_for(query)
+        self._views.define_for(query)
         return self._connection.sql(query, params=params)
 
     @contextmanager

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gputrail.schemas.models.capture_requests import CaptureResult
 from gputrail.schemas.models.reports import Format
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.layout import Column, show
+from gputrail.sinks.reports.columns import Column, show
 from gputrail.sinks.reports.render import render
 
 _TEXT = pa.string()

@@ -9,8 +9,8 @@ from gputrail.schemas.models.reports import CaptureRows, Format, Selection
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.capture_processes import BY_WORKER, MAX_LISTED
 from gputrail.sinks.reports.caveats import WHY_FOLDED, loss_caveats, ration_caveats
-from gputrail.sinks.reports.layout import READABLE_NAME, Column, show, tail_of
-from gputrail.sinks.reports.render import render, spell_bytes, spell_duration
+from gputrail.sinks.reports.columns import READABLE_NAME, Column, show, tail_of
+from gputrail.sinks.reports.render import format_bytes, format_duration, render
 
 _RANGES_OF_A_STEP = 3
 
@@ -137,8 +137,8 @@ def _print_workers(steps: duckdb.DuckDBPyRelation, out: TextIO) -> None:
         *_worker_columns(steps),
         Column("whole", "whole", "{:,}".format),
         Column("partial", "partial", "{:,}".format),
-        Column("median", "median_ns", spell_duration),
-        Column("max", "max_ns", spell_duration),
+        Column("median", "median_ns", format_duration),
+        Column("max", "max_ns", format_duration),
     ]
     columns += [Column("GPU busy", "busy", _percent)] * _has(workers, "busy")
     out.write("\nSteps\n" if total <= MAX_LISTED else f"\nSteps of the {MAX_LISTED} slowest\n")
@@ -167,26 +167,26 @@ def _node_columns(nodes: duckdb.DuckDBPyRelation) -> list[Column]:
         Column("kind", "kind"),
         Column("name", READABLE_NAME.strip().removesuffix("AS name")),
         Column("count", "execution_count", "{:,}".format),
-        *(Column(n, f"{n}_time_ns", spell_duration) for n in ("total", "self", "avg", "max")),
+        *(Column(n, f"{n}_time_ns", format_duration) for n in ("total", "self", "avg", "max")),
     ]
-    memory = Column("memory", "memory_allocated", spell_bytes)
+    memory = Column("memory", "memory_allocated", format_bytes)
     return columns + [memory] * _has(nodes, "nullif(memory_allocated, 0)")
 
 
 def _step_columns(steps: duckdb.DuckDBPyRelation) -> list[Column]:
     def spell_ranges(text: str) -> str:
         parts = sorted(json.loads(text), key=lambda part: -part[1])[:_RANGES_OF_A_STEP]
-        return ", ".join(f"{name} {spell_duration(ns)}" for name, ns in parts if ns > 0)
+        return ", ".join(f"{name} {format_duration(ns)}" for name, ns in parts if ns > 0)
 
     columns = [
         *_worker_columns(steps),
         Column("step", "step"),
-        Column("time", "seen_ns", spell_duration),
+        Column("time", "seen_ns", format_duration),
         Column("seen", "if(whole, 'whole', 'partial')"),
     ]
     if _has(steps, "gpu_busy_ns"):
         figures = {"GPU busy": "busy", "idle": "idle", "exposed comm": "exposed_comm"}
-        columns += [Column(h, f"gpu_{name}_ns", spell_duration) for h, name in figures.items()]
+        columns += [Column(h, f"gpu_{name}_ns", format_duration) for h, name in figures.items()]
     pair = f"json_array({tail_of('r.path')}, r.self_ns)"
     most = f"list_transform(ranges[:{_RANGES_OF_A_STEP}], lambda r: {pair})"
     in_ranges = "coalesce(list_sum(list_transform(ranges, lambda r: r.self_ns)), 0)"

@@ -10,9 +10,9 @@ from gputrail.schemas.models.reports import Basis, Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import old_data
-from gputrail.sinks.reports.contents import what_there_is
-from gputrail.sinks.reports.layout import READABLE_NAME
-from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.columns import READABLE_NAME
+from gputrail.sinks.reports.no_match import what_there_is
+from gputrail.sinks.reports.render import format_duration, render
 from gputrail.sinks.reports.runs import find_run, only_run, processes_of
 
 _MAX_LISTED = 20
@@ -54,7 +54,8 @@ _PACES = f"""
         GROUP BY side, process, step
     ), whole AS (
         SELECT s.* FROM starts AS s ASOF LEFT JOIN (
-            FROM _holes($service::VARCHAR, NULL, $host::VARCHAR, NULL, NULL, NULL) WHERE by_step
+            FROM _folded_intervals($service::VARCHAR, NULL, $host::VARCHAR, NULL, NULL, NULL)
+            WHERE by_step
         ) AS h ON s.process = h.process AND step >= h.first
         WHERE coalesce(step > h.last, true)
     ), steps AS (
@@ -179,8 +180,8 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
         if paces := _paces(store, wanted):
             before, after = (pace.mean_ns for pace in paces)
             summary += (
-                f" By the clock, the mean step goes from {spell_duration(round(before))} to "
-                f"{spell_duration(round(after))} ({after / before - 1:+.1%}), without each "
+                f" By the clock, the mean step goes from {format_duration(round(before))} to "
+                f"{format_duration(round(after))} ({after / before - 1:+.1%}), without each "
                 "process's longest."
             )
     elif basis == Basis.SECOND:
@@ -230,12 +231,12 @@ def print_diff(comparison: Comparison, limit: int | None, form: Format, out: Tex
     )
     spell: dict[str, Any] = dict.fromkeys(["added", "from speed", "from calls"], _signed)
     spell |= dict.fromkeys(["calls A", "calls B"], _number)
-    spell |= dict.fromkeys(["avg A", "avg B"], spell_duration)
+    spell |= dict.fromkeys(["avg A", "avg B"], format_duration)
     render(shown, form, out, spell)
 
 
 def _signed(nanoseconds: int) -> str:
-    return ("-" if nanoseconds < 0 else "+") * bool(nanoseconds) + spell_duration(abs(nanoseconds))
+    return ("-" if nanoseconds < 0 else "+") * bool(nanoseconds) + format_duration(abs(nanoseconds))
 
 
 def _number(amount: float) -> str:

@@ -6,9 +6,16 @@ from gputrail.schemas.models.jit_vocabulary import COMPILERS
 from gputrail.schemas.models.reports import Format, JitRows, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.contents import what_is_stored
-from gputrail.sinks.reports.layout import Column, filtered, process_columns, show, start_of, tail_of
-from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.columns import (
+    Column,
+    filtered,
+    process_columns,
+    show,
+    start_of,
+    tail_of,
+)
+from gputrail.sinks.reports.no_match import what_is_stored
+from gputrail.sinks.reports.render import format_duration, render
 
 _MAX_STEPS_LISTED = 4
 _count = "{:,}".format
@@ -39,7 +46,7 @@ _TABLES = {
         f"compile_ns DESC, {_BY_PROCESS}, compiler",
         [
             _COMPILER,
-            Column("time", "compile_ns", spell_duration),
+            Column("time", "compile_ns", format_duration),
             Column("functions", "function_successes || ' of ' || function_attempts"),
             Column("regions", "region_successes || ' of ' || nullif(region_attempts, 0)"),
             Column("declines", "coalesce(list_sum([d.count FOR d IN shared.declines]), 0)", _count),
@@ -54,8 +61,8 @@ _TABLES = {
         f"total_ns DESC, {_BY_JOB}",
         [
             _COMPILER,
-            Column("total", "total_ns", spell_duration),
-            Column("own", "compile_ns", spell_duration),
+            Column("total", "total_ns", format_duration),
+            Column("own", "compile_ns", format_duration),
             Column("compiles", "compiles", _count),
             Column("declines", "declined", _count),
             Column("fallbacks", "fallbacks", _count),
@@ -72,7 +79,7 @@ _TABLES = {
             Column("event", "if(unit = 'region', 'region ', '') || event"),
             Column("reason", "reason"),
             Column("count", "occurrences", _count),
-            Column("time", "total_ns", spell_duration),
+            Column("time", "total_ns", format_duration),
             Column("steps", _listed("steps")),
             Column("latest", start_of(r"regexp_replace(detail, '^at \S*/', 'at ')", 80)),
         ],
@@ -82,7 +89,7 @@ _TABLES = {
         f"stalled_ns DESC, {_BY_PROCESS}, step",
         [
             Column("step", "step"),
-            Column("stalled", "stalled_ns", spell_duration),
+            Column("stalled", "stalled_ns", format_duration),
             Column("compiles", "compiles", _count),
             _RECOMPILES,
             Column("longest", start_of("longest.function", 50)),

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gputrail.schemas.models.reports import Format, MemoryRows, Selection
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.layout import (
+from gputrail.sinks.reports.columns import (
     BY_PROCESS,
     Column,
     filtered,
@@ -17,7 +17,7 @@ from gputrail.sinks.reports.layout import (
     show,
     tail_of,
 )
-from gputrail.sinks.reports.render import render, spell_bytes
+from gputrail.sinks.reports.render import format_bytes, render
 
 _BY_LAYER = f"{BY_PROCESS}, allocator"
 _MAX_NAMED = 3
@@ -30,12 +30,12 @@ def _spell_time(time_ns: int) -> str:
 
 
 def _spell_rate(rate: float) -> str:
-    return spell_bytes(round(rate))
+    return format_bytes(round(rate))
 
 
 def _holder_columns(moment: str) -> list[Column]:
     return [
-        Column("bytes", f"at_{moment}_bytes", spell_bytes),
+        Column("bytes", f"at_{moment}_bytes", format_bytes),
         Column("count", f"at_{moment}_count", "{:,}".format),
         Column("name", "coalesce(name, '(not itemised)')"),
         Column("path", tail_of("path")),
@@ -44,23 +44,23 @@ def _holder_columns(moment: str) -> list[Column]:
 
 _COLUMNS = {
     MemoryRows.USAGE: [
-        Column("live", "live_bytes", spell_bytes),
-        Column("peak", "peak_bytes", spell_bytes),
-        Column("reserved", "peak_reserved_bytes", spell_bytes),
+        Column("live", "live_bytes", format_bytes),
+        Column("peak", "peak_bytes", format_bytes),
+        Column("reserved", "peak_reserved_bytes", format_bytes),
         Column("peak at", "peak_ns", _spell_time),
         Column("ended", "ended"),
     ],
     MemoryRows.TIMELINE: [
         Column("time", "time_ns", _spell_time),
         Column("step", "step"),
-        Column("live", "live_bytes", spell_bytes),
-        Column("peak", "peak_bytes", spell_bytes),
-        Column("reserved", "reserved_bytes", spell_bytes),
+        Column("live", "live_bytes", format_bytes),
+        Column("peak", "peak_bytes", format_bytes),
+        Column("reserved", "reserved_bytes", format_bytes),
     ],
     MemoryRows.PEAK: _holder_columns("peak"),
     MemoryRows.END: _holder_columns("end"),
     MemoryRows.GROWTH: [
-        Column("live", "live_bytes", spell_bytes),
+        Column("live", "live_bytes", format_bytes),
         Column("a second", "bytes_per_second", _spell_rate),
         Column("a step", "bytes_per_step", _spell_rate),
         Column("name", "coalesce(name, '(the whole layer)')"),

@@ -150,9 +150,9 @@ def _scaled(amount: float, units: list[str], base: int) -> str:
     return f"{amount:.3g} {units[-1]}" if amount < 999.5 else f"{amount:,.0f} {units[-1]}"
 
 
-def spell_duration(nanoseconds: int) -> str:
+def format_duration(nanoseconds: int) -> str:
     return _scaled(nanoseconds, ["ns", "us", "ms", "s"], 1000)
 
 
-def spell_bytes(count: int) -> str:
+def format_bytes(count: int) -> str:
     return _scaled(count, ["B", "KiB", "MiB", "GiB", "TiB"], 1024)

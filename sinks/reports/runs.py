@@ -11,8 +11,8 @@ from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.layout import Column, show
-from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.columns import Column, show
+from gputrail.sinks.reports.render import format_duration, render
 
 _MAX_LISTED = 5
 
@@ -26,7 +26,7 @@ def _spell_length(duration_ns: int) -> str:
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours:,} h {minutes} min"
-    return f"{minutes} min {seconds} s" if minutes else spell_duration(duration_ns)
+    return f"{minutes} min {seconds} s" if minutes else format_duration(duration_ns)
 
 
 _COLUMNS = [

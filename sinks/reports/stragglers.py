@@ -8,7 +8,7 @@ import duckdb
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.render import format_duration, render
 
 _Rank = dict[str, Any]
 
@@ -63,7 +63,7 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
     if form is not Format.TABLE:
         render(ranks, form, out)
     elif len(rows):
-        spell: dict[str, Any] = dict.fromkeys(["waited", "step", "outside"], spell_duration)
+        spell: dict[str, Any] = dict.fromkeys(["waited", "step", "outside"], format_duration)
         spell |= {"late by": _lateness, "share": lambda share: f"{max(share, 0):.1%}"}
         render(ranks.project(_TABLE), form, out, spell)
     runs = groupby(rows.to_pylist(), lambda rank: (rank["service"], rank["version"], rank["run"]))
@@ -76,7 +76,7 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
 
 
 def _lateness(nanoseconds: int) -> str:
-    return spell_duration(max(nanoseconds, 0))
+    return format_duration(max(nanoseconds, 0))
 
 
 def _findings(ranks: list[_Rank]) -> list[str]:
@@ -96,7 +96,7 @@ def _accusation(rank: _Rank) -> str:
         who = f"rank {rank['rank']}"
     if rank["device"] is not None:
         who += f" (device {rank['device']})"
-    cost = f"{spell_duration(rank['late_ns'])} of {spell_duration(rank['elapsed_ns'])}"
+    cost = f"{format_duration(rank['late_ns'])} of {format_duration(rank['elapsed_ns'])}"
     if rank["source"] == "step":
         cost = f"No collectives seen, but its steps took {cost} more than the others'"
     else:
@@ -108,5 +108,5 @@ def _accusation(rank: _Rank) -> str:
     )
     if rank["extra_path"] is not None:
         place = "the kernels of " * (rank["extra_kind"] == "kernel") + repr(rank["extra_path"])
-        sentence += f" It spent {spell_duration(rank['extra_ns'])} more than they did in {place}."
+        sentence += f" It spent {format_duration(rank['extra_ns'])} more than they did in {place}."
     return sentence

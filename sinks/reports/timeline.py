@@ -8,8 +8,7 @@ from gputrail.schemas.models.reports import Format, Selection, TimelineRows
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
-from gputrail.sinks.reports.contents import what_there_is
-from gputrail.sinks.reports.layout import (
+from gputrail.sinks.reports.columns import (
     BY_PROCESS,
     Column,
     filtered,
@@ -17,29 +16,30 @@ from gputrail.sinks.reports.layout import (
     show,
     tail_of,
 )
-from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.no_match import what_there_is
+from gputrail.sinks.reports.render import format_duration, render
 
 _TIMES = [
-    Column("span", "span_ns", spell_duration),
-    Column("busy", "busy_ns", spell_duration),
+    Column("span", "span_ns", format_duration),
+    Column("busy", "busy_ns", format_duration),
     Column("busy %", "100 * busy_ns::DOUBLE / nullif(span_ns, 0)", "{:.1f}".format),
-    Column("compute", "compute_ns", spell_duration),
-    Column("comm", "comm_ns", spell_duration),
-    Column("exposed", "exposed_comm_ns", spell_duration),
-    Column("copies", "memcpy_ns", spell_duration),
-    Column("idle", "idle_ns", spell_duration),
-    Column("late", "idle_late_ns", spell_duration),
-    Column("waiting", "idle_waiting_ns", spell_duration),
-    Column("other", "idle_other_ns", spell_duration),
+    Column("compute", "compute_ns", format_duration),
+    Column("comm", "comm_ns", format_duration),
+    Column("exposed", "exposed_comm_ns", format_duration),
+    Column("copies", "memcpy_ns", format_duration),
+    Column("idle", "idle_ns", format_duration),
+    Column("late", "idle_late_ns", format_duration),
+    Column("waiting", "idle_waiting_ns", format_duration),
+    Column("other", "idle_other_ns", format_duration),
 ]
 _FOLDED = [
-    Column("folded", "folded_ns", spell_duration),
-    Column("work in it", "folded_work_ns", spell_duration),
+    Column("folded", "folded_ns", format_duration),
+    Column("work in it", "folded_work_ns", format_duration),
 ]
 _LATE = [
-    Column("late", "late_ns", spell_duration),
+    Column("late", "late_ns", format_duration),
     Column("gaps", "gap_count", "{:,}".format),
-    Column("longest", "longest_ns", spell_duration),
+    Column("longest", "longest_ns", format_duration),
     Column("the host was in", tail_of("path")),
 ]
 
@@ -130,8 +130,8 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
     if not folded_ns:
         return []
     notes = [
-        f"these figures leave out {spell_duration(folded_ns)} of the GPUs' "
-        f"{spell_duration(whole_ns + folded_ns)}, in which executions were folded, {WHY_FOLDED}. "
+        f"these figures leave out {format_duration(folded_ns)} of the GPUs' "
+        f"{format_duration(whole_ns + folded_ns)}, in which executions were folded, {WHY_FOLDED}. "
         f"The work in that time sums to {work_ns / folded_ns:.0%} of it. For a timeline with "
         "nothing missing, keep the spool emptied, and run `gputrail capture --kernel` or raise "
         "GPUTRAIL_EVENT_BUDGET."

@@ -8,19 +8,19 @@ import duckdb
 from gputrail.schemas.models.reports import Format, Order, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.layout import IS_PYTHON_FRAME, READABLE_NAME
-from gputrail.sinks.reports.render import render, spell_bytes, spell_duration
+from gputrail.sinks.reports.columns import IS_PYTHON_FRAME, READABLE_NAME
+from gputrail.sinks.reports.render import format_bytes, format_duration, render
 
 # The table's heading for each figure, its column in node_stats, and how to spell it.
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "count": ("execution_count", "{:,}".format),
-    "total": ("total_time_ns", spell_duration),
-    "self": ("self_time_ns", spell_duration),
-    "avg": ("avg_time_ns", spell_duration),
-    "p50": ("p50_ns", spell_duration),
-    "p99": ("p99_ns", spell_duration),
-    "max": ("max_time_ns", spell_duration),
-    "memory": ("memory_allocated", spell_bytes),
+    "total": ("total_time_ns", format_duration),
+    "self": ("self_time_ns", format_duration),
+    "avg": ("avg_time_ns", format_duration),
+    "p50": ("p50_ns", format_duration),
+    "p99": ("p99_ns", format_duration),
+    "max": ("max_time_ns", format_duration),
+    "memory": ("memory_allocated", format_bytes),
     "score": ("performance_score", "{:,.1f}".format),
 }
 

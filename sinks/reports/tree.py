@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from gputrail.schemas.models.reports import Format, Order, Selection
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.layout import Column, filtered, show, start_of
-from gputrail.sinks.reports.render import render, spell_duration
+from gputrail.sinks.reports.columns import Column, filtered, show, start_of
+from gputrail.sinks.reports.render import format_duration, render
 
 _Row = dict[str, Any]
 _Key = tuple[str | None, str | None, str | None]
@@ -26,12 +26,12 @@ RANKED_BY = {
 
 _HOST = [
     Column("count", "execution_count", "{:,}".format),
-    Column("total", "total_time_ns", spell_duration),
-    Column("self", "self_time_ns", spell_duration),
+    Column("total", "total_time_ns", format_duration),
+    Column("self", "self_time_ns", format_duration),
 ]
 _GPU = [
-    Column("gpu", "gpu_time_ns", spell_duration),
-    Column("gpu self", "gpu_self_time_ns", spell_duration),
+    Column("gpu", "gpu_time_ns", format_duration),
+    Column("gpu self", "gpu_self_time_ns", format_duration),
 ]
 _LABEL = f"""
     CASE WHEN path IS NULL THEN '(GPU work with no launch)'

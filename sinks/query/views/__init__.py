@@ -1,58 +1,53 @@
-"""The SQL views, one to a file, in folders by subject. Their comments are the reference page."""
+"""The SQL views: one to a file, in folders by subject.
 
+To add a view, write `<subject>/<name>.sql` and run `make generate`. No list has to name it.
+
+- The file begins with a comment that says what a row is, and has `CREATE VIEW <name>`. Each column
+  of that view is on a line of its own, under a comment unless it means the same as the first column
+  of that name in docs/views.md, which these comments become. `losses/rejected.sql` is an example.
+- It reads the store's rows from `_spans`, `_rollups`, `_batches` and so on, one for each RowKind in
+  schemas/store/tables.py. It may use what another file defines, if it calls that as a macro or
+  names it right after FROM or JOIN. A CTE must therefore not have the name of a view.
+- A view that is costly to compute also has a macro `<name>_where(service, version, host, rank,
+  since_ns, until_ns)`, which filters first and tests labels with `_is()`. Reports call it through
+  filters.view_where(). `jit/jit_functions.sql` is a short example.
+- A name that begins with `_` is private, whether it is a file's, a view's or a macro's.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
-# Each tuple is in the order in which its files depend on each other.
-BASIC_VIEWS = (
-    "spans",
-    "node_stats",
-    "node_windows",
-    "allocations",
-    "losses",
-    "folded",
-    "rejected",
-    "expired",
-    "device_readings",
-    "allocator_readings",
-    "kernel_rules",  # it also sets the variables that _communicates() reads
-)
-# These take long to bind, so a connection gets them when a query needs them.
-REPORT_VIEWS = (
-    "processes",
-    "runs",
-    "captures",
-    "folded_stretches",
-    "open_ranges",
-    "path_tree",
-    "gpu_timeline",
-    "gpu_steps",
-    "gpu_gaps",
-    "gpu_late_ranges",
-    "memory_usage",
-    "memory_timeline",
-    "memory_holders",
-    "memory_growth",
-    "collectives",
-    "stragglers",
-    "capture_steps",
-    "stack_samples",
-    "hot_functions",
-    "jit_compiles",
-    "jit_traces",
-    "jit_functions",
-    "jit_reasons",
-    "jit_steps",
-)
-VIEWS = BASIC_VIEWS + REPORT_VIEWS
+# Every connection has these. Any other is defined when a query first names it, as that takes time.
+BASIC_VIEWS = {
+    *("allocations", "allocator_readings", "device_readings", "expired", "folded", "kernel_rules"),
+    *("losses", "node_stats", "node_windows", "rejected", "spans"),
+}
 
-# Table macros that have no view, as they mean nothing without arguments.
-MACROS = ("diff",)
+_COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
+_USE = re.compile(r"\b(?:from|join)\s+(\w+)|\b(\w+)\(", re.IGNORECASE)
 
-# Views and macros that the reports' views are built on.
-PARTS = ("run_members", "labels", "holes", "gpu_work")
+# The path and the text of each file, by its name.
+PATHS = {path.stem: path for path in sorted(Path(__file__).parent.rglob("*.sql"))}
+FILES = {file: path.read_text(encoding="utf-8") for file, path in PATHS.items()}
+# The file that defines each view and macro.
+FILE_OF = {
+    name: file for file, sql in FILES.items() for name in re.findall(r"\nCREATE \w+ (\w+)", sql)
+}
 
-_FILES = {file.stem: file for file in Path(__file__).parent.rglob("*.sql")}
+VIEWS = tuple(name for name in FILES if name[0] != "_" and f"CREATE VIEW {name} " in FILES[name])
+# These table macros have no view, as they mean nothing without arguments.
+MACROS = tuple(name for name in FILES if name[0] != "_" and name not in VIEWS)
 
 
-def view_sql(name: str) -> str:
-    return _FILES[name].read_text(encoding="utf-8")
+def with_dependencies(files: Iterable[str]) -> list[str]:
+    """These files and those that they use, each after all that it uses."""
+    return list(dict.fromkeys(needed for file in files for needed in _needed_for(file)))
+
+
+@cache
+def _needed_for(file: str) -> list[str]:
+    names = (table or macro for table, macro in _USE.findall(_COMMENT.sub("", FILES[file])))
+    used = {FILE_OF[name] for name in names if name in FILE_OF} - {file}
+    return [*with_dependencies(sorted(used)), file]

@@ -54,6 +54,13 @@ CREATE MACRO _function_of(kernel) AS regexp_extract(
     regexp_replace(kernel, '^void |(\(anonymous namespace\)|<unnamed>)::', '', 'g'), '^[^<(]*'
 );
 
+-- Whether a range with this name is a call of a collective.
+CREATE MACRO _names_a_collective(name) AS regexp_matches(
+    name,
+    '^((gloo|nccl|rccl|mpi|ucc|xccl):_?|mpi_)?(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|barrier)(v|_base|_coalesced|_into_tensor|_tensor|_single)?$',
+    'i'
+);
+
 -- The variables are the patterns of kernel_rules.sql.
 CREATE MACRO _communicates(kernel) AS CASE
     WHEN regexp_matches(kernel, getvariable('_compute_kernels')::VARCHAR, 'i') THEN false

@@ -57,7 +57,8 @@ _THINNED = """
         FROM _spans SEMI JOIN _folded USING (process) WHERE {wanted} GROUP BY ALL
     )
     SELECT trace_id_high, trace_id_low
-    FROM parts JOIN _holes(NULL, NULL, NULL, NULL, {since_ns}, {until_ns}) USING (process)
+    FROM parts
+    JOIN _folded_intervals(NULL, NULL, NULL, NULL, {since_ns}, {until_ns}) USING (process)
     WHERE if(by_step, first <= to_step AND last >= from_step, first <= to_ns AND last >= from_ns)
     UNION
     SELECT trace_id_high, trace_id_low

@@ -34,8 +34,9 @@ def folded_times(store: Store, scope: Scope) -> list[Json]:
                   AND duration_ns IS NOT NULL AND start_ns > {scope.since_ns - _LONGEST_NS}
                 GROUP BY ALL
             ) AS s
-            ASOF LEFT JOIN (FROM _holes(NULL, NULL, NULL, NULL, {times}) WHERE by_step) AS h
-              ON s.process = h.process AND step >= h.first
+            ASOF LEFT JOIN (
+                FROM _folded_intervals(NULL, NULL, NULL, NULL, {times}) WHERE by_step
+            ) AS h ON s.process = h.process AND step >= h.first
             WHERE coalesce(step > h.last, true)
             GROUP BY s.process, on_gpu, h.last
         ), _shaded AS (

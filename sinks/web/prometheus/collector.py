@@ -16,6 +16,7 @@ from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import database
+from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus.arrivals import Arrivals, arrivals_since
 from gputrail.sinks.web.prometheus.gpu_busy import GpuBusyTime
@@ -113,5 +114,5 @@ class StoreCollector:
         return self._rows
 
     def _describe(self, error: Exception) -> str:
-        why = database.message_of(error).splitlines()[0]
+        why = message_of(error).splitlines()[0]
         return f"cannot read the store at {self._store.folder} ({why}). See `gputrail verify`."

@@ -21,7 +21,8 @@ from gputrail.schemas.errors import GputrailError, QueryError, StoreError
 from gputrail.schemas.models.reports import Format, KernelRules
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import database
-from gputrail.sinks.query.select import ONE_SELECT, query_errors, without_semicolons
+from gputrail.sinks.query.errors import query_errors
+from gputrail.sinks.query.user_queries import ONE_SELECT, without_semicolons
 from gputrail.sinks.query.views import MACROS, VIEWS
 from gputrail.sinks.reports.render import plain_rows, write_rows
 
@@ -64,7 +65,7 @@ class Job:
 def _locked_connection(job: Job) -> duckdb.DuckDBPyConnection:
     files = {RowKind(kind): paths for kind, paths in job.files.items()}
     connection = database.connect(files, KernelRules(**job.rules))
-    database.Reports(connection).define_for(job.query)
+    database.LazyViews(connection).define_for(job.query)
     # DuckDB checks a path both as a pattern and as the file that it matches.
     connection.execute("SET allowed_directories = ?", [[job.folder, glob.escape(job.folder)]])
     connection.execute(

@@ -8,7 +8,7 @@ from numbers import Real
 
 from pydantic import ValidationError
 
-from gputrail.app.asking import Asking, Progress
+from gputrail.app.capture_request import OpenRequest, Progress
 from gputrail.app.query import open_for_command
 from gputrail.pipeline.captures.mailbox import Mailbox
 from gputrail.pipeline.spool.files import Spool
@@ -24,9 +24,9 @@ from gputrail.schemas.models.capture_requests import (
     Status,
 )
 from gputrail.schemas.models.trace_opts import PROFILERS, TraceOpts
-from gputrail.sinks.query.select import query_errors
+from gputrail.sinks.query.errors import query_errors
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports import captured
+from gputrail.sinks.reports import capture_lookup
 
 log = logging.getLogger(__name__)
 
@@ -119,10 +119,10 @@ def run_capture(
     if not (patient or settings.control_topic or mailbox.live_processes()):
         raise RequestError(_nobody(settings, request, [], set()))
     asked_ns = time.time_ns()
-    with Asking(settings, request) as asking:
-        asking.follow(progress)
+    with OpenRequest(settings, request) as open_request:
+        open_request.follow(progress)
 
-    answers, live, stored, notes = asking.answers, [], False, []
+    answers, live, stored, notes = open_request.answers, [], False, []
     try:
         with open_for_command(settings) as store, query_errors():
             stored = _wait_for_events(settings, store, request.capture, answers)
@@ -130,7 +130,7 @@ def run_capture(
     except GputrailError as error:  # the answers are still worth having
         notes.append(_no_store(settings, request, error))
     if not answers:
-        raise RequestError(_nobody(settings, request, live, asking.relaying_hosts))
+        raise RequestError(_nobody(settings, request, live, open_request.relaying_hosts))
     if not stored and not notes:
         notes.append(_late(settings, request))
     heard = {answer.process for answer in answers}
@@ -139,7 +139,12 @@ def run_capture(
         [*answers, *silent], key=lambda a: (a.rank is None, a.rank, a.host or "", a.pid or 0)
     )
     return CaptureResult(
-        request.capture, request.opts, tuple(ordered), asking.missing_ranks, stored, tuple(notes)
+        request.capture,
+        request.opts,
+        tuple(ordered),
+        open_request.missing_ranks,
+        stored,
+        tuple(notes),
     )
 
 
@@ -151,7 +156,7 @@ def _wait_for_events(
     seconds = 2 * settings.commit_seconds + _SHIPPING_SECONDS if settings.kafka else 0
     deadline = time.monotonic() + seconds
     said = False
-    while not ended <= captured.finished_processes(store, capture_id):
+    while not ended <= capture_lookup.finished_processes(store, capture_id):
         if time.monotonic() >= deadline:
             return False
         if not said:
@@ -164,7 +169,9 @@ def _wait_for_events(
 def _live(settings: Settings, store: Store, asked_ns: int) -> list[Answer]:
     """The store has a process's present labels, which the spool does not."""
     here = Mailbox(Spool(settings.spool)).live_processes()
-    return captured.live_processes(store, here, asked_ns, in_fleet=bool(settings.control_topic))
+    return capture_lookup.live_processes(
+        store, here, asked_ns, in_fleet=bool(settings.control_topic)
+    )
 
 
 def _matches(request: Request, process: Answer) -> bool:
@@ -183,7 +190,7 @@ def _nobody(settings: Settings, request: Request, live: list[Answer], hosts: set
     said = [f"no live process with {', '.join(asked)} answered."]
     own = [each for each in live if each.service == request.service]
     if matching := [each for each in own if _matches(request, each)]:
-        said.append(f"{len(matching):,} matched: each {captured.SILENT}.")
+        said.append(f"{len(matching):,} matched: each {capture_lookup.SILENT}.")
     elif own:
         labels = {
             name: sorted({getattr(each, name) for each in own} - {None})

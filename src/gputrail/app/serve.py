@@ -26,7 +26,7 @@ from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.store.locations import S3Path
-from gputrail.sinks.query.database import message_of
+from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.guard import Guard

@@ -176,9 +176,9 @@ def _print_result(settings: Settings, result: "CaptureResult", output: Output) -
 def _print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
     """The summary of any capture that is in the store or the spool."""
     from gputrail.app.query import open_for_command
-    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.query.errors import query_errors
+    from gputrail.sinks.reports.capture_lookup import find_capture
     from gputrail.sinks.reports.capture_processes import print_processes, recorded
-    from gputrail.sinks.reports.captured import find_capture
 
     with open_for_command(settings) as store, query_errors():
         capture_id = find_capture(store, id_prefix)
@@ -188,7 +188,7 @@ def _print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
 
 
 def _print_findings(store: "Store", capture_id: str, output: Output) -> None:
-    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports import capture_summary as summary
 
     if output.rows is CaptureRows.PROCESSES:

@@ -74,7 +74,7 @@ def diff(
     check_times(since, until)
     both = Selection(service, version, host, kind, since, until)
 
-    from gputrail.sinks.reports import gate
+    from gputrail.sinks.reports import regression_gate
     from gputrail.sinks.reports.caveats import caveats, extended_captures
     from gputrail.sinks.reports.diff import Side, compare, print_diff, side_named
     from gputrail.sinks.reports.runs import only_run
@@ -100,7 +100,7 @@ def diff(
         if fail_over is not None:
             with only_run(store, sides[1].run):
                 observed = bool(extended_captures(store, sides[1].selection))
-            log.info("%s", gate.check(comparison, fail_over, b_has_operators=observed))
+            log.info("%s", regression_gate.check(comparison, fail_over, b_has_operators=observed))
 
 
 @with_settings(*QUERY, *KERNEL_RULES)

@@ -27,7 +27,7 @@ def delete(
 ) -> None:
     """Delete a run, or a version of a service, for good. It shows what will go, and asks."""
     from gputrail.app.delete import choose_run, choose_version, delete
-    from gputrail.sinks.reports.layout import Column, show
+    from gputrail.sinks.reports.columns import Column, show
 
     by_run = run is not None and service is None and version is None
     by_version = run is None and service is not None and version is not None

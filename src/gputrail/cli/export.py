@@ -93,7 +93,7 @@ def _exporting(
     from gputrail.app.query import open_for_command
     from gputrail.sinks.exports.output import check_target
     from gputrail.sinks.exports.spans import snapshot
-    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports import old_data
     from gputrail.sinks.reports.caveats import caveats, fold_caveats, loss_caveats, ration_caveats
     from gputrail.sinks.reports.runs import only_run

@@ -84,7 +84,7 @@ def verify(
 ) -> None:
     """Check that the store's files can be read, and that its spans, totals and ledger agree."""
     from gputrail.app.maintain import verify_store
-    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.query.errors import query_errors
 
     with query_errors():
         verdict = verify_store(settings, set_aside=set_aside)

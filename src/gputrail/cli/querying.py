@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
     """DuckDB cannot be interrupted in every query, and once the spool is in nothing is written."""
     from gputrail.app.query import open_for_command
-    from gputrail.sinks.query.select import query_errors
+    from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports.runs import only_run
 
     with (

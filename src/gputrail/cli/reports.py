@@ -44,7 +44,7 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Query the views, such as spans, node_stats, gpu_timeline, allocations and processes."""
-    from gputrail.sinks.query.select import decode_query, select
+    from gputrail.sinks.query.user_queries import decode_query, select
     from gputrail.sinks.reports.render import render
 
     if query == "-":
@@ -67,7 +67,7 @@ def runs(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the launches of jobs, and the imports, with how each ended."""
-    from gputrail.sinks.reports.contents import what_is_stored
+    from gputrail.sinks.reports.no_match import what_is_stored
     from gputrail.sinks.reports.runs import print_runs
 
     check_times(since, until)
@@ -207,7 +207,7 @@ def _print_tree(
 
 
 def _where_to_look(settings: Settings, store: "Store", selection: Selection) -> str:
-    from gputrail.sinks.reports.contents import what_there_is
+    from gputrail.sinks.reports.no_match import what_there_is
 
     return _via_kafka(settings) + what_there_is(store, selection)
 

@@ -11,7 +11,7 @@ import gputrail
 from gputrail.schemas.errors import StoreError, StoreNotFound
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query.views import REPORT_VIEWS, VIEWS
+from gputrail.sinks.query.views import BASIC_VIEWS, VIEWS
 from gputrail.sinks.storage.delta import Advance, DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
@@ -156,8 +156,8 @@ def test_the_class_and_the_view_give_the_same_figures(workspace):
 
 def test_each_report_is_there_for_the_first_query_that_needs_it(workspace):
     DeltaStore.open_or_create(workspace.store)
-    for name in REPORT_VIEWS:
-        assert workspace.stored(f'select count(*) >= 0 from "{name.upper()}"') == [(True,)]
+    for name in set(VIEWS) - BASIC_VIEWS:
+        assert workspace.stored(f'from "{name.upper()}"') == []
     assert workspace.stored("from diff(a := '1', b := '2')") == []
     assert workspace.stored("from query_table('gpu_' || 'steps')") == []
     assert set(VIEWS) <= {name for (name,) in workspace.stored("show tables")}

@@ -8,7 +8,7 @@ import gputrail
 from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks.reports import gate
+from gputrail.sinks.reports import regression_gate
 from gputrail.sinks.reports.diff import Side, compare, print_diff
 from tests.support import otlp
 
@@ -81,8 +81,8 @@ def test_each_kind_of_change_is_named_and_the_parts_add_up(workspace):
     print_diff(comparison, 3, Format.TABLE, table)
     assert [line.split()[-1] for line in table.getvalue().splitlines()[2:4]] == ["both", "slow"]
     with pytest.raises(Regression, match="'both'"):
-        gate.check(comparison, 50)
-    assert "no more than 100%" in gate.check(comparison, 100)
+        regression_gate.check(comparison, 50)
+    assert "no more than 100%" in regression_gate.check(comparison, 100)
 
 
 def test_what_is_not_evidence_is_noise_and_a_longer_tail_is_not(workspace):
@@ -106,11 +106,11 @@ def test_a_few_long_waits_on_the_gpu_are_weak_evidence_and_on_the_host_three_are
     store(workspace, *(run(kind, v, n, kind) for kind in ("kernel", "range") for v, n in sides))
     on_host = compared(workspace, "range")
     assert changes(on_host) == {"wait": ("noise", None)}
-    assert "noise can explain that" in gate.check(on_host, 5)
+    assert "noise can explain that" in regression_gate.check(on_host, 5)
     on_gpu = compared(workspace, "kernel")
     assert changes(on_gpu) == {"wait": ("slower", "weak")}
     with pytest.raises(QueryError, match=r"weak evidence or few calls\. The largest is 'wait'"):
-        gate.check(on_gpu, 5)
+        regression_gate.check(on_gpu, 5)
 
 
 def test_few_calls_are_clear_if_far_apart_and_else_the_gate_cannot_tell(workspace):
@@ -124,12 +124,12 @@ def test_few_calls_are_clear_if_far_apart_and_else_the_gate_cannot_tell(workspac
     apart = compared(workspace, "apart")
     assert changes(apart)["attention"] == ("slower", "clear")
     with pytest.raises(Regression, match="'attention'"):
-        gate.check(apart, 5)
+        regression_gate.check(apart, 5)
     for service in ("overlap", "two"):
         unsure = compared(workspace, service)
         assert changes(unsure)["attention"] == ("noise", None)
         with pytest.raises(QueryError, match=r"cannot tell: GPU work grew.*'attention'"):
-            gate.check(unsure, 5)
+            regression_gate.check(unsure, 5)
 
 
 def test_idle_python_frames_neither_hide_a_regression_nor_make_one(workspace):
@@ -145,8 +145,10 @@ def test_idle_python_frames_neither_hide_a_regression_nor_make_one(workspace):
         *job("longer", "b", 300, 1),
     )
     with pytest.raises(Regression, match=r"add (29|30)\.\d% to range time.*'mm'"):
-        gate.check(compared(workspace, "slower"), 5)
-    assert "Python frames were not checked" in gate.check(compared(workspace, "longer"), 5)
+        regression_gate.check(compared(workspace, "slower"), 5)
+    assert "Python frames were not checked" in regression_gate.check(
+        compared(workspace, "longer"), 5
+    )
 
 
 def test_stalls_a_rare_new_range_and_time_outside_ranges_do_not_pass(workspace):
@@ -174,7 +176,7 @@ def test_stalls_a_rare_new_range_and_time_outside_ranges_do_not_pass(workspace):
         ("outside", "the nodes do not explain 3.96 ms a step"),
     ]:
         with pytest.raises(QueryError, match=why):
-            gate.check(found[service], 5)
+            regression_gate.check(found[service], 5)
 
 
 def test_a_rise_of_the_floor_shows_through_a_busy_host(workspace):
@@ -208,7 +210,7 @@ def test_a_short_table_keeps_the_first_row_and_does_not_contradict_itself(worksp
     assert list(rows(5)) == ["slow", "block 5", "small", "block 0", "big"]
     assert rows(20)["cold"] == "noise, despite fewer calls"
     with pytest.raises(Regression, match=r"with A scaled by 0\.80 for the run's length"):
-        gate.check(comparison, 1)
+        regression_gate.check(comparison, 1)
 
 
 def test_a_busy_host_is_weak_evidence_and_slower_code_is_clear(workspace):
@@ -249,9 +251,9 @@ def test_set_up_skipped_steps_and_a_cold_start_are_no_regression_and_hide_none(w
     same = compared(workspace, "same")
     assert changes(same) == {"init": ("noise", None), "work": ("noise", None)}
     assert "100 in 'a', 40 in 'b'" in same.summary
-    assert "no more than 5%" in gate.check(same, 5)
+    assert "no more than 5%" in regression_gate.check(same, 5)
     with pytest.raises(Regression):
-        gate.check(compared(workspace, "worse"), 50)
+        regression_gate.check(compared(workspace, "worse"), 50)
 
 
 def test_the_gate_passes_a_longer_run_a_new_name_and_a_change_that_does_not_matter(workspace):
@@ -266,11 +268,14 @@ def test_the_gate_passes_a_longer_run_a_new_name_and_a_change_that_does_not_matt
         "more": job(50, mid=[5] * 2, small=[0.01]),
     }
     store(workspace, *(run(s, v, n) for s, b in sides.items() for v, n in [("a", a), ("b", b)]))
-    assert "times as long" in gate.check(compared(workspace, "longer"), 2)
+    assert "times as long" in regression_gate.check(compared(workspace, "longer"), 2)
     for service in ("renamed", "small"):
-        assert gate.check(compared(workspace, service), 2) == "clear changes add no more than 2%."
+        assert (
+            regression_gate.check(compared(workspace, service), 2)
+            == "clear changes add no more than 2%."
+        )
     with pytest.raises(Regression, match="'mid'"):
-        gate.check(compared(workspace, "more"), 2)
+        regression_gate.check(compared(workspace, "more"), 2)
 
 
 def test_the_gate_does_not_pass_what_it_cannot_judge(workspace):
@@ -283,7 +288,7 @@ def test_the_gate_does_not_pass_what_it_cannot_judge(workspace):
     )
     for service, why in [("no gpu", "only one side has GPU work"), ("short", "10 calls")]:
         with pytest.raises(QueryError, match=why):
-            gate.check(compared(workspace, service), 5)
+            regression_gate.check(compared(workspace, service), 5)
     with pytest.raises(QueryError, match="several services: 'no gpu', 'short'"):
         compared(workspace, None)
     with pytest.raises(QueryError, match="'a' has no nodes for --service 'other'"):

@@ -5,7 +5,7 @@ import json
 import duckdb
 
 from gputrail.schemas.models.reports import Format
-from gputrail.sinks.reports.render import render, spell_bytes, spell_duration
+from gputrail.sinks.reports.render import format_bytes, format_duration, render
 
 
 def rendered(query, form):
@@ -70,11 +70,11 @@ def test_a_long_table_says_that_it_is_cut(caplog):
 
 
 def test_units():
-    assert [spell_duration(ns) for ns in (0, 999, 999_600, 1_234_000_000, 7 * 10**12)] == [
+    assert [format_duration(ns) for ns in (0, 999, 999_600, 1_234_000_000, 7 * 10**12)] == [
         "0 ns",
         "999 ns",
         "1 ms",
         "1.23 s",
         "7,000 s",
     ]
-    assert [spell_bytes(count) for count in (0, 1536, 3 << 30)] == ["0 B", "1.5 KiB", "3 GiB"]
+    assert [format_bytes(count) for count in (0, 1536, 3 << 30)] == ["0 B", "1.5 KiB", "3 GiB"]

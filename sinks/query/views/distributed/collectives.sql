@@ -2,12 +2,6 @@
 -- sound. `collectives_where(only_service := ..., only_version := ..., only_host := ..., since_ns :=
 -- ..., until_ns := ...)` matches only those that began in a stretch of time, or have these labels.
 -- [Comparing](comparing.md#matching-collectives) has the method.
-CREATE MACRO _names_a_collective(name) AS regexp_matches(
-    name,
-    '^((gloo|nccl|rccl|mpi|ucc|xccl):_?|mpi_)?(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|barrier)(v|_base|_coalesced|_into_tensor|_tensor|_single)?$',
-    'i'
-);
-
 CREATE MACRO _spans_where(only_service, only_version, only_host, since_ns, until_ns) AS TABLE
 FROM _spans
 WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host)
@@ -76,7 +70,7 @@ WITH _calls AS (
       ON c.process = r.process AND c.service IS NOT DISTINCT FROM r.service
      AND c.version IS NOT DISTINCT FROM r.version
 ), holes AS MATERIALIZED (
-    FROM _holes_of_jobs('_placed', only_service, only_version, only_host, since_ns, until_ns)
+    FROM _folded_intervals_of_jobs('_placed', only_service, only_version, only_host, since_ns, until_ns)
 ), placed AS (
     SELECT p.*, coalesce(coalesce(step, start_ns) <= h.last, false) AS in_hole
     FROM _placed AS p ASOF LEFT JOIN holes AS h

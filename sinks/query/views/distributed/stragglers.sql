@@ -30,7 +30,7 @@ WITH calls AS MATERIALIZED (
         GROUP BY owner, service, version, process, step
     ) AS s
     ASOF LEFT JOIN (
-        FROM _holes(only_service, only_version, only_host, NULL, since_ns, until_ns) WHERE by_step
+        FROM _folded_intervals(only_service, only_version, only_host, NULL, since_ns, until_ns) WHERE by_step
     ) AS h ON s.process = h.process AND step >= h.first
     WHERE coalesce(step > h.last, true)
     WINDOW in_turn AS (PARTITION BY s.owner ORDER BY step)
@@ -61,7 +61,7 @@ WITH calls AS MATERIALIZED (
     FROM _stepping AS s JOIN _runs_of('_stepping') AS r ON owner = hash(r.service, r.version, r.process)
     GROUP BY owner, s.service, s.version, run, s.process
 ), holes AS MATERIALIZED (
-    FROM _holes_of_jobs('_members', only_service, only_version, only_host, since_ns, until_ns)
+    FROM _folded_intervals_of_jobs('_members', only_service, only_version, only_host, since_ns, until_ns)
 ), members AS (
     -- A hole of steps has no times, so its steps are taken to be as long as the others.
     SELECT

@@ -8,7 +8,7 @@ SELECT
     labels.*,
     if(by_step, first, NULL) AS first_step, if(by_step, last, NULL) AS last_step,
     if(by_step, NULL, first) AS start_ns, if(by_step, NULL, last) AS end_ns
-FROM _holes(service, version, host, rank, since_ns, until_ns)
+FROM _folded_intervals(service, version, host, rank, since_ns, until_ns)
 JOIN _labels(service, version, rank) AS labels USING (process);
 
 CREATE VIEW folded_stretches WITH (defer_binding = true) AS

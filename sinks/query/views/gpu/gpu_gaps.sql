@@ -3,14 +3,14 @@
 CREATE MACRO _cut_at_turns(stretches, turns) AS TABLE
 -- Cuts each stretch of a thread's time wherever the thread's innermost range changes.
 SELECT
-    run, device, start_ns, thread, place,
+    process_number, device, start_ns, thread, place,
     greatest(from_ns, at_ns) AS from_ns,
     least(to_ns, next_ns) AS to_ns
 FROM (
-    SELECT run, device, start_ns, s.thread, from_ns, to_ns, unnest(generate_series(min(turn), max(turn))) AS turn
+    SELECT process_number, device, start_ns, s.thread, from_ns, to_ns, unnest(generate_series(min(turn), max(turn))) AS turn
     FROM (SELECT *, unnest([from_ns, to_ns - 1]) AS edge_ns FROM query_table(stretches)) AS s
     ASOF JOIN query_table(turns) AS t ON s.thread = t.thread AND s.edge_ns >= t.at_ns
-    GROUP BY run, device, start_ns, s.thread, from_ns, to_ns
+    GROUP BY process_number, device, start_ns, s.thread, from_ns, to_ns
 )
 JOIN query_table(turns) USING (thread, turn);
 
@@ -18,7 +18,7 @@ CREATE MACRO _gap_parts(service, version, host, rank, since_ns, until_ns) AS TAB
 -- A row for each gap and each range that the host was in during its late part.
 WITH gaps AS MATERIALIZED (
     SELECT
-        process, run, device, step, correlation_id, thread_id, late_ns, waiting_ns, other_ns,
+        process, process_number, device, step, correlation_id, thread_id, late_ns, waiting_ns, other_ns,
         from_ns - idle_ns AS start_ns,
         idle_ns AS duration_ns
     FROM _gpu_slices(service, version, host, rank, since_ns, until_ns)
@@ -27,8 +27,8 @@ WITH gaps AS MATERIALIZED (
     -- Those that launched late, and their processes' main threads.
     SELECT *, thread_id = pid AS is_main, row_number() OVER ()::INTEGER AS thread
     FROM (
-        SELECT DISTINCT process, run, pid, unnest([thread_id, pid]) AS thread_id
-        FROM (SELECT DISTINCT process, run, thread_id FROM gaps WHERE late_ns > 0)
+        SELECT DISTINCT process, process_number, pid, unnest([thread_id, pid]) AS thread_id
+        FROM (SELECT DISTINCT process, process_number, thread_id FROM gaps WHERE late_ns > 0)
         JOIN _processes USING (process)
     )
     WHERE thread_id IS NOT NULL
@@ -61,32 +61,32 @@ WITH gaps AS MATERIALIZED (
     )
     WHERE next_ns IS DISTINCT FROM at_ns
 ), late AS (
-    SELECT run, device, start_ns, thread, start_ns AS from_ns, start_ns + late_ns AS to_ns
-    FROM gaps JOIN threads USING (run, thread_id)
+    SELECT process_number, device, start_ns, thread, start_ns AS from_ns, start_ns + late_ns AS to_ns
+    FROM gaps JOIN threads USING (process_number, thread_id)
     WHERE late_ns > 0
 ), on_launcher AS MATERIALIZED (
     FROM _cut_at_turns('late', 'turns')
 ), unexplained AS (
     -- A thread that is in no range, such as autograd's, is most often waiting for the main one.
-    SELECT run, device, start_ns, main.thread, from_ns, to_ns
-    FROM on_launcher JOIN (FROM threads WHERE is_main) AS main USING (run)
+    SELECT process_number, device, start_ns, main.thread, from_ns, to_ns
+    FROM on_launcher JOIN (FROM threads WHERE is_main) AS main USING (process_number)
     WHERE place = 0 AND on_launcher.thread != main.thread
 ), cut AS (
     FROM on_launcher
     WHERE place != 0 OR thread IN (SELECT thread FROM threads WHERE is_main)
-       OR run NOT IN (SELECT run FROM threads WHERE is_main)
+       OR process_number NOT IN (SELECT process_number FROM threads WHERE is_main)
     UNION ALL BY NAME
     FROM _cut_at_turns('unexplained', 'turns')
 ), parts AS (
     SELECT
-        run, device, start_ns,
+        process_number, device, start_ns,
         CASE sign(place) WHEN 1 THEN path WHEN -1 THEN parent ELSE '' END AS host_path,
         sum(to_ns - from_ns)::BIGINT AS host_ns
     FROM cut LEFT JOIN paths ON id = abs(place)
     GROUP BY ALL
 )
 SELECT gaps.*, host_path, coalesce(host_ns, late_ns) AS host_ns
-FROM gaps LEFT JOIN parts USING (run, device, start_ns);
+FROM gaps LEFT JOIN parts USING (process_number, device, start_ns);
 
 CREATE MACRO gpu_gaps_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL

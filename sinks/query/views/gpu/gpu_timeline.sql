@@ -5,12 +5,12 @@
 -- All four leave out the steps and times of `folded_stretches`, and the gaps that touch them.
 CREATE MACRO _gpu_slices(service, version, host, rank, since_ns, until_ns) AS TABLE
 -- A row for each piece of work: the idle gap before it, and the busy time until the next one starts.
-WITH runs AS MATERIALIZED (
+WITH numbered AS MATERIALIZED (
     -- A number sorts and joins much faster than the id.
-    SELECT process, row_number() OVER (ORDER BY process)::INTEGER AS run
+    SELECT process, row_number() OVER (ORDER BY process)::INTEGER AS process_number
     FROM _processes_where(service, version, host, rank, since_ns, until_ns)
 ), _unthinned AS (
-    FROM runs ANTI JOIN (
+    FROM numbered ANTI JOIN (
         FROM _summaries(service, version, host, rank, since_ns, until_ns) WHERE is_lacking
     ) USING (process)
 ), work AS (
@@ -18,7 +18,7 @@ WITH runs AS MATERIALIZED (
     FROM _gpu_work('_unthinned', service, version, host, rank, since_ns, until_ns)
     UNION ALL BY NAME
     SELECT * EXCLUDE (process, is_summed)
-    FROM _whole_gpu_work(service, version, host, rank, since_ns, until_ns) JOIN runs USING (process)
+    FROM _whole_gpu_work(service, version, host, rank, since_ns, until_ns) JOIN numbered USING (process)
 ), ordered AS (
     SELECT
         *,
@@ -28,13 +28,13 @@ WITH runs AS MATERIALIZED (
         max(CASE WHEN copies THEN to_ns END) OVER earlier AS copy_to_ns
     FROM work
     WINDOW earlier AS (
-        PARTITION BY run, device ORDER BY from_ns, correlation_id
+        PARTITION BY process_number, device ORDER BY from_ns, correlation_id
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     )
 ), slices AS (
     -- Nothing starts within a slice, so each sort of work covers its first so many nanoseconds.
     SELECT
-        run, device, step, correlation_id, from_ns, copies, follows_folded,
+        process_number, device, step, correlation_id, from_ns, copies, follows_folded,
         if(follows_folded, 0, greatest(from_ns - greatest(compute_to_ns, comm_to_ns, copy_to_ns), 0))
             AS idle_ns,
         least(next_ns, greatest(from_ns, compute_to_ns, if(copies OR communicates, NULL, to_ns)))
@@ -47,15 +47,15 @@ WITH runs AS MATERIALIZED (
 ), launches AS (
     -- A call may be listed twice. One ten minutes from the chosen time is not looked for.
     SELECT
-        run, correlation_id,
+        process_number, correlation_id,
         min(start_ns) AS called_ns,
         max(start_ns + coalesce(duration_ns, 0)) AS returned_ns,
         max(thread_id) AS thread_id
-    FROM _spans JOIN runs USING (process)
+    FROM _spans JOIN numbered USING (process)
     WHERE kind = 'runtime' AND correlation_id IS NOT NULL
       AND (since_ns IS NULL OR start_ns > since_ns - 600_000_000_000)
       AND (until_ns IS NULL OR start_ns - 600_000_000_000 < until_ns)
-    GROUP BY run, correlation_id
+    GROUP BY process_number, correlation_id
 )
 SELECT
     process, slices.*, thread_id,
@@ -65,7 +65,7 @@ SELECT
     if(launch_ns IS NULL, 0, idle_ns - least(idle_ns, greatest(from_ns - launch_ns, 0))) AS late_ns,
     if(launch_ns IS NULL, 0, idle_ns - late_ns) AS waiting_ns,
     if(launch_ns IS NULL, idle_ns, 0) AS other_ns
-FROM slices LEFT JOIN launches USING (run, correlation_id) JOIN runs USING (run);
+FROM slices LEFT JOIN launches USING (process_number, correlation_id) JOIN numbered USING (process_number);
 
 CREATE MACRO _gpu_totals(by_step, service, version, host, rank, since_ns, until_ns) AS TABLE
 SELECT

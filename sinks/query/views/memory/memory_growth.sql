@@ -14,7 +14,7 @@ WITH steps AS (
     WHERE kind IN ('range', 'runtime', 'marker', 'alloc')
       AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
     GROUP BY process, step
-), runs AS (
+), lives AS (
     SELECT
         process,
         list_sort(list(first_ns) FILTER (step IS NOT NULL)) AS starts,
@@ -37,7 +37,7 @@ WITH steps AS (
             starts[1 + (n * step_count + 19) // 20],
             to_ns - (to_ns - from_ns) // 20 * (20 - n)
         )) AS bounds
-    FROM runs
+    FROM lives
 ), levels AS MATERIALIZED (
     -- Part 0 is what came before the run, and part 12 what came after it.
     SELECT

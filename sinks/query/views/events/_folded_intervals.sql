@@ -42,7 +42,7 @@ FROM (
 )
 QUALIFY inside;
 
-CREATE MACRO _holes(service, version, host, rank, since_ns, until_ns) AS TABLE
+CREATE MACRO _folded_intervals(service, version, host, rank, since_ns, until_ns) AS TABLE
 -- `first` and `last` are steps if `by_step`, and else times. A process's holes do not overlap.
 WITH lacking AS MATERIALIZED (
     SELECT
@@ -60,11 +60,11 @@ WITH lacking AS MATERIALIZED (
 )
 SELECT owner AS process, by_step, first, last FROM _overlaps_of('_hole_parts');
 
-CREATE MACRO _holes_of_jobs(members, service, version, host, since_ns, until_ns) AS TABLE
+CREATE MACRO _folded_intervals_of_jobs(members, service, version, host, since_ns, until_ns) AS TABLE
 -- Each rank folds on its own, so a `job` has a hole wherever any `process` of it has one.
 WITH _job_parts AS (
     SELECT job AS owner, by_step, first, last, true AS a, true AS b
-    FROM _holes(service, version, host, NULL, since_ns, until_ns)
+    FROM _folded_intervals(service, version, host, NULL, since_ns, until_ns)
     JOIN (SELECT DISTINCT job, process FROM query_table(members)) USING (process)
 )
 SELECT owner AS job, by_step, first, last FROM _overlaps_of('_job_parts');

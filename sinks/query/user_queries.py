@@ -2,15 +2,12 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import duckdb
 
-from gputrail.schemas.errors import QueryError, StoreError
-from gputrail.sinks.query.database import is_outage, message_of
+from gputrail.schemas.errors import QueryError
+from gputrail.sinks.query.errors import query_errors
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.query.views import VIEWS
 
 ONE_SELECT = (
     "give exactly one SELECT that only reads, such as: select * from node_stats. A PIVOT needs its "
@@ -18,7 +15,6 @@ ONE_SELECT = (
 )
 
 _WRITING_NODE = re.compile(r'"type":"\w+_QUERY_NODE"|"function_name":"json_execute_serialized_sql"')
-_OF_A_FILE = re.compile(r"row_kind=\w+/day=|TProtocolException|ZSTD|Parquet file")
 
 
 def decode_query(saved: bytes) -> str:
@@ -58,28 +54,3 @@ def _writes(query: str) -> bool:
     """DuckDB calls it a SELECT even if a COPY or a DELETE hides in its WITH clause."""
     [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     return _WRITING_NODE.search(tree) is not None
-
-
-@contextmanager
-def query_errors() -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        message = message_of(error)
-        if is_outage(error):
-            raise StoreError(f"cannot read the store ({message}). Try again.") from error
-        if isinstance(error, duckdb.CatalogException):
-            message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
-        elif isinstance(error, duckdb.BinderException):
-            message += "\n`describe VIEW` lists a view's columns, and text takes 'single quotes'."
-        elif isinstance(error, duckdb.ParserException):
-            message += (
-                "\nWrite one DuckDB SELECT, in quotes; for a file, use: gputrail sql - < FILE"
-            )
-        elif _OF_A_FILE.search(message):
-            message += "\nA file of the store may be damaged. To find it: gputrail verify"
-        raise QueryError(message) from error
-    except RuntimeError as error:
-        if str(error) == "Query interrupted":  # as DuckDB passes Ctrl-C on
-            raise KeyboardInterrupt from None
-        raise

@@ -27,7 +27,7 @@ _QUIET_SECONDS = 15  # a shipper repeats a running answer every 3
 _FINISH_SECONDS = 75  # a recorder gives its profilers 60
 
 
-class Asking:
+class OpenRequest:
     """The request is out while the block runs, and is withdrawn however that ends."""
 
     def __init__(self, settings: Settings, request: Request) -> None:

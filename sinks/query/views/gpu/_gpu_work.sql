@@ -1,13 +1,13 @@
 -- The kernels, copies and memsets that the GPU's views are made from, and what folding leaves out.
-CREATE MACRO _gpu_work(runs, service, version, host, rank, since_ns, until_ns) AS TABLE
+CREATE MACRO _gpu_work(chosen, service, version, host, rank, since_ns, until_ns) AS TABLE
 SELECT
-    run, device, step, correlation_id,
+    process_number, device, step, correlation_id,
     greatest(start_ns, since_ns) AS from_ns,
     least(start_ns + duration_ns, until_ns) AS to_ns,
     kind = 'memcpy' AS copies,
     kind = 'kernel' AND _communicates(name) AS communicates,
     folded IS TRUE AS is_summed
-FROM _spans AS s JOIN query_table(runs) USING (process)
+FROM _spans AS s JOIN query_table(chosen) USING (process)
 WHERE _is_gpu_work(kind) AND duration_ns IS NOT NULL
   AND _is(s.service, service) AND _is(s.version, version)
   AND _is(s.host, host) AND _is(s.rank, rank)
@@ -19,13 +19,13 @@ CREATE MACRO _thinned_gpu_work(service, version, host, rank, since_ns, until_ns)
 -- folded step between, and `clear_ns` is the end of the last folded time.
 WITH _thinned AS MATERIALIZED (
     SELECT
-        process, process AS run,
+        process, process AS process_number,
         min(start_ns) FILTER (first_step IS NOT NULL) AS steps_from_ns, max(end_ns) AS last_ns
     FROM _summaries(service, version, host, rank, since_ns, until_ns)
     WHERE is_lacking
     GROUP BY process
 ), holes AS MATERIALIZED (
-    FROM _holes(service, version, host, rank, since_ns, until_ns)
+    FROM _folded_intervals(service, version, host, rank, since_ns, until_ns)
     UNION ALL
     -- Summaries come up to a second after the raw work that follows them.
     SELECT process, false, last_ns + 1, getvariable('_too_large')
@@ -33,12 +33,12 @@ WITH _thinned AS MATERIALIZED (
     WHERE ended IS NULL AND last_ns > last_seen_ns - 3_000_000_000
 )
 SELECT
-    t.process, w.* EXCLUDE (run),
+    t.process, w.* EXCLUDE (process_number),
     coalesce(w.step <= steps.last, false) OR coalesce(from_ns <= times.last, false) AS is_left_out,
     if(w.step IS NULL AND from_ns > steps_from_ns, NULL, coalesce(steps.last, -1)) AS stretch,
     times.last AS clear_ns
 FROM _gpu_work('_thinned', service, version, host, rank, since_ns, until_ns) AS w
-JOIN _thinned AS t USING (run)
+JOIN _thinned AS t USING (process_number)
 ASOF LEFT JOIN (FROM holes WHERE by_step) AS steps
   ON t.process = steps.process AND w.step >= steps.first
 ASOF LEFT JOIN (FROM holes WHERE NOT by_step) AS times

@@ -6,9 +6,9 @@ from dataclasses import dataclass, fields
 from gputrail.schemas import native
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Basis
+from gputrail.sinks.reports.columns import IS_PYTHON_FRAME
 from gputrail.sinks.reports.diff import Comparison, Pace
-from gputrail.sinks.reports.layout import IS_PYTHON_FRAME
-from gputrail.sinks.reports.render import spell_duration
+from gputrail.sinks.reports.render import format_duration
 
 _GPU_WORK = "GPU work"
 _SPAN_TIME = "span time"
@@ -147,7 +147,7 @@ def _slower_steps(a: Pace, b: Pace, in_nodes_ns: float, limit_percent: float) ->
         return []
     return [
         f"steps take {b.mean_ns / a.mean_ns - 1:.1%} longer, and the nodes do not explain "
-        f"{spell_duration(round(outside_ns))} a step. Put ranges around the rest of the step, or "
+        f"{format_duration(round(outside_ns))} a step. Put ranges around the rest of the step, or "
         "check only the nodes with --kind."
     ]
 
