@@ -1,4 +1,4 @@
-"""Work that a thread does ahead of the one that uses it."""
+"""Makes the next items on another thread while the current one is used."""
 
 from collections import deque
 from collections.abc import Callable, Generator
@@ -8,10 +8,13 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 
-def made_ahead(make: Callable[[], _T], count: int, thread_name: str) -> Generator[_T, None, None]:
-    """What `make` gives, until that is empty. Up to `count` wait; closing this ends the thread."""
+def prefetch(make: Callable[[], _T], count: int, thread_name: str) -> Generator[_T, None, None]:
+    """Yield what `make` returns until that is empty, with up to `count` results waiting.
+
+    Closing the generator ends the thread.
+    """
     with ThreadPoolExecutor(1, thread_name) as thread:
-        ahead = deque(thread.submit(make) for _ in range(count))
-        while made := ahead.popleft().result():
-            ahead.append(thread.submit(make))
-            yield made
+        pending = deque(thread.submit(make) for _ in range(count))
+        while item := pending.popleft().result():
+            pending.append(thread.submit(make))
+            yield item

@@ -1,18 +1,13 @@
-"""A request's body, as messages that the spool and Kafka can take."""
+"""Turns a request's body into messages that the spool and Kafka can take."""
 
-import codecs
-import gzip
 import io
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import zstandard
-
-from gputrail.producers.importers.otlp import json_reader as otlp_json
-from gputrail.producers.importers.otlp import protobuf_reader as otlp_protobuf
-from gputrail.producers.importers.otlp.batches import Batch, Skipped, pack
+from gputrail.producers.compression import DAMAGED_DATA_ERRORS, open_gzip, open_zstd
+from gputrail.producers.importers.otlp import json_reader, protobuf_reader
+from gputrail.producers.importers.otlp.batches import Batch, ReadReport, pack
 from gputrail.schemas import native
 from gputrail.schemas.errors import BadRequest, TraceFileError
 
@@ -21,8 +16,8 @@ ENCODINGS = ("identity", "gzip", "deflate", "zstd")
 # With their framing, these two stay within a message that Kafka takes.
 _MAX_RESOURCE_BYTES = 90_000
 _SPAN_BYTES = 900_000
-# Tiny ones cost far more than their bytes.
-_MOST = {"span": 200_000, "resource or scope": 50_000}
+# These are limited by count, because tiny ones cost far more than their bytes.
+_MAX_SPANS, _MAX_RESOURCES_AND_SCOPES = 200_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -42,80 +37,58 @@ def too_large(max_bytes: int) -> BadRequest:
 
 
 def unpack(body: bytes, encoding: str, max_bytes: int) -> bytes:
-    whole = True
     try:
         if encoding == "gzip":
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(max_bytes + 1)
+            body = open_gzip(io.BytesIO(body)).read(max_bytes + 1)
+        elif encoding == "zstd":
+            body = open_zstd(io.BytesIO(body)).read(max_bytes + 1)
         elif encoding == "deflate":
             unpacker = zlib.decompressobj()
-            body, whole = unpacker.decompress(body, max_bytes + 1), unpacker.eof
-        elif encoding == "zstd":
-            body, whole = _unpack_zstd(body, max_bytes)
-    except (EOFError, OSError, zlib.error, zstandard.ZstdError) as error:
+            body = unpacker.decompress(body, max_bytes + 1)
+            if len(body) <= max_bytes and not unpacker.eof:
+                raise EOFError("it ends too soon")
+    except (EOFError, *DAMAGED_DATA_ERRORS) as error:
         raise BadRequest(400, f"the body is not whole {encoding} data ({error}).") from None
     if len(body) > max_bytes:
         raise too_large(max_bytes)
-    if not whole:
-        raise BadRequest(400, f"the body is not whole {encoding} data.")
     return body
-
-
-def _unpack_zstd(body: bytes, max_bytes: int) -> tuple[bytes, bool]:
-    step = 512  # which unpacks into 16 MB at most
-    start = zstandard.ZstdDecompressor().decompressobj
-    unpacker, unpacked = start(), bytearray()
-    for at in range(0, len(body), step):
-        packed = body[at : at + step]
-        while packed and len(unpacked) <= max_bytes:
-            unpacker = start() if unpacker.eof else unpacker
-            unpacked += unpacker.decompress(packed)
-            packed = unpacker.unused_data
-    return bytes(unpacked), unpacker.eof
 
 
 def receive(body: bytes, is_json: bool) -> Received:
     """The same body always gives the same messages, by which the ledger knows a repeat."""
-    counts: Counter[str] = Counter()
-
-    def count(what: str, how_many: int = 1) -> None:
-        counts[what] += how_many
-        if counts[what] > _MOST[what]:
-            raise BadRequest(413, f"it has over {_MOST[what]:,} ({what}). Send smaller batches.")
-
-    if not is_json and 0 < len(body) <= native.MAX_MESSAGE_BYTES:
+    if not is_json and 0 < len(body) <= native.MAX_MESSAGE_BYTES:  # it may pass on as it is
         spans, columns, batches, errors, _ = native.decode((body,))
         resources = columns["resource"][3]
         if not errors and resources and memoryview(resources[2]).nbytes <= _MAX_RESOURCE_BYTES:
-            count("span", spans)
-            count("resource or scope", len(batches))
+            _check_counts(spans, len(batches))
             return Received([body] if batches else [], spans, 0, "")
 
-    skipped = Skipped()
-    if is_json:
-        read = otlp_json.read_batches(
-            io.BytesIO(body.removeprefix(codecs.BOM_UTF8)), skipped, count
-        )
-    else:
-        read = otlp_protobuf.read_request(body, skipped, count)
+    report = ReadReport(_check_counts)
+    read = (json_reader if is_json else protobuf_reader).read_request(body, report)
     try:
-        messages = list(pack(_fitting(read, skipped), {}, skipped, size=_SPAN_BYTES))
+        messages = list(pack(_drop_oversized(read, report), {}, report, size=_SPAN_BYTES))
     except TraceFileError as error:
         raise BadRequest(400, str(error)) from None
-    remark = "; ".join(skipped.sentences())
-    if skipped.cut_off:
+    if report.is_cut_off:
         raise BadRequest(400, "the body ends in the middle. Nothing was stored.")
-    if skipped.first_damage:
-        raise BadRequest(400, f"the body is not OTLP ({skipped.first_damage}). Nothing was stored.")
-    return Received(messages, skipped.kept, skipped.bad, remark)
+    if report.first_damage:
+        raise BadRequest(400, f"the body is not OTLP ({report.first_damage}). Nothing was stored.")
+    return Received(messages, report.kept, report.invalid, "; ".join(report.notes()))
 
 
-def _fitting(batches: Iterable[Batch], skipped: Skipped) -> Iterator[Batch]:
+def _check_counts(spans: int, containers: int) -> None:
+    if spans > _MAX_SPANS or containers > _MAX_RESOURCES_AND_SCOPES:
+        limits = f"{_MAX_SPANS:,} spans, or over {_MAX_RESOURCES_AND_SCOPES:,} resources and scopes"
+        raise BadRequest(413, f"it has over {limits}. Send smaller batches.")
+
+
+def _drop_oversized(batches: Iterable[Batch], report: ReadReport) -> Iterator[Batch]:
+    why = f"it is over {_SPAN_BYTES:,} bytes, or its resource over {_MAX_RESOURCE_BYTES:,}"
     for batch in batches:
-        has_room = len(batch.owner) + len(batch.schema_url) <= _MAX_RESOURCE_BYTES
+        resource_fits = len(batch.resource) + len(batch.schema_url) <= _MAX_RESOURCE_BYTES
         for group in batch.groups:
-            room = has_room * _SPAN_BYTES - len(group.owner) - len(group.schema_url)
-            kept = [span for span in group.spans if len(span) <= room]
-            why = f"it is over {_SPAN_BYTES:,} bytes, or its resource over {_MAX_RESOURCE_BYTES:,}"
-            skipped.bad_spans(len(group.spans) - len(kept), "that is too large", why)
+            max_bytes = _SPAN_BYTES - len(group.scope) - len(group.schema_url)
+            kept = [span for span in group.spans if resource_fits and len(span) <= max_bytes]
+            report.bad_spans(len(group.spans) - len(kept), "that is too large", why)
             group.spans = kept
         yield batch

@@ -1,4 +1,4 @@
-"""POST /v1/traces, as the OTLP/HTTP specification has it."""
+"""The route POST /v1/traces, which follows the OTLP/HTTP specification."""
 
 import asyncio
 import json
@@ -15,7 +15,8 @@ from gputrail.schemas.store.wire import frame, varint
 PATH = "/v1/traces"
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-_AT_ONCE, _MAX_WAITING = 2, 64
+_MAX_DECODING, _MAX_WAITING = 2, 64  # requests
+_MAX_HELD_BODIES = 8  # of the largest size, in memory at once
 _BODY_SECONDS = 30
 _RPC_CODES = {401: 16, 403: 7, 413: 8, 503: 14}
 _INVALID_ARGUMENT = 3
@@ -26,7 +27,7 @@ def _type_of(request: Request) -> str:
 
 
 def failure(request: Request, status: int, message: str) -> Response:
-    """A google.rpc.Status, in the request's own form."""
+    """Answer with a google.rpc.Status, as JSON or protobuf like the request."""
     code = _RPC_CODES.get(status, _INVALID_ARGUMENT)
     if _type_of(request) != _PROTOBUF:
         return Response(json.dumps({"code": code, "message": message}), status, media_type=_JSON)
@@ -51,8 +52,8 @@ class Receiver:
         """`put` returns when the messages are in the spool."""
         self.received_spans = self.refused_spans = 0
         self._put, self._max_bytes = put, max_body_bytes
-        self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._places = asyncio.Semaphore(_MAX_WAITING)
+        self._decoding = asyncio.Semaphore(_MAX_DECODING)
+        self._waiting = asyncio.Semaphore(_MAX_WAITING)
         self._held_bytes = 0
 
         self.router = APIRouter(tags=["OTLP"])
@@ -81,9 +82,9 @@ class Receiver:
         body = bytearray()
         try:
             await self._read(request, body)
-            if self._places.locked():
+            if self._waiting.locked():
                 raise ServerBusy("the receiver is busy. Send again later.")
-            async with self._places, self._turns:
+            async with self._waiting, self._decoding:
                 received = await asyncio.to_thread(self._store, bytes(body), encoding, is_json)
         finally:
             self._held_bytes -= len(body)
@@ -99,7 +100,7 @@ class Receiver:
                     self._held_bytes += len(chunk)
                     if len(body) > self._max_bytes:
                         raise too_large(self._max_bytes)
-                    if self._held_bytes > 8 * self._max_bytes:
+                    if self._held_bytes > _MAX_HELD_BODIES * self._max_bytes:
                         raise ServerBusy("the receiver is busy. Send again later.")
         except TimeoutError:
             raise ServerBusy(

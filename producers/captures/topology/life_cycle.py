@@ -43,7 +43,7 @@ class Finding:
     replica: Replica
     rank: int
     judgement: Judgement
-    span_ns: tuple[int, int]
+    time_range_ns: tuple[int, int]
     readings: Sequence[Reading] = ()
     is_covered: bool = False  # its readings are to be imported, even if the window went wrong
 
@@ -213,8 +213,8 @@ class LifeCycle:
                 more += [window.close_failures.get(replica.name)]
                 more += [self.ending and f"the capture ended early: {self.ending.detail}"]
             found = found._replace(detail="; ".join(filter(None, [found.detail, *more])) or None)
-        span_ns = window.opened_ns, window.closed_ns
-        return Finding(window.name, replica, rank, found, span_ns, readings, is_covered)
+        time_range_ns = window.opened_ns, window.closed_ns
+        return Finding(window.name, replica, rank, found, time_range_ns, readings, is_covered)
 
     def _note_exits(self, window: OpenedWindow, targets: Sequence[Target]) -> None:
         for target in targets:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputrail.producers.captures.topology.steps import StepFailed, Steps
 from gputrail.producers.captures.topology.target import Artifact, Target
-from gputrail.producers.importers.inspection import Contents, inspect
+from gputrail.producers.importers.summary import TraceSummary, summarize
 from gputrail.schemas.errors import TraceFileError
 from gputrail.schemas.models.coverage import Verdict
 
@@ -35,17 +35,17 @@ class OpenedWindow:
 class Reading:
     artifact: Artifact
     modified_ns: int
-    contents: Contents
+    summary: TraceSummary
     source: Path | None = None  # what to import
     fault: Judgement | None = None
     ranks: dict[int, int] = field(default_factory=dict)  # by the processes' numbers
 
 
-def ranks_in(contents: Contents, ranks: Sequence[int]) -> dict[int, int] | None:
+def ranks_in(summary: TraceSummary, ranks: Sequence[int]) -> dict[int, int] | None:
     """None if a file of several ranks does not show which is which."""
     if len(ranks) == 1:
-        return dict.fromkeys(contents.processes, ranks[0])
-    processes = contents.processes.items()
+        return dict.fromkeys(summary.processes, ranks[0])
+    processes = summary.processes.items()
     if told := {number: each.rank for number, each in processes if each.rank in ranks}:
         return {number: rank for number, rank in told.items() if rank is not None}
     devices = {number: each.device for number, each in processes if each.device is not None}
@@ -91,8 +91,8 @@ class Verifier:
 
     def judge(self, window: OpenedWindow, rank: int) -> tuple[Judgement, list[Reading]]:
         found = self._placed.get((window.name, rank), [])
-        whole = list({each.contents.digest: each for each in found if not each.fault}.values())
-        writers = {frozenset(p.pid for p in each.contents.processes.values()) for each in whole}
+        whole = list({each.summary.digest: each for each in found if not each.fault}.values())
+        writers = {frozenset(p.pid for p in each.summary.processes.values()) for each in whole}
         if len(writers - {frozenset()}) > 1:
             why = "several processes wrote as this rank; check data_parallel and pipeline_parallel"
             return Judgement(Verdict.AMBIGUOUS, why), found
@@ -101,7 +101,7 @@ class Verifier:
             return fault or self._why_none(window, rank), found
         if len(whole[0].artifact.ranks) > 1 and rank not in whole[0].ranks.values():
             return Judgement(Verdict.MISSING, "the replica's report has no such rank"), found
-        has_events = any(each.contents.events for each in whole)
+        has_events = any(each.summary.events for each in whole)
         return Judgement(Verdict.COMPLETE, None if has_events else "it has no events"), whole
 
     def strays(self) -> list[Path]:
@@ -124,29 +124,31 @@ class Verifier:
     def _parse(self, artifact: Artifact, modified_ns: int) -> Generator[str, None, Reading]:
         try:
             source = yield from self.target.readable(artifact.path)
-            contents = inspect(source, self.target.plan.folder, self._progress)
+            summary = summarize(source, self.target.plan.folder, self._progress)
         except (StepFailed, TraceFileError) as error:
             fault = Judgement(Verdict.UNREADABLE, f"{artifact.path.name}: {error}")
-            return Reading(artifact, modified_ns, Contents(is_cut_off=False), fault=fault)
-        if contents.is_cut_off:
+            return Reading(artifact, modified_ns, TraceSummary(is_cut_off=False), fault=fault)
+        if summary.is_cut_off:
             fault = Judgement(Verdict.CUT_OFF, f"{artifact.path.name} is not whole")
-            return Reading(artifact, modified_ns, contents, fault=fault)
-        if (ranks := ranks_in(contents, artifact.ranks)) is None:
+            return Reading(artifact, modified_ns, summary, fault=fault)
+        if (ranks := ranks_in(summary, artifact.ranks)) is None:
             why = (
                 f"{artifact.path.name} does not show {len(artifact.ranks)} processes that each "
                 "ran kernels on a GPU of its own; check `ranks`, or use `rank_command`"
             )
             return Reading(
-                artifact, modified_ns, contents, source, Judgement(Verdict.AMBIGUOUS, why)
+                artifact, modified_ns, summary, source, Judgement(Verdict.AMBIGUOUS, why)
             )
-        return Reading(artifact, modified_ns, contents, source, ranks=ranks)
+        return Reading(artifact, modified_ns, summary, source, ranks=ranks)
 
     def _place(self) -> None:
         self._placed = {}
-        for reading in sorted(self._readings.values(), key=lambda each: not each.contents.span_ns):
+        for reading in sorted(
+            self._readings.values(), key=lambda each: not each.summary.time_range_ns
+        ):
             if (window := self._window_of(reading)) is None:
                 continue
-            if not reading.contents.span_ns and not reading.artifact.window:
+            if not reading.summary.time_range_ns and not reading.artifact.window:
                 window = self._vacant(reading, window)
             for rank in reading.artifact.ranks:
                 self._placed.setdefault((window.name, rank), []).append(reading)
@@ -155,15 +157,15 @@ class Verifier:
         """An idle rank's file has no times. If its window has a file, it is an earlier one's."""
         for window in self._windows[self._windows.index(latest) :: -1]:
             found = self._placed.get((window.name, reading.artifact.ranks[0]), ())
-            if not found or any(each.contents.digest == reading.contents.digest for each in found):
+            if not found or any(each.summary.digest == reading.summary.digest for each in found):
                 return window
         return latest
 
     def _window_of(self, reading: Reading) -> OpenedWindow | None:
         """By its events' times. A name cannot be trusted, and a file can come windows later."""
-        if reading.contents.span_ns is None:
+        if reading.summary.time_range_ns is None:
             return self._window_by_path(reading)
-        first_ns, last_ns = reading.contents.span_ns
+        first_ns, last_ns = reading.summary.time_range_ns
 
         def overlap_ns(window: OpenedWindow) -> int:
             return min(last_ns, window.closed_ns) - max(first_ns, window.opened_ns)
@@ -172,7 +174,7 @@ class Verifier:
         if overlap_ns(best) > -_CLOCK_SLACK_NS:
             return best
         # The date may be in the part that is missing.
-        return self._window_by_path(reading) if reading.contents.is_cut_off else None
+        return self._window_by_path(reading) if reading.summary.is_cut_off else None
 
     def _window_by_path(self, reading: Reading) -> OpenedWindow | None:
         """The one that it was asked for, or else the last to open before it was written."""

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from gputrail.producers.importers.job import Job
-from gputrail.producers.importers.loaded import Loaded, Process
+from gputrail.producers.importers.import_task import ImportTask
+from gputrail.producers.importers.loaded_trace import LoadedTrace, Process
 from gputrail.schemas import native
 from gputrail.schemas.errors import NotATrace
 
-# By Nsight's numbers, in the words that live recordings and PyTorch's traces have.
+# Nsight's numbers for directions and memories, in the words of recordings and PyTorch's traces.
 _DIRECTIONS = dict(
     enumerate(re.split(" ", "Unknown HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP"))
 ) | {11: "HtoD", 12: "DtoH", 13: "DtoD"}  # of unified memory
@@ -27,7 +27,7 @@ _MEMORIES = dict(
 
 _MARKS, _PUSHED, _STARTED = (34, 65), (35, 59, 66, 70), (37, 60, 68, 71)
 _NAMES_A_THREAD, _NAMES_A_DOMAIN = 39, 75
-_LISTED_AGAIN = 67  # the event class under which older versions repeat a call, for its backtrace
+_REPEATED_CALL = 67  # the event class under which older versions repeat a call, for its backtrace
 _PAYLOADS = ("uint64Value", "int64Value", "doubleValue", "uint32Value", "int32Value", "floatValue")
 _COUNTERS = re.compile(r", (?=(?:seq|op_id) = )")  # which PyTorch's emit_nvtx() appends
 
@@ -41,17 +41,17 @@ _LIBRARY_CALLS = (
     "MPI_START_WAIT_EVENTS",
     "MPI_OTHER_EVENTS",
 )
-_NOT_READ = {
+_SKIPPED_TABLES = {
     "OSRT_API": "system call",
     "COMPOSITE_EVENTS": "CPU sample",
     "GPU_METRICS": "GPU metric",
 }
-_ON_GPU = "start end globalPid correlationId deviceId streamId graphNodeId graphId"
+_GPU_WORK_COLUMNS = "start end globalPid correlationId deviceId streamId graphNodeId graphId"
 
 
-class Export:
-    def __init__(self, database: sqlite3.Connection, trace: native.Trace, job: Job) -> None:
-        self._database, self._trace, self._job = database, trace, job
+class ExportTables:
+    def __init__(self, database: sqlite3.Connection, trace: native.Trace, task: ImportTask) -> None:
+        self._database, self._trace, self._task = database, trace, task
         listed = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name for (name,) in listed}
         if not {"StringIds", "NVTX_EVENTS", *_KERNELS} & self._tables:
@@ -68,16 +68,17 @@ class Export:
         self._unreadable = 0
         self._kernels: Counter[tuple[int | None, int | None]] = Counter()  # by global id and device
 
-    def load(self) -> Loaded:
+    def load(self, digest: str) -> LoadedTrace:
         self._add_nvtx()
         self._add_calls()
         self._add_kernels()
         self._add_transfers()
         self._add_memory()
-        for table, what in _NOT_READ.items():
+        for table, what in _SKIPPED_TABLES.items():
             if table in self._tables:
                 [(count,)] = self._database.execute(f"SELECT count(*) FROM {table}")
-                self._job.notes += [f"{count:,} {what}(s) were skipped"] * (count > 0)
+                if count:
+                    self._task.notes.append(f"{count:,} {what}(s) were skipped")
 
         names = {pid >> 24: name for pid, name in self._rows("PROCESSES", "globalPid name") if pid}
         ranks = {tid >> 24: rank for tid, rank in self._rows("MPI_RANKS", "globalTid rank") if tid}
@@ -91,7 +92,7 @@ class Export:
             Process(key & 0xFFFFFF or None, names.get(key), ranks.get(key), device=devices.get(key))
             for key in self._processes
         ]
-        return Loaded("nsight", processes, next(hosts, [None])[0], self._unreadable)
+        return LoadedTrace("nsight", digest, processes, next(hosts, [None])[0], self._unreadable)
 
     def _rows(self, table: str, columns: str, condition: str = "") -> Iterator[Any]:
         if table not in self._tables:
@@ -159,14 +160,11 @@ class Export:
                 self._thread_names[tid] = self._text(*text)
             elif kind == _NAMES_A_DOMAIN:
                 domains[(tid or 0) >> 24, domain] = self._text(*text)
-        self._job.progress(0.1)
+        self._task.progress(0.1)
 
-        columns = "start end globalTid eventType text textId domainId category color " + " ".join(
-            _PAYLOADS
-        )
-        for start, end, tid, kind, text, text_id, domain, category, color, *payloads in self._rows(
-            "NVTX_EVENTS", columns
-        ):
+        columns = "start end globalTid eventType text textId domainId category color"
+        rows = self._rows("NVTX_EVENTS", " ".join([columns, *_PAYLOADS]))
+        for start, end, tid, kind, text, text_id, domain, category, color, *payloads in rows:
             name, *detail = _COUNTERS.split(self._text(text, text_id), maxsplit=1)
             attributes: dict[str, object] = {
                 "nvtx.domain": domains.get(((tid or 0) >> 24, domain)),
@@ -179,22 +177,14 @@ class Export:
                 self._add("marker", "on_thread", name, (start, start, tid, 0), attributes)
             elif kind in _PUSHED or kind in _STARTED:
                 row = start, last_ns if end is None else end, tid, 0
-                self._add(
-                    "range",
-                    "on_thread" if kind in _PUSHED else "apart",
-                    name,
-                    row,
-                    attributes,
-                    end is None,
-                )
+                nesting = "on_thread" if kind in _PUSHED else "apart"
+                self._add("range", nesting, name, row, attributes, unfinished=end is None)
 
     def _add_calls(self) -> None:
-        self._job.progress(0.2)
-        table, columns = (
-            "CUPTI_ACTIVITY_KIND_RUNTIME",
-            "start end globalTid correlationId nameId eventClass",
-        )
-        repeats = {row[2:4]: row for row in self._rows(table, columns) if row[5] == _LISTED_AGAIN}
+        self._task.progress(0.2)
+        table = "CUPTI_ACTIVITY_KIND_RUNTIME"
+        columns = "start end globalTid correlationId nameId eventClass"
+        repeats = {row[2:4]: row for row in self._rows(table, columns) if row[5] == _REPEATED_CALL}
         names: dict[object, str] = {}
 
         def add(row: Any) -> None:
@@ -203,7 +193,7 @@ class Export:
             self._add("runtime", "on_thread", names[row[4]], row, {})
 
         for row in self._rows(table, columns):
-            if row[5] != _LISTED_AGAIN:
+            if row[5] != _REPEATED_CALL:
                 repeats.pop(row[2:4], None)
                 add(row)
         for row in repeats.values():
@@ -220,9 +210,9 @@ class Export:
         self._add(kind, "launched", name, row, attributes | where | in_graph)
 
     def _add_kernels(self) -> None:
-        self._job.progress(0.3)
+        self._task.progress(0.3)
         shape = "gridX gridY gridZ blockX blockY blockZ registersPerThread"
-        columns = f"{_ON_GPU} demangledName shortName name {shape}"
+        columns = f"{_GPU_WORK_COLUMNS} demangledName shortName name {shape}"
         for table in _KERNELS:
             for row in self._rows(table, columns):
                 attributes: dict[str, object] = {"registers per thread": row[17]}
@@ -230,23 +220,23 @@ class Export:
                     attributes[key] = None if None in sizes else "{},{},{}".format(*sizes)
                 self._add_work("kernel", self._text(*row[8:11]), row, attributes)
         graphs = 0
-        for row in self._rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", _ON_GPU):
+        for row in self._rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", _GPU_WORK_COLUMNS):
             self._add_work("kernel", "(CUDA graph)", row, {})
             graphs += 1
         if graphs:
-            self._job.notes.append(
+            self._task.notes.append(
                 f"{graphs:,} graph launch(es) were traced whole, so each is one kernel with its "
                 "gaps; record with --cuda-graph-trace=node to see inside them"
             )
 
     def _add_transfers(self) -> None:
-        self._job.progress(0.4)
+        self._task.progress(0.4)
         for table in ("CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMCPY2"):
-            for row in self._rows(table, f"{_ON_GPU} bytes copyKind srcKind dstKind"):
+            for row in self._rows(table, f"{_GPU_WORK_COLUMNS} bytes copyKind srcKind dstKind"):
                 source, target = (_MEMORIES.get(kind, "Unknown") for kind in row[10:])
                 name = f"Memcpy {_DIRECTIONS.get(row[9], 'Unknown')} ({source} -> {target})"
                 self._add_work("memcpy", name, row, {"gputrail.bytes": row[8]})
-        for row in self._rows("CUPTI_ACTIVITY_KIND_MEMSET", f"{_ON_GPU} bytes memKind"):
+        for row in self._rows("CUPTI_ACTIVITY_KIND_MEMSET", f"{_GPU_WORK_COLUMNS} bytes memKind"):
             name = f"Memset ({_MEMORIES.get(row[9], 'Unknown')})"
             self._add_work("memset", name, row, {"gputrail.bytes": row[8]})
 

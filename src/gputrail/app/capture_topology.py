@@ -15,7 +15,7 @@ from gputrail.producers.captures.topology.record import record_message
 from gputrail.producers.captures.topology.steps import Abandoned, Stop
 from gputrail.producers.captures.topology.target import Plan
 from gputrail.producers.captures.topology.verification import Reading
-from gputrail.producers.importers.job import Captured, Job
+from gputrail.producers.importers.import_task import CaptureLabels, ImportTask
 from gputrail.schemas.config.settings import Settings, data_folder, load_settings
 from gputrail.schemas.config.topology import read_topology, topology_of
 from gputrail.schemas.errors import StoreError, TopologyError, TraceFileError
@@ -105,21 +105,21 @@ def _labels(plan: Plan, finding: Finding) -> dict[str, Any]:
 def _store(
     plan: Plan, findings: Sequence[Finding], importer: Importer, stop: Stop
 ) -> tuple[Coverage, ...]:
-    jobs: dict[Path, Job] = {}  # by artifact, as ranks may share one
+    tasks: dict[Path, ImportTask] = {}  # by artifact, as ranks may share one
 
-    def imported(reading: Reading, labels: dict[str, Any]) -> Job:
+    def imported(reading: Reading, labels: dict[str, Any]) -> ImportTask:
         assert reading.source is not None
-        if reading.artifact.path not in jobs:
+        if reading.artifact.path not in tasks:
             stop.check()
             service, version = labels[attributes.SERVICE], labels[attributes.VERSION]
-            job = importer.job(reading.source, service, version, [], stop.check)
-            job.captured = Captured(plan.capture_id, labels, reading.ranks)
+            task = importer.new_task(reading.source, service, version, [], stop.check)
+            task.capture = CaptureLabels(plan.capture_id, labels, reading.ranks)
             log.info("importing %s as version %s", reading.artifact.path.name, version)
-            importer.take_file(job)
-            for note in job.notes:
+            importer.take_file(task)
+            for note in task.notes:
                 log.warning("%s: %s", reading.artifact.path.name, note)
-            jobs[reading.artifact.path] = job
-        return jobs[reading.artifact.path]
+            tasks[reading.artifact.path] = task
+        return tasks[reading.artifact.path]
 
     covered, records = [], []
     for finding in findings:
@@ -130,15 +130,15 @@ def _store(
         )
         try:
             for reading in finding.readings if finding.is_covered else ():
-                job = imported(reading, labels)
+                task = imported(reading, labels)
                 own = {
-                    n: reading.contents.events[n]
+                    n: reading.summary.events[n]
                     for n, r in reading.ranks.items()
                     if r == finding.rank
                 }
                 coverage = replace(coverage, events=(coverage.events or 0) + sum(own.values()))
                 if own:
-                    owner = job.processes[max(own, key=own.__getitem__)]
+                    owner = task.processes[max(own, key=own.__getitem__)]
         except TraceFileError as error:
             coverage = replace(
                 coverage, verdict=Verdict.UNREADABLE, detail=f"not imported: {error}"
@@ -147,6 +147,6 @@ def _store(
             why = f"{stop.reason()} before its file was imported"
             coverage = replace(coverage, verdict=Verdict.STOPPED, detail=why)
         covered.append(coverage)
-        records.append(record_message(plan, coverage, finding.span_ns, owner))
+        records.append(record_message(plan, coverage, finding.time_range_ns, owner))
     importer.take_messages(f"capture {plan.capture_id}", records)
     return tuple(covered)

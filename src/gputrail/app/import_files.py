@@ -9,7 +9,7 @@ from pathlib import Path
 from gputrail.app.importer import Importer
 from gputrail.app.maintain import maintain_briefly
 from gputrail.pipeline.worker import Ingested
-from gputrail.producers.importers.job import Job
+from gputrail.producers.importers.import_task import ImportTask
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import NotATrace, TraceFileError
 
@@ -42,32 +42,28 @@ def import_files(
     """Say what became of each file, and return how many could not be imported."""
     importer = Importer(settings)
     listed = {path: _files_in(path) if os.path.isdir(path) else [path] for path in paths}
-    beside = [file for files in listed.values() for file in files]
+    all_paths = [file for files in listed.values() for file in files]
     failures, has_stored = 0, False
     for path in paths:
         in_folder = listed[path] != [path]
         traces = 0
         for file in listed[path]:
             name = _shown(file)
-            job = importer.job(file, service, version, beside, partial(progress, name))
+            task = importer.new_task(file, service, version, all_paths, partial(progress, name))
             try:
-                done = importer.take_file(job)
+                done = importer.take_file(task)
             except TraceFileError as error:
-                skipped = in_folder and isinstance(error, NotATrace)
-                log.log(
-                    logging.INFO if skipped else logging.ERROR,
-                    "%s: %s: %s",
-                    name,
-                    "skipped" if skipped else "not imported",
-                    error,
-                )
-                failures, traces = failures + (not skipped), traces + (not skipped)
+                if in_folder and isinstance(error, NotATrace):
+                    log.info("%s: skipped: %s", name, error)
+                else:
+                    log.error("%s: not imported: %s", name, error)
+                    failures, traces = failures + 1, traces + 1
                 continue
             traces += 1
             has_stored |= done.batches > 0
-            for note in job.notes:
+            for note in task.notes:
                 log.warning("%s: %s", name, note)
-            log.info("%s: %s", name, _outcome(job, done))
+            log.info("%s: %s", name, _outcome(task, done))
         if traces == 0:
             log.error("%s: this folder holds no trace file", _shown(path))
             failures += 1
@@ -76,9 +72,10 @@ def import_files(
     return failures
 
 
-def _outcome(job: Job, done: Ingested) -> str:
+def _outcome(task: ImportTask, done: Ingested) -> str:
     if done.events:
-        return f"imported {done.events:,} event{'s' * (done.events > 1)}{job.stored_as}"
-    if done.duplicates or job.was_known:
-        return f"it is in the store already{job.stored_as}"
+        noun = "event" if done.events == 1 else "events"
+        return f"imported {done.events:,} {noun}{task.stored_as}"
+    if done.duplicates or task.is_duplicate:
+        return f"it is in the store already{task.stored_as}"
     return "it has no events"

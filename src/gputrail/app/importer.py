@@ -12,22 +12,22 @@ from gputrail.pipeline.one_round import OneRound
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.stages.ledger import MAX_DIGESTS
 from gputrail.pipeline.worker import Ingested, Worker
-from gputrail.producers.importers.job import Job
-from gputrail.producers.importers.reading import read_messages
-from gputrail.producers.importers.versions import Imported
+from gputrail.producers.importers.formats import read_messages
+from gputrail.producers.importers.import_task import ImportTask
+from gputrail.producers.importers.version_labels import ImportedFile
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.store import attributes
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 
 
-class _Stored:
-    """The store's imported files and its processes. Each of the ledger's files is read once."""
+class _StoreIndex:
+    """Knows the store's imported files, processes and messages. It reads each ledger file once."""
 
     def __init__(self, store: DeltaStore) -> None:
         self._store = store
         self._read: set[str] = set()
-        self._imported: dict[Imported, None] = {}
+        self._imported: dict[ImportedFile, None] = {}
         self._processes: set[str] = set()
         self._digests_read: set[str] = set()
         self._digests: set[bytes] = set()
@@ -47,22 +47,24 @@ class _Stored:
                     service, version, name, folder, content = (str(found.get(key)) for key in keys)
                     rank = found.get(attributes.RANK)
                     rank = rank if isinstance(rank, int) else None
-                    self._imported[Imported(service, version, rank, name, folder, content)] = None
+                    self._imported[ImportedFile(service, version, rank, name, folder, content)] = (
+                        None
+                    )
 
-    def files(self) -> list[Imported]:
+    def files(self) -> list[ImportedFile]:
         self.refresh()  # reading the file may have taken minutes
         return list(self._imported)
 
     def message_digests(self) -> set[bytes]:
-        """The latest ones. A batch's digest in the ledger begins with that of its message."""
+        """Return the latest messages' digests. A batch's digest begins with its message's."""
         self._store.refresh()
-        room = MAX_DIGESTS
+        remaining = MAX_DIGESTS
         for file in reversed(self._store.files(RowKind.BATCHES)):
-            if file not in self._digests_read and room > 0:
+            if file not in self._digests_read and remaining > 0:
                 rows = self._store.read(file, ["digest", "digests"])
                 for digests in (rows["digest"].drop_null(), pc.list_flatten(rows["digests"])):
                     self._digests.update(bytes.fromhex(each[:32]) for each in digests.to_pylist())
-                    room -= len(digests)
+                    remaining -= len(digests)
             self._digests_read.add(file)
         return self._digests
 
@@ -71,42 +73,41 @@ class _Stored:
 
 
 class Importer:
-    """Each call that takes something in is one commit."""
+    """Stores files and messages. Each call of take_file() or take_messages() is one commit."""
 
     def __init__(self, settings: Settings) -> None:
         folder = settings.store  # for temporary files
-        self._folder = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
+        self._scratch = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
         self._source = OneRound()
         store = DeltaStore.open_or_create(settings.store)
         self._worker = Worker(store, self._source, settings.commit_seconds, is_import=True)
-        self._stored = _Stored(store)
+        self._stored = _StoreIndex(store)
 
-    def job(
+    def new_task(
         self,
         file: Path,
         service: str | None,
         version: str | None,
-        beside: list[Path],
+        all_paths: list[Path],
         progress: Callable[[float], None],
-    ) -> Job:
-        stored = self._stored
-        stored.refresh()
-        return Job(
+    ) -> ImportTask:
+        self._stored.refresh()
+        return ImportTask(
             file,
             service,
             version,
-            self._folder,
-            stored.files,
-            stored.has_process,
-            beside,
+            self._scratch,
+            all_paths,
             progress,
-            earlier_messages=stored.message_digests,
+            stored_files=self._stored.files,
+            has_process=self._stored.has_process,
+            stored_digests=self._stored.message_digests,
         )
 
-    def take_file(self, job: Job) -> Ingested:
+    def take_file(self, task: ImportTask) -> Ingested:
         def messages() -> Iterator[Message]:
-            job.notes.clear()
-            return (Message(str(job.path), payload) for payload in read_messages(job))
+            task.notes.clear()
+            return (Message(str(task.path), payload) for payload in read_messages(task))
 
         return self._take(messages)
 

@@ -120,6 +120,10 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
         "gzip": gzip.compress(plain.encode()),
         "gzip in two parts": gzip.compress(plain[:half].encode())
         + gzip.compress(plain[half:].encode()),
+        "gzip padded with zeros": gzip.compress(plain.encode()) + bytes(512),
+        "zstd in two frames": zstandard.compress(plain[:half].encode())
+        + zstandard.compress(plain[half:].encode()),
+        "gzip of zstd": gzip.compress(zstandard.compress(plain.encode())),
         "zstd of UTF-16": zstandard.compress(plain.encode("utf-16")),
     }
     for name, content in forms.items():

@@ -7,6 +7,7 @@ import pty
 import subprocess
 
 import pytest
+import zstandard
 
 from tests.support import otlp
 from tests.support.traces import event, import_traces, pytorch_trace, write
@@ -131,6 +132,7 @@ BAD = {
         gzip.compress(b"[" + b"{}," * 9000)[:20] + b"\xff" * 200,
         "compressed data is damaged",
     ),
+    "bad zstd": (zstandard.compress(b"[{}]") + b"garbage", "compressed data is damaged"),
     "deep event": (b'[{"ph": "X", "args": ' + b"[" * 1_000_000, "nested more than 64 deep"),
     "deep member": (b'{"a": ' + b"[" * 1_000_000, "nested more than 64 deep"),
     "huge event": (b'[{"ph": "X", "name": "' + b"x" * 5_000_000 + b'"}]', "over 4 MB"),

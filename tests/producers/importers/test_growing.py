@@ -1,5 +1,6 @@
 """An OTLP file that is imported again after more was appended to it."""
 
+import io
 import json
 import random
 import threading
@@ -11,12 +12,12 @@ from gputrail.app.delete import choose_version, delete
 from gputrail.app.import_files import import_files
 from gputrail.app.maintain import maintain
 from gputrail.pipeline.stages.decode import digest
-from gputrail.producers.importers.otlp.batches import Skipped, pack
-from gputrail.producers.importers.otlp.json_reader import read_batches as read_json
-from gputrail.producers.importers.otlp.protobuf_reader import read_batches as read_protobuf
+from gputrail.producers.importers.otlp.batches import ReadReport, pack
+from gputrail.producers.importers.otlp.json_reader import read_file as read_json
+from gputrail.producers.importers.otlp.protobuf_reader import read_file as read_protobuf
 from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.storage.delta import DeltaStore
-from tests.producers.importers.test_otlp import Pipe, names, prefixed
+from tests.producers.importers.test_otlp import names, prefixed
 from tests.support.otlp import message, span
 
 
@@ -50,12 +51,12 @@ def test_each_span_is_sent_once_wherever_the_imports_met_the_end(form, size):
     for _ in range(15):
         earlier, stored = set(), []
         for end in [*sorted(chance.sample(range(1, len(data)), 5)), len(data), len(data)]:
-            batches = read(Pipe([data[:end]]), skipped := Skipped())
-            for payload in list(pack(batches, {}, skipped, size=size, earlier=earlier)):
+            batches = read(io.BufferedReader(io.BytesIO(data[:end])), report := ReadReport())
+            for payload in list(pack(batches, {}, report, size=size, stored_digests=earlier)):
                 if (known_as := bytes.fromhex(digest(payload))) not in earlier:
                     earlier.add(known_as)
                     stored += names([payload])
-            assert len(stored) == skipped.kept
+            assert len(stored) == report.kept
         assert stored == [str(number) for numbers in entries for number in numbers]
 
 

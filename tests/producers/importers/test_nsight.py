@@ -155,7 +155,8 @@ def test_one_that_is_packed_one_with_few_tables_and_another_programs_database(wo
 
 def test_a_report_without_nsys_says_how_to_export_it(workspace, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "gputrail.producers.importers.nsight.reader.installed_tools", lambda: {"nsight": None}
+        "gputrail.producers.importers.nsight.nsight_report.installed_tools",
+        lambda: {"nsight": None},
     )
     (tmp_path / "r.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 2022@4@2\n")
     assert "nsys export --type sqlite" in import_traces(tmp_path / "r.nsys-rep")[1]

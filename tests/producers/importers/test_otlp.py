@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import tempfile
 import tracemalloc
 from pathlib import Path
 
@@ -19,8 +20,10 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import gputrail
-from gputrail.producers.importers.otlp import mapping as otlp_mapping
-from gputrail.producers.importers.otlp import reader as otlp
+from gputrail.producers.importers.import_task import ImportTask
+from gputrail.producers.importers.otlp import json_reader, otlp_file, protobuf_reader
+from gputrail.producers.importers.otlp.batches import ReadReport, pack
+from gputrail.producers.importers.trace_file import ChunkReader, TraceFile
 from gputrail.schemas.errors import TraceFileError
 from tests.support import otlp_strategies
 from tests.support.otlp import message, span, spans_of
@@ -28,22 +31,31 @@ from tests.support.otlp import message, span, spans_of
 TRACES = os.environ.get("GPUTRAIL_TEST_TRACES")
 
 
-class Pipe:
-    """It cannot seek, and a read gives no more than one piece."""
-
-    def __init__(self, pieces):
-        self._pieces, self._held = iter(pieces), io.BytesIO()
-
-    def read(self, size):
-        if not (found := self._held.read(size)):
-            self._held = io.BytesIO(next(self._pieces, b""))
-        return found or self._held.read(size)
+def packed(chunks, reader=json_reader, labels=None, report=None):
+    report = report or ReadReport()
+    batches = reader.read_file(io.BufferedReader(ChunkReader(iter(chunks))), report)
+    return pack(batches, labels or {}, report)
 
 
-def read(data, reader=otlp.read_json, labels=None):
-    notes = []
-    data = data.encode() if isinstance(data, str) else data
-    return list(reader(Pipe([data]), labels or {}, notes.append)), notes
+def read(data, reader=json_reader, labels=None):
+    data, report = data.encode() if isinstance(data, str) else data, ReadReport()
+    return list(packed([data], reader, labels, report)), report.notes()
+
+
+def opened(data):
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        trace = TraceFile(file, lambda _: None)
+        trace.chunks = iter(list(trace.chunks))
+    return trace
+
+
+def refusal(data):
+    task = ImportTask(Path("spans"), None, None, Path(), [], lambda _: None)
+    with pytest.raises(TraceFileError) as refused:
+        list(otlp_file.read_messages(opened(data), task))
+    return str(refused.value)
 
 
 def names(messages):
@@ -104,15 +116,12 @@ def test_any_request_reads_as_the_official_classes_hold_it(request, snake, numbe
         request, preserving_proto_field_name=snake, use_integers_for_enums=numbers
     )
     text = json.dumps(respelled(printed, random), indent=random.choice([None, 0, 2]))
-    whole = otlp_mapping.to_message(ExportTraceServiceRequest, otlp_mapping.PARSER.decode(text))
-    assert flattened(whole) == flattened(request)
-
     binary = request.SerializeToString()
     for data, reader in [
-        (text, otlp.read_json),
-        (json.dumps(printed), otlp.read_json),  # with ids in base64
-        (binary, otlp.read_protobuf),
-        (prefixed(binary), otlp.read_protobuf),
+        (text, json_reader),
+        (json.dumps(printed), json_reader),  # with ids in base64
+        (binary, protobuf_reader),
+        (prefixed(binary), protobuf_reader),
     ]:
         messages, notes = read(data, reader)
         assert flattened(*map(ExportTraceServiceRequest.FromString, messages)) == flattened(request)
@@ -130,7 +139,7 @@ def test_any_request_reads_as_the_official_classes_hold_it(request, snake, numbe
 )
 def test_published_files(workspace, name, answer):
     data = Path(TRACES, "otlp", name).read_bytes()
-    assert (otlp.looks_like_json(data), otlp.looks_like_protobuf(data)) == (True, False)
+    assert (otlp_file.matches(opened(data)), protobuf_reader.matches(data)) == (True, False)
     messages, notes = read(data)
     workspace.send(*messages)
     query = "select count(*), count(distinct trace_id), max(trace_id), max(service) from spans"
@@ -174,21 +183,20 @@ def test_other_signals_are_counted():
         group.metrics.add(name=name).gauge.data_points.add(as_int=1)
     lines = [json.dumps(MessageToDict(logs)), document("a"), json.dumps(MessageToDict(metrics))]
     binary = prefixed(logs.SerializeToString(), message([span("a")]), metrics.SerializeToString())
-    for messages, notes in (read("\n".join(lines)), read(binary, otlp.read_protobuf)):
+    for messages, notes in (read("\n".join(lines)), read(binary, protobuf_reader)):
         assert names(messages) == ["a"]
         assert notes == ["12 log record(s) and 3 metric(s) were skipped"]
-    with pytest.raises(TraceFileError, match="no spans; 12 log record"):
-        read(logs.SerializeToString(), otlp.read_protobuf)
+    assert "no spans; 12 log record" in refusal(logs.SerializeToString())
 
 
 @pytest.mark.parametrize("form", ["line", "pretty", "bare", "prefixed"])
 def test_a_file_cut_anywhere_gives_its_whole_spans(form):
     if form in ("line", "pretty"):
         data = document("a", "b", "c", indent=1 if form == "pretty" else None).encode()
-        reader = otlp.read_json
+        reader = json_reader
         ends = [data.index(b"}", data.index(b'"%c"' % name)) + 1 for name in b"abc"]
     else:
-        data, reader = message([span(name) for name in "abc"]), otlp.read_protobuf
+        data, reader = message([span(name) for name in "abc"]), protobuf_reader
         data = prefixed(data) if form == "prefixed" else data
         ends = [data.index(s := span(name).SerializeToString()) + len(s) for name in "abc"]
     for size in range(1, len(data)):
@@ -197,8 +205,8 @@ def test_a_file_cut_anywhere_gives_its_whole_spans(form):
             assert names(messages) == list("abc"[:whole])
             assert notes == [f"the file is cut off, so only its {whole} whole span(s) were read"]
         else:
-            with pytest.raises(TraceFileError, match="no spans; the file is cut off"):
-                read(data[:size], reader)
+            assert read(data[:size], reader) == ([], ["the file is cut off"])
+    assert "no spans; the file is cut off" in refusal(data[: ends[0] - 1])
 
 
 @pytest.mark.parametrize("after", ["\n", ""])
@@ -236,9 +244,7 @@ def test_a_bad_span_or_message_in_protobuf_costs_only_itself(workspace):
     wrong = span("wrong")
     wrong.trace_id = b"short"
     first = message([span("a"), wrong, span("bX")]).replace(b"bX", b"b\xff")
-    messages, notes = read(
-        prefixed(first, b"\x0a\x01\x07", message([span("c")])), otlp.read_protobuf
-    )
+    messages, notes = read(prefixed(first, b"\x0a\x01\x07", message([span("c")])), protobuf_reader)
     workspace.send(*messages)
     assert workspace.sql("select name from spans order by 1") == [("a",), ("b\ufffd",), ("c",)]
     assert [note[:12] for note in notes] == ["1 span(s) we", "1 message(s)"]
@@ -246,7 +252,7 @@ def test_a_bad_span_or_message_in_protobuf_costs_only_itself(workspace):
 
 def test_a_damaged_resource_is_counted_when_labels_are_given():
     damaged = message([span("lost")]).replace(b"\x0a\x0cservice.name", b"\x07\x0cservice.name")
-    messages, notes = read(damaged + message([span("a")]), otlp.read_protobuf, {"k": "v"})
+    messages, notes = read(damaged + message([span("a")]), protobuf_reader, {"k": "v"})
     assert names(messages) == ["a"]
     assert notes[0].startswith("1 span(s) were not valid")
 
@@ -255,7 +261,7 @@ def test_a_recorders_own_batches_keep_their_ledger(recording):
     gputrail.mark("ours")
     gputrail.stop()
     files = sorted(recording.spool.glob("*/*.otlp"))
-    messages, _ = read(b"".join(file.read_bytes() for file in files), otlp.read_protobuf)
+    messages, _ = read(b"".join(file.read_bytes() for file in files), protobuf_reader)
     for file in files:
         file.unlink()
     recording.send(*messages)
@@ -265,36 +271,42 @@ def test_a_recorders_own_batches_keep_their_ledger(recording):
     )
 
 
-@pytest.mark.parametrize("reader", [otlp.read_json, otlp.read_protobuf])
 @pytest.mark.parametrize(
     "data", [b"", b"\n", b"{}", b'{"traceEvents": []}', b"SQLite format 3\0", bytes(range(256))]
 )
-def test_an_empty_or_foreign_file_is_refused(reader, data):
-    assert not otlp.looks_like_json(data)
-    assert not otlp.looks_like_protobuf(data)
-    with pytest.raises(TraceFileError, match="holds no spans"):
-        read(data, reader)
+def test_an_empty_or_foreign_file_is_refused(data):
+    assert not otlp_file.matches(opened(data))
+    assert read(data, protobuf_reader)[0] == []
+    assert "holds no spans" in refusal(data)
 
 
 def test_each_form_is_told_from_its_head():
     binary = message([span(document("inside"))] * 2000)
     for data in (binary, prefixed(binary), message([span("a")])):
-        assert otlp.looks_like_protobuf(data[:65536])
-        assert not otlp.looks_like_json(data[:65536])
+        assert protobuf_reader.matches(opened(data).head)
     for text in (document("a"), "\n" + document("a", indent=10), "\n\n\n" + document("a")):
-        assert otlp.looks_like_json(text.encode())
-    assert not otlp.looks_like_json(b'[{"ph": "X", "args": {"resourceSpans": []}}]')
-    assert not otlp.looks_like_protobuf(b"\x0a\x04\x40\x01\x50\x02")  # a Perfetto packet
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32-be"):
+            file = opened(text.encode(encoding))
+            assert (otlp_file.matches(file), protobuf_reader.matches(file.head)) == (True, False)
+    assert not otlp_file.matches(opened(b'[{"ph": "X", "args": {"resourceSpans": []}}]'))
+    assert not otlp_file.matches(opened(b"\x0a\x04\x40\x01\x50\x02"))  # a Perfetto packet
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_each_encoding_gives_the_same_messages(encoding):
+    text = (document("caf\xe9 \U0001f600" * 9000, ensure_ascii=False) + "\r\n") * 3
+    assert read(text.encode(encoding)) == read(text)
+    assert names(read(text)[0]) == ["caf\xe9 \U0001f600" * 9000] * 3
 
 
 def test_limits_refuse_without_reading_on():
     opening = b'{"resourceSpans":[{"scopeSpans":[{"spans":[{"name":'
     for start, filler, says in [(b'"', b"x", "limit of 4 MB"), (b"", b"[", "limit of 30 levels")]:
-        endless = Pipe(itertools.chain([opening + start], itertools.repeat(filler * 65536)))
+        endless = itertools.chain([opening + start], itertools.repeat(filler * 65536))
         with pytest.raises(TraceFileError, match=says):
-            list(otlp.read_json(endless, {}, print))
+            list(packed(endless))
     with pytest.raises(TraceFileError, match="limit of 4 MB"):
-        read(message([span("x" * 4_000_001)]), otlp.read_protobuf)
+        read(message([span("x" * 4_000_001)]), protobuf_reader)
     assert names(read(document("x" * 3_900_000))[0]) == ["x" * 3_900_000]
 
 
@@ -314,7 +326,7 @@ def test_nesting_up_to_the_limit_is_stored(workspace):
 def test_one_large_resource_becomes_small_messages():
     expected = [f"{number:010000}" for number in range(700)]
     binary = message([span(name) for name in expected])
-    for messages, _ in (read(document(*expected)), read(binary, otlp.read_protobuf)):
+    for messages, _ in (read(document(*expected)), read(binary, protobuf_reader)):
         assert names(messages) == expected
         assert max(map(len, messages)) < 2_100_000
         assert all(b"service.name" in payload for payload in messages)
@@ -324,7 +336,7 @@ def test_memory_does_not_grow_with_the_lines():
     line = document(*["x" * 20_000] * 5).encode() + b"\n"
     tracemalloc.start()
     try:
-        total = sum(map(len, otlp.read_json(Pipe([line] * 600), {}, print)))
+        total = sum(map(len, packed([line] * 600)))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -4,7 +4,7 @@ import pytest
 
 from gputrail.producers.captures.topology.engines import rank_of
 from gputrail.producers.captures.topology.verification import ranks_in
-from gputrail.producers.importers.inspection import inspect
+from gputrail.producers.importers.summary import summarize
 from gputrail.schemas.config.topology import Replica
 from tests.producers.importers.test_nsight import export, thread
 
@@ -49,6 +49,6 @@ def test_the_workers_in_one_report(tmp_path, kernels, ranks):
             *((5, 6, thread(pid), device) for pid, device in kernels),
         ],
     )
-    contents = inspect(file, tmp_path, lambda _: None)
-    found = ranks_in(contents, (0, 1))
-    assert (found and {contents.processes[n].pid: rank for n, rank in found.items()}) == ranks
+    summary = summarize(file, tmp_path, lambda _: None)
+    found = ranks_in(summary, (0, 1))
+    assert (found and {summary.processes[n].pid: rank for n, rank in found.items()}) == ranks

@@ -1,4 +1,4 @@
-"""Which version an imported file gets, so that two runs, or two copies of one, are not added up."""
+"""Chooses an imported file's version, so that two runs, or two copies of one, are not added up."""
 
 import hashlib
 import os
@@ -12,12 +12,12 @@ _SUFFIXES = re.compile(
     r"(\.(gz|zst|zstd|json|jsonl|sqlite|sqlite3|db|nsys-rep|qdrep|trace|pt))+$", re.I
 )
 _RANK = re.compile(r"[-_.]*rank[-_]?\d+", re.I)
-# As PyTorch's handler and the serving engines name their files: by a worker and a time.
+# PyTorch's handler and the serving engines name their files by a worker and a time.
 _BY_WORKER = re.compile(r"\d{10}|TP-\d")
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedFile:
     """What the store knows of a file."""
 
     service: str
@@ -45,17 +45,16 @@ def _folder(path: Path) -> Path:
 
 
 def default_version(
-    path: Path, rank: int | None, earlier: list[Imported], beside: list[Path]
+    path: Path, rank: int | None, earlier: list[ImportedFile], all_paths: list[Path]
 ) -> tuple[str, str | None]:
-    """The version, and the one that it would have had if another file were not there.
+    """Return the version and, if another file has taken its first choice, that choice too.
 
-    `earlier` are the files of its service, and `beside` those of the same command.
+    `earlier` are the stored files of its service, and `all_paths` the files of the same command.
     """
     name, folders = stem_of(path), _folder(path).parts[1:]
     if rank is None:
-        others = {_folder(other).parts[1:] for other in beside if stem_of(other) == name} - {
-            folders
-        }
+        others = {_folder(other).parts[1:] for other in all_paths if stem_of(other) == name}
+        others.discard(folders)
         depth = next(n for n in count() if all(_last(o, n) != _last(folders, n) for o in others))
         name, folders = "/".join([*_last(folders, depth), name]), folders[: len(folders) - depth]
     elif (without_rank := _RANK.sub("", name).strip("-_.")) and not _BY_WORKER.search(name):

@@ -1,4 +1,5 @@
-"""A file whose events are all in a native Trace, and the messages that they become."""
+"""What an importer returns once a file's events are in a native.Trace, and how those are labelled
+and written as OTLP messages."""
 
 import hashlib
 import json
@@ -6,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gputrail.producers.importers.job import Job
-from gputrail.producers.importers.prefetch import made_ahead
-from gputrail.producers.importers.versions import default_version, folder_of, name_of, stem_of
+from gputrail.producers.importers.import_task import CUT_OFF_NOTE, ImportTask
+from gputrail.producers.importers.prefetch import prefetch
+from gputrail.producers.importers.version_labels import default_version, folder_of, name_of, stem_of
 from gputrail.schemas import native
 from gputrail.schemas.errors import TraceFileError
 from gputrail.schemas.store import attributes
@@ -16,7 +17,7 @@ from gputrail.schemas.store.losses import Loss
 
 DEFAULT_SERVICE = "imported"
 _TYPICAL_SPANS_PER_MESSAGE = 4000
-_MESSAGES_AHEAD = 16
+_PREFETCHED_MESSAGES = 16
 
 
 @dataclass(frozen=True)
@@ -24,44 +25,47 @@ class Process:
     pid: int | None
     name: str | None
     rank: int | None
-    # In gputrail's own export: the labels that it keeps, and the id that it had.
+    # Only a process in gputrail's own export has these: its labels, and the id that it had.
     labels: dict[str, str | None] | None = None
     exported_from: str | None = None
     device: int | None = None  # on which it ran the most kernels
 
 
 @dataclass(frozen=True)
-class Loaded:
-    source: str
+class LoadedTrace:
+    source: str  # its name in `processes.sources`
+    digest: str  # the SHA-256 of the unpacked content, by which a duplicate is known
     processes: list[Process]  # by their numbers in the Trace
     host: str | None
     unreadable: int = 0
     is_cut_off: bool = False
 
 
-def write_messages(trace: native.Trace, loaded: Loaded, digest: str, job: Job) -> Iterator[bytes]:
+def write_messages(trace: native.Trace, loaded: LoadedTrace, task: ImportTask) -> Iterator[bytes]:
+    if loaded.is_cut_off:
+        task.notes.append(CUT_OFF_NOTE)
     counts = trace.count_events()
     if loaded.unreadable and not counts:
         raise TraceFileError(f"none of its {loaded.unreadable:,} event(s) could be read")
     rank = loaded.processes[0].rank if len(loaded.processes) == 1 else None
     service = version = None
-    if job.captured:
-        service, version = job.service, job.version
+    if task.capture:
+        service, version = task.service, task.version
     elif any(process.labels is None for process in loaded.processes):
-        service, version = _choose_labels(job, digest, rank)
-        job.stored_as = f" as service {service!r}, version {version!r}"
-    if job.was_known:
-        job.notes.clear()
+        service, version = _choose_labels(task, loaded.digest, rank)
+        task.stored_as = f" as service {service!r}, version {version!r}"
+    if task.is_duplicate:
+        task.notes.clear()
         return
     if loaded.unreadable:
-        job.notes.append(f"{loaded.unreadable:,} event(s) could not be read, and are in `losses`")
+        task.notes.append(f"{loaded.unreadable:,} event(s) could not be read, and are in `losses`")
 
     written = overflowed = 0
-    for place, number in enumerate(number for number, count in enumerate(counts) if count):
+    for index, number in enumerate(number for number, count in enumerate(counts) if count):
         process = loaded.processes[number]
-        is_relabelled = job.service is not None or job.version is not None
-        if process.exported_from and not is_relabelled and job.is_stored(process.exported_from):
-            job.was_known = True
+        is_relabelled = task.service is not None or task.version is not None
+        if process.exported_from and not is_relabelled and task.has_process(process.exported_from):
+            task.is_duplicate = True
             continue
         labels: dict[str, object] = {
             attributes.SOURCES: [loaded.source],
@@ -71,33 +75,29 @@ def write_messages(trace: native.Trace, loaded: Loaded, digest: str, job: Job) -
             attributes.PID: process.pid,
             attributes.RANK: process.rank,
             attributes.EXECUTABLE: process.name,
-            attributes.FILE: name_of(job.path),
-            attributes.FILE_FOLDER: folder_of(job.path),
-            attributes.FILE_CONTENT: digest,
+            attributes.FILE: name_of(task.path),
+            attributes.FILE_FOLDER: folder_of(task.path),
+            attributes.FILE_CONTENT: loaded.digest,
         }
         if process.labels is not None:
-            given = {attributes.SERVICE: job.service, attributes.VERSION: job.version}
+            given = {attributes.SERVICE: task.service, attributes.VERSION: task.version}
             labels |= {key: given.get(key) or kept for key, kept in process.labels.items()}
-        if job.captured:
-            labels |= {**job.captured.labels, attributes.RANK: job.captured.ranks.get(number)}
-        lost = losses(loaded.unreadable if place == 0 else 0, loaded.is_cut_off)
-        capture = int(job.captured.capture_id, 16) if job.captured else 0
-        job.processes[number] = begin_process(trace, number, digest, labels, lost, capture)
-        for message in _messages(trace):
+        if task.capture:
+            labels |= {**task.capture.labels, attributes.RANK: task.capture.ranks.get(number)}
+        lost = losses(loaded.unreadable if index == 0 else 0, loaded.is_cut_off)
+        capture = int(task.capture.capture_id, 16) if task.capture else 0
+        task.processes[number] = _begin_process(trace, number, loaded.digest, labels, lost, capture)
+        # A thread writes the next messages while these are stored, so nothing else uses `trace`.
+        for message in prefetch(trace.next_message, _PREFETCHED_MESSAGES, "encoder"):
             written += 1
-            job.progress(0.5 + 0.5 * min(written * _TYPICAL_SPANS_PER_MESSAGE / sum(counts), 0.99))
+            task.progress(0.5 + 0.5 * min(written * _TYPICAL_SPANS_PER_MESSAGE / sum(counts), 0.99))
             yield message
         overflowed += trace.count_overflowed()
     if overflowed:
-        job.notes.append(
+        task.notes.append(
             f"{overflowed:,} range(s) have the path (overflow), and so has what they launched: a "
             "process has room for 500,000 paths, of 2 KB each and 128 MB in all"
         )
-
-
-def _messages(trace: native.Trace) -> Iterator[bytes]:
-    """A thread writes the next ones while these are stored. Nothing else may use `trace`."""
-    return made_ahead(trace.next_message, _MESSAGES_AHEAD, "encoder")
 
 
 def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
@@ -105,13 +105,13 @@ def losses(unreadable: int, is_cut_off: bool) -> dict[str, int]:
     return lost | ({Loss.CUT_OFF.reason: 0} if is_cut_off else {})
 
 
-def begin_process(
+def _begin_process(
     trace: native.Trace,
     number: int,
     digest: str,
     labels: dict[str, object],
     lost: dict[str, int],
-    capture: int = 0,
+    capture: int,
 ) -> dict[str, object]:
     """Every id follows from the content and the labels, so the ledger knows a repeat."""
     named = [digest, labels[attributes.SERVICE], labels[attributes.VERSION], number]
@@ -123,29 +123,29 @@ def begin_process(
     return own | labels
 
 
-def _choose_labels(job: Job, digest: str, rank: int | None) -> tuple[str, str]:
-    imported = job.imported()
+def _choose_labels(task: ImportTask, digest: str, rank: int | None) -> tuple[str, str]:
+    imported = task.stored_files()
     for file in imported:
-        same_labels = job.service in (None, file.service) and job.version in (None, file.version)
+        same_labels = task.service in (None, file.service) and task.version in (None, file.version)
         if file.content == digest and same_labels:
-            job.was_known = True
+            task.is_duplicate = True
             return file.service, file.version
 
-    service = job.service or DEFAULT_SERVICE
+    service = task.service or DEFAULT_SERVICE
     earlier = [file for file in imported if file.service == service]
-    if job.version is None:
-        version, taken = default_version(job.path, rank, earlier, job.beside)
+    if task.version is None:
+        version, taken = default_version(task.path, rank, earlier, task.all_paths)
         if taken:
-            job.notes.append(f"version {taken!r} holds another file, so this one is kept apart")
+            task.notes.append(f"version {taken!r} holds another file, so this one is kept apart")
         return service, version
     if any(
-        file.version == job.version
-        and stem_of(Path(file.name)) == stem_of(job.path)
+        file.version == task.version
+        and stem_of(Path(file.name)) == stem_of(task.path)
         and rank in (None, file.rank)
         for file in earlier
     ):
-        job.notes.append(
-            f"version {job.version!r} already holds a file of this name, and totals now include "
+        task.notes.append(
+            f"version {task.version!r} already holds a file of this name, and totals now include "
             "both. If they are one recording, import it under a new --version"
         )
-    return service, job.version
+    return service, task.version

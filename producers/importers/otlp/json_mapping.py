@@ -1,14 +1,14 @@
-"""OTLP/JSON's rules for turning parsed JSON into the official message classes.
+"""Turns parsed OTLP/JSON into protobuf, through opentelemetry-proto's message classes.
 
-Protobuf's own JSON parser does not do: it reads hex ids as base64, and rounds large numbers.
+Protobuf's own json_format.ParseDict takes five times as long. It also reads hex ids as base64,
+rounds large numbers, and refuses text in which a sender has cut a surrogate pair in two.
 """
 
 import base64
-import json
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -16,31 +16,17 @@ from google.protobuf.message_factory import GetMessageClass
 
 MAX_NESTING = 30  # of lists and maps in an attribute's value
 
-# Keeps a number such as 1.7e18 exact.
-PARSER = json.JSONDecoder(parse_float=Decimal)
-
 _ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
-_OLD_NAMES = {
-    "scope_spans": ("instrumentationLibrarySpans", "instrumentation_library_spans"),
-    "scope": ("instrumentationLibrary", "instrumentation_library"),
-}
 _COLLECTIONS = ("array_value", "kvlist_value")
 
-_Message = TypeVar("_Message", bound=Message)
 
+def encode(kind: type[Message], parsed: object) -> bytes:
+    """Encode a span, a resource or a scope. Unknown fields are ignored.
 
-class TooDeep(ValueError):
-    """Values are nested past MAX_NESTING."""
-
-
-def to_message(kind: type[_Message], parsed: object) -> _Message:
-    """Any OTLP message, such as an ExportTraceServiceRequest, from what PARSER gave.
-
-    Unknown fields are ignored. A value that its field cannot hold raises ValueError.
+    A value that its field cannot hold raises ValueError, and one past MAX_NESTING RecursionError.
     """
-    message: _Message = kind()
-    _fill(message, parsed, 0)
-    return message
+    _fill(message := kind(), parsed, 0)
+    return bytes(message.SerializeToString())
 
 
 class _Rule(NamedTuple):
@@ -53,7 +39,7 @@ def _fill(message: Message, parsed: object, depth: int) -> None:
     if type(parsed) is not dict:
         raise ValueError(f"a {message.DESCRIPTOR.name} must be an object")
     if depth > MAX_NESTING:
-        raise TooDeep(f"an attribute is nested over {MAX_NESTING} deep")
+        raise RecursionError
     rules = _rules(message.DESCRIPTOR)
     for key, value in parsed.items():
         rule = rules.get(key)
@@ -85,8 +71,7 @@ def _rules(descriptor: Any) -> dict[str, _Rule]:
         repeated = hasattr(getattr(blank, field.name), "append")
         if repeated and field.message_type is None:  # only in entity references, which are not kept
             continue
-        rule = _Rule(field.name, _converter(field), repeated)
-        rules |= dict.fromkeys((field.name, field.json_name, *_OLD_NAMES.get(field.name, ())), rule)
+        rules[field.name] = rules[field.json_name] = _Rule(field.name, _converter(field), repeated)
     return rules
 
 
@@ -99,7 +84,7 @@ def _converter(field: Any) -> Callable[[Any], object] | None:
         return lambda value: numbers.get(value, 0) if str(value)[:1].isalpha() else _integer(value)
     converters: dict[int, Callable[[Any], object] | None] = {
         FieldDescriptor.TYPE_MESSAGE: None,
-        FieldDescriptor.TYPE_STRING: text,
+        FieldDescriptor.TYPE_STRING: valid_text,
         FieldDescriptor.TYPE_BYTES: _base64,
         FieldDescriptor.TYPE_BOOL: _boolean,
         FieldDescriptor.TYPE_DOUBLE: float,
@@ -107,8 +92,8 @@ def _converter(field: Any) -> Callable[[Any], object] | None:
     return converters.get(field.type, _integer)
 
 
-def text(value: object) -> str:
-    """With U+FFFD for half a surrogate pair, which JSON can spell and UTF-8 cannot."""
+def valid_text(value: object) -> str:
+    """Replace half a surrogate pair, which JSON can spell and UTF-8 cannot, with U+FFFD."""
     if type(value) is not str:
         raise ValueError("a name or URL must be a string")
     if value.isascii():
@@ -139,7 +124,7 @@ def _base64(value: str) -> bytes:
 
 
 def _id(value: str, size: int) -> bytes:
-    """Hex, or the base64 that protobuf's own JSON printer writes, which always ends in `=`."""
+    """An id is hex, or the base64 of protobuf's own JSON printer, which always ends in `=`."""
     decoded = _base64(value) if str.endswith(value, "=") else bytes.fromhex(value)
     if len(decoded) not in (0, size):
         raise ValueError

@@ -1,0 +1,99 @@
+"""Loads a file of Chrome's trace event JSON. The parser is in native/offline/import."""
+
+import codecs
+import hashlib
+import json
+from collections.abc import Generator
+from contextlib import closing
+
+from gputrail.producers.importers.import_task import ImportTask
+from gputrail.producers.importers.loaded_trace import LoadedTrace, Process
+from gputrail.producers.importers.prefetch import prefetch
+from gputrail.producers.importers.trace_file import ChunkReader, TraceFile
+from gputrail.schemas import native
+from gputrail.schemas.errors import NotATrace, TraceFileError
+from gputrail.schemas.store import attributes
+
+# Together these are as much as the parser takes at once.
+_BLOCK_BYTES, _PREFETCHED_BLOCKS = 3 << 20, 4
+_TYPICAL_KEYS = ('"traceEvents"', '"ph"', '"schemaVersion"')
+_COUNTED_NOTES = {
+    "unmatched_ends": "end(s) had no begin",
+    "other_phases": "sample, object or dump event(s) were skipped",
+    "arguments_left_out": "argument(s) were left out: their names begin with `gputrail.`, which "
+    "is reserved, or they passed an event's 8 KB",
+}
+
+
+def matches(file: TraceFile) -> bool:
+    return file.head_text.lstrip().startswith(("{", "["))
+
+
+def load(file: TraceFile, trace: native.Trace, task: ImportTask) -> LoadedTrace:
+    digest = hashlib.sha256()
+    with closing(_utf8_chunks(file, digest)) as chunks:
+        try:
+            found = trace.read_chrome(ChunkReader(chunks).read_view)
+        except ValueError as refusal:
+            is_a_trace = any(key in file.head_text for key in _TYPICAL_KEYS)
+            raise (TraceFileError if is_a_trace else NotATrace)(str(refusal)) from None
+        for _ in chunks:  # the digest covers what the parser did not need, too
+            pass
+
+    task.notes += [f"{n:,} {what}" for key, what in _COUNTED_NOTES.items() if (n := found.get(key))]
+    if found["has_merged_ranks"]:
+        task.notes.append(
+            "it joins several processes' traces, so GPU work cannot be tied to its launches; "
+            "import each rank's own file instead"
+        )
+    if found["lacks_its_date"]:
+        task.notes.append("its date was in the part that is missing, so its times lie in 1970")
+    rank = None if found["has_merged_ranks"] else found["rank"]
+    return LoadedTrace(
+        "kineto" if found["is_pytorchs"] else "chrome",
+        digest.hexdigest(),
+        [Process(pid, name, rank) for pid, name in found["processes"]]
+        or [_exported_process(labels) for labels in found["labels"]],
+        found["host"],
+        found["unreadable"],
+        found["is_cut_off"] or file.is_cut_off,
+    )
+
+
+def _utf8_chunks(file: TraceFile, digest: "hashlib._Hash") -> Generator[bytes, None, None]:
+    """Yield the text as UTF-8, which the parser reads, and add it to `digest`."""
+    chunks = file.chunks
+    if file.encoding != "utf-8":
+        chunks = map(str.encode, codecs.iterdecode(chunks, file.encoding, "replace"))
+
+    def next_block() -> list[bytes]:
+        block, size = [], 0
+        while size < _BLOCK_BYTES and (chunk := next(chunks, None)) is not None:
+            digest.update(chunk)
+            block.append(chunk)
+            size += len(chunk)
+        return block
+
+    if file.is_pipe:  # a thread that waited for one could not be interrupted
+        while block := next_block():
+            yield from block
+        return
+    with closing(prefetch(next_block, _PREFETCHED_BLOCKS, "reader")) as blocks:
+        for block in blocks:
+            yield from block
+
+
+def _exported_process(labels: bytes) -> Process:
+    """Read the labels that `gputrail export` gives each process in a Perfetto file."""
+    try:
+        given = dict(json.loads(labels))
+    except (ValueError, TypeError, RecursionError):
+        given = {}
+    numbers = {key: value for key, value in given.items() if type(value) is int}
+    texts = {key: value for key, value in given.items() if type(value) is str}
+    kept = {
+        attributes.SERVICE: texts.get("service"),
+        attributes.VERSION: texts.get("version"),
+        attributes.HOST: texts.get("host"),
+    }
+    return Process(numbers.get("pid"), None, numbers.get("rank"), kept, texts.get("process"))

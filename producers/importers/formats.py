@@ -1,0 +1,65 @@
+"""The table of trace formats, and read_messages(), where the import of a file begins."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gputrail.producers.importers.chrome import chrome_trace
+from gputrail.producers.importers.import_task import ImportTask
+from gputrail.producers.importers.loaded_trace import LoadedTrace, write_messages
+from gputrail.producers.importers.nsight import nsight_report
+from gputrail.producers.importers.otlp import otlp_file
+from gputrail.producers.importers.trace_file import TraceFile
+from gputrail.producers.importers.version_labels import stem_of
+from gputrail.schemas import native
+from gputrail.schemas.errors import NotATrace, TraceFileError
+
+
+class Format(NamedTuple):
+    name: str  # as error messages give it
+    matches: Callable[[TraceFile], bool]
+    load: Callable[[TraceFile, native.Trace, ImportTask], LoadedTrace]
+
+
+# The first that matches reads the file. Chrome's matches any JSON, so put a new one before it.
+# OTLP is not here, because its spans need no loading: they are messages already.
+FORMATS = (
+    Format("Nsight Systems' SQLite or report", nsight_report.matches, nsight_report.load),
+    Format("PyTorch's or Chrome's JSON", chrome_trace.matches, chrome_trace.load),
+)
+
+
+def read_messages(task: ImportTask) -> Iterator[bytes]:
+    """Yield the file's events as OTLP messages. TraceFileError may come after some of them."""
+    try:
+        with task.path.open("rb") as opened:
+            file = TraceFile(opened, lambda share: task.progress(share / 2))
+            _refuse_known_non_traces(file, task)
+            if otlp_file.matches(file):
+                yield from otlp_file.read_messages(file, task)
+                return
+            with tempfile.TemporaryFile(dir=task.scratch) as scratch:
+                trace = native.Trace(scratch.fileno())
+                yield from write_messages(trace, load(file, trace, task), task)
+    except OSError as error:
+        where = "" if error.filename == str(task.path) else f" (it needs room in {task.scratch})"
+        raise TraceFileError(f"{error.strerror or error}{where}") from error
+
+
+def load(file: TraceFile, trace: native.Trace, task: ImportTask) -> LoadedTrace:
+    """Add the events of a file in one of FORMATS to `trace`."""
+    for known in FORMATS:
+        if known.matches(file):
+            return known.load(file, trace, task)
+    raise NotATrace(f"it is none of {', '.join(known.name for known in FORMATS)}, or OTLP")
+
+
+def _refuse_known_non_traces(file: TraceFile, task: ImportTask) -> None:
+    if not file.head_text.strip():
+        # In a folder, an empty rank1.json is a missing rank, and an empty DONE is only skipped.
+        has_trace_suffix = stem_of(task.path) != task.path.name
+        raise (TraceFileError if has_trace_suffix else NotATrace)("it is empty")
+    if file.head_text.startswith("version https://git-lfs"):
+        raise TraceFileError("it is a pointer of Git LFS; run `git lfs pull`")
+    if file.head.startswith(b"PK\3\4") or file.head[257:262] == b"ustar":
+        raise NotATrace("it is an archive; unpack it, and import the folder")
