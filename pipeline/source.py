@@ -14,7 +14,7 @@ from gputrail.sinks.storage.delta import Advance
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    origin: str  # where it lay: a file, or a partition and offset
+    origin: str  # where it came from: a file, or a partition and offset
     payload: bytes
 
 
@@ -33,23 +33,23 @@ class Source(Protocol):
     """Gives messages in rounds. Each round ends with acknowledge() or rewind()."""
 
     def read(self, seconds: float) -> Iterator[Message | Reject]:
-        """The messages of one round. May block, and ends after about `seconds`."""
+        """Yields the messages of one round. It may block, and ends after about `seconds`."""
 
     def advances(self) -> Mapping[str, Advance] | None:
-        """The positions to commit with this round, or None if it must be thrown away."""
+        """Returns the positions to commit with this round, or None if it must be discarded."""
 
     def acknowledge(self) -> None:
-        """The store has this round for good."""
+        """Is called when this round is durable in the store."""
 
     def rewind(self) -> None:
-        """The store has not taken this round: give it again."""
+        """Is called when this round was not stored, and must be given again."""
 
     def caught_up(self) -> bool:
         """Whether all that was waiting when reading began is in the store."""
 
 
 def reject_rows(rejects: list[Reject]) -> pa.Table:
-    """As rows of tables.REJECTS that arrive now."""
+    """Returns them as rows of tables.REJECTS, with the present time as their arrival."""
     arrived_ns = time.time_ns()
     rows = [
         {

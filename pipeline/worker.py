@@ -12,7 +12,7 @@ from gputrail.pipeline.source import Message, Reject, Source, reject_rows
 from gputrail.pipeline.stages.chunks import chunks
 from gputrail.pipeline.stages.decode import Decoded, decode
 from gputrail.pipeline.stages.ledger import Ledger
-from gputrail.pipeline.stages.memory_use import levels_of
+from gputrail.pipeline.stages.memory_use import memory_use_of
 from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
@@ -141,6 +141,6 @@ def _write(staging: Staging, fresh: Decoded) -> None:
     batches = [batch | arrived for batch in fresh.batches]
     staging.write(RowKind.SPANS, fresh.spans)
     staging.write(RowKind.FOLDED, fresh.folded)
-    staging.write(RowKind.LEVELS, levels_of(fresh.spans))
+    staging.write(RowKind.MEMORY_USE, memory_use_of(fresh.spans))
     staging.write(RowKind.BATCHES, pa.Table.from_pylist(batches, tables.BATCHES))
     staging.write(RowKind.REJECTS, reject_rows(fresh.rejects))

@@ -27,7 +27,7 @@ from gputrail.schemas.models.capture_requests import (
 
 log = logging.getLogger(__name__)
 
-_MARK_SECONDS = 1
+_END_OFFSET_SECONDS = 1
 _RETENTION_BYTES = 512 << 20
 _MAX_MESSAGE_BYTES = 1 << 20
 
@@ -37,7 +37,7 @@ class NoLeader(BrokerError):
 
 
 class Answers(BaseModel):
-    """A shipper's word for its host. With none, it only says that the request was passed on."""
+    """The answers from one host. An empty list says that its shipper passed the request on."""
 
     capture: CaptureId
     host: str
@@ -63,7 +63,7 @@ def _now() -> float:
 
 
 class ControlTopic:
-    """Reads what comes after it was opened."""
+    """A connection to the control topic. It receives only what is sent after it was opened."""
 
     def __init__(self, settings: Settings, wanted: Collection[type[Message]]) -> None:
         self._settings = settings = settings.model_copy(
@@ -77,8 +77,10 @@ class ControlTopic:
         self._partition = TopicPartition(settings.kafka_topic, 0)
         self._producer: Any = None
         self._warned = False
-        # Times, and where the topic ended after each. They date a message with no other clock.
-        self._marks: deque[tuple[float, int]] = deque(maxlen=MAX_WAIT_SECONDS // _MARK_SECONDS + 1)
+        # The topic's end offset at each of these times dates a message without its sender's clock.
+        self._end_offsets: deque[tuple[float, int]] = deque(
+            maxlen=MAX_WAIT_SECONDS // _END_OFFSET_SECONDS + 1
+        )
         with broker_errors(settings), ExitStack() as clients:
             with closing(Admin(settings)) as admin:
                 if 0 not in admin.topic().leaders:
@@ -94,21 +96,21 @@ class ControlTopic:
             clients.callback(self._consumer.close, autocommit=False, timeout_ms=2000)
             keep_packed(self._consumer)
             self._consumer.assign([self._partition])
-            self._consumer.seek(self._partition, self._mark())
+            self._consumer.seek(self._partition, self._note_end_offset())
             self._clients = clients.pop_all()
 
     def receive(self, seconds: float) -> Iterator[tuple[Message, float]]:
-        """The messages that come within this time, each with the most seconds old that it is."""
+        """Yields the messages that come in this time, each with its greatest possible age."""
         with broker_errors(self._settings):
-            if _now() - self._marks[-1][0] >= _MARK_SECONDS:
-                self._mark()
+            if _now() - self._end_offsets[-1][0] >= _END_OFFSET_SECONDS:
+                self._note_end_offset()
             polled = self._consumer.poll(int(seconds * 1000))
         for batch in polled.get(self._partition, ()):
             for record in records_of(batch, _MAX_MESSAGE_BYTES):
                 if not isinstance(record, Record):
                     self._skip("that cannot be read")
                 elif message := self._parse(record.key, record.value):
-                    before = (at for at, end in self._marks if end <= record.offset)
+                    before = (at for at, end in self._end_offsets if end <= record.offset)
                     yield message, _now() - max(before, default=-math.inf)
 
     def send(self, *messages: Message) -> None:
@@ -134,13 +136,13 @@ class ControlTopic:
         with suppress(errors.KafkaError):
             self._clients.close()
 
-    def _mark(self) -> int:
+    def _note_end_offset(self) -> int:
         asked_at = _now()
         end: int = self._consumer.end_offsets([self._partition])[self._partition]
-        if self._marks and end < self._marks[-1][1]:  # the topic was made again
-            self._marks.clear()
+        if self._end_offsets and end < self._end_offsets[-1][1]:  # the topic was made again
+            self._end_offsets.clear()
             self._consumer.seek(self._partition, end)
-        self._marks.append((asked_at, end))
+        self._end_offsets.append((asked_at, end))
         return end
 
     def _parse(self, key: bytes | None, value: bytes) -> Message | None:

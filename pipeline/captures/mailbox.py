@@ -32,7 +32,7 @@ class Mailbox:
         self._answers = spool.folder / "answers"
 
     def post(self, request: Request, seconds: float) -> None:
-        """Offer the request to this host's processes for so long."""
+        """Offer the request to this host's processes for `seconds`."""
         self._spool.prepare()
         draft = self._requests / f"{request.capture}.{os.urandom(4).hex()}.tmp"
         with self._spool.errors():
@@ -44,7 +44,7 @@ class Mailbox:
         return len(_files(self._requests))
 
     def answers(self, capture: str | None = None) -> dict[str, list[Answer]]:
-        """By capture. A process that has ended while `running` has `died`."""
+        """Returns the answers by capture. A process that ended while `running` has `died`."""
         found: dict[str, list[Answer]] = {}
         for file in _files(self._answers):
             named = _ANSWER.fullmatch(file.name)

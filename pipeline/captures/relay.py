@@ -49,7 +49,7 @@ class Relay:
                 self._topic.send(Answers(capture=request.capture, host=self._host))
 
     def _send_answers(self) -> None:
-        """Those that changed. The running ones are repeated, so that a lost host shows."""
+        """Sends the answers that changed, and repeats the running ones so a lost host shows."""
         repeating = time.monotonic() - self._repeated_at >= _REPEAT_SECONDS
         if repeating:
             self._repeated_at = time.monotonic()

@@ -16,7 +16,7 @@ _MOST_TRIES = 3
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    """What the producer, the consumer and the admin client all take."""
+    """Returns the options that the producer, the consumer and the admin client share."""
     if settings.kafka is None:
         raise SettingsError("no broker is set. Give --kafka host:9092, or set GPUTRAIL_KAFKA.")
     timeout_ms = int(settings.kafka_timeout_seconds * 1000)

@@ -20,13 +20,16 @@ from kafka import KafkaConsumer
 from kafka.codec import snappy_decode
 from kafka.consumer.fetcher import Fetcher
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
+from kafka.record.util import decode_varint
 
 from gputrail.schemas.store.losses import Loss
 
-_SKIP_BYTES = 1 << 20
+_MAX_LENGTH_BYTES = 5
+_RECORD_HEAD_BYTES = 21  # enough to hold a record's offset
 _DAMAGE = (
     *(ValueError, EOFError, OSError, zlib.error, zstandard.ZstdError, snappy.UncompressError),
     RuntimeError,  # lz4's
+    IndexError,  # the data ends inside a number
 )
 
 
@@ -66,7 +69,7 @@ class _Packed:
 
 
 def keep_packed(consumer: KafkaConsumer) -> None:
-    """From now on, give each thing that it polls to `first_offset` and `records_of`."""
+    """Makes the consumer poll whole batches, which `first_offset` and `records_of` can read."""
 
     def partition_records(fetch_offset: int, partition: Any, batches: Any, **options: Any) -> Any:
         def next_batch() -> Any:
@@ -82,7 +85,7 @@ def keep_packed(consumer: KafkaConsumer) -> None:
 
 
 def first_offset(polled: Any) -> int:
-    """Its last is `polled.offset`."""
+    """Returns the first offset of a polled batch. Its last is `polled.offset`."""
     return polled.value.first_offset if isinstance(polled.value, _Packed) else int(polled.offset)
 
 
@@ -94,71 +97,60 @@ def records_of(polled: Any, max_bytes: int) -> Iterator[Record | Unread]:
     packed = bytes(batch._buffer)
     left = batch.records_count
     try:
-        stream = _unpacking(batch.compression_type, packed[batch.HEADER_STRUCT.size :])
+        stream = _decompressing(batch.compression_type, packed[batch.HEADER_STRUCT.size :])
         while left > 0:
-            record = _RecordReader(stream)
-            offset = batch.base_offset + record.offset_delta
-            if offset >= first and record.size_bytes > max_bytes:
-                detail = f"it unpacks to {record.size_bytes:,} bytes, over {max_bytes >> 20} MB"
+            size = _read_length(stream)
+            wanted = size if size <= max_bytes else _RECORD_HEAD_BYTES
+            if len(body := stream.read(wanted)) < wanted:
+                raise ValueError("a record is cut short")
+            # A record has a byte of attributes, a time, an offset, a key, a value and headers.
+            _, at = decode_varint(body, 1)
+            offset_delta, at = decode_varint(body, at)
+            offset = batch.base_offset + offset_delta
+            if offset >= first and size > max_bytes:
+                detail = f"it unpacks to {size:,} bytes, over {max_bytes >> 20} MB"
                 yield Unread(offset, 1, Loss.TOO_LARGE, detail, packed)
             elif offset >= first:
-                yield Record(offset, record.field(), record.field() or b"")
+                key, at = _field(body, at)
+                value, _ = _field(body, at)
+                del body  # it may be large, and the caller works on the value meanwhile
+                yield Record(offset, key, value or b"")
             left -= 1
             if left:
-                record.skip_rest()
+                stream.seek(size - wanted, io.SEEK_CUR)
     except _DAMAGE as error:
         detail = f"its record batch cannot be unpacked ({error})"
         yield Unread(max(first, batch.next_offset - left), left, Loss.UNDECODABLE, detail, packed)
 
 
-def _unpacking(codec: int, packed: bytes) -> io.BufferedIOBase:
+def _decompressing(codec: int, packed: bytes) -> Any:
+    """Returns a file that decompresses as it is read, and can seek forwards."""
     match codec:
         case DefaultRecordBatch.CODEC_NONE:
             return io.BytesIO(packed)
         case DefaultRecordBatch.CODEC_GZIP:
-            return gzip.GzipFile(fileobj=io.BytesIO(packed))
+            return gzip.open(io.BytesIO(packed))
         case DefaultRecordBatch.CODEC_SNAPPY:  # which cannot pack more than 22 bytes into one
             return io.BytesIO(snappy_decode(packed))
         case DefaultRecordBatch.CODEC_LZ4:
-            frames: io.BufferedIOBase = lz4.frame.LZ4FrameFile(io.BytesIO(packed))
-            return frames
+            return lz4.frame.open(io.BytesIO(packed))
         case DefaultRecordBatch.CODEC_ZSTD:
-            raw: Any = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-            return io.BufferedReader(raw)
+            return zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
     raise ValueError(f"its compression, number {codec}, is unknown")
 
 
-class _RecordReader:
-    """A record is its length, attributes, time, offset, key, value and headers."""
+def _read_length(stream: io.BufferedIOBase) -> int:
+    encoded = stream.read(1)
+    while encoded[-1] >= 0x80 and len(encoded) < _MAX_LENGTH_BYTES and (more := stream.read(1)):
+        encoded += more
+    if (size := int(decode_varint(encoded)[0])) < 0:
+        raise ValueError("a record has a negative length")
+    return size
 
-    def __init__(self, stream: io.BufferedIOBase) -> None:
-        self._stream = stream
-        self._left = 5  # the most that its length can take
-        self.size_bytes = self._left = self._varint()
-        self._read(1)
-        self._varint()
-        self.offset_delta = self._varint()
 
-    def field(self) -> bytes | None:
-        """The key, and then the value."""
-        size = self._varint()
-        return None if size < 0 else self._read(size)
-
-    def skip_rest(self) -> None:
-        while self._left:
-            self._read(min(self._left, _SKIP_BYTES))
-
-    def _read(self, size: int) -> bytes:
-        if size > self._left or len(data := self._stream.read(size)) < size:
-            raise ValueError("a record is cut short")
-        self._left -= size
-        return data
-
-    def _varint(self) -> int:
-        zigzag = 0
-        for shift in range(0, 70, 7):
-            (byte,) = self._read(1)
-            zigzag |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return (zigzag >> 1) ^ -(zigzag & 1)
-        raise ValueError("a number is too long")
+def _field(body: bytes, at: int) -> tuple[bytes | None, int]:
+    """Returns a record's key or value, and where it ends."""
+    size, at = decode_varint(body, at)
+    if at + size > len(body):
+        raise ValueError("a record is cut short")
+    return (None, at) if size < 0 else (body[at : at + size], at + size)

@@ -17,7 +17,7 @@ class Routing(DefaultPartitioner):  # type: ignore[misc]
         self._topic = topic
         self._cluster: Any = None  # the producer's metadata, which it keeps up to date
         self._avoided_until: dict[int, float] = {}
-        self._stand_ins: dict[int, int] = {}  # kept, so that batches still mostly come in order
+        self._substitutes: dict[int, int] = {}  # kept, so that batches still mostly come in order
         self.last_choice = 0
 
     def partition(self, *message_and_cluster: Any) -> int:
@@ -25,10 +25,10 @@ class Routing(DefaultPartitioner):  # type: ignore[misc]
         own: int = super().partition(*message_and_cluster)
         usable = self.usable()
         if own in usable or not usable:
-            self._stand_ins[own] = own
-        elif self._stand_ins.get(own) not in usable:
-            self._stand_ins[own] = random.choice(list(usable))
-        self.last_choice = self._stand_ins[own]
+            self._substitutes[own] = own
+        elif self._substitutes.get(own) not in usable:
+            self._substitutes[own] = random.choice(list(usable))
+        self.last_choice = self._substitutes[own]
         return self.last_choice
 
     def usable(self) -> set[int]:
@@ -40,5 +40,5 @@ class Routing(DefaultPartitioner):  # type: ignore[misc]
         return {number for number in led if self._avoided_until.get(number, -math.inf) < now}
 
     def avoid(self, partition: int) -> None:
-        """For one that has a leader and yet does not answer, as when it has too few replicas."""
+        """Avoids a partition that has a leader but takes no writes, as with too few replicas."""
         self._avoided_until[partition] = time.monotonic() + _AVOID_SECONDS

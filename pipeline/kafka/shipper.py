@@ -62,7 +62,7 @@ class Shipper:
         """Send what is in the spool now. Blocks until it is acknowledged."""
         waiting = self._spool.waiting()[::-1]
         while waiting:
-            with self._spool.turn(), broker_errors(self._settings):
+            with self._spool.reader_lock(), broker_errors(self._settings):
                 self._ship_some(waiting)
 
     def _ship_some(self, waiting: list[Path]) -> None:
@@ -91,7 +91,7 @@ class Shipper:
         flight.partition = self._routing.last_choice
 
     def _wait_for(self, sent: dict[Path, _InFlight]) -> None:
-        """Until all are acknowledged. One whose partition takes no writes is sent to another."""
+        """Waits until all are acknowledged, and resends those whose partition takes no writes."""
         timeout_s = self._settings.kafka_timeout_seconds
         progress_at = time.monotonic()
         has_avoided = False
@@ -124,5 +124,5 @@ class Shipper:
         return bool(done)
 
     def close(self) -> None:
-        """Another thread may call it, and `ship_waiting` then raises."""
+        """Closes the producer. If another thread is in `ship_waiting`, that call raises."""
         abandon(self._producer)

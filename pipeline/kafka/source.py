@@ -69,10 +69,11 @@ class KafkaSource:
         self._next: dict[TopicPartition, int] = {}
         self._moved: set[TopicPartition] = set()
         self._polled: deque[tuple[TopicPartition, Any]] = deque()  # batches that are still packed
-        self._goal: dict[TopicPartition, int] | None = {} if once else None
-        # Those whose leaders have yet to say where they begin and end. The rest do not wait.
+        # With `once`, reading stops at the offsets where the partitions ended at the start.
+        self._end_offsets: dict[TopicPartition, int] | None = {} if once else None
+        # Partitions whose first and last offsets are not known yet. The others do not wait.
         self._unchecked: set[TopicPartition] = set()
-        self._leaders_by = 0.0
+        self._leader_deadline = 0.0
         self._topic = Topic("", [], {}, 0)
         with broker_errors(settings), ExitStack() as clients:
             self._admin = Admin(settings)
@@ -98,7 +99,7 @@ class KafkaSource:
             self._consumer.subscribe([settings.kafka_topic], listener=self._membership)
             self._reconcile()
             # A member that was killed holds the group up until its session ends.
-            self._join_by = (
+            self._join_deadline = (
                 time.monotonic() + _SESSION_TIMEOUT_MS / 1000 + 2 * settings.kafka_timeout_seconds
             )
             self._clients = clients.pop_all()
@@ -117,13 +118,13 @@ class KafkaSource:
                     self._poll()
                 if not self._must_seek.is_set():
                     yield from self._take() if self._polled else self._step_over_gaps()
-                    if self._reached_goal():
+                    if self._reached_end_offsets():
                         return
                 if self._stopping.is_set() or time.monotonic() >= deadline:
                     return
 
     def _check_joined(self) -> None:
-        if not self._membership.ever_joined and time.monotonic() > self._join_by:
+        if not self._membership.ever_joined and time.monotonic() > self._join_deadline:
             raise BrokerError(
                 f"Kafka at {self._settings.kafka} answers, but no consumer group can be joined. "
                 "With fewer than three brokers, lower its offsets.topic.replication.factor."
@@ -139,7 +140,7 @@ class KafkaSource:
         partition, batch = self._polled.popleft()
         yield from self._move(partition, first_offset(batch), batch.offset + 1)
         for record in records_of(batch, MAX_MESSAGE_BYTES):
-            origin = f"{self._place(partition)} offset {record.offset}"
+            origin = f"{self._origin(partition)} offset {record.offset}"
             if isinstance(record, Record):
                 yield Message(origin, record.value)
             else:
@@ -160,7 +161,7 @@ class KafkaSource:
         if first > expected and not is_new:
             oldest = min(first, self._consumer.beginning_offsets([partition])[partition])
             if oldest > expected:
-                origin = f"{self._place(partition)} offsets {expected} to {oldest - 1}"
+                origin = f"{self._origin(partition)} offsets {expected} to {oldest - 1}"
                 detail = "Kafka deleted them before they were ingested"
                 yield Reject(Loss.OFFSETS_EXPIRED, origin, detail, None, oldest - expected)
         self._next[partition] = end
@@ -186,17 +187,17 @@ class KafkaSource:
         self._must_seek.set()
 
     def caught_up(self) -> bool:
-        """It asks the store, since other members of the group may be doing the work."""
-        if self._goal is None:
+        """This asks the store, since other members of the group may be doing the work."""
+        if self._end_offsets is None:
             return False
         self._store.refresh()
         reached = {
             partition
-            for partition, end in self._goal.items()
+            for partition, end in self._end_offsets.items()
             if (self._store.position(self._key(partition)) or 0) >= end
         }
-        behind = (self._goal.keys() | self._unchecked) - reached
-        if behind and behind <= self._unchecked and time.monotonic() > self._leaders_by:
+        behind = (self._end_offsets.keys() | self._unchecked) - reached
+        if behind and behind <= self._unchecked and time.monotonic() > self._leader_deadline:
             raise BrokerError(
                 f"{no_leader(self._settings.kafka_topic, [p.partition for p in behind])}. The "
                 "others were ingested. Run this again when its brokers are back."
@@ -207,39 +208,39 @@ class KafkaSource:
         with suppress(errors.KafkaError):
             self._clients.close()
 
-    def _reached_goal(self) -> bool:
-        goal = self._goal
+    def _reached_end_offsets(self) -> bool:
+        goal = self._end_offsets
         if goal is None or not self._next:
             return False
         led = self._next.keys() - self._unchecked
         return all(self._next[partition] >= goal.get(partition, 0) for partition in led)
 
     def _follow_topic(self) -> bool:
-        """Learn of its partitions and leaders. False if it is no longer the same topic."""
+        """Refreshes the topic's partitions and leaders. Returns False if it was recreated."""
         name = self._settings.kafka_topic
         before, self._topic = self._topic, self._admin.topic()
         is_same = before.id == self._topic.id
         if not is_same:
             self._note_topic()
             self._unchecked.clear()
-            if self._goal:
-                self._goal.clear()
+            if self._end_offsets:
+                self._end_offsets.clear()
         unchecked = {
             TopicPartition(name, number)
             for number in self._topic.partitions
             if not is_same or number not in before.partitions or number not in self._topic.leaders
         }
         if unchecked - self._unchecked:  # time for the cluster to choose other leaders
-            self._leaders_by = time.monotonic() + 2 * self._settings.kafka_timeout_seconds
+            self._leader_deadline = time.monotonic() + 2 * self._settings.kafka_timeout_seconds
         self._unchecked |= unchecked
-        if self._goal is None and set(self._topic.leaderless) - set(before.leaderless):
+        if self._end_offsets is None and set(self._topic.leaderless) - set(before.leaderless):
             log.warning(
                 "%s. The others are read meanwhile.", no_leader(name, self._topic.leaderless)
             )
         return is_same
 
     def _note_topic(self) -> None:
-        """The store marks each topic's name and id. A new id under a marked name is a loss."""
+        """Records the topic's name and id in the store. A new id for a known name is a loss."""
         name = self._settings.kafka_topic
         name_key, id_key = f"kafka-topic/{name}", f"kafka-topic/{name}/{self._topic.id}"
         self._store.refresh()
@@ -274,14 +275,14 @@ class KafkaSource:
             }
             if self._store.commit(Staging(self._store.folder), resets, lambda: True):
                 self._unchecked -= ends.keys()
-                if self._goal is not None:
-                    self._goal |= ends
+                if self._end_offsets is not None:
+                    self._end_offsets |= ends
                 if resets:
                     self._must_seek.set()
                 return
 
     def _ask_leaders(self) -> tuple[dict[TopicPartition, int], dict[TopicPartition, int]]:
-        """Where the unchecked partitions begin and end. A dead leader costs only its own."""
+        """Returns the unchecked partitions' first and end offsets, but for a dead leader's."""
         oldest: dict[TopicPartition, int] = {}
         ends: dict[TopicPartition, int] = {}
         leaders = self._topic.leaders
@@ -309,5 +310,5 @@ class KafkaSource:
         return f"kafka/{self._topic.id}/{partition.partition}"
 
     @staticmethod
-    def _place(partition: TopicPartition) -> str:
+    def _origin(partition: TopicPartition) -> str:
         return f"topic {partition.topic} partition {partition.partition}"

@@ -10,7 +10,7 @@ from gputrail.schemas.config.settings import Settings
 
 
 def topic_warnings(settings: Settings) -> dict[str, str]:
-    """A sentence for each of `leaders`, `replicas` and `readers` that needs one."""
+    """Returns a warning for each of `leaders`, `replicas` and `readers` that has a problem."""
     with broker_errors(settings), closing(Admin(settings)) as admin:
         topic = admin.existing_topic()
         warnings = {

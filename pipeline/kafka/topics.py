@@ -52,7 +52,7 @@ class Admin:
         self._client = connect(KafkaAdminClient, settings)
 
     def topic(self) -> Topic:
-        """The topic as it is now. It is created if it is missing."""
+        """Describes the topic as it is now, and first creates it if it is missing."""
         if topic := self.existing_topic():
             return topic
         self._create()
@@ -97,8 +97,11 @@ class Admin:
             if any(partition.topic == self._name for partition in offsets):
                 return True
             members = self._client.describe_groups([group])[group]["members"]
-            wishes = (member["member_metadata"] for member in members)
-            return any(isinstance(wish, dict) and self._name in wish["topics"] for wish in wishes)
+            subscriptions = (member["member_metadata"] for member in members)
+            return any(
+                isinstance(wanted, dict) and self._name in wanted["topics"]
+                for wanted in subscriptions
+            )
         return False
 
     def _describe(self) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Ages:
     def __init__(self, store: Location) -> None:
         self._backend = backend_of(store)
         try:
-            saved = json.loads(self._backend.recall(_RECORD))
+            saved = json.loads(self._backend.read_record(_RECORD))
             # By time of arrival, which compaction keeps.
             self._uncounted = {int(at): int(ns) for at, ns in saved["uncounted"].items()}
             self._seen_ns: int | None = int(saved["seen_ns"])

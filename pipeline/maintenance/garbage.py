@@ -33,13 +33,13 @@ _POLL_SECONDS = 0.5
 
 
 @contextmanager
-def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
+def maintenance_lock(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
     """Whether this process may maintain the store. Given an event, it waits until that is set."""
     backend = backend_of(store)
     for tries in itertools.count():
         with ExitStack() as stack:
             with write_errors(store):
-                is_ours = stack.enter_context(backend.turn())
+                is_ours = stack.enter_context(backend.maintenance_lock())
             if is_ours or wait_until is None or wait_until.wait(_POLL_SECONDS):
                 yield is_ours
                 return
@@ -50,13 +50,13 @@ def turn(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
             )
 
 
-class Unused:
+class GarbageCollector:
     """Only the process whose turn it is may change the marks. Losing them puts deletion off."""
 
     def __init__(self, store: DeltaStore) -> None:
         self._store, self._backend = store, store.backend
         try:
-            saved = json.loads(self._backend.recall(GARBAGE_RECORD))
+            saved = json.loads(self._backend.read_record(GARBAGE_RECORD))
             self._retired, self._strays = (
                 {name: int(at) for name, at in saved[part].items()}
                 for part in ("retired", "strays")
@@ -107,14 +107,14 @@ class Unused:
                 for name in found
                 if CONDEMNED in name and name.partition(CONDEMNED)[0] not in self._strays
             )
-            self._backend.tidy(due)
+            self._backend.remove_empty_folders(due)
         if before != (self._retired, self._strays, self._seen) or due:
             self._save()
         return len(due), len(self._retired) + len(self._strays)
 
     def _due(self, now_ns: int, retired_ns: int) -> list[str]:
         """The retired files that have waited their time, and the oldest of any excess."""
-        due, excess = [], self.waiting_bytes - self.space().room_for_waiting
+        due, excess = [], self.waiting_bytes - self.space().garbage_limit
         for name, at in sorted(self._retired.items(), key=itemgetter(1)):
             if now_ns - at >= (min(retired_ns, _LEAST_RETIRED_NS) if excess > 0 else retired_ns):
                 due.append(name)

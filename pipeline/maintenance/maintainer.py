@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from gputrail.pipeline.maintenance import expiry, plan, room
 from gputrail.pipeline.maintenance.ages import Ages
-from gputrail.pipeline.maintenance.garbage import RETIRED_NS, Unused, turn
+from gputrail.pipeline.maintenance.garbage import RETIRED_NS, GarbageCollector, maintenance_lock
 from gputrail.pipeline.maintenance.merge_process import rewritten_apart
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.purge import Purge
@@ -101,10 +101,10 @@ class Maintainer:
         self._done = done = Done()
         deadline = time.monotonic() + self._effort.seconds
         wait_until = self._stopping if self._effort.is_asked_for else None
-        with turn(self._store.folder, wait_until) as is_ours:
+        with maintenance_lock(self._store.folder, wait_until) as is_ours:
             if not is_ours:
                 return done
-            self._unused, self._ages = Unused(self._store), Ages(self._store.folder)
+            self._unused, self._ages = GarbageCollector(self._store), Ages(self._store.folder)
             # A user who asks for maintenance gets all of it, however lately another did it.
             self._timers = Timers(None if self._effort.is_asked_for else self._store.backend)
             self._known_ns: int | None = None
@@ -152,7 +152,7 @@ class Maintainer:
         limits = (
             self._effort.limits
         )  # files stay small enough that the cap takes a little at a time
-        limits = replace(limits, size_bytes=int(min(limits.size_bytes, space.room / 10)))
+        limits = replace(limits, size_bytes=int(min(limits.size_bytes, space.limit / 10)))
         if not self._effort.is_asked_for:  # a store that gets nothing new, as an archive, stays
             now_ns = min(now_ns, max((file.aged_from_ns for file in files), default=0))
 
@@ -184,7 +184,7 @@ class Maintainer:
         """A store that gets nothing new, as an archive, makes room on its disk only if asked."""
         space = self._unused.space(files)
         is_growing = any(file.arrived_ns > now_ns - DAY_NS for file in files)
-        return space if is_growing or self._effort.is_asked_for else replace(space, disk_room=inf)
+        return space if is_growing or self._effort.is_asked_for else replace(space, disk_limit=inf)
 
     def _retention_steps(
         self,

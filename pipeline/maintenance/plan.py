@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.storage.data_files import DataFile, Layout, stand_ins
+from gputrail.sinks.storage.data_files import DataFile, Layout, pair_node_totals
 from gputrail.sinks.storage.space import has_fine_windows
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
@@ -140,7 +140,7 @@ def node_totals(files: list[DataFile]) -> dict[DataFile, DataFile]:
         {file.relative: file for file in files if file.kind == kind}
         for kind in (RowKind.ROLLUPS, RowKind.NODE_TOTALS)
     )
-    return {rollups[of]: totals[path] for of, path in stand_ins(rollups, totals).items()}
+    return {rollups[of]: totals[path] for of, path in pair_node_totals(rollups, totals).items()}
 
 
 def to_add_up(files: list[DataFile]) -> list[DataFile]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline.maintenance import expiry, plan
-from gputrail.pipeline.maintenance.garbage import Unused
+from gputrail.pipeline.maintenance.garbage import GarbageCollector
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.stages import deletions
@@ -45,7 +45,7 @@ class Purge:
         self._has_rows: dict[DataFile, bool] = {}
         self._is_deleted = self._condition(list(deletions.targets_in(record)))
 
-    def step(self, unused: Unused, limits: Limits) -> None:
+    def step(self, garbage: GarbageCollector, limits: Limits) -> None:
         """One commit, unless another process was quicker."""
         files = [file for file in self._store.data_files() if file.kind in _LABELLED]
         raw = limits.first(filter(self._holds_any, (f for f in files if f.kind in RAW)))
@@ -73,7 +73,7 @@ class Purge:
                     staging.write(RowKind.DELETED, rows)
                 going += [self.record, *(totals[file] for file in going if file in totals)]
             if self._store.commit(staging, {}, is_all, going):
-                unused.retire(going, time.time_ns())
+                garbage.retire(going, time.time_ns())
 
     def _condition(self, targets: list[Target]) -> pc.Expression:
         """Never NULL, so that its opposite keeps every other row."""

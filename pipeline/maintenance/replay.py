@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from gputrail.pipeline.one_round import OneRound
+from gputrail.pipeline.single_commit import SingleCommitSource
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas import native
@@ -37,6 +37,6 @@ def _messages_in(file: DataFile) -> Iterator[Message]:
 
 def replay(store: DeltaStore, file: DataFile) -> int:
     """Store them, and count them. The ledger makes a second time harmless."""
-    worker = Worker(store, OneRound(lambda: _messages_in(file)), 0)
+    worker = Worker(store, SingleCommitSource(lambda: _messages_in(file)), 0)
     worker.catch_up(threading.Event())
     return worker.ingested.batches

@@ -52,7 +52,7 @@ def rewritten(
 
 def _reduction(job: Rewrite) -> _Reduce | None:
     if job.kind in WINDOWED:
-        merge = merge_rows if job.kind is RowKind.ROLLUPS else _merge_levels
+        merge = merge_rows if job.kind is RowKind.ROLLUPS else _merge_memory_use
         return partial(_merge_windows, merge, job.layout is Layout.HOURLY)
     return {
         RowKind.NODE_TOTALS: merge_nodes,
@@ -107,7 +107,7 @@ def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:
     return merge(rows).sort_by([("window_ns", "ascending"), ("process", "ascending")])
 
 
-def _merge_levels(levels: pa.Table) -> pa.Table:
+def _merge_memory_use(levels: pa.Table) -> pa.Table:
     (rows,) = levels.combine_chunks().to_batches()
     keys = [*tables.LABELS.names, "device", "allocator", "window_ns", "window_length_ns"]
     groups = Groups([rows[key] for key in keys])

@@ -34,18 +34,18 @@ def make_room(
     raw = [file for file in files if file.kind in RAW]
     if going := _oldest_raw(raw, space.cap - min(not_raw, _TOTALS_SHARE * space.cap)):
         return Drop(going, "size")
-    disk_allows = space.disk_room - min(not_raw, _TOTALS_SHARE * space.disk_room)
-    if going := _oldest_raw(raw, disk_allows, at_least=space.harmless):
+    disk_allows = space.disk_limit - min(not_raw, _TOTALS_SHARE * space.disk_limit)
+    if going := _oldest_raw(raw, disk_allows, at_least=space.disk_floor):
         return Drop(going, "disk")
 
-    if not_raw > _TOTALS_SHARE * space.room:
+    if not_raw > _TOTALS_SHARE * space.limit:
         others = [file for file in files if file.kind not in RAW]
         merges = plan.rewrites(others, retention, now_ns, limits, thorough=True)
         if job := plan.coarsening(files, retention, limits) or next(merges, None):
             return job
     if going := _oldest_raw(raw, space.cap - not_raw):
         return Drop(going, "size")
-    if going := _oldest_raw(raw, space.disk_room - not_raw, at_least=space.harmless):
+    if going := _oldest_raw(raw, space.disk_limit - not_raw, at_least=space.disk_floor):
         return Drop(going, "disk")
     if going := _oldest_totals(files, space):
         return Drop(going, "size")

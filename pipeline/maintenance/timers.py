@@ -17,7 +17,7 @@ class Timers:
         self._last_ns: dict[str, int] = {}
         if backend is not None:
             with suppress(OSError, ValueError, TypeError, AttributeError):
-                saved = json.loads(backend.recall(_RECORD))
+                saved = json.loads(backend.read_record(_RECORD))
                 self._last_ns = {task: int(at) for task, at in saved.items()}
 
     def last_ns(self, task: str) -> int:

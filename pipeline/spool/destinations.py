@@ -28,7 +28,7 @@ class Topic:
 
 @dataclass(frozen=True)
 class Destination:
-    """A default one was named by nobody, so a running `ingest` or `ship` may take its place."""
+    """A store or a topic. If the user named neither, `ingest` or `ship` may override it."""
 
     target: Location | Topic
     is_default: bool = False
@@ -41,7 +41,7 @@ class Destination:
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        """None if the folder does not say."""
+        """Reads a folder's destination, or returns None if it has none."""
         with suppress(OSError, ValueError):
             kind, _, rest = os.fsdecode((folder / FILE).read_bytes()).partition(" ")
             if kind == "kafka":
@@ -52,13 +52,13 @@ class Destination:
         return None
 
     def encode(self) -> bytes:
-        """As native/recorder/session/settings.cpp does."""
+        """Returns the file's content, which native/recorder/session/settings.cpp writes too."""
         if isinstance(self.target, Topic):
             return os.fsencode(f"kafka {self.target.name} {','.join(sorted(self.target.servers))}")
         return os.fsencode(f"{'default' if self.is_default else 'store'} {self.target}")
 
     def replace_in(self, folder: Path, spool: Path) -> None:
-        """In one step, as a reader takes a folder with an empty file for anyone's."""
+        """Replaces the file atomically, since any reader would take a folder with an empty one."""
         draft = spool / f"{FILE}.{uuid.uuid4().hex}.tmp"
         try:
             write_private_file(draft, self.encode())
@@ -72,7 +72,7 @@ class Destination:
 
     @property
     def digest(self) -> str:
-        """For the names of locks."""
+        """A short id, which the names of lock files use."""
         name = str(self) if isinstance(self.target, Topic) else str(self.target.resolve())
         return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 

@@ -46,15 +46,15 @@ class Spool:
             self._warn_once(f"cannot recover a dead process yet: {failure}")
 
     def _warn_once(self, trouble: str) -> None:
-        self._say_once(logging.WARNING, trouble)
+        self._log_once(logging.WARNING, trouble)
 
-    def _say_once(self, level: int, text: str) -> None:
+    def _log_once(self, level: int, text: str) -> None:
         if text not in self._reported:
             self._reported.add(text)
             log.log(level, "%s", text)
 
     def waiting(self) -> list[Path]:
-        """The published batches, each process's in order. Recovers dead processes first."""
+        """Recovers dead processes, and lists the published batches, each process's in order."""
         self.check_format()
         self.recover()
         batches = [batch for folder in self.batch_folders() for batch in self.batches_of(folder)]
@@ -100,7 +100,7 @@ class Spool:
         yield from self.process_folders()
 
     def prepare(self) -> None:
-        """Before writing to it, as a recorder does."""
+        """Creates the spool and its `format` file, as a recorder does before it writes."""
         with self.errors():
             make_private_folder(self.folder)
             self.check_format()
@@ -121,7 +121,7 @@ class Spool:
         return [folder / name for name in names if name.endswith(".otlp") and name[0] != "."]
 
     def read(self, batch: Path) -> bytes | None:
-        """A batch's message; None if another reader has taken it, or if it cannot be read."""
+        """Returns a batch's bytes, or None if another reader took it or it cannot be read."""
         try:
             return batch.read_bytes()
         except FileNotFoundError:
@@ -138,18 +138,18 @@ class Spool:
             _remove_if_done(folder)
 
     @contextmanager
-    def turn(self, patience_seconds: float = 10) -> Iterator[None]:
+    def reader_lock(self, timeout_seconds: float = 10) -> Iterator[None]:
         """Waits while another reader works, so that the two do not do the same work.
 
         One that takes too long may be suspended. We then go on, as the ledger drops duplicates.
         """
         self.prepare()
-        deadline = time.monotonic() + patience_seconds
+        deadline = time.monotonic() + timeout_seconds
         with ExitStack() as held:
             while held.enter_context(self.try_lock("reader.lock")) is None:
                 held.close()
                 if time.monotonic() > deadline:
-                    self._say_once(
+                    self._log_once(
                         logging.INFO,
                         "another gputrail command is busy with the spool, or is suspended; "
                         "this one goes on without waiting for it",
@@ -160,7 +160,7 @@ class Spool:
 
     @contextmanager
     def try_lock(self, name: str) -> Iterator[int | None]:
-        """The descriptor that holds the lock, or None if another has it."""
+        """Yields the descriptor that holds the lock, or None if another process has it."""
         with ExitStack() as held:
             try:
                 lock = held.enter_context(self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB))
@@ -183,7 +183,7 @@ class Spool:
 
     @contextmanager
     def serving(self, destination: Destination) -> Iterator[None]:
-        """Says, while the block runs, that the recordings for it are being taken there."""
+        """Shows other processes, while the block runs, that this destination has a reader."""
         with self.errors():
             make_private_folder(self.folder)
         with self._lock(f"serving-{destination.digest}.lock", fcntl.LOCK_SH):
@@ -198,11 +198,11 @@ class Spool:
             return lock is None
 
     def claimant(self) -> Destination | None:
-        """Where the recordings go that name no place. A store's claim ends with its reader."""
+        """Returns where recordings go that name nothing. A store's claim ends with its reader."""
         claim = Destination.read(self.folder)
         return claim if claim and (claim.is_kafka or self.is_served(claim)) else None
 
-    def tell_recorders(self, trouble: str | None) -> None:
+    def warn_recorders(self, trouble: str | None) -> None:
         """Have each recording process warn once that its batches are stuck; None withdraws that."""
         note = self.folder / "shipper-error"
         with suppress(OSError):
@@ -235,7 +235,7 @@ class Spool:
 
 
 def _remove_if_done(folder: Path) -> None:
-    """A folder with no lock gets no more batches."""
+    """Removes a process's folder if it has no batches, and no lock so that none can come."""
     with suppress(OSError):
         if not (folder / "lock").exists() and _LEFT_OVERS.issuperset(os.listdir(folder)):
             for name in _LEFT_OVERS:

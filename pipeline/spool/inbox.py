@@ -22,7 +22,7 @@ _BLOCK_BYTES = 4096
 
 
 class Inbox:
-    """To readers, each request is the folder of one more process that has ended."""
+    """Writes each request as a folder, which readers take for that of a process that ended."""
 
     def __init__(self, spool: Spool, max_bytes: int, destination: Destination) -> None:
         self._spool, self._max_bytes, self._destination = spool, max_bytes, destination
@@ -30,8 +30,7 @@ class Inbox:
         self._used_bytes, self._measured = 0, float("-inf")
 
     def put(self, messages: list[bytes]) -> None:
-        """They are on disk when this returns. After an error they may be, and the ledger drops
-        them when they are sent again."""
+        """Writes and syncs them. If an error leaves any, the ledger drops their duplicates."""
         self._reserve(sum(max(len(message), _BLOCK_BYTES) for message in messages))
         folder = self._spool.folder / uuid.uuid4().hex
         draft = folder.with_suffix(".new")  # recovery removes one that a kill has left

@@ -13,7 +13,7 @@ from gputrail.pipeline.spool.destinations import Destination
 from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas import native
 from gputrail.schemas.config.settings import Settings, data_folder
-from gputrail.schemas.store.locations import S3Path, location_of
+from gputrail.schemas.store.locations import BucketPath, location_of
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +51,10 @@ class SpoolShare(Spool):
             try:
                 yield
             finally:
-                self.tell_recorders(None)
+                self.warn_recorders(None)
 
     def take_all(self) -> None:
-        """Make each recording in the spool ours, unless a reader is taking it to its own place."""
+        """Makes each recording in the spool ours, unless its own destination has a reader."""
         self.check_format()
         claim, moved = self._claim(), set()
         for folder in self.process_folders():
@@ -86,7 +86,7 @@ class SpoolShare(Spool):
             if made_for is None or self.destination.is_same(made_for):
                 yield folder
             elif self.batches_of(folder) and not self._is_quiet:
-                self._say_that_it_is_left(made_for)
+                self._log_left_alone(made_for)
         for spool in list(self._others.values()):
             claim = spool.claimant()
             for folder in spool.process_folders():
@@ -98,7 +98,7 @@ class SpoolShare(Spool):
         claim = self.destination if self._is_claimed else self.claimant()
         return self.destination if claim is None and self._takes_defaults else claim
 
-    def _say_that_it_is_left(self, made_for: Destination) -> None:
+    def _log_left_alone(self, made_for: Destination) -> None:
         text = f"the spool has events for {made_for}, and they are left alone."
         if not self.is_served(made_for):
             command = "ship" if self.destination.is_kafka else "ingest"
@@ -106,10 +106,10 @@ class SpoolShare(Spool):
                 f" Nothing is taking them there; `gputrail {command} --once` with these settings "
                 "moves all such events here."
             )
-        self._say_once(logging.INFO, text)
+        self._log_once(logging.INFO, text)
 
     def _other_folders(self) -> list[Path]:
-        """The default spools of the hosts that share this home folder, and the first release's."""
+        """Lists the default spools of hosts that share this home, and the first release's."""
         folders = [] if self.destination.is_kafka else [self._spool_of_a_server()]
         if self.folder == Path(native.default_spool()):
             folders.append(self.folder.with_name("spool"))
@@ -118,9 +118,9 @@ class SpoolShare(Spool):
         return [folder for folder in folders if folder != self.folder and os.path.isdir(folder)]
 
     def _spool_of_a_server(self) -> Path:
-        """Where the first release's server kept what it had received, beside another's spool."""
+        """Returns the spool in which the first release's server kept what it had received."""
         spool = self._settings.store / "_spool"
-        if isinstance(spool, S3Path):
+        if isinstance(spool, BucketPath):
             return data_folder() / "spools" / hashlib.sha256(str(spool).encode()).hexdigest()[:16]
         return spool
 
@@ -136,7 +136,7 @@ def _last_store(spool: Path) -> Destination | None:
     """The first release's recordings name nothing. It noted the store that it last filled."""
     with suppress(OSError):
         store = location_of(os.fsdecode((spool / "store").read_bytes()))
-        if isinstance(store, S3Path) or store.is_dir():
+        if isinstance(store, BucketPath) or store.is_dir():
             return Destination(store, is_default=True)
     return None
 

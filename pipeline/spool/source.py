@@ -14,7 +14,7 @@ from gputrail.pipeline.source import Message
 from gputrail.pipeline.spool.files import Spool
 from gputrail.sinks.storage.delta import Advance
 
-_PATIENCE_SECONDS = 3
+_LOCK_TIMEOUT_SECONDS = 3
 
 
 class SpoolSource:
@@ -22,13 +22,13 @@ class SpoolSource:
         self._spool = spool
         self._backlog: deque[Path] | None = None
         self._round: list[Path] = []
-        self._turn = ExitStack()
+        self._lock = ExitStack()
 
     def read(self, seconds: float) -> Iterator[Message]:
         if not self._backlog:
             self._backlog = deque(self._spool.waiting())
         if self._backlog:
-            self._turn.enter_context(self._spool.turn(_PATIENCE_SECONDS))
+            self._lock.enter_context(self._spool.reader_lock(_LOCK_TIMEOUT_SECONDS))
         deadline = time.monotonic() + seconds
         while self._backlog:
             batch = self._backlog.popleft()
@@ -42,12 +42,12 @@ class SpoolSource:
         return {}
 
     def acknowledge(self) -> None:
-        with self._turn:
+        with self._lock:
             self._spool.remove(self._round)
             self._round = []
 
     def rewind(self) -> None:
-        with self._turn:
+        with self._lock:
             self._backlog, self._round = None, []
 
     def caught_up(self) -> bool:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 
 def numbers(column: pa.Array, null_as: int) -> NDArray[Any]:
-    """The column for NumPy, without a copy unless it has NULLs."""
+    """Returns the column as a NumPy array, without a copy unless it has NULLs."""
     values: NDArray[Any] = (column.fill_null(null_as) if column.null_count else column).to_numpy()
     return values
 
 
 def take(column: pa.Array, rows: pa.Array) -> pa.Array:
-    """A dictionary keeps only the texts in use, as Parquet would store all of it."""
+    """Takes these rows. A dictionary keeps only the texts in use, as Parquet stores it whole."""
     if column.null_count == len(column):
         return pa.nulls(len(rows), column.type)
     taken = column.take(rows)
@@ -30,6 +30,6 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
 
 
 def without_unused_texts(rows: pa.Table) -> pa.Table:
-    """A filter leaves dictionaries whole, with the texts of the rows that it took out."""
+    """Drops the texts that a filter has left in the dictionaries, but in no row."""
     every = pa.array(np.arange(len(rows)))
     return pa.table([take(whole(column), every) for column in rows.columns], schema=rows.schema)

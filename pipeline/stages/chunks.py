@@ -10,6 +10,7 @@ import numpy as np
 
 from gputrail.pipeline.source import Message, Reject
 from gputrail.schemas.store.losses import Loss
+from gputrail.schemas.store.wire import read_varint
 
 CHUNK_BYTES = 16 << 20
 CHUNK_BATCHES = 10_000
@@ -45,7 +46,7 @@ class _Size:
         )
 
     def excess(self) -> str | None:
-        """Why a message of this size is too large, if it is."""
+        """Says why a message of this size is too large, or returns None if it is not."""
         if self.size_bytes > MAX_MESSAGE_BYTES:
             return f"it takes over {MAX_MESSAGE_BYTES >> 20} MB"
         if self.batches > MAX_MESSAGE_BATCHES:
@@ -76,7 +77,7 @@ def chunks(items: Iterator[Message | Reject]) -> Iterator[list[Message | Reject]
 
 
 def _measure(payload: bytes) -> _Size:
-    """It stops counting at a limit. Spans are counted one by one only if they may pass theirs."""
+    """Counts up to the first limit. Spans are counted one by one only if they may be too many."""
     # Each scope and span begins with its tag. The top bit is set if that is padded to two bytes.
     at_most = int(np.count_nonzero(np.frombuffer(payload, np.uint8) & 0x7F == _SPAN))
     must_count = at_most > MAX_MESSAGE_SPANS
@@ -101,29 +102,18 @@ def _measure(payload: bytes) -> _Size:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The tag and content of each field that has a length, as far as the message is protobuf."""
+    """Yields the tag and content of each field that has a length, until the bytes are invalid."""
     at = 0
     try:
         while at < len(message):
-            tag, at = _varint(message, at)
+            tag, at = read_varint(message, at)
             if tag & 7 == _WITH_LENGTH:
-                length, at = _varint(message, at)
+                length, at = read_varint(message, at)
                 yield tag, message[at : at + length]
                 at += length
             elif tag & 7 == _VARINT:
-                _, at = _varint(message, at)
+                _, at = read_varint(message, at)
             else:
                 at += _FIXED_BYTES[tag & 7]
-    except LookupError:  # the decoder will say what is wrong with it
+    except (LookupError, ValueError):  # the decoder will say what is wrong with it
         return
-
-
-def _varint(message: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = message[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value & (2**64 - 1), at
-    raise IndexError("a varint has at most ten bytes")

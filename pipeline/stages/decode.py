@@ -155,7 +155,7 @@ def _describe(resource_json: str) -> _Resource:
 @lru_cache(maxsize=4096)
 def _read_resource(resource_json: str) -> _Resource:
     found = json.loads(resource_json)
-    # For another sender. Its instance id is unique only within its service.
+    # Another sender has no process id, and its instance id is unique only within its service.
     names = attributes.NAMESPACE, attributes.SERVICE, attributes.INSTANCE
     identity = [found.get(name) for name in names] if attributes.INSTANCE in found else found
     labels = {
@@ -173,7 +173,7 @@ def _read_resource(resource_json: str) -> _Resource:
 
 
 def _label_columns(batches: list[dict[str, Any]]) -> dict[str, pa.Array]:
-    """Each batch's labels, repeated for each of its spans."""
+    """Repeats each batch's labels for each of its spans."""
     counts = np.array([batch["span_rows"] for batch in batches], np.int64)
 
     def spread(values: pa.Array) -> pa.Array:
@@ -205,21 +205,21 @@ def _ledger_rows(
     digests: dict[int, str] = {}
     rows: list[dict[str, Any]] = []
     first_row = 0
-    previous_index, place = -1, 0
+    previous_index, position = -1, 0
     for index, count, resource_code, beat_ns, beat_json, open_ranges, notes in batches:
-        previous_index, place = index, place + 1 if index == previous_index else 0
+        previous_index, position = index, position + 1 if index == previous_index else 0
         resource = _describe(resources[resource_code])
         row = resource.labels | _heartbeat(beat_json, open_ranges)
         row |= {"resource": resources[resource_code], "sources": resource.sources}
         if row.get("sequence") is None:
             if index not in digests:
                 digests[index] = digest(messages[index].payload)
-            row["digest"] = f"{digests[index]}-{place}"
+            row["digest"] = f"{digests[index]}-{position}"
 
         own = slice(first_row, first_row + count)
         first_row += count
         times = [int(start[own].min()), int(end[own].max())] if count else []
-        if beat_json and row["state"] != "lost":  # that is said long after the process died
+        if beat_json and row["state"] != "lost":  # `lost` is reported long after the process died
             times.append(beat_ns)
         times = [time for time in times if 0 <= time <= _INT64_MAX]
         row |= {"first_ns": min(times, default=None), "last_ns": max(times, default=None)}

@@ -30,7 +30,7 @@ def rows_of(targets: Iterable[Target], now_ns: int) -> pa.Table:
 
 
 def targets_in(file: DataFile) -> dict[Target, int]:
-    """Each with the time of its latest deletion."""
+    """Reads a file's targets, each with the time of its latest deletion."""
     rows = (row for group in file.row_groups() for row in group.to_pylist())
     return {
         Target(*(row[name] for name in Target._fields)): row["arrived_ns"]
@@ -45,7 +45,7 @@ def unfinished(files: Iterable[DataFile]) -> list[DataFile]:
 
 @lru_cache(maxsize=256)
 def _sender_of(resource_json: str) -> tuple[str, bool]:
-    """Its launch, and whether it is a recorder, whose raw copies have no number to show that."""
+    """Returns the sender's launch, and whether it is a recorder. Raw copies have no sequence."""
     resource = json.loads(resource_json)
     return str(resource.get(attributes.LAUNCH)), attributes.FORMAT in resource
 
@@ -70,7 +70,7 @@ class Deletions:
         self._files, self._under_way, self.times_ns = names, under_way, times_ns
 
     def screen(self, batch: dict[str, Any], *, is_import: bool) -> dict[str, Any] | None:
-        """The batch as it is to be stored, or None if it must stay out.
+        """Returns the batch as it is to be stored, or None if it must stay out.
 
         A recorder's later batches would show a gap, so they stay out for good. Another sender has
         no end to its process, so only its spans from before the deletion do. An import brings back

@@ -14,7 +14,7 @@ _Ints = NDArray[np.int64]
 
 
 def totals(add_up: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
-    """A sum of integers that would wrap is TOO_LARGE instead."""
+    """Adds the values up. A sum of integers that would overflow is TOO_LARGE instead."""
     sums = add_up(values)
     if values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= tables.TOO_LARGE:
         upper_half = add_up(values >> 32) + (add_up(values & 0xFFFF_FFFF) >> 32)
@@ -23,7 +23,7 @@ def totals(add_up: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any])
 
 
 def _factorise(values: pa.Array) -> tuple[_Ints, int]:
-    """A small number for each distinct value, NULL included, and how many numbers there are."""
+    """Gives each distinct value a code, NULL included. Also returns how many codes there are."""
     if values.null_count == len(values):
         return np.zeros(len(values), np.int64), min(len(values), 1)
     if not pa.types.is_dictionary(values.type):
@@ -60,7 +60,7 @@ class Groups:
         return np.bincount(self.of_row[flags.to_numpy(zero_copy_only=False)], minlength=self.size)
 
     def sum_of_known(self, values: pa.Array) -> pa.Array:
-        """NULL for a group in which every value is."""
+        """Sums each group's values. A group that has only NULLs gets NULL."""
         if values.null_count == len(values):
             return pa.nulls(self.size, values.type)
         sums = self.total(numbers(values, 0))

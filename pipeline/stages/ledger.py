@@ -43,7 +43,8 @@ class Intervals:
     def add(self, start: int, end: int) -> None:
         """Add the numbers from `start` up to `end`."""
         left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
-        self._edges[left:right] = [start] * (left % 2 == 0) + [end] * (right % 2 == 0)
+        # An end that falls inside a run, at an odd index, adds no edge.
+        self._edges[left:right] = [e for e, at in ((start, left), (end, right)) if at % 2 == 0]
 
 
 def _identity(batch: dict[str, Any]) -> Identity:
@@ -59,7 +60,7 @@ class Ledger:
         self._store, self._is_import = store, is_import
         self._deletions = Deletions()
         self._screened_by = self._deletions.times_ns
-        self._has_told = False
+        self._has_logged = False
         self._files: set[str] = set()
         self._sequences: defaultdict[str, Intervals] = defaultdict(Intervals)
         self._digests: dict[str, str] = {}  # each with its file, as files sort by arrival
@@ -85,7 +86,7 @@ class Ledger:
         return not any(map(self._stored, self._pending))
 
     def admit(self, decoded: Decoded) -> Decoded:
-        """What is left without the batches and rejects that were seen before, or deleted."""
+        """Drops the batches and rejects that were seen before, or whose run was deleted."""
         admitted = list(map(self._admitted, decoded.batches))
         fresh = [batch is not None for batch in admitted]
         batches = [batch for batch in admitted if batch is not None]
@@ -109,9 +110,9 @@ class Ledger:
         if self._is_import and batch.get("state") is None:  # no heartbeat will tell of its end
             batch = batch | {"state": "imported"}
         screened = self._deletions.screen(batch, is_import=self._is_import)
-        if screened is None and not self._has_told:
+        if screened is None and not self._has_logged:
             log.info("batches of a deleted run have come, and are dropped as duplicates")
-            self._has_told = True
+            self._has_logged = True
         return screened if screened and self._claim(_identity(screened)) else None
 
     def _claim(self, identity: Identity) -> bool:
@@ -139,12 +140,15 @@ class Ledger:
         self._deletions.catch_up(self._store)
         files = self._store.files(RowKind.BATCHES)
         new = [file for file in reversed(files) if file not in self._files]
-        room = MAX_DIGESTS
+        digests_wanted = MAX_DIGESTS
         for at in range(0, len(new), _FILES_AT_ONCE):
             parts = []
             for file in new[at : at + _FILES_AT_ONCE]:
-                rows = self._store.read(file, _NUMBERS + _DIGESTS * (room > 0))
-                room -= self._remember_digests(rows, file) if room > 0 else 0
+                if digests_wanted > 0:
+                    rows = self._store.read(file, _NUMBERS + _DIGESTS)
+                    digests_wanted -= self._remember_digests(rows, file)
+                else:
+                    rows = self._store.read(file, _NUMBERS)
                 parts.append(rows.select(_NUMBERS))
             self._remember_numbers(pa.concat_tables(parts))
         self._files = set(files)

@@ -1,4 +1,4 @@
-"""Beside the rollups: the memory in use, by process, device, allocator and window."""
+"""Rolls up the memory in use, by process, device, allocator and window."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +9,11 @@ from gputrail.pipeline.stages.groups import Groups
 from gputrail.schemas.store import tables
 
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
-_NONE = tables.LEVELS.empty_table()
+_NONE = tables.MEMORY_USE.empty_table()
 
 
-def levels_of(spans: pa.Table) -> pa.Table:
-    """From the events that carry a total. The driver's allocations have none."""
+def memory_use_of(spans: pa.Table) -> pa.Table:
+    """Makes the rows from the events that carry a total. The driver's allocations have none."""
     found = [part for part in (_registered(spans), _readings(spans)) if part is not None]
     if not found:
         return _NONE
@@ -35,7 +35,7 @@ def levels_of(spans: pa.Table) -> pa.Table:
         "last_bytes": size[last],
         "last_ns": time[last],
     }
-    return pa.table({key: rows[key].take(last) for key in keys} | figures).cast(tables.LEVELS)
+    return pa.table({key: rows[key].take(last) for key in keys} | figures).cast(tables.MEMORY_USE)
 
 
 def _text(value: str | None) -> pa.Scalar:

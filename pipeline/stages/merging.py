@@ -1,4 +1,4 @@
-"""Rows of totals, merged into fewer."""
+"""Merges rows of totals into fewer."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ _EXTREMES: dict[str, np.ufunc] = {
 def _with_keys(
     figures: dict[str, Any], rows: pa.Table, first: _Ints, schema: pa.Schema
 ) -> pa.Table:
-    """The columns that `figures` lacks are those of each group's first row."""
+    """Makes a table of `figures`, with the other columns taken from each group's first row."""
     chosen = pa.array(first)
     columns = [
         figures[name] if name in figures else take(whole(rows[name]), chosen)
@@ -64,7 +64,7 @@ def merge_rows(partial: pa.Table) -> pa.Table:
 
 
 def merge_nodes(partial: pa.Table) -> pa.Table:
-    """Rows of tables.NODE_TOTALS, one for each node."""
+    """Merges rows of tables.NODE_TOTALS into one for each node."""
     partial = partial.combine_chunks()
     (rows,) = partial.to_batches()
     groups = Groups([rows[key] for key in tables.NODE_KEYS])
@@ -85,7 +85,7 @@ def _merged_figures(rows: pa.RecordBatch, groups: Groups) -> dict[str, pa.Array]
 
 
 def joined_runs(owners: _Ints, firsts: _Ints, lasts: _Ints, size: int) -> pa.Array:
-    """For each of `size` owners, its runs of numbers, with those that touch made one."""
+    """Returns a list of intervals for each of `size` owners, with those that touch joined."""
     order = np.lexsort((firsts, owners))
     owners, firsts = owners[order], firsts[order]
     # The greatest `last` so far. Ranks leave room to keep the owners apart in one number.
@@ -101,7 +101,7 @@ def joined_runs(owners: _Ints, firsts: _Ints, lasts: _Ints, size: int) -> pa.Arr
 
 
 def _lists(owners: _Ints, items: pa.Array, size: int) -> pa.Array:
-    """`size` lists, from items in the order of their owners."""
+    """Makes `size` lists from items that are sorted by their owners."""
     offsets = np.searchsorted(owners, np.arange(size + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, items)
 
@@ -115,7 +115,7 @@ def _run_starts(ordered: _Ints) -> _Ints:
 
 
 def _counted(cells: _Ints, counts: _Ints) -> tuple[_Ints, _Ints]:
-    """The distinct cells in order, and their totals. Most are rare, so sorting beats hashing."""
+    """Returns the distinct cells in order, with totals. Most are rare, so sorting beats hashing."""
     order = np.argsort(cells)
     cells, counts = cells[order], counts[order]
     starts = _run_starts(cells)
@@ -123,7 +123,7 @@ def _counted(cells: _Ints, counts: _Ints) -> tuple[_Ints, _Ints]:
 
 
 def _histograms(cells: _Ints, counts: _Ints, size: int) -> pa.Array:
-    """From cells in order."""
+    """Makes `size` histograms from sorted cells and their counts."""
     entries = pa.StructArray.from_arrays(
         [((cells & 0xFFFF) + tables.ZERO_BUCKET).astype(np.int16), counts],
         fields=list(tables.HISTOGRAM_BUCKET),

@@ -21,7 +21,7 @@ _BYTES_TO_HOLD_A_TEXT = 150
 
 
 class Rollups:
-    """The totals of many chunks, so that their number does not grow with the event rate."""
+    """Adds up many chunks, so that the number of rows does not grow with the event rate."""
 
     def __init__(self) -> None:
         self._totals = native.Rollup(tables.WINDOW_NS)
@@ -35,7 +35,7 @@ class Rollups:
         return self._totals_bytes + self._other_bytes
 
     def add(self, spans: pa.Table, folded: pa.Table) -> None:
-        """The summaries, and the finished executions that none stands for."""
+        """Adds the summaries, and the finished executions that no summary covers."""
         if len(folded):
             self._folded.append(folded.select(CODED_ROLLUPS.names).cast(CODED_ROLLUPS))
             self._other_bytes += self._folded[-1].get_total_buffer_size()
@@ -62,7 +62,7 @@ class Rollups:
         return codes[text]
 
     def table(self) -> pa.Table:
-        """Rows of tables.ROLLUPS, with each text column as a dictionary."""
+        """Returns rows of tables.ROLLUPS, with each text column as a dictionary."""
         columns = Summaries(*self._totals.rows()).columns()
         for name in _NODE_TEXTS:
             columns[name] = _spread(pa.array(list(self._codes[name]), pa.string()), columns[name])

@@ -1,4 +1,4 @@
-"""Totals of executions, from the native core's arrays to Arrow: folded ones, and rollups."""
+"""Converts the native core's totals, both summaries of folded events and rollups, to Arrow."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ _NUMBERS = (
     *("first_step", "last_step"),
 )
 # As SummaryRows::Row in native/otlp/summary.h. A negative number is NULL.
-_PLACE = ("batch", *_TEXTS, "device", "start_ns", "end_ns")
+_KEYS = ("batch", *_TEXTS, "device", "start_ns", "end_ns")
 _ROW = np.dtype(
-    [(name, np.int64) for name in (*_PLACE, *_NUMBERS, "buckets_end", "runs_end", "is_hourly")]
+    [(name, np.int64) for name in (*_KEYS, *_NUMBERS, "buckets_end", "runs_end", "is_hourly")]
     + [("flops", np.float64)]
 )
 _NONE = tables.FOLDED.empty_table()
@@ -37,7 +37,7 @@ class Summaries:
         return len(self._rows)
 
     def table(self, batches: list[dict[str, Any]], spans: dict[str, pa.Array]) -> pa.Table:
-        """Rows of tables.FOLDED. Their text is in the dictionaries of the `spans` columns."""
+        """Returns rows of tables.FOLDED, with their text from the dictionaries of `spans`."""
         if len(self) == 0:
             return _NONE
         columns = self.columns()
@@ -49,7 +49,7 @@ class Summaries:
         return pa.table([columns[name] for name in tables.FOLDED.names], schema=tables.FOLDED)
 
     def columns(self) -> dict[str, pa.Array]:
-        """With codes for the texts, and `batch` for the labels."""
+        """Returns the columns with codes in place of text, and `batch` in place of the labels."""
         rows = self._rows
         columns = {name: pa.array(rows[name], mask=rows[name] < 0) for name in _ROW.names or ()}
         length_ns = np.where(rows["is_hourly"], tables.COARSE_WINDOW_NS, tables.WINDOW_NS)

@@ -28,7 +28,7 @@ _LEAST_BYTES = 16 << 20
 
 
 def parse_age_ns(text: str) -> int | None:
-    """There are no minutes: 6m could be meant as six months."""
+    """Parses an age such as 30d. Minutes are not allowed, as 6m could be meant as six months."""
     if text.strip().lower() == FOREVER:
         return None
     found = re.fullmatch(r"([0-9]{1,5}) ?([hdwy])", text.strip().lower())
@@ -48,7 +48,7 @@ def parse_cap_bytes(text: str) -> int | None:
 
 @dataclass(frozen=True)
 class Retention:
-    """None is no limit."""
+    """How long each kind of data is kept, and the size cap. None means no limit."""
 
     spans_ns: int | None = None
     windows_ns: int | None = None
@@ -57,7 +57,7 @@ class Retention:
 
     @classmethod
     def of(cls, saved: Mapping[str, str]) -> Self:
-        """Totals never go before the spans that they are of."""
+        """Parses the saved settings. Totals are kept at least as long as their spans."""
         spans, windows, rollups = (
             parse_age_ns(saved.get(name, FOREVER))
             for name in ("keep_spans", "keep_windows", "keep_rollups")
@@ -68,19 +68,21 @@ class Retention:
     def __str__(self) -> str:
         size = "no size cap"
         if self.max_bytes is not None:
-            size = f"a size cap of {spell_size(self.max_bytes)}"
+            size = f"a size cap of {format_size(self.max_bytes)}"
         return (
-            f"raw spans {_spell_age(self.spans_ns)}, 10-second windows "
-            f"{_spell_age(self.windows_ns)} and totals {_spell_age(self.rollups_ns)}, with {size}"
+            f"raw spans {_format_age(self.spans_ns)}, 10-second windows "
+            f"{_format_age(self.windows_ns)} and totals {_format_age(self.rollups_ns)}, with {size}"
         )
 
 
-def spell_size(size: int) -> str:
-    shift, unit = next((s, u) for s, u in [(30, "GB"), (20, "MB"), (0, "B")] if size >> s or not s)
-    return f"{size / 2**shift:,.1f}".removesuffix(".0") + " " + unit
+def format_size(size: int) -> str:
+    for unit, unit_bytes in (("GB", 1 << 30), ("MB", 1 << 20)):
+        if size >= unit_bytes:
+            return f"{size / unit_bytes:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size:,} B"
 
 
-def _spell_age(age_ns: int | None) -> str:
+def _format_age(age_ns: int | None) -> str:
     if age_ns is None:
         return FOREVER
     return f"for {age_ns // HOUR_NS}h" if age_ns % DAY_NS else f"for {age_ns // DAY_NS}d"

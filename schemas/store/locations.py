@@ -1,38 +1,40 @@
-"""Where a store is: a local folder, or a prefix in an S3 bucket."""
+"""Where a store is: a local folder, or a prefix in a bucket."""
 
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-S3_SCHEME = "s3://"
+# Each has a backend in sinks/storage/backends/__init__.py.
+URL_SCHEMES = ("s3",)
 
-# What Delta, DuckDB and S3 all leave as it is.
+# Only characters that Delta, DuckDB and S3 all leave unescaped are allowed.
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]{1,254}", re.ASCII)
 _PART = re.compile(r"(?!\.\.?$)[\w.=-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
-class S3Path:
+class BucketPath:
     bucket: str
     key: str = ""
+    scheme: str = "s3"
 
-    def __truediv__(self, relative: str) -> "S3Path":
-        return S3Path(self.bucket, f"{self.key}/{relative}".lstrip("/"))
+    def __truediv__(self, relative: str) -> "BucketPath":
+        return BucketPath(self.bucket, f"{self.key}/{relative}".lstrip("/"), self.scheme)
 
     def __str__(self) -> str:
-        return f"{S3_SCHEME}{self.bucket}/{self.key}".removesuffix("/")
+        return f"{self.scheme}://{self.bucket}/{self.key}".removesuffix("/")
 
     @property
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
-    def resolve(self) -> "S3Path":
-        """As a Path's: the one spelling by which two are compared."""
+    def resolve(self) -> "BucketPath":
+        """Returns the canonical form, as `Path.resolve` does. A URL has only one."""
         return self
 
 
-Location = Path | S3Path
+Location = Path | BucketPath
 
 
 def local_folder(path: object) -> Path:
@@ -42,15 +44,17 @@ def local_folder(path: object) -> Path:
 
 
 def parse_location(given: object) -> Location:
-    """No error repeats what was given, which may hold a password."""
+    """Checks a user's folder or URL. No error repeats it, as it may hold a password."""
     text = str(given).strip()
     if text.lower().startswith("s3:/") and "://" not in text:
         raise ValueError("write it like s3://bucket/prefix, and in Python as a str, not a Path")
     if "://" not in text:
         return local_folder(text)
-    if not text.lower().startswith(S3_SCHEME):
-        raise ValueError("it must be a local folder or s3://bucket/prefix")
-    bucket, *parts = text[len(S3_SCHEME) :].rstrip("/").split("/")
+    scheme, _, path = text.partition("://")
+    if scheme.lower() not in URL_SCHEMES:
+        forms = " or ".join(f"{known}://bucket/prefix" for known in URL_SCHEMES)
+        raise ValueError(f"it must be a local folder or {forms}")
+    bucket, *parts = path.rstrip("/").split("/")
     if not _BUCKET.fullmatch(bucket):
         raise ValueError(
             "it names no bucket; write it like s3://bucket/prefix. A server's address goes in "
@@ -58,10 +62,13 @@ def parse_location(given: object) -> Location:
         )
     if not all(map(_PART.fullmatch, parts)):
         raise ValueError("between its slashes, a prefix can have only letters, digits and . _ = -")
-    return S3Path(bucket, "/".join(parts))
+    return BucketPath(bucket, "/".join(parts), scheme.lower())
 
 
 def location_of(text: str) -> Location:
-    """The inverse of str()."""
-    bucket, _, key = text.removeprefix(S3_SCHEME).partition("/")
-    return S3Path(bucket, key) if text.startswith(S3_SCHEME) else Path(text)
+    """Reads back what `str()` made of a location, without checking it."""
+    scheme, _, path = text.partition("://")
+    if scheme not in URL_SCHEMES:
+        return Path(text)
+    bucket, _, key = path.partition("/")
+    return BucketPath(bucket, key, scheme)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def make_private_folder(folder: Path) -> None:
-    """Its new parents too: whoever may write in one of those could put another in its place."""
+    """Makes new parents private too, as whoever may write in one could replace the folder."""
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
     except FileNotFoundError:

@@ -121,7 +121,7 @@ ROLLUPS = pa.schema(
     ]
 )
 
-# One file of rollups, added up by node so that `node_stats` need not read it. It says nothing new:
+# One file of rollups, added up by node so that `node_stats` need not read it. It is only a cache:
 # a reader takes either file, and a file of these whose rollups are gone counts for nothing.
 NODE_KEYS = ["service", "version", "kind", "name"]
 NODE_TOTALS = pa.schema(
@@ -139,7 +139,7 @@ FOLDED = pa.schema([*ROLLUPS, ("start_ns", _INT), ("end_ns", _INT)])
 
 # Memory in use, as partial as the rollups: the most that was seen in a window, and the last.
 # `allocator` is `registered`, a framework's as its readings name it, or `device` for NVML's figure.
-LEVELS = pa.schema(
+MEMORY_USE = pa.schema(
     [
         *LABELS,
         ("device", _INT),
@@ -230,7 +230,7 @@ class RowKind(StrEnum):
     ROLLUPS = "rollups"
     NODE_TOTALS = "node_totals"
     FOLDED = "folded"
-    LEVELS = "levels"
+    MEMORY_USE = "levels"
     BATCHES = "batches"
     REJECTS = "rejects"
     REMOVED = "removed"
@@ -238,14 +238,14 @@ class RowKind(StrEnum):
 
 
 RAW = (RowKind.SPANS, RowKind.FOLDED)
-WINDOWED = (RowKind.ROLLUPS, RowKind.LEVELS)
+WINDOWED = (RowKind.ROLLUPS, RowKind.MEMORY_USE)
 
 SCHEMAS = {
     RowKind.SPANS: SPANS,
     RowKind.ROLLUPS: ROLLUPS,
     RowKind.NODE_TOTALS: NODE_TOTALS,
     RowKind.FOLDED: FOLDED,
-    RowKind.LEVELS: LEVELS.append(_WINDOW_LENGTH),
+    RowKind.MEMORY_USE: MEMORY_USE.append(_WINDOW_LENGTH),
     RowKind.BATCHES: BATCHES,
     RowKind.REJECTS: REJECTS,
     RowKind.REMOVED: REMOVED,
@@ -258,6 +258,6 @@ TABLE = pa.unify_schemas([PARTITIONS, *SCHEMAS.values()])
 
 
 def coded(schema: pa.Schema) -> pa.Schema:
-    """With each text column as a dictionary."""
+    """Returns the schema with each text column as a dictionary."""
     as_codes = pa.dictionary(pa.int32(), pa.string())
     return pa.schema(f.with_type(as_codes) if pa.types.is_string(f.type) else f for f in schema)

@@ -1,4 +1,4 @@
-"""Protobuf's numbers and frames."""
+"""Protobuf's wire format: varints, and fields that have a length."""
 
 
 def varint(number: int) -> bytes:
@@ -15,12 +15,12 @@ def frame(tag: int, content: bytes | memoryview) -> bytes:
 
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """The number and where it ends. IndexError if the data ends first."""
+    """Returns a number's low 64 bits and where it ends. Raises IndexError if it is cut short."""
     number = 0
     for shift in range(0, 70, 7):
         byte = data[at]
         at += 1
         number |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return number, at
+            return number & (2**64 - 1), at
     raise ValueError("a number is longer than ten bytes")

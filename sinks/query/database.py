@@ -10,12 +10,12 @@ from gputrail.schemas import native
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.locations import S3_SCHEME
+from gputrail.schemas.store.locations import URL_SCHEMES
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import views
 from gputrail.sinks.query.filters import LABEL_MACRO, literal
-from gputrail.sinks.storage.data_files import stand_ins
+from gputrail.sinks.storage.data_files import pair_node_totals
 
 # native/otlp/vocabulary.h says which kinds of event each macro is true of.
 _KIND_MACROS = {
@@ -103,14 +103,14 @@ def point_at(
     processes: Sequence[str] | None = None,
 ) -> None:
     """Make the views read these files, and in them only these processes if any are given."""
-    is_remote = any(paths[0].startswith(S3_SCHEME) for paths in files.values() if paths)
-    if is_remote and "s3" not in connection.list_filesystems():
-        from gputrail.sinks.storage.backends.s3_for_duckdb import ReadOnlyS3
+    scheme = next((paths[0].partition("://")[0] for paths in files.values() if paths), None)
+    if scheme in URL_SCHEMES and scheme not in connection.list_filesystems():
+        from gputrail.sinks.storage.backends.for_duckdb import ReadOnlyFileSystem
 
-        connection.register_filesystem(ReadOnlyS3())
+        connection.register_filesystem(ReadOnlyFileSystem(scheme))
     rollups = files.get(RowKind.ROLLUPS, [])
     totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
-    totals_of = stand_ins(rollups, totals)
+    totals_of = pair_node_totals(rollups, totals)
     files = {**files, RowKind.NODE_TOTALS: [totals_of.get(path, path) for path in rollups]}
     for kind, schema in tables.SCHEMAS.items():
         if processes and kind is RowKind.NODE_TOTALS:

@@ -1,4 +1,4 @@
-"""Going on without a file that cannot be read."""
+"""Sets aside a file that cannot be read, so that the store can be used without it."""
 
 import logging
 import time
@@ -20,8 +20,8 @@ from gputrail.sinks.storage.torn_log import SET_ASIDE
 log = logging.getLogger(__name__)
 
 
-def keep_aside(file: DataFile) -> Location | None:
-    """Give it a second name, which outlasts the first. None if it is missing."""
+def _keep_aside(file: DataFile) -> Location | None:
+    """Copies the file into `_damaged` and returns the copy, or None if the file is missing."""
     with write_errors(file.store), suppress(FileNotFoundError):
         backend_of(file.store).copy(file.relative, aside_name(file.relative))
         return file.store / aside_name(file.relative)
@@ -44,7 +44,7 @@ def _can_be_read(file: DataFile) -> bool:
 
 
 def set_aside(store: DeltaStore, damage: DamagedFile) -> DataFile | None:
-    """Returns the file, or None if the store no longer has it anyway."""
+    """Takes the file out of the store and records the loss. Returns None if it had gone already."""
     store.refresh()
     name = damage.path.rpartition("/")[2]
     file = next((file for file in store.data_files() if file.path.name == name), None)
@@ -59,7 +59,7 @@ def set_aside(store: DeltaStore, damage: DamagedFile) -> DataFile | None:
         store.commit(Staging(store.folder), {}, lambda: True, [file])
         log.warning("%s cannot be read (%s); its rollups have all it held", file.path, damage.why)
         return file
-    aside = keep_aside(file)
+    aside = _keep_aside(file)
     outcome = f"it is kept as {aside}" if aside else "the store goes on without it"
     reject = {
         "reason": Loss.DAMAGED_FILE.reason,

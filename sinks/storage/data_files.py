@@ -18,15 +18,15 @@ from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import Location
 from gputrail.sinks.storage.backends import open_file
 
-# The time of arrival, a random id, the layout, and for node totals the id of their rollups.
+# A name holds the time of arrival, a random id, the layout, and for node totals their rollups' id.
 OUR_NAME = re.compile(
     r"(\d{1,19})-([0-9a-f]{12})(?:-(sorted|hourly|pending))?(?:-of-([0-9a-f]{12}))?\.parquet"
 )
 
 _NOT_DAMAGE = MemoryError, pa.ArrowNotImplementedError, pa.ArrowCapacityError
 
-# More than reading a row group takes.
-_ROOM_BYTES = 512 << 20
+# This is more memory than reading a row group takes.
+_SPARE_MEMORY_BYTES = 512 << 20
 
 
 class Layout(StrEnum):
@@ -71,7 +71,7 @@ class DataFile:
     def row_groups(
         self, *, coded: bool = False, columns: list[str] | None = None
     ) -> Iterator[pa.Table]:
-        """With these columns, or all its kind's. If `coded`, text comes as dictionaries."""
+        """Reads these columns, or all of its kind's. If `coded`, text comes as dictionaries."""
         schema = tables.SCHEMAS[tables.RowKind(self.kind)]
         schema = pa.schema(map(schema.field, columns)) if columns else schema
         texts = [field.name for field in schema if coded and pa.types.is_string(field.type)]
@@ -102,13 +102,13 @@ class DataFile:
 
 
 def file_id(path: str) -> str | None:
-    """None for a file that another tool has named."""
+    """Returns the random id in a file's name, or None if another tool named the file."""
     found = OUR_NAME.fullmatch(path.rpartition("/")[2])
     return found[2] if found else None
 
 
-def stand_ins(rollups: Iterable[str], node_totals: Iterable[str]) -> dict[str, str]:
-    """For each of these files of rollups that has one, its file of node totals."""
+def pair_node_totals(rollups: Iterable[str], node_totals: Iterable[str]) -> dict[str, str]:
+    """Maps each of these files of rollups to its file of node totals, if it has one."""
     named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in sorted(node_totals))
     by_id = {found.group(1, 4): path for found, path in named if found}
     named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in rollups)
@@ -117,7 +117,7 @@ def stand_ins(rollups: Iterable[str], node_totals: Iterable[str]) -> dict[str, s
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """A column that an older file lacks is NULL. One that delta-rs rewrote has string_view."""
+    """Casts rows to the schema, with NULL for missing columns. delta-rs writes string_view."""
     known = set(rows.column_names)
     columns = [
         rows[field.name].cast(field.type)
@@ -130,7 +130,7 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 @contextmanager
 def read_errors(file: str) -> Iterator[None]:
-    """Only bad bytes are damage. A refusal by the system, which has a number, may pass."""
+    """Raises DamagedFile for bad bytes, and StoreError for a system error, which may be brief."""
     try:
         yield
     except FileNotFoundError as error:
@@ -151,7 +151,7 @@ def read_errors(file: str) -> Iterator[None]:
 def _has_memory() -> bool:
     """Arrow reports some failures to allocate as bad bytes, with no sign of the cause."""
     try:
-        mmap.mmap(-1, _ROOM_BYTES, mmap.MAP_PRIVATE).close()
+        mmap.mmap(-1, _SPARE_MEMORY_BYTES, mmap.MAP_PRIVATE).close()
     except (OSError, MemoryError):
         return False
     return True

@@ -1,10 +1,9 @@
 """The store's Delta table: opening it, listing its files, and committing to it."""
 
 import random
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,7 +18,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from gputrail.schemas.config.retention import NEW_STORE, Retention
 from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound, store_error
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.locations import Location, S3Path
+from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage import data_files, delta_log, torn_log
 from gputrail.sinks.storage.backends import backend_of, open_file
@@ -28,7 +27,7 @@ from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.positions import Positions
 from gputrail.sinks.storage.staging import Staging, write_errors
 
-_OURS = "gputrail."
+_PROPERTY_PREFIX = "gputrail."
 _FORMAT_KEY = "gputrail.format"
 _CONFIGURATION = {
     _FORMAT_KEY: str(tables.STORE_FORMAT),
@@ -64,22 +63,24 @@ def _has_log(backend: Backend) -> bool:
     return any(name.endswith((".json", ".parquet")) for name in backend.names(LOG))
 
 
-def _is_there(backend: Backend) -> bool:
+def _repair_and_find_log(backend: Backend) -> bool:
     if isinstance(backend.location, Path):
         torn_log.repair(backend.location)
-    with _read_errors(backend.location):
+    with _read_errors(backend):
         return _has_log(backend)
 
 
 class DeltaStore:
+    """A handle on the store, which sees one version of it until it is refreshed."""
+
     def __init__(self, folder: Location) -> None:
         self.folder, self.backend = folder, backend_of(folder)
-        if not _is_there(self.backend):
+        if not _repair_and_find_log(self.backend):
             raise StoreNotFound(
                 f"there is no store at {folder}. Record something first (try `gputrail demo`), "
                 "or name the store with --store or GPUTRAIL_STORE."
             )
-        with _read_errors(self.folder):
+        with _read_errors(self.backend):
             self._open()
             self._seen = self.version, self.backend.status(delta_log.commit_name(self.version))
         self._listed: tuple[object, list[DataFile]] = None, []
@@ -88,8 +89,8 @@ class DeltaStore:
     @classmethod
     def open_or_create(cls, folder: Location) -> Self:
         backend = backend_of(folder)
-        if not _is_there(backend):
-            with write_errors(folder), _opening(folder):
+        if not _repair_and_find_log(backend):
+            with write_errors(folder), backend.opening_table():
                 backend.prepare()
                 try:
                     DeltaTable.create(
@@ -103,12 +104,12 @@ class DeltaStore:
                     )
                 except (DeltaError, OSError) as error:
                     if not _has_log(backend):  # if it has, another worker was quicker
-                        raise _os_error(error, folder) from error
+                        raise backend.as_os_error(error) from error
                 delta_log.finish_commit(backend, 0)
         return cls(folder)
 
     def _open(self) -> None:
-        with _opening(self.folder):
+        with self.backend.opening_table():
             self._table = DeltaTable(str(self.folder), storage_options=self.backend.delta_options())
         self._positions = Positions(self._table, self.backend)
 
@@ -125,29 +126,29 @@ class DeltaStore:
         return self._table.version()
 
     def refresh(self) -> None:
-        """See the commits that were made since. Nothing else here changes what is seen."""
-        with _read_errors(self.folder):
+        """Moves this handle to the store's latest version."""
+        with _read_errors(self.backend):
             version, status = self._seen
             if self.backend.status(delta_log.commit_name(version)) == status:
                 self._table.update_incremental()
                 if self.version == version:
                     return
-            else:  # it was made anew, or its log was cleaned up to there
+            else:  # the store was made anew, or that commit was cleaned out of the log
                 self._open()
             self._check_format()
             self._seen = self.version, self.backend.status(delta_log.commit_name(self.version))
 
     def files(self, kind: RowKind) -> list[str]:
-        """The log's own list, oldest first. The folder also holds files that are not committed."""
-        with _read_errors(self.folder):
+        """Returns the whole paths of the committed files of one kind, oldest first."""
+        with _read_errors(self.backend):
             return sorted(
                 self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)])
             )
 
     def data_files(self) -> list[DataFile]:
-        """Of every kind, with what is known of each, oldest first."""
+        """Returns the committed files of every kind, oldest first."""
         if self._listed[0] != self._seen:
-            with _read_errors(self.folder):
+            with _read_errors(self.backend):
                 added = pa.table(self._table.get_add_actions(flatten=True))
             names = ["path", "size_bytes", "num_records", "partition.row_kind", "partition.day"]
             rows = added.select(names).to_pylist() if len(added) else []
@@ -156,7 +157,7 @@ class DeltaStore:
         return self._listed[1]
 
     def relative_paths(self) -> set[str]:
-        with _read_errors(self.folder):
+        with _read_errors(self.backend):
             return {"/".join(unquote(uri).split("/")[-3:]) for uri in self._table.file_uris()}
 
     def read(self, file: str, columns: list[str]) -> pa.Table:
@@ -166,7 +167,8 @@ class DeltaStore:
             return data_files.conform(rows, pa.schema(map(tables.TABLE.field, columns)))
 
     def position(self, source: str) -> int | None:
-        with _read_errors(self.folder):
+        """Returns how far a source, such as a Kafka partition, is stored in this version."""
+        with _read_errors(self.backend):
             return self._positions.of(source)
 
     def commit(
@@ -220,9 +222,10 @@ class DeltaStore:
                         post_commithook_properties=_NO_CLEANUP,
                     )
                 except (DeltaError, OSError) as error:
-                    failures += not isinstance(error, CommitFailedError)
+                    if not isinstance(error, CommitFailedError):
+                        failures += 1
                     if failures == _MAX_FAILURES or time.monotonic() > deadline:
-                        raise _os_error(error, self.folder) from error
+                        raise self.backend.as_os_error(error) from error
                     time.sleep(random.uniform(0, 0.05))
                     continue
                 delta_log.finish_commit(self.backend, version)
@@ -231,7 +234,9 @@ class DeltaStore:
     def retention(self) -> Retention:
         saved = self._table.metadata().configuration
         try:
-            return Retention.of({key.removeprefix(_OURS): text for key, text in saved.items()})
+            return Retention.of(
+                {key.removeprefix(_PROPERTY_PREFIX): text for key, text in saved.items()}
+            )
         except ValueError as error:
             raise StoreError(
                 f"the retention that is saved in {self.folder} cannot be used: {error}. Set it "
@@ -253,7 +258,7 @@ class DeltaStore:
                     delta_log.finish_commit(self.backend, self.version)
                 except (DeltaError, OSError) as error:
                     if not isinstance(error, CommitFailedError) or time.monotonic() > deadline:
-                        raise _os_error(error, self.folder) from error
+                        raise self.backend.as_os_error(error) from error
             changed = True
             self.refresh()
         return changed
@@ -263,7 +268,7 @@ class DeltaStore:
         return any(field.name not in tables.TABLE.names for field in self._table.schema().fields)
 
     def _add_new_columns(self) -> None:
-        """To an earlier release's store. Other Delta tools drop what its schema does not name."""
+        """Adds the columns that an earlier release's table lacks. Other tools would drop them."""
         known = {field.name for field in self._table.schema().fields}
         if missing := [field for field in tables.TABLE if field.name not in known]:
             # Most likely another worker was quicker. If not, the next commit tries again.
@@ -291,46 +296,19 @@ class DeltaStore:
             )
 
 
-def _opening(folder: Location) -> AbstractContextManager[None]:
-    if not isinstance(folder, S3Path):
-        return nullcontext()
-    from gputrail.sinks.storage.backends.s3_environment import without_unrelated_variables
-
-    return without_unrelated_variables()
-
-
 @contextmanager
-def _read_errors(folder: Location) -> Iterator[None]:
+def _read_errors(backend: Backend) -> Iterator[None]:
     try:
         yield
     except (DeltaError, OSError) as error:
-        fix = "Check its permissions. If its _delta_log is damaged, restore that from a backup."
-        if isinstance(folder, S3Path):
-            fix = "Check the server, and the AWS_ variables."
-        cause = _os_error(error, folder)
-        message = f"cannot read the store at {folder} ({cause.strerror or cause}). {fix}"
-        raise store_error(cause, message) from error
+        cause = backend.as_os_error(error)
+        message = f"cannot read the store at {backend.location} ({cause.strerror or cause})."
+        raise store_error(cause, f"{message} {backend.read_advice}") from error
 
 
 def _as_properties(retention: Mapping[str, str]) -> dict[str, str]:
-    return {_OURS + name: text for name, text in retention.items()}
+    return {_PROPERTY_PREFIX + name: text for name, text in retention.items()}
 
 
 def _removal(file: DataFile) -> RemoveAction:
     return RemoveAction(file.relative, True, time.time_ns() // 1_000_000, file.size_bytes)
-
-
-def _os_error(error: Exception, folder: Location) -> OSError:
-    """In one line. On S3, its type says whether the server refused."""
-    text = re.sub(r"\x1b\[\d+m", "", str(error))
-    if not isinstance(folder, S3Path):
-        return OSError(_one_line(text))
-    if isinstance(error, OSError) and error.errno:  # the bucket has explained it already
-        return type(error)(error.errno, error.strerror)
-    from gputrail.sinks.storage.backends.s3_client import os_error
-
-    return os_error(text, _one_line(text.partition("<")[0]))
-
-
-def _one_line(text: str) -> str:
-    return " ".join(re.split(r"\s+0: ", text)[0].split())[:300]  # less Rust's backtrace

@@ -26,7 +26,7 @@ def checkpoint_name(version: int) -> str:
 
 
 def versions(backend: Backend) -> tuple[list[int], list[int]]:
-    """Those of the commits and those of the checkpoints, in order."""
+    """Returns the versions of the log's commits and those of its checkpoints, in order."""
     names = sorted(name for name in backend.names(LOG) if name[:20].isdecimal())
     commits, checkpoints = (
         [int(name[:20]) for name in names if name[20:] == end] for end in (_COMMIT, _CHECKPOINT)
@@ -40,18 +40,18 @@ def sync_commit(backend: Backend, version: int) -> None:
 
 
 def finish_commit(backend: Backend, version: int) -> None:
-    """For the process that made it."""
-    backend.adopt(commit_name(version))
+    """Syncs a commit that this process has made. If it came with a checkpoint, cleans the log."""
+    backend.set_permissions(commit_name(version))
     sync_commit(backend, version)
     with suppress(OSError):
         if backend.status(checkpoint_name(version)):
-            backend.adopt(checkpoint_name(version))
-            backend.adopt(HINT)
+            backend.set_permissions(checkpoint_name(version))
+            backend.set_permissions(HINT)
             _clean(backend, version)
 
 
 def _clean(backend: Backend, version: int) -> None:
-    """Drop what is before an old checkpoint. The newest is never the only way to read the log."""
+    """Deletes what precedes an old checkpoint. It leaves two, in case the newest is damaged."""
     limit_ns = time.time_ns() - KEPT_SECONDS * 10**9
     for at in reversed(versions(backend)[1]):
         status = backend.status(checkpoint_name(at)) if at < version else None

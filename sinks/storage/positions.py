@@ -14,7 +14,7 @@ _MOST_COMMITS = 50  # past this, asking anew reads less
 
 
 class Positions:
-    """Of one handle, at whichever version it has."""
+    """Caches the positions, such as Kafka offsets, as of the version that `table` has."""
 
     def __init__(self, table: DeltaTable, backend: Backend) -> None:
         self._table, self._backend = table, backend
@@ -29,7 +29,7 @@ class Positions:
 
     def _catch_up(self) -> None:
         before, self._version = self._version, self._table.version()
-        known, self._known = self._known, {}  # and so they stay, unless each commit can be read
+        known, self._known = self._known, {}  # empty, unless each new commit can be read
         if not known or not 0 <= self._version - before <= _MOST_COMMITS:
             return
         try:

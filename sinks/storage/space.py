@@ -1,10 +1,10 @@
-"""What fills a store, and how much room its size cap and its disk leave it."""
+"""What fills a store, and how large its size cap and its disk allow it to be."""
 
 import json
 from dataclasses import dataclass
 from typing import Self
 
-from gputrail.schemas.config.retention import ALERT_SHARE, spell_size
+from gputrail.schemas.config.retention import ALERT_SHARE, format_size
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.backends.backend import MAINTENANCE, Disk
 from gputrail.sinks.storage.data_files import DataFile, Layout
@@ -17,11 +17,11 @@ GARBAGE_RECORD = f"{MAINTENANCE}/unused.json"
 _FREE_SHARE = 1 / 5
 
 # A store that is this small is not what fills a disk, so it gives up nothing for the disk's sake.
-_HARMLESS_BYTES = 256 << 20
-_HARMLESS_SHARE = 1 / 4
+_DISK_FLOOR_BYTES = 256 << 20
+_DISK_FLOOR_SHARE = 1 / 4
 
-# In a store that has used up its room, files that wait for deletion may add this much.
-_WAITING_SHARE = 1 / 10
+# In a store that is at its limit, files that wait for deletion may add this much.
+_GARBAGE_SHARE = 1 / 10
 
 
 def has_fine_windows(file: DataFile) -> bool:
@@ -30,53 +30,53 @@ def has_fine_windows(file: DataFile) -> bool:
 
 @dataclass(frozen=True)
 class Space:
-    """All in bytes. Node totals are left out, since they must not cost any data."""
+    """A store's sizes in bytes. Node totals are left out, so that no data goes for their sake."""
 
     raw: int  # spans and their summaries
     windows: int  # totals in 10-second windows
     totals: int  # totals by the hour, and the ledger and other records
     cap: float  # infinite if there is none
-    disk_room: float  # what the disk allows the store in all; infinite if that is not known
-    harmless: float
+    disk_limit: float  # what the disk allows the store in all; infinite if that is not known
+    disk_floor: float  # the store is never shrunk below this for the disk's sake
 
     @classmethod
     def of(
-        cls, files: list[DataFile], cap: int | None, disk: Disk | None = None, waiting: int = 0
+        cls, files: list[DataFile], cap: int | None, disk: Disk | None = None, garbage: int = 0
     ) -> Self:
-        """`waiting` is the size of the replaced files that are still on the disk.
+        """`garbage` is the size of the replaced files that are still on the disk.
 
-        A store with no size cap does not mind its disk either.
+        A store with no size cap ignores its disk too.
         """
         size = sum(file.size_bytes for file in files if file.kind != RowKind.NODE_TOTALS)
         raw = sum(file.size_bytes for file in files if file.kind in RAW)
         windows = sum(file.size_bytes for file in files if has_fine_windows(file))
-        disk_room, harmless = float("inf"), float(_HARMLESS_BYTES)
+        disk_limit, disk_floor = float("inf"), float(_DISK_FLOOR_BYTES)
         if disk is not None and cap is not None:
-            left_by_others = size + waiting + disk.free_bytes
-            disk_room = max(left_by_others - disk.total_bytes * _FREE_SHARE, left_by_others / 2)
-            harmless = min(harmless, disk.total_bytes * _HARMLESS_SHARE)
-        return cls(raw, windows, size - raw - windows, cap or float("inf"), disk_room, harmless)
+            left_by_others = size + garbage + disk.free_bytes
+            disk_limit = max(left_by_others - disk.total_bytes * _FREE_SHARE, left_by_others / 2)
+            disk_floor = min(disk_floor, disk.total_bytes * _DISK_FLOOR_SHARE)
+        return cls(raw, windows, size - raw - windows, cap or float("inf"), disk_limit, disk_floor)
 
     @property
     def size(self) -> int:
         return self.raw + self.windows + self.totals
 
     @property
-    def room(self) -> float:
-        return min(self.cap, max(self.disk_room, self.harmless))
+    def limit(self) -> float:
+        return min(self.cap, max(self.disk_limit, self.disk_floor))
 
     @property
-    def room_for_waiting(self) -> float:
-        """For the files that were replaced, and wait for the queries that may be reading them."""
-        return max(self.room - self.size, self.room * _WAITING_SHARE)
+    def garbage_limit(self) -> float:
+        """Replaced files, which wait for the queries that may read them, can take this much."""
+        return max(self.limit - self.size, self.limit * _GARBAGE_SHARE)
 
     def alert(self) -> str | None:
-        """A sentence, if the oldest totals will soon go or are going."""
+        """Returns a warning if the oldest totals will soon be deleted, or are being deleted."""
         if self.totals <= ALERT_SHARE * self.cap:
             return None
         return (
             f"totals that cannot be made smaller fill {self.totals / self.cap:.0%} of the store's "
-            f"size cap of {spell_size(int(self.cap))}. At 100% the oldest are deleted. To keep "
+            f"size cap of {format_size(int(self.cap))}. At 100% the oldest are deleted. To keep "
             "them, raise the cap: gputrail maintain --store-bytes SIZE"
         )
 
@@ -84,7 +84,7 @@ class Space:
 def space_of(store: DeltaStore) -> Space:
     """Measures the store as it was last refreshed."""
     try:
-        garbage_bytes = sum(json.loads(store.backend.recall(GARBAGE_RECORD))["sizes"].values())
+        garbage_bytes = sum(json.loads(store.backend.read_record(GARBAGE_RECORD))["sizes"].values())
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         garbage_bytes = 0
     cap = store.retention().max_bytes

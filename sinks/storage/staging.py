@@ -1,4 +1,4 @@
-"""The Parquet files of one commit, written and synced before the log hears of them."""
+"""The Parquet files of one commit, which are written and synced before they are committed."""
 
 import json
 import time
@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
@@ -13,13 +14,13 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from gputrail.schemas.errors import store_error
-from gputrail.schemas.store.locations import Location, S3Path
+from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.data_files import Layout
 
-# A file with this added to its name says that the one without is about to be deleted.
+# Garbage collection writes a marker with this suffix beside a file that it is about to delete.
 CONDEMNED = ".condemned"
 
 # Times and counters are stored as differences; the other columns have few distinct values, and get
@@ -52,7 +53,7 @@ def write_errors(folder: Location) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        is_local = not isinstance(folder, S3Path)
+        is_local = isinstance(folder, Path)
         why = error if is_local else error.strerror or error
         fix = "Free space or fix its permissions" if is_local else "Check the server and TMPDIR"
         raise store_error(
@@ -73,11 +74,13 @@ class _File:
         totals_of: str | None,
     ) -> None:
         day = datetime.fromtimestamp(arrived_ns // 10**9, UTC).date().isoformat()
-        self.partition = partition = {"row_kind": kind.value, "day": day}
+        self.partition = {"row_kind": kind.value, "day": day}
         # Names sort by arrival.
-        name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}{'-' * bool(layout)}{layout}"
+        name = f"{arrived_ns}-{uuid.uuid4().hex[:12]}"
+        if layout:
+            name += f"-{layout}"
         name += f"-of-{totals_of}.parquet" if totals_of else ".parquet"
-        self.relative = "".join(f"{key}={value}/" for key, value in partition.items()) + name
+        self.relative = "".join(f"{key}={value}/" for key, value in self.partition.items()) + name
         self.draft = backend.draft(self.relative)
         self.rows = 0
         self._waiting: list[pa.Table] = []
@@ -118,7 +121,7 @@ class _File:
 
 
 class Staging:
-    """A file for each kind of row. On leaving, files that the log was never offered are deleted.
+    """Writes a file for each kind of row. On exit it deletes them, unless a commit was tried.
 
     Rows that are written anew keep the time of their arrival. Node totals name the id of their file
     of rollups in `totals_of`.
@@ -157,17 +160,17 @@ class Staging:
                 self._files[kind].flush()
 
     def is_intact(self) -> bool:
-        """Whether maintenance has not taken the files for a dead worker's."""
+        """Returns False if garbage collection has taken any of the files for a dead worker's."""
         status = self._backend.status
         with write_errors(self._folder):
             return all(
                 status(file.relative + CONDEMNED) is None and status(file.relative) is not None
                 for file in self._every_file()
-                if file.draft.is_placed
+                if file.draft.is_visible
             )
 
     def finish(self) -> list[AddAction]:
-        """Close the files and put them safely in their place."""
+        """Closes the files, makes them durable, and returns their actions for the log."""
         with write_errors(self._folder):
             for kind, file in list(self._files.items()):
                 file.flush()
@@ -197,6 +200,6 @@ class Staging:
                 with suppress(OSError, pa.ArrowException):
                     close()
         for file in self._every_file():
-            if file.draft.is_placed and not self.offered:
+            if file.draft.is_visible and not self.offered:
                 with suppress(OSError):
                     self._backend.delete([file.relative])

@@ -1,4 +1,4 @@
-"""What a power cut can do to a local Delta log, whose files delta-rs does not sync."""
+"""Repairs a local Delta log after a power cut, as delta-rs does not sync its files."""
 
 import fcntl
 import json
@@ -33,7 +33,7 @@ def repair(store: Path) -> None:
             return
         descriptor = os.open(store / LOG, os.O_RDONLY)
         try:
-            # Or the slower of two would move the good commit that has since taken its place.
+            # Without a lock, the slower of two would move a good commit that was made since.
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -55,7 +55,7 @@ def repair(store: Path) -> None:
 
 
 def _torn(store: Path) -> list[Path]:
-    """Nothing, if the log could not be read without them."""
+    """Returns the torn files at the log's end, or none if the log is unreadable without them."""
     commits, checkpoints = versions(Folder(store))
     if not commits:
         return []

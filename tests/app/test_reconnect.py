@@ -19,7 +19,9 @@ def test_an_outage_is_told_once_and_each_client_is_closed(caplog):
     first, second = Mock(), Mock()
     connect = Mock(side_effect=[first, BrokerError("still."), StoreError("no S3."), second])
     work = Mock(side_effect=[BrokerError("gone."), None])
-    keep_connected(connect, work, threading.Event(), may_pass=lambda e: isinstance(e, StoreError))
+    keep_connected(
+        connect, work, threading.Event(), is_transient=lambda e: isinstance(e, StoreError)
+    )
     assert caplog.messages == ["gone. Trying again until it answers.", "connected to Kafka again"]
     assert (first.close.call_count, second.close.call_count) == (1, 1)
 

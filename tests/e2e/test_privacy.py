@@ -80,7 +80,7 @@ def test_what_each_command_adds_is_private(workspace, monkeypatch, careless_umas
     # As far as the log's first checkpoint, which delta-rs writes.
     for _ in range(50):
         gputrail.start(), gputrail.mark("m"), workspace.deliver()
-    Spool(workspace.spool).tell_recorders("the broker is down")
+    Spool(workspace.spool).warn_recorders("the broker is down")
     assert server.get("/metrics").status == 200
     server.stop()
     workspace.cli("import", traces.write(workspace.folder / "t.json", traces.pytorch_trace()))

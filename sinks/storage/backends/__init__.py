@@ -1,27 +1,44 @@
-"""The files of a store, wherever it is. All that differs between a disk and S3 is in here."""
+"""Backends hold a store's files. All that differs between a local folder and S3 is in here.
 
+To add one, for an object store that delta-rs can write to:
+
+1. Subclass `Backend` and `Draft` from backend.py. bucket.py is the example for S3.
+2. Add its URL scheme to `URL_SCHEMES` in schemas/store/locations.py, so that settings accept it.
+3. Return it for that scheme from `backend_of` below.
+4. If it reads environment variables, let sinks/web/sql/sandbox.py pass them on to its processes.
+
+DuckDB needs nothing more: for_duckdb.py reads every scheme through its backend.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from gputrail.schemas.store.locations import Location, S3Path, location_of
+from gputrail.schemas.store.locations import Location, location_of
 from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.backends.folder import Folder
 
 
 def backend_of(location: Location) -> Backend:
-    if isinstance(location, S3Path):
-        from gputrail.sinks.storage.backends.bucket import (
-            Bucket,  # a local store need not wait for this
-        )
+    """A remote backend is imported here, so that a local store does not wait for its client."""
+    if isinstance(location, Path):
+        return Folder(location)
+    if location.scheme == "s3":
+        from gputrail.sinks.storage.backends.bucket import Bucket
 
         return Bucket(location)
-    return Folder(location)
+    raise NotImplementedError(f"{location.scheme}:// has no backend")
+
+
+def locate(file: str) -> tuple[Backend, str]:
+    """Splits a file's whole path or URL into a backend and the file's name in it."""
+    found = location_of(file)
+    if isinstance(found, Path):
+        return Folder(found.parent), found.name
+    return backend_of(replace(found, key="")), found.key
 
 
 def open_file(file: str) -> pa.NativeFile:
-    """By its whole path or URL."""
-    found = location_of(file)
-    if isinstance(found, Path):
-        return Folder(found.parent).open(found.name)
-    return backend_of(S3Path(found.bucket)).open(found.key)
+    backend, name = locate(file)
+    return backend.open(name)

@@ -1,10 +1,11 @@
-"""What a store needs of the place that holds its files."""
+"""The interface of a storage backend. The package's `__init__` says how to add one."""
 
 import errno
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -46,80 +47,110 @@ def renewing(renew: Callable[[], object], every_seconds: float) -> Iterator[None
         thread.join()
 
 
-class Draft(ABC):
-    """A new file, while it is written."""
+def plain_text(error: Exception) -> str:
+    """Returns a message of delta-rs without its terminal colours."""
+    return re.sub(r"\x1b\[\d+m", "", str(error))
 
-    sink: pa.NativeFile
-    is_placed: bool  # whether others can see it yet
+
+def one_line(text: str) -> str:
+    """Shortens a message of delta-rs to a line, without Rust's backtrace."""
+    return " ".join(re.split(r"\s+0: ", text)[0].split())[:300]
+
+
+class Draft(ABC):
+    """A new data file, while it is being written."""
+
+    sink: pa.NativeFile  # Parquet's writer writes to this
+    is_visible: bool  # whether other processes can see the file yet
 
     @abstractmethod
     def publish(self) -> Status:
-        """Once `sink` is closed. When this returns, the file would outlast a power cut."""
+        """Makes the file visible and durable. It is called after `sink` has been closed."""
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of what writing it took."""
+        """Releases the sink and any temporary file, whether or not the file was published."""
 
 
 class Backend(ABC):
-    """Names are relative, with slashes. Calls block, and each failure is an OSError."""
+    """The files of one store.
+
+    Names are relative to `location`, with slashes. Calls block, and each failure is an OSError:
+    FileNotFoundError for a missing file, PermissionError for a refusal that no wait will end, and
+    the number EIO for any failure of a server. One with no number is taken for damage to the file.
+    """
 
     location: Location
+    read_advice: str  # the sentence that tells the user what to check if the store cannot be read
 
     @abstractmethod
     def delta_options(self) -> dict[str, str] | None:
-        """delta-rs's `storage_options`."""
+        """Returns the `storage_options` with which delta-rs reaches the same files."""
 
     @abstractmethod
     def prepare(self) -> None:
-        """Make room for a new store."""
+        """Gets ready for a new store, or raises StoreError if one cannot be made here."""
 
     @abstractmethod
     def check_commits(self) -> None:
-        """Refuse a place where one commit could overwrite another."""
+        """Raises StoreError if one commit could overwrite another. It runs before each commit."""
 
     @abstractmethod
-    def may_write(self) -> bool: ...
+    def may_write(self) -> bool:
+        """Returns False only if it is known that this process may not write to the store."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """Of the files in it, without the folder's. None if it is not there."""
+        """Lists the files in a folder by their base names. A missing folder has none."""
 
     @abstractmethod
     def data_names(self) -> set[str]:
-        """Of all the files in the partitions' folders."""
+        """Lists every file that matches `row_kind=*/day=*/*`, committed or not."""
 
     @abstractmethod
     def status(self, name: str) -> Status | None:
-        """None if it is not there."""
+        """Returns a file's size and time, or None if it is missing."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Returns the whole content of a file."""
 
     @abstractmethod
-    def open(self, name: str) -> pa.NativeFile: ...
+    def open(self, name: str) -> pa.NativeFile:
+        """Opens a file for reading at any offset."""
 
     @abstractmethod
     def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
-        """A reader sees the old content or the new."""
+        """Creates or replaces a small file, so that a reader sees the old content or the new."""
 
     @abstractmethod
-    def draft(self, name: str) -> Draft: ...
+    def draft(self, name: str) -> Draft:
+        """Begins a new data file, which may be too large to hold in memory."""
 
     @abstractmethod
     def copy(self, name: str, to: str) -> None:
-        """Durably. The copy may exist already."""
+        """Makes a durable copy of a file. It is no error if the copy exists already."""
 
     @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
-        """In this order, where that can be. They need not exist."""
+        """Deletes these files, in this order if it can. It is no error if one is missing."""
 
     @abstractmethod
-    def turn(self) -> AbstractContextManager[bool]:
-        """Whether this process may maintain the store. Two would only repeat each other's work."""
+    def maintenance_lock(self) -> AbstractContextManager[bool]:
+        """Tries to lock the store for maintenance, without waiting, and yields whether it did.
 
-    def recall(self, name: str) -> bytes:
-        """Read a record that is begun anew after an OSError. An outage is a StoreError instead."""
+        The lock must pass on if its holder dies or is suspended; see `renewing`. Two holders only
+        repeat each other's work.
+        """
+
+    # The methods below have defaults.
+
+    def read_range(self, name: str, start: int, end: int) -> bytes:
+        with self.open(name) as file:
+            return bytes(file.read_at(end - start, start))
+
+    def read_record(self, name: str) -> bytes:
+        """Reads a file that its caller starts anew after an OSError. An outage is a StoreError."""
         try:
             return self.read(name)
         except OSError as error:
@@ -127,19 +158,27 @@ class Backend(ABC):
                 raise
             raise StoreError(f"cannot read {self.location / name} ({error.strerror}).") from error
 
-    def disk(self) -> Disk | None:
-        """None where room has no limit that is known."""
-        return None
-
     def move(self, name: str, to: str) -> None:
         self.copy(name, to)
         self.delete([name])
 
-    def adopt(self, name: str) -> None:  # noqa: B027
-        """Give the store's permissions to a file that delta-rs wrote."""
+    def disk(self) -> Disk | None:
+        """Returns the size and free space of the store's disk, or None if no limit is known."""
+        return None
+
+    def opening_table(self) -> AbstractContextManager[None]:
+        """Returns a context in which delta-rs opens or creates the table."""
+        return nullcontext()
+
+    def as_os_error(self, error: Exception) -> OSError:
+        """Turns an error of delta-rs into one like this backend's own, with a one-line message."""
+        return OSError(one_line(plain_text(error)))
+
+    def set_permissions(self, name: str) -> None:  # noqa: B027
+        """Gives the store's permissions to a file that delta-rs wrote."""
 
     def sync(self, names: Iterable[str]) -> None:  # noqa: B027
-        """Make durable those of delta-rs's files that exist."""
+        """Makes these files of delta-rs durable, and skips any that is missing."""
 
-    def tidy(self, deleted: Iterable[str]) -> None:  # noqa: B027
-        """Remove the folders that these have left empty, where no worker still writes."""
+    def remove_empty_folders(self, deleted: Iterable[str]) -> None:  # noqa: B027
+        """Removes the folders that these files have left empty, unless a worker may write there."""

@@ -7,17 +7,27 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 from gputrail.sinks.storage.backends import s3_client
-from gputrail.sinks.storage.backends.backend import MAINTENANCE, Backend, Draft, Status, renewing
+from gputrail.sinks.storage.backends.backend import (
+    MAINTENANCE,
+    Backend,
+    Draft,
+    Status,
+    one_line,
+    plain_text,
+    renewing,
+)
+from gputrail.sinks.storage.backends.ranged_file import SMALL_BYTES, RangedFile
 from gputrail.sinks.storage.backends.s3_client import as_os_errors
+from gputrail.sinks.storage.backends.s3_environment import without_unrelated_variables
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -29,10 +39,7 @@ _PARTS_AT_ONCE = 4
 # An upload that is slower than this is taken to be stuck.
 _SLOWEST_BYTES_PER_SECOND = 2048
 
-# A request costs as much as many bytes, so a file up to this size is fetched whole.
-SMALL_BYTES = 1 << 20
-
-_TURN = f"{MAINTENANCE}/turn"
+_LOCK = f"{MAINTENANCE}/turn"
 LEASE_SECONDS = 60.0
 
 
@@ -41,15 +48,25 @@ def _status(meta: "ObjectMeta") -> Status:
 
 
 class Bucket(Backend):
-    location: S3Path
+    location: BucketPath
+    read_advice = "Check the server, and the AWS_ variables."
 
-    def __init__(self, location: S3Path) -> None:
+    def __init__(self, location: BucketPath) -> None:
         self.location = location
         self._client = s3_client.client(location.bucket)
         self._is_checked = False
 
     def delta_options(self) -> dict[str, str]:
         return s3_client.delta_options()
+
+    def opening_table(self) -> AbstractContextManager[None]:
+        return without_unrelated_variables()
+
+    def as_os_error(self, error: Exception) -> OSError:
+        if isinstance(error, OSError) and error.errno:  # this backend has explained it already
+            return type(error)(error.errno, error.strerror)
+        text = plain_text(error)
+        return s3_client.os_error(text, one_line(text.partition("<")[0]))
 
     def prepare(self) -> None:
         self.check_commits()
@@ -72,7 +89,7 @@ class Bucket(Backend):
             )
 
     def may_write(self) -> bool:
-        return True  # only trying would tell
+        return True  # S3 cannot be asked, except by trying
 
     def names(self, folder: str) -> list[str]:
         with as_os_errors():
@@ -109,7 +126,7 @@ class Bucket(Backend):
             raise FileNotFoundError(errno.ENOENT, "it is missing")
         if status.size_bytes <= SMALL_BYTES:
             return pa.BufferReader(self.read(name))
-        return pa.PythonFile(Object(partial(self.read_range, name), status.size_bytes), "r")
+        return pa.PythonFile(RangedFile(partial(self.read_range, name), status.size_bytes), "r")
 
     def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
         key = self._key(name)
@@ -139,7 +156,7 @@ class Bucket(Backend):
         return _Draft(self, name)
 
     def copy(self, name: str, to: str) -> None:
-        if self.status(name) is None:  # servers differ in what they say to that
+        if self.status(name) is None:  # servers differ in their error for a missing source
             raise FileNotFoundError(errno.ENOENT, "it is missing")
         with as_os_errors():
             self._client.copy(self._key(name), self._key(to))
@@ -150,24 +167,24 @@ class Bucket(Backend):
                 self._client.delete(self._key(name))
 
     @contextmanager
-    def turn(self) -> Iterator[bool]:
-        """A lease. A wrong clock or a long pause can give it to two, which costs only work."""
-        if not self._take_turn():
+    def maintenance_lock(self) -> Iterator[bool]:
+        """The lock is a lease. A wrong clock or a long pause can give it to two processes."""
+        if not self._try_lock():
             yield False
             return
         try:
-            with renewing(partial(self.write, _TURN, b""), LEASE_SECONDS / 4):
+            with renewing(partial(self.write, _LOCK, b""), LEASE_SECONDS / 4):
                 yield True
         finally:
             with suppress(OSError):
-                self.delete([_TURN])
+                self.delete([_LOCK])
 
-    def _take_turn(self) -> bool:
-        if (held := self.status(_TURN)) is not None:
+    def _try_lock(self) -> bool:
+        if (held := self.status(_LOCK)) is not None:
             if abs(time.time_ns() - held.modified_ns) < LEASE_SECONDS * 1e9:
                 return False
-            self.delete([_TURN])
-        return self._create(_TURN, b"")
+            self.delete([_LOCK])
+        return self._create(_LOCK, b"")
 
     def _create(self, name: str, content: bytes) -> bool:
         with suppress(FileExistsError), as_os_errors():
@@ -179,43 +196,18 @@ class Bucket(Backend):
         return (self.location / name).key
 
 
-class Object(io.RawIOBase):
-    """An object as a file. `fetch` gives its bytes from a start up to an end."""
-
-    def __init__(self, fetch: Callable[[int, int], bytes], size_bytes: int) -> None:
-        self._fetch, self._size, self._at = fetch, size_bytes, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        end = self._size if size < 0 else min(self._at + size, self._size)
-        if end <= self._at:
-            return b""
-        content = self._fetch(self._at, end)
-        self._at += len(content)
-        return content
-
-
 class _Draft(Draft):
-    """In a local file that has no name, so that a kill leaves nothing behind."""
+    """Writes to a local file that has no name, so that a kill leaves nothing behind."""
 
     def __init__(self, bucket: Bucket, name: str) -> None:
         self._bucket, self._name = bucket, name
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._path = f"/proc/self/fd/{self._file.fileno()}"
         self.sink = pa.OSFile(self._path, "wb")
-        self.is_placed = False
+        self.is_visible = False
 
     def publish(self) -> Status:
-        self.is_placed = True  # also if the answer is lost
+        self.is_visible = True  # also if the answer is lost
         with open(self._path, "rb") as file:
             return self._bucket.upload(self._name, file)
 

@@ -25,7 +25,7 @@ from gputrail.sinks.storage.backends.backend import (
     Status,
     renewing,
 )
-from gputrail.sinks.storage.backends.modes import adopt, make_folder
+from gputrail.sinks.storage.backends.modes import make_folder, set_permissions
 
 LEASE_SECONDS = 30.0
 
@@ -39,12 +39,12 @@ def sync(path: Path) -> None:
 
 
 class _Draft(Draft):
-    is_placed = True
+    is_visible = True
 
     def __init__(self, store: Path, name: str) -> None:
         self._store, self._name = store, Path(name)
         self.sink = pa.OSFile(os.fsencode(store / name), "wb")
-        adopt(store, store / name)
+        set_permissions(store, store / name)
 
     def publish(self) -> Status:
         for path in [self._name, *self._name.parents]:
@@ -58,6 +58,7 @@ class _Draft(Draft):
 
 class Folder(Backend):
     location: Path
+    read_advice = "Check its permissions. If its _delta_log is damaged, restore that from a backup."
 
     def __init__(self, location: Path) -> None:
         self.location = location
@@ -122,7 +123,7 @@ class Folder(Backend):
                 file.flush()
                 if durable:
                     os.fsync(descriptor)
-            adopt(self.location, Path(draft))
+            set_permissions(self.location, Path(draft))
             os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)
@@ -146,19 +147,19 @@ class Folder(Backend):
             (self.location / name).unlink(missing_ok=True)
 
     @contextmanager
-    def turn(self) -> Iterator[bool]:
-        """A lock that its holder keeps touching. A suspended holder loses it."""
-        if (lock := self._take_turn()) is None:
+    def maintenance_lock(self) -> Iterator[bool]:
+        """The holder keeps touching the lock file, so a suspended holder loses the lock."""
+        if (lock := self._try_lock()) is None:
             yield False
             return
         with lock, renewing(partial(os.utime, lock.fileno()), LEASE_SECONDS / 4):
             yield True
 
-    def _take_turn(self) -> BinaryIO | None:
+    def _try_lock(self) -> BinaryIO | None:
         path = self._with_folder(f"{MAINTENANCE}/lock")
         with ExitStack() as stack:
             lock = stack.enter_context(path.open("ab"))
-            adopt(self.location, path)
+            set_permissions(self.location, path)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -169,15 +170,15 @@ class Folder(Backend):
             stack.pop_all()
             return lock
 
-    def adopt(self, name: str) -> None:
-        adopt(self.location, self.location / name)
+    def set_permissions(self, name: str) -> None:
+        set_permissions(self.location, self.location / name)
 
     def sync(self, names: Iterable[str]) -> None:
         for name in (*names, LOG, "."):
             with suppress(FileNotFoundError):
                 sync(self.location / name)
 
-    def tidy(self, deleted: Iterable[str]) -> None:
+    def remove_empty_folders(self, deleted: Iterable[str]) -> None:
         for day in {(self.location / name).parent for name in deleted}:
             with suppress(OSError):
                 if day.name < max(os.listdir(day.parent)):

@@ -1,4 +1,4 @@
-"""Who may read a local store. What is made in it takes the modes of its log's folder."""
+"""The permissions of a local store. Each new file takes its mode from the log's folder."""
 
 import grp
 import os
@@ -12,8 +12,8 @@ from gputrail.sinks.storage.backends.backend import LOG, MAINTENANCE
 _OURS = LOG, "row_kind=", MAINTENANCE, "_damaged"
 
 
-def adopt(store: Path, path: Path) -> None:
-    """What another user made stays as it is, and some file systems have no modes."""
+def set_permissions(store: Path, path: Path) -> None:
+    """Errors are ignored, as the file may be another user's, or its file system have no modes."""
     with suppress(OSError):
         mode = stat.S_IMODE((store / LOG).stat().st_mode)
         path.chmod(mode if path.is_dir() else mode & 0o666)
@@ -24,7 +24,7 @@ def make_folder(store: Path, folder: Path) -> Path:
         if folder.parent != store:
             make_folder(store, folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        adopt(store, folder)
+        set_permissions(store, folder)
     return folder
 
 

@@ -26,8 +26,8 @@ _NO_LIMIT = timedelta(days=7)
 _LOG_REQUEST_SECONDS = 120
 
 # These answers of 400 to 499 may be different next time.
-_PASSING_STATUSES = "408", "409", "412", "429", "499"
-_PASSING_CODES = "RequestTimeout", "IncompleteBody", "BadDigest"
+_TRANSIENT_STATUSES = "408", "409", "412", "429", "499"
+_TRANSIENT_CODES = "RequestTimeout", "IncompleteBody", "BadDigest"
 
 _KEYS = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"
 _ENDPOINTS = "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
@@ -48,10 +48,10 @@ def _endpoint() -> str | None:
         return None
     try:
         url = urlsplit(text)
-        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound or re.search(r"[^\w.:/\[\]-]", text, re.ASCII):
+        is_valid = False
+    if not is_valid or re.search(r"[^\w.:/\[\]-]", text, re.ASCII):
         raise SettingsError(
             "AWS_ENDPOINT_URL cannot be used: write it like https://s3.example.com:9000, with no "
             "user or password."
@@ -60,15 +60,15 @@ def _endpoint() -> str | None:
 
 
 def _options() -> dict[str, str]:
-    """Both clients read the other AWS_ variables themselves."""
+    """Returns the options for obstore and delta-rs, which read the other variables themselves."""
     endpoint, (key, secret) = _endpoint(), map(_variable, _KEYS)
     region = _variable("AWS_REGION", "AWS_DEFAULT_REGION") or (endpoint and "us-east-1")
     if not region:
         raise SettingsError("a store on S3 needs its bucket's region. Set AWS_REGION.")
     # With none of these a client asks EC2's metadata service, which is slow to be found missing.
-    is_ec2_out = (_variable("AWS_EC2_METADATA_DISABLED") or "").lower() == "true"
+    is_ec2_disabled = (_variable("AWS_EC2_METADATA_DISABLED") or "").lower() == "true"
     is_aws = endpoint is None or ".amazonaws.com" in endpoint
-    has_login = _variable(*_OTHER_LOGINS) or (is_aws and not is_ec2_out)
+    has_login = _variable(*_OTHER_LOGINS) or (is_aws and not is_ec2_disabled)
     if bool(key) != bool(secret) or not (key or has_login):
         raise SettingsError(f"a store on S3 needs keys. Set both {' and '.join(_KEYS)}.")
     options = {
@@ -97,11 +97,11 @@ def delta_options() -> dict[str, str]:
 
 
 def client(bucket: str, extra_seconds: float = 0) -> S3Store:
-    """Its requests fail after a silence of `SILENCE_SECONDS` and `extra_seconds`."""
+    """Returns a client whose requests fail after `SILENCE_SECONDS + extra_seconds` of silence."""
     return _client(bucket, tuple(_options().items()), SILENCE_SECONDS + extra_seconds)
 
 
-@functools.lru_cache(maxsize=8)  # for its connections
+@functools.lru_cache(maxsize=8)  # so that its connections are reused
 def _client(bucket: str, given: tuple[tuple[str, str], ...], silence_seconds: float) -> S3Store:
     options = dict(given)
     try:
@@ -124,7 +124,7 @@ def _client(bucket: str, given: tuple[tuple[str, str], ...], silence_seconds: fl
 
 @contextmanager
 def as_os_errors() -> Iterator[None]:
-    """Each has a number, so that none is taken for damage to a file."""
+    """Turns obstore's errors into OSErrors with a number, so none is taken for a damaged file."""
     try:
         yield
     except exceptions.AlreadyExistsError as error:
@@ -136,7 +136,7 @@ def as_os_errors() -> Iterator[None]:
 
 
 def os_error(message: str, otherwise: str) -> OSError:
-    """For either client's message. A PermissionError is a refusal, which no wait will end.
+    """Explains a message of obstore or delta-rs. A PermissionError is one that no wait will end.
 
     The number is always EIO, by which readers tell the server's failure from a file's or a query's.
     """
@@ -160,11 +160,11 @@ def _is_refusal(message: str) -> bool:
     status = re.search(r"status code: (4\d\d)", message)
     if status is None or status[1] == "404":  # another process may have deleted a file meanwhile
         return False
-    return status[1] not in _PASSING_STATUSES and code not in _PASSING_CODES
+    return status[1] not in _TRANSIENT_STATUSES and code not in _TRANSIENT_CODES
 
 
 def _explain(message: str) -> str | None:
-    """In our own words. A server's may repeat the request, with its key and session token.
+    """Says in our own words what failed. A server's may repeat the request's key and token.
 
     Each phrase has a space, so that no part of a path is taken for it.
     """
@@ -174,7 +174,8 @@ def _explain(message: str) -> str | None:
     if code == "NoSuchKey":
         return None
     if re.search(r"status code: 40[13]", message):
-        return f"{server} refused access{f' with {code}' * bool(code)}; check the keys and policy"
+        with_code = f" with {code}" if code else ""
+        return f"{server} refused access{with_code}; check the keys and policy"
     if "redirect without" in message or code == "AuthorizationHeaderMalformed":
         return "the bucket is in another region; check AWS_REGION"
     if "peer certificate" in message:

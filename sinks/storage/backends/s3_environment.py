@@ -35,7 +35,7 @@ _opening_count = 0
 
 @contextmanager
 def without_unrelated_variables() -> Iterator[None]:
-    """For a block that makes a DeltaTable. Several threads may be in one at a time."""
+    """Hides the variables while a block opens a DeltaTable. Several threads may do so at once."""
     global _opening_count
     variables = os.environb.copy()
     unrelated = sorted(filter(_is_unrelated_option, variables))
@@ -64,7 +64,7 @@ def without_unrelated_variables() -> Iterator[None]:
 
 @functools.cache
 def _is_unrelated_option(name: bytes) -> bool:
-    """obstore knows the same options. With no bucket it makes no client, and sends nothing."""
+    """Asks obstore, which knows the same options. With no bucket it sends nothing."""
     if name.startswith(b"AWS_") or not name.isascii():
         return False
     try:
@@ -103,7 +103,7 @@ def _protect(address: int, protection: int) -> None:
 
 @functools.cache
 def _find_slot() -> tuple[int, bool]:
-    """Where the library keeps the address of `environ`, and whether that page can be written."""
+    """Finds where delta-rs keeps the address of `environ`, and whether that page is writable."""
     library = os.fsencode(os.path.realpath(_internal.__file__))
     wanted = _real_environ().to_bytes(_POINTER_BYTES, sys.byteorder)
     with open("/proc/self/maps", "rb") as maps:

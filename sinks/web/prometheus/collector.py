@@ -96,7 +96,7 @@ class StoreCollector:
     def _history(self) -> Arrivals:
         """The files that say which processes there are, what they have lost and their memory."""
         self._store.refresh()
-        files = {kind: self._store.files(kind) for kind in (RowKind.BATCHES, RowKind.LEVELS)}
+        files = {kind: self._store.files(kind) for kind in (RowKind.BATCHES, RowKind.MEMORY_USE)}
         return Arrivals(self._store.version, files)
 
     def _skip_to(self, history: Arrivals, now: float) -> None:

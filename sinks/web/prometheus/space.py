@@ -23,5 +23,5 @@ def space_families(store: DeltaStore) -> Iterator[Metric]:
         yield GaugeMetricFamily(
             "gputrail_store_room_bytes",
             "The size cap, or what the disk allows if less.",
-            space.room,
+            space.limit,
         )

@@ -1,4 +1,4 @@
-"""The pipeline as a server runs it: in threads, and on through trouble."""
+"""Runs the pipeline in a server's threads, and starts it again after errors."""
 
 import logging
 import threading
@@ -39,13 +39,13 @@ class Background:
             thread.join()
         if self._settings.kafka is None:  # what came since the last round
             with suppress(GputrailError):
-                ingest(self._settings, once=True, tell=lambda _: None)
+                ingest(self._settings, once=True, report=lambda _: None)
 
     @property
     def trouble(self) -> str | None:
         return " ".join(list(self._troubles.values())) or None
 
-    def tell(self, name: str, trouble: str | None) -> None:
+    def report(self, name: str, trouble: str | None) -> None:
         """Logs a part's failing and its recovery, once each."""
         if trouble is None:
             if self._troubles.pop(name, None):
@@ -56,18 +56,18 @@ class Background:
             self._troubles[name] = trouble
 
     def _start(self, name: str, job: Callable[..., object]) -> None:
-        tell = partial(self.tell, name)
+        report = partial(self.report, name)
 
         def keep_running() -> None:
             while not self._stopping.is_set():
                 try:
-                    job(self._settings, once=False, stopping=self._stopping, tell=tell)
+                    job(self._settings, once=False, stopping=self._stopping, report=report)
                 except GputrailError as error:
-                    tell(str(error))
+                    report(str(error))
                 except Exception as error:  # or the server would look well, and store nothing
                     if name not in self._troubles:
                         log.exception("%s met a bug in gputrail", name)
-                    tell(repr(error))
+                    report(repr(error))
                 self._stopping.wait(_RETRY_SECONDS)
 
         self._threads.append(threading.Thread(target=keep_running, name=name, daemon=True))

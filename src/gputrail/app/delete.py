@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import duckdb
 
-from gputrail.pipeline.maintenance.garbage import Unused, turn
+from gputrail.pipeline.maintenance.garbage import GarbageCollector, maintenance_lock
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
 from gputrail.pipeline.stages import deletions
@@ -117,13 +117,13 @@ def delete(folder: Location, targets: list[Target], stopping: threading.Event) -
             )
 
     begin_deletion(store, targets)
-    with turn(folder, stopping):
+    with maintenance_lock(folder, stopping):
         give_up_if_stopping()
-        unused, purge = Unused(store), None
+        garbage, purge = GarbageCollector(store), None
         store.refresh()
         while records := deletions.unfinished(store.data_files()):
             if purge is None or purge.record not in records:
                 purge = Purge(store, records[0], give_up_if_stopping)
-            purge.step(unused, Limits())
-            unused.sweep(time.time_ns())  # a large deletion may need the room
+            purge.step(garbage, Limits())
+            garbage.sweep(time.time_ns())  # a large deletion may need the room
             store.refresh()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from gputrail.pipeline.one_round import OneRound
+from gputrail.pipeline.single_commit import SingleCommitSource
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.stages.ledger import MAX_DIGESTS
 from gputrail.pipeline.worker import Ingested, Worker
@@ -78,7 +78,7 @@ class Importer:
     def __init__(self, settings: Settings) -> None:
         folder = settings.store  # for temporary files
         self._scratch = folder if isinstance(folder, Path) else Path(tempfile.gettempdir())
-        self._source = OneRound()
+        self._source = SingleCommitSource()
         store = DeltaStore.open_or_create(settings.store)
         self._worker = Worker(store, self._source, settings.commit_seconds, is_import=True)
         self._stored = _StoreIndex(store)

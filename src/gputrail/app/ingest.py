@@ -8,13 +8,13 @@ from contextlib import closing, nullcontext
 from functools import partial
 
 from gputrail.app.maintain import maintaining
-from gputrail.app.reconnect import Tell, keep_connected, keep_trying, warn_of_outage
+from gputrail.app.reconnect import Report, keep_connected, keep_trying, warn_of_outage
 from gputrail.pipeline.spool.share import SpoolShare
 from gputrail.pipeline.spool.source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import StoreError, StoreRefused
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 from gputrail.sinks.storage.delta import DeltaStore
 
 log = logging.getLogger(__name__)
@@ -25,28 +25,28 @@ def ingest(
     *,
     once: bool,
     stopping: threading.Event | None = None,
-    tell: Tell | None = None,
+    report: Report | None = None,
 ) -> Ingested:
     """Blocks until it has caught up if `once`, and otherwise until `stopping` is set.
 
     With `once` it takes all in the spool that no other reader is seeing to. One that keeps running
     leaves what was recorded for elsewhere; it also maintains the store, and rides out outages.
-    A server gives `tell`. Its worker takes what a query would, and leaves errors to the server.
+    A server gives `report`. Its worker takes what a query would, and leaves errors to the server.
     """
     store = DeltaStore.open_or_create(settings.store)
     fill = _from_spool if settings.kafka is None else _from_kafka
     with nullcontext() if once else maintaining(settings):
-        return fill(store, settings, once, stopping or threading.Event(), tell)
+        return fill(store, settings, once, stopping or threading.Event(), report)
 
 
 def share_of_a_query(settings: Settings, *, is_quiet: bool = False) -> SpoolShare:
-    """Whoever names a spool on the command line means its recordings to go to their store."""
+    """Returns what a query takes in. A spool that its command line names is meant for its store."""
     usual = load_settings(**settings.model_dump(exclude={"spool"}))
     return SpoolShare(settings, takes_defaults=settings.spool != usual.spool, is_quiet=is_quiet)
 
 
 def take_in(spool: SpoolShare, settings: Settings) -> bool:
-    """Store what waits in this share of the spool. Says whether there was anything."""
+    """Store what waits in this share of the spool. Returns whether there was anything."""
     spool.ask_for_held_totals()
     if not spool.waiting():
         return False
@@ -56,31 +56,31 @@ def take_in(spool: SpoolShare, settings: Settings) -> bool:
 
 
 def _from_spool(
-    store: DeltaStore, settings: Settings, once: bool, stopping: threading.Event, tell: Tell | None
+    store: DeltaStore, settings: Settings, once: bool, stop: threading.Event, report: Report | None
 ) -> Ingested:
-    spool = share_of_a_query(settings) if tell else SpoolShare(settings)
+    spool = share_of_a_query(settings) if report else SpoolShare(settings)
     worker = Worker(store, SpoolSource(spool), settings.commit_seconds)
     if once:
-        if not tell:
+        if not report:
             spool.take_all()
         spool.ask_for_held_totals()
-        worker.catch_up(stopping)
-    elif tell:
+        worker.catch_up(stop)
+    elif report:
         with spool.serving(spool.destination):
-            worker.keep_up(stopping, lambda: tell(None))
+            worker.keep_up(stop, lambda: report(None))
     else:
         with spool.serving(spool.destination):
             spool.claim()
-            _keep_up_through_outages(worker, store, stopping)
+            _keep_up_through_outages(worker, store, stop)
     return worker.ingested
 
 
 def _from_kafka(
-    store: DeltaStore, settings: Settings, once: bool, stopping: threading.Event, tell: Tell | None
+    store: DeltaStore, settings: Settings, once: bool, stop: threading.Event, report: Report | None
 ) -> Ingested:
     from gputrail.pipeline.kafka.source import KafkaSource  # queries need not wait for this import
 
-    connect = partial(KafkaSource, store, settings, stopping, once=once)
+    connect = partial(KafkaSource, store, settings, stop, once=once)
     ingested = Ingested()
 
     def consume(source: KafkaSource) -> None:
@@ -88,21 +88,21 @@ def _from_kafka(
         worker = Worker(store, source, settings.commit_seconds)
         try:
             if once:
-                worker.catch_up(stopping)
-            elif tell:
-                worker.keep_up(stopping, lambda: tell(None))
+                worker.catch_up(stop)
+            elif report:
+                worker.keep_up(stop, lambda: report(None))
             else:
-                _keep_up_through_outages(worker, store, stopping)
+                _keep_up_through_outages(worker, store, stop)
         finally:
             ingested += worker.ingested
 
     if once:
         with closing(connect()) as source:
             consume(source)
-    elif tell:
-        keep_connected(connect, consume, stopping, tell)
+    elif report:
+        keep_connected(connect, consume, stop, report)
     else:  # connecting reads the store too
-        keep_connected(connect, consume, stopping, may_pass=partial(_is_outage, store))
+        keep_connected(connect, consume, stop, is_transient=partial(_is_outage, store))
     return ingested
 
 
@@ -114,12 +114,13 @@ def _is_outage(store: DeltaStore, error: Exception) -> bool:
     if not isinstance(error, StoreError) or isinstance(error, StoreRefused) or not error.__cause__:
         return False
     # delta-rs gives the system's words, and not its number.
-    is_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
-    return is_full or isinstance(store.folder, S3Path)
+    cause = str(error.__cause__)
+    is_full = any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT))
+    return is_full or isinstance(store.folder, BucketPath)
 
 
 def _keep_up_through_outages(worker: Worker, store: DeltaStore, stopping: threading.Event) -> None:
-    """The source stays open meanwhile, so that a short one does not end a Kafka membership."""
+    """Keeps the source open, so that a short outage does not end its Kafka group membership."""
     is_failing = False
 
     def on_trouble(error: Exception) -> None:
@@ -135,4 +136,4 @@ def _keep_up_through_outages(worker: Worker, store: DeltaStore, stopping: thread
         is_failing = False
 
     keep_up = partial(worker.keep_up, stopping, after_round)
-    keep_trying(keep_up, stopping, on_trouble, may_pass=partial(_is_outage, store))
+    keep_trying(keep_up, stopping, on_trouble, is_transient=partial(_is_outage, store))

@@ -20,8 +20,8 @@ class _Closable(Protocol):
 _Client = TypeVar("_Client", bound=_Closable)
 
 
-# Is given what the trouble is, or None after work that succeeded.
-Tell = Callable[[str | None], None]
+# A server's callback. It is given an error's message, or None after work that succeeded.
+Report = Callable[[str | None], None]
 
 
 def warn_of_outage(error: Exception) -> None:
@@ -33,14 +33,14 @@ def keep_trying(
     stopping: threading.Event,
     on_trouble: Callable[[Exception], None],
     *,
-    may_pass: Callable[[Exception], bool],
+    is_transient: Callable[[Exception], bool],
 ) -> None:
-    """Run `attempt` until it returns, again after each error that `may_pass`."""
+    """Run `attempt` until it returns, again after each error that `is_transient`."""
     while True:
         try:
             return attempt()
         except Exception as error:
-            if not may_pass(error):
+            if not is_transient(error):
                 raise
             on_trouble(error)
         if stopping.wait(_RETRY_SECONDS):
@@ -51,14 +51,14 @@ def keep_connected(
     connect: Callable[[], _Client],
     work: Callable[[_Client], None],
     stopping: threading.Event,
-    tell: Tell | None = None,
+    report: Report | None = None,
     *,
-    may_pass: Callable[[Exception], bool] = lambda _: False,
+    is_transient: Callable[[Exception], bool] = lambda _: False,
 ) -> None:
-    """Run `work` until it returns, connecting again after a BrokerError or one that `may_pass`.
+    """Run `work` until it returns, connecting again after a BrokerError or a transient error.
 
     Failing to connect the first time is raised instead: that is more likely a wrong setting.
-    Trouble goes to `tell`, or else to the log.
+    Trouble goes to `report`, or else to the log.
     """
     client: _Client | None = connect()
 
@@ -72,8 +72,8 @@ def keep_connected(
 
     def on_trouble(error: Exception) -> None:
         nonlocal client
-        if tell:
-            tell(str(error))
+        if report:
+            report(str(error))
         elif client is not None:
             warn_of_outage(error)
         client = None
@@ -82,5 +82,5 @@ def keep_connected(
         attempt,
         stopping,
         on_trouble,
-        may_pass=lambda error: isinstance(error, BrokerError) or may_pass(error),
+        is_transient=lambda error: isinstance(error, BrokerError) or is_transient(error),
     )

@@ -21,8 +21,7 @@ log = logging.getLogger(__name__)
 _REFUSED_SECONDS = 10
 _CLOSE_SECONDS = 0.5
 
-# The shipper tells of an outage, and of a login that is refused.
-_SHARED = errors.RetriableError, errors.SaslAuthenticationFailedError
+_LOGGED_BY_SHIPPER = errors.RetriableError, errors.SaslAuthenticationFailedError
 
 
 @contextmanager
@@ -39,7 +38,8 @@ def relaying(settings: Settings) -> Iterator[None]:
         if not isinstance(error, GputrailError):  # such as a message that cannot be unpacked
             warn(f"the relay of captures met {error!r}, and begins again")
         elif isinstance(error, NoLeader) or (
-            isinstance(cause, errors.BrokerResponseError) and not isinstance(cause, _SHARED)
+            isinstance(cause, errors.BrokerResponseError)
+            and not isinstance(cause, _LOGGED_BY_SHIPPER)
         ):
             warn(
                 f"captures from other hosts cannot reach this one, though shipping goes on: "
@@ -51,7 +51,7 @@ def relaying(settings: Settings) -> Iterator[None]:
         with closing(Relay(mailbox, settings)) as connected:
             connected.run(done)
 
-    keep_relaying = partial(keep_trying, relay, done, on_trouble, may_pass=lambda _: True)
+    keep_relaying = partial(keep_trying, relay, done, on_trouble, is_transient=lambda _: True)
     thread = threading.Thread(target=keep_relaying, name="relay", daemon=True)
     thread.start()
     try:

@@ -25,7 +25,7 @@ from gputrail.producers.receiver import route as otlp
 from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
 from gputrail.schemas.models.health import PipelineHealth
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.storage.delta import DeltaStore
@@ -95,9 +95,9 @@ def make_app(
         try:
             inbox.put(messages)
         except SpoolError as error:
-            background.tell("receiving", str(error))
+            background.report("receiving", str(error))
             raise
-        background.tell("receiving", None)
+        background.report("receiving", None)
 
     receiver = otlp.Receiver(put, settings.http_body_bytes)
     readers = Readers(
@@ -152,7 +152,7 @@ def _listen(settings: Settings) -> socket.socket:
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
     token = token_of(settings)
-    sandbox = Sandbox(stopping, reads_s3=isinstance(settings.store, S3Path))
+    sandbox = Sandbox(stopping, reads_s3=isinstance(settings.store, BucketPath))
     with _listen(settings) as listener, closing(sandbox):
         DeltaStore.open_or_create(settings.store)
         with suppress(SpoolError):  # a store can be read without it; the receiver will say so

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
-from gputrail.app.reconnect import Tell, keep_trying, warn_of_outage
+from gputrail.app.reconnect import Report, keep_trying, warn_of_outage
 from gputrail.app.relay import relaying
 from gputrail.pipeline.kafka.shipper import Shipper
 from gputrail.pipeline.spool.files import Spool
@@ -55,7 +55,9 @@ class _Shipping:
         return self._failed_at if self.has_connected else -math.inf
 
     def start(
-        self, on_change: Callable[[Exception | None], None], may_pass: Callable[[Exception], bool]
+        self,
+        on_change: Callable[[Exception | None], None],
+        is_transient: Callable[[Exception], bool],
     ) -> None:
         """`on_change` is given each error before `trouble` is, and None when shipping works."""
 
@@ -69,7 +71,9 @@ class _Shipping:
 
         def keep_shipping() -> None:
             try:
-                keep_trying(lambda: self._try(note), self._given_up, note, may_pass=may_pass)
+                keep_trying(
+                    lambda: self._try(note), self._given_up, note, is_transient=is_transient
+                )
             except Exception as error:
                 self.fatal = error
             finally:
@@ -78,7 +82,7 @@ class _Shipping:
         threading.Thread(target=keep_shipping, name="shipper", daemon=True).start()
 
     def finish(self, give_up_at: Callable[[], float]) -> str | None:
-        """Wait for the thread, from when `stopping` is set. Says what is left if it is given up."""
+        """Waits for the thread, once `stopping` is set. If it gives up, returns what is left."""
         has_batches = False
         while not self._ended.wait(_CHECK_SECONDS):
             is_failing = self.failing_since is not None
@@ -125,7 +129,7 @@ def ship(
     *,
     once: bool,
     stopping: threading.Event | None = None,
-    tell: Tell | None = None,
+    report: Report | None = None,
 ) -> int:
     """Blocks until the spool is sent if `once`, and otherwise until `stopping` is set as well.
 
@@ -138,27 +142,27 @@ def ship(
 
     def on_change(error: Exception | None) -> None:
         stuck = f"the shipper is stuck: {_stuck(settings, error)}" if error else None
-        spool.tell_recorders(stuck)
-        if tell:
-            tell(str(error) if error else None)
+        spool.warn_recorders(stuck)
+        if report:
+            report(str(error) if error else None)
         elif error and not shipping.trouble:
             warn_of_outage(error)
         elif shipping.trouble and not error:
             log.info("connected to Kafka again")
 
-    def may_pass(error: Exception) -> bool:
+    def is_transient(error: Exception) -> bool:
         """A failure to connect at the start is more likely a wrong setting."""
         rides_out = stopping.is_set() or (shipping.has_connected and not once)
         return rides_out and isinstance(error, BrokerError)
 
     with spool.shipping():
-        if tell is None:  # a server ships only what it has received
+        if report is None:  # a server ships only what it has received
             spool.claim()
         if once:
             spool.take_all()
             spool.ask_for_held_totals()
         with nullcontext() if once else relaying(settings):
-            shipping.start(on_change, may_pass)
+            shipping.start(on_change, is_transient)
             shipping.wait_for_stop()
             deadline = time.monotonic() + settings.kafka_deadline_seconds
         if left := shipping.finish(lambda: deadline):
@@ -207,7 +211,7 @@ def shipping_meanwhile(settings: Settings) -> Iterator[None]:
             warn(error)
             yield
             return
-        shipping.start(warn, may_pass=lambda error: isinstance(error, GputrailError))
+        shipping.start(warn, is_transient=lambda error: isinstance(error, GputrailError))
         with relaying(settings):  # which ends while the last batches are sent
             try:
                 yield

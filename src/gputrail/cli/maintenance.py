@@ -7,10 +7,10 @@ import typer
 
 from gputrail.cli.options import RETENTION, with_settings
 from gputrail.cli.signals import stop_on_signal
-from gputrail.schemas.config.retention import spell_size
+from gputrail.schemas.config.retention import format_size
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def maintain(
 
     store = DeltaStore(settings.store)
     if share_with is not None:
-        if isinstance(settings.store, S3Path):
+        if isinstance(settings.store, BucketPath):
             raise StoreError("a store on S3 is shared through its bucket's policy.")
         share(settings.store, share_with)
     trust_clock |= save_retention(store, settings)
@@ -65,11 +65,11 @@ def maintain(
         if count:
             print(f"{count:,} {what}")
     files = store.data_files()
-    size = spell_size(sum(file.size_bytes for file in files))
+    size = format_size(sum(file.size_bytes for file in files))
     print(f"The store has {size} in {len(files):,} file(s). It keeps {store.retention()}.")
     space = space_of(store)
-    if space.room < min(space.cap, 2 * space.size):
-        print(f"Its disk leaves it room for only {spell_size(int(space.room))}.")
+    if space.limit < min(space.cap, 2 * space.size):
+        print(f"Its disk leaves it room for only {format_size(int(space.limit))}.")
     if alert := space.alert():
         print(f"Warning: {alert}")
 

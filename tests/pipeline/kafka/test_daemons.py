@@ -197,7 +197,7 @@ def test_a_lock_that_is_held_does_not_keep_a_shipper_past_its_deadline(kafka):
     kafka.python("gputrail.start(); gputrail.mark('waits')")
     stopping = threading.Event()
     stopping.set()
-    with Spool(kafka.spool).turn(), pytest.raises(BrokerError, match=r"batch.* left in"):
+    with Spool(kafka.spool).reader_lock(), pytest.raises(BrokerError, match=r"batch.* left in"):
         ship(load_settings(kafka_deadline_seconds=1), once=True, stopping=stopping)
     assert kafka.sql("select name from spans") == [("waits",)]
 

@@ -77,7 +77,7 @@ def test_a_file_is_not_taken_for_damaged_while_memory_is_short(history, monkeypa
     history.run(Recorder())
     with monkeypatch.context() as short:
         short.setattr(pq, "read_metadata", fail)
-        short.setattr("gputrail.sinks.storage.data_files._ROOM_BYTES", 1 << 60)
+        short.setattr("gputrail.sinks.storage.data_files._SPARE_MEMORY_BYTES", 1 << 60)
         with pytest.raises(StoreError, match="memory is short"):
             history.maintain()
     assert (len(history.files()), history.sql("from losses")) == (4, [])

@@ -36,7 +36,7 @@ def executions(history):
     return both
 
 
-def test_node_stats_reads_them_in_backend_of_the_rollups_and_says_the_same(added_up):
+def test_node_stats_reads_them_in_place_of_the_rollups_and_says_the_same(added_up):
     [totals], [rollups] = added_up.files("node_totals"), added_up.files("rollups")
     assert totals.rows == 6 < rollups.rows
     assert added_up.sql("select count(*) from _node_totals") == [(6,)]

@@ -66,20 +66,20 @@ def test_only_a_command_with_the_flags_saves_retention(history):
     assert history.store.retention() == Retention.of(NEW_STORE | {"keep_spans": "1h"})
 
 
-_SUSPENDED_IN_ITS_TURN = """
+_SUSPENDED_WITH_THE_LOCK = """
 import pathlib, signal, sys
 from gputrail.sinks.storage.backends.folder import Folder
-with Folder(pathlib.Path(sys.argv[1])).turn() as is_ours:
+with Folder(pathlib.Path(sys.argv[1])).maintenance_lock() as is_ours:
     print(is_ours, flush=True)
     signal.raise_signal(signal.SIGSTOP)
 """
 
 
 @pytest.mark.heavy
-def test_maintain_says_that_it_waits_and_takes_a_suspended_ones_turn(history):
+def test_maintain_says_that_it_waits_and_takes_a_suspended_ones_lock(history):
     history.run(Recorder(), commits=2)
     start = history.workspace.start
-    holder = start([sys.executable, "-c", _SUSPENDED_IN_ITS_TURN, history.folder])
+    holder = start([sys.executable, "-c", _SUSPENDED_WITH_THE_LOCK, history.folder])
     assert holder.stdout.readline() == "True\n"
     os.waitpid(holder.pid, os.WUNTRACED)
     lock = history.folder / "_maintenance/lock"
@@ -93,15 +93,15 @@ def test_maintain_says_that_it_waits_and_takes_a_suspended_ones_turn(history):
     assert "compacted" in patient.communicate(timeout=60)[0]
 
 
-def test_a_process_that_is_at_work_keeps_its_turn(history, monkeypatch):
+def test_a_process_that_is_at_work_keeps_its_lock(history, monkeypatch):
     monkeypatch.setattr(folder, "LEASE_SECONDS", 0.2)
-    place, lock = history.store.backend, history.folder / "_maintenance/lock"
-    with place.turn():
+    backend, lock = history.store.backend, history.folder / "_maintenance/lock"
+    with backend.maintenance_lock():
         monkeypatch.setattr(folder, "LEASE_SECONDS", 600)
         os.utime(lock, (0, 0))
         wait_until(lambda: lock.stat().st_mtime > 0)
         for _ in range(2):
-            with place.turn() as is_ours:
+            with backend.maintenance_lock() as is_ours:
                 assert not is_ours
 
 

@@ -78,8 +78,8 @@ def test_rejected_messages_and_the_ledger_do_not_push_the_totals_out():
 def test_a_store_leaves_a_fifth_of_its_disk_or_half_of_what_others_leave(free_gb, room_gb):
     files = [DataFile(None, "a", "spans", 6 * GB, 1, 0, Layout.SORTED)]
     disk = Disk(1000 * GB, free_gb * GB)
-    assert Space.of(files, 100 * GB, disk, waiting=4 * GB).room == room_gb * GB
-    assert Space.of(files, 10**4 * GB, Disk(1000 * GB, 994 * GB)).room == 800 * GB
+    assert Space.of(files, 100 * GB, disk, garbage=4 * GB).limit == room_gb * GB
+    assert Space.of(files, 10**4 * GB, Disk(1000 * GB, 994 * GB)).limit == 800 * GB
 
 
 def test_a_disk_that_stays_full_costs_no_total_and_not_the_newest_spans():
@@ -196,7 +196,7 @@ def test_a_store_makes_room_on_its_disk_and_keeps_its_totals(history, disk, monk
         history.ingest(recorder.batch(*(a_step(history) for _ in range(3000))))
     history.maintain(), history.wait(seconds=3600), history.maintain()
     totals, disk.left = history.answers("node_stats"), size_of(history)
-    monkeypatch.setattr(spaces, "_HARMLESS_BYTES", disk.left // 10)
+    monkeypatch.setattr(spaces, "_DISK_FLOOR_BYTES", disk.left // 10)
     history.wait(days=2)
     assert history.maintain(STEADY).for_disk == 0  # it has stopped growing
     history.ingest(recorder.batch())

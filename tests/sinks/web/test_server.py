@@ -142,7 +142,7 @@ def test_it_leaves_what_is_for_a_topic_and_goes_on_while_another_reader_is_stuck
     record = "gputrail.start()\nwith gputrail.range('for Kafka'): pass"
     workspace.python(record, GPUTRAIL_KAFKA=workspace.dead_address())
     left = spool.waiting()
-    with spool.turn():
+    with spool.reader_lock():
         assert send(server, "received").status == 200
         assert wait_until(lambda: names(server)) == ["received"]
         server.stop()

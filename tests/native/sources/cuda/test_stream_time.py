@@ -37,7 +37,7 @@ def test_it_is_the_streams_time_and_arrives_after_the_host_has_moved_on(workspac
     assert workspace.stored(LOST) == []
 
 
-def test_a_start_behind_queued_work_is_placed_after_that_work(workspace, on_gpu):
+def test_a_start_behind_queued_work_is_visible_after_that_work(workspace, on_gpu):
     on_gpu(
         """
         stream = gpu.Stream()

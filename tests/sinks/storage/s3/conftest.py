@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 from tests.pipeline.maintenance.history import History
 from tests.support import s3
 
@@ -33,7 +33,7 @@ def aws(monkeypatch):
 def bucket(seaweed, aws, workspace, monkeypatch):
     """The workspace, with its store on S3."""
     aws(seaweed.endpoint)
-    workspace.store = S3Path("traces", f"team/{uuid.uuid4().hex}")
+    workspace.store = BucketPath("traces", f"team/{uuid.uuid4().hex}")
     monkeypatch.setenv("GPUTRAIL_STORE", str(workspace.store))
     return workspace
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import gputrail
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.storage.backends.bucket import Bucket
 from gputrail.sinks.storage.delta import DeltaStore
@@ -47,7 +47,7 @@ def test_a_store_can_be_a_whole_bucket(seaweed, bucket, monkeypatch):
     name = "certificate-redirect"  # words that errors have too
     seaweed.make_bucket(name)
     monkeypatch.setenv("GPUTRAIL_STORE", f"s3://{name}")
-    bucket.store, recorder = S3Path(name), Recorder()
+    bucket.store, recorder = BucketPath(name), Recorder()
     fill(bucket, recorder), fill(bucket, recorder)
     assert "6 unused file(s) deleted" in bucket.cli("maintain", "--delete-now").stdout
     assert bucket.stored("select total_time_ns from node_stats") == [(24,)]
@@ -106,8 +106,10 @@ def test_the_server_answers_from_it_and_its_sql_reads_nothing_else(bucket):
     recorder = Recorder()
     fill(bucket, recorder)
     [file] = DeltaStore(bucket.store).files(RowKind.ROLLUPS)
-    other = S3Path("traces", f"{bucket.store.key}-other")
-    Bucket(other).write("x.parquet", Bucket(S3Path("traces")).read(file.partition("traces/")[2]))
+    other = BucketPath("traces", f"{bucket.store.key}-other")
+    Bucket(other).write(
+        "x.parquet", Bucket(BucketPath("traces")).read(file.partition("traces/")[2])
+    )
     server = Server(bucket)
 
     def executions():

@@ -6,14 +6,14 @@ import pytest
 
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.store.locations import S3Path
+from gputrail.schemas.store.locations import BucketPath
 from gputrail.sinks.storage.backends import s3_client
 
 
 @pytest.mark.parametrize("text", ["s3://b1/a/team=x", " S3://b1/a/team=x/\r\n"])
 def test_a_url_is_read_as_people_write_it(text, monkeypatch):
     monkeypatch.setenv("GPUTRAIL_STORE", text)
-    assert load_settings().store == S3Path("b1", "a/team=x")
+    assert load_settings().store == BucketPath("b1", "a/team=x")
     assert load_settings(**load_settings().model_dump()) == load_settings()
 
 

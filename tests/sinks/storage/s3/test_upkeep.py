@@ -6,7 +6,7 @@ import time
 import pyarrow as pa
 import pytest
 
-from gputrail.pipeline.maintenance.garbage import turn
+from gputrail.pipeline.maintenance.garbage import maintenance_lock
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
@@ -85,23 +85,26 @@ def test_a_failing_server_is_not_taken_for_damage(relay, history, monkeypatch, s
     assert not isinstance(caught.value, DamagedFile)
 
 
-def test_one_process_maintains_at_a_time_and_a_dead_ones_turn_passes(bucket, monkeypatch):
+def test_one_process_maintains_at_a_time_and_a_dead_ones_lock_passes(bucket, monkeypatch):
     first, second = Bucket(bucket.store), Bucket(bucket.store)
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 4)
-    with first.turn() as is_firsts:
+    with first.maintenance_lock() as is_firsts:
         time.sleep(5)
-        with second.turn() as is_seconds:
+        with second.maintenance_lock() as is_seconds:
             assert (is_firsts, is_seconds) == (True, False)
     assert first.names("_maintenance") == []
-    assert first._take_turn()  # and never renews it
-    with second.turn() as at_once, turn(bucket.store, threading.Event()) as later:
+    assert first._try_lock()  # and never renews it
+    with (
+        second.maintenance_lock() as at_once,
+        maintenance_lock(bucket.store, threading.Event()) as later,
+    ):
         assert (at_once, later) == (False, True)
 
 
-def test_a_worker_does_nothing_while_another_has_the_turn(history, monkeypatch):
+def test_a_worker_does_nothing_while_another_has_the_lock(history, monkeypatch):
     history.run(Recorder(), commits=16)
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 10**9)  # the history's clock is not the server's
-    with history.store.backend.turn():
+    with history.store.backend.maintenance_lock():
         assert history.maintain(STEADY).merged == 0
     assert history.maintain(STEADY).merged == 64
 

@@ -309,7 +309,7 @@ def test_a_close_up_and_the_rollups_agree_with_top(workspace):
             assert [tuple(node[key] for key in ours) for node in found] == expected
 
 
-@pytest.mark.parametrize("absent", [RowKind.SPANS, RowKind.LEVELS])
+@pytest.mark.parametrize("absent", [RowKind.SPANS, RowKind.MEMORY_USE])
 def test_totals_hold_without_raw_spans_or_in_a_store_from_before_levels(
     workspace, monkeypatch, absent
 ):
@@ -332,7 +332,7 @@ def test_memory_has_the_processes_that_a_release_with_no_levels_stored(workspace
         if kind == RowKind.ROLLUPS:
             at = rows.schema.get_field_index("steps")
             rows = rows.set_column(at, "steps", pa.nulls(len(rows), rows["steps"].type))
-        return kind == RowKind.LEVELS or write(self, kind, rows)
+        return kind == RowKind.MEMORY_USE or write(self, kind, rows)
 
     ends = [sample.host("a", at, 5) for at in (0, 300 * S)]
     levels = [sample.level(S, 100), sample.level(50 * S, 9000), sample.level(60 * S, 5000, "free")]

@@ -1,4 +1,4 @@
-"""Lets DuckDB read a bucket. Its own way, httpfs, is not in its wheel and would be downloaded."""
+"""Lets DuckDB read through a backend. Its own httpfs is not in its wheel."""
 
 import errno
 import functools
@@ -11,9 +11,9 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from gputrail.schemas.store.locations import S3_SCHEME, S3Path
+from gputrail.sinks.storage.backends import locate
 from gputrail.sinks.storage.backends.backend import Status
-from gputrail.sinks.storage.backends.bucket import SMALL_BYTES, Bucket, Object
+from gputrail.sinks.storage.backends.ranged_file import SMALL_BYTES, RangedFile
 
 # A store's files never change, unless one is restored from a backup.
 _TRUSTED_SECONDS = 600
@@ -21,8 +21,8 @@ _TRUSTED_SECONDS = 600
 _CACHE_BYTES = 64 << 20
 
 
-class _Recent:
-    """The parts of files that were read last. DuckDB asks for each again and again."""
+class _Cache:
+    """Keeps the parts of files that were read last, as DuckDB asks for each again and again."""
 
     def __init__(self) -> None:
         self._parts: OrderedDict[object, bytes] = OrderedDict()
@@ -36,8 +36,8 @@ class _Recent:
             if part in self._parts:
                 self._parts.move_to_end(part)
                 return self._parts[part]
-        bucket, key = _split(path)
-        content = bucket.read_range(key, start, end)
+        backend, name = locate(path)
+        content = backend.read_range(name, start, end)
         with self._lock:
             if len(content) <= SMALL_BYTES and part not in self._parts:
                 self._parts[part] = content
@@ -47,42 +47,43 @@ class _Recent:
         return content
 
 
-_recent = _Recent()
+_cache = _Cache()
 
 
-class ReadOnlyS3(AbstractFileSystem):  # type: ignore[misc]
-    protocol = "s3"
+class ReadOnlyFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """The files of one URL scheme."""
+
     cachable = False
 
-    def __init__(self) -> None:
+    def __init__(self, scheme: str) -> None:
         super().__init__()
-        self._status = functools.lru_cache(maxsize=50_000)(self._ask)
+        self.protocol = scheme
+        self._cached_status = functools.lru_cache(maxsize=50_000)(_fetch_status)
 
     def glob(self, path: str, *_: Any, **__: Any) -> list[str]:
         return [path]  # the log has named it
 
     def info(self, path: str, **_: Any) -> dict[str, object]:
-        return {"name": path, "type": "file", "size": self._known(path).size_bytes}
+        return {"name": path, "type": "file", "size": self._status(path).size_bytes}
 
     def modified(self, path: str) -> datetime:
-        return datetime.fromtimestamp(self._known(path).modified_ns / 1e9, UTC)
+        return datetime.fromtimestamp(self._status(path).modified_ns / 1e9, UTC)
 
     def open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> io.RawIOBase:
         if mode != "rb":
-            raise PermissionError(errno.EACCES, "a query cannot write to S3")
-        status = self._known(path)
-        return Object(functools.partial(_recent.fetch, path, status), status.size_bytes)
+            raise PermissionError(errno.EACCES, "a query cannot write to the store")
+        status = self._status(path)
+        return RangedFile(
+            functools.partial(_cache.fetch, self.unstrip_protocol(path), status), status.size_bytes
+        )
 
-    def _known(self, path: str) -> Status:
-        return self._status(path.removeprefix(S3_SCHEME), time.monotonic() // _TRUSTED_SECONDS)
-
-    def _ask(self, path: str, _period: float) -> Status:
-        bucket, key = _split(path)
-        if (status := bucket.status(key)) is None:
-            raise FileNotFoundError(errno.ENOENT, f"{S3_SCHEME}{path} is missing")
-        return status
+    def _status(self, path: str) -> Status:
+        period = time.monotonic() // _TRUSTED_SECONDS
+        return self._cached_status(self.unstrip_protocol(path), period)
 
 
-def _split(path: str) -> tuple[Bucket, str]:
-    bucket, _, key = path.removeprefix(S3_SCHEME).partition("/")
-    return Bucket(S3Path(bucket)), key
+def _fetch_status(url: str, _period: float) -> Status:
+    backend, name = locate(url)
+    if (status := backend.status(name)) is None:
+        raise FileNotFoundError(errno.ENOENT, f"{url} is missing")
+    return status

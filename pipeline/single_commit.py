@@ -6,8 +6,8 @@ from gputrail.pipeline.source import Message
 from gputrail.sinks.storage.delta import Advance
 
 
-class OneRound:
-    """Gives all its messages in one round, so they are stored whole or not at all.
+class SingleCommitSource:
+    """Gives all its messages to one commit, so they are stored whole or not at all.
 
     `messages` is called again if the commit was overtaken. Set it anew to give more.
     """
