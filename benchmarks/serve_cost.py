@@ -81,7 +81,7 @@ def _compare(
     rounds: int = ROUNDS,
     has_target: bool = True,
 ) -> Row:
-    """The stores take turns, so that a shared machine slows both alike."""
+    """Asks the stores alternately, so that a shared machine slows both alike."""
 
     def seconds(server: Server) -> float:
         began, cpu_before = time.perf_counter(), _cpu_ticks(server)

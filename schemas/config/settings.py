@@ -187,18 +187,20 @@ class Settings(BaseSettings):
     )
 
     http_bind: str = Field("127.0.0.1", description="The address that `serve` listens on.")
-    http_port: int = Field(4318, ge=0, lt=65536, description="Its port; 0 takes a free one.")
+    http_port: int = Field(
+        4318, ge=0, lt=65536, description="The port of `serve`; 0 takes a free one."
+    )
     http_token: SecretStr | None = Field(
         None,
         description="What clients must send, as a bearer token or a password. By default `serve` "
         "makes one, which its own user does not need.",
     )
     http_allowed_hosts: Annotated[str, AfterValidator(_host_list)] | None = Field(
-        None, description="More names by which clients reach it, with commas."
+        None, description="More names by which clients reach `serve`, with commas."
     )
     http_body_bytes: Size = Field(32 << 20, description="The largest OTLP request, unpacked.")
     http_query_rows: int = Field(100_000, ge=1, lt=10**12, description="The most rows of /api/sql.")
-    http_query_bytes: Size = Field(1 << 30, description="The most memory for one of its queries.")
+    http_query_bytes: Size = Field(1 << 30, description="The most memory for a query of /api/sql.")
     http_query_seconds: float = Field(
         30.0, gt=0, le=3600, description="The longest that a request's queries may take."
     )

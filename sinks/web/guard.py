@@ -1,4 +1,4 @@
-"""What every request passes first: the Host and Origin checks, and who may come in."""
+"""The middleware that checks each request's Host, Origin and token."""
 
 import asyncio
 import base64
@@ -63,14 +63,14 @@ class Guard:
 
     def _refusal(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
-        if not self._is_ours(_name_in(f"//{host}")):
+        if not self._is_our_host(_hostname_of(f"//{host}")):
             why = f"the host {host[:100]!r} is not this server's. Add its name to --allowed-hosts."
             return self._refuse(request, 403, why)
         same_origin = origin is None or origin.lower() in (f"http://{host}", f"https://{host}")
-        if not same_origin and _name_in(origin or "") not in self._allowed:
+        if not same_origin and _hostname_of(origin or "") not in self._allowed:
             why = "a page of another site may not call this server. See --allowed-hosts."
             return self._refuse(request, 403, why)
-        if request.scope["path"] in _OPEN_PATHS or self._is_owners_own(request):
+        if request.scope["path"] in _OPEN_PATHS or self._comes_straight_from_owner(request):
             return None
         if hmac.compare_digest(_token_in(request.headers), self._token.secret.encode()):
             return None
@@ -79,12 +79,12 @@ class Guard:
         refusal.headers["WWW-Authenticate"] = 'Basic realm="gputrail: the password is the token"'
         return refusal
 
-    def _is_owners_own(self, request: Request) -> bool:
+    def _comes_straight_from_owner(self, request: Request) -> bool:
         """A proxy that runs as the owner passes on other people's requests."""
-        is_passed_on = any(name in request.headers for name in _ADDED_BY_PROXIES)
-        return self._token.is_made and is_from_owner(request.scope) and not is_passed_on
+        is_proxied = any(name in request.headers for name in _ADDED_BY_PROXIES)
+        return self._token.is_generated and is_from_owner(request.scope) and not is_proxied
 
-    def _is_ours(self, name: str) -> bool:
+    def _is_our_host(self, name: str) -> bool:
         """Another site can point a name of its own at us. It cannot do that with an address."""
         with suppress(ValueError):
             ipaddress.ip_address(name)
@@ -102,7 +102,7 @@ def _after_login(request: Request) -> Response | None:
     return RedirectResponse(f"http://{request.headers['host']}/", 303)
 
 
-def _name_in(url: str) -> str:
+def _hostname_of(url: str) -> str:
     with suppress(ValueError):
         return (urlsplit(url).hostname or "").removesuffix(".")
     return ""

@@ -1,6 +1,6 @@
 """Tells whose socket is at the other end of a loopback connection, by asking the kernel.
 
-Whatever cannot be told for certain is nobody's, so that its requests need the token.
+A socket whose user is not certain counts as nobody's, so its requests need the token.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ _EVERY_UID = 2**32 - 1
 _DEFAULT_OVERFLOW_UID = 65534
 
 
-class _End(NamedTuple):
+class _Endpoint(NamedTuple):
     address: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
 
@@ -58,7 +58,7 @@ def is_from_owner(scope: Scope) -> bool:
 
 def peer_uid(connection: socket.socket) -> int | None:
     try:
-        theirs, ours = _end(connection.getpeername()), _end(connection.getsockname())
+        theirs, ours = _endpoint(connection.getpeername()), _endpoint(connection.getsockname())
         if not theirs.address.is_loopback:
             return None
         found = _find(theirs, ours)
@@ -70,15 +70,15 @@ def peer_uid(connection: socket.socket) -> int | None:
     # sock_diag gives the listener on the same port, if there is one.
     if found is None or found.inode == 0 or found.state not in _CONNECTED_STATES:
         return None
-    return None if _stands_for_many(found.uid) else found.uid
+    return None if _is_unmapped(found.uid) else found.uid
 
 
-def _end(name: tuple[str, int]) -> _End:
+def _endpoint(name: tuple[str, int]) -> _Endpoint:
     address = ipaddress.ip_address(name[0])
-    return _End(getattr(address, "ipv4_mapped", None) or address, name[1])
+    return _Endpoint(getattr(address, "ipv4_mapped", None) or address, name[1])
 
 
-def _find(theirs: _End, ours: _End) -> _Socket | None:
+def _find(theirs: _Endpoint, ours: _Endpoint) -> _Socket | None:
     with suppress(OSError):  # some kernels and sandboxes have no sock_diag
         if found := _ask_sock_diag(theirs, ours):
             return found
@@ -86,8 +86,8 @@ def _find(theirs: _End, ours: _End) -> _Socket | None:
     return _search_proc(theirs, ours)
 
 
-def _ask_sock_diag(theirs: _End, ours: _End) -> _Socket | None:
-    """One look-up in the kernel's hash table, which also finds an IPv6 socket by mapped address."""
+def _ask_sock_diag(theirs: _Endpoint, ours: _Endpoint) -> _Socket | None:
+    """Makes one look-up in the kernel's hash table, which also finds IPv4-mapped sockets."""
     family = socket.AF_INET if theirs.address.version == 4 else socket.AF_INET6
     ends = struct.pack(
         "!HH16s16s", theirs.port, ours.port, theirs.address.packed, ours.address.packed
@@ -104,28 +104,28 @@ def _ask_sock_diag(theirs: _End, ours: _End) -> _Socket | None:
     return _Socket(*_REPLY.unpack_from(reply, _HEADER.size))
 
 
-def _search_proc(theirs: _End, ours: _End) -> _Socket | None:
-    """Slower, as the kernel lists every socket of the host."""
+def _search_proc(theirs: _Endpoint, ours: _Endpoint) -> _Socket | None:
+    """This is slower than sock_diag, as the kernel lists every socket of the host."""
     ports = f":{theirs.port:04X}", f":{ours.port:04X}"
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(FileNotFoundError), open(table) as rows:
             for row in rows:
                 if all(port in row for port in ports):
                     _, local, remote, state, _, _, _, uid, _, inode, *_ = row.split()
-                    if (_listed_end(local), _listed_end(remote)) == (theirs, ours):
+                    if (_listed_endpoint(local), _listed_endpoint(remote)) == (theirs, ours):
                         return _Socket(int(state, 16), int(uid), int(inode))
     return None
 
 
-def _listed_end(text: str) -> _End:
+def _listed_endpoint(text: str) -> _Endpoint:
     """An address is listed as 32-bit words in the host's byte order."""
     digits, _, port = text.partition(":")
     words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
     address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
-    return _end((str(address), int(port, 16)))
+    return _endpoint((str(address), int(port, 16)))
 
 
-def _stands_for_many(uid: int) -> bool:
+def _is_unmapped(uid: int) -> bool:
     """In a user namespace, all the users that it does not map read as the overflow uid."""
     overflow_uid = _DEFAULT_OVERFLOW_UID
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The open stores that requests take turns with."""
+"""A pool of open stores, which each request borrows from."""
 
 import threading
 import time
@@ -10,45 +10,47 @@ import duckdb
 from gputrail.schemas.errors import QueryError, ServerBusy
 from gputrail.sinks.query.store import Store
 
+_POOL_SIZE = 4
+_WATCH_SECONDS = 0.1
+
 
 class Readers:
-    """For gputrail's own queries. Those that a user wrote go to sandbox.py instead."""
+    """Runs gputrail's own queries. Those that a user wrote go to sql/sandbox.py instead."""
 
     def __init__(
         self,
         open_store: Callable[[], Store],
         seconds: float,
-        stopping: threading.Event | None = None,
-        count: int = 4,
+        stopping: threading.Event,
     ) -> None:
         self._open_store = open_store
         self._seconds = seconds
-        self._stopping = stopping or threading.Event()
-        self._turns = threading.Semaphore(count)
+        self._stopping = stopping
+        self._slots = threading.Semaphore(_POOL_SIZE)
         self._idle: list[Store] = []
 
     @contextmanager
     def store(self) -> Iterator[Store]:
-        """Blocks for a turn. A block that takes too long is interrupted, with a QueryError."""
-        if not self._turns.acquire(timeout=self._seconds):
+        """Waits for a free store. A block that takes too long is interrupted, with a QueryError."""
+        if not self._slots.acquire(timeout=self._seconds):
             raise ServerBusy("the server is busy with other queries. Try again.")
         try:
             try:
                 store = self._idle.pop()
             except IndexError:
                 store = self._open_store()
-            with self._limited(store):
+            with self._time_limit(store):
                 yield store
         finally:
-            self._turns.release()
+            self._slots.release()
 
     @contextmanager
-    def _limited(self, store: Store) -> Iterator[None]:
+    def _time_limit(self, store: Store) -> Iterator[None]:
         done, deadline = threading.Event(), time.monotonic() + self._seconds
 
         def watch() -> None:
-            # More than once, as the block may be between two queries.
-            while not done.wait(0.1):
+            # It interrupts more than once, as the block may be between two queries.
+            while not done.wait(_WATCH_SECONDS):
                 if time.monotonic() > deadline or self._stopping.is_set():
                     store.interrupt()
 

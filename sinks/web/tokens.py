@@ -1,4 +1,4 @@
-"""The server's token: the one that the user set, or else one that is made and kept."""
+"""The server's token: the one that the user set, or else one that is generated and saved."""
 
 import fcntl
 import hashlib
@@ -18,22 +18,22 @@ log = logging.getLogger(__name__)
 
 LOGIN_PATH = "/login"
 
-_SHORTEST = 16
+_MIN_CHARACTERS = 16
 _STDERR = 2
 
 
 @dataclass(frozen=True)
 class Token:
-    """One that the user set is asked of everyone. One that was made is not asked of the user."""
+    """Everyone needs a token that the user set. A generated one is needed only by other users."""
 
     secret: str = field(repr=False)
-    is_made: bool
+    is_generated: bool
     file: Path | None = None
 
     def describe(self, address: str) -> str:
-        """The server's URL for its log, with the way in for other users."""
+        """Returns the server's URL for its log, and how other users can log in."""
         url = f"http://{address}"
-        if not self.is_made:
+        if not self.is_generated:
             return url
         others = f"the token in {self.file}" if self.file else "a token"
         if _is_log_shared():
@@ -44,18 +44,18 @@ class Token:
 
 def token_of(settings: Settings) -> Token:
     if settings.http_token is None:
-        return _kept_token(settings.store)
+        return _saved_token(settings.store)
     secret = settings.http_token.get_secret_value().strip()
-    if len(secret) < _SHORTEST:
+    if len(secret) < _MIN_CHARACTERS:
         raise SettingsError(
-            f"{variable_of('http_token')} needs at least {_SHORTEST} characters. Make one "
+            f"{variable_of('http_token')} needs at least {_MIN_CHARACTERS} characters. Make one "
             "with: openssl rand -hex 16"
         )
-    return Token(secret, is_made=False)
+    return Token(secret, is_generated=False)
 
 
-def _kept_token(store: Location) -> Token:
-    """It outlives a restart, for Prometheus's sake, and opens no other store of its user."""
+def _saved_token(store: Location) -> Token:
+    """Each store has a token of its own. It is saved, so that Prometheus works after a restart."""
     name = os.path.realpath(store) if isinstance(store, Path) else str(store)
     path = data_folder() / "tokens" / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
     new = secrets.token_hex(16)
@@ -65,8 +65,8 @@ def _kept_token(store: Location) -> Token:
             fcntl.flock(file, fcntl.LOCK_EX)  # two servers may start at once
             file.seek(0)
             kept = file.read().strip()
-            if len(kept) >= _SHORTEST and kept.isascii() and kept.isalnum():
-                return Token(kept, is_made=True, file=path)
+            if len(kept) >= _MIN_CHARACTERS and kept.isascii() and kept.isalnum():
+                return Token(kept, is_generated=True, file=path)
             file.truncate(0)
             file.write(new)
     except OSError as error:
@@ -77,8 +77,8 @@ def _kept_token(store: Location) -> Token:
             error.strerror,
             variable_of("http_token"),
         )
-        return Token(new, is_made=True)
-    return Token(new, is_made=True, file=path)
+        return Token(new, is_generated=True)
+    return Token(new, is_generated=True, file=path)
 
 
 def _is_log_shared() -> bool:

@@ -8,7 +8,7 @@ from gputrail.schemas.config.retention import ALERT_SHARE
 class Alert(NamedTuple):
     name: str
     expression: str
-    lasting: str
+    duration: str  # for which the expression must hold
     severity: str
     summary: str
 

@@ -21,7 +21,7 @@ def _quoted(text: str) -> str:
 
 
 def _for_grafana(text: str) -> str:
-    """It would take a `$` for the start of a variable."""
+    """Quotes text for Grafana, which would take a `$` for the start of a variable."""
     return _quoted(text.replace("$", "$$"))
 
 
@@ -33,7 +33,7 @@ def _address(flag: str, url: str) -> SplitResult:
             return parts
     except ValueError:
         pass
-    # It is not repeated, as it may hold a password.
+    # The URL is not repeated, as it may hold a password.
     raise SettingsError(
         f"{flag} cannot be used. Write it like http://host:4318, with no user, password or query."
     )
@@ -94,7 +94,7 @@ def _rules() -> str:
         f"""      - alert: {alert.name}
         expr: >-
           {alert.expression}
-        for: {alert.lasting}
+        for: {alert.duration}
         labels:
           severity: {alert.severity}
         annotations:
@@ -107,7 +107,7 @@ def _rules() -> str:
 def grafana_files(
     url: str, prometheus_url: str, token_file: str | None, provisioning: str = PROVISIONING
 ) -> dict[str, str]:
-    """Each file's text, by its path within the export. None holds the token."""
+    """Returns each file's text, by its path within the export. None holds the token."""
     server, prometheus = _address("--url", url), _address("--prometheus-url", prometheus_url)
     return {
         "grafana/datasources/gputrail.yaml": _data_sources(server, prometheus),
@@ -122,7 +122,7 @@ def grafana_files(
 
 
 def write_files(folder: Path, files: dict[str, str]) -> None:
-    """An earlier export is replaced. Someone's own configuration of Prometheus is not."""
+    """Replaces an earlier export, but refuses to replace a user's own prometheus.yml."""
     try:
         own = folder / "prometheus" / "prometheus.yml"
         if own.exists() and not own.read_bytes().startswith(_HEADING.encode()):

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 
 from gputrail.schemas.errors import GputrailError, QueryError
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.web.jaeger import search as jaeger_search
+from gputrail.sinks.web.jaeger import search
 from gputrail.sinks.web.jaeger.traces import TraceId, traces
 from gputrail.sinks.web.readers import Readers
 
@@ -32,7 +32,7 @@ class _NotFound(QueryError):
     pass
 
 
-def _whole(name: str, text: str, default: int, scale: int = 1) -> int:
+def _integer(name: str, text: str, default: int, scale: int = 1) -> int:
     if not text:
         return default
     if not re.fullmatch("[0-9]{1,30}", text):
@@ -41,7 +41,7 @@ def _whole(name: str, text: str, default: int, scale: int = 1) -> int:
 
 
 def _duration_ns(name: str, text: str) -> int:
-    """As Go writes one. 0 if there is none."""
+    """Parses a duration in Go's syntax. An empty one is 0."""
     plain = re.sub("[\u00b5\u03bc]", "u", text.strip())
     if not re.fullmatch(f"0|(?:{_DURATION_PART})*", plain):
         raise QueryError(f"{name} is not a duration: {text!r}. Write it like 500us, 1.5ms or 2s.")
@@ -52,7 +52,7 @@ def _duration_ns(name: str, text: str) -> int:
 def _tags(as_json: str, pairs: list[str]) -> dict[str, str]:
     try:
         tags = json.loads(as_json or "{}") | dict(pair.split(":", 1) for pair in pairs)
-        "".join([*tags, *tags.values()]).encode()  # each is text, and valid
+        "".join([*tags, *tags.values()]).encode()  # raises unless each is valid text
     except (ValueError, TypeError, RecursionError):
         raise QueryError(
             'tags must be a JSON object of strings, like {"error":"true"}, and tag like error:true.'
@@ -69,7 +69,7 @@ def _trace_id(text: str) -> TraceId:
     return int.from_bytes(both[:8], signed=True), int.from_bytes(both[8:], signed=True)
 
 
-def router(readers: Readers) -> APIRouter:
+def jaeger_router(readers: Readers) -> APIRouter:
     routes = APIRouter(prefix="/api", tags=["Jaeger"])
 
     def answer(ask: Callable[[Store], list[Any]], counted: bool = False) -> JSONResponse:
@@ -78,23 +78,24 @@ def router(readers: Readers) -> APIRouter:
             with readers.store() as store:
                 data = ask(store)
         except GputrailError as error:
-            bad = 404 if isinstance(error, _NotFound) else 400
-            code = bad if isinstance(error, QueryError) else 503
+            code = 400 if isinstance(error, QueryError) else 503
+            if isinstance(error, _NotFound):
+                code = 404
             return JSONResponse(reply | {"errors": [{"code": code, "msg": str(error)}]}, code)
-        return JSONResponse(reply | {"data": data, "total": len(data) * counted})
+        return JSONResponse(reply | {"data": data, "total": len(data) if counted else 0})
 
     @routes.get("/services")
     def services() -> JSONResponse:
         """The services that have spans."""
-        return answer(jaeger_search.services, counted=True)
+        return answer(search.services, counted=True)
 
     @routes.get("/services/{service:path}/operations")
     def operations(service: str) -> JSONResponse:
         """The names of a service's nodes."""
-        return answer(lambda store: jaeger_search.operations(store, service), counted=True)
+        return answer(lambda store: search.operations(store, service), counted=True)
 
     @routes.get("/traces")
-    def search(
+    def search_traces(
         service: str = "",
         operation: str = "",
         tags: Annotated[str, Query(description="A JSON object of strings.")] = "",
@@ -110,19 +111,19 @@ def router(readers: Readers) -> APIRouter:
         def ask(store: Store) -> list[Any]:
             if not service:
                 raise QueryError("parameter 'service' is required")
-            wanted = jaeger_search.Search(
+            wanted = search.Search(
                 service,
                 operation,
                 _tags(tags, tag or []),
                 _duration_ns("minDuration", shortest),
                 _duration_ns("maxDuration", longest) or _MAX_NS,
-                _whole("start", start, 0, 1000),
-                min(_whole("end", end, _MAX_NS, 1000) + 999, _MAX_NS),
-                min(_whole("limit", limit, 0) or DEFAULT_TRACES, MAX_TRACES),
+                _integer("start", start, 0, 1000),
+                min(_integer("end", end, _MAX_NS, 1000) + 999, _MAX_NS),
+                min(_integer("limit", limit, 0) or DEFAULT_TRACES, MAX_TRACES),
             )
             if wanted.min_ns > wanted.max_ns:
                 raise QueryError("'maxDuration' should be greater than 'minDuration'")
-            ids = jaeger_search.find(store, wanted)
+            ids = search.find(store, wanted)
             return traces(store, ids, MAX_SPANS_IN_SEARCH // max(len(ids), 1))
 
         return answer(ask)
@@ -146,9 +147,9 @@ def router(readers: Readers) -> APIRouter:
         """How often each service called another."""
 
         def ask(store: Store) -> list[Any]:
-            until_ns = _whole("endTs", end, time.time_ns(), 10**6)
-            since_ns = until_ns - _whole("lookback", lookback, 24 * _UNIT_NS["h"], 10**6)
-            return jaeger_search.dependencies(store, max(since_ns, 0), until_ns)
+            until_ns = _integer("endTs", end, time.time_ns(), 10**6)
+            since_ns = until_ns - _integer("lookback", lookback, 24 * _UNIT_NS["h"], 10**6)
+            return search.dependencies(store, max(since_ns, 0), until_ns)
 
         return answer(ask)
 

@@ -65,10 +65,10 @@ def find(store: Store, search: Search) -> list[TraceId]:
 
     tagged = "".join(f" AND {_has_tag(store, *tag, given)}" for tag in search.tags.items())
     found: dict[TraceId, None] = {}
-    step = 1
+    count = 1  # of the windows that the next query reads
     while windows and len(found) < search.limit:
-        newest, windows = windows[:step], windows[step:]
-        step *= 8
+        newest, windows = windows[:count], windows[count:]
+        count *= 8
         since_ns = max(min(first for first, _ in newest), search.since_ns)
         until_ns = min(newest[0][1], search.until_ns)
         rows = store.sql(
@@ -84,7 +84,7 @@ def find(store: Store, search: Search) -> list[TraceId]:
 
 
 def _has_tag(store: Store, key: str, value: str, given: dict[str, Any]) -> str:
-    """A condition, whose parameters are added to those given. A process's tags count too."""
+    """Returns a condition, and adds its parameters to `given`. A process's tags match too."""
     name = f"tag{len(given)}"
     own = {name: value, f"{name}_at": "/" + key.replace("~", "~0").replace("/", "~1")}
     given |= own

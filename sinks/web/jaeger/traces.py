@@ -48,8 +48,8 @@ _CHOSEN = """_spans SEMI JOIN (
     FROM (SELECT unnest($chosen::JSON::BIGINT[][]) AS id)
 ) USING (trace_id_high, trace_id_low, span_id)"""
 
-# The traces that touch a hole, or that are so long that a summary lies within them.
-_THINNED = """
+# The traces that overlap a time in which executions were folded, or that contain a summary.
+_PARTLY_FOLDED = """
     WITH parts AS (
         SELECT
             trace_id_high, trace_id_low, process, min(step) AS from_step, max(step) AS to_step,
@@ -83,7 +83,7 @@ def hex_id(*halves: int) -> str:
 
 
 def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
-    """Those that exist, in this order. Each has its root, its longest spans and their parents."""
+    """Returns those that exist. A trace that is cut keeps its root, longest spans and parents."""
     if not ids:
         return []
     lows = [low for _, low in ids]
@@ -94,24 +94,24 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
         AND trace_id_high IN ({", ".join(str(high) for high, _ in ids)})"""
     wanted += " AND start_ns IS NOT NULL AND span_id IS NOT NULL"
     # A single trace is usually small, and then one pass over the files is enough.
-    found = _whole(store, wanted, ids[0], max_spans) if len(ids) == 1 else None
-    found = found or _longest(store, wanted, ids, max_spans)
+    found = _all_spans(store, wanted, ids[0], max_spans) if len(ids) == 1 else None
+    found = found or _longest_spans(store, wanted, ids, max_spans)
     if not found.rows:
         return []
     by_trace: dict[TraceId, list[tuple[Any, ...]]] = {id_: [] for id_ in ids}
     for row in found.rows:
         by_trace[row[:2]].append(row[2:])
     wanted += f" AND start_ns BETWEEN {found.since_ns} AND {found.until_ns - 1}"
-    thinned = _thinned(store, wanted, found.since_ns, found.until_ns)
+    partly_folded = _partly_folded(store, wanted, found.since_ns, found.until_ns)
     return [
-        _trace(hex_id(*id_), own, found.sizes[id_], id_ in thinned)
+        _trace(hex_id(*id_), own, found.sizes[id_], id_ in partly_folded)
         for id_, own in by_trace.items()
         if own
     ]
 
 
-def _whole(store: Store, wanted: str, id_: TraceId, max_spans: int) -> _Found | None:
-    """None if it has more spans than that."""
+def _all_spans(store: Store, wanted: str, id_: TraceId, max_spans: int) -> _Found | None:
+    """Returns None if the trace has over `max_spans`."""
     rows = store.sql(
         f"SELECT {_COLUMNS} FROM (FROM _spans WHERE {wanted} LIMIT {max_spans + 1}) {_IN_ORDER}"
     ).fetchall()
@@ -122,7 +122,7 @@ def _whole(store: Store, wanted: str, id_: TraceId, max_spans: int) -> _Found | 
     return _Found(rows, {id_: len(rows)}, times[0][0], last_ns + 1)
 
 
-def _longest(store: Store, wanted: str, ids: Sequence[TraceId], max_spans: int) -> _Found:
+def _longest_spans(store: Store, wanted: str, ids: Sequence[TraceId], max_spans: int) -> _Found:
     # One range around a whole job makes a trace of millions, which must not be sorted.
     found = store.sql(
         f"""SELECT trace_id_high, trace_id_low, count(*), min(start_ns), max(start_ns),
@@ -156,16 +156,16 @@ def _longest(store: Store, wanted: str, ids: Sequence[TraceId], max_spans: int) 
     return _Found(rows, sizes, since_ns, max(row[7] for row in found) + 1)
 
 
-def _thinned(store: Store, wanted: str, since_ns: int, until_ns: int) -> set[TraceId]:
+def _partly_folded(store: Store, wanted: str, since_ns: int, until_ns: int) -> set[TraceId]:
     around = f"end_ns >= {since_ns} AND start_ns < {until_ns}"
     if not store.sql(f"SELECT 1 FROM _folded WHERE {around} LIMIT 1").fetchall():
         return set()
-    query = _THINNED.format(wanted=wanted, since_ns=since_ns, until_ns=until_ns)
+    query = _PARTLY_FOLDED.format(wanted=wanted, since_ns=since_ns, until_ns=until_ns)
     return set(store.sql(query).fetchall())
 
 
 def _ancestry(store: Store, wanted: str, spans: dict[TraceId, _Parents]) -> dict[TraceId, _Parents]:
-    """These, and all that are stored above them. A launch is often shorter than its kernel."""
+    """Adds these spans' ancestors, which may be shorter than they are, as a launch often is."""
     known = {id_: dict(own) for id_, own in spans.items()}
     unseen = {(*id_, parent) for id_, own in known.items() for parent in own.values()}
     for _ in range(_MAX_GENERATIONS):
@@ -184,19 +184,19 @@ def _ancestry(store: Store, wanted: str, spans: dict[TraceId, _Parents]) -> dict
 
 
 def _parents_first(spans: Iterable[int], parents: _Parents) -> list[int]:
-    """Each span after its ancestors, so that a cut at any place leaves no orphan."""
+    """Puts each span after its ancestors, so that a cut anywhere leaves no orphan."""
     ordered: dict[int, None] = {}
     for span_id in spans:
-        line: dict[int, None] = {}
+        chain: dict[int, None] = {}
         at: int | None = span_id
-        while at is not None and at in parents and at not in ordered and at not in line:
-            line[at] = None
+        while at is not None and at in parents and at not in ordered and at not in chain:
+            chain[at] = None
             at = parents[at]
-        ordered |= dict.fromkeys(reversed(line))
+        ordered |= dict.fromkeys(reversed(chain))
     return list(ordered)
 
 
-def _trace(trace_id: str, rows: list[tuple[Any, ...]], size: int, is_thinned: bool) -> Json:
+def _trace(trace_id: str, rows: list[tuple[Any, ...]], size: int, is_partly_folded: bool) -> Json:
     numbers: dict[tuple[str | None, str | None], str] = {}
     spans = [
         _span(trace_id, numbers.setdefault(row[2:4], f"p{len(numbers) + 1}"), *row[:2], *row[4:])
@@ -207,14 +207,14 @@ def _trace(trace_id: str, rows: list[tuple[Any, ...]], size: int, is_thinned: bo
         attributes = json.loads(resource or "{}")
         attributes.pop("service.name", None)
         processes[number] = {"serviceName": service or NO_SERVICE, "tags": _tags(attributes)}
-    warnings = [_FOLDED_WARNING] * is_thinned
+    warnings = [_FOLDED_WARNING] if is_partly_folded else []
     if size > len(spans):
         warnings.append(
             f"Only {len(spans):,} of this trace's {size:,} spans are here: the longest, and their "
             "parents. The `spans` view has them all."
         )
-    spans[0]["warnings"] = said = warnings or None  # Grafana shows a span's, and not the trace's
-    return {"traceID": trace_id, "spans": spans, "processes": processes, "warnings": said}
+    spans[0]["warnings"] = shown = warnings or None  # Grafana shows a span's, and not the trace's
+    return {"traceID": trace_id, "spans": spans, "processes": processes, "warnings": shown}
 
 
 def _span(

@@ -46,7 +46,7 @@ def _scope(
 _Chosen = Annotated[Scope, Depends(_scope)]
 
 
-def router(readers: Readers) -> APIRouter:
+def page_router(readers: Readers) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     routes.include_router(_files())
     routes.include_router(_data(readers), prefix="/api/page")

@@ -50,7 +50,7 @@ _LOST = """
     UNION SELECT process, 'rings_lost', 0 FROM _job_batches WHERE state = 'lost'"""
 
 
-def _known(reason: str) -> str:
+def _reason_label(reason: str) -> str:
     return reason if reason in _STAGES else "unknown"
 
 
@@ -106,7 +106,7 @@ class Processes:
         self._events += events
         self._folded_events += folded_events
         for reason, messages in rows.execute(_REJECTS).fetchall():
-            self._incidents[_known(reason)] += messages
+            self._incidents[_reason_label(reason)] += messages
         for (name,) in rows.execute(_DELETED).fetchall():
             self.known.pop(name, None)
 
@@ -141,8 +141,8 @@ class Processes:
             process = self.known[name]
             before = process.lost.get(reason, 0)
             if process.arrived > arrived_after:
-                self._incidents[_known(reason)] += reason not in process.lost
-                self._lost_events[_known(reason)] += max(total - before, 0)
+                self._incidents[_reason_label(reason)] += reason not in process.lost
+                self._lost_events[_reason_label(reason)] += max(total - before, 0)
             process.lost[reason] = max(total, before)
 
     def _give_slots(self, live_since: float) -> None:

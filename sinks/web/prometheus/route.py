@@ -96,7 +96,7 @@ class Scraper:
                     family.samples[at] = sample._replace(value=0)
 
 
-def router(settings: Settings, health: Callable[[], PipelineHealth]) -> APIRouter:
+def metrics_router(settings: Settings, health: Callable[[], PipelineHealth]) -> APIRouter:
     routes = APIRouter(tags=["Prometheus"])
     scraper = Scraper(settings, health)
 

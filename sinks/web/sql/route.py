@@ -39,9 +39,11 @@ class Query(BaseModel):
     )
 
 
-def _parse(body: bytes) -> Query:
+def _parse(body: bytearray) -> Query:
     try:
-        return Query.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        return Query.model_validate_json(body.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise QueryError(f"send JSON in UTF-8 ({error}).") from None
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         where = "".join(f"{part}: " for part in problem["loc"])
@@ -56,7 +58,7 @@ def _accepted(header: str) -> str:
 
 
 class _Reply(Response):
-    """Keeps its place among those waiting until the client has read it, or has had its time."""
+    """A reply that holds its query's slot until the client has read it, or the time is up."""
 
     def __init__(self, found: Answer, form: str, seconds: float, done: Callable[[], None]) -> None:
         headers = {"Gputrail-Truncated": "true"} if found.truncated else None
@@ -77,10 +79,10 @@ class _Reply(Response):
             self._done()
 
 
-def router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
+def sql_router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
     routes = APIRouter(tags=["SQL"])
-    # Threads of its own, so that queries which wait do not keep the other routes waiting.
-    threads, places = ThreadPoolExecutor(_MAX_WAITING), asyncio.Semaphore(_MAX_WAITING)
+    # It has threads of its own, so that waiting queries do not hold up the other routes.
+    threads, slots = ThreadPoolExecutor(_MAX_WAITING), asyncio.Semaphore(_MAX_WAITING)
 
     def run(asked: Query, form: str, abandoned: threading.Event) -> Answer:
         with readers.store() as store:
@@ -117,21 +119,21 @@ def router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
             body += chunk
             if len(body) > _MAX_BODY_BYTES:
                 raise BadRequest(413, "the query is over 1 MB.")
-        asked = _parse(bytes(body))
+        asked = _parse(body)
         form = asked.format or _accepted(request.headers.get("accept", ""))
-        if places.locked():
+        if slots.locked():
             raise ServerBusy("the server is busy with other SQL. Try again.")
-        await places.acquire()
+        await slots.acquire()
         abandoned = threading.Event()
         try:
             running = asyncio.wrap_future(threads.submit(run, asked, form, abandoned))
             while not (await asyncio.wait([running], timeout=0.1))[0]:
                 if await request.is_disconnected():
                     abandoned.set()
-            return _Reply(running.result(), form, settings.http_query_seconds, places.release)
+            return _Reply(running.result(), form, settings.http_query_seconds, slots.release)
         except BaseException:
             abandoned.set()
-            places.release()
+            slots.release()
             raise
 
     return routes

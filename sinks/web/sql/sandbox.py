@@ -19,11 +19,14 @@ from pathlib import Path
 from gputrail.schemas.errors import QueryError, ServerBusy
 from gputrail.sinks.web.sql.sandboxed import Job
 
+_PROCESSES = 2
 _WATCH_SECONDS = 0.01
 _START_SECONDS = 60
+
+# The beginnings of the names of the variables that a child inherits.
 _INHERITED = ("PYTHON", "LD_LIBRARY_PATH", "TZ", "LANG", "LC_")
-_FOR_S3: tuple[str, ...] = ("AWS_", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_FOR_S3 += ("http_proxy", "https_proxy", "no_proxy")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+_FOR_S3 = ("AWS_", "SSL_CERT_", *_PROXIES)
 
 
 @dataclass(frozen=True)
@@ -33,23 +36,21 @@ class Answer:
 
 
 class Sandbox:
-    def __init__(
-        self, stopping: threading.Event, count: int = 2, *, reads_s3: bool = False
-    ) -> None:
-        self._inherited = _INHERITED + _FOR_S3 * reads_s3
+    def __init__(self, stopping: threading.Event, *, reads_s3: bool) -> None:
+        self._inherited = _INHERITED + _FOR_S3 if reads_s3 else _INHERITED
         self._stopping = stopping
-        self._turns = threading.Semaphore(count)
+        self._slots = threading.Semaphore(_PROCESSES)
         self._idle: list[_Child] = []
 
     def run(self, job: Job, abandoned: threading.Event) -> Answer:
-        """Blocks for a turn, and then for the answer."""
+        """Waits for a free process, and then for its answer."""
 
         def check_wanted() -> None:
             if self._stopping.is_set() or abandoned.is_set():
                 raise ServerBusy("the server is stopping, or the client has gone.")
 
         deadline = time.monotonic() + job.seconds
-        while not self._turns.acquire(timeout=_WATCH_SECONDS):
+        while not self._slots.acquire(timeout=_WATCH_SECONDS):
             check_wanted()
             if time.monotonic() > deadline:
                 raise ServerBusy("the server is busy with other SQL. Try again.")
@@ -58,15 +59,16 @@ class Sandbox:
             check_wanted()
             child = self._take()
             outcome, body = child.run(job, check_wanted)
-            if child.is_fit():
+            if child.is_reusable():
                 self._idle.append(child)
                 child = None
         finally:
             if child is not None:
                 child.kill()
-            self._turns.release()
+            self._slots.release()
         if "error" in outcome:
-            raise (ServerBusy if outcome["may_pass"] else QueryError)(str(outcome["error"]))
+            error = ServerBusy if outcome["is_temporary"] else QueryError
+            raise error(str(outcome["error"]))
         return Answer(body, bool(outcome["truncated"]))
 
     def close(self) -> None:
@@ -79,7 +81,7 @@ class Sandbox:
                 child = self._idle.pop()
             except IndexError:
                 return _Child(self._inherited)
-            if child.is_fit():
+            if child.is_reusable():
                 return child
             child.kill()
 
@@ -126,7 +128,7 @@ class _Child:
         except (EOFError, OSError):
             raise QueryError("the query ended the process that ran it. Narrow it.") from None
 
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         """Whether it lives, and has given back the memory of its last query."""
         return self._process.poll() is None and self._resident_bytes() < 2 * self._empty_bytes
 

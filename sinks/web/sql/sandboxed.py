@@ -102,7 +102,7 @@ def _check(connection: duckdb.DuckDBPyConnection, query: str) -> None:
 
 
 def answer(job: Job) -> tuple[bytes, bool]:
-    """The result, and whether it has more rows."""
+    """Returns the result, and whether it has more rows."""
     with query_errors(), _locked_connection(job) as connection:
         try:
             _check(connection, job.query)
@@ -154,7 +154,10 @@ def _serve(channel: Connection) -> None:
             body, has_more = answer(job)
             outcome: dict[str, object] = {"truncated": has_more}
         except (GputrailError, pa.ArrowException, OSError) as error:
-            body, outcome = b"", {"error": str(error), "may_pass": isinstance(error, StoreError)}
+            body, outcome = (
+                b"",
+                {"error": str(error), "is_temporary": isinstance(error, StoreError)},
+            )
         channel.send_bytes(json.dumps(outcome).encode())
         channel.send_bytes(body)
         signal.alarm(0)

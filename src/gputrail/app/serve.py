@@ -1,4 +1,4 @@
-"""Serve: one HTTP server over the store, which keeps the pipeline running meanwhile."""
+"""`gputrail serve`: one HTTP server over the store, which keeps the pipeline running meanwhile."""
 
 import ipaddress
 import logging
@@ -30,12 +30,12 @@ from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.guard import Guard
-from gputrail.sinks.web.jaeger import route as jaeger
-from gputrail.sinks.web.page import routes as page
+from gputrail.sinks.web.jaeger.route import jaeger_router
+from gputrail.sinks.web.page.routes import page_router
 from gputrail.sinks.web.peers import PeerCheckingProtocol
-from gputrail.sinks.web.prometheus import route as metrics
+from gputrail.sinks.web.prometheus.route import metrics_router
 from gputrail.sinks.web.readers import Readers
-from gputrail.sinks.web.sql import route as sql
+from gputrail.sinks.web.sql.route import sql_router
 from gputrail.sinks.web.sql.sandbox import Sandbox
 from gputrail.sinks.web.tokens import Token, token_of
 
@@ -52,7 +52,7 @@ def _refuse(request: Request, status: int, message: str) -> Response:
     return refusal
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         refusal = _refuse(request, error.status_code, f"{error.detail}. See /openapi.json.")
         refusal.headers.update(error.headers or {})
@@ -62,8 +62,8 @@ async def _explain(request: Request, error: Exception) -> Response:
         return _refuse(request, 400, f"{problem['loc'][-1]}: {problem['msg']}")
     if isinstance(error, BadRequest):
         return _refuse(request, error.status, str(error))
-    is_the_callers = isinstance(error, QueryError | ClientDisconnect)
-    return _refuse(request, 400 if is_the_callers else 503, message_of(error))
+    is_client_error = isinstance(error, QueryError | ClientDisconnect)
+    return _refuse(request, 400 if is_client_error else 503, message_of(error))
 
 
 def make_app(
@@ -85,7 +85,7 @@ def make_app(
         RequestValidationError,
         ClientDisconnect,
     ):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_reply)
 
     spool = Spool(settings.spool)
     share = share_of_a_query(settings, is_quiet=True)
@@ -126,23 +126,23 @@ def make_app(
         return JSONResponse({"status": "failing" if failing else "ok"}, 503 if failing else 200)
 
     app.include_router(receiver.router)
-    app.include_router(sql.router(readers, sandbox, settings))
-    app.include_router(metrics.router(settings, health))
-    app.include_router(jaeger.router(readers))
-    app.include_router(page.router(readers))
+    app.include_router(sql_router(readers, sandbox, settings))
+    app.include_router(metrics_router(settings, health))
+    app.include_router(jaeger_router(readers))
+    app.include_router(page_router(readers))
     return app
 
 
 def _listen(settings: Settings) -> socket.socket:
     address, port = settings.http_bind.strip("[] "), settings.http_port
     try:
-        family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
-        if settings.http_token is None and not ipaddress.ip_address(place[0]).is_loopback:
+        family, *_, endpoint = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
+        if settings.http_token is None and not ipaddress.ip_address(endpoint[0]).is_loopback:
             raise SettingsError(
                 f"other machines could reach {address}, so it needs a token. Set "
                 f"{variable_of('http_token')}, as to the output of: openssl rand -hex 16"
             )
-        return socket.create_server(place, family=family, backlog=1024)
+        return socket.create_server(endpoint, family=family, backlog=1024)
     except (OSError, UnicodeError) as error:
         raise SettingsError(
             f"cannot listen on {address}, port {port} ({error}). Choose another --port or --bind."

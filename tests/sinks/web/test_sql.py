@@ -23,7 +23,7 @@ def children(server):
     return [int(pid) for listed in tasks for pid in listed.read_text().split()]
 
 
-def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
+def test_json_csv_and_arrow_over_every_view_and_the_manuals_example(workspace, monkeypatch):
     (workspace.folder / "it's [a] store*").mkdir()
     (workspace.folder / "link").symlink_to("it's [a] store*")
     monkeypatch.setenv("GPUTRAIL_STORE", str(workspace.folder / "link"))
@@ -51,6 +51,7 @@ def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
 
     for body, message in [
         ("select 1", "send JSON such as"),
+        (b'{"query": "\xe9"}', "in UTF-8"),
         ('{"sql": "select 1"}', "query: Field required"),
         ('{"query": "selec"}', 'syntax error at or near "selec"'),
         ('{"query": "from nowhere"}', "The views are spans"),
@@ -60,6 +61,12 @@ def test_json_csv_and_arrow_over_every_view(workspace, monkeypatch):
         reply = server.request("POST", "/api/sql", body)
         assert (reply.status, message in reply.json()["error"]) == (400, True), reply.text
     assert server.sql("select '" + "x" * 2**20 + "'").status == 413
+
+    (example,) = [block for block in blocks(ROOT / "docs/serving.md", "sh") if "curl" in block]
+    form = {"Content-Type": "application/x-www-form-urlencoded"}  # as curl's -d has it
+    for mark in "", "\ufeff":
+        reply = server.request("POST", "/api/sql", (mark + shlex.split(example)[-1]).encode(), form)
+        assert reply.json() == [{"name": row[0], "p99_ns": 1000}]
     server.stop()
 
 
@@ -154,15 +161,4 @@ def test_a_query_ends_when_its_client_goes(workspace):
     wait_until(lambda: children(server))
     client.close()
     wait_until(lambda: not children(server))
-    server.stop()
-
-
-def test_the_manuals_example(workspace):
-    workspace.send(otlp.message([otlp.span("a")]))
-    workspace.deliver()
-    server = Server(workspace)
-    (example,) = [block for block in blocks(ROOT / "docs/serving.md", "sh") if "curl" in block]
-    form = {"Content-Type": "application/x-www-form-urlencoded"}  # as curl's -d has it
-    reply = server.request("POST", "/api/sql", shlex.split(example)[-1], form)
-    assert reply.json() == [{"name": "a", "p99_ns": 1000}]
     server.stop()
