@@ -66,7 +66,7 @@ def _slowest(server: Server) -> None:
 def _metrics(server: Server) -> None:
     reply = server.get("/metrics")
     assert reply.status == 200, reply.text
-    assert _NODE["name"] in reply.text
+    assert "gputrail_last_arrival_timestamp_seconds" in reply.text  # which is from the ledger
 
 
 def _cpu_ticks(server: Server) -> int:

@@ -1,8 +1,8 @@
 """Finding services, operations, traces and dependencies. Rollups say where to look."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from gputrail.sinks.query.filters import all_of, has_labels, literal
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.jaeger.traces import COLUMN_TAGS, NO_SERVICE, Json, TraceId
 
@@ -24,8 +24,10 @@ class Search:
 
 
 def _of_service(service: str) -> str:
-    """A plain comparison is made on a file's dictionary, and not on each row."""
-    return f"{_SERVICE} = $service" if service == NO_SERVICE else "service = $service"
+    """Data with no service is listed under NO_SERVICE, which a service may also be named."""
+    if service == NO_SERVICE:
+        return f"({has_labels(service=service)} OR {has_labels(service='')})"
+    return has_labels(service=service)
 
 
 def services(store: Store) -> list[str]:
@@ -39,19 +41,14 @@ def services(store: Store) -> list[str]:
 def operations(store: Store, service: str) -> list[str]:
     rows = store.sql(
         f"""SELECT name FROM _rollups WHERE {_of_service(service)} AND name != ''
-            GROUP BY name ORDER BY sum(total_time_ns) DESC, name LIMIT {MAX_NAMES}""",
-        {"service": service},
+            GROUP BY name ORDER BY sum(total_time_ns) DESC, name LIMIT {MAX_NAMES}"""
     )
     return sorted(name for (name,) in rows.fetchall())
 
 
 def find(store: Store, search: Search) -> list[TraceId]:
     """The traces with the newest executions that match, newest first."""
-    given: dict[str, Any] = {"service": search.service}
-    node = _of_service(search.service)
-    if search.operation:
-        given["name"] = search.operation
-        node += " AND name = $name"
+    node = all_of(_of_service(search.service), has_labels(name=search.operation or None))
     failed = "AND error_count > 0" if search.tags.get("error") == "true" else ""
     windows = store.sql(
         f"""SELECT DISTINCT window_ns, window_ns + _length(window_length_ns) - 1 FROM _rollups
@@ -59,11 +56,10 @@ def find(store: Store, search: Search) -> list[TraceId]:
               AND _reaches(window_ns, window_length_ns, {search.since_ns})
               AND window_ns <= {search.until_ns}
               AND max_time_ns >= {search.min_ns} AND min_time_ns <= {search.max_ns}
-            ORDER BY 2 DESC, 1""",
-        given,
+            ORDER BY 2 DESC, 1"""
     ).fetchall()
 
-    tagged = "".join(f" AND {_has_tag(store, *tag, given)}" for tag in search.tags.items())
+    tagged = all_of(*(_has_tag(store, key, value) for key, value in search.tags.items()))
     found: dict[TraceId, None] = {}
     count = 1  # of the windows that the next query reads
     while windows and len(found) < search.limit:
@@ -73,28 +69,25 @@ def find(store: Store, search: Search) -> list[TraceId]:
         until_ns = min(newest[0][1], search.until_ns)
         rows = store.sql(
             f"""SELECT trace_id_high, trace_id_low FROM _spans
-                WHERE start_ns BETWEEN {since_ns} AND {until_ns} AND {node} {tagged}
+                WHERE start_ns BETWEEN {since_ns} AND {until_ns} AND {node} AND {tagged}
                   AND duration_ns BETWEEN {search.min_ns} AND {search.max_ns} AND NOT unfinished
                   AND trace_id_low IS NOT NULL AND span_id IS NOT NULL
-                GROUP BY ALL ORDER BY max(start_ns) DESC LIMIT {search.limit}""",
-            given,
+                GROUP BY ALL ORDER BY max(start_ns) DESC LIMIT {search.limit}"""
         )
         found |= dict.fromkeys(rows.fetchall())
     return list(found)[: search.limit]
 
 
-def _has_tag(store: Store, key: str, value: str, given: dict[str, Any]) -> str:
-    """Returns a condition, and adds its parameters to `given`. A process's tags match too."""
-    name = f"tag{len(given)}"
-    own = {name: value, f"{name}_at": "/" + key.replace("~", "~0").replace("/", "~1")}
-    given |= own
-    ways = [f"(attributes->>${name}_at) = ${name}"]
+def _has_tag(store: Store, key: str, value: str) -> str:
+    """Returns a condition for the spans that have this tag, or whose process has it."""
+    pointer, wanted = literal("/" + key.replace("~", "~0").replace("/", "~1")), literal(value)
+    ways = [f"(attributes->>{pointer}) = {wanted}"]
     if key in COLUMN_TAGS:
-        ways.append(f"({COLUMN_TAGS[key]})::VARCHAR = ${name}")
+        ways.append(f"({COLUMN_TAGS[key]})::VARCHAR = {wanted}")
     # Each resource is parsed once, and not for each of its spans.
     resources = f"""FROM (SELECT DISTINCT resource FROM _batches)
-                    WHERE (resource->>${name}_at) = ${name}"""
-    if store.sql(f"{resources} LIMIT 1", own).fetchall():
+                    WHERE (resource->>{pointer}) = {wanted}"""
+    if store.sql(f"{resources} LIMIT 1").fetchall():
         ways.append(f"resource IN ({resources})")
     return f"({' OR '.join(ways)})"
 

@@ -3,7 +3,7 @@
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import caveats, old_data
-from gputrail.sinks.web.page.scope import Json, Scope
+from gputrail.sinks.web.page.scope import Json, Scope, fetch
 
 # Heartbeats go on after the last event. Enough of that shows a stall, and more would hide the data.
 _QUIET_NS = 5 * 60 * 10**9
@@ -18,7 +18,6 @@ _SOURCES = f"""
     HAVING sum(event_count) > 0
     ORDER BY max(arrived_ns) FILTER (event_count > 0) DESC, max(last_ns) DESC, 1, 2
 """
-
 
 _MAX_RUNS = 200
 
@@ -37,25 +36,24 @@ _RUNS = f"""
 
 
 def sources(store: Store) -> list[Json]:
-    """Each service and version with its time. The one that arrived last is first."""
+    """Lists each service and version with its time. The one that arrived last is first."""
     return [
         {"service": service, "version": version, "first": str(first), "last": str(last)}
-        for service, version, first, last in store.sql(_SOURCES).fetchall()
+        for service, version, first, last in fetch(store, _SOURCES)
     ]
 
 
 def runs(store: Store) -> list[Json]:
-    """The latest runs of each service and version, with their times."""
+    """Lists the latest runs of each service and version, with their times."""
     return [
         {"service": service, "version": version, "run": run, "first": str(first), "last": str(last)}
-        for service, version, run, first, last in store.sql(_RUNS).fetchall()
+        for service, version, run, first, last in fetch(store, _RUNS)
     ]
 
 
 def processes(store: Store, scope: Scope) -> int:
-    """How many lived in this time. One that only ever sent heartbeats, as a launcher does, is not
-    counted."""
-    [(count,)] = scope.ask(
+    """Counts those that lived in this time, but not those with no events, such as launchers."""
+    [(count,)] = fetch(
         store,
         f"""
         SELECT count(*) FROM (

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.nodes import running
-from gputrail.sinks.web.page.scope import Json, Stretch
+from gputrail.sinks.web.page.scope import Json, TimeRange, fetch
 
 Measure = Literal["host", "gpu"]
 
@@ -22,36 +22,36 @@ class _Frame:
     count: int | None = None
     total: int | None = None
     self_ns: int | None = None
-    below: int = 0
+    children_ns: int = 0
     children: "dict[tuple[str, str], _Frame]" = field(default_factory=dict)
 
     @property
     def width(self) -> int:
         """Children on other threads can add up to more than their parent, which may still run."""
-        return max(self.total or 0, self.below)
+        return max(self.total or 0, self.children_ns)
 
 
-def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
-    """The frames, each after its parent. Those left out still count in their parent's width."""
+def flame(store: Store, time_range: TimeRange, measure: Measure) -> Json:
+    """Lists the frames, parents first. Those left out still count in their parent's width."""
     is_wanted = "kind = 'range'" if measure == "host" else "_is_gpu_work(kind)"
-    rows = stretch.scope.ask(
+    rows = fetch(
         store,
         f"""
         SELECT {_PARTS}, * EXCLUDE (path) FROM (
             SELECT path, kind, name, sum(execution_count),
                    sum(total_time_ns), sum(self_time_ns)
-            FROM {stretch.rows} WHERE {is_wanted} GROUP BY path, kind, name
+            FROM {time_range.rows} WHERE {is_wanted} GROUP BY path, kind, name
         )
         """,
     )
     frames = [_Frame("all", "")]
     for parts, kind, name, count, total, self_ns in rows:
-        way = [("range", part) for part in parts or []]
-        if kind != "range" or not way:
+        stack = [("range", part) for part in parts or []]
+        if kind != "range" or not stack:
             no_range = "(launch not seen)" if parts is None else "(outside any range)"
-            way = [*(way or [("", no_range)]), (kind, name)]
+            stack = [*(stack or [("", no_range)]), (kind, name)]
         frame = frames[0]
-        for key in way:
+        for key in stack:
             if key not in frame.children:
                 frame.children[key] = _Frame(key[1], key[0], frame)
                 frames.append(frame.children[key])
@@ -60,22 +60,26 @@ def flame(store: Store, stretch: Stretch, measure: Measure) -> Json:
         frame.self_ns = None if self_ns is None else (frame.self_ns or 0) + self_ns
     for frame in reversed(frames):
         if frame.parent:
-            frame.parent.below += frame.width
+            frame.parent.children_ns += frame.width
 
     # The sort is stable, and no frame is wider than its parent, so parents stay first.
     kept = sorted(frames, key=lambda frame: -frame.width)[:MAX_FRAMES]
-    place = {frame: index for index, frame in enumerate(kept)}
+    index_of = {frame: index for index, frame in enumerate(kept)}
     listed = [
         {
-            "parent": place[frame.parent] if frame.parent else None,
-            **{key: getattr(frame, key) for key in ("name", "kind", "width")},
-            **{"count": frame.count, "total": frame.total, "self": frame.self_ns},
+            "parent": index_of[frame.parent] if frame.parent else None,
+            "name": frame.name,
+            "kind": frame.kind,
+            "width": frame.width,
+            "count": frame.count,
+            "total": frame.total,
+            "self": frame.self_ns,
         }
         for frame in kept
     ]
-    spans = f"SELECT 1 FROM {stretch.rows} WHERE kind = 'span' LIMIT 1"
-    return running(store, stretch, is_wanted) | {
+    spans = f"SELECT 1 FROM {time_range.rows} WHERE kind = 'span' LIMIT 1"
+    return running(store, time_range, is_wanted) | {
         "frames": listed,
         "left_out": len(frames) - len(kept),
-        "has_only_spans": measure == "host" and not rows and bool(stretch.scope.ask(store, spans)),
+        "has_only_spans": measure == "host" and not rows and bool(fetch(store, spans)),
     }

@@ -1,22 +1,24 @@
 """The times in which the timeline lacks events, on the host and on the GPUs of each process."""
 
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.web.page.scope import Json, Scope
+from gputrail.sinks.web.page.scope import Json, Scope, fetch, records
 
 ON_STREAM = "(_is_gpu_work(kind) OR kind = 'gpu_range')"
 
-# A range that is longer holds other steps than its own.
+# A range that is longer than this is taken to hold other steps than its own.
 _LONGEST_NS = 10**9
 
 
 def folded_times(store: Store, scope: Scope) -> list[Json]:
-    """A summary reaches across the whole steps between its executions, so those are taken out.
-    Times are offsets from the scope's start."""
+    """Returns the times as offsets from the scope's start.
+
+    A summary may reach across raw steps between its executions, so those are taken out.
+    """
     times = f"{scope.since_ns}, {scope.until_ns}"
     reaches = f"{scope.labelled} AND end_ns >= {scope.since_ns} AND start_ns < {scope.until_ns}"
-    if not scope.ask(store, f"SELECT 1 FROM _folded WHERE {reaches} LIMIT 1"):
+    if not fetch(store, f"SELECT 1 FROM _folded WHERE {reaches} LIMIT 1"):
         return []
-    return scope.records(
+    return records(
         store,
         f"""
         WITH lacking AS (

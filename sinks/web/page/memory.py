@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gputrail.schemas.store.tables import COARSE_WINDOW_NS
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.web.page.scope import Json, Stretch, window_of
+from gputrail.sinks.web.page.scope import Json, TimeRange, fetch
 
-_LEVELS = """
+_BY_WINDOW = """
     SELECT process, device, allocator, window_ns AS time_ns, peak_bytes, last_bytes, last_ns,
            0 AS tie
     FROM _levels WHERE {labelled} AND window_ns < {until_ns}
 """
 
-# What pipeline/stages/memory_use.py reads.
+# These are the events that pipeline/stages/memory_use.py adds up by window.
 _GAUGES = """
     SELECT process, device, allocator, time_ns, size, size, time_ns, tie FROM (
         SELECT process, device, 'registered' AS allocator, start_ns AS time_ns,
@@ -31,62 +30,42 @@ _GAUGES = """
 """
 
 
-def _from_before_levels(store: Store, stretch: Stretch) -> list[str]:
-    """The processes that a release with no levels stored. Its rollups have no `steps` either."""
-    scope = stretch.scope.whole_windows()
-    ages = "SELECT process, bool_or(steps IS NULL) FROM _rollups WHERE {} GROUP BY process"
-    is_old = dict(scope.ask(store, ages.format(scope.where("window_ns"))))
-    if idle := [process for process in stretch.lives if process not in is_old]:
-        born_ns = window_of(min(stretch.lives[process][0] for process in idle), COARSE_WINDOW_NS)
-        theirs = f"{scope.labelled} AND window_ns >= {born_ns} AND process IN $idle::VARCHAR[]"
-        is_old |= scope.ask(store, ages.format(theirs), idle=idle)
-    # One with no rollups at all has no such sign, and is taken to be as old as its oldest peer.
-    usual = any(is_old.values())
-    return [process for process in stretch.lives if is_old.get(process, usual)]
+def _readings(time_range: TimeRange) -> str:
+    """Returns a query of memory by window. A close-up has raw spans for its own windows."""
+    scope = time_range.scope
+    if not time_range.is_close_up:
+        return _BY_WINDOW.format(labelled=scope.labelled, until_ns=scope.until_ns)
+    recent = replace(scope, since_ns=scope.whole_windows().since_ns)
+    earlier = _BY_WINDOW.format(labelled=scope.labelled, until_ns=recent.since_ns)
+    return f"{earlier} UNION ALL {_GAUGES.format(chosen=recent.where('time_ns'))}"
 
 
-def _readings(stretch: Stretch, old: list[str]) -> str:
-    """Levels, and raw spans for a close-up and for `$old`. A reading in both does no harm."""
-    scope = stretch.scope
-    levels_until_ns = scope.whole_windows().since_ns if stretch.is_close_up else scope.until_ns
-    parts = [_LEVELS.format(labelled=scope.labelled, until_ns=levels_until_ns)]
-    if stretch.is_close_up:
-        recent = replace(scope, since_ns=levels_until_ns)
-        parts.append(_GAUGES.format(chosen=recent.where("time_ns")))
-    if old:
-        lived = replace(scope, since_ns=min(stretch.lives[process][0] for process in old))
-        theirs = f"{lived.where('time_ns')} AND process IN $old::VARCHAR[]"
-        parts.append(_GAUGES.format(chosen=theirs))
-    return " UNION ALL ".join(parts)
-
-
-def memory(store: Store, stretch: Stretch) -> Json | None:
-    steps, old = stretch.steps(), _from_before_levels(store, stretch)
-    layers = stretch.scope.ask(
+def memory(store: Store, time_range: TimeRange) -> Json | None:
+    axis = time_range.axis()
+    layers = fetch(
         store,
         f"""
-        SELECT process, allocator, device IS NULL, list(place), list(peak), list(last) FROM (
+        SELECT process, allocator, device IS NULL, list(bin), list(peak), list(last) FROM (
             SELECT
                 process, device, allocator,
-                if(time_ns < {stretch.scope.since_ns}, -1, {steps.index("time_ns")}) AS place,
+                if(time_ns < {time_range.scope.since_ns}, -1, {axis.bin_of("time_ns")}) AS bin,
                 max(peak_bytes) AS peak, arg_max(last_bytes, (last_ns, tie)) AS last
-            FROM ({_readings(stretch, old)})
+            FROM ({_readings(time_range)})
             GROUP BY ALL
         )
         GROUP BY process, device, allocator
         """,
-        **({"old": old} if old else {}),
     )
     peaks: dict[tuple[str, bool], list[float]] = {}
-    for process, allocator, on_host, places, most, last in layers:
-        if process not in stretch.lives:
+    for process, allocator, on_host, bins, most, last in layers:
+        if process not in time_range.lifetimes:
             continue
-        # Slot 0 is the time before the chart. A level holds until the next, or the process's end.
-        slots = np.array(places) + 1
-        peak, left = np.full((2, len(steps) + 1), np.nan)
+        # Slot 0 is the time before the chart. A value holds until the next, or the process's end.
+        slots = np.array(bins) + 1
+        peak, left = np.full((2, len(axis) + 1), np.nan)
         peak[slots], left[slots] = most, last
         held = left[np.maximum.accumulate(np.where(np.isnan(left), 0, np.arange(len(left))))]
-        held[[edge > stretch.lives[process][1] for edge in steps.edges]] = np.nan
+        held[[edge > time_range.lifetimes[process][1] for edge in axis.edges]] = np.nan
         line = np.fmax(peak[1:], held[:-1])
         key = allocator or "unnamed", on_host
         peaks[key] = np.fmax(line, peaks.get(key, line)).tolist()
@@ -98,4 +77,4 @@ def memory(store: Store, stretch: Stretch) -> Json | None:
         }
         for (allocator, on_host), line in sorted(peaks.items())
     ]
-    return {"edges": steps.offsets(), "lines": lines} if lines else None
+    return {"edges": axis.offsets(), "lines": lines} if lines else None

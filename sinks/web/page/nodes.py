@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from gputrail.schemas.store.tables import BUCKETS_PER_DOUBLING, WINDOW_NS, ZERO_BUCKET
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.web.page.scope import Json, Stretch
+from gputrail.sinks.web.page.scope import MAX_BINS, Json, TimeRange, fetch, records
 
 MAX_NODES = 20_000
 SLOWEST = 10
@@ -16,7 +16,7 @@ _THE_NODE = "kind = $kind AND name = $name"
 
 
 def _merged(rows: str, keys: str, figures: str = "") -> str:
-    """A query for the totals by `keys`, with their merged histograms and the percentiles."""
+    """Returns a query of the totals by `keys`, with merged histograms and percentiles."""
     percentiles = ", ".join(
         f"_percentile_ns(histogram, count, {name[1:]}, min, max) AS {name}" for name in _PERCENTILES
     )
@@ -38,14 +38,14 @@ def _merged(rows: str, keys: str, figures: str = "") -> str:
     """
 
 
-def table(store: Store, stretch: Stretch) -> Json:
+def table(store: Store, time_range: TimeRange) -> Json:
     figures = """
         _total(total_time_ns) AS total, _total(self_time_ns) AS self,
         _mean_ns(total_time_ns, execution_count) AS avg, _total(memory_allocated) AS allocated,
         _total(error_count) AS errors, any_value(short_name) AS short_name
     """
-    merged = _merged(f"FROM {stretch.rows}", "kind, name", figures)
-    nodes = stretch.scope.records(
+    merged = _merged(f"FROM {time_range.rows}", "kind, name", figures)
+    nodes = records(
         store,
         f"""SELECT * EXCLUDE (histogram) FROM ({merged})
             ORDER BY total DESC NULLS FIRST, kind, name LIMIT {MAX_NODES + 1}""",
@@ -53,11 +53,14 @@ def table(store: Store, stretch: Stretch) -> Json:
     return {"nodes": nodes[:MAX_NODES], "has_more": len(nodes) > MAX_NODES}
 
 
-def running(store: Store, stretch: Stretch, is_wanted: str = "true") -> Json:
-    """The nodes that began earlier and still ran, which no total holds. Those that fill most of the
-    time come first, and of those the innermost. Rollups name only those that surely still ran."""
-    scope = stretch.scope
-    if stretch.is_close_up:
+def running(store: Store, time_range: TimeRange, is_wanted: str = "true") -> Json:
+    """Returns the nodes that began earlier and still ran, which no total holds.
+
+    Those that fill most of the time come first, and of those the innermost. Rollups name only the
+    nodes that surely still ran.
+    """
+    scope = time_range.scope
+    if time_range.is_close_up:
         earlier = f"""
             SELECT kind, name, start_ns AS began_ns, duration_ns FROM _spans
             WHERE {scope.overlapping(store)} AND start_ns < {scope.since_ns}
@@ -68,7 +71,7 @@ def running(store: Store, stretch: Stretch, is_wanted: str = "true") -> Json:
             WHERE {scope.labelled} AND window_ns < {scope.since_ns} AND max_time_ns > {WINDOW_NS}
               AND max_time_ns > {scope.since_ns} - window_ns
         """
-    found = scope.records(
+    found = records(
         store,
         f"""
         SELECT kind, name, max(duration_ns) AS longest, count(*) OVER () AS nodes
@@ -83,39 +86,39 @@ def running(store: Store, stretch: Stretch, is_wanted: str = "true") -> Json:
     return {"running": found, "more_running": max(counts, default=0) - len(found)}
 
 
-def charts(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
-    """Its histogram as [above, up to, count], and its rate and percentiles over time."""
-    counted = f"SELECT coalesce(sum(execution_count), 0) FROM {stretch.rows} WHERE {_THE_NODE}"
-    [(executions,)] = stretch.scope.ask(store, counted, kind=kind, name=name)
-    # With only an execution or two in a step, the chart would show where the steps happen to fall.
-    steps = stretch.steps(min(120, max(1, executions // 10, min(12, executions // 4))))
-    rows = f"SELECT *, {steps.index('time_ns')} AS place FROM {stretch.rows} WHERE {_THE_NODE}"
-    found = stretch.scope.records(store, _merged(rows, "place"), kind=kind, name=name)
-    at = {row["place"]: row for row in found}
+def charts(store: Store, time_range: TimeRange, kind: str, name: str) -> Json:
+    """Returns a node's histogram as [above, up to, count], and its figures over time."""
+    counted = f"SELECT coalesce(sum(execution_count), 0) FROM {time_range.rows} WHERE {_THE_NODE}"
+    [(executions,)] = fetch(store, counted, kind=kind, name=name)
+    # With only an execution or two in a bin, the chart would show where the bins happen to fall.
+    axis = time_range.axis(min(MAX_BINS, max(1, executions // 10, min(12, executions // 4))))
+    rows = f"SELECT *, {axis.bin_of('time_ns')} AS bin FROM {time_range.rows} WHERE {_THE_NODE}"
+    found = records(store, _merged(rows, "bin"), kind=kind, name=name)
+    at = {row["bin"]: row for row in found}
     series = {
-        figure: [at[place][figure] if place in at else None for place in range(len(steps))]
+        figure: [at[number][figure] if number in at else None for number in range(len(axis))]
         for figure in ("count", *_PERCENTILES)
     }
     rates = [
         (count or 0) * 1e9 / (end - start)
-        for count, (start, end) in zip(series["count"], pairwise(steps.edges), strict=True)
+        for count, (start, end) in zip(series["count"], pairwise(axis.edges), strict=True)
     ]
     cells: Counter[int] = Counter()
     for row in found:
         cells.update({cell["bucket"]: cell["count"] for cell in row["histogram"]})
     histogram = [[*_bounds(bucket), count] for bucket, count in sorted(cells.items())]
-    folded = _folded(store, stretch, kind, name)
-    return series | {"edges": steps.offsets(), "rate": rates, "histogram": histogram} | folded
+    folded = _folded(store, time_range, kind, name)
+    return series | {"edges": axis.offsets(), "rate": rates, "histogram": histogram} | folded
 
 
-def _folded(store: Store, stretch: Stretch, kind: str, name: str) -> Json:
-    """What the list of the slowest cannot have. A close-up has every execution raw."""
-    [found] = stretch.scope.records(
+def _folded(store: Store, time_range: TimeRange, kind: str, name: str) -> Json:
+    """Counts the folded executions, which the list of the slowest lacks. A close-up has none."""
+    [found] = records(
         store,
         f"""SELECT coalesce(sum(execution_count), 0) AS folded, max(max_time_ns) AS slowest_folded
             FROM _folded
-            WHERE {stretch.scope.where("window_ns")} AND {_THE_NODE}
-              AND NOT {stretch.is_close_up}""",
+            WHERE {time_range.scope.where("window_ns")} AND {_THE_NODE}
+              AND NOT {time_range.is_close_up}""",
         kind=kind,
         name=name,
     )
@@ -128,21 +131,22 @@ def _bounds(bucket: int) -> tuple[float, float]:
     return 2 ** ((bucket - 1) / BUCKETS_PER_DOUBLING), 2 ** (bucket / BUCKETS_PER_DOUBLING)
 
 
-def slowest(store: Store, stretch: Stretch, kind: str, name: str) -> list[Json]:
-    scope, narrowed = stretch.scope, "true"
-    if not stretch.is_close_up:
+def slowest(store: Store, time_range: TimeRange, kind: str, name: str) -> list[Json]:
+    scope, narrowed = time_range.scope, "true"
+    if not time_range.is_close_up:
         # The ten slowest are among the executions of the ten rows with the greatest maximum.
-        windows = scope.ask(
+        windows = fetch(
             store,
             f"""SELECT DISTINCT window_ns FROM (
-                    FROM {stretch.rows} WHERE {_THE_NODE} ORDER BY max_time_ns DESC LIMIT {SLOWEST}
+                    FROM {time_range.rows} WHERE {_THE_NODE}
+                    ORDER BY max_time_ns DESC LIMIT {SLOWEST}
                 )""",
             kind=kind,
             name=name,
         )
         tests = [f"start_ns BETWEEN {at} AND {at + scope.window_ns - 1}" for (at,) in windows]
         narrowed = " OR ".join(tests) or "false"
-    return scope.records(
+    return records(
         store,
         f"""
         SELECT start_ns::VARCHAR AS start, duration_ns AS duration, process, host, rank, pid,

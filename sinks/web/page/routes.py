@@ -16,7 +16,7 @@ from gputrail.sinks.reports.runs import only_run
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.memory import memory
-from gputrail.sinks.web.page.scope import Json, Scope, Stretch
+from gputrail.sinks.web.page.scope import Json, Scope, TimeRange
 from gputrail.sinks.web.readers import Readers
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -79,10 +79,10 @@ def _data(readers: Readers) -> APIRouter:
             found = query(store)
         return JSONResponse(found, headers=_FRESH)
 
-    def answer_over(scope: Scope, query: Callable[[Store, Stretch], Json]) -> Response:
+    def answer_over(scope: Scope, query: Callable[[Store, TimeRange], Json]) -> Response:
         def described(store: Store) -> Json:
-            stretch = Stretch.of(store, scope)
-            return stretch.describe() | query(store, stretch)
+            time_range = TimeRange.of(store, scope)
+            return time_range.describe() | query(store, time_range)
 
         return answer(described, scope.run)
 
@@ -104,17 +104,19 @@ def _data(readers: Readers) -> APIRouter:
 
     @routes.get("/node")
     def node(scope: _Chosen, kind: str, name: str) -> Response:
-        return answer_over(scope, lambda store, stretch: nodes.charts(store, stretch, kind, name))
+        return answer_over(
+            scope, lambda store, time_range: nodes.charts(store, time_range, kind, name)
+        )
 
     @routes.get("/slowest")
     def slowest(scope: _Chosen, kind: str, name: str) -> Response:
         return answer(
-            lambda store: nodes.slowest(store, Stretch.of(store, scope), kind, name), scope.run
+            lambda store: nodes.slowest(store, TimeRange.of(store, scope), kind, name), scope.run
         )
 
     @routes.get("/flame")
     def frames(scope: _Chosen, measure: flame.Measure = "host") -> Response:
-        return answer_over(scope, lambda store, stretch: flame.flame(store, stretch, measure))
+        return answer_over(scope, lambda store, time_range: flame.flame(store, time_range, measure))
 
     @routes.get("/processes")
     def processes(scope: _Chosen) -> Response:
@@ -164,7 +166,9 @@ def _without_flags(text: str) -> str:
     return text
 
 
-def _overview(store: Store, stretch: Stretch) -> Json:
-    charts = {"gpu": gpu_time(store, stretch), "memory": memory(store, stretch)}
-    around = nodes.running(store, stretch) | {"processes": contents.processes(store, stretch.scope)}
-    return nodes.table(store, stretch) | charts | around
+def _overview(store: Store, time_range: TimeRange) -> Json:
+    charts = {"gpu": gpu_time(store, time_range), "memory": memory(store, time_range)}
+    around = nodes.running(store, time_range) | {
+        "processes": contents.processes(store, time_range.scope)
+    }
+    return nodes.table(store, time_range) | charts | around

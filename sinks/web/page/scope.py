@@ -1,12 +1,10 @@
-"""What the pickers chose, and the rows that answer for it.
+"""The labels and time that the page's pickers chose, and the rows that answer for them.
 
 Instants go to the page as text, or as offsets from one, as JavaScript's numbers cannot hold them.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any
-
-from duckdb import DuckDBPyRelation
 
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.tables import (
@@ -20,12 +18,13 @@ from gputrail.sinks.query.store import Store
 
 Json = dict[str, Any]
 
-# A stretch of a few windows would be a chart of a few points, so it is read from raw spans. That
+# A time of a few windows would be a chart of a few points, so it is read from raw spans. That
 # costs no more in a large store than in a small one.
 CLOSE_UP_NS = 20 * WINDOW_NS
 CLOSE_UP_EXECUTIONS = 1_000_000
 
-_STEPS_NS = [
+MAX_BINS = 120
+_BIN_LENGTHS_NS = [
     seconds * 10**9 for seconds in (10, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 10800, 21600)
 ]
 _DAY_NS = 86_400 * 10**9
@@ -35,20 +34,25 @@ def window_of(time_ns: int, length_ns: int = WINDOW_NS) -> int:
     return time_ns - time_ns % length_ns
 
 
-def records_of(rows: DuckDBPyRelation) -> list[Json]:
+def fetch(store: Store, query: str, **parameters: Any) -> list[Any]:
+    return store.sql(query, parameters or None).fetchall()
+
+
+def records(store: Store, query: str, **parameters: Any) -> list[Json]:
+    rows = store.sql(query, parameters or None)
     return [dict(zip(rows.columns, row, strict=True)) for row in rows.fetchall()]
 
 
 @dataclass(frozen=True)
 class Scope:
-    """A label of None is any. An empty one stands for data that has none."""
+    """What the user chose. A label of None selects any data, and an empty one the unlabelled."""
 
     service: str | None
     version: str | None
     since_ns: int
     until_ns: int
     process: str | None = None
-    window_ns: int = WINDOW_NS  # the length of its longest window, once a Stretch has looked
+    window_ns: int = WINDOW_NS  # the length of its longest window, see with_window_length()
     run: str | None = None  # the routes narrow the store to it, so no query names it
 
     @property
@@ -58,37 +62,28 @@ class Scope:
     def where(self, time: str) -> str:
         return f"{self.labelled} AND {filters.in_time(self.selection(), time)}"
 
-    def sql(self, store: Store, query: str, **more: Any) -> DuckDBPyRelation:
-        return store.sql(query, more or None)
-
-    def ask(self, store: Store, query: str, **more: Any) -> list[Any]:
-        return self.sql(store, query, **more).fetchall()
-
-    def records(self, store: Store, query: str, **more: Any) -> list[Json]:
-        return records_of(self.sql(store, query, **more))
-
     def whole_windows(self) -> "Scope":
         until_ns = window_of(self.until_ns - 1, self.window_ns) + self.window_ns
         return replace(self, since_ns=window_of(self.since_ns, self.window_ns), until_ns=until_ns)
 
-    def with_its_windows(self, store: Store) -> "Scope":
+    def with_window_length(self, store: Store) -> "Scope":
         """If any of its time is kept by the hour, all of it goes by the hour."""
         hours = replace(self, window_ns=COARSE_WINDOW_NS)
         coarse = f"window_length_ns IS NOT NULL AND {hours.whole_windows().where('window_ns')}"
         either = (f"SELECT 1 FROM {rows} WHERE {coarse}" for rows in ("_rollups", "_levels"))
-        return hours if self.ask(store, " UNION ALL ".join(either) + " LIMIT 1") else self
+        return hours if fetch(store, " UNION ALL ".join(either) + " LIMIT 1") else self
 
     def selection(self) -> Selection:
         return Selection(self.service, self.version, since_ns=self.since_ns, until_ns=self.until_ns)
 
     def overlapping(self, store: Store) -> str:
-        """A condition for the spans that ran in this time, whenever they began.
+        """Returns a condition for the spans that ran in this time, whenever they began.
 
         Only start times let a query skip files, so the rollups and the ledger say which earlier
-        stretch holds spans that reach this far.
+        time holds spans that reach this far.
         """
         recent_ns = window_of(self.since_ns) - WINDOW_NS
-        [(first_ns, last_ns)] = self.ask(
+        [(first_ns, last_ns)] = fetch(
             store,
             f"""
             SELECT min(from_ns), max(to_ns) FROM (
@@ -113,18 +108,19 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Steps:
-    """A chart's time axis. The first and last step may be cut short."""
+class TimeAxis:
+    """A chart's time axis. It is cut into bins, of which the first and last may differ."""
 
     origin_ns: int
-    step_ns: int
+    bin_ns: int
     edges: list[int]
 
     def __len__(self) -> int:
         return len(self.edges) - 1
 
-    def index(self, time: str) -> str:
-        number = f"({time} - {self.origin_ns}) // {self.step_ns}"
+    def bin_of(self, time: str) -> str:
+        """Returns SQL for the number of the bin that holds this time."""
+        number = f"({time} - {self.origin_ns}) // {self.bin_ns}"
         return f"greatest(0, least({number}, {len(self) - 1}))"
 
     def offsets(self) -> list[int]:
@@ -132,19 +128,19 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """A scope as it can be answered: exactly if it is a close-up, and else in whole windows."""
+class TimeRange:
+    """The time that a scope is answered for: exact in a close-up, and else in whole windows."""
 
     scope: Scope
     is_close_up: bool
-    lives: dict[str, tuple[int, int]]  # each process's first and last sign of life
+    lifetimes: dict[str, tuple[int, int]]  # each process's first and last sign of life
 
     @classmethod
-    def of(cls, store: Store, asked: Scope) -> "Stretch":
-        asked = asked.with_its_windows(store)
+    def of(cls, store: Store, asked: Scope) -> "TimeRange":
+        asked = asked.with_window_length(store)
         is_close_up = _fits_close_up(store, asked)
         scope = asked if is_close_up else asked.whole_windows()
-        lives = scope.ask(
+        lifetimes = fetch(
             store,
             f"""
             SELECT process, min(first_ns), max(last_ns) FROM _batches WHERE {scope.labelled}
@@ -152,15 +148,17 @@ class Stretch:
             HAVING max(last_ns) >= {scope.since_ns} AND min(first_ns) < {scope.until_ns}
             """,
         )
-        return cls(scope, is_close_up, {process: (first, last) for process, first, last in lives})
+        return cls(
+            scope, is_close_up, {process: (first, last) for process, first, last in lifetimes}
+        )
 
     @property
     def shown(self) -> tuple[int, int]:
-        """Whole windows reach past the data's ends, where a rate would seem to fall."""
+        """The charted time. It stops at the data's ends, past which a rate would seem to fall."""
         since_ns, until_ns = self.scope.since_ns, self.scope.until_ns
-        if self.is_close_up or not self.lives:
+        if self.is_close_up or not self.lifetimes:
             return since_ns, until_ns
-        firsts, lasts = zip(*self.lives.values(), strict=True)
+        firsts, lasts = zip(*self.lifetimes.values(), strict=True)
         return max(since_ns, min(firsts)), min(until_ns, max(lasts) + 1)
 
     @property
@@ -187,22 +185,22 @@ class Stretch:
             FROM _spans WHERE {_executions(self.scope)}
         )"""
 
-    def steps(self, most: int = 120) -> Steps:
+    def axis(self, max_bins: int = MAX_BINS) -> TimeAxis:
         since_ns, until_ns = self.shown
-        step_ns = -((since_ns - until_ns) // most)
+        bin_ns = -((since_ns - until_ns) // max_bins)
         origin_ns = since_ns
         if not self.is_close_up:
-            step_ns = max(step_ns, self.scope.window_ns)
-            days_ns = -(-step_ns // _DAY_NS) * _DAY_NS
-            step_ns = next((step for step in _STEPS_NS if step >= step_ns), days_ns)
-            origin_ns -= since_ns % step_ns
-        inner = list(range(origin_ns + step_ns, until_ns, step_ns))
+            bin_ns = max(bin_ns, self.scope.window_ns)
+            days_ns = -(-bin_ns // _DAY_NS) * _DAY_NS
+            bin_ns = next((length for length in _BIN_LENGTHS_NS if length >= bin_ns), days_ns)
+            origin_ns -= since_ns % bin_ns
+        inner = list(range(origin_ns + bin_ns, until_ns, bin_ns))
         # A sliver at either end would have a wild rate, so it joins its neighbour.
-        if inner and until_ns - inner[-1] < step_ns / 4:
+        if inner and until_ns - inner[-1] < bin_ns / 4:
             inner.pop()
-        if inner and inner[0] - since_ns < step_ns / 4:
+        if inner and inner[0] - since_ns < bin_ns / 4:
             origin_ns = inner.pop(0)
-        return Steps(origin_ns, step_ns, [since_ns, *inner, until_ns])
+        return TimeAxis(origin_ns, bin_ns, [since_ns, *inner, until_ns])
 
     def describe(self) -> Json:
         since_ns, until_ns = self.shown
@@ -221,8 +219,8 @@ def _fits_close_up(store: Store, scope: Scope) -> bool:
     total = (
         f"SELECT coalesce(sum(execution_count), 0) FROM _rollups WHERE {whole.where('window_ns')}"
     )
-    if whole.ask(store, total)[0][0] > CLOSE_UP_EXECUTIONS:
+    if fetch(store, total)[0][0] > CLOSE_UP_EXECUTIONS:
         return False
     # The rollups are the exact totals. Raw spans stand in for them only if all are there.
     check = f"SELECT count(*) = ({total}) FROM _spans WHERE {_executions(whole)}"
-    return bool(whole.ask(store, check)[0][0])
+    return bool(fetch(store, check)[0][0])

@@ -10,7 +10,7 @@ from gputrail.schemas import native
 from gputrail.schemas.store.tables import WINDOW_NS
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
-from gputrail.sinks.web.page.scope import Json, Scope, records_of
+from gputrail.sinks.web.page.scope import Json, Scope, fetch, records
 
 MAX_EVENTS = 200_000
 MAX_PROCESSES = 2000
@@ -22,7 +22,7 @@ _DRAWN = "kind NOT IN ('alloc', 'free', 'sample')"
 
 
 def processes(store: Store, scope: Scope) -> list[Json]:
-    return scope.records(
+    return records(
         store,
         f"""
         SELECT process, any_value(service) AS service, any_value(version) AS version,
@@ -43,9 +43,9 @@ def _around(scope: Scope, moment_ns: int, reach_ns: int) -> Scope:
 
 
 def _what_fits(store: Store, scope: Scope, moment_ns: int) -> Scope:
-    """The time around the moment in which at most MAX_EVENTS begin."""
+    """Narrows the scope to the time around the moment in which at most MAX_EVENTS begin."""
     scope = _around(scope, moment_ns, _MAX_REACH_NS)
-    [(reach_ns,)] = scope.ask(
+    [(reach_ns,)] = fetch(
         store,
         f"""
         SELECT min(away) + {WINDOW_NS} FROM (
@@ -59,7 +59,7 @@ def _what_fits(store: Store, scope: Scope, moment_ns: int) -> Scope:
     )
     if reach_ns is not None:
         scope = _around(scope, moment_ns, reach_ns)
-    too_far = scope.ask(
+    too_far = fetch(
         store,
         f"""
         SELECT abs(start_ns - {moment_ns}) AS away FROM _spans
@@ -70,14 +70,16 @@ def _what_fits(store: Store, scope: Scope, moment_ns: int) -> Scope:
 
 
 def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
-    """Columns, in the order of start. `track` and `node` index the lists of those names, and
-    `launch` is the index of the call that launched the work, or -1. An instant lasts -1."""
+    """Returns the events as columns, in the order of their starts.
+
+    `track` and `node` index the lists `tracks` and `nodes`. `launch` is the index of the call that
+    launched the work, or -1. An instant has a duration of -1.
+    """
     last_ns = scope.until_ns - 1
     moment_ns = last_ns if moment_ns is None else min(max(moment_ns, scope.since_ns), last_ns)
     scope = _what_fits(store, scope, moment_ns)
     most = 2 * MAX_EVENTS  # the rest are those that began earlier
-    rows = scope.sql(
-        store,
+    rows = store.sql(
         f"""
         SELECT
             process,
@@ -114,7 +116,7 @@ def _text(number: int | None) -> str | None:
 
 
 def _coded(rows: pa.Table, keys: list[str]) -> tuple[np.ndarray, list[Json]]:
-    """A number for each row's keys, and the keys that each number stands for."""
+    """Returns a number for each row's keys, and the keys that each number stands for."""
     numbered = rows.select(keys).append_column("row", pa.array(np.arange(len(rows))))
     groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
     members = groups["row_list"].combine_chunks()
@@ -138,8 +140,9 @@ def _launches(rows: pa.Table) -> list[int]:
 
 
 def details(store: Store, event: Json) -> Json | None:
-    """The rest of one event, which its process, kind, name, times and thread or stream identify."""
-    rows = store.sql(
+    """Finds an event by process, kind, name, times and thread or stream, and returns the rest."""
+    found = records(
+        store,
         f"""
         SELECT
             path, step::VARCHAR AS step, self_ns AS self, bytes, flops::VARCHAR AS flops, grid,
@@ -150,6 +153,6 @@ def details(store: Store, event: Json) -> Json | None:
           AND if({ON_STREAM}, stream, thread_id)::VARCHAR IS NOT DISTINCT FROM $number::VARCHAR
         LIMIT 1
         """,
-        event,
+        **event,
     )
-    return next(iter(records_of(rows)), None)
+    return found[0] if found else None

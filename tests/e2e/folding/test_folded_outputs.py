@@ -8,7 +8,7 @@ from gputrail.schemas.errors import ExportError
 from gputrail.sinks.web.jaeger import traces as jaeger_traces
 from gputrail.sinks.web.page import contents, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
-from gputrail.sinks.web.page.scope import Scope, Stretch
+from gputrail.sinks.web.page.scope import Scope, TimeRange
 from tests.e2e.folding import jobs
 from tests.e2e.folding.jobs import BUSY_NS, STEP_NS, T
 from tests.sinks.web.test_metrics import BUSY, Watched
@@ -61,9 +61,9 @@ def test_the_page_has_exact_totals_and_marks_each_folded_stretch(stored):
         "select first_step, last_step from folded_stretches where service = 'stepped' order by 1"
     )
     with gputrail.Store(stored.store) as store:
-        stretch = Stretch.of(store, scope)
-        assert gpu_time(store, stretch)["total"] == 900 * BUSY_NS
-        gemm = nodes.charts(store, stretch, "kernel", "gemm")
+        time_range = TimeRange.of(store, scope)
+        assert gpu_time(store, time_range)["total"] == 900 * BUSY_NS
+        gemm = nodes.charts(store, time_range, "kernel", "gemm")
         assert (gemm["folded"] > 2000, gemm["slowest_folded"]) == (True, 6000)
         assert contents.losses(store, scope)["folded"] > 2000
         [shaded] = timeline.events(store, scope, None)["folded"]

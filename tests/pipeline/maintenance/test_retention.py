@@ -12,7 +12,7 @@ from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.jaeger import search as jaeger_search
 from gputrail.sinks.web.page import contents, nodes, timeline
 from gputrail.sinks.web.page.memory import memory
-from gputrail.sinks.web.page.scope import Scope, Stretch
+from gputrail.sinks.web.page.scope import Scope, TimeRange
 from gputrail.sinks.web.prometheus.route import Scraper
 from tests.pipeline.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support.fleet import Recorder, Scrape, event
@@ -60,14 +60,14 @@ def test_a_time_inside_an_hour_has_all_of_it_and_says_so(hourly):
 def test_the_page_shows_hours_as_hours_and_raw_spans_as_they_were(hourly):
     scope = Scope(None, None, BEGAN_NS + 90 * MINUTE_NS, BEGAN_NS + 130 * MINUTE_NS)
     with gputrail.Store(hourly.folder) as store:
-        stretch = Stretch.of(store, scope)
-        assert stretch.shown == (BEGAN_NS + HOUR_NS, BEGAN_NS + 3 * HOUR_NS)
-        assert (stretch.describe()["hourly"], stretch.steps().step_ns) == (True, HOUR_NS)
-        assert {node["count"] for node in nodes.table(store, stretch)["nodes"]} == {6}
-        assert len(nodes.slowest(store, stretch, "range", "step")) == 6
-        assert memory(store, stretch)["lines"][0]["bytes"] == [5, 6]
+        time_range = TimeRange.of(store, scope)
+        assert time_range.shown == (BEGAN_NS + HOUR_NS, BEGAN_NS + 3 * HOUR_NS)
+        assert (time_range.describe()["hourly"], time_range.axis().bin_ns) == (True, HOUR_NS)
+        assert {node["count"] for node in nodes.table(store, time_range)["nodes"]} == {6}
+        assert len(nodes.slowest(store, time_range, "range", "step")) == 6
+        assert memory(store, time_range)["lines"][0]["bytes"] == [5, 6]
         assert len(timeline.events(store, scope, None)["start"]) == 6
-        near = Stretch.of(store, Scope(None, None, *(BEGAN_NS + m * MINUTE_NS for m in (79, 81))))
+        near = TimeRange.of(store, Scope(None, None, *(BEGAN_NS + m * MINUTE_NS for m in (79, 81))))
         assert {node["count"] for node in nodes.table(store, near)["nodes"]} == {1}
         assert max(memory(store, near)["lines"][0]["bytes"]) == 4
 

@@ -8,7 +8,7 @@ import pytest
 import gputrail
 from gputrail.schemas.models.reports import Selection
 from gputrail.sinks.query import filters
-from gputrail.sinks.web.page.scope import Scope
+from gputrail.sinks.web.page.scope import Scope, fetch
 from tests.support import otlp
 
 AWKWARD = "it's {a} $b \\ -- \n' \u00a0"
@@ -26,7 +26,7 @@ def versions(workspace):
         yield store
 
 
-def test_reports_exports_and_the_page_agree_on_a_label(versions, command, tmp_path):  # noqa: F811
+def test_reports_exports_and_the_page_agree_on_a_label(versions, command, tmp_path):
     cases = {"": {"unset", "blank"}, "v1": {"plain"}, AWKWARD: {"awkward"}, "v1\0'": {"nul"}}
     for version, names in cases.items():
         flag = f"--version={version}"
@@ -41,11 +41,11 @@ def test_reports_exports_and_the_page_agree_on_a_label(versions, command, tmp_pa
         assert {span.name for span in otlp.spans_of((tmp_path / "spans").read_bytes())} == names
 
         scope = Scope(None, version, 0, 2**62)
-        rows = scope.ask(versions, f"SELECT name FROM _spans WHERE {scope.where('start_ns')}")
+        rows = fetch(versions, f"SELECT name FROM _spans WHERE {scope.where('start_ns')}")
         assert {name for (name,) in rows} == names
 
 
-def test_a_side_of_a_diff_cannot_be_empty(versions, command):  # noqa: F811
+def test_a_side_of_a_diff_cannot_be_empty(versions, command):
     with pytest.raises(gputrail.GputrailError, match="a side is empty"):
         command("diff", "", "v1")
 

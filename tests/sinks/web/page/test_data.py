@@ -4,7 +4,6 @@ import random
 import re
 from importlib.resources import files
 
-import pyarrow as pa
 import pytest
 
 import gputrail
@@ -15,7 +14,7 @@ from gputrail.sinks.storage.staging import Staging
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.memory import memory
-from gputrail.sinks.web.page.scope import Scope, Stretch
+from gputrail.sinks.web.page.scope import Scope, TimeRange
 from tests.sinks.web.page import sample
 from tests.sinks.web.page.sample import MARKUP, MS, S, T
 from tests.support import otlp
@@ -275,9 +274,9 @@ def test_the_overview_of_a_long_time_reads_no_raw_span(workspace):
     with gputrail.Store(workspace.store) as store:
 
         def overview():
-            stretch = Stretch.of(store, Scope(None, None, T + 50 * S, T + 600 * S))
-            answers = [each(store, stretch) for each in parts]
-            return [*answers, nodes.charts(store, stretch, **STEP)]
+            time_range = TimeRange.of(store, Scope(None, None, T + 50 * S, T + 600 * S))
+            answers = [each(store, time_range) for each in parts]
+            return [*answers, nodes.charts(store, time_range, **STEP)]
 
         before = overview()
         [file] = workspace.store.glob("row_kind=spans/*/*.parquet")
@@ -303,47 +302,23 @@ def test_a_close_up_and_the_rollups_agree_with_top(workspace):
             .fetchall()
         )
         for seconds, is_close_up in [(1, True), (1000, False)]:
-            stretch = Stretch.of(store, Scope(None, None, T, T + seconds * S))
-            assert stretch.is_close_up == is_close_up
-            found = nodes.table(store, stretch)["nodes"]
+            time_range = TimeRange.of(store, Scope(None, None, T, T + seconds * S))
+            assert time_range.is_close_up == is_close_up
+            found = nodes.table(store, time_range)["nodes"]
             assert [tuple(node[key] for key in ours) for node in found] == expected
 
 
-@pytest.mark.parametrize("absent", [RowKind.SPANS, RowKind.MEMORY_USE])
-def test_totals_hold_without_raw_spans_or_in_a_store_from_before_levels(
-    workspace, monkeypatch, absent
-):
+def test_totals_hold_without_raw_spans(workspace, monkeypatch):
     write = Staging.write
     monkeypatch.setattr(
-        Staging, "write", lambda self, kind, rows: kind == absent or write(self, kind, rows)
+        Staging, "write", lambda self, kind, rows: kind == RowKind.SPANS or write(self, kind, rows)
     )
     sample.store(workspace, [sample.batch("p", [sample.host("a", 0, 5), sample.level(1, 64)])])
     with gputrail.Store(workspace.store) as store:
-        stretch = Stretch.of(store, Scope(None, None, T, T + 5))
-        assert stretch.is_close_up == (absent != RowKind.SPANS)
-        assert [node["total"] for node in nodes.table(store, stretch)["nodes"]] == [5]
-        assert memory(store, stretch)["lines"][0]["bytes"][-1] == 64
-
-
-def test_memory_has_the_processes_that_a_release_with_no_levels_stored(workspace, monkeypatch):
-    write = Staging.write
-
-    def write_as_before(self, kind, rows):
-        if kind == RowKind.ROLLUPS:
-            at = rows.schema.get_field_index("steps")
-            rows = rows.set_column(at, "steps", pa.nulls(len(rows), rows["steps"].type))
-        return kind == RowKind.MEMORY_USE or write(self, kind, rows)
-
-    ends = [sample.host("a", at, 5) for at in (0, 300 * S)]
-    levels = [sample.level(S, 100), sample.level(50 * S, 9000), sample.level(60 * S, 5000, "free")]
-    with monkeypatch.context() as patched:
-        patched.setattr(Staging, "write", write_as_before)
-        sample.store(workspace, [sample.batch("old", ends + levels)])
-    sample.store(workspace, [sample.batch("new", [*ends, sample.level(S, 10)])])
-    with gputrail.Store(workspace.store) as store:
-        for since, until, peak in [(0, 600, 9000), (70, 100, 5000), (70, 400, 5000)]:
-            stretch = Stretch.of(store, Scope(None, None, T + since * S, T + until * S))
-            assert max(filter(None, memory(store, stretch)["lines"][0]["bytes"])) == peak
+        time_range = TimeRange.of(store, Scope(None, None, T, T + 5))
+        assert not time_range.is_close_up
+        assert [node["total"] for node in nodes.table(store, time_range)["nodes"]] == [5]
+        assert memory(store, time_range)["lines"][0]["bytes"][-1] == 64
 
 
 def test_hours_of_idle_heartbeats_do_not_hide_the_newest_data(workspace):
@@ -368,11 +343,11 @@ def test_what_is_too_much_for_a_browser_is_cut_and_says_where(workspace, monkeyp
             assert starts == [T + n * 7 * S for n in expected]
             assert starts == [at for at in range(T, T + 700 * S, 7 * S) if since <= at < until]
 
-        stretch = Stretch.of(store, scope)
-        graph = flame.flame(store, stretch, "host")
+        time_range = TimeRange.of(store, scope)
+        graph = flame.flame(store, time_range, "host")
         assert paths_of(graph["frames"]) == {(): 300, ("n4",): 100, ("n3",): 80}
         assert graph["left_out"] == 3
-        assert nodes.table(store, stretch)["has_more"]
+        assert nodes.table(store, time_range)["has_more"]
 
 
 @needs_real_traces
@@ -384,7 +359,7 @@ def test_busy_time_is_the_published_one(workspace, name, busy_ns, compute_ns, ex
     assert import_traces(REAL / "kineto" / f"{name}.json.gz")[0] == 0
     [(first, last)] = workspace.stored("select first_seen_ns, last_seen_ns from processes")
     with gputrail.Store(workspace.store) as store:
-        found = gpu_time(store, Stretch.of(store, Scope(None, None, first, last)))
+        found = gpu_time(store, TimeRange.of(store, Scope(None, None, first, last)))
     steps = [b - a for a, b in zip(found["edges"], found["edges"][1:], strict=False)]
     compute, exposed, _ = (
         round(sum(share * ns for share, ns in zip(shares, steps, strict=True)))
