@@ -1,4 +1,4 @@
-"""A range as a decorator, of a function, a coroutine, a generator or an async generator."""
+"""Wraps a function, a coroutine, a generator or an async generator in a range."""
 
 import functools
 import inspect
@@ -107,7 +107,7 @@ def _generator(named: Range, function: Callable[..., Any]) -> Callable[..., Any]
 
 
 def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Keeps it from the event loop, which would close it at the same time as our wrapper does."""
+    """Start the generator unseen by the event loop, which would race our wrapper to close it."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:

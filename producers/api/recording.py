@@ -1,4 +1,4 @@
-"""start(), flush() and stop(): the life of this process's recorder."""
+"""Starts, flushes and stops this process's recorder."""
 
 import atexit
 import os
@@ -28,7 +28,7 @@ def start(
 
 
 def start_on_first_event() -> bool:
-    """For a process that may never record: until it does, it takes no room and is not stored."""
+    """Start in a process that may never record. Until it does, it uses no shared memory."""
     return _start(None, None, None, None, None, waits_for_an_event=True)
 
 
@@ -55,7 +55,7 @@ def _start(
         program = os.fsencode(program_name(sys.orig_argv))
         native.start(os.fsencode(spool or ""), program, given, waits_for_an_event)
         attach_detected()
-        # Now, as a fork in the middle of a capture's import would leave the child its lock.
+        # Imported now: a fork while a capture imported it would leave the child's import locked.
         __import__("gputrail.producers.captures.agent.runner")
     except (ImportError, OSError, TypeError, ValueError) as error:
         warn_once("start", f"start() failed: {error}. The program runs on.")
@@ -85,6 +85,6 @@ def _stop_at_exit() -> None:
         native.stop()
 
 
-# On import rather than in start(), so that the program's own exit handlers run while we record.
+# Registered on import, not in start(), so that the program's exit handlers run while we record.
 atexit.register(_stop_at_exit)
 os.register_at_fork(after_in_child=native.resume_in_child)

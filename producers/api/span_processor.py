@@ -11,7 +11,7 @@ from gputrail.producers.api.recording import flush
 from gputrail.producers.warning import warn_once
 from gputrail.schemas import native
 
-# OTLP's flags, above the W3C ones: whether the parent or the linked span is in another process.
+# These OTLP flags, above the W3C ones, say whether a parent or linked span is in another process.
 _LOCAL, _REMOTE = 0x100, 0x300
 
 

@@ -18,7 +18,7 @@ _OFF_THE_PATH = {
     "renderdoc": (),
 }
 
-_has_looked = False
+_has_detected = False
 
 
 def _renderdoc_is_mapped() -> bool:
@@ -45,10 +45,10 @@ def _attached_tools() -> "list[GpuProfiler]":
 
 def attach_detected() -> None:
     """Make the back end of each attached tool active, once for a run. Trouble gives a warning."""
-    global _has_looked
-    if _has_looked or not native.is_recording():
+    global _has_detected
+    if _has_detected or not native.is_recording():
         return
-    _has_looked = True
+    _has_detected = True
     try:
         if found := _attached_tools():
             from gputrail.producers.backends.registry import set_detected
@@ -60,8 +60,8 @@ def attach_detected() -> None:
 
 def detach_detected() -> None:
     """Undo attach_detected(), while the recorder can still take RenderDoc's last captures."""
-    global _has_looked
-    _has_looked = False
+    global _has_detected
+    _has_detected = False
     try:
         if backends := sys.modules.get("gputrail.producers.backends.registry"):
             backends.set_detected(())
@@ -72,7 +72,7 @@ def detach_detected() -> None:
 
 
 def installed_tools() -> dict[str, str | None]:
-    """The program of `nsight` and of `renderdoc` on this machine, or None. Neither is run."""
+    """Return the path of the `nsight` and `renderdoc` programs here, or None. Neither is run."""
     from glob import glob
     from shutil import which
 

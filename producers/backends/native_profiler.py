@@ -12,8 +12,8 @@ from gputrail.schemas.errors import (
 from gputrail.schemas.models.colors import ProfilerColor
 from gputrail.schemas.native import ProfilerRange, recorder
 
-# The open capture's id under the run's id, so that neither stop() nor fork() leaves one open. One
-# dict operation decides each race, with no lock for a fork to leave held.
+# The open capture's id is kept under the process's id, so that neither stop() nor fork() leaves one
+# open. One dict operation decides each race, with no lock for a fork to leave held.
 _captures: dict[str, str] = {}
 
 
@@ -24,7 +24,7 @@ def _attached_process() -> str:
     return process
 
 
-def _no_room() -> BackendError:
+def _rings_full() -> BackendError:
     return BackendError("the recorder's rings are full; try again after gputrail.flush()")
 
 
@@ -46,7 +46,7 @@ class NativeProfiler(GpuProfiler):
             raise CaptureInProgress("a capture is already open; call end_capture() first")
         if not recorder.set_capture(int(capture, 16)):
             _captures.pop(process, None)
-            raise _no_room()
+            raise _rings_full()
         return capture
 
     def end_capture(self) -> None:
@@ -56,7 +56,7 @@ class NativeProfiler(GpuProfiler):
             raise NoCaptureInProgress("no capture is open; call start_capture() first")
         if not recorder.set_capture(0):
             _captures[process] = capture
-            raise _no_room()
+            raise _rings_full()
 
     def trigger_capture(self) -> str:
         """Capture the next step or, in a process that has counted none, the next root range."""
@@ -64,7 +64,7 @@ class NativeProfiler(GpuProfiler):
             raise CaptureInProgress("a capture is already open; call end_capture() first")
         capture = new_capture_id()
         if not recorder.trigger_capture(int(capture, 16)):
-            raise _no_room()
+            raise _rings_full()
         return capture
 
     def push_range(self, name: str, color: ProfilerColor = ProfilerColor.CYAN) -> ProfilerRange:

@@ -1,4 +1,4 @@
-"""Several profilers at once: gputrail's module functions reach the recorder and each one added."""
+"""Sends the calls of gputrail's module functions to the recorder and to each added profiler."""
 
 import os
 import threading
@@ -19,23 +19,23 @@ from gputrail.schemas.errors import (
 from gputrail.schemas.models.colors import ProfilerColor
 
 
-class _Calling(threading.local):
+class _ReentryGuard(threading.local):
     busy = False
 
 
-_calling = _Calling()
+_reentry = _ReentryGuard()
 
 
 class _Fanout:
-    """The added profilers of one moment. A range keeps the one that it began with, for its end."""
+    """Calls a fixed set of profilers. A range ends in the same set in which it began."""
 
     def __init__(self, profilers: tuple[GpuProfiler, ...]) -> None:
         self._profilers = profilers
 
     def _each(self, method: str, *args: object) -> None:
-        if _calling.busy:  # a profiler's own use of gputrail is not passed back to it
+        if _reentry.busy:  # a profiler's own use of gputrail is not passed back to it
             return
-        _calling.busy = True
+        _reentry.busy = True
         try:
             for profiler in self._profilers:
                 try:
@@ -44,7 +44,7 @@ class _Fanout:
                     name = type(profiler).__qualname__
                     warn_once(name, f"{name}.{method}() raised {error!r}; the program runs on.")
         finally:
-            _calling.busy = False
+            _reentry.busy = False
 
     def _each_with_color(self, method: str, name: str, rgba: bytes | None) -> None:
         self._each(method, name, ProfilerColor(*rgba) if rgba else ProfilerColor.CYAN)
@@ -115,14 +115,14 @@ def remove_profiler(profiler: GpuProfiler) -> None:
 
 
 def set_detected(profilers: tuple[GpuProfiler, ...]) -> None:
-    """Replace the profilers that nobody asked for. Their capture calls warn and never raise."""
+    """Replace the profilers that were detected. Their capture calls warn and never raise."""
     _end_detected_captures()
     with _lock:
         _set(_added, profilers)
 
 
 def active_profilers() -> tuple[GpuProfiler, ...]:
-    """The recorder, if it is on, and the profilers that were added or detected."""
+    """Return the recorder, if it is on, and the profilers that were added or detected."""
     return (_recorder, *_listening) if _recorder.is_available() else _listening
 
 

@@ -21,7 +21,7 @@ _MAX_ATTRIBUTE_BYTES = 512
 
 
 class _Api:
-    """The few that we use of RenderDoc's table of functions, by their places in it."""
+    """The functions that we use, taken by their index from RenderDoc's table."""
 
     def __init__(self, address: int) -> None:
         table = (c_size_t * 23).from_address(address)
@@ -140,7 +140,7 @@ class _RenderDoc:
         self._triggered = True
 
     def poll(self) -> None:
-        """Never waits, as another thread may be writing a capture for seconds."""
+        """Note new captures. This never waits, as another thread may hold the lock for seconds."""
         if self._api is not None and self.lock.acquire(blocking=False):
             try:
                 self.note()

@@ -1,1 +1,1 @@
-"""Timed captures: what runs inside the recorded process during one."""
+"""Captures: agent/ runs in the recorded process, and topology/ drives a serving job's ranks."""

@@ -1,40 +1,30 @@
-"""Which hook goes on when which library is imported. Each is loaded only then."""
+"""Says which hook goes on when a library is imported. A hook's module is loaded only then."""
 
 from __future__ import annotations
 
 from gputrail.producers.api import recording
 from gputrail.producers.frameworks import other_profilers
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.schemas import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
     from typing import Any
 
-
-def _prepare_dynamo(_: object) -> None:
-    from gputrail.producers.frameworks.dynamo import prepare
-
-    prepare()
-
-
-def _instrument_torch(_: object) -> None:
-    from gputrail.producers.frameworks.torch_hooks import instrument_torch
-
-    instrument_torch()
+# What `gputrail run` turns on. Each package has a module in this folder, and a function to call.
+FRAMEWORK_HOOKS = {
+    "torch": ("torch_hooks", "instrument_torch"),
+    "cupy": ("cupy_hooks", "instrument_cupy"),
+}
+# These are the packages in COMPILERS, which is too slow to import in every process.
+COMPILER_PACKAGES = ("torch", "numba", "triton", "jax", "cupy")
 
 
-def _instrument_cupy(_: object) -> None:
-    from gputrail.producers.frameworks.cupy_pool import instrument_cupy
+def _call_on_import(package: str, module: str, function: str, *args: str) -> None:
+    def call(_: object) -> None:
+        getattr(__import__(f"{__package__}.{module}", fromlist=[function]), function)(*args)
 
-    instrument_cupy()
-
-
-def _instrument_compiler(package: ModuleType) -> None:
-    from gputrail.producers.frameworks.jit.attach import instrument_jit
-
-    instrument_jit(package.__name__)
+    when_imported(package, call)
 
 
 def _finish_in_workers(util: Any) -> None:
@@ -49,17 +39,17 @@ def _finish_in_workers(util: Any) -> None:
     util.register_after_fork(util, lambda _: util.Finalize(None, stop, exitpriority=-1000))
 
 
-def keep_out_of_the_way() -> None:
-    """What a program needs as soon as it imports gputrail, whether or not it records."""
-    when_imported("torch._dynamo", _prepare_dynamo)
+def install_compatibility_hooks() -> None:
+    """Add the hooks that a program needs once it imports gputrail, whether or not it records."""
+    _call_on_import("torch._dynamo", "dynamo", "prepare")
     when_imported("multiprocessing.util", _finish_in_workers)
     when_imported("greenlet", lambda module: native.follow_greenlets(module.getcurrent))
-    other_profilers.give_way()
+    other_profilers.install()
 
 
 def instrument_on_import() -> None:
-    """What `gputrail run` adds to a program that knows nothing of gputrail."""
-    when_imported("torch", _instrument_torch)
-    when_imported("cupy", _instrument_cupy)
-    for package in ("torch", "numba", "triton", "jax", "cupy"):
-        when_imported(package, _instrument_compiler)
+    """Add the hooks that `gputrail run` gives a program that knows nothing of gputrail."""
+    for package, (module, function) in FRAMEWORK_HOOKS.items():
+        _call_on_import(package, module, function)
+    for package in COMPILER_PACKAGES:
+        _call_on_import(package, "jit.attach", "instrument_jit", package)

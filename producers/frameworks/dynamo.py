@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any, Self
 
-from gputrail.producers.api.streams import find_stream
+from gputrail.producers.api.cuda_streams import find_stream
 from gputrail.producers.frameworks import steps
 from gputrail.schemas import native
 
@@ -56,7 +56,7 @@ class Graph:
         _break_graph()
 
     def call_once_afterwards(self, function: Callable[..., object], *args: object) -> None:
-        """As call_afterwards(), but in place of any earlier call of this function."""
+        """Like call_afterwards(), but it replaces any earlier call of this function."""
         _break_graph()
 
     def cancel_last(self, function: Callable[..., object]) -> bool:
@@ -118,7 +118,7 @@ def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> Non
 
 
 def prepare() -> None:
-    """Call it once, after torch._dynamo is imported."""
+    """Register the substitutes with Dynamo. Call this once, after torch._dynamo is imported."""
     substitutes: dict[Callable[..., object], Callable[..., object]] = {
         native.is_compiling: _true,
         native.range: _range,

@@ -43,7 +43,7 @@ class _RangeVariable(NullContextVariable):  # type: ignore[misc]
 
 
 class _GraphVariable(VariableTracker):  # type: ignore[misc]
-    """The methods of dynamo.Graph."""
+    """Implements the methods of dynamo.Graph while Dynamo traces."""
 
     def python_type(self) -> type:
         return object

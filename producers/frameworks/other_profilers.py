@@ -1,12 +1,12 @@
 """Lets go of CUPTI while another profiler runs.
 
-CUPTI takes one subscriber. A profiler that finds the place taken gets no GPU events, and Kineto
+CUPTI takes one subscriber. A profiler that finds another subscribed gets no GPU events, and Kineto
 does not try again.
 """
 
 from __future__ import annotations
 
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.producers.warning import warn_once
 from gputrail.schemas import native
 
@@ -21,7 +21,7 @@ class _Tool:
     """A profiler that has one session at a time, and its functions that start and stop one."""
 
     def __init__(self, name: str, starts: tuple[str, ...], stops: tuple[str, ...]) -> None:
-        """The first of each must be there; the others may not."""
+        """The first name in `starts` and in `stops` must exist. The others are optional."""
         self._name, self._starts, self._stops = name, starts, stops
         self._sessions: set[object] = set()
 
@@ -77,7 +77,7 @@ class _Tool:
 
 
 class _Proton(_Tool):
-    """Its sessions overlap: start() returns an id, and finalize() takes one, or None for all."""
+    """Proton's sessions overlap: start() returns an id, and finalize() takes one, or ends all."""
 
     def _started(self, result: object) -> None:
         self._sessions.add(result)
@@ -86,8 +86,8 @@ class _Proton(_Tool):
         self._sessions = set() if session is None else {s for s in self._sessions if s != session}
 
 
-def give_way() -> None:
-    # Kineto takes CUPTI as it prepares, which with a schedule is a warm-up ahead of its start.
+def install() -> None:
+    # Kineto takes CUPTI as it prepares, and with a schedule that is a warm-up before its start.
     kineto = _Tool("torch.profiler", ("_prepare_profiler",), ("_disable_profiler",))
     monitor = _Tool("torch.profiler's CUPTI monitor", ("start_collection",), ("stop_collection",))
     jax = _Tool("jax.profiler", ("start_trace",), ("stop_trace", "stop_and_get_fdo_profile"))

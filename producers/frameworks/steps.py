@@ -1,4 +1,4 @@
-"""The step counter, which is the program's from its first step(), and until then an optimiser's."""
+"""The step counter. Optimisers advance it until the program first calls step() itself."""
 
 from gputrail.schemas import native
 
@@ -18,7 +18,7 @@ def step(number: int | None = None) -> int:
 
 
 def begin_step_zero() -> None:
-    """The program's own first step() still returns 1 after this."""
+    """Begin step 0, unless there is a step. The program's own first step() still returns 1."""
     global _automatic
     if not _program_counts and native.is_recording() and native.current_step() is None:
         _automatic = native.step(0)

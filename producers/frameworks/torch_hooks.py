@@ -1,4 +1,4 @@
-"""instrument_torch(): module ranges, automatic steps and allocator gauges, in one call."""
+"""instrument_torch() turns on module ranges, automatic steps and allocator gauges."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _process_hooks = ExitStack()
 
 
 class TorchInstrumentation:
-    """What one call of instrument_torch() added. It need not be kept."""
+    """The handle that instrument_torch() returns. The hooks stay on if it is dropped."""
 
     def __init__(self) -> None:
         self._remove_ranges: Callable[[], None] | None = None

@@ -1,4 +1,4 @@
-"""A range around each call of a model's modules.
+"""Puts a range around each call of a model's modules.
 
 It wraps nn.Module.__call__ and keeps its table to itself. Forward hooks would be pickled and copied
 with the model, be traced by torch.compile, and switch off the transformer layers' fast path.
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from gputrail.producers.frameworks.dynamo import never_compile
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.schemas import native
 from gputrail.schemas.native import Range, is_compiling
 
@@ -54,7 +54,7 @@ def _wrap_calls(wanted: bool) -> None:
 
 
 def _compiled_original(module: Any) -> Any:
-    """The module that torch.compile(module) was given, or None."""
+    """Return the module that torch.compile() wrapped in this one, or None."""
     return dict(module.named_children()).get("_orig_mod")
 
 
@@ -76,7 +76,7 @@ def _children(parent: Any, name: str) -> Iterator[tuple[Any, str]]:
 
 
 def _names(model: Any, max_depth: int | None) -> Iterator[tuple[Any, str | None]]:
-    """Level by level, so that a module with two parents is named by the nearer."""
+    """Name the modules breadth first, so that one with two parents is named by the nearer."""
     level, depth, seen = [(model, _class_name(model))], 0, set()
     while level and (max_depth is None or max_depth < 0 or depth <= max_depth):
         below: list[tuple[Any, str]] = []
@@ -92,7 +92,7 @@ def _names(model: Any, max_depth: int | None) -> Iterator[tuple[Any, str | None]
 
 
 class TimedModel:
-    """The ranges of one model. Where two share a module, the later names it."""
+    """Holds the ranges of one model. If two models share a module, the later one names it."""
 
     def __init__(self, model: Any, max_depth: int | None) -> None:
         self._entries: dict[int, tuple[object, Range | None]] = {}

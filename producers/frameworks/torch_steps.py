@@ -1,4 +1,4 @@
-"""A step for each round of optimiser steps."""
+"""Counts a step for each training iteration, from the calls of PyTorch's optimisers."""
 
 import functools
 import sys
@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gputrail.producers.frameworks import steps
 from gputrail.producers.frameworks.dynamo import GRAPH, never_compile
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.producers.warning import warn_once
 from gputrail.schemas import native
 
@@ -19,11 +19,11 @@ _Optimizer = torch.optim.Optimizer
 _HOOKS_FILE = _Optimizer.profile_hook_step.__code__.co_filename
 
 
-class Rounds:
+class _Iterations:
     """Tells where an iteration ends, however many optimisers take part in it.
 
-    A round is over when one of its optimisers steps again, or is dropped. That shows only later, so
-    the step is counted at the optimiser that was last in the rounds before.
+    An iteration is over when one of its optimisers steps again, or is dropped. That shows only
+    later, so the step is counted at the optimiser that came last in the iterations before.
     """
 
     def __init__(self) -> None:
@@ -39,9 +39,10 @@ class Rounds:
     def steps_ended_by(self, optimizer: object) -> int:
         ended = 0
         if self._dropped or id(optimizer) in self._members:
-            ended += not self._counted  # the one that it waited for stayed away
+            if not self._counted:  # the optimiser that usually comes last did not step
+                ended += 1
             live = [key for key, member in self._members.items() if member() is not None]
-            if id(optimizer) in live:  # those ahead of it have missed their turn
+            if id(optimizer) in live:  # those that stepped before it last time were left out now
                 live = live[live.index(id(optimizer)) :]
             before = set(self._before or live)
             regular = [key for key in live if key in before]
@@ -55,11 +56,11 @@ class Rounds:
         return ended
 
 
-_rounds = Rounds()
+_iterations = _Iterations()
 
 
 def _inside_another_step() -> bool:
-    """Read from the stack, as a count of our own would be left wrong by a step that raises."""
+    """This reads the stack, as a count of our own would be left wrong by a step that raises."""
     found = 0
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -72,7 +73,7 @@ def _inside_another_step() -> bool:
 def _stepped(optimizer: object) -> None:
     try:
         if native.is_recording() and not _inside_another_step():
-            for _ in range(_rounds.steps_ended_by(optimizer)):
+            for _ in range(_iterations.steps_ended_by(optimizer)):
                 steps.step_automatically()
     except Exception as error:
         warn_once("torch steps", f"cannot count a step: {error!r}. The program runs on.")
@@ -85,9 +86,9 @@ def _after_step(optimizer: object, args: object, kwargs: object) -> None:
         _stepped(optimizer)
 
 
-def _one_was_made(kind: type) -> bool:
+def _has_an_instance(kind: type) -> bool:
     hooked = getattr(vars(kind).get("step"), "hooked", False)
-    return hooked or any(map(_one_was_made, kind.__subclasses__()))
+    return hooked or any(map(_has_an_instance, kind.__subclasses__()))
 
 
 def _hide_from_dynamo(_: object) -> None:
@@ -111,7 +112,7 @@ class AutomaticSteps:
         self._hook = register_optimizer_step_post_hook(_after_step)
         self._init = _Optimizer.__init__ = init
         when_imported("torch._dynamo", _hide_from_dynamo)
-        if _one_was_made(_Optimizer):
+        if _has_an_instance(_Optimizer):
             steps.begin_step_zero()
 
     def remove(self) -> None:

@@ -1,4 +1,4 @@
-"""The environment in which a command and all its children record, and the record of its life."""
+"""Builds the environment in which a job and its children record, and records its start and end."""
 
 import os
 
@@ -12,7 +12,7 @@ _RING_WITH_NO_EVENTS = "256KB"
 
 
 def recording_environment(command: list[str]) -> dict[str, str]:
-    """The variables to add to this process's own."""
+    """Return the variables to add to this process's own."""
     autostart = os.path.join(os.path.dirname(__file__), "autostart")
     environment = {
         "GPUTRAIL_RUN": program_name(command) or "job",  # one name for the whole job

@@ -10,19 +10,17 @@ from gputrail.schemas import native
 _NVML_SECONDS = 10
 
 
-def _say(**found: object) -> None:
+def _print(**found: object) -> None:
     print(json.dumps(found | {"sources": native.sources()}), flush=True)
 
 
 def _use_a_gpu() -> tuple[bool, str]:
-    """Whether there is one, and its description or why not."""
+    """Return whether a GPU can be used, and its description or the reason why not."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return (
-            False,
-            "libcuda.so.1 was not found: install NVIDIA's driver, or give the container a GPU",
-        )
+        fix = "install NVIDIA's driver, or give the container a GPU"
+        return False, f"libcuda.so.1 was not found: {fix}"
 
     version, count, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     name = ctypes.create_string_buffer(256)
@@ -37,11 +35,8 @@ def _use_a_gpu() -> tuple[bool, str]:
         if result := getattr(driver, str(call))(*arguments):
             error = ctypes.c_char_p()
             driver.cuGetErrorName(result, ctypes.byref(error))
-            said = (error.value or b"an error").decode()
-            return (
-                False,
-                f"{call} gave {said} ({result}): check nvidia-smi and CUDA_VISIBLE_DEVICES",
-            )
+            fix = "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+            return False, f"{call} gave {(error.value or b'an error').decode()} ({result}): {fix}"
     cuda = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
     if version.value < 12000:
         return False, f"it is for {cuda}, and gputrail needs one for CUDA 12 or later"
@@ -50,14 +45,14 @@ def _use_a_gpu() -> tuple[bool, str]:
 
 def main() -> None:
     native.nvtx_mark("probe", 0)
-    _say(recording=gputrail.start() and gputrail.flush())
+    _print(recording=gputrail.start() and gputrail.flush())
     has_gpu, driver = _use_a_gpu()
     with gputrail.range("probe", device=True):
         pass
-    deadline = time.monotonic() + _NVML_SECONDS * has_gpu
+    deadline = time.monotonic() + (_NVML_SECONDS if has_gpu else 0)
     while "no reading yet" in str(native.sources()["nvml"]) and time.monotonic() < deadline:
         time.sleep(0.05)
-    _say(has_gpu=has_gpu, driver=driver)
+    _print(has_gpu=has_gpu, driver=driver)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 
 
 def program_name(command: list[str]) -> str:
-    """The script or module that a command line runs, or else its program."""
+    """Return the script or module that a command line runs, or else its program."""
     for before, argument in zip(["", *command], command, strict=False):
         if before == "-m" and argument.replace(".", "_").isidentifier():
             return argument

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import suppress
 
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.schemas.store import attributes
 
 # The recorder reads it, in any language. native/recorder/session/labels.cpp has the name too.
@@ -13,7 +13,7 @@ LAUNCH_VARIABLE = "GPUTRAIL_LAUNCH"
 
 _AFTER_CTRL_C = -2  # Python ends itself with SIGINT
 
-_founder: int | None = None  # the process whose start() began the launch
+_launcher_pid: int | None = None  # the process whose start() began the launch
 
 _started_ns = time.time_ns()
 _main_ended_ns: int | None = None
@@ -25,22 +25,22 @@ def new_launch() -> str:
 
 def begin_launch() -> None:
     """Unless this process is part of a launch, begin one that its children inherit."""
-    global _founder
+    global _launcher_pid
     if not os.environ.get(LAUNCH_VARIABLE):
         os.environ[LAUNCH_VARIABLE] = new_launch()
-        _founder = os.getpid()
+        _launcher_pid = os.getpid()
 
 
 def end_launch() -> None:
     """If this process began its launch, its next start() begins another."""
-    global _founder
-    if _founder == os.getpid():
+    global _launcher_pid
+    if _launcher_pid == os.getpid():
         os.environ.pop(LAUNCH_VARIABLE, None)
-        _founder = None
+        _launcher_pid = None
 
 
 def uncaught_exception() -> dict[str, object]:
-    """Labels for the exception that is ending the program, if any. Its message may be a secret."""
+    """Return labels for the exception that is ending the program. Its message may be a secret."""
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     # A prompt or a test runner keeps the last exception that it caught in the same place.
     was_caught = hasattr(sys, "ps1") or (traceback and traceback.tb_frame.f_back)
@@ -63,8 +63,8 @@ def _note_that_main_ended() -> None:
 
 
 def _watch_main(threading: object) -> None:
-    """The note is made before Python waits for threads and runs exit handlers, in which time a
-    failed rank's peers may fail too. Libraries act differently if sys.excepthook is replaced."""
+    """Note the time before Python waits for threads and runs exit handlers, in which a failed
+    rank's peers may fail too. Libraries would act differently if we replaced sys.excepthook."""
     with suppress(AttributeError, RuntimeError):
         threading._register_atexit(_note_that_main_ended)  # type: ignore[attr-defined]
 

@@ -3,7 +3,7 @@
 Importing this loads only what recording needs. The other names load on first use.
 """
 
-from gputrail.producers.api import hooks as _hooks
+from gputrail.producers.api import native_callbacks as _native_callbacks
 from gputrail.producers.api import recording as _recording
 from gputrail.producers.api.recording import flush, start, stop
 from gputrail.producers.frameworks import attach as _attach
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
         trigger_capture,
     )
     from gputrail.producers.backends.renderdoc_profiler import RenderDocProfiler
-    from gputrail.producers.frameworks.cupy_pool import instrument_cupy
+    from gputrail.producers.frameworks.cupy_hooks import instrument_cupy
     from gputrail.producers.frameworks.jit.attach import instrument_jit
     from gputrail.producers.frameworks.jit.tracing import trace_jit
     from gputrail.producers.frameworks.torch_hooks import instrument_torch
@@ -133,7 +133,7 @@ _LAZY_MODULES = (
     "producers.backends.nvtx_profiler",
     "producers.frameworks.torch_hooks",
     "producers.backends.renderdoc_profiler",
-    "producers.frameworks.cupy_pool",
+    "producers.frameworks.cupy_hooks",
     "producers.frameworks.jit.attach",
     "producers.frameworks.jit.tracing",
     "schemas.models.capture_mechanism",
@@ -155,7 +155,7 @@ if not TYPE_CHECKING:
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
         if name in __all__:
-            # It alone needs OpenTelemetry, and it needs none of the others.
+            # Only SpanProcessor needs OpenTelemetry, and it needs none of the other modules.
             paths = ["producers.api.span_processor"] if name == "SpanProcessor" else _LAZY_MODULES
             for path in paths:
                 module = import_module(f"{__name__}.{path}")
@@ -173,5 +173,5 @@ def _start_under_run() -> None:
         _attach.instrument_on_import()
 
 
-_hooks.install()
-_attach.keep_out_of_the_way()
+_native_callbacks.install()
+_attach.install_compatibility_hooks()

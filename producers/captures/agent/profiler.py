@@ -1,4 +1,4 @@
-"""What the agent asks of a profiler."""
+"""The interface of a capture's profiler. runner.py lists those that there are."""
 
 
 class CaptureProfiler:

@@ -26,7 +26,7 @@ def run(
     `report(profiler, why)` is told what could not be collected.
     """
 
-    def goes_well(name: str, action: Callable[[], str | None]) -> bool:
+    def attempt(name: str, action: Callable[[], str | None]) -> bool:
         try:
             why = action()
         except Exception as error:
@@ -39,8 +39,8 @@ def run(
 
     def advance(method: str) -> None:
         for name, profiler in list(running.items()):
-            if not goes_well(name, getattr(profiler, method)):
-                goes_well(name, running.pop(name).stop)
+            if not attempt(name, getattr(profiler, method)):
+                attempt(name, running.pop(name).stop)
 
     if is_over(0):
         for name in running:
@@ -53,6 +53,6 @@ def run(
     finally:
         # The sampler may wait for room in the rings, so it comes last.
         for name, profiler in reversed(running.items()):
-            goes_well(name, profiler.stop)
+            attempt(name, profiler.stop)
     while not is_over(60):
         pass

@@ -1,4 +1,4 @@
-"""engine_trace: the engine's own profiler writes a trace for each rank."""
+"""The mechanism engine_trace, in which the engine's own profiler writes a trace for each rank."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputrail.producers.captures.topology import engines
-from gputrail.producers.captures.topology.steps import StepFailed, Steps
+from gputrail.producers.captures.topology.scheduler import Task, TaskFailed
 from gputrail.producers.captures.topology.target import Artifact, Launch, Plan, Target
 from gputrail.schemas.config.topology import Replica
 from gputrail.schemas.errors import TopologyError
@@ -48,10 +48,10 @@ class EngineTarget(Target):
     def command_of(self, launch: Launch) -> list[str]:
         return launch.command + engines.launch_flags(self.replica, self._traces)
 
-    def arm(self) -> Steps:
+    def arm(self) -> Task:
         # The engine makes its folder when it first writes, so only the parent must be there.
         if self.replica.trace_dir and not self.plan.path(self.replica.trace_dir).parent.is_dir():
-            raise StepFailed(f"its `trace_dir`, {self.replica.trace_dir}, is not on this host")
+            raise TaskFailed(f"its `trace_dir`, {self.replica.trace_dir}, is not on this host")
         yield from super().arm()
         if self.replica.engine == "vllm":
             self._folders[None] = self._traces
@@ -64,17 +64,17 @@ class EngineTarget(Target):
                     self._traces,
                 )
 
-    def open(self, window: str) -> Steps:
-        assert self.control is not None
+    def open(self, window: str) -> Task:
+        assert self.client is not None
         self.check_alive()
         if self.replica.engine == "sglang":
             self._folders[window] = self._traces / window
         body = engines.start_body(self.replica, self.plan.capture_id, self._traces / window)
-        yield from self.control.start_profile(body)
+        yield from self.client.start_profile(body)
 
-    def close(self) -> Steps:
-        assert self.control is not None
-        yield from self.control.stop_profile()
+    def close(self) -> Task:
+        assert self.client is not None
+        yield from self.client.stop_profile()
 
     def artifacts(self) -> Iterator[Artifact]:
         for window, folder in self._folders.items():

@@ -1,4 +1,4 @@
-"""What vLLM and SGLang are told, and how they name their ranks' files."""
+"""The flags and requests for vLLM and SGLang, and how they name their ranks' files."""
 
 import json
 import re
@@ -21,7 +21,7 @@ def has_own_profiler_config(replica: Replica) -> bool:
 
 
 def launch_flags(replica: Replica, traces: Path | None) -> list[str]:
-    """With no folder for traces, the engine is to call CUDA's profiler start and stop."""
+    """With no `traces` folder, the flags make the engine start and stop CUDA's profiler."""
     if replica.engine != "vllm" or has_own_profiler_config(replica):
         return []
     config: dict[str, object] = {"profiler": "cuda"}
@@ -36,7 +36,7 @@ def launch_flags(replica: Replica, traces: Path | None) -> list[str]:
 
 def start_body(replica: Replica, capture_id: str, traces: Path | None) -> dict[str, object]:
     if replica.engine == "vllm":
-        # No window's name: a worker may keep the first prefix that it was ever given.
+        # The prefix does not name the window, as a worker may keep the first one it got.
         return {"profile_prefix": "gputrail"}
     if traces is None:
         return {"activities": ["CUDA_PROFILER"]}
@@ -44,16 +44,17 @@ def start_body(replica: Replica, capture_id: str, traces: Path | None) -> dict[s
 
 
 def rank_of(replica: Replica, file_name: str) -> int | None:
-    """None for a file that is no worker's, such as the front end's or a merged one."""
+    """Return None for a file that no worker wrote, such as the front end's or a merged one."""
     found = (_VLLM_FILE if replica.engine == "vllm" else _SGLANG_FILE).search(file_name)
     if found is None or "async_llm" in file_name:
         return None
-    place = {name: int(number or 0) for name, number in found.groupdict().items()}
+    indices = {name: int(number or 0) for name, number in found.groupdict().items()}
     group_ranks = replica.ranks // replica.data_parallel
     if replica.engine == "vllm":
-        rank = place["rank"]
+        rank = indices["rank"]
     else:
-        rank = place["pp"] * (group_ranks // replica.pipeline_parallel) + place["tp"]
+        rank = indices["pp"] * (group_ranks // replica.pipeline_parallel) + indices["tp"]
     # Groups that each count from 0 follow one another. Others are numbered through already.
-    is_per_group = replica.data_parallel > 1 and rank < group_ranks
-    return rank + is_per_group * place["dp"] * group_ranks
+    if replica.data_parallel > 1 and rank < group_ranks:
+        return indices["dp"] * group_ranks + rank
+    return rank

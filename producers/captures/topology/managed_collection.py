@@ -1,4 +1,4 @@
-"""managed_collection: each launched process runs in a Nsight Systems session of its own."""
+"""The mechanism managed_collection, which runs each process in its own Nsight Systems session."""
 
 import logging
 import os
@@ -10,8 +10,12 @@ from pathlib import Path
 
 from gputrail.producers.backends.detection import installed_tools
 from gputrail.producers.captures.topology import engines
-from gputrail.producers.captures.topology.children import Child, end_all, note_families
-from gputrail.producers.captures.topology.steps import StepFailed, Steps, pause
+from gputrail.producers.captures.topology.child_processes import (
+    Child,
+    end_all,
+    remember_descendants,
+)
+from gputrail.producers.captures.topology.scheduler import Task, TaskFailed, pause
 from gputrail.producers.captures.topology.target import Artifact, Launch, Plan, Target
 from gputrail.schemas.config.topology import Replica
 from gputrail.schemas.errors import TopologyError
@@ -39,7 +43,7 @@ def _program(plan: Plan) -> str:
 
 
 def _flags(defaults: Sequence[str], given: Sequence[str]) -> list[str]:
-    """A flag that is given takes the place of the default of its name."""
+    """A flag that is given replaces the default of the same name."""
     names = {_SHORT_FLAGS.get(name, name) for name, *_ in (flag.split("=") for flag in given)}
     return [*(flag for flag in defaults if flag.split("=")[0] not in names), *given]
 
@@ -63,8 +67,8 @@ class NsysTarget(Target):
         self._collecting: set[str] = set()  # the launches whose `nsys stop` has not succeeded
 
     def _session(self, launch: Launch) -> str:
-        place = self.plan.topology.replicas.index(self.replica)
-        return f"gputrail-{self.plan.capture_id}-{place}-{launch.name}-{self._attempt}"
+        index = self.plan.topology.replicas.index(self.replica)
+        return f"gputrail-{self.plan.capture_id}-{index}-{launch.name}-{self._attempt}"
 
     def command_of(self, launch: Launch) -> list[str]:
         flags = _flags(_LAUNCH_FLAGS, self._options.launch_flags)
@@ -72,8 +76,8 @@ class NsysTarget(Target):
         session = f"--session-new={self._session(launch)}"
         return [self._nsys, "launch", session, *flags, *launch.command, *more]
 
-    def start(self, launch: Launch) -> Steps:
-        """One at a time, which makes that crash much rarer."""
+    def start(self, launch: Launch) -> Task:
+        """Sessions start one at a time, which makes _NSYS_CRASH much rarer."""
         while self.plan.starting:
             yield "another nsys session to start"
         self.plan.starting.add(self._session(launch))
@@ -93,20 +97,20 @@ class NsysTarget(Target):
         try:
             folder = tempfile.mkdtemp(prefix="", dir=given and self.plan.path(given))
         except OSError as error:
-            raise StepFailed(f"cannot make a folder in TMPDIR: {error}") from None
+            raise TaskFailed(f"cannot make a folder in TMPDIR: {error}") from None
         self.plan.temporary_folders.append(folder)
         for launch in self.launches:
             launch.environment["TMPDIR"] = folder
 
-    def arm(self) -> Steps:
+    def arm(self) -> Task:
         self._use_private_temporary_folder()
         try:
             yield from super().arm()
-        except StepFailed:
-            if not any(_NSYS_CRASH in child.first_words() for _, child in self.ended()):
+        except TaskFailed:
+            if not any(_NSYS_CRASH in child.output_start() for _, child in self.ended()):
                 raise
             log.warning("%s: nsys crashed as it started; launching once more", self.replica.name)
-            note_families(children := [child for _, child in self.running])
+            remember_descendants(children := [child for _, child in self.running])
             yield from self.release()
             end_all(children, 0, lambda: True)
             self.running.clear()
@@ -116,18 +120,18 @@ class NsysTarget(Target):
             repeat = f"--capture-range-end=repeat:{len(self.plan.topology.windows)}:async"
             yield from self._start_collecting(None, "--capture-range=cudaProfilerApi", repeat)
 
-    def open(self, window: str) -> Steps:
+    def open(self, window: str) -> Task:
         self.check_alive()
-        if self.control and self._engine_opens:
+        if self.client and self._engine_opens:
             body = engines.start_body(self.replica, self.plan.capture_id, None)
-            yield from self.control.start_profile(body)
+            yield from self.client.start_profile(body)
         else:
             self._windows.append(window)
             yield from self._start_collecting(window)
 
-    def close(self) -> Steps:
-        if self.control and self._engine_opens:
-            yield from self.control.stop_profile()
+    def close(self) -> Task:
+        if self.client and self._engine_opens:
+            yield from self.client.stop_profile()
             return
         stops = {
             launch.name: self._run(launch, "stop", f"--session={self._session(launch)}")
@@ -162,8 +166,8 @@ class NsysTarget(Target):
         yield from self._succeed(self._run(self.launches[0], "export", *flags), "nsys export")
         return export
 
-    def release(self) -> Steps:
-        """Sessions whose processes have ended are gone, and refuse this."""
+    def release(self) -> Task:
+        """Shut the sessions down. That fails, harmlessly, for those whose processes have ended."""
         calls = [
             self._run(launch, "shutdown", f"--session={self._session(launch)}", "--kill=sigterm")
             for launch, _ in self.running
@@ -172,12 +176,12 @@ class NsysTarget(Target):
             yield "nsys shutdown"
         # Left to end by itself, nsys removes its temporary files.
         for awaited in pause(self.plan.topology.budgets.exit_seconds, "nsys to end"):
-            told = zip(calls, self.running, strict=True)
-            if all(call.exit_code() or child.exit_code() is not None for call, (_, child) in told):
+            pairs = zip(calls, self.running, strict=True)
+            if all(call.exit_code() or child.exit_code() is not None for call, (_, child) in pairs):
                 return
             yield awaited
 
-    def _start_collecting(self, window: str | None, *defaults: str) -> Steps:
+    def _start_collecting(self, window: str | None, *defaults: str) -> Task:
         folder = self.folder / (window or "")
         folder.mkdir(exist_ok=True)
         flags = _flags([*_START_FLAGS, *defaults], self._options.start_flags)
@@ -198,13 +202,13 @@ class NsysTarget(Target):
         return any(self._session(launch).encode() in row and b"Idle" not in row for row in rows)
 
     def _run(self, launch: Launch, verb: str, *arguments: str) -> Child:
-        """In the launch's environment, by whose TMPDIR nsys finds its sessions."""
+        """Run nsys in the launch's environment, as it finds its sessions through TMPDIR."""
         output = self.plan.folder / "nsys" / f"{self.replica.name}.{next(self._calls)}.{verb}.log"
         return self.plan.start([self._nsys, verb, *arguments], output, launch.environment)
 
     @staticmethod
-    def _succeed(call: Child, what: str) -> Steps:
+    def _succeed(call: Child, what: str) -> Task:
         while call.exit_code() is None:
             yield what
         if call.exit_code() != 0:
-            raise StepFailed(f"{what} failed ({call.first_words()}); see {call.log}")
+            raise TaskFailed(f"{what} failed ({call.output_start()}); see {call.log}")

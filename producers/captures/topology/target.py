@@ -1,4 +1,4 @@
-"""One replica under capture: what the life cycle asks of either mechanism."""
+"""A capture's Plan, and Target, the interface through which either mechanism drives a replica."""
 
 import logging
 import os
@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from gputrail.producers.captures.topology.children import Child
-from gputrail.producers.captures.topology.control import Control
-from gputrail.producers.captures.topology.steps import StepFailed, Steps
+from gputrail.producers.captures.topology.child_processes import Child
+from gputrail.producers.captures.topology.engine_client import EngineClient
+from gputrail.producers.captures.topology.scheduler import Task, TaskFailed
 from gputrail.schemas.config.topology import Replica, Topology
 from gputrail.schemas.errors import TopologyError
 from gputrail.schemas.models.capture_mechanism import CaptureMechanism
@@ -64,7 +64,7 @@ class Plan:
 class Artifact(NamedTuple):
     path: Path
     ranks: tuple[int, ...]  # several if they are all in this one file
-    window: str | None  # for which it was asked, if its path says so
+    window: str | None  # the window that it was requested for, if its path says so
 
 
 class Launch(NamedTuple):
@@ -75,13 +75,13 @@ class Launch(NamedTuple):
 
 
 class Target(ABC):
-    """Making one checks the plan, and starts nothing."""
+    """One replica under capture. The constructor checks the plan, and starts nothing."""
 
     def __init__(self, plan: Plan, replica: Replica) -> None:
         self.plan, self.replica = plan, replica
         self.folder = plan.folder / "replicas" / replica.name
         seconds = plan.topology.budgets.control_seconds
-        self.control = Control(replica, seconds) if replica.address else None
+        self.client = EngineClient(replica, seconds) if replica.address else None
         self.launches = list(self._plan_launches())
         self.running: list[tuple[Launch, Child]] = []
         for launch in self.launches:
@@ -92,32 +92,32 @@ class Target(ABC):
     def command_of(self, launch: Launch) -> list[str]: ...
 
     @abstractmethod
-    def open(self, window: str) -> Steps: ...
+    def open(self, window: str) -> Task: ...
 
     @abstractmethod
-    def close(self) -> Steps:
-        """Whatever open() may have opened."""
+    def close(self) -> Task:
+        """Close whatever open() may have opened."""
 
     @abstractmethod
     def artifacts(self) -> Iterator[Artifact]:
-        """The files that are there now, whole or not."""
+        """Yield the files that exist now, whole or not."""
 
     @abstractmethod
     def may_write(self, rank: int) -> bool:
         """Whether a file of a closed window could still come."""
 
     def readable(self, artifact: Path) -> Generator[str, None, Path]:
-        """The artifact in a form that the importers read."""
+        """Return the artifact in a form that the importers read."""
         yield from ()
         return artifact
 
-    def release(self) -> Steps:
-        """What must be done before its processes are ended."""
+    def release(self) -> Task:
+        """Do what must be done before its processes are ended."""
         yield from ()
 
-    def arm(self) -> Steps:
-        if self.control and self.launches:
-            yield from self.control.check_vacant()
+    def arm(self) -> Task:
+        if self.client and self.launches:
+            yield from self.client.check_address_is_free()
         for launch in self.launches:
             yield from self.start(launch)
         for awaited in self._become_ready():
@@ -125,26 +125,26 @@ class Target(ABC):
             yield awaited
         self.check_alive()
 
-    def start(self, launch: Launch) -> Steps:
+    def start(self, launch: Launch) -> Task:
         output = self.folder / f"{launch.name}.log"
         child = self.plan.start(self.command_of(launch), output, launch.environment)
         self.running.append((launch, child))
         yield from ()
 
-    def _become_ready(self) -> Steps:
+    def _become_ready(self) -> Task:
         if text := self.replica.ready_text:
             for _, child in self.running:
-                while not child.has_said(text):
+                while not child.has_printed(text):
                     yield f"{text!r} in {child.log}"
-        if self.control:
-            yield from self.control.wait_until_healthy()
+        if self.client:
+            yield from self.client.wait_until_healthy()
 
     def ended(self) -> Iterator[tuple[Launch, Child]]:
         return (pair for pair in self.running if pair[1].exit_code() is not None)
 
     def check_alive(self) -> None:
         for launch, child in self.ended():
-            raise StepFailed(f"its process `{launch.name}` {child.how_it_ended()}")
+            raise TaskFailed(f"its process `{launch.name}` {child.how_it_ended()}")
 
     def _plan_launches(self) -> Iterator[Launch]:
         replica = self.replica

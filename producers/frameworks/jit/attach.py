@@ -5,18 +5,18 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.producers.frameworks.jit import compiles, guard
 from gputrail.producers.warning import warn_once
 from gputrail.schemas import native
 from gputrail.schemas.models.jit_vocabulary import COMPILERS, OUTCOME_MARKER
 
-_asked_for: dict[str, object] = {}
+_requested: dict[str, object] = {}  # each compiler has the token of the call that asked first
 _attached: list[str] = []
 
 
 def compiler_named(name: object) -> str | None:
-    """A compiler also goes by its package's name."""
+    """Return the key in COMPILERS for a compiler's name or its package's, or None."""
     return next((key for key, c in COMPILERS.items() if name in (key, c.package)), None)
 
 
@@ -33,7 +33,7 @@ def instrument_jit(*compilers: str) -> None:
         compiler, call = compiler_named(name), object()
         if compiler is None:
             warn_once(f"jit {name}", no_such_compiler(name))
-        elif _asked_for.setdefault(compiler, call) is call:  # in one step, for other threads' sake
+        elif _requested.setdefault(compiler, call) is call:  # atomic, as threads may race
             when_imported(COMPILERS[compiler].package, partial(_await_module, compiler))
 
 

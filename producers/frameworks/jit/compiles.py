@@ -16,11 +16,15 @@ from typing import Protocol
 from gputrail.schemas import native
 from gputrail.schemas.models.jit_vocabulary import COMPILERS, UNCLASSIFIED, Phase
 
-MAX_REGION_REASONS = 8  # of one compile; with the limits below, what a span's 2 KB will hold
+# These limits keep a compile's attributes within a span's 2 KB.
+MAX_REGION_REASONS = 8
 _REASON_CHARACTERS = 72
 _TEXT_BYTES = 160
 _DETAIL_BYTES = 400
+_CONTEXT_CHARACTERS, _QUOTED_CHARACTERS = 60, 180
+
 _MAX_FUNCTIONS = 4096
+MAX_SIGNATURE_CHARACTERS = 2000  # that a hook keeps in LastSeen
 
 
 class Observer(Protocol):
@@ -38,7 +42,7 @@ def observe(observer: Observer) -> None:
 
 
 def stop_observing(observer: Observer) -> None:
-    """No thread is in a call to it afterwards."""
+    """When this returns, no thread is in a call to the observer."""
     with _observing:
         _observers.remove(observer)
 
@@ -55,23 +59,23 @@ def _new_ids() -> itertools.count[int]:
 _this_thread, _ids = _Thread(), _new_ids()
 
 
-def _forget_the_parents() -> None:
+def _reset_after_fork() -> None:
     global _this_thread, _ids, _observing
     _this_thread, _ids, _observing = _Thread(), _new_ids(), threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_the_parents)
+os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def as_reason(text: object) -> str:
-    """Words that are safe inside `functions[reason=n,…]`: `TypingError` gives `typing_error`."""
+    """Make text safe inside `functions[reason=n,…]`. `TypingError` becomes `typing_error`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(text or "")[: 4 * _REASON_CHARACTERS])
     words = "_".join(re.findall(r"[a-z0-9]+", spaced.lower()))
     return words[:_REASON_CHARACTERS].rstrip("_") or UNCLASSIFIED
 
 
 def clip(text: str | None, max_bytes: int = _DETAIL_BYTES) -> str | None:
-    """One line of at most `max_bytes`, without a terminal's colours."""
+    """Return the text as one line of at most `max_bytes`, without a terminal's colours."""
     if text is None:
         return None
     line = " ".join(re.sub(r"\x1b\[[\d;]*m", "", text[: 8 * max_bytes]).split())
@@ -79,10 +83,11 @@ def clip(text: str | None, max_bytes: int = _DETAIL_BYTES) -> str | None:
 
 
 def describe_change(before: str, after: str) -> str:
-    """Two signatures, from a little before the place where they begin to differ."""
-    alike = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, before, after)))
-    start = max(alike - 60, 0)
-    was, now = (f"{'...' * bool(start)}{text[start : start + 180]}" for text in (before, after))
+    """Quote two signatures, from a little before the point where they begin to differ."""
+    alike = sum(itertools.takewhile(bool, map(str.__eq__, before, after)))
+    start = max(alike - _CONTEXT_CHARACTERS, 0)
+    ellipsis = "..." if start else ""
+    was, now = (ellipsis + text[start : start + _QUOTED_CHARACTERS] for text in (before, after))
     return f"{now} after {was}"
 
 
@@ -95,7 +100,7 @@ def describe_error(error: BaseException) -> str:
 
 
 class Timed:
-    """Begins when it is made, inside whatever its thread has open."""
+    """A compile or a stage. It begins when it is made, inside whatever its thread has open."""
 
     def __init__(self, compiler: str, start_ns: int | None = None) -> None:
         self._stack = _this_thread.stack
@@ -111,15 +116,15 @@ class Timed:
     def self_ns(self) -> int:
         return max(self.duration_ns - self._children_ns, 0)
 
-    def set_aside(self) -> None:
+    def suspend(self) -> None:
         """Leave the thread's stack unrecorded, until it is known whether more will follow."""
         self._stack.remove(self)
 
-    def take_up(self) -> None:
+    def resume(self) -> None:
         self._stack.append(self)
 
     def _close(self, end_ns: int | None) -> bool:
-        """False if it has ended already. What was left open inside it ends with it."""
+        """End it and whatever was left open inside it. Returns False if it had ended already."""
         if self not in self._stack:
             return False
         while self._stack[-1] is not self:
@@ -133,7 +138,9 @@ class Timed:
             )
         return True
 
-    def _record(self, name: str, error: BaseException | None, facts: dict[str, object]) -> None:
+    def _record(
+        self, name: str, error: BaseException | None, attributes: dict[str, object]
+    ) -> None:
         root = self._stack[0] if self._stack else self
         native.record_compile(
             name,
@@ -143,7 +150,10 @@ class Timed:
             self.self_ns,
             self._step,
             None if error is None else clip(type(error).__name__, _REASON_CHARACTERS),
-            {f"jit.{key}": fact for key, fact in ({"compiler": self.compiler} | facts).items()},
+            {
+                f"jit.{key}": value
+                for key, value in ({"compiler": self.compiler} | attributes).items()
+            },
         )
 
     def end(self, error: BaseException | None = None, end_ns: int | None = None) -> None:
@@ -159,15 +169,15 @@ class Stage(Timed):
 
     def end(self, error: BaseException | None = None, end_ns: int | None = None) -> None:
         if self._close(end_ns):
-            facts: dict[str, object] = {"stage": self.name, "phase": self.phase}
-            self._record(f"{self.compiler}.{self.name}", error, facts)
+            attributes: dict[str, object] = {"stage": self.name, "phase": self.phase}
+            self._record(f"{self.compiler}.{self.name}", error, attributes)
             with _observing:
                 for observer in _observers:
                     observer.add_stage(self)
 
 
 class Compile(Timed):
-    """A hook fills in what its compiler shows. Reasons come from as_reason()."""
+    """One compile, in which a hook fills what its compiler shows. Reasons use as_reason()."""
 
     def __init__(
         self, compiler: str, function: str, location: str | None = None, start_ns: int | None = None
@@ -189,7 +199,7 @@ class Compile(Timed):
 
     @property
     def own_ns(self) -> int:
-        """Less the compiles inside it, so that these add up."""
+        """Its time without the compiles inside it, so that all compiles' own times add up."""
         return max(self.duration_ns - self._nested_compiles_ns, 0)
 
     def end(self, error: BaseException | None = None, end_ns: int | None = None) -> None:
@@ -202,13 +212,15 @@ class Compile(Timed):
             len(self.region_declines) - MAX_REGION_REASONS
         )
         function = clip(self.function, _TEXT_BYTES)
-        self._record(f"{self.compiler}: {function}", error, {"function": function} | self._facts())
+        self._record(
+            f"{self.compiler}: {function}", error, {"function": function} | self._attributes()
+        )
         with _observing:
             for observer in _observers:
                 observer.add_compile(self)
 
-    def _facts(self) -> dict[str, object]:
-        """Those that are counted come first: the last ones are left out if there is no room."""
+    def _attributes(self) -> dict[str, object]:
+        """The attributes that reports count come first, as the last ones may not fit."""
         shows_recompiles = COMPILERS[self.compiler].shows_recompiles
         return {
             "own_ns": self.own_ns,
@@ -231,7 +243,7 @@ class Compile(Timed):
 
 
 def open_compile(compiler: str) -> Compile | None:
-    """This thread's innermost compile, if it is this compiler's."""
+    """Return this thread's innermost compile, if it is this compiler's."""
     for timed in reversed(_this_thread.stack):
         if isinstance(timed, Compile):
             return timed if timed.compiler == compiler else None
@@ -239,7 +251,7 @@ def open_compile(compiler: str) -> Compile | None:
 
 
 def open_stage(compiler: str, name: str) -> Stage | None:
-    """The stage of that name in this thread's innermost compile."""
+    """Return the open stage of that name in this thread's innermost compile."""
     for timed in reversed(_this_thread.stack):
         if not isinstance(timed, Stage):
             break
@@ -249,7 +261,7 @@ def open_stage(compiler: str, name: str) -> Stage | None:
 
 
 class LastSeen(dict[object, tuple[str, ...]]):
-    """What each of the latest functions was last compiled for, where a compiler does not say."""
+    """Remembers what recent functions were last compiled for, where a compiler does not say."""
 
     def note(self, function: object, arguments: tuple[str, ...]) -> None:
         self.pop(function, None)

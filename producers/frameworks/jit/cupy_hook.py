@@ -25,8 +25,9 @@ _MAX_NAMES = 3
 def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compile:
     source = args[0] if args else kwargs.get("source")
     names = list(kwargs.get("name_expressions") or dict.fromkeys(_KERNEL.findall(str(source))))
-    listed = ", ".join(map(str, names[:_MAX_NAMES])) + ", ..." * (len(names) > _MAX_NAMES)
-    begun = Compile(_COMPILER, listed or "(no kernel)")
+    if len(names) > _MAX_NAMES:
+        names[_MAX_NAMES:] = ["..."]
+    begun = Compile(_COMPILER, ", ".join(map(str, names)) or "(no kernel)")
     begun.target = kwargs.get("backend", "nvrtc")
     return begun
 

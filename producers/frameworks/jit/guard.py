@@ -33,8 +33,8 @@ def guarded(
         try:
             return None if compiler in why_off else hook(*args, **kwargs)
         except Exception as error:
-            said = compiles.clip(compiles.describe_error(error))
-            fail(compiler, f"the hook in {compiler} failed, and records no more compiles: {said}")
+            text = compiles.clip(compiles.describe_error(error))
+            fail(compiler, f"the hook in {compiler} failed, and records no more compiles: {text}")
             return None
 
     return call
@@ -46,9 +46,9 @@ def around(
     begin: Callable[[tuple[Any, ...], dict[str, Any]], _Result | None],
     end: Callable[[_Result, Any, BaseException | None], None],
 ) -> Callable[..., Any]:
-    """`original` between two hooks. `end` gets what `begin` gave, the result and the error.
+    """Wrap `original` in two hooks.
 
-    It is not called if `begin` gave None.
+    `end` gets what `begin` returned, the result and the error. It is skipped if that was None.
     """
     safe_begin, safe_end = guarded(compiler, begin), guarded(compiler, end)
 

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from gputrail.producers.frameworks.jit.compiles import (
+    MAX_SIGNATURE_CHARACTERS,
     Compile,
     LastSeen,
     Stage,
@@ -45,7 +46,7 @@ class _JaxCompile(Compile):
 
 
 def _jax_frames() -> Iterator[FrameType]:
-    """From the event outwards, up to the program's own code."""
+    """Yield the stack's frames from the event outwards, up to the program's own code."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").startswith(("gputrail.", "jax.")):
         yield frame
@@ -74,7 +75,7 @@ def _on_begin(event: str, _: float, fun_name: str = "", **others: object) -> Non
     begun = None if call is None or name == _TRACE else call.get(_WAITING)
     if call is not None and begun is not None:
         call[_WAITING] = None
-        begun.take_up()
+        begun.resume()
     else:
         is_wrapped = name != _TRACE and fun_name.startswith("jit(")
         begun = _JaxCompile(fun_name[4:-1] if is_wrapped else fun_name)
@@ -92,14 +93,14 @@ def _on_end(event: str, *times: float, **others: object) -> None:
     if call is not None:
         # If the call ends here, JAX had the code already, and this goes with the call's frame.
         done.waiting.append((stage, monotonic_ns()))
-        stage.set_aside()
-        done.set_aside()
+        stage.suspend()
+        done.suspend()
         call[_WAITING] = done
         return
     stage.end(error)
     end_ns = monotonic_ns()
     for earlier, earlier_end_ns in done.waiting:
-        earlier.take_up()
+        earlier.resume()
         earlier.end(end_ns=earlier_end_ns)
     done.waiting.clear()
     done.is_function = name == _XLA or error is not None
@@ -109,17 +110,18 @@ def _on_end(event: str, *times: float, **others: object) -> None:
 
 
 def _compare_with_the_last(done: Compile, signature: str, error: BaseException | None) -> None:
-    """By place in the source, since to jit a new closure in each step is the commonest cause."""
+    """Match functions by source line, as programs often jit a new closure each step."""
     key, digest = (done.function, done.location), str(hash(signature))
+    kept = signature[:MAX_SIGNATURE_CHARACTERS]
     if done.location is not None and (before := _compiled.get(key)):
         if before[0] == digest:
             done.recompile_reason = "same_argument_types"
             done.recompile_detail = "a new static argument, function object or setting"
         else:
             done.recompile_reason = "new_argument_types"
-            done.recompile_detail = describe_change(before[1], signature[:2000])
+            done.recompile_detail = describe_change(before[1], kept)
     if error is None:
-        _compiled.note(key, (digest, signature[:2000]))
+        _compiled.note(key, (digest, kept))
 
 
 def _on_event(event: str, **others: object) -> None:

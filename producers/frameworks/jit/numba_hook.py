@@ -42,7 +42,7 @@ class _Thread(threading.local):
 _this_thread = _Thread()
 
 
-def _spell(types: Any) -> str:
+def _format_types(types: Any) -> str:
     return f"({', '.join(map(str, types))})"
 
 
@@ -56,9 +56,9 @@ def _begin_compile(dispatcher: Any, types: Any) -> None:
         code = dispatcher.py_func.__code__
         location = f"{code.co_filename}:{code.co_firstlineno}"
         begun = Compile(_COMPILER, dispatcher.py_func.__qualname__, location)
-    begun.signature = _spell(types)
+    begun.signature = _format_types(types)
     if begun.is_function and dispatcher.overloads:
-        before = _spell(next(reversed(dispatcher.overloads)))
+        before = _format_types(next(reversed(dispatcher.overloads)))
         begun.recompile_reason = "new_argument_types"
         begun.recompile_detail = describe_change(before, begun.signature)
 

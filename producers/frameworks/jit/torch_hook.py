@@ -37,7 +37,7 @@ _PHASES = {
     "Scheduler.fused_nodes": Phase.OPTIMIZE_LOOPS,
 }
 
-# The first that fits the guard that failed, which Dynamo gives only as text.
+# Dynamo gives the guard that failed only as text. The first pattern that fits names the reason.
 _GUARDS = {
     r"^tensor '.*' ((size|stride|rank|dtype|requires_grad|dispatch key set) mismatch)": r"\1",
     r"^GLOBAL_STATE changed: *(\w+)": r"\1 changed",
@@ -114,17 +114,17 @@ def _classify(guard: str) -> tuple[str, str]:
 
 
 def _note_graph_breaks(done: Compile, breaks: list[Any]) -> None:
-    """Not from `counters`, which leaves out those at a branch on a tensor's value."""
+    """Dynamo's `counters` are not used, as they omit breaks at a branch on a tensor's value."""
     # Dynamo comes to the same break again each time that it restarts on a frame.
-    for reason, place in dict.fromkeys(
-        (found.reason, _place(found.user_stack)) for found in breaks
+    for reason, location in dict.fromkeys(
+        (found.reason, _location(found.user_stack)) for found in breaks
     ):
         words = "data dependent branching" if reason.startswith("generic_jump") else reason
         done.region_declines.append(as_reason(_first_line(words)))
-        done.detail = f"at {place}: {reason}"
+        done.detail = f"at {location}: {reason}"
 
 
-def _place(stack: Any) -> str:
+def _location(stack: Any) -> str:
     return f"{stack[-1].filename}:{stack[-1].lineno}" if stack else "an unknown line"
 
 
@@ -133,7 +133,7 @@ def _note_failure(frame: _Frame, error: BaseException) -> None:
     is_unsupported = isinstance(error, dynamo.exc.Unsupported)
     done.declined = as_reason(_first_line(error) if is_unsupported else type(error).__name__)
     if is_unsupported and getattr(error, "real_stack", None):
-        done.detail = f"at {_place(getattr(error, 'real_stack', None))}: {error}"
+        done.detail = f"at {_location(getattr(error, 'real_stack', None))}: {error}"
     is_raised = (
         frame.must_be_whole
         or getattr(frame.box, "error_on_graph_break", None)

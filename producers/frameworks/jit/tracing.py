@@ -1,4 +1,4 @@
-"""trace_jit(): a block's compiles as a JitBackendOptimizationTrace.
+"""trace_jit() sums up a block's compiles in a JitBackendOptimizationTrace.
 
 The view `jit_traces` works out the same from the spans.
 """
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _Reasons = Counter[tuple[str, str]]
 
 
-class _Tally:
-    """Grows with the distinct stages and reasons, which are the compiler's, not with compiles."""
+class _CompileCounter:
+    """Adds up a compiler's work. It grows with distinct stages and reasons, not with compiles."""
 
     def __init__(self, compiler: str) -> None:
         self._compiler = compiler
@@ -108,16 +108,16 @@ def trace_jit(compiler: str) -> Iterator[JitBackendOptimizationTrace]:
     if name is None:
         raise GputrailError(attach.no_such_compiler(compiler))
     attach.instrument_jit(name)
-    trace, tally = JitBackendOptimizationTrace(), _Tally(name)
-    compiles.observe(tally)
+    trace, counter = JitBackendOptimizationTrace(), _CompileCounter(name)
+    compiles.observe(counter)
     try:
         yield trace
     except BaseException as error:
         trace.outcome.error = compiles.clip(compiles.describe_error(error))
         raise
     finally:
-        compiles.stop_observing(tally)
-        fields = tally.fields()
+        compiles.stop_observing(counter)
+        fields = counter.fields()
         counted = JitBackendOptimizationTrace(**fields)
         for field in fields:
             setattr(trace, field, getattr(counted, field))

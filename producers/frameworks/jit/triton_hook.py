@@ -5,6 +5,7 @@ from time import monotonic_ns
 from typing import Any
 
 from gputrail.producers.frameworks.jit.compiles import (
+    MAX_SIGNATURE_CHARACTERS,
     Compile,
     LastSeen,
     Stage,
@@ -36,26 +37,26 @@ def _new_compile(source: Any, start_ns: int | None = None) -> Compile:
 
 
 def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compile:
-    _take_the_slot()
+    _install_listener()
     return _new_compile(args[0] if args else kwargs.get("src"))
 
 
-def _spell(pairs: Any) -> str:
-    return ", ".join(f"{name}={value}" for name, value in pairs)[:2000]
+def _format_pairs(pairs: Any) -> str:
+    return ", ".join(f"{name}={value}" for name, value in pairs)[:MAX_SIGNATURE_CHARACTERS]
 
 
 def _compare_with_the_last(done: Compile, source: Any, metadata: dict[str, Any]) -> None:
     if done.location is None:  # it was given as IR
         return
 
-    def named(by_place: dict[Any, Any]) -> str:
-        return _spell((source.fn.arg_names[at[0]], value) for at, value in by_place.items())
+    def named(by_index: dict[Any, Any]) -> str:
+        return _format_pairs((source.fn.arg_names[at[0]], value) for at, value in by_index.items())
 
     now = (
-        _spell(source.signature.items()),
+        _format_pairs(source.signature.items()),
         named(source.constants),
         named({at: hints for at, hints in source.attrs.items() if hints}),
-        _spell((name, metadata.get(name)) for name in _OPTIONS),
+        _format_pairs((name, metadata.get(name)) for name in _OPTIONS),
         done.target or "",
     )
     done.signature = "; ".join(filter(None, now[:2]))
@@ -81,10 +82,9 @@ def _on_compiled(*, src: Any, metadata: Any, times: Any, cache_hit: bool, **othe
     _compare_with_the_last(done, src, metadata)
 
     stages = [("ir_initialization", times.ir_initialization), *times.lowering_stages]
+    stages.append(("store_results", times.store_results))
     start_ns = done.start_ns
-    for name, microseconds in (
-        [] if cache_hit else [*stages, ("store_results", times.store_results)]
-    ):
+    for name, microseconds in [] if cache_hit else stages:
         end_ns = min(max(start_ns + microseconds * 1000, start_ns), now_ns)
         Stage(_COMPILER, name, _PHASES.get(name), start_ns).end(end_ns=end_ns)
         start_ns = end_ns
@@ -104,15 +104,15 @@ class _Listener:
             self._displaced(**facts)
 
 
-def _take_the_slot() -> None:
-    """Before each compile: the slot holds one listener, and the program may have set its own."""
+def _install_listener() -> None:
+    """Run before each compile, as Triton has one listener and the program may replace it."""
     knobs = sys.modules["triton.knobs"].compilation
     if not isinstance(knobs.listener, _Listener):
         knobs.listener = _Listener(knobs.listener)
 
 
 def attach() -> None:
-    _take_the_slot()
+    _install_listener()
     modules: list[Any] = [sys.modules[name] for name in _EXPORTERS]
     original = modules[0].compile
     wrapper = around(_COMPILER, original, _begin, lambda done, _, error: done.end(error))

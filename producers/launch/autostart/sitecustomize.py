@@ -8,7 +8,7 @@ import sys
 
 
 def _name_this_pythons_cupti() -> None:
-    """An older one from a toolkit would break the import of a framework that comes later."""
+    """Prefer this Python's CUPTI, as a toolkit's older one would break a framework's import."""
     import glob
 
     folders = [glob.escape(folder) for folder in sys.path if os.path.isabs(folder)]

@@ -10,11 +10,11 @@ from typing import Any
 
 from gputrail.app.importer import Importer
 from gputrail.producers.captures.ids import new_capture_id
-from gputrail.producers.captures.topology.life_cycle import Finding, LifeCycle
-from gputrail.producers.captures.topology.record import record_message
-from gputrail.producers.captures.topology.steps import Abandoned, Stop
+from gputrail.producers.captures.topology.coordinator import Coordinator, Finding
+from gputrail.producers.captures.topology.coverage_record import record_message
+from gputrail.producers.captures.topology.scheduler import Abandoned, StopSignals
 from gputrail.producers.captures.topology.target import Plan
-from gputrail.producers.captures.topology.verification import Reading
+from gputrail.producers.captures.topology.verification import ParsedFile
 from gputrail.producers.importers.import_task import CaptureLabels, ImportTask
 from gputrail.schemas.config.settings import Settings, data_folder, load_settings
 from gputrail.schemas.config.topology import read_topology, topology_of
@@ -40,7 +40,7 @@ def capture_topology(
     Raises GputrailError if it cannot begin; what goes wrong later is in the result. On the main
     thread, Ctrl-C, SIGTERM and SIGHUP take their usual effect once all is cleaned up and recorded.
     """
-    stop = Stop()
+    stop = StopSignals()
     try:
         return run_topology(load_settings(store=store), topology, mechanism, output, stop)
     finally:
@@ -53,10 +53,10 @@ def run_topology(
     topology: _Path | Mapping[str, Any],
     mechanism: CaptureMechanism | str | None,
     output: _Path | None,
-    stop: Stop,
+    stop: StopSignals,
 ) -> TopologyCapture:
     plan = _plan(topology, mechanism, output)
-    life_cycle = LifeCycle(plan, stop)
+    coordinator = Coordinator(plan, stop)
     importer = Importer(settings)  # now, so that a store that is unusable wastes no capture
     plan.make_folder()
     log.info("capture %s, by %s, into %s", plan.capture_id, plan.mechanism, plan.folder)
@@ -66,12 +66,12 @@ def run_topology(
             "that folder; take care in sharing what is in it."
         )
     with stop.on_signals():
-        findings = life_cycle.run()
+        findings = coordinator.run()
         try:
             coverage = _store(plan, findings, importer, stop)
         except StoreError as error:
             raise StoreError(f"{error} The capture's files are in {plan.folder}") from error
-    failure = life_cycle.ending.detail if life_cycle.ending else None
+    failure = coordinator.ending.detail if coordinator.ending else None
     return TopologyCapture(plan.capture_id, plan.mechanism, plan.folder, coverage, failure)
 
 
@@ -103,11 +103,11 @@ def _labels(plan: Plan, finding: Finding) -> dict[str, Any]:
 
 
 def _store(
-    plan: Plan, findings: Sequence[Finding], importer: Importer, stop: Stop
+    plan: Plan, findings: Sequence[Finding], importer: Importer, stop: StopSignals
 ) -> tuple[Coverage, ...]:
     tasks: dict[Path, ImportTask] = {}  # by artifact, as ranks may share one
 
-    def imported(reading: Reading, labels: dict[str, Any]) -> ImportTask:
+    def imported(reading: ParsedFile, labels: dict[str, Any]) -> ImportTask:
         assert reading.source is not None
         if reading.artifact.path not in tasks:
             stop.check()
@@ -124,12 +124,12 @@ def _store(
     covered, records = [], []
     for finding in findings:
         labels = owner = _labels(plan, finding)
-        paths = tuple(reading.artifact.path for reading in finding.readings)
+        paths = tuple(reading.artifact.path for reading in finding.files)
         coverage = Coverage(
             finding.window, finding.replica.name, finding.rank, *finding.judgement, paths
         )
         try:
-            for reading in finding.readings if finding.is_covered else ():
+            for reading in finding.files if finding.is_covered else ():
                 task = imported(reading, labels)
                 own = {
                     n: reading.summary.events[n]

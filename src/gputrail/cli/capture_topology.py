@@ -47,9 +47,9 @@ def run(
 ) -> int:
     """Returns the exit code, which is `incomplete` if only some of it was captured."""
     from gputrail.app.capture_topology import run_topology
-    from gputrail.producers.captures.topology.steps import Stop
+    from gputrail.producers.captures.topology.scheduler import StopSignals
 
-    stop = Stop()
+    stop = StopSignals()
     result = run_topology(settings, topology, mechanism, output, stop)
     _print(result, form)
     complete = sum(each.verdict is Verdict.COMPLETE for each in result.coverage)

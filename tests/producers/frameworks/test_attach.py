@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from gputrail.producers.frameworks.attach import COMPILER_PACKAGES
+from gputrail.schemas.models.jit_vocabulary import COMPILERS
 from tests import ROOT
 from tests.support.workspace import GPUTRAIL
 
@@ -17,6 +19,10 @@ gputrail.mark("end")
 
 def why_off(workspace, source):
     return workspace.one("select sources_off->>? from processes", source)
+
+
+def test_run_hooks_every_known_compiler():
+    assert set(COMPILER_PACKAGES) == {compiler.package for compiler in COMPILERS.values()}
 
 
 def test_importing_gputrail_and_its_calls_imports_no_library(workspace):

@@ -9,10 +9,12 @@ from decimal import Decimal
 import pytest
 import zstandard
 
+from gputrail.app.importer import Importer
+from gputrail.schemas.config.settings import load_settings
 from tests.support.traces import BASE_NS, event, import_traces, pytorch_trace, write
 
-ROWS = """select kind, name, path, start_ns, duration_ns, self_ns, step, thread_id, device, stream,
-                 bytes, flops, grid from spans where version = ? order by all"""
+ROWS = """select version, kind, name, path, start_ns, duration_ns, self_ns, step, thread_id, device,
+                 stream, bytes, flops, grid from spans order by all"""
 
 
 def imported(workspace, content, query="select name from spans order by start_ns"):
@@ -22,6 +24,17 @@ def imported(workspace, content, query="select name from spans order by start_ns
     failures, said = import_traces(workspace.folder / "trace.json")
     assert failures == 0, said
     return workspace.stored(query), said
+
+
+def import_each(folder, contents):
+    """Import each content under its key as the version, and return each one's warnings."""
+    importer, notes, file = Importer(load_settings()), {}, folder / "no suffix"
+    for version, content in contents.items():
+        file.write_bytes(content)
+        task = importer.new_task(file, None, str(version), [file], lambda _: None)
+        importer.take_file(task)
+        notes[version] = task.notes
+    return notes
 
 
 def test_a_pytorch_trace_becomes_what_a_recording_would_be(workspace):
@@ -126,13 +139,12 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, tmp_path):
         "gzip of zstd": gzip.compress(zstandard.compress(plain.encode())),
         "zstd of UTF-16": zstandard.compress(plain.encode("utf-16")),
     }
-    for name, content in forms.items():
-        (tmp_path / "no suffix").write_bytes(content)
-        assert import_traces(tmp_path / "no suffix", version=name)[1].count("\n") == 0, name
-    expected = workspace.stored(ROWS, "plain")
-    assert len(expected) == 19
-    for name in forms:
-        assert workspace.stored(ROWS, name) == expected, name
+    assert import_each(tmp_path, forms) == {name: [] for name in forms}
+    stored = {name: [] for name in forms}
+    for name, *row in workspace.stored(ROWS):
+        stored[name].append(row)
+    assert len(stored["plain"]) == 19
+    assert stored == dict.fromkeys(forms, stored["plain"])
     assert workspace.stored("select count(*), min(rank) from processes") == [(len(forms), 3)]
 
 
@@ -265,9 +277,8 @@ def test_a_file_that_is_cut_off_anywhere_gives_its_whole_events(workspace, tmp_p
     text = '{"traceEvents": [' + ", ".join(events) + '], "traceName": "x"}'
     ends = [text.index(one) + len(one) for one in events]
     cuts = [*range(ends[0], len(text), 23), ends[1] - 1, ends[1], ends[2] + 1, len(text) - 1]
-    for cut in set(cuts):
-        (tmp_path / "cut.json").write_text(text[:cut])
-        assert "it is cut off" in import_traces(tmp_path / "cut.json", version=str(cut))[1], cut
+    for cut, notes in import_each(tmp_path, {cut: text[:cut].encode() for cut in cuts}).items():
+        assert "it is cut off" in notes[-1], cut
     assert dict(workspace.stored("select version::int, events_stored from processes")) == {
         cut: sum(end <= cut for end in ends) for cut in cuts
     }

@@ -62,6 +62,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         ('"café"', "café", r"not valid TOML.*line 1"),
         ('"café"', '"s"\nversion = 1.10', "version: it must be text; put it in quotes"),
         ('"café"', '"s"\nformat = 2', "has format 2; upgrade"),
+        ('"café"', '"s"\nformat = 0', "format: .*should be 1"),
+        ('"café"', '"s"\nformat = "2"', "format: .*should be 1"),
         ("[[windows]]", "[windows]", r"write each as \[\[windows\]\]"),
         ("duration_seconds", "duration", "windows no. 1: .* did you mean 'duration_seconds'"),
         ("= 2", "= 0", "greater than 0"),

@@ -1,4 +1,4 @@
-"""Arm every target; open, run and close each window; finalise; clean up; verify."""
+"""Runs a capture's phases: arm the targets, record each window, finalise, clean up and verify."""
 
 import logging
 import os
@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gputrail.producers.captures.topology.children import end_all, note_families
+from gputrail.producers.captures.topology.child_processes import end_all, remember_descendants
 from gputrail.producers.captures.topology.engine_trace import EngineTarget
 from gputrail.producers.captures.topology.managed_collection import NsysTarget
-from gputrail.producers.captures.topology.steps import (
+from gputrail.producers.captures.topology.scheduler import (
     Abandoned,
-    StepFailed,
-    Steps,
-    Stop,
+    StopSignals,
+    Task,
+    TaskFailed,
     pause,
     run_together,
 )
@@ -23,7 +23,7 @@ from gputrail.producers.captures.topology.target import Plan, Target
 from gputrail.producers.captures.topology.verification import (
     Judgement,
     OpenedWindow,
-    Reading,
+    ParsedFile,
     Verifier,
 )
 from gputrail.schemas.config.topology import Replica, Window
@@ -32,26 +32,27 @@ from gputrail.schemas.models.coverage import Verdict
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_POLLS = 0.1
+_MIN_CONTROL_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One rank in one window, before the import."""
+    """The verdict on one rank in one window, before its files are imported."""
 
     window: str
     replica: Replica
     rank: int
     judgement: Judgement
     time_range_ns: tuple[int, int]
-    readings: Sequence[Reading] = ()
-    is_covered: bool = False  # its readings are to be imported, even if the window went wrong
+    files: Sequence[ParsedFile] = ()
+    is_covered: bool = False  # its files are to be imported, even if the window went wrong
 
 
-class LifeCycle:
-    """Making one checks the plan, and starts nothing."""
+class Coordinator:
+    """The constructor checks the plan, and starts nothing."""
 
-    def __init__(self, plan: Plan, stop: Stop) -> None:
+    def __init__(self, plan: Plan, stop: StopSignals) -> None:
         self._plan, self._stop, self._budgets = plan, stop, plan.topology.budgets
         kind = EngineTarget if plan.mechanism is CaptureMechanism.ENGINE_TRACE else NsysTarget
         self._targets: list[Target] = [kind(plan, each) for each in plan.topology.replicas]
@@ -85,11 +86,11 @@ class LifeCycle:
         arming = self._on_each(lambda target: target.arm())
         seconds = self._budgets.arm_seconds
         if failed := run_together(
-            arming, "arm_seconds", seconds, self._stop.is_asked, fails_fast=True
+            arming, "arm_seconds", seconds, self._stop.is_requested, fails_fast=True
         ):
-            return self._end_early(_told("could not be armed", failed))
+            return self._end_early(_describe("could not be armed", failed))
         for window in self._plan.topology.windows:
-            if self._stop.is_asked():
+            if self._stop.is_requested():
                 return self._end_early()
             opened = self._capture(window)
             if self.ending:
@@ -105,11 +106,11 @@ class LifeCycle:
         try:
             # A signal does not cut this short, or a close could overtake its open.
             if failed := self._control(lambda target: target.open(window.name)):
-                self._end_early(_told(f"could not open window {window.name}", failed))
+                self._end_early(_describe(f"could not open window {window.name}", failed))
             else:
                 self._run(window)
         finally:
-            opened.trouble = self.ending
+            opened.interruption = self.ending
             opened.close_failures = self._control(lambda target: target.close())
             opened.closed_ns = time.time_ns()
         for name, why in opened.close_failures.items():
@@ -118,20 +119,20 @@ class LifeCycle:
         return opened
 
     def _run(self, window: Window) -> None:
-        if self._stop.is_asked():
+        if self._stop.is_requested():
             return self._end_early()
         if window.duration_seconds is not None:
             log.info("window %s: open for %g s", window.name, window.duration_seconds)
-            steps, seconds = pause(window.duration_seconds, "its end"), float("inf")
+            task, seconds = pause(window.duration_seconds, "its end"), float("inf")
         else:
             log.info("window %s: open, and running its workload", window.name)
-            steps, seconds = self._workload(window), self._budgets.workload_seconds
-        work = {f"window {window.name}": steps}
-        if failed := run_together(work, "workload_seconds", seconds, self._stop.is_asked):
-            self._end_early(_told("failed", failed))
+            task, seconds = self._workload(window), self._budgets.workload_seconds
+        tasks = {f"window {window.name}": task}
+        if failed := run_together(tasks, "workload_seconds", seconds, self._stop.is_requested):
+            self._end_early(_describe("failed", failed))
         return None
 
-    def _workload(self, window: Window) -> Steps:
+    def _workload(self, window: Window) -> Task:
         assert window.workload is not None
         output = self._plan.folder / "workloads" / f"{window.name}.log"
         environment = os.environ | {"GPUTRAIL_WINDOW": window.name}
@@ -139,32 +140,34 @@ class LifeCycle:
         while workload.exit_code() is None:
             yield "its workload"
         if workload.exit_code() != 0:
-            raise StepFailed(f"its workload {workload.how_it_ended()}")
+            raise TaskFailed(f"its workload {workload.how_it_ended()}")
 
     def _finalise(self, windows: Sequence[OpenedWindow], replicas: Sequence[str]) -> None:
-        def wait(verifier: Verifier) -> Steps:
-            yield from verifier.look(is_last=False)
+        def wait(verifier: Verifier) -> Task:
+            yield from verifier.poll(is_last=False)
             while awaited := list(verifier.awaited(windows)):
-                (window, rank), more = awaited[0], len(awaited) - 1
-                what = f"the file of rank {rank} in {window}" + f" and {more} more" * bool(more)
-                yield from pause(_SECONDS_BETWEEN_LOOKS, what)
-                yield from verifier.look(is_last=False)
+                window, rank = awaited[0]
+                what = f"the file of rank {rank} in {window}"
+                if len(awaited) > 1:
+                    what += f" and {len(awaited) - 1} more"
+                yield from pause(_SECONDS_BETWEEN_POLLS, what)
+                yield from verifier.poll(is_last=False)
 
         log.info("finalising: reading each rank's file")
         chosen = [each for each in self._verifiers if each.target.replica.name in replicas]
-        work = {each.target.replica.name: wait(each) for each in chosen}
+        tasks = {each.target.replica.name: wait(each) for each in chosen}
         seconds = self._plan.finalize_seconds
-        failed = run_together(work, "finalize_seconds", seconds, self._stop.is_asked)
+        failed = run_together(tasks, "finalize_seconds", seconds, self._stop.is_requested)
         for name, why in failed.items():
             log.warning("%s: %s", name, why)
-        if self._stop.is_asked():
+        if self._stop.is_requested():
             self._end_early()
         # Under nsys, a death shows only once the report is written.
         last = windows[-1]
         self._note_exits(last, [t for t in self._targets if t.replica.name in last.close_failures])
 
     def _clean_up(self) -> None:
-        note_families(self._plan.children)
+        remember_descendants(self._plan.children)
         try:
             self._control(lambda target: target.release())
         finally:
@@ -173,14 +176,14 @@ class LifeCycle:
                 log.warning("these processes could not be ended: %s", sorted(left))
 
     def _read_the_rest(self) -> None:
-        work = {each.target.replica.name: each.look(is_last=True) for each in self._verifiers}
+        tasks = {each.target.replica.name: each.poll(is_last=True) for each in self._verifiers}
         if self._opened:
             seconds = max(self._plan.finalize_seconds, self._budgets.control_seconds)
-            failed = run_together(work, "finalize_seconds", seconds, self._stop.is_urgent)
+            failed = run_together(tasks, "finalize_seconds", seconds, self._stop.is_urgent)
             for name, why in failed.items():
                 log.warning("%s: %s", name, why)
         for verifier in self._verifiers:
-            for path in verifier.strays():
+            for path in verifier.files_of_unknown_ranks():
                 log.warning(
                     "%s is of a rank that the topology lacks, and is left out. Raise `ranks`.", path
                 )
@@ -200,11 +203,11 @@ class LifeCycle:
 
     def _finding(self, verifier: Verifier, window: OpenedWindow, rank: int) -> Finding:
         replica = verifier.target.replica
-        found, readings = verifier.judge(window, rank)
+        found, files = verifier.judge(window, rank)
         is_covered = found.verdict is Verdict.COMPLETE
         ended = window.exits.get((replica.name, rank))
-        if window.trouble:
-            found = window.trouble
+        if window.interruption:
+            found = window.interruption
         elif ended and ended.verdict is Verdict.DIED:
             found = ended
         else:
@@ -214,7 +217,7 @@ class LifeCycle:
                 more += [self.ending and f"the capture ended early: {self.ending.detail}"]
             found = found._replace(detail="; ".join(filter(None, [found.detail, *more])) or None)
         time_range_ns = window.opened_ns, window.closed_ns
-        return Finding(window.name, replica, rank, found, time_range_ns, readings, is_covered)
+        return Finding(window.name, replica, rank, found, time_range_ns, files, is_covered)
 
     def _note_exits(self, window: OpenedWindow, targets: Sequence[Target]) -> None:
         for target in targets:
@@ -226,19 +229,19 @@ class LifeCycle:
     def _end_early(self, failure: str | None = None) -> None:
         if self.ending is not None:
             return
-        if failure and not self._stop.is_asked():
+        if failure and not self._stop.is_requested():
             self.ending = Judgement(Verdict.FAILED, failure)
             log.error("%s", failure)
         else:
             self.ending = Judgement(Verdict.STOPPED, self._stop.reason())
             log.warning("%s: cleaning up; a second signal hurries that", self.ending.detail)
 
-    def _on_each(self, phase: Callable[[Target], Steps]) -> dict[str, Steps]:
+    def _on_each(self, phase: Callable[[Target], Task]) -> dict[str, Task]:
         return {target.replica.name: phase(target) for target in self._targets}
 
-    def _control(self, call: Callable[[Target], Steps]) -> dict[str, str]:
-        """Even a second signal leaves a moment, so that a close is at least sent."""
-        earliest = time.monotonic() + 1
+    def _control(self, call: Callable[[Target], Task]) -> dict[str, str]:
+        """Make a control call on each target. Even a second signal leaves it time to be sent."""
+        earliest = time.monotonic() + _MIN_CONTROL_SECONDS
 
         def gives_up() -> bool:
             return self._stop.is_urgent() and time.monotonic() > earliest
@@ -247,5 +250,5 @@ class LifeCycle:
         return run_together(self._on_each(call), "control_seconds", seconds, gives_up)
 
 
-def _told(what: str, failures: dict[str, str]) -> str:
+def _describe(what: str, failures: dict[str, str]) -> str:
     return "; ".join(f"{name} {what}: {why}" for name, why in failures.items())

@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from gputrail.producers.frameworks.imports import when_imported
+from gputrail.producers.frameworks.import_hook import when_imported
 
 
 @pytest.fixture

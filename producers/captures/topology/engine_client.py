@@ -1,4 +1,4 @@
-"""Calls to a serving engine's control endpoints."""
+"""An HTTP client for a serving engine's health and profiler endpoints."""
 
 import ipaddress
 import json
@@ -12,7 +12,7 @@ from http.client import HTTPException
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from gputrail.producers.captures.topology.steps import StepFailed, Steps, pause
+from gputrail.producers.captures.topology.scheduler import Task, TaskFailed, pause
 from gputrail.schemas.config.topology import Replica
 from gputrail.schemas.errors import TopologyError
 
@@ -49,7 +49,7 @@ def _key_of(replica: Replica) -> str | None:
     return key
 
 
-class Control:
+class EngineClient:
     def __init__(self, replica: Replica, seconds: float) -> None:
         assert replica.address is not None
         self._replica, self._address, self._seconds = replica, replica.address, seconds
@@ -67,37 +67,37 @@ class Control:
         if not is_local:
             self._opener.add_handler(urllib.request.ProxyHandler())
 
-    def check_vacant(self) -> Steps:
-        """Or the calls meant for the engine that we launch would reach another."""
+    def check_address_is_free(self) -> Task:
+        """Fail if a server answers already, as it would get the calls meant for our engine."""
         reply = yield from self._call("/health")
         if reply.status is not None and reply.status < 500:
-            raise StepFailed(
+            raise TaskFailed(
                 f"a server already answers at {self._address}; stop it or use another port. To "
                 "capture it as it runs, leave the command out and use engine_trace"
             )
 
-    def wait_until_healthy(self) -> Steps:
+    def wait_until_healthy(self) -> Task:
         awaited = f"{self._address}/health"
         while (reply := (yield from self._call("/health", None, awaited))).status != 200:
             if reply.status in _REFUSALS:
-                raise StepFailed(self._explain("/health", reply))
+                raise TaskFailed(self._explain("/health", reply))
             awaited = f"{self._address}/health ({reply.status or reply.text})"
             yield from pause(0.2, awaited)
 
-    def start_profile(self, body: Mapping[str, object]) -> Steps:
+    def start_profile(self, body: Mapping[str, object]) -> Task:
         self._may_be_profiling = True
         reply = yield from self._call("/start_profile", body)
         if reply.status in _REFUSALS:  # if a profile is open, it is not ours to stop
             self._may_be_profiling = False
         if reply.status not in range(200, 300):
-            raise StepFailed(self._explain("/start_profile", reply))
+            raise TaskFailed(self._explain("/start_profile", reply))
 
-    def stop_profile(self) -> Steps:
+    def stop_profile(self) -> Task:
         if not self._may_be_profiling:
             return
         reply = yield from self._call("/stop_profile", {})
         if reply.status not in range(200, 300):
-            raise StepFailed(self._explain("/stop_profile", reply))
+            raise TaskFailed(self._explain("/stop_profile", reply))
         self._may_be_profiling = False
 
     def _call(
@@ -142,5 +142,5 @@ class Control:
             fix = "; start vLLM with --profiler-config" if needs_flag else "; check the address"
         elif reply.status == 409:
             fix = "; another profile is open, and was left alone"
-        said = f" ({reply.text})" if reply.text else ""
-        return f"{self._address}{path} answered {reply.status}{said}{fix}"
+        quoted = f" ({reply.text})" if reply.text else ""
+        return f"{self._address}{path} answered {reply.status}{quoted}{fix}"

@@ -3,13 +3,13 @@
 import sys
 from _thread import get_ident
 
-from gputrail.producers.api.streams import find_stream
+from gputrail.producers.api.cuda_streams import find_stream
 from gputrail.schemas import native
 from gputrail.schemas.models.colors import ProfilerColor
 
 
 def _describe_thread() -> tuple[str | None, object]:
-    """This thread's name and, from Python 3.14 on, the context that Thread runs it in."""
+    """Return this thread's name and, from Python 3.14 on, the context that Thread runs it in."""
     if "threading" not in sys.modules:
         return "MainThread", None
     # Not current_thread(), which registers a thread that Python did not start, for good.

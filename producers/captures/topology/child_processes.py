@@ -1,4 +1,4 @@
-"""The programs that a capture starts, and the end of each with all that it started in turn."""
+"""Starts a capture's programs, and ends each of them with all its descendants."""
 
 import os
 import secrets
@@ -10,23 +10,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gputrail.producers.captures.topology.steps import POLL_SECONDS, StepFailed
+from gputrail.producers.captures.topology.scheduler import POLL_SECONDS, TaskFailed
 
 _MARK = "GPUTRAIL_STARTED_BY"
 _QUOTED_BYTES = 200
+_SEARCHED_BYTES_AT_ONCE = 1 << 24
 _KILL_SECONDS = 10
 
 
 class _Process(NamedTuple):
     pid: int
-    began: int  # with the pid, this is never another process's
+    start_time: int  # a pid can be reused, but the two together are unique
     parent: int
     session: int
     mark: bytes
 
 
 class Child:
-    """It has a session of its own, so the terminal's Ctrl-C leaves the order of ending to us."""
+    """A program in a session of its own, so that the terminal's Ctrl-C reaches only us."""
 
     def __init__(
         self, command: Sequence[str], log: Path, folder: Path, environment: Mapping[str, str]
@@ -49,10 +50,10 @@ class Child:
                     start_new_session=True,
                 )
         except OSError as error:
-            raise StepFailed(f"cannot run {command[0]!r}: {error}") from None
+            raise TaskFailed(f"cannot run {command[0]!r}: {error}") from None
 
     def exit_code(self) -> int | None:
-        """It is left unreaped, so that no other process gets its id, which is its session's too."""
+        """This does not reap it, so no other process gets its id, which is its session's too."""
         if self._process.returncode is not None:
             return self._process.returncode
         try:
@@ -68,43 +69,44 @@ class Child:
         how = f"ended with code {code}" if code >= 0 else f"was killed by signal {-code}"
         return f"{how}; see {self.log}"
 
-    def first_words(self) -> str:
-        """For a tool's own errors. A user's program may print secrets, and is never quoted."""
+    def output_start(self) -> str:
+        """Use this only for a tool's errors. A user's program may print secrets."""
         with self.log.open("rb") as output:
             return " ".join(output.read(_QUOTED_BYTES).decode(errors="replace").split())
 
-    def has_said(self, text: str) -> bool:
+    def has_printed(self, text: str) -> bool:
         wanted = text.encode()
         with self.log.open("rb") as output:
             output.seek(max(self._searched_bytes - len(wanted), 0))
-            found = wanted in output.read(1 << 24)
+            found = wanted in output.read(_SEARCHED_BYTES_AT_ONCE)
             if not found:
                 self._searched_bytes = output.tell()
         return found
 
-    def _family(self, table: Sequence[_Process]) -> set[int]:
-        """Workers leave their session, lose their parent or overwrite their environment."""
+    def _process_tree(self, table: Sequence[_Process]) -> set[int]:
+        """Return its pid and its descendants'. Several signs are needed, as workers may leave the
+        session, lose their parent or overwrite their environment."""
         is_ours = self._process.returncode is None
-        family = {
+        pids = {
             each.pid
             for each in table
             if each[:2] in self._known
             or (is_ours and each.session == self._process.pid)
             or each.mark == self._mark.encode()
         }
-        while more := {each.pid for each in table if each.parent in family} - family:
-            family |= more
-        self._known = {each[:2] for each in table if each.pid in family}
-        return family
+        while more := {each.pid for each in table if each.parent in pids} - pids:
+            pids |= more
+        self._known = {each[:2] for each in table if each.pid in pids}
+        return pids
 
 
-def note_families(children: Sequence[Child]) -> None:
-    """To be called before something else may end the parents by which workers are known."""
+def remember_descendants(children: Sequence[Child]) -> None:
+    """Call this before anything else may end the parents through which workers are found."""
     _living(children)
 
 
 def end_all(children: Sequence[Child], seconds: float, is_urgent: Callable[[], bool]) -> set[int]:
-    """SIGTERM, and SIGKILL after `seconds`. Returns the ids of those that outlived both."""
+    """Send SIGTERM, and SIGKILL after `seconds`. Returns the pids that outlived both."""
     _send(signal.SIGTERM, living := _living(children))
     deadline = time.monotonic() + seconds
     while living and time.monotonic() < deadline and not is_urgent():
@@ -123,7 +125,7 @@ def end_all(children: Sequence[Child], seconds: float, is_urgent: Callable[[], b
 
 def _living(children: Sequence[Child]) -> set[int]:
     table = list(_processes())
-    return {pid for child in children if not child._is_gone for pid in child._family(table)}
+    return {pid for child in children if not child._is_gone for pid in child._process_tree(table)}
 
 
 def _send(number: int, pids: set[int]) -> None:

@@ -10,16 +10,16 @@ from gputrail.schemas import native
 
 _ANY_DEVICE = -1
 
-# What must stay alive, the stream's handle, and its device.
-Found = tuple[object, int, int]
+# The object that must stay alive, the stream's handle, and its device.
+FoundStream = tuple[object, int, int]
 
 
-def find_stream(asked: object) -> Found | None:
+def find_stream(asked: object) -> FoundStream | None:
     return _current() if asked is True else _describe(asked)
 
 
-def _current() -> Found | None:
-    """PyTorch's current stream or CuPy's, whichever is not the default; else the default."""
+def _current() -> FoundStream | None:
+    """Return PyTorch's or CuPy's current stream, preferring one that is not the default."""
     candidates = []
     torch_cuda = sys.modules.get("torch.cuda")
     if torch_cuda is not None and torch_cuda.is_initialized():
@@ -31,7 +31,7 @@ def _current() -> Found | None:
     return max(found, key=lambda stream: stream[1] != 0, default=(None, 0, _ANY_DEVICE))
 
 
-def _describe(stream: object) -> Found | None:
+def _describe(stream: object) -> FoundStream | None:
     if hasattr(stream, "cuda_stream"):  # PyTorch's
         handle, device = stream.cuda_stream, getattr(stream, "device_index", None)
     elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # CuPy's, and not its memory

@@ -1,4 +1,4 @@
-"""A capture's record for one rank and window, as the OTLP message that `captures` is read from."""
+"""Builds the OTLP message that gives the `captures` view its row for one rank and window."""
 
 import json
 import secrets
@@ -18,7 +18,7 @@ _STATUSES = (Verdict.COMPLETE, Verdict.DIED, Verdict.FAILED, Verdict.STOPPED)
 def record_message(
     plan: Plan, coverage: Coverage, time_range_ns: tuple[int, int], labels: Mapping[str, object]
 ) -> bytes:
-    """`labels` are those of the imported process. Without its id, the record gets a process."""
+    """`labels` are the imported process's. If they lack its id, the record gets a new process."""
     message = ExportTraceServiceRequest()
     own = {attributes.FORMAT: native.MESSAGE_FORMAT, attributes.PROCESS: secrets.token_hex(16)}
     batch = message.resource_spans.add()

@@ -45,14 +45,14 @@ def _run_callbacks(name: str) -> None:
 
 
 class _Finder:
-    """Finds nothing itself: it passes on what the other finders answer."""
+    """Passes on what the other finders answer, with the module's loader wrapped."""
 
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         search = get_ident(), name
-        # Another hook like this one asks all the finders in its turn, and so asks us again.
+        # Another hook like this one asks all the finders too, and so asks us again.
         if name not in _waiting or search in _searching:
             return None
         _searching.add(search)

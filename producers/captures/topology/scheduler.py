@@ -1,4 +1,4 @@
-"""Work on several targets at once, within a budget, on one thread that a signal can stop."""
+"""Runs several targets' tasks at once on one thread, within a time budget or until a signal."""
 
 import logging
 import signal
@@ -9,28 +9,28 @@ from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
-# Never blocks, and yields what it is waiting for.
-Steps = Generator[str, None, None]
+# A task never blocks. It yields a description of what it is waiting for.
+Task = Generator[str, None, None]
 
 POLL_SECONDS = 0.02
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LOG_LINES = 10
 
 
-class StepFailed(Exception):
-    """Says why, in words for the user."""
+class TaskFailed(Exception):
+    """A task could not finish. The message tells the user why."""
 
 
 class Abandoned(Exception):
     """A second signal came while a file was being read."""
 
 
-class Stop:
+class StopSignals:
     """One signal ends the capture in good order. A second skips all that can be skipped."""
 
     def __init__(self) -> None:
         self.signals: list[int] = []
 
-    def is_asked(self) -> bool:
+    def is_requested(self) -> bool:
         return bool(self.signals)
 
     def is_urgent(self) -> bool:
@@ -45,7 +45,7 @@ class Stop:
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        """Only the main thread can have handlers. What is ignored, as under nohup, stays so."""
+        """Catch signals if this is the main thread. Ignored ones, as under nohup, stay so."""
         is_main = threading.current_thread() is threading.main_thread()
         before = {
             number: signal.signal(number, lambda number, _: self.signals.append(number))
@@ -60,25 +60,25 @@ class Stop:
 
 
 def run_together(
-    work: Mapping[str, Steps],
+    tasks: Mapping[str, Task],
     budget: str,
     seconds: float,
     gives_up: Callable[[], bool],
     *,
     fails_fast: bool = False,
 ) -> dict[str, str]:
-    """Returns why each that failed did. `budget` is the name of the setting that `seconds` is."""
-    began = said = time.monotonic()
-    waiting = dict.fromkeys(work, "")
+    """Run the tasks and return their failures. `budget` names the setting behind `seconds`."""
+    began = logged = time.monotonic()
+    waiting = dict.fromkeys(tasks, "")
     failures = {}
     while True:
         is_late = time.monotonic() - began > seconds
         for name in list(waiting):
             try:
-                waiting[name] = next(work[name])
+                waiting[name] = next(tasks[name])
             except StopIteration:
                 del waiting[name]
-            except (StepFailed, OSError) as failure:
+            except (TaskFailed, OSError) as failure:
                 del waiting[name]
                 failures[name] = str(failure)
         if not waiting or (fails_fast and failures):
@@ -88,14 +88,14 @@ def run_together(
             return failures | {
                 name: f"gave up waiting for {what}{why}" for name, what in waiting.items()
             }
-        if time.monotonic() - said > _SECONDS_BETWEEN_LINES:
-            said = time.monotonic()
+        if time.monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
+            logged = time.monotonic()
             for name, what in waiting.items():
-                log.info("%s: waiting for %s (%.0f s so far)", name, what, said - began)
+                log.info("%s: waiting for %s (%.0f s so far)", name, what, logged - began)
         time.sleep(POLL_SECONDS)
 
 
-def pause(seconds: float, waiting_for: str) -> Steps:
+def pause(seconds: float, waiting_for: str) -> Task:
     until = time.monotonic() + seconds
     while time.monotonic() < until:
         yield waiting_for
