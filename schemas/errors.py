@@ -41,9 +41,6 @@ class DamagedFile(StoreError):
         )
         self.path, self.why, self.is_missing = path, why, is_missing
 
-    def __reduce__(self) -> tuple[type["DamagedFile"], tuple[str, str, bool]]:
-        return DamagedFile, (self.path, self.why, self.is_missing)
-
 
 class TraceFileError(GputrailError):
     """A trace file cannot be imported."""

@@ -1,16 +1,11 @@
-"""Files that the log does not name: marked now, and deleted when nobody can be using them."""
+"""Garbage collection: files that the log does not name are marked now, and deleted later."""
 
-import itertools
 import json
-import logging
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from operator import itemgetter
 
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
-from gputrail.schemas.store.locations import Location
-from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.damage import aside_name
 from gputrail.sinks.storage.data_files import OUR_NAME, DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
@@ -18,40 +13,19 @@ from gputrail.sinks.storage.space import GARBAGE_RECORD, Space
 from gputrail.sinks.storage.staging import CONDEMNED, Staging, write_errors
 from gputrail.sinks.storage.torn_log import SET_ASIDE, TORN_PREFIX
 
-log = logging.getLogger(__name__)
-
 # A query may be reading a file that a commit has removed. One that no commit is known to have had,
 # a stray, may be part of a commit that is still to come.
 RETIRED_NS = HOUR_NS
 STRAY_NS = DAY_NS
 
-# In a store that is short of room, a removed file waits only this long.
+# In a store that is short of space, a removed file waits only this long.
 _LEAST_RETIRED_NS = 60 * 10**9
 
 _BARRIER = "gputrail/sweeps"
-_POLL_SECONDS = 0.5
-
-
-@contextmanager
-def maintenance_lock(store: Location, wait_until: threading.Event | None) -> Iterator[bool]:
-    """Whether this process may maintain the store. Given an event, it waits until that is set."""
-    backend = backend_of(store)
-    for tries in itertools.count():
-        with ExitStack() as stack:
-            with write_errors(store):
-                is_ours = stack.enter_context(backend.maintenance_lock())
-            if is_ours or wait_until is None or wait_until.wait(_POLL_SECONDS):
-                yield is_ours
-                return
-        if tries == 0:
-            log.info(
-                "waiting for another gputrail that maintains this store. If it is suspended, this "
-                "one takes over within a minute."
-            )
 
 
 class GarbageCollector:
-    """Only the process whose turn it is may change the marks. Losing them puts deletion off."""
+    """Use it under the maintenance lock. If its record is lost, files are only deleted later."""
 
     def __init__(self, store: DeltaStore) -> None:
         self._store, self._backend = store, store.backend
@@ -72,22 +46,21 @@ class GarbageCollector:
         self._save()
 
     @property
-    def waiting_bytes(self) -> int:
+    def _retired_bytes(self) -> int:
         return sum(self._sizes.get(name, 0) for name in self._retired)
 
-    def space(self, files: list[DataFile] | None = None) -> Space:
-        """Counts these files, or else all that the store has."""
-        files = self._store.data_files() if files is None else files
+    def space(self, files: list[DataFile]) -> Space:
+        """Measures the store as if it had only these files."""
         cap = self._store.retention().max_bytes
-        return Space.of(files, cap, self._backend.disk(), self.waiting_bytes)
+        return Space.of(files, cap, self._backend.disk(), self._retired_bytes)
 
     def sweep(self, now_ns: int, retired_ns: int = RETIRED_NS) -> tuple[int, int]:
-        """Returns how many files were deleted, and how many wait."""
+        """Deletes the files that are due. Returns how many it deleted, and how many still wait."""
         before = self._retired, self._strays, self._seen
         with write_errors(self._store.folder):
             found = self._backend.data_names()
             self._store.refresh()
-            self._notice_another_log(now_ns)
+            self._notice_replaced_log(now_ns)
             unused = found - self._store.relative_paths()
             self._retired = {name: at for name, at in self._retired.items() if name in unused}
             self._strays = {
@@ -113,24 +86,28 @@ class GarbageCollector:
         return len(due), len(self._retired) + len(self._strays)
 
     def _due(self, now_ns: int, retired_ns: int) -> list[str]:
-        """The retired files that have waited their time, and the oldest of any excess."""
-        due, excess = [], self.waiting_bytes - self.space().garbage_limit
+        """Lists the retired files that have waited long enough, or that there is no space for."""
+        due = []
+        excess = self._retired_bytes - self.space(self._store.data_files()).garbage_limit
         for name, at in sorted(self._retired.items(), key=itemgetter(1)):
             if now_ns - at >= (min(retired_ns, _LEAST_RETIRED_NS) if excess > 0 else retired_ns):
                 due.append(name)
                 excess -= self._sizes.get(name, 0)
         return due
 
-    def _notice_another_log(self, now_ns: int) -> None:
-        """One that was restored or made anew does not know files that may be all that is left."""
+    def _notice_replaced_log(self, now_ns: int) -> None:
+        """A log that was restored or made anew may lack files that are the data's only copy."""
         seen, self._seen = self._seen, (self._store.id, self._store.version)
         if seen is not None and (seen[0] != self._seen[0] or seen[1] > self._seen[1]):
             self._backend.write(f"{SET_ASIDE}/{TORN_PREFIX}{now_ns}-log-replaced", b"")
             self._retired = {}
 
     def _delete_strays(self, names: list[str]) -> list[str]:
-        """A worker looks for these marks before each try at a commit. If it looked before they were
-        made, its commit either comes before ours, and we see it, or fails and is tried again."""
+        """Marks the files, makes an empty commit, and deletes those that are still not in the log.
+
+        A worker looks for the marks before each try at a commit. If it looked before they were
+        made, its commit either comes before ours, and we see it, or fails and is tried again.
+        """
         backend = self._backend
         for name in names:
             backend.write(name + CONDEMNED, b"")
@@ -140,7 +117,7 @@ class GarbageCollector:
             return []
         self._store.refresh()
         used = self._store.relative_paths()
-        # What the log has lost is nearly always ingested again. But it may not be.
+        # Files from before a torn or replaced log are set aside, as they may be the only copy.
         torn = [name for name in backend.names(SET_ASIDE) if name.startswith(TORN_PREFIX)]
         torn_ns = [int(name.split("-")[1]) for name in torn]
         torn_ns.append(self._store.created_ns)  # what is older was another log's

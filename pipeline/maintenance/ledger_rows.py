@@ -1,4 +1,4 @@
-"""The ledger in fewer rows, from which every view gives the same answers."""
+"""Merges the ledger into fewer rows, from which every view gives the same answers."""
 
 import numpy as np
 import pyarrow as pa
@@ -34,9 +34,9 @@ def merge_ledger(batches: pa.Table) -> pa.Table:
     for name in ("event_count", "unfinished_count", "folded_count"):
         merged[name] = groups.sum_of_known(rows[name])
     merged["batch_count"] = pa.array(groups.total(numbers(rows["batch_count"], 1)))
-    merged["first_ns"] = _extreme(groups, np.minimum, rows["first_ns"])
+    merged["first_ns"] = groups.extreme_of_known(np.minimum, rows["first_ns"])
     for name in ("last_ns", "arrived_ns"):
-        merged[name] = _extreme(groups, np.maximum, rows[name])
+        merged[name] = groups.extreme_of_known(np.maximum, rows[name])
     # With `event_count`, it still gives the events up to the end of the last batch.
     earlier = groups.total(events) - events[latest]
     merged["events_before"] = pc.subtract(last["events_before"], pa.array(earlier))
@@ -47,12 +47,6 @@ def merge_ledger(batches: pa.Table) -> pa.Table:
     parts = [conform(pa.table(merged), tables.BATCHES), *_digests(rows)]
     # Rows with no process are only there for their digests.
     return pa.concat_tables([parts[0].filter(last["process"].is_valid()), *parts[1:]])
-
-
-def _extreme(groups: Groups, operation: np.ufunc, values: pa.Array) -> pa.Array:
-    neutral = tables.TOO_LARGE if operation is np.minimum else -tables.TOO_LARGE
-    found = groups.reduce(operation, numbers(values, neutral))
-    return pa.array(found, mask=groups.count(values.is_valid()) == 0)
 
 
 def _most_lost(groups: Groups, lost: pa.Array, size: int) -> pa.Array:
@@ -85,7 +79,7 @@ def _steps(steps: pa.Array, groups: Groups, size: int) -> pa.Array:
 
 
 def _digests(rows: pa.RecordBatch) -> list[pa.Table]:
-    """One row with as many of the latest as a worker remembers, if there are any."""
+    """Makes one row with as many of the latest digests as a worker remembers, if any."""
     single = np.flatnonzero(rows["digest"].is_valid().to_numpy(zero_copy_only=False))
     owners = np.append(pc.list_parent_indices(rows["digests"]).to_numpy(), single)
     if len(owners) == 0:
@@ -109,6 +103,6 @@ def merge_removed(removed: pa.Table) -> pa.Table:
     merged = {key: rows[key].take(first) for key in keys}
     for name in ("row_count", "event_count", "execution_count"):
         merged[name] = groups.sum_of_known(rows[name])
-    merged["first_ns"] = _extreme(groups, np.minimum, rows["first_ns"])
-    merged["last_ns"] = _extreme(groups, np.maximum, rows["last_ns"])
+    merged["first_ns"] = groups.extreme_of_known(np.minimum, rows["first_ns"])
+    merged["last_ns"] = groups.extreme_of_known(np.maximum, rows["last_ns"])
     return conform(pa.table(merged), tables.REMOVED)

@@ -1,39 +1,39 @@
-"""One round of maintenance: delete, replay, expire, compact, add up. Each step is one commit."""
+"""A round of maintenance: it runs the first task that is due, again and again, until none is."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from math import inf
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.maintenance import expiry, plan, room
-from gputrail.pipeline.maintenance.ages import Ages
-from gputrail.pipeline.maintenance.garbage import RETIRED_NS, GarbageCollector, maintenance_lock
-from gputrail.pipeline.maintenance.merge_process import rewritten_apart
+from gputrail.pipeline.maintenance import plan, replay, retention, size_limits
+from gputrail.pipeline.maintenance.dates import dated_files
+from gputrail.pipeline.maintenance.garbage import RETIRED_NS, GarbageCollector
+from gputrail.pipeline.maintenance.lock import maintenance_lock
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.purge import Purge
-from gputrail.pipeline.maintenance.replay import readable, replay
 from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.maintenance.timers import Timers
 from gputrail.pipeline.stages import deletions
-from gputrail.schemas.config.retention import DAY_NS, HOUR_NS, Retention
+from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.damage import set_aside
 from gputrail.sinks.storage.data_files import DataFile, Layout, file_id
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.space import Space, has_fine_windows
+from gputrail.sinks.storage.space import has_fine_windows
 from gputrail.sinks.storage.staging import Staging
 
 log = logging.getLogger(__name__)
 
 _SWEEP_NS = 60 * 10**9
+
+# No merged file takes more of the store's limit, so that the size cap deletes a little at a time.
+_LARGEST_FILE_SHARE = 1 / 10
 
 _AT_CAP = "the store is at its size cap, so its oldest {} go; see --store-bytes"
 _DISK_IS_SHORT = "the store's disk is short of room, so its oldest raw spans go. Totals stay."
@@ -42,30 +42,31 @@ _COARSENED = "the store is short of room, so its oldest totals now go by the hou
 
 @dataclass(frozen=True)
 class Effort:
+    """How much a round may do."""
+
     limits: Limits = Limits()  # noqa: RUF009
-    seconds: float = 60  # no step begins after this long
-    is_brief: bool = False  # leave what is over the limits by itself
-    is_asked_for: bool = False  # wait for the turn, age an archive, and merge what can be
-    trusts_clock: bool = False  # count all the time that it shows, even after a jump
-    apart_over: Limits | None = None  # a larger merge gets a process of its own
+    seconds: float = 60  # no task begins after this long
+    is_brief: bool = False  # skip any work that is over the limits
+    is_asked_for: bool = False  # wait for the lock, expire an idle store too, and merge all it can
+    trusts_clock: bool = False  # go by the clock even after a jump
     is_frugal: bool = False  # merge in less memory, as beside a job
     only_compacts: bool = False  # do nothing that would change the answer to a query
 
 
-_SMALL = Limits(500_000, 16 << 20, 100)
-
-STEADY = Effort(apart_over=_SMALL)
-BRIEF = Effort(_SMALL, 0.3, is_brief=True)
+STEADY = Effort()
+BRIEF = Effort(Limits(500_000, 16 << 20, 100), 0.3, is_brief=True)
 COMPACTING = replace(BRIEF, only_compacts=True)
-THOROUGH = Effort(seconds=float("inf"), is_asked_for=True, trusts_clock=True)
+THOROUGH = Effort(seconds=inf, is_asked_for=True, trusts_clock=True)
 
 
 @dataclass
 class Done:
-    merged: int = 0  # files
+    """What a round has done. All but `replayed` count files."""
+
+    merged: int = 0
     expired: int = 0
     spared: int = 0  # too old only by a clock that may be wrong
-    over_cap: int = 0  # files of raw data or of rejected messages
+    over_cap: int = 0  # of raw data or of rejected messages
     for_disk: int = 0
     coarsened: int = 0
     totals_over_cap: int = 0
@@ -80,7 +81,7 @@ class _Stopped(Exception):
 
 
 class Maintainer:
-    """Give it a DeltaStore of its own."""
+    """Maintains a store. It refreshes its DeltaStore, so do not share that with another thread."""
 
     def __init__(
         self, store: DeltaStore, effort: Effort, stopping: threading.Event | None = None
@@ -93,170 +94,210 @@ class Maintainer:
         self._checked: set[DataFile] | None = None
         self._purge: Purge | None = None
         self._own_timers = Timers()
-        self._retention = Retention()
-        self._done = Done()
 
     def run_round(self, retired_ns: int = RETIRED_NS) -> Done:
-        """Does nothing while another process is at it."""
-        self._done = done = Done()
+        """Does nothing while another process has the lock, unless the user asked for it."""
+        self._done = Done()
         deadline = time.monotonic() + self._effort.seconds
         wait_until = self._stopping if self._effort.is_asked_for else None
-        with maintenance_lock(self._store.folder, wait_until) as is_ours:
+        with maintenance_lock(self._store.backend, wait_until) as is_ours:
             if not is_ours:
-                return done
-            self._unused, self._ages = GarbageCollector(self._store), Ages(self._store.folder)
+                return self._done
+            self._garbage = GarbageCollector(self._store)
             # A user who asks for maintenance gets all of it, however lately another did it.
             self._timers = Timers(None if self._effort.is_asked_for else self._store.backend)
-            self._known_ns: int | None = None
+            self._round_arrivals_ns = 0
             if self._own_timers.is_due("missing", HOUR_NS):
                 self._missing.clear()
             while not self._stopping.is_set():
                 if self._own_timers.is_due("sweep", _SWEEP_NS):  # the rest may need the space
                     self._sweep(retired_ns)
                 try:
-                    self._store.refresh()
-                    if (step := next(self._steps(), None)) is None:
+                    self._read_store()
+                    if not any(task() for task in self._tasks()):
                         break
-                    step()
                 except DamagedFile as damage:
                     if self._effort.only_compacts:
                         raise
-                    self._go_without(damage)
+                    self._handle_damage(damage)
                 except _Stopped:
                     break
                 if time.monotonic() > deadline:
                     break
             if self._effort.is_asked_for:
                 self._sweep(retired_ns)
-        return done
+        return self._done
 
-    def _sweep(self, retired_ns: int) -> None:
-        deleted, self._done.waiting = self._unused.sweep(time.time_ns(), retired_ns)
-        self._done.deleted += deleted
-
-    def _warn(self, topic: str, every_ns: int, text: str) -> None:
-        """`maintain` has its own report."""
-        if not self._effort.is_asked_for and self._timers.is_due(topic, every_ns):
-            log.warning("%s", text)
-
-    def _steps(self) -> Iterator[Callable[[], object]]:
-        """What is due, the most pressing first."""
-        every = [file for file in self._store.data_files() if file.kind in set(RowKind)]
-        self._retention = retention = self._store.retention()
-        now_ns = time.time_ns()
-        self._done.spared = len(plan.too_old(every, retention, now_ns))
-        every = self._ages.dated(every, retention, now_ns, trust_clock=self._effort.trusts_clock)
-        self._done.spared -= len(plan.too_old(every, retention, now_ns))
-        files = [file for file in every if str(file.path) not in self._missing]
-        space = self._space(files, now_ns)
-        limits = (
-            self._effort.limits
-        )  # files stay small enough that the cap takes a little at a time
-        limits = replace(limits, size_bytes=int(min(limits.size_bytes, space.limit / 10)))
-        if not self._effort.is_asked_for:  # a store that gets nothing new, as an archive, stays
-            now_ns = min(now_ns, max((file.aged_from_ns for file in files), default=0))
-
-        if spare := plan.of_no_rollups(every):
-            yield partial(self._replace, spare, [])
-        if not self._effort.only_compacts:
-            yield from self._retention_steps(every, files, space, now_ns, limits)
-        if self._store.has_unknown_columns():
+    def _tasks(self) -> list[Callable[[], bool]]:
+        """Lists the tasks, the most pressing first. Each returns whether it had work to commit."""
+        removing = [self._expire_old_files, self._keep_size_limits, self._check_files]
+        editing = [self._continue_deletion, self._replay_rejects, self._forget_processes]
+        compacting = [self._merge_files, self._add_node_totals]
+        if self._effort.only_compacts:  # the others change what queries find
+            removing, editing = [], []
+        if self._store.has_unknown_columns():  # rows that we wrote anew would lose those
+            editing, compacting = [], []
             if self._timers.is_due("newer", DAY_NS):
                 log.warning("a newer gputrail writes to this store, so this one compacts nothing")
-            return
+        return [self._drop_orphaned_node_totals, *removing, *editing, *compacting]
 
-        if self._effort.is_brief:
-            files = [file for file in files if limits.share(file) <= 1]
-        jobs = plan.rewrites(
-            files,
-            retention,
-            now_ns,
-            limits,
-            self._effort.is_asked_for,
-            coarsen=not self._effort.only_compacts,
+    def _read_store(self) -> None:
+        """Takes the view of the store from which the next task is chosen."""
+        self._store.refresh()
+        self._keep, self._now_ns = self._store.retention(), time.time_ns()
+        dated = dated_files(self._store, self._now_ns, trust_clock=self._effort.trusts_clock)
+        self._all_files = [file for file in dated if file.kind in set(RowKind)]
+        self._files = [file for file in self._all_files if str(file.path) not in self._missing]
+        self._space = self._garbage.space(self._files)
+        by_clock, by_date = (
+            retention.expired(files, self._keep, self._now_ns)
+            for files in (self._store.data_files(), dated)
         )
-        if job := max(jobs, key=lambda job: len(job.files), default=None):
-            yield partial(self._rewrite, job)
-        for file in plan.to_add_up(files):
-            yield partial(self._add_up, file)
+        self._done.spared = len(set(by_clock) - set(by_date))
 
-    def _space(self, files: list[DataFile], now_ns: int) -> Space:
-        """A store that gets nothing new, as an archive, makes room on its disk only if asked."""
-        space = self._unused.space(files)
-        is_growing = any(file.arrived_ns > now_ns - DAY_NS for file in files)
-        return space if is_growing or self._effort.is_asked_for else replace(space, disk_limit=inf)
+        if not self._effort.is_asked_for:  # a store that gets nothing new, as an archive, stays
+            newest_ns = max((file.date_ns for file in self._files), default=0)
+            if newest_ns < self._now_ns - DAY_NS:
+                self._space = replace(self._space, disk_limit=inf)
+            self._now_ns = min(self._now_ns, newest_ns)
+        size_bytes = min(self._effort.limits.size_bytes, self._space.limit * _LARGEST_FILE_SHARE)
+        self._merge_limits = replace(self._effort.limits, size_bytes=int(size_bytes))
 
-    def _retention_steps(
-        self,
-        every: list[DataFile],
-        files: list[DataFile],
-        space: Space,
-        now_ns: int,
-        merge_limits: Limits,
-    ) -> Iterator[Callable[[], object]]:
-        """The steps that change what queries find. `files` is `every` less the missing ones."""
-        retention, limits = self._retention, self._effort.limits
-        if old := plan.too_old(files, retention, now_ns):
-            yield partial(self._expire, limits.first(old), "age")
-        if alert := space.alert():
+    def _drop_orphaned_node_totals(self) -> bool:
+        if orphans := plan.orphaned_node_totals(self._all_files):
+            self._replace(orphans, [])
+        return bool(orphans)
+
+    def _expire_old_files(self) -> bool:
+        if old := retention.expired(self._files, self._keep, self._now_ns):
+            self._done.expired += self._remove(old, "age")
+        return bool(old)
+
+    def _keep_size_limits(self) -> bool:
+        if alert := self._space.alert():
             self._warn("totals near cap", HOUR_NS, alert)
-        yield from self._room_steps(files, space, now_ns, merge_limits)
-        if not self._effort.is_brief:
-            self._check(files)
-        if self._store.has_unknown_columns():
+        # What arrives during a round waits for the next, or a busy store would do nothing else.
+        if not self._round_arrivals_ns:
+            self._round_arrivals_ns = max((file.arrived_ns for file in self._files), default=0)
+        files = [file for file in self._files if file.arrived_ns <= self._round_arrivals_ns]
+        step = size_limits.next_step(
+            files, self._space, self._keep, self._now_ns, self._merge_limits
+        )
+        if isinstance(step, size_limits.Drop):
+            self._drop(step)
+            return True
+        if step is None or not self._fits(step.files) or self._store.has_unknown_columns():
+            return False
+        if self._rewrite(step) and any(map(has_fine_windows, step.files)):
+            self._done.coarsened += len(step.files)
+            self._warn("coarsened", DAY_NS, _COARSENED)
+        return True
+
+    def _drop(self, drop: size_limits.Drop) -> None:
+        if not (count := self._remove(drop.files, drop.reason)):
             return
-        if (records := deletions.unfinished(files)) and self._may_purge():
-            yield partial(self._go_on_deleting, records[0])
-        self._replayed &= set(files)
-        for file in files:
-            if file.kind == RowKind.REJECTS and file not in self._replayed:
-                if readable(self._store.read(str(file.path), ["reason", "detail"])).true_count:
-                    yield partial(self._replay, file)
-                self._replayed.add(file)
-        ledger = expiry.old_ledger(every, retention.rollups_ns, now_ns)
-        is_due = ledger and not self._missing and self._timers.is_due("ledger", HOUR_NS)
-        if is_due and self._fits(ledger) and (gone := expiry.forgotten(ledger, every, now_ns)):
-            yield partial(self._forget, gone, ledger, files)
+        if drop.reason == "disk":
+            self._done.for_disk += count
+            self._warn("disk", DAY_NS, _DISK_IS_SHORT)
+        elif drop.files[0].kind in WINDOWED:
+            self._done.totals_over_cap += count
+            self._warn("totals went", HOUR_NS, _AT_CAP.format("totals"))
+        else:
+            self._done.over_cap += count
+            going = "raw spans" if drop.files[0].kind in RAW else "rejected messages"
+            self._warn(going, DAY_NS, _AT_CAP.format(going))
 
-    def _room_steps(
-        self, files: list[DataFile], space: Space, now_ns: int, limits: Limits
-    ) -> Iterator[Callable[[], object]]:
-        """What arrives during a round waits for the next, or a busy store would do nothing else."""
-        self._known_ns = self._known_ns or max((file.arrived_ns for file in files), default=0)
-        known = [file for file in files if file.arrived_ns <= self._known_ns]
-        step = room.make_room(known, space, self._retention, now_ns, limits)
-        if isinstance(step, room.Drop):
-            yield partial(self._expire, self._effort.limits.first(step.files), step.reason)
-        elif step and self._fits(step.files) and not self._store.has_unknown_columns():
-            yield partial(self._shrink, step)
-
-    def _may_purge(self) -> bool:
-        """A deletion reads from every file, and writes all the totals that it touches at once."""
-        return not self._effort.is_brief and not self._missing
-
-    def _go_on_deleting(self, record: DataFile) -> None:
-        if self._purge is None or self._purge.record != record:
-            self._purge = Purge(self._store, record, self._give_up_if_stopping)
-        self._purge.step(self._unused, self._effort.limits)
-
-    def _fits(self, files: list[DataFile]) -> bool:
-        return not self._effort.is_brief or self._effort.limits.hold(files)
-
-    def _check(self, files: list[DataFile]) -> None:
-        """One file that is cut short would stop every query of its kind."""
+    def _check_files(self) -> bool:
+        """Raises DamagedFile for a file that is cut short, which would stop queries of its kind."""
+        if self._effort.is_brief:
+            return False
         if self._timers.is_due("check", HOUR_NS):
             self._checked = set()
         elif self._checked is None:  # opening every file would take a short-lived process too long
             checked_ns = self._timers.last_ns("check")
-            self._checked = {file for file in files if file.arrived_ns < checked_ns}
-        self._checked &= set(files)
-        for file in files:
+            self._checked = {file for file in self._files if file.arrived_ns < checked_ns}
+        self._checked &= set(self._files)
+        for file in self._files:
             if file not in self._checked:
                 self._give_up_if_stopping()
-                file.check(every_page=file.kind == RowKind.NODE_TOTALS)  # nothing else would
+                file.check(every_page=file.kind == RowKind.NODE_TOTALS)  # no merge reads those
                 self._checked.add(file)
+        return False
 
-    def _go_without(self, damage: DamagedFile) -> None:
+    def _continue_deletion(self) -> bool:
+        """A deletion reads from every file, so it is never brief, and none may be missing."""
+        records = deletions.unfinished(self._files)
+        if not records or self._effort.is_brief or self._missing:
+            return False
+        if self._purge is None or self._purge.record != records[0]:
+            self._purge = Purge(self._store, records[0], self._give_up_if_stopping)
+        self._purge.step(self._garbage, self._effort.limits)
+        return True
+
+    def _replay_rejects(self) -> bool:
+        self._replayed &= set(self._files)
+        for file in self._files:
+            if file.kind != RowKind.REJECTS or file in self._replayed:
+                continue
+            if replay.has_readable(file):
+                self._done.replayed += replay.replay(self._store, file)
+                left = (rows.filter(pc.invert(replay.readable(rows))) for rows in file.row_groups())
+                self._replace([file], ((RowKind.REJECTS, rows) for rows in left))
+                return True
+            self._replayed.add(file)
+        return False
+
+    def _forget_processes(self) -> bool:
+        """Takes the processes whose data has all expired out of the ledger."""
+        ledger = retention.old_ledger(self._files, self._keep.rollups_ns, self._now_ns)
+        is_due = ledger and not self._missing and self._timers.is_due("ledger", HOUR_NS)
+        if not is_due or not self._fits(ledger):
+            return False
+        if not (gone := retention.forgettable_processes(ledger, self._files, self._now_ns)):
+            return False
+        removed = [file for file in self._files if file.kind == RowKind.REMOVED]
+        stays = ~pc.field("process").isin(pa.array(gone))
+
+        def kept() -> Iterator[tuple[RowKind, pa.Table]]:
+            for kind, rows in self._rewritten(Rewrite(RowKind.BATCHES, ledger, Layout.SORTED)):
+                yield kind, rows.filter(stays & pc.field("process").is_valid())
+            for file in removed:
+                yield from ((RowKind.REMOVED, rows.filter(stays)) for rows in file.row_groups())
+
+        arrived_ns = ledger[-1].arrived_ns
+        self._done.expired += self._replace(ledger + removed, kept(), arrived_ns=arrived_ns)
+        return True
+
+    def _merge_files(self) -> bool:
+        jobs = plan.rewrites(
+            self._mergeable(),
+            self._keep,
+            self._now_ns,
+            self._merge_limits,
+            self._effort.is_asked_for,
+            coarsen=not self._effort.only_compacts,
+        )
+        if job := max(jobs, key=lambda job: len(job.files), default=None):
+            self._rewrite(job)
+        return job is not None
+
+    def _add_node_totals(self) -> bool:
+        if not (lacking := plan.lacking_node_totals(self._mergeable())):
+            return False
+        rollups, layout = lacking[0], Layout.SORTED
+        totals_of = file_id(rollups.relative)
+        with Staging(self._store.folder, rollups.arrived_ns, layout, totals_of) as staging:
+            for kind, rows in self._rewritten(Rewrite(RowKind.NODE_TOTALS, [rollups], layout)):
+                staging.write(kind, rows)
+            self._store.commit(staging, {}, lambda: True)
+        return True
+
+    def _sweep(self, retired_ns: int) -> None:
+        deleted, self._done.waiting = self._garbage.sweep(time.time_ns(), retired_ns)
+        self._done.deleted += deleted
+
+    def _handle_damage(self, damage: DamagedFile) -> None:
+        """A damaged file is set aside. A missing one is skipped, unless it is only node totals."""
         totals = (file for file in self._store.data_files() if file.kind == RowKind.NODE_TOTALS)
         is_needed = damage.is_missing and all(str(file.path) != damage.path for file in totals)
         if is_needed and damage.path not in self._missing:
@@ -265,12 +306,39 @@ class Maintainer:
         elif is_needed:
             raise damage
         elif file := set_aside(self._store, damage):
-            self._unused.retire([file], time.time_ns())
+            self._garbage.retire([file], time.time_ns())
             self._done.set_aside += 1
+
+    def _warn(self, topic: str, every_ns: int, text: str) -> None:
+        """Logs at most once in `every_ns`. `gputrail maintain` prints its own report instead."""
+        if not self._effort.is_asked_for and self._timers.is_due(topic, every_ns):
+            log.warning("%s", text)
+
+    def _fits(self, files: list[DataFile]) -> bool:
+        return not self._effort.is_brief or self._effort.limits.hold(files)
+
+    def _mergeable(self) -> list[DataFile]:
+        if not self._effort.is_brief:
+            return self._files
+        return [file for file in self._files if self._merge_limits.share(file) <= 1]
 
     def _give_up_if_stopping(self) -> None:
         if self._stopping.is_set():
             raise _Stopped
+
+    def _rewritten(self, job: Rewrite) -> Iterator[tuple[RowKind, pa.Table]]:
+        for rows in rewritten(job, self._give_up_if_stopping, is_frugal=self._effort.is_frugal):
+            yield job.kind, rows
+
+    def _rewrite(self, job: Rewrite) -> int:
+        count = self._replace(job.files, self._rewritten(job), job.layout)
+        self._done.merged += count
+        return count
+
+    def _remove(self, files: list[DataFile], reason: str) -> int:
+        """Removes as many of the files as one commit may read, and records what they held."""
+        files = self._effort.limits.first(files)
+        return self._replace(files, [(RowKind.REMOVED, retention.removed_rows(files, reason))])
 
     def _replace(
         self,
@@ -279,7 +347,7 @@ class Maintainer:
         layout: Layout = Layout.SORTED,
         arrived_ns: int | None = None,
     ) -> int:
-        """Returns how many files went: none, if the work was overtaken."""
+        """Commits the rows in place of the files. Returns how many went, or 0 if overtaken."""
         arrived_ns = arrived_ns or max(file.arrived_ns for file in files)
         totals = plan.node_totals(self._store.data_files())
         going = [*files, *(totals[file] for file in files if file in totals)]
@@ -287,72 +355,8 @@ class Maintainer:
             for kind, part in rows:
                 staging.write(kind, part)
             if not self._store.commit(
-                staging, {}, lambda: self._store.retention() == self._retention, going
+                staging, {}, lambda: self._store.retention() == self._keep, going
             ):
                 return 0
-        self._unused.retire(going, time.time_ns())
+        self._garbage.retire(going, time.time_ns())
         return len(files)
-
-    def _rewritten(self, job: Rewrite) -> closing[Generator[pa.Table, None, None]]:
-        small = self._effort.apart_over
-        if small and not small.hold(job.files):
-            return closing(rewritten_apart(job, self._give_up_if_stopping))
-        return closing(rewritten(job, self._give_up_if_stopping, is_frugal=self._effort.is_frugal))
-
-    def _rewrite(self, job: Rewrite) -> None:
-        with self._rewritten(job) as parts:
-            rows = ((job.kind, part) for part in parts)
-            self._done.merged += self._replace(job.files, rows, job.layout)
-
-    def _shrink(self, job: Rewrite) -> None:
-        before = self._done.merged
-        self._rewrite(job)
-        if self._done.merged > before and any(map(has_fine_windows, job.files)):
-            self._done.coarsened += len(job.files)
-            self._warn("coarsened", DAY_NS, _COARSENED)
-
-    def _add_up(self, rollups: DataFile) -> None:
-        job, of = Rewrite(RowKind.NODE_TOTALS, [rollups], Layout.SORTED), file_id(rollups.relative)
-        with (
-            self._rewritten(job) as parts,
-            Staging(self._store.folder, rollups.arrived_ns, job.layout, of) as staging,
-        ):
-            for part in parts:
-                staging.write(job.kind, part)
-            self._store.commit(staging, {}, lambda: True)
-
-    def _expire(self, files: list[DataFile], reason: str) -> None:
-        count = self._replace(files, [(RowKind.REMOVED, expiry.removed_rows(files, reason))])
-        if reason == "age":
-            self._done.expired += count
-        elif count and reason == "disk":
-            self._done.for_disk += count
-            self._warn("disk", DAY_NS, _DISK_IS_SHORT)
-        elif count and files[0].kind in WINDOWED:
-            self._done.totals_over_cap += count
-            self._warn("totals went", HOUR_NS, _AT_CAP.format("totals"))
-        elif count:
-            self._done.over_cap += count
-            going = "raw spans" if files[0].kind in RAW else "rejected messages"
-            self._warn(going, DAY_NS, _AT_CAP.format(going))
-
-    def _replay(self, file: DataFile) -> None:
-        self._done.replayed += replay(self._store, file)
-        left = (rows.filter(pc.invert(readable(rows))) for rows in file.row_groups())
-        self._replace([file], ((RowKind.REJECTS, rows) for rows in left))
-
-    def _forget(self, processes: list[str], ledger: list[DataFile], files: list[DataFile]) -> None:
-        removed = [file for file in files if file.kind == RowKind.REMOVED]
-        process = pc.field("process")
-        stays = ~process.isin(pa.array(processes))
-
-        def kept() -> Iterator[tuple[RowKind, pa.Table]]:
-            for rows in rewritten(
-                Rewrite(RowKind.BATCHES, ledger, Layout.SORTED), self._give_up_if_stopping
-            ):
-                yield RowKind.BATCHES, rows.filter(stays & process.is_valid())
-            for file in removed:
-                yield from ((RowKind.REMOVED, rows.filter(stays)) for rows in file.row_groups())
-
-        arrived_ns = ledger[-1].arrived_ns
-        self._done.expired += self._replace(ledger + removed, kept(), arrived_ns=arrived_ns)

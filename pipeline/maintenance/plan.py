@@ -1,4 +1,4 @@
-"""Which files to write anew, and which to let go. It goes by their names and sizes alone."""
+"""Chooses the files to merge, by their names and sizes alone."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,8 +10,6 @@ from gputrail.sinks.storage.data_files import DataFile, Layout, pair_node_totals
 from gputrail.sinks.storage.space import has_fine_windows
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
-TOTALS = (*WINDOWED, RowKind.REJECTS)
-
 LONGEST_PERIOD_NS = 32 * DAY_NS
 
 # Files are merged when there are this many, and none is over this part of their sum. So a row is
@@ -22,19 +20,23 @@ _GROWTH = 8
 # A row of totals costs about as much as this many spans.
 _ROW_WEIGHT = 8
 
+# A file that takes this share of the limits is not merged again.
+_LARGE_SHARE = 1 / 4
+
 # A file of fewer rollups is read as soon as its node totals would be.
 _WORTH_ADDING_UP = 5000
 
 
 @dataclass(frozen=True)
 class Limits:
-    """On what one commit reads."""
+    """The most that one commit may read."""
 
     spans: int = 32_000_000
     size_bytes: int = 256 << 20
     files: int = 1000
 
     def share(self, file: DataFile) -> float:
+        """Returns the fraction of these limits that the file takes."""
         rows = (file.rows or 0) * (1 if file.kind == RowKind.SPANS else _ROW_WEIGHT)
         return max(rows / self.spans, file.size_bytes / self.size_bytes)
 
@@ -42,7 +44,7 @@ class Limits:
         return sum(map(self.share, files)) <= 1
 
     def first(self, files: Iterable[DataFile]) -> list[DataFile]:
-        """As many as fit, and at least one."""
+        """Returns as many of the first files as fit, and at least one."""
         chosen: list[DataFile] = []
         used = 0.0
         for file in files:
@@ -74,22 +76,8 @@ def _period_of(file: DataFile, retention: Retention) -> int:
     return period_ns(retention.rollups_ns, LONGEST_PERIOD_NS)
 
 
-def _is_older(file: DataFile, keep_ns: int | None, now_ns: int) -> bool:
-    return keep_ns is not None and file.aged_from_ns < now_ns - keep_ns
-
-
-def _free_to_go(files: list[DataFile], retention: Retention) -> list[DataFile]:
-    """Summaries outlast the spans beside them, where what was folded would look like idleness."""
-    spans = (file.aged_from_ns for file in files if file.kind == RowKind.SPANS)
-    oldest_ns = min(spans, default=float("inf"))
-    limit_ns = oldest_ns - period_ns(retention.spans_ns, DAY_NS)
-    return [file for file in files if file.kind != RowKind.FOLDED or file.aged_from_ns < limit_ns]
-
-
-def too_old(files: list[DataFile], retention: Retention, now_ns: int) -> list[DataFile]:
-    keeps = dict.fromkeys(RAW, retention.spans_ns) | dict.fromkeys(TOTALS, retention.rollups_ns)
-    free = _free_to_go(files, retention)
-    return [file for file in free if _is_older(file, keeps.get(RowKind(file.kind)), now_ns)]
+def is_older(file: DataFile, keep_ns: int | None, now_ns: int) -> bool:
+    return keep_ns is not None and file.date_ns < now_ns - keep_ns
 
 
 def coarsening(files: list[DataFile], retention: Retention, limits: Limits) -> Rewrite | None:
@@ -112,13 +100,13 @@ def rewrites(
     *,
     coarsen: bool = True,
 ) -> Iterator[Rewrite]:
-    """No two share a file. If `thorough`, they do not wait for more files to gather."""
+    """Yields the merges that are due. If `thorough`, they do not wait for more files to gather."""
     groups: defaultdict[tuple[str, bool, bool, int], list[DataFile]] = defaultdict(list)
     for file in files:
         if file.kind == RowKind.NODE_TOTALS or file.layout is Layout.PENDING:
             continue
         is_hourly = file.layout is Layout.HOURLY
-        is_due = coarsen and file.kind in WINDOWED and _is_older(file, retention.windows_ns, now_ns)
+        is_due = coarsen and file.kind in WINDOWED and is_older(file, retention.windows_ns, now_ns)
         period = file.arrived_ns // _period_of(file, retention)
         period = 0 if file.kind == RowKind.REMOVED else period
         groups[file.kind, is_hourly, is_due and not is_hourly, period].append(file)
@@ -135,7 +123,7 @@ def rewrites(
 
 
 def node_totals(files: list[DataFile]) -> dict[DataFile, DataFile]:
-    """By the file of rollups that each adds up."""
+    """Maps each file of rollups to its file of node totals, if it has one."""
     rollups, totals = (
         {file.relative: file for file in files if file.kind == kind}
         for kind in (RowKind.ROLLUPS, RowKind.NODE_TOTALS)
@@ -143,15 +131,15 @@ def node_totals(files: list[DataFile]) -> dict[DataFile, DataFile]:
     return {rollups[of]: totals[path] for of, path in pair_node_totals(rollups, totals).items()}
 
 
-def to_add_up(files: list[DataFile]) -> list[DataFile]:
-    """The rollups that should have node totals. Those that are as ingested will soon be merged."""
+def lacking_node_totals(files: list[DataFile]) -> list[DataFile]:
+    """Lists the rollups that need node totals. Unmerged ones do not, as they will soon go."""
     done = node_totals(files)
     merged = (file for file in files if file.kind == RowKind.ROLLUPS and file.layout)
     return [file for file in merged if (file.rows or 0) >= _WORTH_ADDING_UP and file not in done]
 
 
-def of_no_rollups(files: list[DataFile]) -> list[DataFile]:
-    """Node totals that are left over, as when an earlier release has replaced their rollups."""
+def orphaned_node_totals(files: list[DataFile]) -> list[DataFile]:
+    """Lists the node totals whose rollups have gone, as after damage or another tool's rewrite."""
     in_use = set(node_totals(files).values())
     return [file for file in files if file.kind == RowKind.NODE_TOTALS and file not in in_use]
 
@@ -159,7 +147,7 @@ def of_no_rollups(files: list[DataFile]) -> list[DataFile]:
 def _to_merge(
     group: list[DataFile], limits: Limits, is_closed: bool, thorough: bool
 ) -> list[DataFile]:
-    small = [file for file in group if limits.share(file) < 1 / 4]
+    small = [file for file in group if limits.share(file) < _LARGE_SHARE]
     by_size = sorted(small, key=lambda file: file.size_bytes)
     total = sum(file.size_bytes for file in small)
     if not is_closed and sum(map(limits.share, small)) < 1:
@@ -172,7 +160,9 @@ def _to_merge(
     if len(by_size) > 1:
         chosen = set(by_size)
         return [file for file in small if file in chosen]
-    alone = group if is_closed or thorough else [f for f in group if limits.share(f) >= 1 / 4]
+    alone = (
+        group if is_closed or thorough else [f for f in group if limits.share(f) >= _LARGE_SHARE]
+    )
     return [
         file
         for file in alone

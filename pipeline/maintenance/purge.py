@@ -1,4 +1,4 @@
-"""Taking the rows of deleted processes out of the store.
+"""Takes the rows of deleted processes out of the store.
 
 The deletion is recorded first, and from then on no worker stores their batches. Raw data then goes
 a few files at a time, as it does when it expires. Totals and the ledger go together in the last
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.maintenance import expiry, plan
+from gputrail.pipeline.maintenance import plan, retention
 from gputrail.pipeline.maintenance.garbage import GarbageCollector
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.rewrite import rewritten
@@ -46,14 +46,14 @@ class Purge:
         self._is_deleted = self._condition(list(deletions.targets_in(record)))
 
     def step(self, garbage: GarbageCollector, limits: Limits) -> None:
-        """One commit, unless another process was quicker."""
+        """Makes the deletion's next commit, unless another process was quicker."""
         files = [file for file in self._store.data_files() if file.kind in _LABELLED]
         raw = limits.first(filter(self._holds_any, (f for f in files if f.kind in RAW)))
         going = raw or list(filter(self._holds_any, files))
         totals = plan.node_totals(self._store.data_files())
         seen = {file.relative for file in files}
 
-        def is_all() -> bool:
+        def no_file_was_replaced() -> bool:
             """A worker adds none of the rows now, but a merge could have moved some."""
             return bool(raw) or seen <= self._store.relative_paths()
 
@@ -65,25 +65,25 @@ class Purge:
                     staging.write(RowKind(file.kind), kept)
             if raw:
                 staging.begin_files(max(file.arrived_ns for file in raw), Layout.SORTED)
-                removed = expiry.removed_rows(raw, "deleted")
+                removed = retention.removed_rows(raw, "deleted")
                 staging.write(RowKind.REMOVED, removed.filter(self._is_deleted))
             else:
                 staging.begin_files(self.record.arrived_ns, Layout.SORTED)
                 for rows in self.record.row_groups():
                     staging.write(RowKind.DELETED, rows)
                 going += [self.record, *(totals[file] for file in going if file in totals)]
-            if self._store.commit(staging, {}, is_all, going):
+            if self._store.commit(staging, {}, no_file_was_replaced, going):
                 garbage.retire(going, time.time_ns())
 
     def _condition(self, targets: list[Target]) -> pc.Expression:
-        """Never NULL, so that its opposite keeps every other row."""
+        """Matches the rows to delete. It is never NULL, so its opposite keeps every other row."""
         by_labels: dict[tuple[str | None, str | None], list[str]] = {(None, None): []}
         for target in targets:
             if target.kind == PROCESS:
                 by_labels.setdefault((target.service, target.version), []).append(target.name)
         if launches := [target.name for target in targets if target.kind == LAUNCH]:
             ledger = [file for file in self._store.data_files() if file.kind == RowKind.BATCHES]
-            by_labels[None, None] += expiry.processes_of_launches(ledger, launches)
+            by_labels[None, None] += retention.processes_of_launches(ledger, launches)
 
         def among(column: str, values: list[str] | list[str | None]) -> pc.Expression:
             return pc.field(column).isin(pa.array(values, pa.string()))

@@ -1,6 +1,6 @@
-"""The rows of several files, merged and sorted, in bounded memory."""
+"""Merges and sorts the rows of several files, in bounded memory."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -18,7 +18,7 @@ from gputrail.sinks.storage.data_files import Layout
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
 # This much is sorted or merged at a time. Files come in the order of arrival, so each such run
-# covers its own stretch of time.
+# covers its own time range.
 RUN_BYTES = 64 << 20
 
 # Where memory matters more than the order of the rows, runs are this many times smaller.
@@ -29,8 +29,8 @@ _Reduce = Callable[[pa.Table], pa.Table]
 
 def rewritten(
     job: Rewrite, on_read: Callable[[], None], *, is_frugal: bool = False
-) -> Generator[pa.Table, None, None]:
-    """Row groups. `on_read` is called between reads, and may raise to give up."""
+) -> Iterator[pa.Table]:
+    """Yields the new row groups. `on_read` is called between reads, and may raise to give up."""
     run_bytes = RUN_BYTES // _FRUGAL_PARTS if is_frugal else RUN_BYTES
 
     def read() -> Iterator[pa.Table]:
@@ -64,7 +64,7 @@ def _reduction(job: Rewrite) -> _Reduce | None:
 def _gathered(
     parts: Iterable[pa.Table], reduce: _Reduce | None, run_bytes: int
 ) -> Iterator[pa.Table]:
-    """What shrinks by half is held on to, and merged with what follows."""
+    """Gathers parts into runs. A run that `reduce` halves is kept, and merged with the next."""
     held: list[pa.Table] = []
     size = 0
     for part in filter(len, parts):
@@ -81,7 +81,7 @@ def _gathered(
 
 
 def _sorted_spans(run: pa.Table) -> Iterator[pa.Table]:
-    """By process and start. A recorder counts its trace ids up, so that sorts them too."""
+    """Sorts by process and start. A recorder counts its trace ids up, so that sorts them too."""
     columns = {
         name: pa.nulls(len(run), column.type)
         if column.null_count == len(run)
@@ -107,11 +107,11 @@ def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:
     return merge(rows).sort_by([("window_ns", "ascending"), ("process", "ascending")])
 
 
-def _merge_memory_use(levels: pa.Table) -> pa.Table:
-    (rows,) = levels.combine_chunks().to_batches()
+def _merge_memory_use(table: pa.Table) -> pa.Table:
+    (rows,) = table.combine_chunks().to_batches()
     keys = [*tables.LABELS.names, "device", "allocator", "window_ns", "window_length_ns"]
     groups = Groups([rows[key] for key in keys])
     order = np.argsort(rows["last_ns"].to_numpy(), kind="stable")
-    last = levels.take(order[groups.reduce(np.maximum, np.argsort(order))])
+    last = table.take(order[groups.reduce(np.maximum, np.argsort(order))])
     peak = pa.array(groups.reduce(np.maximum, rows["peak_bytes"].to_numpy()))
     return last.set_column(last.column_names.index("peak_bytes"), "peak_bytes", peak)

@@ -10,7 +10,7 @@ _RECORD = f"{MAINTENANCE}/timers.json"
 
 
 class Timers:
-    """Given a place, they are kept in the store, as a process may last for only one round."""
+    """Given a backend, it keeps the times in the store, as a process may last only one round."""
 
     def __init__(self, backend: Backend | None = None) -> None:
         self._backend = backend
@@ -24,7 +24,7 @@ class Timers:
         return self._last_ns.get(task, 0)
 
     def is_due(self, task: str, every_ns: int) -> bool:
-        """If so, the next period begins now."""
+        """Returns whether the task is due. If it is, its next period begins now."""
         now_ns = time.time_ns()
         if abs(now_ns - self.last_ns(task)) < every_ns:
             return False

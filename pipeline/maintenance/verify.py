@@ -1,4 +1,4 @@
-"""Whether a store's files can be read, and agree with each other."""
+"""Checks that a store's files can be read, and agree with each other."""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import duckdb
 
-from gputrail.pipeline.maintenance.expiry import paths_by_kind
+from gputrail.pipeline.maintenance.retention import paths_by_kind
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind

@@ -71,6 +71,11 @@ def decode(messages: list[Message]) -> Decoded:
     return Decoded(spans, ledger_rows, list(rejects.values()), folded)
 
 
+def is_too_new(payload: bytes) -> bool:
+    """Whether a message has a format that only a later gputrail can read."""
+    return any(each.loss is Loss.NEWER_FORMAT for each in decode([Message("", payload)]).rejects)
+
+
 def _note_marked_steps(batches: list[dict[str, Any]], spans: dict[str, pa.Array]) -> None:
     kinds = spans["kind"]
     code = pc.index(kinds.dictionary, "marker").as_py()

@@ -45,7 +45,7 @@ class DataFile:
     rows: int | None
     arrived_ns: int  # of its latest rows
     layout: Layout
-    uncounted_ns: int = field(default=0, compare=False)  # time that does not add to its age
+    skew_ns: int = field(default=0, compare=False)  # maintenance's correction for a wrong clock
 
     @classmethod
     def of(cls, store: Location, added: dict[str, object]) -> "DataFile":
@@ -61,8 +61,9 @@ class DataFile:
         return cls(store, relative, kind, size, rows, arrived_ns, layout)
 
     @property
-    def aged_from_ns(self) -> int:
-        return self.arrived_ns + self.uncounted_ns
+    def date_ns(self) -> int:
+        """The time from which its age counts."""
+        return self.arrived_ns + self.skew_ns
 
     @property
     def path(self) -> Location:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import duckdb
 
-from gputrail.pipeline.maintenance.garbage import GarbageCollector, maintenance_lock
+from gputrail.pipeline.maintenance.garbage import GarbageCollector
+from gputrail.pipeline.maintenance.lock import maintenance_lock
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
 from gputrail.pipeline.stages import deletions
@@ -117,7 +118,7 @@ def delete(folder: Location, targets: list[Target], stopping: threading.Event) -
             )
 
     begin_deletion(store, targets)
-    with maintenance_lock(folder, stopping):
+    with maintenance_lock(store.backend, stopping):
         give_up_if_stopping()
         garbage, purge = GarbageCollector(store), None
         store.refresh()
@@ -125,5 +126,5 @@ def delete(folder: Location, targets: list[Target], stopping: threading.Event) -
             if purge is None or purge.record not in records:
                 purge = Purge(store, records[0], give_up_if_stopping)
             purge.step(garbage, Limits())
-            garbage.sweep(time.time_ns())  # a large deletion may need the room
+            garbage.sweep(time.time_ns())  # a large deletion may need the space
             store.refresh()

@@ -29,7 +29,7 @@ _RETRY_SECONDS = 300
 
 
 def save_retention(store: DeltaStore, settings: Settings) -> bool:
-    """Only for a command that takes the retention flags. Says whether that was a change."""
+    """Saves the retention flags that were given, and returns whether that changed anything."""
     given = {name: text for name in NEW_STORE if (text := getattr(settings, name))}
     if changed := store.save_retention(given):
         log.info("the store now keeps %s", store.retention())
@@ -45,7 +45,7 @@ def maintain(
 
 
 def maintain_briefly(settings: Settings, *, saves_retention: bool = False) -> None:
-    """For a command that has just stored something, and is about to go on."""
+    """Runs a brief round, for a command that has just stored something."""
     with _optional():
         store = DeltaStore(settings.store)
         if saves_retention:
@@ -54,7 +54,7 @@ def maintain_briefly(settings: Settings, *, saves_retention: bool = False) -> No
 
 
 def compact_briefly(settings: Settings) -> None:
-    """For a query that has taken in the spool. It merges small files, and changes no answer."""
+    """Merges small files for a query that has taken in the spool. It changes no answer."""
     with _optional():
         Maintainer(DeltaStore(settings.store), COMPACTING).run_round()
 
@@ -70,7 +70,7 @@ def _optional() -> Iterator[None]:
 
 @contextmanager
 def maintaining(settings: Settings) -> Iterator[None]:
-    """In a thread, while the block runs. Commits wait for nothing but its own commits."""
+    """Maintains the store in a thread while the block runs, so that ingest need not wait."""
     store, stopping = DeltaStore(settings.store), threading.Event()
     save_retention(store, settings)
     maintainer = Maintainer(store, STEADY, stopping)

@@ -28,7 +28,7 @@ def maintain(
     trust_clock: Annotated[
         bool,
         typer.Option(
-            "--trust-clock", help="Go by this host's clock, even after a jump or a long rest."
+            "--trust-clock", help="Go by this host's clock, even after a jump of over 180 days."
         ),
     ] = False,
     share_with: Annotated[

@@ -33,8 +33,8 @@ def test_a_query_compacts_but_applies_no_limit_that_is_due(history, monkeypatch)
     history.run(recorder := Recorder(), commits=3)
     views = [view for view in (*VIEWS, "expired") if view != "processes"]
     before = history.answers(*views)
-    for _ in range(25):  # each round ages the files by at most a tenth of their retention
-        history.wait(seconds=360)
+    for _ in range(5):  # a round may end before it comes to the spans
+        history.wait(seconds=3600)
         query_after_an_empty_batch(history, recorder)
     assert len(history.files("spans")) == 1
     history.keep(store_bytes="1000")

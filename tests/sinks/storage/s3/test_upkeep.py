@@ -6,7 +6,7 @@ import time
 import pyarrow as pa
 import pytest
 
-from gputrail.pipeline.maintenance.garbage import maintenance_lock
+from gputrail.pipeline.maintenance.lock import maintenance_lock
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
@@ -96,7 +96,7 @@ def test_one_process_maintains_at_a_time_and_a_dead_ones_lock_passes(bucket, mon
     assert first._try_lock()  # and never renews it
     with (
         second.maintenance_lock() as at_once,
-        maintenance_lock(bucket.store, threading.Event()) as later,
+        maintenance_lock(second, threading.Event()) as later,
     ):
         assert (at_once, later) == (False, True)
 
@@ -120,7 +120,7 @@ def test_the_log_is_cleaned(bucket, monkeypatch):
     assert behind.position("p") == 99
 
 
-@pytest.mark.parametrize("record", ["ages.json", "unused.json"])
+@pytest.mark.parametrize("record", ["dates.json", "unused.json"])
 def test_a_record_that_cannot_be_read_for_a_while_is_kept(relay, history, record):
     history.run(Recorder(), commits=2), history.maintain()
     kept = history.store.backend.read(f"_maintenance/{record}")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputrail.pipeline.maintenance import room
+from gputrail.pipeline.maintenance import size_limits
 from gputrail.pipeline.maintenance.maintainer import BRIEF, STEADY, Maintainer
 from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.schemas.config.retention import DAY_NS, Retention
@@ -33,10 +33,12 @@ def outcome(cap, *days, disk=None, shrinks_to=0.1):
         for kind, size in sizes.items()
     ]
     steps = []
-    while step := room.make_room(files, Space.of(files, cap, disk), Retention(), 0, Limits()):
+    while step := size_limits.next_step(
+        files, Space.of(files, cap, disk), Retention(), 0, Limits()
+    ):
         file = step.files[0]
         at = files.index(file)
-        if isinstance(step, room.Drop):
+        if isinstance(step, size_limits.Drop):
             steps += [each.relative for each in step.files]
             files = [each for each in files if each not in step.files]
         else:
@@ -226,7 +228,7 @@ def test_replaced_files_that_the_cap_has_no_room_for_wait_only_a_minute(small):
 def test_a_round_ends_though_new_data_comes_after_each_step(small, monkeypatch):
     small.run(recorder := Recorder(), commits=2)
     small.keep(store_bytes="20000")
-    commits, stopping, expire = [], threading.Event(), Maintainer._expire
+    commits, stopping, expire = [], threading.Event(), Maintainer._drop
 
     def and_more_arrives(*arguments):
         expire(*arguments)
@@ -234,6 +236,6 @@ def test_a_round_ends_though_new_data_comes_after_each_step(small, monkeypatch):
         if len(commits) == 10:
             stopping.set()
 
-    monkeypatch.setattr(Maintainer, "_expire", and_more_arrives)
+    monkeypatch.setattr(Maintainer, "_drop", and_more_arrives)
     Maintainer(DeltaStore(small.folder), STEADY, stopping).run_round()
     assert 0 < len(commits) < 10

@@ -1,13 +1,14 @@
-"""What the store records of the files that it lets go, and which processes it can forget."""
+"""What is past its retention, and the rows that record what was removed."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
 
-from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS
-from gputrail.schemas.config.retention import DAY_NS
+from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS, is_older, period_ns
+from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
@@ -40,6 +41,20 @@ _REMOVED = f"""
 """
 
 
+def expired(files: list[DataFile], keep: Retention, now_ns: int) -> list[DataFile]:
+    """Summaries outlast the spans beside them, where what was folded would look like idleness."""
+    oldest_span_ns = min((f.date_ns for f in files if f.kind == RowKind.SPANS), default=math.inf)
+    summary_limit_ns = oldest_span_ns - period_ns(keep.spans_ns, DAY_NS)
+    keep_ns: dict[str, int | None] = dict.fromkeys(RAW, keep.spans_ns)
+    keep_ns |= dict.fromkeys((*WINDOWED, RowKind.REJECTS), keep.rollups_ns)
+    return [
+        file
+        for file in files
+        if is_older(file, keep_ns.get(file.kind), now_ns)
+        and (file.kind != RowKind.FOLDED or file.date_ns < summary_limit_ns)
+    ]
+
+
 @contextmanager
 def _rows_of(files: list[DataFile]) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
@@ -61,6 +76,7 @@ def paths_by_kind(files: Iterable[DataFile]) -> dict[RowKind, list[str]]:
 
 
 def removed_rows(files: list[DataFile], reason: str) -> pa.Table:
+    """Counts what these files hold for each process, as rows of tables.REMOVED."""
     with _rows_of(files) as rows:
         found = rows.sql(f"SELECT *, '{reason}' AS reason FROM ({_REMOVED})").to_arrow_table()
     return conform(found, tables.REMOVED)
@@ -77,13 +93,13 @@ def old_ledger(files: list[DataFile], keep_ns: int | None, now_ns: int) -> list[
     if keep_ns is None:
         return []
     limit_ns = now_ns - max(keep_ns, _DUPLICATES_NS)
-    return [f for f in files if f.kind == RowKind.BATCHES and f.aged_from_ns < limit_ns]
+    return [f for f in files if f.kind == RowKind.BATCHES and f.date_ns < limit_ns]
 
 
-def forgotten(old: list[DataFile], files: list[DataFile], now_ns: int) -> list[str]:
-    """The processes of the `old` ledger files of which the store has nothing else.
+def forgettable_processes(old: list[DataFile], files: list[DataFile], now_ns: int) -> list[str]:
+    """Lists the processes in the `old` ledger files of which the store has nothing else.
 
-    A process goes whole or not at all, since a part of its ledger would show a gap.
+    All of a process's ledger rows go at once, since a part of them would read as a gap.
     """
     reach_ns = max(file.arrived_ns for file in old) + 2 * LONGEST_PERIOD_NS
     others = [

@@ -1,4 +1,4 @@
-"""What gives way when a store is short of room: raw data, then fine windows, and totals last."""
+"""What gives way at the size cap or on a full disk: raw data, then fine windows, then totals."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.space import Space
 
-# Totals are made smaller when they fill this much of the room. Until that no longer helps, the
+# Totals are made smaller when they fill this much of the limit. Until that no longer helps, the
 # newest raw data keeps the rest.
 _TOTALS_SHARE = 0.9
 
@@ -23,36 +23,40 @@ class Drop:
     reason: str  # as in the view `expired`
 
 
-def make_room(
+def next_step(
     files: list[DataFile], space: Space, retention: Retention, now_ns: int, limits: Limits
 ) -> Drop | Rewrite | None:
-    """The next step, if one is needed. `files` are oldest first.
+    """Returns the next step, if one is needed. `files` are oldest first.
 
-    Only the size cap takes totals. A disk that is short of room may have been filled by others.
+    Only the size cap takes totals. A disk that is short of space may have been filled by others.
     """
     not_raw = space.windows + space.totals
     raw = [file for file in files if file.kind in RAW]
-    if going := _oldest_raw(raw, space.cap - min(not_raw, _TOTALS_SHARE * space.cap)):
-        return Drop(going, "size")
-    disk_allows = space.disk_limit - min(not_raw, _TOTALS_SHARE * space.disk_limit)
-    if going := _oldest_raw(raw, disk_allows, at_least=space.disk_floor):
-        return Drop(going, "disk")
 
+    def drop_raw(totals_share: float) -> Drop | None:
+        """Drops raw data so that it fits beside the totals, counted up to this share of a limit."""
+        for reason, limit, floor in [
+            ("size", space.cap, 0),
+            ("disk", space.disk_limit, space.disk_floor),
+        ]:
+            if going := _oldest_raw(raw, limit - min(not_raw, totals_share * limit), floor):
+                return Drop(going, reason)
+        return None
+
+    if drop := drop_raw(_TOTALS_SHARE):
+        return drop
     if not_raw > _TOTALS_SHARE * space.limit:
         others = [file for file in files if file.kind not in RAW]
         merges = plan.rewrites(others, retention, now_ns, limits, thorough=True)
         if job := plan.coarsening(files, retention, limits) or next(merges, None):
             return job
-    if going := _oldest_raw(raw, space.cap - not_raw):
-        return Drop(going, "size")
-    if going := _oldest_raw(raw, space.disk_limit - not_raw, at_least=space.disk_floor):
-        return Drop(going, "disk")
-    if going := _oldest_totals(files, space):
-        return Drop(going, "size")
-    return None
+    if drop := drop_raw(1):
+        return drop
+    going = _oldest_totals(files, space)
+    return Drop(going, "size") if going else None
 
 
-def _oldest_raw(raw: list[DataFile], at_most: float, at_least: float = 0) -> list[DataFile]:
+def _oldest_raw(raw: list[DataFile], at_most: float, at_least: float) -> list[DataFile]:
     """Summaries go only with a later file of spans, or what was folded would look like idleness."""
     left = sum(file.size_bytes for file in raw)
     going: list[DataFile] = []

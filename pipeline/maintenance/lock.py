@@ -1,0 +1,31 @@
+"""The lock by which one process at a time maintains a store."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from gputrail.sinks.storage.backends.backend import Backend
+from gputrail.sinks.storage.staging import write_errors
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+
+
+@contextmanager
+def maintenance_lock(backend: Backend, wait_until: threading.Event | None) -> Iterator[bool]:
+    """Yields whether it got the lock. Given an event, it keeps trying until that is set."""
+    for tries in itertools.count():
+        with ExitStack() as stack:
+            with write_errors(backend.location):
+                is_ours = stack.enter_context(backend.maintenance_lock())
+            if is_ours or wait_until is None or wait_until.wait(_POLL_SECONDS):
+                yield is_ours
+                return
+        if tries == 0:
+            log.info(
+                "waiting for another gputrail that maintains this store. If it is suspended, this "
+                "one takes over within a minute."
+            )
