@@ -458,8 +458,9 @@ def test_it_works_behind_a_path_prefix(user, server):
             path = self.path[len("/gpu") :] if self.path.startswith("/gpu/") else "/outside"
             reply = server.request(self.command, path, body, dict(self.headers))
             self.send_response(reply.status)
-            for name in ("Content-Type", "Content-Security-Policy"):
-                self.send_header(name, reply.headers[name])
+            for name, value in reply.headers.items():
+                if name.lower() != "transfer-encoding":  # the body is whole here
+                    self.send_header(name, value)
             self.end_headers()
             self.wfile.write(reply.body)
 
