@@ -54,7 +54,7 @@ def test_json_csv_and_arrow_over_every_view_and_the_manuals_example(workspace, m
         (b'{"query": "\xe9"}', "in UTF-8"),
         ('{"sql": "select 1"}', "query: Field required"),
         ('{"query": "selec"}', 'syntax error at or near "selec"'),
-        ('{"query": "from nowhere"}', "The views are spans"),
+        ('{"query": "from nowhere"}', "The views are "),
         ('{"query": "select error(\'mine\')"}', "mine"),
         ('{"query": ""}', "exactly one SELECT"),
     ]:

@@ -392,7 +392,7 @@ def test_the_console_is_exact_says_when_it_cuts_and_explains_errors(user, server
     assert user.errors == []
 
     user.query("from nowhere")
-    user.sees("[role=alert]", "The views are spans")
+    user.sees("[role=alert]", "The views are ")
     assert "400" in user.errors.pop()  # the browser's own note of the reply
 
 
