@@ -9,7 +9,7 @@ from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.sinks.storage.damage import aside_name
 from gputrail.sinks.storage.data_files import OUR_NAME, DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
-from gputrail.sinks.storage.space import GARBAGE_RECORD, Space
+from gputrail.sinks.storage.space import GARBAGE_RECORD, space_of
 from gputrail.sinks.storage.staging import CONDEMNED, Staging, write_errors
 from gputrail.sinks.storage.torn_log import SET_ASIDE, TORN_PREFIX
 
@@ -45,15 +45,6 @@ class GarbageCollector:
             self._retired[file.relative], self._sizes[file.relative] = now_ns, file.size_bytes
         self._save()
 
-    @property
-    def _retired_bytes(self) -> int:
-        return sum(self._sizes.get(name, 0) for name in self._retired)
-
-    def space(self, files: list[DataFile]) -> Space:
-        """Measures the store as if it had only these files."""
-        cap = self._store.retention().max_bytes
-        return Space.of(files, cap, self._backend.disk(), self._retired_bytes)
-
     def sweep(self, now_ns: int, retired_ns: int = RETIRED_NS) -> tuple[int, int]:
         """Deletes the files that are due. Returns how many it deleted, and how many still wait."""
         before = self._retired, self._strays, self._seen
@@ -88,7 +79,8 @@ class GarbageCollector:
     def _due(self, now_ns: int, retired_ns: int) -> list[str]:
         """Lists the retired files that have waited long enough, or that there is no space for."""
         due = []
-        excess = self._retired_bytes - self.space(self._store.data_files()).garbage_limit
+        excess = sum(self._sizes.get(name, 0) for name in self._retired)
+        excess -= space_of(self._store).garbage_limit
         for name, at in sorted(self._retired.items(), key=itemgetter(1)):
             if now_ns - at >= (min(retired_ns, _LEAST_RETIRED_NS) if excess > 0 else retired_ns):
                 due.append(name)

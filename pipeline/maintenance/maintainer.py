@@ -25,7 +25,7 @@ from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.damage import set_aside
 from gputrail.sinks.storage.data_files import DataFile, Layout, file_id
 from gputrail.sinks.storage.delta import DeltaStore
-from gputrail.sinks.storage.space import has_fine_windows
+from gputrail.sinks.storage.space import has_fine_windows, space_of
 from gputrail.sinks.storage.staging import Staging
 
 log = logging.getLogger(__name__)
@@ -148,7 +148,7 @@ class Maintainer:
         dated = dated_files(self._store, self._now_ns, trust_clock=self._effort.trusts_clock)
         self._all_files = [file for file in dated if file.kind in set(RowKind)]
         self._files = [file for file in self._all_files if str(file.path) not in self._missing]
-        self._space = self._garbage.space(self._files)
+        self._space = space_of(self._store, self._files)
         by_clock, by_date = (
             retention.expired(files, self._keep, self._now_ns)
             for files in (self._store.data_files(), dated)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import Rewrite
 from gputrail.pipeline.stages.arrays import numbers, take
-from gputrail.pipeline.stages.groups import Groups
+from gputrail.pipeline.stages.memory_use import merge_memory_use
 from gputrail.pipeline.stages.merging import merge_nodes, merge_rows
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import WINDOWED, RowKind
@@ -52,7 +52,7 @@ def rewritten(
 
 def _reduction(job: Rewrite) -> _Reduce | None:
     if job.kind in WINDOWED:
-        merge = merge_rows if job.kind is RowKind.ROLLUPS else _merge_memory_use
+        merge = merge_rows if job.kind is RowKind.ROLLUPS else merge_memory_use
         return partial(_merge_windows, merge, job.layout is Layout.HOURLY)
     return {
         RowKind.NODE_TOTALS: merge_nodes,
@@ -105,13 +105,3 @@ def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:
         for name, values in hours.items():
             rows = rows.set_column(rows.column_names.index(name), name, pa.array(values))
     return merge(rows).sort_by([("window_ns", "ascending"), ("process", "ascending")])
-
-
-def _merge_memory_use(table: pa.Table) -> pa.Table:
-    (rows,) = table.combine_chunks().to_batches()
-    keys = [*tables.LABELS.names, "device", "allocator", "window_ns", "window_length_ns"]
-    groups = Groups([rows[key] for key in keys])
-    order = np.argsort(rows["last_ns"].to_numpy(), kind="stable")
-    last = table.take(order[groups.reduce(np.maximum, np.argsort(order))])
-    peak = pa.array(groups.reduce(np.maximum, rows["peak_bytes"].to_numpy()))
-    return last.set_column(last.column_names.index("peak_bytes"), "peak_bytes", peak)

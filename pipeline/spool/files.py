@@ -43,12 +43,9 @@ class Spool:
     def recover(self) -> None:
         """Publish what dead processes left in their rings."""
         for failure in native.recover(os.fsencode(self.folder)):
-            self._warn_once(f"cannot recover a dead process yet: {failure}")
+            self._log_once(f"cannot recover a dead process yet: {failure}")
 
-    def _warn_once(self, trouble: str) -> None:
-        self._log_once(logging.WARNING, trouble)
-
-    def _log_once(self, level: int, text: str) -> None:
+    def _log_once(self, text: str, level: int = logging.WARNING) -> None:
         if text not in self._reported:
             self._reported.add(text)
             log.log(level, "%s", text)
@@ -74,7 +71,7 @@ class Spool:
             self.recover()
             asked = [f for f in asked if (f / "wanted").exists() and (f / "holding").exists()]
         if asked:
-            self._warn_once(
+            self._log_once(
                 f"{len(asked):,} process(es) hold totals back, as the spool is filling, and did "
                 "not answer; they may be suspended. Up to an hour of their totals is missing."
             )
@@ -114,7 +111,7 @@ class Spool:
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
-            self._warn_once(f"skipping what cannot be read in the spool: {error}")
+            self._log_once(f"skipping what cannot be read in the spool: {error}")
             return []
         if _LEFT_OVERS.issuperset(names):
             _remove_if_done(folder)
@@ -127,7 +124,7 @@ class Spool:
         except FileNotFoundError:
             return None
         except OSError as error:
-            self._warn_once(f"skipping what cannot be read in the spool: {error}")
+            self._log_once(f"skipping what cannot be read in the spool: {error}")
             return None
 
     def remove(self, batches: list[Path]) -> None:
@@ -150,9 +147,9 @@ class Spool:
                 held.close()
                 if time.monotonic() > deadline:
                     self._log_once(
-                        logging.INFO,
                         "another gputrail command is busy with the spool, or is suspended; "
                         "this one goes on without waiting for it",
+                        logging.INFO,
                     )
                     break
                 time.sleep(_POLL_SECONDS)

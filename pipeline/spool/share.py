@@ -106,7 +106,7 @@ class SpoolShare(Spool):
                 f" Nothing is taking them there; `gputrail {command} --once` with these settings "
                 "moves all such events here."
             )
-        self._log_once(logging.INFO, text)
+        self._log_once(text, logging.INFO)
 
     def _other_folders(self) -> list[Path]:
         """Lists the default spools of hosts that share this home, and the first release's."""

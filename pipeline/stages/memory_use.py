@@ -1,13 +1,17 @@
 """Rolls up the memory in use, by process, device, allocator and window."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gputrail.pipeline.stages.arrays import numbers, whole
 from gputrail.pipeline.stages.groups import Groups
 from gputrail.schemas.store import tables
 
+_KEYS = [*tables.LABELS.names, "device", "allocator"]
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
 _NONE = tables.MEMORY_USE.empty_table()
 
@@ -21,21 +25,21 @@ def memory_use_of(spans: pa.Table) -> pa.Table:
     gauges = gauges.filter(pc.and_(gauges["bytes"].is_valid(), gauges["start_ns"].is_valid()))
     if len(gauges) == 0:
         return _NONE
-    (rows,) = gauges.combine_chunks().to_batches()
+    time, size = gauges["start_ns"].to_numpy(), gauges["bytes"]
+    columns = {name: gauges[name] for name in _KEYS} | {"peak_bytes": size, "last_bytes": size}
+    columns |= {"window_ns": time - time % tables.WINDOW_NS, "last_ns": time}
+    rows = pa.table(columns).select(tables.MEMORY_USE.names)
+    return merge_memory_use(rows, numbers(whole(gauges["span_id"]), 0)).cast(tables.MEMORY_USE)
 
-    time, size = rows["start_ns"].to_numpy(), rows["bytes"].to_numpy()
-    window = time // tables.WINDOW_NS
-    keys = [*tables.LABELS.names, "device", "allocator"]
-    groups = Groups([*(rows[key] for key in keys), pa.array(window)])
-    order = np.lexsort((numbers(rows["span_id"], 0), time))
-    last = order[groups.reduce(np.maximum, np.argsort(order))]
-    figures = {
-        "window_ns": window[last] * tables.WINDOW_NS,
-        "peak_bytes": groups.reduce(np.maximum, size),
-        "last_bytes": size[last],
-        "last_ns": time[last],
-    }
-    return pa.table({key: rows[key].take(last) for key in keys} | figures).cast(tables.MEMORY_USE)
+
+def merge_memory_use(rows: pa.Table, *tie_breakers: NDArray[Any]) -> pa.Table:
+    """Keeps the last row of each window, and gives it the window's peak."""
+    keys = [name for name in (*_KEYS, "window_ns", "window_length_ns") if name in rows.column_names]
+    groups = Groups([whole(rows[key]) for key in keys])
+    order = np.lexsort((*tie_breakers, rows["last_ns"].to_numpy()))
+    last = rows.take(order[groups.reduce(np.maximum, np.argsort(order))])
+    peak = pa.array(groups.reduce(np.maximum, rows["peak_bytes"].to_numpy()))
+    return last.set_column(last.column_names.index("peak_bytes"), "peak_bytes", peak)
 
 
 def _text(value: str | None) -> pa.Scalar:

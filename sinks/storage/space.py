@@ -81,11 +81,11 @@ class Space:
         )
 
 
-def space_of(store: DeltaStore) -> Space:
-    """Measures the store as it was last refreshed."""
+def space_of(store: DeltaStore, files: list[DataFile] | None = None) -> Space:
+    """Measures the store as it was last refreshed, or as if it had only these files."""
     try:
         garbage_bytes = sum(json.loads(store.backend.read_record(GARBAGE_RECORD))["sizes"].values())
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         garbage_bytes = 0
-    cap = store.retention().max_bytes
-    return Space.of(store.data_files(), cap, store.backend.disk(), garbage_bytes)
+    files = store.data_files() if files is None else files
+    return Space.of(files, store.retention().max_bytes, store.backend.disk(), garbage_bytes)

@@ -8,17 +8,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from gputrail.sinks.storage import delta_log
 from gputrail.sinks.storage.backends.backend import LOG
 from gputrail.sinks.storage.backends.folder import Folder, sync
 from gputrail.sinks.storage.backends.modes import make_folder
-from gputrail.sinks.storage.delta_log import (
-    ACTIONS_KEY,
-    HINT,
-    checkpoint_name,
-    commit_name,
-    is_whole_checkpoint,
-    versions,
-)
+from gputrail.sinks.storage.delta_log import ACTIONS_KEY, HINT, checkpoint_name, commit_name
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +50,7 @@ def repair(store: Path) -> None:
 
 def _torn(store: Path) -> list[Path]:
     """Returns the torn files at the log's end, or none if the log is unreadable without them."""
-    commits, checkpoints = versions(Folder(store))
+    commits, checkpoints = delta_log.versions(Folder(store))
     if not commits:
         return []
     torn, last = [], commits[-1]
@@ -67,7 +61,7 @@ def _torn(store: Path) -> list[Path]:
             return []  # a power cut tears only one
     if checkpoints:
         newest = store / checkpoint_name(checkpoints[-1])
-        if checkpoints[-1] > last or not is_whole_checkpoint(newest.read_bytes()):
+        if checkpoints[-1] > last or not delta_log.is_whole_checkpoint(newest.read_bytes()):
             torn = [store / HINT, newest, *torn]
             checkpoints.pop()
     needed = range(checkpoints[-1] + 1 if checkpoints else 0, last + 1)

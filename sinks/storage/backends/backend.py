@@ -120,7 +120,7 @@ class Backend(ABC):
         """Opens a file for reading at any offset."""
 
     @abstractmethod
-    def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
+    def write(self, name: str, content: bytes) -> None:
         """Creates or replaces a small file, so that a reader sees the old content or the new."""
 
     @abstractmethod

@@ -128,7 +128,7 @@ class Bucket(Backend):
             return pa.BufferReader(self.read(name))
         return pa.PythonFile(RangedFile(partial(self.read_range, name), status.size_bytes), "r")
 
-    def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
+    def write(self, name: str, content: bytes) -> None:
         key = self._key(name)
         self._send(name, len(content), lambda client: client.put(key, content, use_multipart=False))
 

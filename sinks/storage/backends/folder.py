@@ -114,15 +114,12 @@ class Folder(Backend):
     def open(self, name: str) -> pa.NativeFile:
         return pa.OSFile(os.fsencode(self.location / name))
 
-    def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
+    def write(self, name: str, content: bytes) -> None:
         path = self._with_folder(name)
         descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
         try:
             with open(descriptor, "wb") as file:
                 file.write(content)
-                file.flush()
-                if durable:
-                    os.fsync(descriptor)
             set_permissions(self.location, Path(draft))
             os.replace(draft, path)
         finally:

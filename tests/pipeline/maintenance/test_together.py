@@ -124,9 +124,9 @@ def test_a_kill_before_any_change_to_the_disk_leaves_every_answer_right(history,
     final = history.answers("spans", "node_windows", "losses", "expired")
 
     def state(copy):
-        return sorted(
-            (str(path.relative_to(copy)), path.stat().st_size) for path in copy.rglob("*.*")
-        )
+        """Leaves out the drafts of maintenance's records, which nothing ever reads."""
+        paths = set(copy.rglob("*.*")) - set(copy.glob("_maintenance/*.json.*"))
+        return sorted((str(path.relative_to(copy)), path.stat().st_size) for path in paths)
 
     for _, (copy, *_) in itertools.groupby(copies, state):
         history.folder, history.store = copy, DeltaStore(copy)

@@ -118,9 +118,15 @@ def expected_row(batch, part, span):
 
 
 @settings(max_examples=300)
-@given(st.lists(otlp_strategies.requests, min_size=1, max_size=2))
-def test_any_valid_otlp_decodes_as_the_official_classes_read_it(requests):
+@given(st.lists(otlp_strategies.requests, min_size=1, max_size=2), st.data())
+def test_any_otlp_whole_or_cut_short_decodes_as_the_official_classes_read_it(requests, data):
+    """Both checks share the examples, which take far longer to make than to check."""
     payloads = [request.SerializeToString() for request in requests]
+    check_whole(payloads)
+    check_cut_short(payloads[0][: data.draw(st.integers(1, len(payloads[0]) - 1))])
+
+
+def check_whole(payloads):
     rows, rejects = decoded_rows(*payloads)
     expected = [
         dict.fromkeys(tables.DECODED.names) | expected_row(batch, part, span)
@@ -135,11 +141,7 @@ def test_any_valid_otlp_decodes_as_the_official_classes_read_it(requests):
     assert json.dumps(ours, sort_keys=True) == json.dumps(expected, sort_keys=True)
 
 
-@settings(max_examples=200)
-@given(otlp_strategies.requests, st.data())
-def test_a_message_cut_short_is_rejected_whole_as_the_official_classes_do(request, data):
-    payload = request.SerializeToString()
-    cut = payload[: data.draw(st.integers(1, len(payload) - 1))]
+def check_cut_short(cut):
     neighbour = otlp.message([Span(name="neighbour")])
     rows, rejects = decoded_rows(neighbour, cut, neighbour)
     try:
