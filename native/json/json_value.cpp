@@ -111,8 +111,8 @@ const Json* Json::find(std::string_view wanted) const {
   return nullptr;
 }
 
-std::string_view Json::text(std::string& spare) const {
-  return has_escapes ? spare = unescape(raw) : type == kNull ? "" : raw;
+std::string_view Json::text(std::string& storage) const {
+  return has_escapes ? storage = unescape(raw) : type == kNull ? "" : raw;
 }
 
 std::optional<int64_t> Json::whole(int shift) const {

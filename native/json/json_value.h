@@ -37,7 +37,7 @@ struct Json {
   const Json* find(std::string_view wanted) const;  // null if it has no such member
 
   // A string's or a number's text. It lasts as long as the input and `spare` do.
-  std::string_view text(std::string& spare) const;
+  std::string_view text(std::string& storage) const;
 
   // A number, or a string that holds one, times 10^shift: exact, and then rounded to a whole.
   std::optional<int64_t> whole(int shift = 0) const;

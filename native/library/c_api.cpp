@@ -14,17 +14,17 @@ using namespace gputrail;
 namespace {
 
 thread_local PushedRanges pushed;
-std::atomic<bool> introduced{false};
+std::atomic<bool> is_registered{false};
 
-[[gnu::noinline]] bool introduce() {
+[[gnu::noinline]] bool register_source() {
   set_source("c");
-  introduced = true;
+  is_registered = true;
   return start_if_under_run();
 }
 
 bool listening() {
-  if (__builtin_expect(recording() && introduced.load(std::memory_order_relaxed), 1)) return true;
-  return introduced.load(std::memory_order_relaxed) ? resume_in_child() : introduce();
+  if (__builtin_expect(recording() && is_registered.load(std::memory_order_relaxed), 1)) return true;
+  return is_registered.load(std::memory_order_relaxed) ? resume_in_child() : register_source();
 }
 
 template <class Use>
@@ -53,12 +53,12 @@ Token begin_slowly(NameId name) noexcept {
 }  // namespace gputrail
 
 int gputrail_start(const char* service, const char* version) noexcept try {
-  Request request{"", program_invocation_short_name, {}};
-  if (service != nullptr) request.labels.set_text(otlp::key::kService, service);
-  if (version != nullptr) request.labels.set_text(otlp::key::kVersion, version);
+  StartOptions options{"", program_invocation_short_name, {}};
+  if (service != nullptr) options.labels.set_text(otlp::key::kService, service);
+  if (version != nullptr) options.labels.set_text(otlp::key::kVersion, version);
   set_source("c");
   offer_injection();
-  return start_recording(request);
+  return start_recording(options);
 } catch (const std::bad_alloc&) {
   return recording();
 }

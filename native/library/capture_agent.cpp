@@ -20,7 +20,7 @@ void run_capture(CaptureJob& job) {
   const bool* const uses = job.options.uses;
   const int64_t first_step = broadcast.step;
   if (uses[TraceOpts::kGpu]) {
-    if (const auto why = cuda::watch_closely(true)) job.cannot_collect(TraceOpts::kGpu, *why);
+    if (const auto why = cuda::read_devices_often(true)) job.cannot_collect(TraceOpts::kGpu, *why);
   }
   if (const auto python = python_agent.load()) {
     if (uses[TraceOpts::kExtended] || uses[TraceOpts::kGpu] || uses[TraceOpts::kSample])
@@ -32,7 +32,7 @@ void run_capture(CaptureJob& job) {
   }
   while (!job.is_over(1e3)) {
   }
-  if (uses[TraceOpts::kGpu]) cuda::watch_closely(false);
+  if (uses[TraceOpts::kGpu]) cuda::read_devices_often(false);
   cuda::on_flush(kGpuFlushSeconds);
 
   if (uses[TraceOpts::kStep] && broadcast.step == first_step) {

@@ -66,17 +66,17 @@ void describe_nvtx() {
 }
 
 // True if recording was off, and is on now.
-bool begin(const Request& request) {
+bool begin(const StartOptions& options) {
   ever_started = true;
   note_exit_code();
   capture_agent = run_capture;
   before_resuming = [] {
     if (cuda::is_forked_child()) cuda::describe_sources("");
   };
-  if (resume_in_child()) return start(request, kWaitSeconds), false;
+  if (resume_in_child()) return start(options, kWaitSeconds), false;
   describe_nvtx();
   cuda::describe_sources(other_tool(kCudaVariable));
-  if (!start(request, kWaitSeconds)) return false;
+  if (!start(options, kWaitSeconds)) return false;
   cuda::on_start(kWaitSeconds);
   return true;
 }
@@ -99,8 +99,8 @@ void offer_injection() try {
 } catch (const std::bad_alloc&) {
 }
 
-bool start_recording(const Request& request) try {
-  if (begin(request) && cuda::is_initialised()) cuda::notice_cuda();
+bool start_recording(const StartOptions& options) try {
+  if (begin(options) && cuda::is_initialised()) cuda::notice_cuda();
   return recording();
 } catch (const std::exception&) {
   return recording();

@@ -22,7 +22,7 @@ std::string other_tool(const char* variable);
 void offer_injection();
 
 // As the recorder's start(), flush() and stop(), with the GPU's sources.
-bool start_recording(const Request& request);
+bool start_recording(const StartOptions& options);
 bool flush_recording(double timeout_s);
 void stop_recording(double timeout_s);
 

@@ -102,9 +102,9 @@ void Decoder::decode_scope(std::string_view message, std::string_view resource_s
     } else if (tag == scope_spans::kSpan) {
       // Each length leads to the next, so this pass would wait for memory at every span.
       const std::string_view span = in.bytes();
-      const auto ahead = reinterpret_cast<uintptr_t>(span.data()) + kPrefetchBytes;
+      const auto later_span = reinterpret_cast<uintptr_t>(span.data()) + kPrefetchBytes;
       for (size_t at = 0; at < span.size(); at += 64) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+        __builtin_prefetch(reinterpret_cast<const void*>(later_span + at));
       }
     } else {
       in.skip(tag);

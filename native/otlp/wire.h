@@ -32,7 +32,7 @@ class Writer {
 
   void raw(std::string_view bytes) {
     if (bytes.empty()) return;
-    std::memcpy(room(bytes.size()), bytes.data(), bytes.size());
+    std::memcpy(reserve(bytes.size()), bytes.data(), bytes.size());
     size_ += bytes.size();
   }
 
@@ -43,13 +43,13 @@ class Writer {
 
   // Adds bytes for the caller to fill in.
   char* extend(size_t bytes) {
-    char* const start = room(bytes);
+    char* const start = reserve(bytes);
     size_ += bytes;
     return start;
   }
 
   void varint(uint64_t value) {
-    char* const start = room(10);
+    char* const start = reserve(10);
     char* out = start;
     for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
     *out++ = static_cast<char>(value);
@@ -77,7 +77,7 @@ class Writer {
   template <int Width = 3>
   size_t open(uint32_t tag) {
     varint(tag);
-    room(Width);
+    reserve(Width);
     return size_ += Width;
   }
 
@@ -90,7 +90,7 @@ class Writer {
   }
 
  private:
-  char* room(size_t bytes) {
+  char* reserve(size_t bytes) {
     if (__builtin_expect(capacity_ - size_ < bytes, 0)) grow(bytes);
     return data_.get() + size_;
   }

@@ -74,11 +74,11 @@ void put_flops(otlp::Writer& out, PyObject* value) {
 }
 
 void put_users(otlp::Writer& out, PyObject* name, PyObject* value) {
-  std::string spare;
+  std::string storage;
   if (!PyUnicode_Check(name)) return warn_unusable("an attribute's name", name, "a str");
-  const std::string_view key = otlp::clip(utf8(name, spare), kMaxKeyBytes);
+  const std::string_view key = otlp::clip(utf8(name, storage), kMaxKeyBytes);
   if (key.substr(0, otlp::key::kPrefix.size()) == otlp::key::kPrefix) {
-    return warn_once(Trouble::kArgument,
+    return warn_once(Warning::kArgument,
                      "attribute names that start with \"gputrail.\" are "
                      "reserved, and are left out.");
   }
@@ -86,7 +86,7 @@ void put_users(otlp::Writer& out, PyObject* name, PyObject* value) {
   put_attribute(out, otlp::span::kAttribute, key, value);
   if (out.size() <= kMaxAttributeBytes - 256) return;  // the rest is for color, flops and so on
   out.truncate(before);
-  warn_once(Trouble::kArgument, "an event has about 2 KB for attributes; the rest are left out.");
+  warn_once(Warning::kArgument, "an event has about 2 KB for attributes; the rest are left out.");
 }
 
 void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObject* value) {
@@ -123,8 +123,8 @@ void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObje
 PyObject* stream_asked_for(const Call& call) {
   PyObject* asked = nullptr;
   for (Py_ssize_t i = 0; call.keywords != nullptr && i < PyTuple_GET_SIZE(call.keywords); ++i) {
-    std::string spare;
-    const std::string_view key = utf8(PyTuple_GET_ITEM(call.keywords, i), spare);
+    std::string storage;
+    const std::string_view key = utf8(PyTuple_GET_ITEM(call.keywords, i), storage);
     PyObject* const value = call.args[call.count + i];
     if (key == "device" && value == Py_True && asked == nullptr) asked = value;
     if (key != "stream" || value == Py_None) continue;
@@ -149,7 +149,7 @@ PyObject* to_str(PyObject* value) {
   return PyUnicode_FromFormat("<%s>", Py_TYPE(value)->tp_name);
 }
 
-std::string_view utf8(PyObject* text, std::string& spare) {
+std::string_view utf8(PyObject* text, std::string& storage) {
   Py_ssize_t size;
   if (const char* data = PyUnicode_AsUTF8AndSize(text, &size))
     return {data, static_cast<size_t>(size)};
@@ -159,9 +159,9 @@ std::string_view utf8(PyObject* text, std::string& spare) {
     swallow_error();
     return {};
   }
-  spare.assign(PyBytes_AS_STRING(escaped), PyBytes_GET_SIZE(escaped));
+  storage.assign(PyBytes_AS_STRING(escaped), PyBytes_GET_SIZE(escaped));
   Py_DECREF(escaped);
-  return spare;
+  return storage;
 }
 
 std::optional<int64_t> to_count(PyObject* value) {
@@ -188,13 +188,13 @@ std::optional<uint64_t> to_address(PyObject* value) {
 
 void warn_unusable(const char* what, PyObject* value, const char* wanted) {
   if (!recording()) return;
-  warn_once(Trouble::kArgument, std::string(what) + " must be " + wanted + ", so this " +
+  warn_once(Warning::kArgument, std::string(what) + " must be " + wanted + ", so this " +
                                     Py_TYPE(value)->tp_name + " is left out.");
 }
 
 NameId cache_name(CachedName& slot, PyObject* text) {
-  std::string spare;
-  const NameId id = NameTable::instance().intern(utf8(text, spare));
+  std::string storage;
+  const NameId id = NameTable::instance().intern(utf8(text, storage));
   if (PyUnicode_GET_LENGTH(text) <= static_cast<Py_ssize_t>(kMaxNameBytes)) {
     slot.id = id;
     Py_XSETREF(slot.text, Py_NewRef(text));  // held, so that no other str can get its address
@@ -203,10 +203,10 @@ NameId cache_name(CachedName& slot, PyObject* text) {
 }
 
 void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
-  std::string spare;
+  std::string storage;
   if (value == Py_None) return;
   if (PyUnicode_Check(value)) {
-    out.bytes(any::kString, otlp::clip(utf8(value, spare), otlp::kMaxValueBytes));
+    out.bytes(any::kString, otlp::clip(utf8(value, storage), otlp::kMaxValueBytes));
   } else if (PyObject* number = plain_number(value)) {
     put_number(out, number);
     Py_DECREF(number);
@@ -221,7 +221,7 @@ void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
   } else {
     if (recording()) {
       warn_once(
-          Trouble::kArgument,
+          Warning::kArgument,
           std::string(
               "an attribute must be a str, number, bool or a list of them. Others, such as this ") +
               Py_TYPE(value)->tp_name + ", are stored as their type's name.");
@@ -243,10 +243,10 @@ Labels to_labels(PyObject* given) {
   Labels labels;
   PyObject *name, *value;
   for (Py_ssize_t at = 0; PyDict_Next(given, &at, &name, &value);) {
-    std::string spare;
+    std::string storage;
     otlp::Writer encoded;
     put_value(encoded, value);
-    if (PyUnicode_Check(name)) labels.set(utf8(name, spare), encoded.view());
+    if (PyUnicode_Check(name)) labels.set(utf8(name, storage), encoded.view());
   }
   return labels;
 }
@@ -268,9 +268,9 @@ bool Call::parse(std::initializer_list<std::string_view> names, size_t required,
   std::fill(std::copy(args, args + count, values), values + names.size(), nullptr);
 
   for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-    std::string spare;
+    std::string storage;
     PyObject* const keyword = PyTuple_GET_ITEM(keywords, i);
-    const std::string_view key = utf8(keyword, spare);
+    const std::string_view key = utf8(keyword, storage);
     const size_t known = std::find(names.begin(), names.end(), key) - names.begin();
     if (known < names.size() && values[known] == nullptr) {
       values[known] = args[count + i];

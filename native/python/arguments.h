@@ -18,7 +18,7 @@ namespace gputrail::python {
 PyObject* to_str(PyObject* value);
 
 // A str as UTF-8, valid while it and `spare` are. Lone surrogates are escaped.
-std::string_view utf8(PyObject* text, std::string& spare);
+std::string_view utf8(PyObject* text, std::string& storage);
 
 // Only for Python's and NumPy's numbers. Asking a tensor for its value would wait for the GPU.
 std::optional<int64_t> to_count(PyObject* value);

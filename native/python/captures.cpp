@@ -32,8 +32,8 @@ PyObject* report(PyObject* capsule, PyObject* args) {
   const auto* const names = TraceOpts::kNames;
   const auto profiler = std::find(names, names + TraceOpts::kProfilers, name) - names;
   if (profiler == TraceOpts::kProfilers) return PyErr_Format(PyExc_ValueError, "no profiler");
-  std::string spare;
-  job_of(capsule).cannot_collect(static_cast<TraceOpts::Profiler>(profiler), utf8(why, spare));
+  std::string storage;
+  job_of(capsule).cannot_collect(static_cast<TraceOpts::Profiler>(profiler), utf8(why, storage));
   Py_RETURN_NONE;
 }
 
@@ -83,10 +83,10 @@ void run_in_python(CaptureJob& job) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyObject* const text = result == nullptr && error != nullptr ? PyObject_Repr(error) : nullptr;
-    std::string spare;
+    std::string storage;
     for (const auto profiler : kInPython) {
       if (result != nullptr || !job.options.uses[profiler]) continue;
-      job.cannot_collect(profiler, "it failed: " + std::string(text ? utf8(text, spare) : "?"));
+      job.cannot_collect(profiler, "it failed: " + std::string(text ? utf8(text, storage) : "?"));
     }
     Py_XDECREF(text), Py_XDECREF(type), Py_XDECREF(error), Py_XDECREF(traceback);
   } catch (const std::bad_alloc&) {
@@ -100,8 +100,8 @@ PyObject* set_rule(PyObject*, PyObject* args) {
   SlowRule rule;
   PyObject* name;
   if (!PyArg_ParseTuple(args, "Udd", &name, &rule.times_usual, &rule.seconds)) return nullptr;
-  std::string spare;
-  rule.name = utf8(name, spare);
+  std::string storage;
+  rule.name = utf8(name, storage);
   return PyBool_FromLong(set_slow_rule(std::move(rule)));
 }
 

@@ -28,7 +28,7 @@ std::optional<Rgba> from_text(std::string_view text) {
 }  // namespace
 
 std::optional<Rgba> to_color(PyObject* value) {
-  if (std::string spare; PyUnicode_Check(value)) return from_text(utf8(value, spare));
+  if (std::string storage; PyUnicode_Check(value)) return from_text(utf8(value, storage));
   if (PyLong_Check(value)) {
     const int64_t rgb = to_count(value).value_or(INT64_MAX);
     return rgb <= 0xffffff ? std::optional(unpack(rgb << 8 | 255)) : std::nullopt;

@@ -24,7 +24,7 @@ PyObject* record_compile(PyObject*, PyObject* args) {
   }
   if (!recording()) Py_RETURN_NONE;
 
-  std::string spare;
+  std::string storage;
   otlp::Writer fields;
   if (self_ns != duration_ns) {
     otlp::put_int(fields, otlp::span::kAttribute, otlp::key::kSelf, self_ns);
@@ -32,18 +32,18 @@ PyObject* record_compile(PyObject*, PyObject* args) {
   if (const auto number = to_count(step)) {
     otlp::put_int(fields, otlp::span::kAttribute, otlp::key::kStep, *number);
   }
-  if (PyUnicode_Check(error)) put_error(fields, utf8(error, spare));
+  if (PyUnicode_Check(error)) put_error(fields, utf8(error, storage));
   PyObject *key, *value;
   for (Py_ssize_t at = 0; PyDict_Next(attributes, &at, &key, &value);) {
     if (value == Py_None || !PyUnicode_Check(key)) continue;
     const size_t before = fields.size();
-    put_attribute(fields, otlp::span::kAttribute, utf8(key, spare), value);
+    put_attribute(fields, otlp::span::kAttribute, utf8(key, storage), value);
     if (fields.size() > kMaxAttributeBytes) fields.truncate(before);
   }
 
   const TimedIds ids{span, parent, root};
   std::string text(reinterpret_cast<const char*>(&ids), sizeof ids);
-  text += otlp::clip(utf8(name, spare), kMaxNameBytes);
+  text += otlp::clip(utf8(name, storage), kMaxNameBytes);
   Payload payload{
       {enclosing_token(), static_cast<uint64_t>(start_ns), duration_ns}, text, fields.view()};
   Ring::current().append(RecordType::kTimed, static_cast<uint64_t>(otlp::Kind::kCompile), &payload);

@@ -14,11 +14,11 @@ PyObject* start_recorder(PyObject*, PyObject* args) {
   if (!PyArg_ParseTuple(args, "yyO!|p", &spool, &program, &PyDict_Type, &labels, &waits)) {
     return nullptr;
   }
-  const Request request{spool, program, to_labels(labels), waits != 0};
+  const StartOptions options{spool, program, to_labels(labels), waits != 0};
   set_source("python");
   offer_injection();  // with the GIL, which Python's own changes to the environment hold
   bool started = false;
-  without_gil([&] { started = start_recording(request); });
+  without_gil([&] { started = start_recording(options); });
   return PyBool_FromLong(started);
 }
 

@@ -34,8 +34,8 @@ PyObject* with_text(PyObject* module, const Call& call, std::string_view paramet
   if (!call.parse({parameter}, 1, &value)) return nullptr;
   PyObject* const text = to_str(value);
   if (text == nullptr) return nullptr;
-  std::string spare;
-  use(utf8(text, spare));
+  std::string storage;
+  use(utf8(text, storage));
   call_backends(backends_for(module), call.function, "(O)", text);
   Py_DECREF(text);
   Py_RETURN_NONE;
@@ -115,8 +115,8 @@ PyObject* pool_event(PyObject*, PyObject* const* args, Py_ssize_t count, PyObjec
   static PyObject* const name = PyUnicode_InternFromString("cupy");
   Payload payload;
   for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-    std::string spare;
-    const std::string_view key = utf8(PyTuple_GET_ITEM(keywords, i), spare);
+    std::string storage;
+    const std::string_view key = utf8(PyTuple_GET_ITEM(keywords, i), storage);
     PyObject* const value = args[count + i];
     if (key == "mem_ptr") payload.detail.address = to_address(value).value_or(0);
     if (key == "mem_size") payload.detail.number = to_count(value).value_or(0);
@@ -144,9 +144,9 @@ PyObject* sample(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* k
   const Call call{"sample", args, count, keywords};
   if (!call.parse({"name", "device"}, 1, values, &attributes)) return nullptr;
   if (!PyUnicode_Check(values[0])) return PyErr_Format(PyExc_TypeError, "a sample's name is a str");
-  std::string spare;
+  std::string storage;
   Payload payload;
-  payload.text = utf8(values[0], spare);
+  payload.text = utf8(values[0], storage);
   payload.attributes = attributes.view();
   const auto device = values[1] != nullptr ? to_count(values[1]) : std::nullopt;
   if (device && *device <= INT32_MAX) payload.detail.device = static_cast<int32_t>(*device);

@@ -13,14 +13,14 @@ PyObject* with_event(PyObject* args, Call call) {
   PyObject* name;
   unsigned argb;
   if (!PyArg_ParseTuple(args, "UI", &name, &argb)) return nullptr;
-  std::string spare;
+  std::string storage;
   nvtxEventAttributes_t event = {};
   event.version = NVTX_VERSION;
   event.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
   event.colorType = NVTX_COLOR_ARGB;
   event.color = argb;
   event.messageType = NVTX_MESSAGE_TYPE_ASCII;
-  const std::string_view text = utf8(name, spare);  // which has a null after it
+  const std::string_view text = utf8(name, storage);  // which has a null after it
   event.message.ascii = text.empty() ? "" : text.data();
   call(&event);
   Py_RETURN_NONE;
@@ -37,8 +37,8 @@ PyObject* pop(PyObject*, PyObject*) {
 PyObject* name_thread(PyObject*, PyObject* args) {
   PyObject* name;
   if (!PyArg_ParseTuple(args, "U", &name)) return nullptr;
-  std::string spare;
-  nvtxNameOsThreadA(syscall(SYS_gettid), std::string(utf8(name, spare)).c_str());
+  std::string storage;
+  nvtxNameOsThreadA(syscall(SYS_gettid), std::string(utf8(name, storage)).c_str());
   Py_RETURN_NONE;
 }
 

@@ -29,9 +29,9 @@ PyObject* name_sampled_threads(PyObject*, PyObject* args) {
   if (!PyArg_ParseTuple(args, "O!", &PyDict_Type, &given)) return nullptr;
   profilers::ThreadNames names;
   for (Py_ssize_t at = 0; PyDict_Next(given, &at, &id, &name);) {
-    std::string spare;
+    std::string storage;
     if (PyLong_Check(id) && PyUnicode_Check(name)) {
-      names[to_count(id).value_or(0)] = utf8(name, spare);
+      names[to_count(id).value_or(0)] = utf8(name, storage);
     }
   }
   profilers::name_sampled_threads(std::move(names));

@@ -92,19 +92,19 @@ PythonThread* PythonThread::find(PyThreadState* state) {
     const bool kept = capsule != nullptr && PyDict_SetItem(locals, key, capsule) == 0;
     Py_XDECREF(capsule);
     if (!kept) return swallow_error(), nullptr;
-    thread->introduce();
+    thread->describe();
   }
   cached_id_ = state->id;
   return cached_ = static_cast<PythonThread*>(PyCapsule_GetPointer(capsule, kThreadKey));
 }
 
-void PythonThread::introduce() {
+void PythonThread::describe() {
   PyObject* const answer = PyObject_CallNoArgs(hooks.describe_thread);
   PyObject *name, *context;
   if (answer != nullptr && PyArg_ParseTuple(answer, "OO", &name, &context)) {
-    std::string spare;
+    std::string storage;
     Ring& ring = Ring::current();
-    if (PyUnicode_Check(name) && !ring.has_name()) ring.set_name(utf8(name, spare));
+    if (PyUnicode_Check(name) && !ring.has_name()) ring.set_name(utf8(name, storage));
     if (PyContext_CheckExact(context)) Py_XSETREF(home_context_, Py_NewRef(context));
   } else {
     postpone_error();  // the hook itself cannot fail

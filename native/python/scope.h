@@ -53,7 +53,7 @@ class PythonThread {
   static PythonThread* find(PyThreadState* state);
   static bool ask_greenlet();
   static void destroy(PyObject* capsule);
-  void introduce();
+  void describe();
 
   static inline uint64_t cached_id_ = UINT64_MAX;
   static inline PythonThread* cached_ = nullptr;

@@ -20,8 +20,8 @@ std::string_view SpanWriter::clip(std::string_view text) {
 }
 
 void SpanWriter::text(uint32_t tag, PyObject* value) {
-  std::string spare;
-  const std::string_view text = PyUnicode_Check(value) ? clip(utf8(value, spare)) : "";
+  std::string storage;
+  const std::string_view text = PyUnicode_Check(value) ? clip(utf8(value, storage)) : "";
   if (!text.empty()) out_.bytes(tag, text);
 }
 
@@ -40,8 +40,8 @@ uint64_t SpanWriter::attributes(uint32_t tag, PyObject* values) {
   uint64_t left_out = 0;
   PyObject *name, *item;
   for (Py_ssize_t at = 0; PyDict_Check(values) && PyDict_Next(values, &at, &name, &item);) {
-    std::string spare;
-    const std::string_view key = PyUnicode_Check(name) ? utf8(name, spare) : otlp::key::kPrefix;
+    std::string storage;
+    const std::string_view key = PyUnicode_Check(name) ? utf8(name, storage) : otlp::key::kPrefix;
     const bool reserved = key.substr(0, otlp::key::kPrefix.size()) == otlp::key::kPrefix;
     const size_t start = out_.size();
     if (!reserved) pair(tag, key, item, 0);
@@ -66,9 +66,9 @@ bool SpanWriter::has_room(Py_ssize_t items_written) {
 }
 
 void SpanWriter::value(PyObject* item, int depth) {
-  std::string spare;
+  std::string storage;
   if (PyUnicode_Check(item)) {
-    out_.bytes(any::kString, clip(utf8(item, spare)));
+    out_.bytes(any::kString, clip(utf8(item, storage)));
   } else if (PyLong_Check(item) || PyFloat_Check(item)) {
     put_value(out_, item);
   } else if (PyBytes_Check(item)) {
@@ -87,7 +87,7 @@ void SpanWriter::value(PyObject* item, int depth) {
     const size_t map = out_.open(any::kMap);
     PyObject *name, *member;
     for (Py_ssize_t at = 0, i = 0; PyDict_Next(item, &at, &name, &member) && has_room(i); ++i) {
-      if (PyUnicode_Check(name)) pair(any::kElement, utf8(name, spare), member, depth + 1);
+      if (PyUnicode_Check(name)) pair(any::kElement, utf8(name, storage), member, depth + 1);
     }
     out_.close(map);
   } else {

@@ -155,7 +155,7 @@ PyObject* record_span(PyObject*, PyObject* args) {
   const bool scope_cut = encode_scope(scope, name, version, schema_url, attributes);
   if (encode_span(encoded, given) || scope_cut) {
     otlp::put_bool(encoded, span::kAttribute, otlp::key::kCut, true);
-    warn_once(Trouble::kSpanSize,
+    warn_once(Warning::kSpanSize,
               "an OpenTelemetry span has 28 KB, so a larger one is stored with its longest values "
               "cut and the attribute gputrail.cut.");
   }

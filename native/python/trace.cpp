@@ -99,7 +99,7 @@ PyObject* add_track(State& state, PyObject* args) {
   track.process = process;
   track.thread.id = thread_id;
   track.thread.name = otlp::clip(name, 256);
-  track.borrows = track.thread.name.rfind("pt_autograd", 0) == 0;
+  track.is_autograd = track.thread.name.rfind("pt_autograd", 0) == 0;
   return PyLong_FromSize_t(state.trace.tracks.size() - 1);
 }
 
@@ -123,10 +123,10 @@ PyObject* add_event(State& state, PyObject* args) {
           "");
   require(!state.prepared && event.track < state.trace.tracks.size(), "no such track");
   if (start_ns < 0 || start_ns > kMaxNs || duration_ns < 0 || duration_ns > kMaxNs) Py_RETURN_FALSE;
-  std::string spare;
+  std::string storage;
   event.kind = named<otlp::Kind>(otlp::kKindNames, kind);
   event.nesting = named<Nesting>(kNestings, nesting);
-  event.name = state.trace.intern(utf8(name, spare));
+  event.name = state.trace.intern(utf8(name, storage));
   event.start_ns = start_ns, event.duration_ns = duration_ns, event.correlation = correlation;
   event.unfinished = unfinished;
 
@@ -135,7 +135,7 @@ PyObject* add_event(State& state, PyObject* args) {
   for (Py_ssize_t at = 0; PyDict_Next(attributes, &at, &key, &value);) {
     const size_t before = encoded.size();
     if (value != Py_None && PyUnicode_Check(key))
-      put_attribute(encoded, otlp::span::kAttribute, utf8(key, spare), value);
+      put_attribute(encoded, otlp::span::kAttribute, utf8(key, storage), value);
     if (encoded.size() > Trace::kMaxAttributeBytes) encoded.truncate(before);
   }
   state.trace.add(event, encoded.view());
@@ -180,9 +180,9 @@ PyObject* begin_process(State& state, PyObject* args) {
   TraceWriter::Identity identity{
       to_labels(labels).encode(), trace_id_high | 1, first_span_id >> 2, {}, capture};
   for (Py_ssize_t at = 0; PyDict_Next(lost, &at, &reason, &events);) {
-    std::string spare;
+    std::string storage;
     require(PyUnicode_Check(reason), "a reason is a str");
-    identity.lost.emplace_back(utf8(reason, spare), to_count(events).value_or(0));
+    identity.lost.emplace_back(utf8(reason, storage), to_count(events).value_or(0));
   }
   if (!std::exchange(state.prepared, true)) TraceWriter::prepare(state.trace);
   state.writer.emplace(state.trace, process, std::move(identity));

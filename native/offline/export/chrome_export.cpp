@@ -21,7 +21,7 @@ std::string numbered(const char* what, int64_t number) {
 
 ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t row, Kind kind) {
   const auto number = [&](Number which) { return rows.numbers[which][row].value_or(-1); };
-  const Row place = is_gpu_work(kind)                             ? kWork
+  const TrackKind track_kind = is_gpu_work(kind)                             ? kWork
                     : kind == Kind::kGpuRange                     ? kStreamRanges
                     : kind == Kind::kSample                       ? kSamples
                     : kind == Kind::kSpan && number(kStream) >= 0 ? kStreamSpans
@@ -29,28 +29,28 @@ ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t r
   const int64_t process = rows.process_number[row].value_or(0), none = -1;
   const std::string_view no_name;
   const auto key =
-      place == kThread
-          ? std::tuple(process, place, number(kThreadId), none, rows.texts[kThreadName][row])
-      : place == kSamples ? std::tuple(process, place, none, none, no_name)
-                          : std::tuple(process, place, number(kDevice), number(kStream), no_name);
+      track_kind == kThread
+          ? std::tuple(process, track_kind, number(kThreadId), none, rows.texts[kThreadName][row])
+      : track_kind == kSamples ? std::tuple(process, track_kind, none, none, no_name)
+                          : std::tuple(process, track_kind, number(kDevice), number(kStream), no_name);
   const auto found = tracks_.find(key);
   return found != tracks_.end() ? found : tracks_.try_emplace(TrackKey(key)).first;
 }
 
 [[gnu::noinline]] int64_t ChromeExport::add_lane(const TrackKey& key, size_t lane) {
-  const auto& [process, place, first, stream, thread_name] = key;
+  const auto& [process, track_kind, first, stream, thread_name] = key;
   std::string name = "samples";
   int64_t order = INT32_MAX;  // threads by their ids, then streams by theirs
-  if (place == kThread) {
+  if (track_kind == kThread) {
     name = numbered("thread", first);
     if (!thread_name.empty()) name = first < 0 ? thread_name : thread_name + " (" + name + ')';
     order = first & ((1 << 30) - 1);
-  } else if (place != kSamples) {
+  } else if (track_kind != kSamples) {
     name = numbered("GPU", first) + (stream < 0 ? "" : numbered(" stream", stream)) +
-           (place == kStreamRanges  ? " ranges"
-            : place == kStreamSpans ? " spans"
+           (track_kind == kStreamRanges  ? " ranges"
+            : track_kind == kStreamSpans ? " spans"
                                     : "");
-    order = 1 << 30 | (first & 255) << 20 | (stream & 0x3ffff) << 2 | place;
+    order = 1 << 30 | (first & 255) << 20 | (stream & 0x3ffff) << 2 | track_kind;
   }
   if (lane != 0) name += numbered(", lane", static_cast<int64_t>(lane) + 1);
 
@@ -61,7 +61,7 @@ ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t r
   };
   begin("thread_sort_index").raw("{\"sort_index\":").number(order).raw("}}");
   begin("thread_name").raw("{\"name\":").string(name);
-  if (place == kThread && first >= 0) out_.key("thread_id").number(first);
+  if (track_kind == kThread && first >= 0) out_.key("thread_id").number(first);
   if (!thread_name.empty()) out_.key("thread_name").string(thread_name);
   out_.raw("}}");
   return tid;
@@ -83,7 +83,7 @@ void ChromeExport::write_event(const Rows& rows, size_t row) {
   out_.key("pid").number(std::get<0>(key)).key("tid").number(track.tids[lane]);
   out_.key("ts"), write_microseconds(start_ns - base_ns_);
   if (duration_ns) out_.key("dur"), write_microseconds(*duration_ns), write_flow(rows, row, kind);
-  write_arguments(rows, row, kind, std::get<Row>(key) != kThread);
+  write_arguments(rows, row, kind, std::get<TrackKind>(key) != kThread);
   out_.raw("}");
   if (kind == Kind::kSample) write_counters(rows, row);
 }
@@ -112,11 +112,11 @@ void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool
   if (const auto high = rows.trace_id_high[row])
     out_.key("trace_id").raw("\"").hex(*high).hex(rows.trace_id_low[row].value_or(0)).raw("\"");
   for (size_t i = 0; i < std::size(kTexts); ++i) {
-    if (rows.says_text(i, row, kind) && (with_thread || i != kThreadName))
+    if (rows.has_explicit_text(i, row, kind) && (with_thread || i != kThreadName))
       out_.key(kTexts[i].column).string(rows.texts[i][row]);
   }
   for (size_t i = 0; i < std::size(kNumbers); ++i) {
-    const auto number = rows.said_number(i, row, kind);
+    const auto number = rows.explicit_number(i, row, kind);
     if (!number || (i == kThreadId && !with_thread)) continue;
     out_.key(kNumbers[i].column);
     i == kAddress ? id(*number) : void(out_.number(*number));

@@ -25,9 +25,9 @@ class ChromeExport {
   std::string_view write(const Rows& rows);
 
  private:
-  enum Row { kThread, kWork, kStreamRanges, kStreamSpans, kSamples };
+  enum TrackKind { kThread, kWork, kStreamRanges, kStreamSpans, kSamples };
   // The process, the row, and a thread's id and name or else a device and a stream; -1 for none.
-  using TrackKey = std::tuple<int64_t, Row, int64_t, int64_t, std::string>;
+  using TrackKey = std::tuple<int64_t, TrackKind, int64_t, int64_t, std::string>;
 
   struct Track {
     Lanes lanes;

@@ -117,11 +117,11 @@ class Request {
     if (kind != Kind::kSpan)
       attribute(kSpanAttribute, key::kKind, [&] { out_.text(kString, name_of(kind)); });
     for (size_t i = 0; i < std::size(kTexts); ++i) {
-      if (rows_.says_text(i, row, kind))
+      if (rows_.has_explicit_text(i, row, kind))
         attribute(kSpanAttribute, kTexts[i].key, [&] { out_.text(kString, rows_.texts[i][row]); });
     }
     for (size_t i = 0; i < std::size(kNumbers); ++i) {
-      if (const auto number = rows_.said_number(i, row, kind))
+      if (const auto number = rows_.explicit_number(i, row, kind))
         attribute(kSpanAttribute, kNumbers[i].key, [&] { out_.integer(kInt, *number); });
     }
     if (const auto flops = rows_.flops[row])

@@ -71,13 +71,13 @@ struct Rows {
   }
 
   // These two leave out what the decoder takes for granted.
-  std::optional<int64_t> said_number(size_t which, size_t row, otlp::Kind kind) const {
+  std::optional<int64_t> explicit_number(size_t which, size_t row, otlp::Kind kind) const {
     const auto value = numbers[which][row];
     if (which == kBytes && kind == otlp::Kind::kRange && value == 0) return {};
     const bool has_default = which == kSelf && kind != otlp::Kind::kSpan && unfinished[row] != 1;
     return has_default && value == duration_ns[row] ? std::nullopt : value;
   }
-  bool says_text(size_t which, size_t row, otlp::Kind kind) const {
+  bool has_explicit_text(size_t which, size_t row, otlp::Kind kind) const {
     return texts[which].has(row) &&
            (which != kPath || kind != otlp::Kind::kRange || texts[kPath][row] != name[row]);
   }

@@ -94,8 +94,8 @@ void Arguments::add_flops(std::optional<double> flops) {
 }
 
 void Arguments::add_category(const Json& category) {
-  std::string spare;
-  const std::string_view text = category.text(spare);
+  std::string storage;
+  const std::string_view text = category.text(storage);
   if (!text.empty()) otlp::put_string(out_, kTag, "trace.category", valid_text(text, 256));
 }
 
@@ -129,7 +129,7 @@ void Arguments::add_member(uint32_t tag, std::string_view key, const Json& value
 
 void Arguments::add_value(const Json& value) {
   if (out_.size() > Trace::kMaxAttributeBytes) return;  // it will be left out
-  std::string spare;
+  std::string storage;
   int64_t whole;
   double real;
   if (value.type == Json::kBool) {
@@ -137,11 +137,11 @@ void Arguments::add_value(const Json& value) {
   } else if (value.type == Json::kNumber && reads_whole(value.raw, whole)) {
     out_.head(any::kInt, whole);
   } else if (value.type == Json::kNumber &&
-             value.raw.find_first_not_of("-0123456789") != spare.npos &&
+             value.raw.find_first_not_of("-0123456789") != storage.npos &&
              reads_whole(value.raw, real)) {
     out_.varint(any::kDouble), out_.plain(real);
   } else if (value.type == Json::kNumber || value.type == Json::kString) {  // a wide id stays exact
-    out_.bytes(any::kString, valid_text(value.text(spare), Trace::kMaxAttributeBytes / 2));
+    out_.bytes(any::kString, valid_text(value.text(storage), Trace::kMaxAttributeBytes / 2));
   } else if (value.type != Json::kNull) {
     const size_t list = out_.open<2>(value.type == Json::kArray ? any::kArray : any::kMap);
     for (const Json& element : value) {

@@ -126,11 +126,11 @@ uint32_t ChromeEvents::track_of(const Fields& fields) {
   key_.assign(fields.pid->raw).append(1, '\0').append(fields.tid->raw);
   if (const auto known = tracks_.find(key_); known != tracks_.end()) return known->second;
 
-  std::string spare;
+  std::string storage;
   const auto [pid, is_new] = pid_numbers_.try_emplace(std::string(fields.pid->raw), pids_.size());
   if (is_new) {
     const auto number = fields.pid->whole();
-    pids_.push_back({{number, std::string(number ? "" : fields.pid->text(spare))}});
+    pids_.push_back({{number, std::string(number ? "" : fields.pid->text(storage))}});
   }
   Track& track = trace_.tracks.emplace_back();
   track.process = pid->second;
@@ -138,7 +138,7 @@ uint32_t ChromeEvents::track_of(const Fields& fields) {
     // A pthread's id that was cut to 32 bits may have been printed with a sign.
     track.thread.id = *tid < 0 ? static_cast<uint32_t>(*tid) : *tid;
   } else {
-    track.thread.name = otlp::repair_utf8(otlp::clip(fields.tid->text(spare), 256));
+    track.thread.name = otlp::repair_utf8(otlp::clip(fields.tid->text(storage), 256));
   }
   return tracks_[key_] = static_cast<uint32_t>(trace_.tracks.size() - 1);
 }
@@ -153,8 +153,8 @@ uint32_t ChromeEvents::lane_of(const Fields& fields, uint32_t track, bool is_asy
 }
 
 uint32_t ChromeEvents::name_of(const Fields& fields, bool is_frame) {
-  std::string spare;
-  std::string_view name = fields.name->text(spare);
+  std::string storage;
+  std::string_view name = fields.name->text(storage);
   if (is_frame) {
     // A file's name holds no tab or line break: those were the backslashes of a Windows path.
     if (name.find_first_of("\b\f\n\r\t") != name.npos) name = fields.name->raw;
@@ -169,17 +169,17 @@ uint32_t ChromeEvents::name_of(const Fields& fields, bool is_frame) {
 void ChromeEvents::add_metadata(const Fields& fields) {
   const Json* const given = fields.args->find("name");
   if (given == nullptr) return;
-  std::string spare;
-  std::string_view name = otlp::clip(given->text(spare), 256);
+  std::string storage;
+  std::string_view name = otlp::clip(given->text(storage), 256);
   Track& track = trace_.tracks[track_of(fields)];
   if (fields.name->raw == "process_name") pids_[track.process].process.name = name;
-  if (fields.name->raw != "thread_name" || track.borrows) return;
+  if (fields.name->raw != "thread_name" || track.is_autograd) return;
   if (const size_t open = name.find(" (");
       starts_with(name, "thread ") && open != name.npos && name.back() == ')') {
     name = name.substr(open + 2, name.size() - open - 3);  // "thread 4711 (python)"
   }
   track.thread.name = otlp::repair_utf8(name);
-  track.borrows = starts_with(name, "pt_autograd");
+  track.is_autograd = starts_with(name, "pt_autograd");
 }
 
 void ChromeEvents::add_timed(const Fields& fields, Event event, bool begins, bool is_async) {
@@ -211,7 +211,7 @@ void ChromeEvents::add_timed(const Fields& fields, Event event, bool begins, boo
     pids_[track.process].has_operators |=
         event.nesting == Nesting::kOnThread && category->kind != Kind::kSpan;
     // Before its threads had names, autograd's were known by their operators' forward thread.
-    track.borrows |= fields.tid->raw != fields.pid->raw && number_in(args, "Fwd thread id") > 0;
+    track.is_autograd |= fields.tid->raw != fields.pid->raw && number_in(args, "Fwd thread id") > 0;
     const bool annotates = category->name.find("user_annotation") != std::string_view::npos;
     const int64_t id = std::max<int64_t>(
         number_in(args, annotates ? "External id" : "correlation").value_or(0), 0);

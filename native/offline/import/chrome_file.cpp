@@ -163,10 +163,10 @@ class Reader {
     if (key != "baseTimeNanoseconds" && key != "distributedInfo" && key != "host_name") return;
     if (parser_.parse(input_.window()) != JsonParser::kRead) return;
     const Json& value = parser_.value();
-    std::string spare;
+    std::string storage;
     if (key == "baseTimeNanoseconds" && file_.labels.empty())
       trace_.base_ns = value.whole().value_or(0);
-    if (key == "host_name") file_.host = value.text(spare);
+    if (key == "host_name") file_.host = value.text(storage);
     if (const Json* rank = value.find("rank")) file_.rank = rank->whole();
   }
 

@@ -41,7 +41,7 @@ static_assert(sizeof(Event) == 48);
 struct Track {
   uint32_t process = 0;
   otlp::Thread thread;
-  bool borrows = false;  // it is autograd's, and works inside another thread's ranges
+  bool is_autograd = false;  // it is autograd's, and works inside another thread's ranges
 };
 
 // Text that is written once and read back in nearly the same order.

@@ -118,8 +118,8 @@ OpenRange* TraceWriter::enclosing(const Event& event, int64_t end_ns) {
   Thread& thread = threads_[event.track];
   if (event.nesting == Nesting::kFrames) return search(thread.frames);
   OpenRange* const own = search(thread.ranges);
-  const bool borrows = own == nullptr && trace_.tracks[event.track].borrows && lender_ != kNoTrack;
-  return borrows ? search(threads_[lender_].ranges) : own;
+  const bool is_autograd = own == nullptr && trace_.tracks[event.track].is_autograd && backward_caller_ != kNoTrack;
+  return is_autograd ? search(threads_[backward_caller_].ranges) : own;
 }
 
 void TraceWriter::begin(const Event& event) {
@@ -185,9 +185,9 @@ void TraceWriter::write_in_place(const Event& event) {
   overflowed_ += event.kind == Kind::kRange && path == PathTable::kOverflow;
   if (event.nesting != Nesting::kFrames) span.path = paths_.text(path);
   if (event.kind == Kind::kAlloc) OpenRanges::add_bytes(parent, event.duration_ns);
-  if (event.kind == Kind::kRuntime && !trace_.tracks[event.track].borrows &&
+  if (event.kind == Kind::kRuntime && !trace_.tracks[event.track].is_autograd &&
       find_launch(event.correlation)) {
-    lender_ = event.track;
+    backward_caller_ = event.track;
   }
   note_launch(event, parent);
   write(event.track, span);

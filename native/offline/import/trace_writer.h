@@ -76,7 +76,7 @@ class TraceWriter {
   std::priority_queue<Open> open_;
   std::unordered_map<uint32_t, Thread> threads_;
   std::vector<Launch> launches_;  // by correlation; only those that have work
-  uint32_t lender_ = kNoTrack;    // the thread, other than autograd's, that launched last
+  uint32_t backward_caller_ = kNoTrack;    // the thread, other than autograd's, that launched last
   int64_t step_ = otlp::kAbsent, step_end_ns_ = 0;
   uint64_t last_span_id_;
   int64_t sequence_ = 0, events_before_ = 0, latest_ns_ = 0, overflowed_ = 0;

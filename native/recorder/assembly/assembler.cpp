@@ -130,7 +130,7 @@ OpenRange* Assembler::innermost(Thread& thread, Token parent) {
   if (OpenRange* named = ranges_.find_detached(parent)) {
     return OpenRanges::encloses(*named, top) ? top : named;  // native code's, inside a task's
   }
-  return top == nullptr && thread.borrows ? borrowed_range() : top;
+  return top == nullptr && thread.is_autograd ? borrowed_range() : top;
 }
 
 void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
@@ -149,7 +149,7 @@ void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   range->path = paths_.known_child(parents_path, range->name);
   if (range->path == PathTable::kRoot) {
     range->path = paths_.child(parents_path, range->name, NameTable::read(names_, range->name),
-                               /*yields=*/record.payload.detail.address != 0);
+                               /*low_priority=*/record.payload.detail.address != 0);
   }
   range->span_id = ++facts_.last_span_id;
   const SpanIds above = parent_of(current, parent);
@@ -166,13 +166,13 @@ void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
   OpenRanges::adopt(*range, parent, now_ns);
 
   range->capture = capture_of(thread, parent);
-  range->passes_capture_on = parent != nullptr && parent->passes_capture_on;
+  range->children_inherit_capture = parent != nullptr && parent->children_inherit_capture;
   if (facts_.trigger != 0 && facts_.step_at_trigger == kNoStep && parent == nullptr) {
     range->capture = std::exchange(facts_.trigger, 0);
-    range->passes_capture_on = true;
+    range->children_inherit_capture = true;
   }
   range->keep = decide(thread, parent, range->capture, /*is_gpu_work=*/false);
-  range->stretch = budget_.stretch();
+  range->period = budget_.period();
 }
 
 void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span& span) {
@@ -196,7 +196,7 @@ void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span
 
   const bool stands_out = span.unfinished || span.duration_ns >= Budget::kLongestUnitNs;
   const Origin origin{thread.stream, static_cast<int32_t>(thread.id), range.name, range.path,
-                      range.stretch};
+                      range.period};
   if (range.keep == Keep::kFolded && !stands_out && folds_.add(span, origin)) return;
   span.name = NameTable::read(names_, range.name);
   if (const auto path = paths_.text(range.path); path != span.name) span.path = path;

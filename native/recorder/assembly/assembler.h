@@ -83,7 +83,7 @@ class Assembler {
     uint64_t stream = 0;
     int64_t step = kNoStep;
     RangeStack stack;
-    bool borrows = false;  // it works for another thread, inside that one's ranges
+    bool is_autograd = false;  // it works for another thread, inside that one's ranges
     int64_t last_record_ns = 0, last_launch_ns = 0;
     Token last_launch_parent = 0;
     SpanIds current_span;

@@ -56,7 +56,7 @@ bool Assembler::fold_leaf(Thread& thread, const Record& record, int64_t start_ns
   span.duration_ns = end_ns - start_ns;
   span.step = thread.step;
   const auto thread_id = static_cast<int32_t>(thread.id);
-  if (!folds_.add(span, {thread.stream, thread_id, name, path, budget_.stretch()})) return false;
+  if (!folds_.add(span, {thread.stream, thread_id, name, path, budget_.period()})) return false;
 
   ++facts_.last_span_id;
   facts_.last_record_ns = thread.last_record_ns = end_ns;
@@ -135,7 +135,7 @@ void Assembler::save_folds(otlp::Writer& out) {
   };
   for (const auto& [events, span] : held_) save(events, span);
   otlp::Writer written;
-  folds_.show_all([&](otlp::Span& span, const Origin& origin, size_t events) {
+  folds_.visit_all([&](otlp::Span& span, const Origin& origin, size_t events) {
     if (span.span_id == 0) {  // from above the counter's range, as the counter is saved already
       span.trace_id_high = facts_.trace_id_high;
       span.trace_id_low = span.span_id = ~(facts_.last_span_id + out.size()) >> 1;

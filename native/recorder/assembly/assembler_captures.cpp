@@ -7,8 +7,8 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kBeforeTriggerNs = 2 * kSecond;
-constexpr int64_t kLateGpuWorkNs = kSecond;  // for work that was launched before the trigger
+constexpr int64_t kBeforeTriggerNs = 2 * kSecondNs;
+constexpr int64_t kLateGpuWorkNs = kSecondNs;  // for work that was launched before the trigger
 constexpr int64_t kMostRawAfterTrigger = 1'000'000;
 
 }  // namespace
@@ -23,7 +23,7 @@ uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
     if (thread.step != kNoStep && thread.step == facts_.triggered_step) return facts_.trigger;
     if (thread.step != facts_.step_at_trigger) facts_.trigger = 0;  // a step's number may recur
   }
-  if (parent != nullptr && parent->passes_capture_on) return parent->capture;
+  if (parent != nullptr && parent->children_inherit_capture) return parent->capture;
   return in_timed_capture() ? timed_.id : 0;
 }
 
@@ -90,7 +90,7 @@ void Assembler::trigger(uint64_t capture, std::string_view mechanism, std::strin
   triggered_.raw_left = kMostRawAfterTrigger;
   CaptureNote note{capture, now_ns + timebase_.wall_offset_ns(), mechanism, "triggered", detail};
   note.from_ns = std::min(start_ns, now_ns - kBeforeTriggerNs) + timebase_.wall_offset_ns();
-  note.from_ns = std::max(note.from_ns, std::min(folds_.history().whole_since_ns(), note.time_ns));
+  note.from_ns = std::max(note.from_ns, std::min(folds_.history().complete_since_ns(), note.time_ns));
   recall_from_ns_ = note.from_ns;
   note_capture(note);
 }

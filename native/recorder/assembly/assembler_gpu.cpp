@@ -9,7 +9,7 @@ void Assembler::name_thread(Thread& thread, std::string_view name) {
   constexpr std::string_view kAutograd = "pt_autograd";
   thread.name = name;
   thread.batch = 0;  // its next span opens a scope with the new name
-  thread.borrows |= name.substr(0, kAutograd.size()) == kAutograd;
+  thread.is_autograd |= name.substr(0, kAutograd.size()) == kAutograd;
 }
 
 // backward() launches the first gradient itself and then waits, so its caller is the thread that
@@ -22,7 +22,7 @@ OpenRange* Assembler::borrowed_range() {
     lender = threads_.end();
     for (auto it = threads_.begin(); it != threads_.end(); ++it) {
       const int64_t latest = lender == threads_.end() ? 0 : lender->second.last_launch_ns;
-      if (!it->second.borrows && it->second.last_launch_ns > latest) lender = it;
+      if (!it->second.is_autograd && it->second.last_launch_ns > latest) lender = it;
     }
     if (lender == threads_.end()) return nullptr;
     lender_ = {lender->first, lender->second.last_record_ns};
@@ -65,7 +65,7 @@ void Assembler::note_launch(Thread& thread, const Record& record, int64_t now_ns
   OpenRange* const range = innermost(thread, parent);
   Place place = place_in(range, thread, record);
   place.keep = decide(thread, range, place.capture, /*is_gpu_work=*/true);
-  place.stretch = budget_.stretch();
+  place.period = budget_.period();
   launches_.add(record.slot.value(), place, record.slot.type() == RecordType::kGraphLaunch);
   if (record.slot.type() == RecordType::kTransfer) return;  // which data loaders make too
   thread.last_launch_ns = now_ns;
@@ -79,7 +79,7 @@ void Assembler::note_stream_range(Thread& thread, const Record& record) {
   place.step = range->step;
   place.capture = range->capture;
   place.keep = range->keep;
-  place.stretch = range->stretch;
+  place.period = range->period;
   stream_ranges_.add(record.payload.detail.address, place, /*is_graph=*/false);
 }
 
@@ -99,7 +99,7 @@ void Assembler::add_call(Thread& thread, const Record& record, int64_t now_ns) {
   const Keep keep = decide(thread, range, place.capture, /*is_gpu_work=*/true);
   store(thread, span,
         {place.stream, place.thread_id, static_cast<NameId>(record.slot.value()), place.path,
-         budget_.stretch()},
+         budget_.period()},
         keep);
 }
 
@@ -124,12 +124,12 @@ void Assembler::add_gpu_work(const Record& record) {
   Origin origin;
   Keep keep;
   if (place != nullptr) {
-    origin = {place->stream, place->thread_id, Origin::kNone, place->path, place->stretch};
+    origin = {place->stream, place->thread_id, Origin::kNone, place->path, place->period};
     keep = place->keep;
   } else {
     span.capture = in_timed_capture() ? timed_.id : facts_.capture;
     keep = decide(Thread(), nullptr, span.capture, /*is_gpu_work=*/true);
-    origin.stretch = budget_.stretch();
+    origin.period = budget_.period();
   }
   if (!otlp::has_duration(span.kind)) return store_instant(thread, span);
   if (keep == Keep::kRaw && budget_.is_spent(facts_.last_record_ns)) keep = Keep::kFolded;

@@ -42,7 +42,7 @@ void Assembler::note_current_span(Thread& thread, const Record& record) {
 }
 
 const SpanIds& Assembler::current_span(const Thread& thread) const {
-  if (thread.borrows && thread.current_span.span_id == 0 && thread.stack.empty()) {
+  if (thread.is_autograd && thread.current_span.span_id == 0 && thread.stack.empty()) {
     const auto lender = threads_.find(lender_.stream);
     if (lender != threads_.end()) return lender->second.current_span;
   }

@@ -29,7 +29,7 @@ void Assembler::save(otlp::Writer& out) {
   std::unordered_set<PathId> described;
   ranges_.for_each([&](const OpenRange& range) {
     out.varint(1);
-    out.plain(static_cast<const RangeFacts&>(range));
+    out.plain(static_cast<const SavedRange&>(range));
     put_text(out, described.insert(range.path).second ? paths_.text(range.path) : "");
     put_text(out, range.attributes);
   });
@@ -51,10 +51,10 @@ void Assembler::restore(otlp::Reader& in) {
   }
 
   // A thread's tokens only grow, so opening ranges in this order rebuilds its stack.
-  std::map<Token, std::pair<RangeFacts, std::string_view>> saved;
+  std::map<Token, std::pair<SavedRange, std::string_view>> saved;
   std::unordered_map<PathId, PathId> new_paths;
   while (in.varint() != 0) {
-    auto facts = in.plain<RangeFacts>();
+    auto facts = in.plain<SavedRange>();
     const std::string_view path = in.bytes();
     if (new_paths.count(facts.path) == 0) new_paths[facts.path] = paths_.add(path);
     facts.path = new_paths[facts.path];
@@ -67,7 +67,7 @@ void Assembler::restore(otlp::Reader& in) {
     RangeStack* stack = facts.detached ? nullptr : &thread_of(facts.stream, facts.thread_id).stack;
     OpenRange* const range = ranges_.open(token, stack);
     if (range == nullptr) otlp::Reader::fail("its checkpoint is damaged");
-    static_cast<RangeFacts&>(*range) = facts;
+    static_cast<SavedRange&>(*range) = facts;
     range->attributes = attributes;
     restored[token] = range;
   }

@@ -20,7 +20,7 @@ struct Place {
   int32_t thread_id = 0;
   PathId path = PathTable::kRoot;
   Keep keep = Keep::kRaw;
-  uint16_t stretch = 0;
+  uint16_t period = 0;
 };
 
 class LaunchTable {

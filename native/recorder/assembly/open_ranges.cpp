@@ -36,7 +36,7 @@ OpenRange* OpenRanges::open(Token token, RangeStack* stack) {
   }
   OpenRange* const range = free_.back();
   free_.pop_back();
-  static_cast<RangeFacts&>(*range) = {};
+  static_cast<SavedRange&>(*range) = {};
   range->token = token;
   range->detached = stack == nullptr;
   if (stack != nullptr) {

@@ -17,19 +17,19 @@
 namespace gputrail {
 
 // Saved in checkpoints as it is, so it has no padding and no pointers.
-struct RangeFacts {
+struct SavedRange {
   Token token = 0, parent_token = 0;
-  uint64_t stream = 0, span_id = 0, parent_span_id = 0, trace_id_low = 0, capture = 0;
+  uint64_t ring_id = 0, span_id = 0, parent_span_id = 0, trace_id_low = 0, capture = 0;
   int64_t thread_id = 0, start_ns = 0, wall_offset_ns = 0, step = 0;
   uint64_t bytes = 0, covered_ns = 0, covered_since_ns = 0;
   NameId name = 0;
   PathId path = 0;
   uint32_t running_children = 0;
-  uint8_t detached = 0, suspended = 0, passes_capture_on = 0, unused = 0;
+  uint8_t detached = 0, suspended = 0, children_inherit_capture = 0, unused = 0;
 };
-static_assert(std::has_unique_object_representations_v<RangeFacts>);
+static_assert(std::has_unique_object_representations_v<SavedRange>);
 
-struct OpenRange : RangeFacts {
+struct OpenRange : SavedRange {
   OpenRange* parent_slot = nullptr;
   OpenRange* first_child = nullptr;  // of a list of those that are running
   OpenRange* next_sibling = nullptr;
@@ -39,7 +39,7 @@ struct OpenRange : RangeFacts {
   int64_t misses_at_begin = 0;                     // plus one; 0 if not known
   uint64_t trace_id_high = 0;
   Keep keep = Keep::kRaw;
-  uint16_t stretch = 0;
+  uint16_t period = 0;
   SpanIds within;  // the application's span that was current when it began
 
   // Null once the parent has ended, even if its slot now holds another range. Tokens would not do,

@@ -21,9 +21,9 @@ class PathTable {
 
   // The path of a range called `name`, whose id that is, inside a range with the path `parent`.
   // One that `yields` overflows once the table is half full, to leave room for the program's own.
-  PathId child(PathId parent, NameId id, std::string_view name, bool yields = false) {
+  PathId child(PathId parent, NameId id, std::string_view name, bool low_priority = false) {
     const PathId known = known_child(parent, id);
-    return known != kRoot ? known : add_child(parent, id, name, yields);
+    return known != kRoot ? known : add_child(parent, id, name, low_priority);
   }
 
   // The same without the name's text; kRoot if that is needed. Programs loop, so the first guess
@@ -55,7 +55,7 @@ class PathTable {
       if ((entry.parent == parent && entry.name == id) || entry.path == kRoot) return entry;
     }
   }
-  PathId add_child(PathId parent, NameId id, std::string_view name, bool yields);
+  PathId add_child(PathId parent, NameId id, std::string_view name, bool low_priority);
   void grow();
 
   std::vector<std::string> texts_;

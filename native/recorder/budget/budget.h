@@ -30,14 +30,14 @@ class Budget {
   }
 
   Keep for_new_unit(int64_t now_ns) {
-    stretch_ += folding() != (paid_until_ns_ - now_ns > (folding() ? -kStretchNs : 0));
+    period_ += folding() != (paid_until_ns_ - now_ns > (folding() ? -kSavedToResumeNs : 0));
     return folding() ? Keep::kFolded : Keep::kRaw;
   }
 
   // A unit that is too large is cut.
   Keep within_unit(Keep decided, int64_t now_ns) {
     if (paid_until_ns_ - now_ns <= kOwedNs) return decided;
-    stretch_ |= 1;
+    period_ |= 1;
     return Keep::kFolded;
   }
 
@@ -45,17 +45,17 @@ class Budget {
   bool is_spent(int64_t now_ns) const { return paid_until_ns_ - now_ns > kMostOwedNs; }
 
   // Counts the changes between raw and folded.
-  uint16_t stretch() const { return stretch_; }
+  uint16_t period() const { return period_; }
 
  private:
-  bool folding() const { return stretch_ % 2 == 1; }
+  bool folding() const { return period_ % 2 == 1; }
 
   // In the time that it takes to earn them.
-  static constexpr double kSavedNs = 2e9, kStretchNs = 0.25e9, kOwedNs = 1e9, kMostOwedNs = 2e9;
+  static constexpr double kSavedNs = 2e9, kSavedToResumeNs = 0.25e9, kOwedNs = 1e9, kMostOwedNs = 2e9;
 
   double ns_each_ = 0;
   double paid_until_ns_ = -1e18;
-  uint16_t stretch_ = 0;
+  uint16_t period_ = 0;
 };
 
 }  // namespace gputrail

@@ -21,7 +21,7 @@ void Copies::stage(std::string_view resource) {
     unlink((batch.path + ".tmp").c_str());
   }
   encoder_.clear();
-  make_room();
+  delete_oldest_past_limit();
 }
 
 void Copies::publish() {
@@ -34,7 +34,7 @@ void Copies::publish() {
 }
 
 // The sweeper deletes the oldest of all processes. This is for when it comes too late.
-void Copies::make_room() {
+void Copies::delete_oldest_past_limit() {
   while (usage_.copy_bytes > usage_.room_for_copies() * 3 / 2) {
     std::deque<Batch>& oldest = published_.empty() ? staged_ : published_;
     if (oldest.empty()) return;

@@ -29,7 +29,7 @@ class Copies {
   };
   static constexpr size_t kMaxRemembered = 4096;
 
-  void make_room();
+  void delete_oldest_past_limit();
 
   const SpoolFolder& folder_;
   SpoolUsage& usage_;

@@ -41,11 +41,11 @@ inline Folds::Node* Folds::node_for(const otlp::Span& span, const Origin& origin
 
   const bool is_coded = origin.name == Origin::kNone;
   const uint32_t name = is_coded ? kCoded | texts_.code(span.name) : origin.name;
-  const int32_t stretch = execution.step != Summary::kUnknown ? -1
+  const int32_t period = execution.step != Summary::kUnknown ? -1
                           : is_hourly_                        ? 0
-                                                              : origin.stretch;
+                                                              : origin.period;
   const int64_t window = is_hourly_ ? span.start_ns / kHourNs : span.start_ns / kWindowNs;
-  Node* const node = find({name, origin.path, device, window, span.kind, is_hourly_, stretch});
+  Node* const node = find({name, origin.path, device, window, span.kind, is_hourly_, period});
   if (is_coded && node->name.empty()) bytes_ += (node->name = span.name).size();
   ++executions_;
   return node;
@@ -66,12 +66,12 @@ bool Folds::add(const otlp::Span& span, const Origin& origin) {
   const bool is_new = node.slowest_packed.empty();
   if (!is_new && execution.duration_ns <= node.slowest.duration_ns) {
     fold(node, execution, span.start_ns);
-    Packed::write(history_.room(span.start_ns + span.duration_ns), span, origin);
+    Packed::write(history_.writer_for(span.start_ns + span.duration_ns), span, origin);
     return true;
   }
   if (!is_new) {
     fold(node, node.slowest, node.slowest_start_ns);
-    history_.room(node.slowest_start_ns + node.slowest.duration_ns).raw(node.slowest_packed);
+    history_.writer_for(node.slowest_start_ns + node.slowest.duration_ns).raw(node.slowest_packed);
   }
   packed_.truncate(0);
   Packed::write(packed_, span, origin);
@@ -132,7 +132,7 @@ void Folds::note_step(int64_t window, int64_t step) {
 }
 
 // A window's steps go with the first of its summaries that has any.
-void Folds::show(Node& node, Steps& steps, const Send& send) {
+void Folds::send_node(Node& node, Steps& steps, const Send& send) {
   if (!node.slowest_packed.empty()) {
     otlp::Reader in(node.slowest_packed);
     Origin origin;
@@ -159,7 +159,7 @@ void Folds::show(Node& node, Steps& steps, const Send& send) {
 }
 
 void Folds::release_one(const Send& send) {
-  show(nodes_.back(), steps_, send);
+  send_node(nodes_.back(), steps_, send);
   nodes_.pop_back();
   if (!nodes_.empty()) return;
   index_.clear();
@@ -169,9 +169,9 @@ void Folds::release_one(const Send& send) {
   bytes_ = step_runs_ = executions_ = 0;
 }
 
-void Folds::show_all(const Send& send) {
+void Folds::visit_all(const Send& send) {
   Steps steps = steps_;
-  for (Node& node : nodes_) show(node, steps, send);
+  for (Node& node : nodes_) send_node(node, steps, send);
 }
 
 }  // namespace gputrail

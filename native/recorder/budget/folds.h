@@ -35,7 +35,7 @@ class Folds {
 
   // Sends one node's spans, and forgets it. Nothing may be added until all have gone.
   void release_one(const Send& send);
-  void show_all(const Send& send);
+  void visit_all(const Send& send);
 
   History& history() { return history_; }
 
@@ -53,12 +53,12 @@ class Folds {
     int64_t device, window;
     otlp::Kind kind;
     bool is_hourly;
-    int32_t stretch;  // with no step, only a summary's times say what `spans` lacks; else -1
+    int32_t period;  // with no step, only a summary's times say what `spans` lacks; else -1
 
-    bool has_step() const { return stretch < 0; }
+    bool has_step() const { return period < 0; }
     bool operator==(const Key& other) const {
       return name == other.name && path == other.path && device == other.device &&
-             window == other.window && kind == other.kind && stretch == other.stretch &&
+             window == other.window && kind == other.kind && period == other.period &&
              is_hourly == other.is_hourly;
     }
     uint64_t operator()(const Key& key) const {
@@ -85,7 +85,7 @@ class Folds {
   uint32_t find_or_add(Key key);
   void fold(Node& node, const otlp::Summary::Execution& execution, int64_t start_ns);
   void note_step(int64_t window, int64_t step);
-  static void show(Node& node, Steps& steps, const Send& send);
+  static void send_node(Node& node, Steps& steps, const Send& send);
 
   std::vector<Node> nodes_;
   std::unordered_map<Key, uint32_t, Key> index_;

@@ -13,11 +13,11 @@ namespace gputrail {
 struct Origin {
   static constexpr uint32_t kNone = UINT32_MAX;
 
-  uint64_t stream = 0;  // the thread's, in the rings
+  uint64_t ring_id = 0;  // the thread's, in the rings
   int32_t thread_id = 0;
   NameId name = kNone;  // GPU work has only the text
   PathId path = kNone;
-  uint16_t stretch = 0;  // the budget's, when it began or was launched
+  uint16_t period = 0;  // the budget's, when it began or was launched
 };
 
 // An execution in a compact form: this, and then its three texts. A writer holds only these.
@@ -39,23 +39,23 @@ struct Packed {
 class History {
  public:
   // Where the next event, which ended at `end_ns`, is to be packed. It takes no memory until then.
-  otlp::Writer& room(int64_t end_ns) {
+  otlp::Writer& writer_for(int64_t end_ns) {
     if (chunks_[newest_].size() >= kChunkBytes) {
       newest_ = (newest_ + 1) % kChunks;
-      if (chunks_[newest_].size() != 0) whole_since_ns_ = std::max(whole_since_ns_, ends_[newest_]);
+      if (chunks_[newest_].size() != 0) complete_since_ns_ = std::max(complete_since_ns_, ends_[newest_]);
       chunks_[newest_].truncate(0);
       ends_[newest_] = 0;
     }
     ends_[newest_] = std::max(ends_[newest_], end_ns);
     const std::string_view written = chunks_[newest_].view();
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(written.data()) + written.size() + 1024;
-    __builtin_prefetch(reinterpret_cast<void*>(ahead), 1, 0);
-    __builtin_prefetch(reinterpret_cast<void*>(ahead + 64), 1, 0);
+    const uintptr_t next_write = reinterpret_cast<uintptr_t>(written.data()) + written.size() + 1024;
+    __builtin_prefetch(reinterpret_cast<void*>(next_write), 1, 0);
+    __builtin_prefetch(reinterpret_cast<void*>(next_write + 64), 1, 0);
     return chunks_[newest_];
   }
 
   // No event that ended after this has been pushed out.
-  int64_t whole_since_ns() const { return whole_since_ns_; }
+  int64_t complete_since_ns() const { return complete_since_ns_; }
 
   // Calls visit(span, origin) for each, oldest first, and forgets them.
   template <class Visit>
@@ -77,7 +77,7 @@ class History {
 
   std::array<otlp::Writer, kChunks> chunks_;
   std::array<int64_t, kChunks> ends_ = {};
-  int64_t whole_since_ns_ = 0;
+  int64_t complete_since_ns_ = 0;
   size_t newest_ = 0;
 };
 

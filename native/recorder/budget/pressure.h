@@ -38,7 +38,7 @@ class Pressure {
   static constexpr double kDayNs = 24 * 3600e9;
 
   // A bucket of tokens, which is full when the pressure begins.
-  struct Ration {
+  struct TokenBucket {
     void refill(bool is_in_force, double room_bytes, double passed_days) {
       room_bytes = std::max(room_bytes, 0.0);
       bytes = !is_in_force ? kNoLimit
@@ -51,7 +51,7 @@ class Pressure {
     double bytes = kNoLimit;
   };
 
-  Ration instants_{1. / 64, 7}, totals_{1. / 32, 30};
+  TokenBucket instants_{1. / 64, 7}, totals_{1. / 32, 30};
   int64_t measured_at_ns_ = 0;
   bool is_raised_ = false, is_high_ = false;
 };

@@ -61,7 +61,7 @@ class CaptureJob : public std::enable_shared_from_this<CaptureJob> {
     const std::lock_guard<std::mutex> lock(mutex_);
     is_done = true;
     changed_.notify_all();
-    ring_bell();
+    wake_drain_thread();
   }
 
   const uint64_t id;

@@ -11,10 +11,10 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kLookEveryNs = 200'000'000;
-constexpr int64_t kMostOverrunNs = 60'000'000'000;
+constexpr int64_t kPollEveryNs = 200'000'000;
+constexpr int64_t kMaxOverrunNs = 60'000'000'000;
 constexpr size_t kMaxRequestBytes = 64 << 10;
-constexpr size_t kMostAtOneLook = 16;
+constexpr size_t kMaxRequestsPerPoll = 16;
 constexpr std::string_view kSuffix = ".request";
 
 void read_options(std::string_view message, TraceOpts& options) {
@@ -121,27 +121,27 @@ Requests::Requests(std::string spool, std::string process, Drain& drain, Launch 
       drain_(drain),
       launch_(std::move(launch)) {}
 
-void Requests::attend() {
+void Requests::poll() {
   const int64_t now_ns = monotonic_ns();
   const bool is_over = job_ && job_->is_done && (job_->was_cut_short || now_ns >= job_->until_ns);
-  if (is_over || (job_ && now_ns - job_->until_ns >= kMostOverrunNs)) finish();
-  if (now_ns - looked_at_ns_ < kLookEveryNs) return;
-  looked_at_ns_ = now_ns;
+  if (is_over || (job_ && now_ns - job_->until_ns >= kMaxOverrunNs)) finish();
+  if (now_ns - polled_at_ns_ < kPollEveryNs) return;
+  polled_at_ns_ = now_ns;
   if (job_ && !withdrawn_ && now_ns < job_->until_ns && !exists(job_path_)) {
     withdrawn_ = true;
     job_->cut_short(0);
   }
-  look();
+  read_new_requests();
 }
 
-void Requests::look() {
+void Requests::read_new_requests() {
   const std::string folder = spool_ + "/requests/";
   std::set<std::string> seen;
   size_t opened = 0;
   for (const std::string& name : list_folder(folder)) {
     if (name.size() != 16 + kSuffix.size() || name.compare(16, name.npos, kSuffix) != 0) continue;
     if (seen_.count(name) == 0) {
-      if (++opened > kMostAtOneLook) continue;
+      if (++opened > kMaxRequestsPerPoll) continue;
       try {
         const Request request(folder + name);
         if (request.capture != 0 && request.expires_ns > wall_ns()) {
@@ -165,18 +165,18 @@ void Requests::take(const Request& request) {
   if (!drain_.may_wake()) return;  // an idle worker must not take the last of the shared memory
   drain_.wake();
   const std::string options = json_of(request.options);
-  const auto say = [&](std::string_view status, std::string_view detail) {
+  const auto reply = [&](std::string_view status, std::string_view detail) {
     answer({request.capture, wall_ns(), "request", status, detail, options});
   };
   if (request.format > kRequestFormat) {
-    return say("refused", "the request is from a newer gputrail; upgrade it in this process");
+    return reply("refused", "the request is from a newer gputrail; upgrade it in this process");
   }
   if (const double s = request.options.duration_s; !(s > 0 && s <= kMaxCaptureSeconds)) {
-    return say("refused", "a capture lasts over 0 and at most 600 seconds");
+    return reply("refused", "a capture lasts over 0 and at most 600 seconds");
   }
   drain_.pump();  // what came before is not in it
   if (const uint64_t open = job_ ? job_->id : drain_.assembler().programs_capture()) {
-    return say("busy", (job_ ? "it is in the capture " : "the program has opened the capture ") +
+    return reply("busy", (job_ ? "it is in the capture " : "the program has opened the capture ") +
                            otlp::hex(open));
   }
   const int64_t until_ns = monotonic_ns() + std::llround(request.options.duration_s * 1e9);
@@ -186,7 +186,7 @@ void Requests::take(const Request& request) {
   job_path_ = request.path;
   withdrawn_ = false;
   drain_.assembler().begin_timed_capture(job->id, until_ns, job->options.uses[TraceOpts::kKernel]);
-  say("running", "");
+  reply("running", "");
 }
 
 void Requests::finish() {

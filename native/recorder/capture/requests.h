@@ -21,7 +21,7 @@ class Requests {
   Requests(std::string spool, std::string process, Drain& drain, Launch launch);
 
   // Takes new requests, and closes the capture that is over.
-  void attend();
+  void poll();
 
   // Before the drain's finish().
   void finish();
@@ -29,7 +29,7 @@ class Requests {
  private:
   struct Request;
 
-  void look();
+  void read_new_requests();
   void take(const Request& request);
   void answer(CaptureNote note, bool is_awaited = true);
 
@@ -37,7 +37,7 @@ class Requests {
   Drain& drain_;
   Launch launch_;
   std::set<std::string> seen_;
-  int64_t looked_at_ns_ = 0;
+  int64_t polled_at_ns_ = 0;
   std::shared_ptr<CaptureJob> job_;
   std::string job_path_;  // of its request, whose deletion ends it
   bool withdrawn_ = false;

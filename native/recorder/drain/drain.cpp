@@ -9,13 +9,13 @@ namespace {
 constexpr uint32_t kGrowthBlocks = 256;
 
 // Rings never shrink, so a rate that was taken over less would make them creep up with each burst.
-constexpr int64_t kRateOverNs = kSecond / 10;
-constexpr int64_t kSealEveryNs = kSecond, kSummariesEveryNs = kSecond;
-constexpr int64_t kHeartbeatEveryNs = 5 * kSecond;
+constexpr int64_t kRateOverNs = kSecondNs / 10;
+constexpr int64_t kSealEveryNs = kSecondNs, kSummariesEveryNs = kSecondNs;
+constexpr int64_t kHeartbeatEveryNs = 5 * kSecondNs;
 
 // Under high pressure, each batch counts.
-constexpr int64_t kRareHeartbeatNs = 60 * kSecond;
-constexpr int64_t kRareSummariesNs = 10 * kSecond, kRarestSummariesNs = 3600 * kSecond;
+constexpr int64_t kRareHeartbeatNs = 60 * kSecondNs;
+constexpr int64_t kRareSummariesNs = 10 * kSecondNs, kRarestSummariesNs = 3600 * kSecondNs;
 
 // No process gets this far. A batch's number has twelve digits, and recovery counts on from these.
 constexpr uint64_t kMaxSequence = 900'000'000'000, kMaxEvents = uint64_t{1} << 62;
@@ -67,7 +67,7 @@ void Drain::resume_dead() {
   timebase_ = in.plain<Timebase>();
   if (!timebase_.extrapolate()) otlp::Reader::fail("its checkpoint is damaged");
   resource_ = in.bytes().substr(0, otlp::kMaxResourceBytes);
-  if (!is_sound_resource(resource_)) resource_ = folder_.resource_at_start();
+  if (!is_valid_resource(resource_)) resource_ = folder_.resource_at_start();
   reader_.restore(in);
   assembler_.restore(in);
   if (in.more()) rationed_ = in.varint();  // format 3 ends before it
@@ -101,7 +101,7 @@ bool Drain::summaries_are_due() const {
 
 void Drain::release_folds() {
   released_at_ns_ = timebase_.latest_ns();
-  assembler_.release_folds([&] { make_room(); });
+  assembler_.release_folds([&] { seal_if_full(); });
 }
 
 void Drain::read(uint64_t cutoff) {
@@ -109,17 +109,17 @@ void Drain::read(uint64_t cutoff) {
   if (rings_.layout().header->dropped_memory != 0) assembler_.missed_memory_event();
   reader_.read(cutoff, [&](const Record& record) {
     assembler_.apply(record);
-    make_room();
+    seal_if_full();
     if (assembler_.must_release_folds()) release_folds();
-    if (assembler_.must_recall()) assembler_.recall([&] { make_room(); });
+    if (assembler_.must_recall()) assembler_.recall([&] { seal_if_full(); });
   });
-  for (const uint64_t stream : reader_.take_ended()) {
-    assembler_.end_thread(stream, [&] { make_room(); });
+  for (const uint64_t ring_id : reader_.take_ended()) {
+    assembler_.end_thread(ring_id, [&] { seal_if_full(); });
   }
-  make_room();
+  seal_if_full();
 }
 
-void Drain::make_room() {
+void Drain::seal_if_full() {
   if (copies_.encoder().full()) copies_.stage(resource_);
   if (!encoder_.full() && reader_.finished_blocks() < finished_blocks_to_seal_) return;
   seal("running", /*heartbeat=*/false);
@@ -155,9 +155,9 @@ void Drain::finish() {
       read(RingReader::kEverything);
     }
     release_folds();
-    assembler_.end_process([&] { make_room(); });
+    assembler_.end_process([&] { seal_if_full(); });
     totals_.finished = 1;
-    if (is_silent()) return folder_.close();
+    if (has_recorded_nothing()) return folder_.close();
     if (!seal(live_ ? "stopped" : "recovered", /*heartbeat=*/true)) return;
   }
   if (left_out_damage_) otlp::Reader::fail("some of its records are damaged");
@@ -181,16 +181,16 @@ void Drain::relabel(std::string resource) {
 
 void Drain::seal_if_due() {
   const int64_t now_ns = monotonic_ns();
-  const bool is_high = pressure_.is_high() && !is_silent();
+  const bool is_high = pressure_.is_high() && !has_recorded_nothing();
   if (is_high) folder_.mark_as_holding(true);
   const bool is_asked = folder_.totals_are_wanted() || (folder_.is_marked_as_holding() && !is_high);
-  const bool must_beat =
+  const bool heartbeat_is_due =
       now_ns - published_at_ns_ >= (is_high ? kRareHeartbeatNs : kHeartbeatEveryNs);
-  const bool has_news = has_events() || !copies_.empty();
-  if (!is_asked && !((must_beat || has_news) && now_ns - sealed_at_ns_ >= kSealEveryNs)) return;
+  const bool has_output = has_events() || !copies_.empty();
+  if (!is_asked && !((heartbeat_is_due || has_output) && now_ns - sealed_at_ns_ >= kSealEveryNs)) return;
   if (is_asked) pump();
   if (is_asked || !is_high) release_folds();
-  seal("running", /*heartbeat=*/is_asked || must_beat);
+  seal("running", /*heartbeat=*/is_asked || heartbeat_is_due);
   if (!is_asked) return;
   folder_.mark_as_holding(is_high);
   folder_.mark_as_answered();
@@ -200,9 +200,9 @@ void Drain::seal_if_due() {
 bool Drain::seal(std::string_view state, bool heartbeat) {
   sealed_at_ns_ = monotonic_ns();
   if (heartbeat || has_events()) published_at_ns_ = sealed_at_ns_;
-  heartbeat &= !is_silent();
+  heartbeat &= !has_recorded_nothing();
   const bool is_wanted = heartbeat || has_events();
-  if (live_ && !is_silent() && !folder_.is_announced()) {
+  if (live_ && !has_recorded_nothing() && !folder_.is_announced()) {
     try {
       announce();
     } catch (const std::system_error&) {  // staging makes the folder anew, or says what is wrong
@@ -245,13 +245,13 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
   const int64_t room = usage_.max_bytes - usage_.bytes();
   if (has_events() && static_cast<int64_t>(encoder_.size()) > room) {
     // A dead process's events go too: its rings may be in memory, which must not pile up.
-    warn_once(Trouble::kSpoolFull,
+    warn_once(Warning::kSpoolFull,
               "the spool is full, so new events are dropped and counted in `losses`. Run `gputrail "
               "ingest` or `gputrail ship` beside the program, or raise GPUTRAIL_SPOOL_BYTES.");
     lose_batch(kSpoolFull);
   }
-  const bool may_beat = totals_.finished != 0 || room > -heartbeat_allowance(usage_.max_bytes);
-  if (!has_events() && !(heartbeat && may_beat)) return false;
+  const bool has_room_for_heartbeat = totals_.finished != 0 || room > -heartbeat_allowance(usage_.max_bytes);
+  if (!has_events() && !(heartbeat && has_room_for_heartbeat)) return false;
 
   otlp::Heartbeat beat;
   assembler_.describe(beat);
@@ -295,29 +295,29 @@ void Drain::count_dropped() {
   totals_.lost[kSpoolFull] += rationed.with_durations;
   rationed_ += rationed.instants;
   if (live_ && rationed.with_durations + rationed.instants != 0) {
-    warn_once(Trouble::kSpoolFilling,
+    warn_once(Warning::kSpoolFilling,
               "the spool is filling up, so some markers, messages and allocations are dropped and "
               "counted in `losses`. Ranges and GPU work keep exact totals.");
   }
   if (live_ && !copies_.empty()) {
-    warn_once(Trouble::kOnlyTotals,
+    warn_once(Warning::kOnlyTotals,
               "the spool is half full, so only the newest executions are kept raw. Totals stay "
               "exact. `gputrail run` or `gputrail ingest` would empty the spool as the job goes.");
   }
   if (live_ && totals_.lost[kRingFull] != 0) {
-    warn_once(Trouble::kRingFull,
+    warn_once(Warning::kRingFull,
               "events came faster than they could be written, so some were dropped and counted in "
               "`losses`. Record fewer, or raise GPUTRAIL_RING_BYTES to ride out bursts.");
   }
   if (live_ && totals_.lost[kTooManyOpen] != 0) {
-    warn_once(Trouble::kTooManyOpen,
+    warn_once(Warning::kTooManyOpen,
               "too many ranges are open at once, so new ones are dropped and counted in `losses`. "
               "Is a push_range() missing its pop_range()?");
   }
 }
 
 void Drain::warn_unwritable(const std::exception& error) const {
-  warn_once(Trouble::kSpool, std::string("cannot write to the spool (") + error.what() +
+  warn_once(Warning::kSpool, std::string("cannot write to the spool (") + error.what() +
                                  "). The program runs on; events are dropped and counted in "
                                  "`losses` until the spool can be written again.");
 }

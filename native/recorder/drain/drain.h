@@ -61,10 +61,10 @@ class Drain {
 
   void read(uint64_t cutoff);
   bool has_events() const { return encoder_.size() != 0; }
-  bool is_silent() const { return live_ && rings_.is_dormant(); }  // it has recorded nothing yet
+  bool has_recorded_nothing() const { return live_ && rings_.is_dormant(); }  // it has recorded nothing yet
   void measure_pressure();
   bool summaries_are_due() const;
-  void make_room();
+  void seal_if_full();
   void release_folds();
   void grow_rings();
   bool seal(std::string_view state, bool heartbeat);

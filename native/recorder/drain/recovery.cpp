@@ -50,12 +50,12 @@ void recover(SpoolFolder& folder, SpoolUsage& usage) {
 std::vector<std::string> recover_dead_processes(const std::string& spool, SpoolUsage& usage) {
   std::vector<std::string> failures;
   for (const std::string& name : list_folder(spool)) {
-    if (SpoolFolder::is_process_id(name.substr(0, 32))) remove_if_stillborn(spool + '/' + name);
+    if (SpoolFolder::is_process_id(name.substr(0, 32))) remove_if_half_made(spool + '/' + name);
     if (!SpoolFolder::is_process_id(name)) continue;
     SpoolFolder folder(spool, name);
     try {
       recover(folder, usage);
-    } catch (const NewerFormat&) {
+    } catch (const UnsupportedFormat&) {
       failures.push_back(folder.path() + " was written by a newer gputrail; upgrade to read it");
     } catch (const std::exception& error) {
       if (exists(folder.path() + "/lock")) failures.push_back(error.what());

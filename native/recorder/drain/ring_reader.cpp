@@ -15,25 +15,25 @@ void RingReader::find_new_blocks() {
     if (block.used.load(std::memory_order_acquire) == 0) {
       claimed_[still_empty++] = index;
     } else {
-      streams_[block.stream].blocks.push_back({index, 0, 0});
+      rings_[block.ring_id].blocks.push_back({index, 0, 0});
     }
   }
   claimed_.resize(still_empty);
 }
 
-const Slot* RingReader::refill(Stream& stream) {
-  while (!stream.blocks.empty()) {
-    Cursor& at = stream.blocks.front();
+const Slot* RingReader::refill(ThreadRing& ring) {
+  while (!ring.blocks.empty()) {
+    Cursor& at = ring.blocks.front();
     const Block& block = layout_.blocks[at.index];
     const bool ended = block.thread_ended.load(std::memory_order_acquire) != 0;
     at.available = std::min(block.used.load(std::memory_order_acquire), kSlotsPerBlock);
     if (at.consumed < at.available) return block.slots + at.consumed;
 
     // A thread never goes back to a block once it has written to a later one.
-    if (!ended && stream.blocks.size() == 1) break;
+    if (!ended && ring.blocks.size() == 1) break;
     finished_.push_back(at.index);
-    stream.blocks.pop_front();
-    if (stream.blocks.empty()) ended_.push_back(block.stream);
+    ring.blocks.pop_front();
+    if (ring.blocks.empty()) ended_.push_back(block.ring_id);
   }
   return nullptr;
 }
@@ -49,7 +49,7 @@ void RingReader::read_payload(const Slot* slots, uint32_t count, Payload& payloa
 }
 
 std::vector<uint64_t> RingReader::take_ended() {
-  for (const uint64_t stream : ended_) streams_.erase(stream);
+  for (const uint64_t ring_id : ended_) rings_.erase(ring_id);
   return std::exchange(ended_, {});
 }
 
@@ -65,7 +65,7 @@ void RingReader::save(otlp::Writer& out) const {
     out.varint(consumed);
   };
   for (const uint32_t index : finished_) position(index, kSlotsPerBlock);
-  for (const auto& entry : streams_) {
+  for (const auto& entry : rings_) {
     for (const Cursor& at : entry.second.blocks) {
       if (at.consumed != 0) position(at.index, at.consumed);
     }
@@ -84,7 +84,7 @@ void RingReader::restore(otlp::Reader& in) {
   }
   std::sort(written.begin(), written.end());
   for (const auto& [serial, index] : written) {
-    streams_[layout_.blocks[index].stream].blocks.push_back({index, consumed[serial], 0});
+    rings_[layout_.blocks[index].ring_id].blocks.push_back({index, consumed[serial], 0});
   }
 }
 

@@ -19,7 +19,7 @@ namespace gputrail {
 struct Record {
   Slot slot;
   Token token;
-  uint64_t stream;
+  uint64_t ring_id;
   int64_t thread_id;
   Payload payload;            // its views last until the next record is read
   const Slot* end = nullptr;  // for a plain begin that its plain end follows at once: that end
@@ -55,38 +55,38 @@ class RingReader {
   struct Cursor {
     uint32_t index, consumed, available;
   };
-  struct Stream {
+  struct ThreadRing {
     std::deque<Cursor> blocks;
   };
-  struct Waiting {
+  struct NextRecord {
     uint64_t ticks;
-    Stream* stream;
-    bool operator<(const Waiting& other) const { return ticks > other.ticks; }  // earliest on top
+    ThreadRing* ring;
+    bool operator<(const NextRecord& other) const { return ticks > other.ticks; }  // earliest on top
   };
 
-  const Slot* peek(Stream& stream) {
-    if (stream.blocks.empty()) return nullptr;
-    const Cursor& at = stream.blocks.front();
+  const Slot* peek(ThreadRing& ring) {
+    if (ring.blocks.empty()) return nullptr;
+    const Cursor& at = ring.blocks.front();
     if (at.consumed < at.available) return layout_.blocks[at.index].slots + at.consumed;
-    return refill(stream);
+    return refill(ring);
   }
 
   // Records were written on another core, and take long to come from there.
-  const Slot* ahead_of(const Stream& stream) const {
-    const Cursor& at = stream.blocks.front();
+  const Slot* prefetch_address(const ThreadRing& ring) const {
+    const Cursor& at = ring.blocks.front();
     const uint32_t slot = at.consumed + 64;
     if (slot < kSlotsPerBlock) return layout_.blocks[at.index].slots + slot;
-    if (stream.blocks.size() == 1) return nullptr;
-    return layout_.blocks[stream.blocks[1].index].slots + (slot - kSlotsPerBlock);
+    if (ring.blocks.size() == 1) return nullptr;
+    return layout_.blocks[ring.blocks[1].index].slots + (slot - kSlotsPerBlock);
   }
 
-  void take(Stream& stream, uint64_t turn, Record& record) {
-    Cursor& at = stream.blocks.front();
+  void take(ThreadRing& ring, uint64_t until_ticks, Record& record) {
+    Cursor& at = ring.blocks.front();
     const Block& block = layout_.blocks[at.index];
-    __builtin_prefetch(ahead_of(stream));
+    __builtin_prefetch(prefetch_address(ring));
     record.slot = block.slots[at.consumed];
     record.token = token_at(block.serial, at.consumed);
-    record.stream = block.stream;
+    record.ring_id = block.ring_id;
     record.thread_id = block.thread_id;
     record.payload = {};
     const uint32_t extra = std::min(record.slot.extra_slots(), at.available - at.consumed - 1);
@@ -95,50 +95,50 @@ class RingReader {
 
     const Slot* const next = block.slots + at.consumed;
     const bool is_leaf = record.slot.type() == RecordType::kBegin && extra == 0 &&
-                         at.consumed < at.available && next->ticks <= turn &&
+                         at.consumed < at.available && next->ticks <= until_ticks &&
                          next->word == Slot::pack(RecordType::kEnd, record.token);
     record.end = is_leaf ? next : nullptr;
     at.consumed += is_leaf;
   }
 
-  void wait_in_line(Stream& stream, const Slot* next) {
+  void enqueue(ThreadRing& ring, const Slot* next) {
     if (next == nullptr) return;
-    line_.push_back({next->ticks, &stream});
-    std::push_heap(line_.begin(), line_.end());
+    heap_.push_back({next->ticks, &ring});
+    std::push_heap(heap_.begin(), heap_.end());
   }
 
-  const Slot* refill(Stream& stream);
+  const Slot* refill(ThreadRing& ring);
   static void read_payload(const Slot* slots, uint32_t count, Payload& payload);
 
   RingFile& file_;
   const Layout layout_;
   uint64_t seen_;
   std::vector<uint32_t> claimed_;  // but with no record yet, so their stream is not known
-  std::unordered_map<uint64_t, Stream> streams_;
+  std::unordered_map<uint64_t, ThreadRing> rings_;
   std::vector<uint32_t> finished_;
   std::vector<uint64_t> ended_;
-  std::vector<Waiting> line_;
+  std::vector<NextRecord> heap_;
 };
 
 template <class Visit>
 void RingReader::read(uint64_t cutoff, Visit&& visit) {
-  for (auto& entry : streams_) wait_in_line(entry.second, peek(entry.second));
+  for (auto& entry : rings_) enqueue(entry.second, peek(entry.second));
   Record record;
-  while (!line_.empty()) {
-    std::pop_heap(line_.begin(), line_.end());
-    const auto [first_ticks, stream] = line_.back();
-    line_.pop_back();
+  while (!heap_.empty()) {
+    std::pop_heap(heap_.begin(), heap_.end());
+    const auto [first_ticks, ring] = heap_.back();
+    heap_.pop_back();
     // A record after the cut-off is for the next call, unless the TSC has started again since.
     if (first_ticks > cutoff && first_ticks <= ticks() + (1 << 20)) continue;
 
-    const uint64_t turn = line_.empty() ? cutoff : std::min(cutoff, line_.front().ticks);
+    const uint64_t until_ticks = heap_.empty() ? cutoff : std::min(cutoff, heap_.front().ticks);
     const Slot* next;
     do {
-      take(*stream, turn, record);
+      take(*ring, until_ticks, record);
       visit(record);
-      next = peek(*stream);
-    } while (next != nullptr && next->ticks <= turn);
-    wait_in_line(*stream, next);
+      next = peek(*ring);
+    } while (next != nullptr && next->ticks <= until_ticks);
+    enqueue(*ring, next);
   }
 }
 

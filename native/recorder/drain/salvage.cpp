@@ -18,7 +18,7 @@ bool takes(Decoder& decoder, uint32_t tag, std::string_view content) {
   return !decoder.decode(field(request::kResourceSpans, field(tag, content)));
 }
 
-std::string sound_part(std::string_view section) try {
+std::string valid_part(std::string_view section) try {
   Decoder decoder;
   if (takes(decoder, resource_spans::kScopeSpans, section)) return std::string(section);
   std::string kept;
@@ -35,7 +35,7 @@ std::string sound_part(std::string_view section) try {
 
 }  // namespace
 
-bool is_sound_resource(std::string_view resource) {
+bool is_valid_resource(std::string_view resource) {
   Decoder decoder;
   return takes(decoder, resource_spans::kResource, resource);
 }
@@ -46,7 +46,7 @@ std::optional<std::string> without_damaged_spans(std::string_view message) {
   Writer kept;
   kept.bytes(resource_spans::kResource, last_field(batch, resource_spans::kResource));
   for_each_field(batch, resource_spans::kScopeSpans, [&](std::string_view section) {
-    kept.bytes(resource_spans::kScopeSpans, sound_part(section));
+    kept.bytes(resource_spans::kScopeSpans, valid_part(section));
   });
   return field(request::kResourceSpans, kept.view());
 }

@@ -28,7 +28,7 @@ void remove_folder(const std::string& folder) {
 
 }  // namespace
 
-void remove_if_stillborn(const std::string& path) {
+void remove_if_half_made(const std::string& path) {
   if (ends_with(path, ".new") && age_seconds(path) > 3600) remove_folder(path);
 }
 
@@ -37,7 +37,7 @@ void prepare_spool(const std::string& spool) {
   const std::string marker = spool + "/format";
   const std::string version = read_small_file(marker).value_or("");
   if (std::strtol(version.c_str(), nullptr, 10) > kSpoolFormat) {
-    throw NewerFormat(spool + " was written by a newer gputrail");
+    throw UnsupportedFormat(spool + " was written by a newer gputrail");
   }
   // Not truncated first: several processes may write these same bytes at once.
   if (version.empty())
@@ -77,18 +77,18 @@ bool SpoolFolder::is_process_id(std::string_view name) {
 std::string SpoolFolder::create(const std::string& ring_folder) {
   ring_folder_ = ring_folder;
   prepare_spool(spool_);
-  const std::string unborn = path_ + ".new";
+  const std::string draft = path_ + ".new";
   const std::string ring_file = ring_folder.empty() ? rings_path() : ring_folder + ring_file_name();
   try {
-    make_folders(unborn);
-    lock_ = try_lock(unborn + "/lock", O_CREAT);
-    write_file(unborn + "/destination", destination_);
-    if (!ring_folder.empty() && symlink(ring_file.c_str(), (unborn + "/rings").c_str()) != 0) {
-      throw_errno(unborn);
+    make_folders(draft);
+    lock_ = try_lock(draft + "/lock", O_CREAT);
+    write_file(draft + "/destination", destination_);
+    if (!ring_folder.empty() && symlink(ring_file.c_str(), (draft + "/rings").c_str()) != 0) {
+      throw_errno(draft);
     }
-    rename_file(unborn, path_);
+    rename_file(draft, path_);
   } catch (const std::system_error&) {
-    remove_folder(unborn);
+    remove_folder(draft);
     throw;
   }
   return ring_file;

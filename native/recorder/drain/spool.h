@@ -24,11 +24,11 @@ namespace gputrail {
 
 constexpr int kSpoolFormat = 1;
 
-// Creates the spool if need be. Throws if it cannot, or NewerFormat.
+// Creates the spool if need be. Throws if it cannot, or UnsupportedFormat.
 void prepare_spool(const std::string& spool);
 
 // Removes this entry of the spool if it is a folder that a process died in the middle of making.
-void remove_if_stillborn(const std::string& path);
+void remove_if_half_made(const std::string& path);
 
 constexpr int64_t disk_bytes(int64_t size) { return (size + 4095) / 4096 * 4096; }
 

@@ -11,7 +11,7 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kSweepEveryNs = 5 * kSecond;
+constexpr int64_t kSweepEveryNs = 5 * kSecondNs;
 constexpr int64_t kShipperNoteSeconds = 60;
 
 // What a forked child inherits, so that a pool of workers does not list the spool once each.
@@ -21,11 +21,11 @@ struct {
   std::atomic<int64_t> bytes{0}, copy_bytes{0}, share_of_disk_bytes{0}, at_ns{0}, cost_ns{0};
 } last_sweep;
 
-void pass_on_shippers_trouble(const std::string& spool) {
+void relay_shipper_error(const std::string& spool) {
   const std::string note = spool + "/shipper-error";
   if (age_seconds(note).value_or(INT64_MAX) >= kShipperNoteSeconds) return;
   const std::string text = read_small_file(note).value_or("");
-  if (!text.empty()) warn_once(Trouble::kShipper, text);
+  if (!text.empty()) warn_once(Warning::kShipper, text);
 }
 
 // The job's checkpoints may be on the same disk.
@@ -65,7 +65,7 @@ void Sweeper::sweep_if_due(const std::atomic<bool>& stopping) try {
   const int64_t rest_ns = urgent ? 50 * cost_ns_ : kSweepEveryNs + 500 * cost_ns_;
   if (swept_at_ns_ != 0 && began_ns - swept_at_ns_ < rest_ns) return;
 
-  pass_on_shippers_trouble(spool_);
+  relay_shipper_error(spool_);
   const SpoolContents found = measure_spool(spool_, stopping);
   if (stopping) return;
   last_sweep.bytes = usage_.measured_bytes = found.bytes;
@@ -75,7 +75,7 @@ void Sweeper::sweep_if_due(const std::atomic<bool>& stopping) try {
   delete_oldest_copies(found, usage_);
   last_sweep.copy_bytes = usage_.copy_bytes.load();
   last_sweep.at_ns = swept_at_ns_ = monotonic_ns();
-  last_sweep.cost_ns = cost_ns_ = std::min(swept_at_ns_ - began_ns, kSecond);
+  last_sweep.cost_ns = cost_ns_ = std::min(swept_at_ns_ - began_ns, kSecondNs);
   last_sweep.spool_hash = std::hash<std::string>()(spool_);
   last_sweep.pid = getpid();
   recover();

@@ -5,7 +5,7 @@
 
 namespace gputrail {
 
-constexpr int64_t kSecond = 1'000'000'000;
+constexpr int64_t kSecondNs = 1'000'000'000;
 
 int64_t monotonic_ns();
 int64_t wall_ns();

@@ -104,7 +104,7 @@ struct Block {
   std::atomic<uint32_t> used;  // slots; the release store that publishes a record
   std::atomic<uint32_t> thread_ended;
   uint64_t serial;
-  uint64_t stream;
+  uint64_t ring_id;
   int64_t thread_id;
   Slot slots[kSlotsPerBlock];
 };

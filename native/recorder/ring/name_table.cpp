@@ -12,15 +12,15 @@ NameTable& NameTable::instance() {
   return *table;
 }
 
-NameId NameTable::intern(std::string_view name, bool yields) try {
+NameId NameTable::intern(std::string_view name, bool low_priority) try {
   name = otlp::clip(name, kMaxNameBytes);
   const std::lock_guard<std::mutex> lock(mutex_);
   if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
 
   const auto size = static_cast<uint16_t>(name.size());
   const size_t entry_size = sizeof size + size;
-  if (ids_.size() >= kMaxNames >> yields || used_ + entry_size > kNameBytes >> yields) {
-    warn_once(Trouble::kNames,
+  if (ids_.size() >= kMaxNames >> low_priority || used_ + entry_size > kNameBytes >> low_priority) {
+    warn_once(Warning::kNames,
               "too many distinct names: new ones are recorded as \"(overflow)\". Put ids and "
               "counters in attributes, not in names.");
     return kOverflow;
@@ -37,12 +37,12 @@ NameId NameTable::intern(std::string_view name, bool yields) try {
   return kOverflow;
 }
 
-NameId NameTable::intern_text(std::string_view name, bool yields) try {
+NameId NameTable::intern_text(std::string_view name, bool low_priority) try {
   static thread_local NameId recent[1024];
   name = otlp::clip(name, kMaxNameBytes);
   NameId& id = recent[std::hash<std::string_view>()(name) % std::size(recent)];
   NameTable& table = instance();
-  if (table.text(id) != name) id = table.intern(otlp::repair_utf8(name), yields);
+  if (table.text(id) != name) id = table.intern(otlp::repair_utf8(name), low_priority);
   return id;
 } catch (const std::bad_alloc&) {
   return kOverflow;

@@ -21,11 +21,11 @@ class NameTable {
   // Takes a lock that only recording threads share; callers keep the id. `name` is UTF-8.
   // One that `yields` is refused once the table is half full: libraries' NVTX names, which the
   // program cannot change, must leave room for its own.
-  NameId intern(std::string_view name, bool yields = false);
+  NameId intern(std::string_view name, bool low_priority = false);
 
   // For callers that have only the text, which may be any bytes. It takes no lock for a name that
   // the calling thread has used lately.
-  static NameId intern_text(std::string_view name, bool yields = false);
+  static NameId intern_text(std::string_view name, bool low_priority = false);
 
   std::string_view text(NameId id) const { return read(names_, id); }
 

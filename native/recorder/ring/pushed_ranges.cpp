@@ -9,11 +9,11 @@ int PushedRanges::find(const void* group) {
 }
 
 int PushedRanges::push(Token token, const void* group) noexcept {
-  if (size_ == kNear && far_ == nullptr) {
-    far_ = static_cast<Entry*>(std::malloc(kMaxDepth * sizeof(Entry)));
+  if (size_ == kInlineEntries && on_heap_ == nullptr) {
+    on_heap_ = static_cast<Entry*>(std::malloc(kMaxDepth * sizeof(Entry)));
   }
-  if (unkept_ != 0 || size_ == kMaxDepth || (size_ == kNear && far_ == nullptr)) {
-    return ++unkept_, size_;
+  if (overflowed_ != 0 || size_ == kMaxDepth || (size_ == kInlineEntries && on_heap_ == nullptr)) {
+    return ++overflowed_, size_;
   }
   const int outer = find(group);
   const int depth = outer >= 0 ? at(outer).depth + 1 : 0;
@@ -22,13 +22,13 @@ int PushedRanges::push(Token token, const void* group) noexcept {
 }
 
 int PushedRanges::pop(const void* group) noexcept {
-  if (unkept_ != 0) return --unkept_, size_;
+  if (overflowed_ != 0) return --overflowed_, size_;
   int index = find(group);
   if (index < 0) return -1;
   const Entry ended = at(index);
   Ring::current().end(ended.token);
   for (--size_; index < size_; ++index) at(index) = at(index + 1);
-  if (size_ == 0 && far_ != nullptr) std::free(far_), far_ = nullptr;
+  if (size_ == 0 && on_heap_ != nullptr) std::free(on_heap_), on_heap_ = nullptr;
   return ended.depth;
 }
 

@@ -17,7 +17,7 @@ class PushedRanges {
   int pop(const void* group = nullptr) noexcept;
 
  private:
-  static constexpr int kNear = 32, kMaxDepth = 8192;  // which is more than the drain thread keeps
+  static constexpr int kInlineEntries = 32, kMaxDepth = 8192;  // which is more than the drain thread keeps
 
   struct Entry {
     Token token;
@@ -25,13 +25,13 @@ class PushedRanges {
     int depth;
   };
 
-  Entry& at(int index) { return index < kNear ? near_[index] : far_[index - kNear]; }
+  Entry& at(int index) { return index < kInlineEntries ? inline_[index] : on_heap_[index - kInlineEntries]; }
   int find(const void* group);
 
-  Entry near_[kNear] = {};
-  Entry* far_ = nullptr;
+  Entry inline_[kInlineEntries] = {};
+  Entry* on_heap_ = nullptr;
   int size_ = 0;
-  int64_t unkept_ = 0;  // pushed when there was no room
+  int64_t overflowed_ = 0;  // pushed when there was no room
 };
 
 }  // namespace gputrail

@@ -18,9 +18,9 @@ namespace {
 
 // Only ends may use a block's last slots, so that most of them need no new block.
 constexpr uint32_t kOrdinarySlots = kSlotsPerBlock - 16;
-constexpr uint64_t kBlocksPerBell = 16;
+constexpr uint64_t kBlocksPerWakeup = 16;
 
-std::atomic<uint32_t> bell{0};
+std::atomic<uint32_t> wakeups{0};
 
 bool is_event(RecordType type) {
   return type == RecordType::kBegin || type == RecordType::kBeginDetached ||
@@ -40,16 +40,16 @@ Broadcast broadcast;
 std::atomic<Token (*)()> find_task_range{nullptr};
 __thread Ring this_threads_ring = {};
 
-Ring::Need Ring::need_of(RecordType type) {
+Ring::Priority Ring::priority_of(RecordType type) {
   switch (type) {
     case RecordType::kMarker:
     case RecordType::kMessage:
     case RecordType::kAlloc:
-      return Need::kInstant;
+      return Priority::kInstant;
     case RecordType::kFree:
-      return Need::kFree;
+      return Priority::kFree;
     default:
-      return is_event(type) ? Need::kOrdinary : Need::kState;
+      return is_event(type) ? Priority::kOrdinary : Priority::kState;
   }
 }
 
@@ -70,18 +70,18 @@ Token Ring::append_uncounted(RecordType type, uint64_t value, const Payload* pay
   switch (type) {
     case RecordType::kEnd:
     case RecordType::kEndFailed:
-      if (const Token written = try_append(type, value, payload, Need::kEnd)) return written;
-      return try_append(type, value, nullptr, Need::kEnd);
+      if (const Token written = try_append(type, value, payload, Priority::kEnd)) return written;
+      return try_append(type, value, nullptr, Priority::kEnd);
     case RecordType::kCapture:
     case RecordType::kTrigger:
-      return try_append(type, value, payload, Need::kEnd);
+      return try_append(type, value, payload, Priority::kEnd);
     default:
       break;
   }
   const bool is_memory = type == RecordType::kAlloc || type == RecordType::kFree;
-  const Need need = need_of(type);
-  const bool placed = caught_up && (!takes_a_parent(type) || send_current_span(need));
-  const Token written = placed ? try_append(type, value, payload, need) : 0;
+  const Priority priority = priority_of(type);
+  const bool has_context = caught_up && (!takes_a_parent(type) || send_current_span(priority));
+  const Token written = has_context ? try_append(type, value, payload, priority) : 0;
   if (written == 0 && is_event(type)) {
     layout_->header->dropped.fetch_add(1, std::memory_order_relaxed);
     if (is_memory) layout_->header->dropped_memory = 1;
@@ -99,7 +99,7 @@ bool Ring::catch_up() {
   if (layout_ != nullptr) {
     Payload payload;
     if (payload.detail.number = broadcast.step.load(); payload.detail.number != sent_step_) {
-      if (try_append(RecordType::kStep, 0, &payload, Need::kState) == 0) return false;
+      if (try_append(RecordType::kStep, 0, &payload, Priority::kState) == 0) return false;
       sent_step_ = payload.detail.number;
     }
     if (char name[16] = {}; name_size_ == 0 && !named_by_system_ && prctl(PR_GET_NAME, name) == 0) {
@@ -107,7 +107,7 @@ bool Ring::catch_up() {
       named_by_system_ = true;
     }
     if (payload.text = {name_, name_size_}; !sent_name_ && name_size_ != 0) {
-      if (try_append(RecordType::kThreadName, 0, &payload, Need::kState) == 0) return false;
+      if (try_append(RecordType::kThreadName, 0, &payload, Priority::kState) == 0) return false;
       sent_name_ = true;
     }
   }
@@ -118,14 +118,14 @@ bool Ring::catch_up() {
   return true;
 }
 
-bool Ring::send_current_span(Need need) {
+bool Ring::send_current_span(Priority priority) {
   const auto find = broadcast.find_span.load(std::memory_order_relaxed);
   if (find == nullptr && sent_span_.span_id == 0) return true;
   const SpanIds span = find != nullptr ? find() : SpanIds{};
   if (span != sent_span_) {
     Payload payload;
     payload.detail = {span.span_id, span.trace_id_high, static_cast<int64_t>(span.trace_id_low)};
-    if (try_append(RecordType::kCurrentSpan, 0, &payload, need) == 0) return false;
+    if (try_append(RecordType::kCurrentSpan, 0, &payload, priority) == 0) return false;
     sent_span_ = span;
     epoch_ = 0;  // so that its end is sent too, even if nobody follows spans by then
   }
@@ -144,14 +144,14 @@ void Ring::set_name(std::string_view name) {
   epoch_ = 0;
 }
 
-Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, Need need) {
+Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, Priority priority) {
   const std::string_view text = payload ? otlp::clip(payload->text, kMaxTextBytes) : "";
   const size_t bytes = payload ? sizeof(Detail) + text.size() + payload->attributes.size() : 0;
   const auto extra_slots = static_cast<uint32_t>((bytes + sizeof(Slot) - 1) / sizeof(Slot));
-  const uint32_t limit = need == Need::kEnd    ? kSlotsPerBlock
-                         : need >= least_need_ ? kOrdinarySlots
+  const uint32_t limit = priority == Priority::kEnd    ? kSlotsPerBlock
+                         : priority >= lowest_priority_ ? kOrdinarySlots
                                                : 0;
-  if (used_ + 1 + extra_slots > limit && !claim_block(need)) return 0;
+  if (used_ + 1 + extra_slots > limit && !claim_block(priority)) return 0;
 
   if (payload != nullptr) {
     Detail detail = payload->detail;
@@ -166,12 +166,12 @@ Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, 
   return write(Slot::pack(type, value, extra_slots), 1 + extra_slots);
 }
 
-bool Ring::claim_block(Need need) {
+bool Ring::claim_block(Priority priority) {
   Header& header = *layout_->header;
   if (header.reserve.load(std::memory_order_acquire) == 0) wake_rings(&header);
   const int64_t reserve = header.reserve.load(std::memory_order_relaxed);
-  const int64_t left_by_need[] = {3 * reserve, 2 * reserve, reserve, reserve / 2, 0};
-  const int64_t leave = left_by_need[static_cast<int>(need)];
+  const int64_t blocks_to_leave[] = {3 * reserve, 2 * reserve, reserve, reserve / 2, 0};
+  const int64_t leave = blocks_to_leave[static_cast<int>(priority)];
 
   uint64_t serial = header.claimed.load(std::memory_order_relaxed);
   int64_t available;
@@ -189,21 +189,21 @@ bool Ring::claim_block(Need need) {
       return key;
     }();
     pthread_setspecific(exit_key, this);
-    stream_ = serial;
+    ring_id_ = serial;
     thread_id_ = syscall(SYS_gettid);
   }
   block_ = layout_->blocks + index;
   block_->serial = serial;
-  block_->stream = stream_;
+  block_->ring_id = ring_id_;
   block_->thread_id = thread_id_;
   used_ = 0;
-  least_need_ = Need::kInstant;
-  while (least_need_ < Need::kState && available <= left_by_need[static_cast<int>(least_need_)]) {
-    least_need_ = static_cast<Need>(static_cast<int>(least_need_) + 1);
+  lowest_priority_ = Priority::kInstant;
+  while (lowest_priority_ < Priority::kState && available <= blocks_to_leave[static_cast<int>(lowest_priority_)]) {
+    lowest_priority_ = static_cast<Priority>(static_cast<int>(lowest_priority_) + 1);
   }
-  begin_limit_ = least_need_ <= Need::kOrdinary ? kOrdinarySlots : 0;
+  begin_limit_ = lowest_priority_ <= Priority::kOrdinary ? kOrdinarySlots : 0;
   first_token_ = token_at(serial, 0);
-  if (serial % kBlocksPerBell == 0) ring_bell();
+  if (serial % kBlocksPerWakeup == 0) wake_drain_thread();
   return true;
 }
 
@@ -213,18 +213,18 @@ void Ring::on_thread_exit(void* ring) {
   self.abandon();
 }
 
-uint32_t bell_count() { return bell.load(std::memory_order_acquire); }
+uint32_t wakeup_count() { return wakeups.load(std::memory_order_acquire); }
 
-void ring_bell() {
+void wake_drain_thread() {
   const int callers_errno = errno;
-  bell.fetch_add(1, std::memory_order_release);
-  syscall(SYS_futex, &bell, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
+  wakeups.fetch_add(1, std::memory_order_release);
+  syscall(SYS_futex, &wakeups, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
   errno = callers_errno;
 }
 
-void wait_for_bell(uint32_t seen_count, int64_t timeout_ns) {
+void wait_for_wakeup(uint32_t seen_count, int64_t timeout_ns) {
   const timespec timeout = {timeout_ns / 1'000'000'000, timeout_ns % 1'000'000'000};
-  syscall(SYS_futex, &bell, FUTEX_WAIT_PRIVATE, seen_count, &timeout, nullptr, 0);
+  syscall(SYS_futex, &wakeups, FUTEX_WAIT_PRIVATE, seen_count, &timeout, nullptr, 0);
 }
 
 }  // namespace gputrail

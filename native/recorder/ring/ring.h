@@ -81,8 +81,8 @@ class Ring {
   // When blocks run short, records are dropped in this order. Instants cannot crowd ranges out, an
   // allocation keeps its free for a while, and a range that was begun can be ended. Steps and
   // threads' names are state, on which later events depend.
-  enum class Need { kInstant, kFree, kOrdinary, kState, kEnd };
-  static Need need_of(RecordType type);
+  enum class Priority { kInstant, kFree, kOrdinary, kState, kEnd };
+  static Priority priority_of(RecordType type);
 
   bool stale() const { return epoch_ != broadcast.epoch.load(std::memory_order_relaxed); }
 
@@ -95,20 +95,20 @@ class Ring {
 
   Token append_uncounted(RecordType type, uint64_t value, const Payload* payload);
   bool catch_up();  // with the present run, step and name; false if there was no room to say so
-  bool send_current_span(Need need);  // if it has changed; false if there was no room
-  Token try_append(RecordType type, uint64_t value, const Payload* payload, Need need);
-  bool claim_block(Need need);
+  bool send_current_span(Priority priority);  // if it has changed; false if there was no room
+  Token try_append(RecordType type, uint64_t value, const Payload* payload, Priority priority);
+  bool claim_block(Priority priority);
   static void on_thread_exit(void* ring);
 
   Block* block_ = nullptr;
   uint32_t used_ = kSlotsPerBlock;
   uint32_t begin_limit_ = 0;
-  Need least_need_ = Need::kEnd;  // that the present block may be used for
+  Priority lowest_priority_ = Priority::kEnd;  // that the present block may be used for
   uint64_t epoch_ = 0;
   Token first_token_ = 0;
 
   const Layout* layout_ = nullptr;
-  uint64_t stream_ = 0;
+  uint64_t ring_id_ = 0;
   int64_t thread_id_ = 0;
   int64_t sent_step_ = kNoStep;
   SpanIds sent_span_;
@@ -127,8 +127,8 @@ inline Ring& Ring::current() {
 }
 
 // The drain thread's bell. Ringing it never blocks.
-uint32_t bell_count();
-void ring_bell();
-void wait_for_bell(uint32_t seen_count, int64_t timeout_ns);
+uint32_t wakeup_count();
+void wake_drain_thread();
+void wait_for_wakeup(uint32_t seen_count, int64_t timeout_ns);
 
 }  // namespace gputrail

@@ -84,7 +84,7 @@ RingFile RingFile::open(const std::string& path, std::string_view process) {
   const std::string start = file.read(0, kHeaderBytes);
   otlp::Reader in(start);
   if (in.plain<uint64_t>() != kRingMagic) otlp::Reader::fail("it is not a ring file");
-  if (in.plain<uint32_t>() > kRingFormat) throw NewerFormat(path);
+  if (in.plain<uint32_t>() > kRingFormat) throw UnsupportedFormat(path);
   const auto max_blocks = in.plain<uint32_t>();
   if (in.raw(sizeof Header::process) != process || max_blocks < kMinBlocks ||
       max_blocks > kMaxBlocks || (max_blocks & (max_blocks - 1)) != 0 ||

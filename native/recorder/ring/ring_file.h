@@ -9,7 +9,7 @@
 
 namespace gputrail {
 
-struct NewerFormat : std::runtime_error {
+struct UnsupportedFormat : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -24,7 +24,7 @@ class RingFile {
   static RingFile create(const std::string& path, std::string_view process, size_t max_bytes,
                          uint64_t first_serial);
 
-  // The file of a dead process. Throws otlp::Malformed if it is damaged, or NewerFormat.
+  // The file of a dead process. Throws otlp::Malformed if it is damaged, or UnsupportedFormat.
   static RingFile open(const std::string& path, std::string_view process);
 
   const Layout& layout() const { return layout_; }

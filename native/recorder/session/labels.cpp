@@ -46,8 +46,8 @@ std::string text_value(std::string_view text) {
 std::string launch_of(std::string_view process) {
   if (const std::string named = variable("GPUTRAIL_LAUNCH"); !named.empty()) return named;
   static std::string& launch = *new std::string;  // never destroyed: threads outlive main()
-  static pid_t founder = getpid();
-  if (founder == getpid()) launch = process;
+  static pid_t first_pid = getpid();
+  if (first_pid == getpid()) launch = process;
   return launch;
 }
 
@@ -100,7 +100,7 @@ std::string Labels::encode() const {
     out.raw(value);
     if (out.size() <= otlp::kMaxResourceBytes) continue;
     out.truncate(before);
-    warn_once(Trouble::kArgument, "a process has 32 KB for labels; the rest are left out.");
+    warn_once(Warning::kArgument, "a process has 32 KB for labels; the rest are left out.");
   }
   return std::string(out.view());
 }
@@ -116,8 +116,8 @@ Labels default_labels(std::string_view process, std::string_view program) {
   labels.set(key::kRank, "");
   if (const auto rank = launcher_rank()) labels.set_number(key::kRank, *rank);
   labels.set_text(key::kLaunch, launch_of(process));
-  if (const std::string place = rendezvous(); !place.empty()) {
-    labels.set_text(key::kRendezvous, place);
+  if (const std::string meeting_point = rendezvous(); !meeting_point.empty()) {
+    labels.set_text(key::kRendezvous, meeting_point);
   }
 
   for_each_item(variable("OTEL_RESOURCE_ATTRIBUTES"), [&](std::string_view entry) {

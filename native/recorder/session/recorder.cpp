@@ -14,15 +14,15 @@ namespace gputrail {
 namespace {
 
 // What a forked child takes along.
-struct Heritage {
+struct InheritedState {
   Settings settings;
-  Request request;
+  StartOptions options;
   Sources sources;
   std::vector<SlowRule> slow_rules;  // the program's, which override the settings'
   uint64_t next_serial = 1;
 };
 
-struct Control : Heritage {
+struct Control : InheritedState {
   std::mutex mutex;  // never held while waiting for the drain thread
   std::shared_ptr<Session> session;
   std::string process;
@@ -30,7 +30,7 @@ struct Control : Heritage {
 
   std::string resource() const {
     Labels labels = defaults;
-    labels.update(request.labels);
+    labels.update(options.labels);
     return encode_resource(process, sources, labels);
   }
 
@@ -80,9 +80,9 @@ void after_fork_in_parent() {
 void after_fork_in_child() {
   NameTable::instance().unlock();
   if (control->session) child_may_resume = true;
-  Heritage& parent = *control;
+  InheritedState& parent = *control;
   control = new Control;
-  static_cast<Heritage&>(*control) = std::move(parent);
+  static_cast<InheritedState&>(*control) = std::move(parent);
   switch_off();
   Ring::current().abandon();
   forget_cache_miss_counter();
@@ -91,15 +91,15 @@ void after_fork_in_child() {
 [[maybe_unused]] const int registered =
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
-void begin_run(bool is_dormant) {
+void start_session(bool is_dormant) {
   control->process = otlp::hex(random_id()) + otlp::hex(random_id());
-  control->defaults = default_labels(control->process, control->request.program);
+  control->defaults = default_labels(control->process, control->options.program);
   const auto why_no_misses = control->settings.cache_misses
                                  ? why_no_cache_misses()
                                  : "it is opt-in: set GPUTRAIL_CACHE_MISSES=1";
   control->sources["cache_misses"] = why_no_misses;
   if (control->settings.cache_misses && why_no_misses) {
-    warn_once(Trouble::kCacheMisses, "cache misses are not counted: " + *why_no_misses + ".");
+    warn_once(Warning::kCacheMisses, "cache misses are not counted: " + *why_no_misses + ".");
   }
 
   control->session = Session::start(control->settings, control->process, control->resource(),
@@ -112,7 +112,7 @@ void begin_run(bool is_dormant) {
 }
 
 bool warn_not_recording(const std::exception& error) {
-  warn_once(Trouble::kSpool, std::string("not recording: cannot use the spool (") + error.what() +
+  warn_once(Warning::kSpool, std::string("not recording: cannot use the spool (") + error.what() +
                                  "). The program runs on; set GPUTRAIL_SPOOL to a folder that it "
                                  "can write.");
   return false;
@@ -122,23 +122,23 @@ bool warn_not_recording(const std::exception& error) {
 
 std::atomic<void (*)()> before_resuming{nullptr};
 
-bool start(const Request& request, double timeout_s) try {
+bool start(const StartOptions& options, double timeout_s) try {
   resume_in_child();
   std::unique_lock<std::mutex> lock(control->mutex);
   if (const std::shared_ptr<Session> session = control->session) {
-    const Labels before = control->request.labels;
-    control->request.labels.update(request.labels);
-    const bool is_relabelled = !(control->request.labels == before);
+    const Labels before = control->options.labels;
+    control->options.labels.update(options.labels);
+    const bool is_relabelled = !(control->options.labels == before);
     if (!is_relabelled && !session->is_dormant()) return true;
     const uint64_t ticket = session->ask_for_flush(control->resource());
     lock.unlock();
     session->wait_for_flush(ticket, timeout_s);
-    if (!request.waits_for_an_event) wake();
+    if (!options.waits_for_an_event) wake();
     return true;
   }
-  control->settings = Settings::from_environment(request.spool);
-  control->request = request;
-  begin_run(request.waits_for_an_event);
+  control->settings = Settings::from_environment(options.spool);
+  control->options = options;
+  start_session(options.waits_for_an_event);
   return true;
 } catch (const std::exception& error) {
   return warn_not_recording(error);
@@ -148,7 +148,7 @@ bool resume_in_child() try {
   if (!child_may_resume.load(std::memory_order_acquire)) return recording();
   if (before_resuming != nullptr) before_resuming.load()();
   const std::lock_guard<std::mutex> lock(control->mutex);
-  if (child_may_resume) begin_run(/*is_dormant=*/true);
+  if (child_may_resume) start_session(/*is_dormant=*/true);
   child_may_resume = false;
   return recording();
 } catch (const std::exception& error) {
@@ -233,9 +233,9 @@ void finish_with(const Labels& labels) try {
   child_may_resume = false;
   if (!control->session) return;
   switch_off();
-  const Labels before = control->request.labels;
-  control->request.labels.update(labels);
-  if (!(control->request.labels == before)) control->session->ask_for_flush(control->resource());
+  const Labels before = control->options.labels;
+  control->options.labels.update(labels);
+  if (!(control->options.labels == before)) control->session->ask_for_flush(control->resource());
 } catch (const std::bad_alloc&) {
 }
 
@@ -248,7 +248,7 @@ void stop(double timeout_s) {
   switch_off();
   lock.unlock();
   if (!session->stop(timeout_s)) {
-    warn_once(Trouble::kSlow,
+    warn_once(Warning::kSlow,
               "the spool is too slow to wait for; the last events will be recovered later.");
   }
 }

@@ -11,7 +11,7 @@
 
 namespace gputrail {
 
-struct Request {
+struct StartOptions {
   std::string spool;                // empty: as the environment says
   std::string program;              // the service's name, if nothing else gives one
   Labels labels;                    // these override the environment's
@@ -20,7 +20,7 @@ struct Request {
 
 // If it cannot start, it warns once and returns false. If recording is on, this only changes the
 // labels that are given, for later events, and waits up to `timeout_s` for the earlier ones.
-bool start(const Request& request, double timeout_s);
+bool start(const StartOptions& options, double timeout_s);
 
 // A forked child of a recording process records once it has called this, which starts threads and
 // is no work for a fork handler. It then waits for an event. Returns whether recording is on.

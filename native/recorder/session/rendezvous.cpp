@@ -49,8 +49,8 @@ std::string kubernetes_domain() {
 // torchrun, Kubeflow, DeepSpeed, Lightning and whatever else follows PyTorch's `env://`.
 std::string pytorch_store() {
   const std::string address = variable("MASTER_ADDR");
-  const bool is_seated = !variable("RANK").empty() || !variable("NODE_RANK").empty();
-  if (address.empty() || !is_seated || variable("WORLD_SIZE") == "1") return "";
+  const bool has_rank = !variable("RANK").empty() || !variable("NODE_RANK").empty();
+  if (address.empty() || !has_rank || variable("WORLD_SIZE") == "1") return "";
   const bool is_local = address == "localhost" || address == "::1" || address == "0.0.0.0" ||
                         address.rfind("127.", 0) == 0;
   return "pytorch " + (is_local ? host_name() : address) + ' ' + variable("MASTER_PORT") + ' ' +
@@ -111,7 +111,7 @@ std::optional<uint32_t> number_in(const char* name) {
   return number;
 }
 
-std::string seat() {
+std::string position_in_job() {
   for (const auto number :
        {launcher_rank(), number_in("NODE_RANK"), number_in("JOB_COMPLETION_INDEX")}) {
     if (number) return std::to_string(*number);
@@ -130,8 +130,8 @@ std::optional<uint32_t> launcher_rank() {
 
 std::string rendezvous() {
   for (const auto find : {pytorch_store, pmix_job, hydra_job, slurm_step, kubernetes_job}) {
-    const std::string place = find();
-    if (!place.empty()) return otlp::hex(digest(place)) + '/' + seat();
+    const std::string meeting_point = find();
+    if (!meeting_point.empty()) return otlp::hex(digest(meeting_point)) + '/' + position_in_job();
   }
   return "";
 }

@@ -9,7 +9,7 @@
 namespace gputrail {
 namespace {
 
-constexpr int64_t kPumpEveryNs = kSecond / 4;
+constexpr int64_t kPumpEveryNs = kSecondNs / 4;
 
 void start_agent(const std::shared_ptr<CaptureJob>& job) try {
   spawn_without_signals("gputrail-agent", [job] {
@@ -51,7 +51,7 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
     session->requests_.emplace(settings.spool, process, *session->drain_,
                                [self = session.get()](auto job) { return self->launch(job); });
     session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
-    spawn_without_signals("gputrail-warn", [session] { session->run_errands(); });
+    spawn_without_signals("gputrail-warn", [session] { session->run_helper(); });
     // Last, so that if any of them fails, nobody else is using the folder when it is closed.
     session->spawn_worker("gputrail-drain", &Session::run_drain);
   } catch (const std::exception&) {
@@ -83,7 +83,7 @@ void Session::wake() {
     NameTable::instance().mirror_to(layout().names);
   } catch (const std::exception& error) {
     has_storage = false;
-    warn_once(Trouble::kRingFull,
+    warn_once(Warning::kRingFull,
               std::string("there is no room for the rings (") + error.what() +
                   "), so events are dropped and counted in `losses` until there is.");
   }
@@ -118,7 +118,7 @@ void Session::spawn_worker(const char* name, void (Session::*work)()) {
 uint64_t Session::ask_for_flush(std::optional<std::string> next_resource) {
   const std::lock_guard<std::mutex> lock(mutex_);
   if (next_resource) next_resource_ = std::move(next_resource);
-  ring_bell();
+  wake_drain_thread();
   return ++flushes_asked_;
 }
 
@@ -158,7 +158,7 @@ bool Session::stop(double timeout_s) {
   std::unique_lock<std::mutex> lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
-  ring_bell();
+  wake_drain_thread();
   return changed_.wait_for(lock, seconds(timeout_s), [&] { return ended_; });
 }
 
@@ -168,7 +168,7 @@ void Session::run_drain() {
     requests_->finish();
     drain_->finish();
   } catch (const std::exception& error) {
-    warn_once(Trouble::kSpool,
+    warn_once(Warning::kSpool,
               std::string("recording has stopped (") + error.what() + "). The program runs on.");
   }
   {
@@ -185,7 +185,7 @@ void Session::run_drain() {
 void Session::drain_until_stopped() {
   drain_->seal();  // so that the process is known before it has events
   for (;;) {
-    const uint32_t bells = bell_count();
+    const uint32_t wakeups = wakeup_count();
     std::unique_lock<std::mutex> lock(mutex_);
     const bool stopping = stopping_;
     const uint64_t asked = flushes_asked_;
@@ -201,7 +201,7 @@ void Session::drain_until_stopped() {
     const bool written = flushing && drain_->seal();
     drain_->seal_if_due();
     if (resource) drain_->relabel(std::move(*resource));
-    requests_->attend();
+    requests_->poll();
     if (flushing) {
       lock.lock();
       flushes_done_ = asked;
@@ -209,7 +209,7 @@ void Session::drain_until_stopped() {
       changed_.notify_all();
       lock.unlock();
     }
-    if (!stopping) wait_for_bell(bells, kPumpEveryNs);
+    if (!stopping) wait_for_wakeup(wakeups, kPumpEveryNs);
   }
 }
 
@@ -228,7 +228,7 @@ void Session::run_sweeper() {
 }
 
 // What the workers cannot do, as they do not have the program's descriptors.
-void Session::run_errands() {
+void Session::run_helper() {
   std::unique_lock<std::mutex> lock(mutex_);
   for (bool exiting = false; workers_ != 0 || !warnings_.empty();) {
     changed_.wait(lock, [&] {

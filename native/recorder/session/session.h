@@ -53,7 +53,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void drain_until_stopped();
   void run_sweeper();
   bool launch(std::shared_ptr<CaptureJob> job);
-  void run_errands();
+  void run_helper();
 
   SpoolFolder folder_;
   SpoolUsage usage_;

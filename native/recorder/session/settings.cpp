@@ -166,7 +166,7 @@ Settings Settings::from_environment(std::string_view spool) {
     for (const auto source : kOptionalSources) problems.append(" ").append(source).append(",");
     problems.replace(problems.size() - 1, 1, ". ");
   });
-  if (!problems.empty()) warn_once(Trouble::kSettings, trim(problems));
+  if (!problems.empty()) warn_once(Warning::kSettings, trim(problems));
   return settings;
 }
 

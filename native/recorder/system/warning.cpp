@@ -14,9 +14,9 @@ thread_local const std::function<void(std::string_view)>* thread_relay = nullptr
 
 void relay_warnings(const std::function<void(std::string_view)>* relay) { thread_relay = relay; }
 
-void warn_once(Trouble trouble, std::string_view message) {
+void warn_once(Warning kind, std::string_view message) {
   static std::atomic<unsigned> warned{0};
-  const unsigned bit = 1u << static_cast<unsigned>(trouble);
+  const unsigned bit = 1u << static_cast<unsigned>(kind);
   if (warned.fetch_or(bit, std::memory_order_relaxed) & bit) return;
   thread_relay ? (*thread_relay)(message) : print_warning(message);
 }

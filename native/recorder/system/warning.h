@@ -6,7 +6,7 @@
 
 namespace gputrail {
 
-enum class Trouble {
+enum class Warning {
   kSpool,
   kSpoolFull,
   kRingFull,
@@ -24,7 +24,7 @@ enum class Trouble {
   kSpanSize,
 };
 
-void warn_once(Trouble trouble, std::string_view message);
+void warn_once(Warning kind, std::string_view message);
 
 // For a thread that has no stderr: its warnings go to `relay`, which must get them printed.
 void relay_warnings(const std::function<void(std::string_view)>* relay);

@@ -78,7 +78,7 @@ std::optional<std::string> Nvml::load() {
 }
 
 template <class Function, class... Args>
-bool answers(Function function, Args... args) {
+bool succeeds(Function function, Args... args) {
   return function != nullptr && function(args...) == NVML_SUCCESS;
 }
 
@@ -90,17 +90,17 @@ struct Device {
 template <class Function>
 std::string text_of(Function function, nvmlDevice_t handle) {
   char text[128] = {};
-  return answers(function, handle, text, unsigned{sizeof text - 1}) ? otlp::repair_utf8(text) : "";
+  return succeeds(function, handle, text, unsigned{sizeof text - 1}) ? otlp::repair_utf8(text) : "";
 }
 
 // Without those that the process may not reach, as in a container.
 std::vector<Device> list_machine(const Nvml& nvml) {
   std::vector<Device> devices;
   unsigned count = 0;
-  if (!answers(nvml.count, &count)) return devices;
+  if (!succeeds(nvml.count, &count)) return devices;
   for (unsigned index = 0; index < count; ++index) {
     nvmlDevice_t handle;
-    if (!answers(nvml.at, index, &handle)) continue;
+    if (!succeeds(nvml.at, index, &handle)) continue;
     Device device{handle, text_of(nvml.uuid, handle), text_of(nvml.name, handle)};
     if (!device.uuid.empty()) devices.push_back(std::move(device));
   }
@@ -132,19 +132,19 @@ void record(const Nvml& nvml, int number, const Device& device) {
   const nvmlDevice_t handle = device.handle;
   otlp::put_string(out, otlp::span::kAttribute, "hw.id", device.uuid);
   if (!device.name.empty()) otlp::put_string(out, otlp::span::kAttribute, "hw.name", device.name);
-  if (nvmlUtilization_t rates; answers(nvml.utilisation, handle, &rates)) {
+  if (nvmlUtilization_t rates; succeeds(nvml.utilisation, handle, &rates)) {
     put("gpu_percent", rates.gpu), put("memory_percent", rates.memory);
   }
-  if (nvmlMemory_t memory; answers(nvml.memory, handle, &memory)) {
+  if (nvmlMemory_t memory; succeeds(nvml.memory, handle, &memory)) {
     put("memory_used_bytes", memory.used), put("memory_total_bytes", memory.total);
   }
   unsigned value;
-  if (answers(nvml.power, handle, &value)) put("power_mw", value);
-  if (answers(nvml.power_limit, handle, &value)) put("power_limit_mw", value);
-  if (answers(nvml.temperature, handle, NVML_TEMPERATURE_GPU, &value)) put("temperature_c", value);
-  if (answers(nvml.clock, handle, NVML_CLOCK_SM, &value)) put("sm_clock_mhz", value);
-  if (answers(nvml.clock, handle, NVML_CLOCK_MEM, &value)) put("memory_clock_mhz", value);
-  if (unsigned long long mask; answers(nvml.throttle, handle, &mask)) {
+  if (succeeds(nvml.power, handle, &value)) put("power_mw", value);
+  if (succeeds(nvml.power_limit, handle, &value)) put("power_limit_mw", value);
+  if (succeeds(nvml.temperature, handle, NVML_TEMPERATURE_GPU, &value)) put("temperature_c", value);
+  if (succeeds(nvml.clock, handle, NVML_CLOCK_SM, &value)) put("sm_clock_mhz", value);
+  if (succeeds(nvml.clock, handle, NVML_CLOCK_MEM, &value)) put("memory_clock_mhz", value);
+  if (unsigned long long mask; succeeds(nvml.throttle, handle, &mask)) {
     std::string reasons;
     for (size_t bit = 0; bit < 64; ++bit) {
       if ((mask >> bit & 1) == 0) continue;
@@ -162,13 +162,13 @@ void record(const Nvml& nvml, int number, const Device& device) {
   Ring::current().append(RecordType::kSample, 0, &payload);
 }
 
-constexpr double kUsualSeconds = 1, kCloseSeconds = 0.1, kFirstReadingSeconds = 5;
+constexpr double kUsualSeconds = 1, kCaptureSeconds = 0.1, kFirstReadingSeconds = 5;
 
 struct Reader {
   std::mutex mutex;
   std::condition_variable changed;
   bool started = false, wanted = false, reading = false;
-  bool closely = false, has_read_closely = false;
+  bool reads_all = false, has_read_all = false;
   std::optional<std::string> failure;  // NVML's, which is for good
   size_t machine_devices = 0;
 };
@@ -204,31 +204,31 @@ void run() {
   std::optional<std::string> failure;
   std::unique_lock<std::mutex> lock(reader->mutex);
   while (!failure) {
-    reader->changed.wait(lock, [] { return reader->wanted || reader->closely; });
+    reader->changed.wait(lock, [] { return reader->wanted || reader->reads_all; });
     reader->reading = true;
-    const bool wanted = reader->wanted, closely = reader->closely;
-    const bool lists = closely && !reader->has_read_closely;
+    const bool wanted = reader->wanted, reads_all = reader->reads_all;
+    const bool must_list = reads_all && !reader->has_read_all;
     lock.unlock();
     try {
       if (!nvml && (failure = nvml.emplace().load())) set_source("nvml", *failure);
       if (!failure) {
         const std::set<std::string> read =
             wanted ? read_used(*nvml, used) : std::set<std::string>();
-        if (lists) machine = list_machine(*nvml);
+        if (must_list) machine = list_machine(*nvml);
         for (const Device& device : machine) {
-          if (closely && read.count(device.uuid) == 0) record(*nvml, kNoDevice, device);
+          if (reads_all && read.count(device.uuid) == 0) record(*nvml, kNoDevice, device);
         }
       }
     } catch (const std::bad_alloc&) {
     }
     lock.lock();
     reader->reading = false;
-    reader->has_read_closely |= lists;
+    reader->has_read_all |= must_list;
     reader->machine_devices = machine.size();
     reader->failure = failure;
     reader->changed.notify_all();
-    reader->changed.wait_for(lock, seconds(closely ? kCloseSeconds : kUsualSeconds), [&] {
-      return reader->closely ? !reader->has_read_closely : !reader->wanted;
+    reader->changed.wait_for(lock, seconds(reads_all ? kCaptureSeconds : kUsualSeconds), [&] {
+      return reader->reads_all ? !reader->has_read_all : !reader->wanted;
     });
   }
 }
@@ -257,23 +257,23 @@ void start_device_readings() {
 
 void stop_device_readings() {
   std::unique_lock<std::mutex> lock(reader->mutex);
-  reader->wanted = reader->closely = false;
+  reader->wanted = reader->reads_all = false;
   reader->changed.notify_all();
   reader->changed.wait_for(lock, seconds(2), [] { return !reader->reading; });
 }
 
 std::optional<std::string> read_all_devices_often(bool on) {
   std::unique_lock<std::mutex> lock(reader->mutex);
-  reader->closely = on;
-  reader->has_read_closely = false;
+  reader->reads_all = on;
+  reader->has_read_all = false;
   if (!on) return std::nullopt;
   wake_reader();
-  const auto knows = [] { return reader->failure || reader->has_read_closely || !reader->closely; };
-  if (!reader->changed.wait_for(lock, seconds(kFirstReadingSeconds), knows)) {
+  const auto has_result = [] { return reader->failure || reader->has_read_all || !reader->reads_all; };
+  if (!reader->changed.wait_for(lock, seconds(kFirstReadingSeconds), has_result)) {
     return "NVML had not answered after 5 s";
   }
   if (reader->failure) return reader->failure;
-  if (reader->closely && reader->machine_devices == 0) return "NVML lists no GPU";
+  if (reader->reads_all && reader->machine_devices == 0) return "NVML lists no GPU";
   return std::nullopt;
 }
 

@@ -7,8 +7,8 @@
 namespace gputrail::cuda {
 namespace {
 
-constexpr size_t kBytesPerLook = 4 * kBlockBytes;
-constexpr int64_t kPatienceNs = 2'000'000'000;
+constexpr size_t kBytesPerCheck = 4 * kBlockBytes;
+constexpr int64_t kMaxWaitNs = 2'000'000'000;
 
 bool reserve_is_untouched() {
   const Layout* const layout = broadcast.layout.load(std::memory_order_acquire);
@@ -35,8 +35,8 @@ void WorkWriter::write(const GpuWork& work) {
   payload.detail.device = work.device;
   payload.text = work.name;
   payload.attributes = attributes_.view();
-  bytes_since_room_ += sizeof(Slot) + sizeof(Detail) + work.name.size() + attributes_.size();
-  if (bytes_since_room_ >= kBytesPerLook) wait_for_room();
+  bytes_since_check_ += sizeof(Slot) + sizeof(Detail) + work.name.size() + attributes_.size();
+  if (bytes_since_check_ >= kBytesPerCheck) wait_for_room();
   Ring::current().append(RecordType::kGpuWork, static_cast<uint64_t>(work.kind), &payload);
   attributes_.truncate(0);
 }
@@ -44,10 +44,10 @@ void WorkWriter::write(const GpuWork& work) {
 // Once it has waited in vain it does not wait again until there was room, so that a drain thread
 // that is stuck costs counted events and no hang.
 void WorkWriter::wait_for_room() {
-  bytes_since_room_ = 0;
-  const int64_t deadline_ns = monotonic_ns() + (patient_ ? kPatienceNs : 0);
-  while (!(patient_ = reserve_is_untouched()) && monotonic_ns() < deadline_ns) {
-    ring_bell();
+  bytes_since_check_ = 0;
+  const int64_t deadline_ns = monotonic_ns() + (may_wait_ ? kMaxWaitNs : 0);
+  while (!(may_wait_ = reserve_is_untouched()) && monotonic_ns() < deadline_ns) {
+    wake_drain_thread();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }

@@ -29,8 +29,8 @@ class WorkWriter {
   void wait_for_room();
 
   otlp::Writer attributes_;
-  size_t bytes_since_room_ = 0;
-  bool patient_ = true;
+  size_t bytes_since_check_ = 0;
+  bool may_wait_ = true;
 };
 
 }  // namespace gputrail::cuda

@@ -62,14 +62,14 @@ bool KernelTracer::follow_clock() {
   const auto raw_ns = [] {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-    return now.tv_sec * kSecond + now.tv_nsec;
+    return now.tv_sec * kSecondNs + now.tv_nsec;
   };
   const int64_t wall_before = wall_ns(), raw_before = raw_ns();
   uint64_t reading = 0;
   if (cupti_.timestamp(&reading) != CUPTI_SUCCESS) return true;
   const int64_t raw_after = raw_ns(), wall_after = wall_ns();
   const auto between = [theirs = static_cast<int64_t>(reading)](int64_t a, int64_t b) {
-    return theirs >= std::min(a, b) - kSecond && theirs <= std::max(a, b) + kSecond;
+    return theirs >= std::min(a, b) - kSecondNs && theirs <= std::max(a, b) + kSecondNs;
   };
   if (between(wall_before, wall_after)) return offset_ns_ = 0, true;
   if (between(raw_before, raw_after)) return offset_ns_ = wall_after - raw_after, true;
@@ -90,7 +90,7 @@ std::optional<std::string> KernelTracer::collect() {
     return "CUPTI has stopped giving them their times; a newer CUPTI may help";
   }
   const bool clock_is_known = follow_clock();
-  if (clock_is_known && !has_gone_silent()) return std::nullopt;
+  if (clock_is_known && !has_lost_its_buffers()) return std::nullopt;
   // The activities stay on: they are the other profiler's now.
   unsubscribe();
   buffers::write_off_lent();
@@ -99,14 +99,14 @@ std::optional<std::string> KernelTracer::collect() {
 
 // A profiler that registers its own buffers takes ours away, and CUPTI tells nobody. The sign is
 // more launches than the buffers that it holds have room for, with no buffer taken or returned.
-bool KernelTracer::has_gone_silent() {
+bool KernelTracer::has_lost_its_buffers() {
   const uint64_t launches = launches_so_far();
   const buffers::Usage usage = buffers::usage();
   if (usage.exchanges != exchanges_) exchanges_ = usage.exchanges, launches_ = launches;
-  const uint64_t room = usage.lent * (buffers::kBufferBytes / sizeof(CUpti_ActivityMemset4));
-  if (launches - launches_ <= room + kLaunchesWithoutWork) return suspect_since_ns_ = 0, false;
+  const uint64_t capacity = usage.lent * (buffers::kBufferBytes / sizeof(CUpti_ActivityMemset4));
+  if (launches - launches_ <= capacity + kLaunchesWithoutWork) return suspect_since_ns_ = 0, false;
   if (suspect_since_ns_ == 0) suspect_since_ns_ = monotonic_ns();
-  return monotonic_ns() - suspect_since_ns_ >= kSecond;
+  return monotonic_ns() - suspect_since_ns_ >= kSecondNs;
 }
 
 void KernelTracer::read_buffers() {

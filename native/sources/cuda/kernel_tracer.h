@@ -22,7 +22,7 @@ class KernelTracer {
  private:
   std::optional<std::string> enable_activities();
   bool follow_clock();
-  bool has_gone_silent();
+  bool has_lost_its_buffers();
   void read_buffers();
   void unsubscribe();
   void forget();

@@ -24,7 +24,7 @@ constexpr const char* kForked = "the process was forked from one that uses CUDA"
 constexpr const char* kSources[] = {"cupti", "cuda_events", "nvml"};
 
 // What the program's threads have asked for.
-struct Wishes {
+struct DesiredState {
   bool recording = false, kernels = false;
   std::set<std::string, std::less<>> paused_for;
   std::vector<std::string> packages;
@@ -34,13 +34,13 @@ struct Wishes {
 struct Monitor {
   std::mutex mutex;
   std::condition_variable changed;
-  Wishes wishes;
+  DesiredState desired;
   uint64_t rounds_asked = 0, rounds_done = 0;
   bool noticed = false;
 
   // These belong to the thread that noticed CUDA, and then to the monitor's.
   KernelTracer tracer;
-  uint64_t changes_met = 0;
+  uint64_t changes_applied = 0;
 };
 
 Monitor* monitor = new Monitor;  // never destroyed: threads outlive main()
@@ -49,7 +49,7 @@ std::atomic<bool> forked_child{false};
 void after_fork_in_child() {
   Monitor& parent = *monitor;
   monitor = new Monitor;
-  monitor->wishes = std::move(parent.wishes);
+  monitor->desired = std::move(parent.desired);
   if (parent.noticed) forked_child = true;
 }
 
@@ -58,7 +58,7 @@ void after_fork_in_child() {
 
 void kernels_are_off(const std::string& why) {
   set_source("cupti", why);
-  warn_once(Trouble::kKernels, "kernels are not being traced: " + why + ". Ranges still are.");
+  warn_once(Warning::kKernels, "kernels are not being traced: " + why + ". Ranges still are.");
 }
 
 // Handlers run last to first, so this comes after each library that it must be ahead of is loaded.
@@ -67,31 +67,31 @@ int stop_at_exit() {
 }
 
 // Attaches or detaches, as the wishes have it.
-void meet(const Wishes& wishes) {
+void reconcile(const DesiredState& desired) {
   KernelTracer& tracer = monitor->tracer;
-  if (std::exchange(monitor->changes_met, wishes.changes) == wishes.changes) return;
-  const bool traces = wishes.recording && wishes.kernels;
-  if (traces && wishes.paused_for.empty()) {
+  if (std::exchange(monitor->changes_applied, desired.changes) == desired.changes) return;
+  const bool traces = desired.recording && desired.kernels;
+  if (traces && desired.paused_for.empty()) {
     if (tracer.is_attached()) return;
-    const auto why = tracer.attach(wishes.packages);
+    const auto why = tracer.attach(desired.packages);
     [[maybe_unused]] static const int once = stop_at_exit();
     return why ? kernels_are_off(*why) : set_source("cupti");
   }
   if (tracer.is_attached()) tracer.detach();
   if (!traces) return;
   count_loss(kGpuPaused, 1);
-  set_source("cupti", "it has yielded to " + *wishes.paused_for.begin());
+  set_source("cupti", "it has yielded to " + *desired.paused_for.begin());
 }
 
-void collect(const Wishes& wishes) {
+void collect(const DesiredState& desired) {
   if (monitor->tracer.is_attached()) {
     if (const auto why = monitor->tracer.collect()) {
       count_loss(kGpuPaused, 1);
       kernels_are_off(*why);
     }
   }
-  meet(wishes);
-  collect_stream_times(/*give_up=*/!wishes.recording);
+  reconcile(desired);
+  collect_stream_times(/*give_up=*/!desired.recording);
 }
 
 void run() {
@@ -99,19 +99,19 @@ void run() {
   for (;;) {
     const auto asked = [] { return monitor->rounds_asked != monitor->rounds_done; };
     // After stop() the process may be taking CUDA apart.
-    if (monitor->wishes.recording) {
+    if (monitor->desired.recording) {
       monitor->changed.wait_for(lock, seconds(kCollectEverySeconds), asked);
     } else {
       monitor->changed.wait(lock, asked);
     }
     const uint64_t round = monitor->rounds_asked;
     try {
-      const Wishes wishes = monitor->wishes;
+      const DesiredState desired = monitor->desired;
       lock.unlock();
       const Driver* const driver = Driver::loaded();
       std::optional<RelaxedCapture> relaxed;
       if (driver != nullptr) relaxed.emplace(*driver);
-      collect(wishes);
+      collect(desired);
     } catch (const std::bad_alloc&) {
     }
     if (!lock) lock.lock();
@@ -124,7 +124,7 @@ void run() {
 template <class Change>
 void ask(double timeout_s, Change change) {
   std::unique_lock<std::mutex> lock(monitor->mutex);
-  if (!change(monitor->wishes) || !monitor->noticed) return;
+  if (!change(monitor->desired) || !monitor->noticed) return;
   const uint64_t round = ++monitor->rounds_asked;
   monitor->changed.notify_all();
   monitor->changed.wait_for(lock, seconds(timeout_s),
@@ -135,7 +135,7 @@ void ask(double timeout_s, Change change) {
 
 void set_package_folders(std::vector<std::string> folders) {
   const std::lock_guard<std::mutex> lock(monitor->mutex);
-  monitor->wishes.packages = std::move(folders);
+  monitor->desired.packages = std::move(folders);
 }
 
 void describe_sources(std::string_view other_tool) {
@@ -155,15 +155,15 @@ void describe_sources(std::string_view other_tool) {
     set_source("cupti", "CUDA_INJECTION64_PATH names another tool, " + std::string(other_tool));
   }
   const std::lock_guard<std::mutex> lock(monitor->mutex);
-  monitor->wishes.kernels = allowed;
+  monitor->desired.kernels = allowed;
 }
 
 void on_start(double timeout_s) {
   bool noticed = false;
-  ask(timeout_s, [&](Wishes& wishes) {
-    wishes.recording = true;
+  ask(timeout_s, [&](DesiredState& desired) {
+    desired.recording = true;
     noticed = monitor->noticed;
-    return ++wishes.changes;
+    return ++desired.changes;
   });
   if (noticed && !is_disabled("nvml")) start_device_readings();
 }
@@ -175,43 +175,43 @@ bool is_initialised() {
 
 void notice_cuda() {
   std::unique_lock<std::mutex> lock(monitor->mutex);
-  if (forked_child || !monitor->wishes.recording || std::exchange(monitor->noticed, true)) return;
+  if (forked_child || !monitor->desired.recording || std::exchange(monitor->noticed, true)) return;
   try {
-    const Wishes wishes = monitor->wishes;
+    const DesiredState desired = monitor->desired;
     lock.unlock();
     stop_at_exit();
-    meet(wishes);  // here and now, so that the first kernel is seen
+    reconcile(desired);  // here and now, so that the first kernel is seen
     spawn_without_signals("gputrail-gpu", run);
     if (!is_disabled("nvml")) start_device_readings();
   } catch (const std::exception& error) {
-    warn_once(Trouble::kKernels, std::string("cannot watch the GPU: ") + error.what());
+    warn_once(Warning::kKernels, std::string("cannot watch the GPU: ") + error.what());
   }
 }
 
 void on_flush(double timeout_s) {
-  ask(timeout_s, [](Wishes& wishes) { return wishes.recording; });
+  ask(timeout_s, [](DesiredState& desired) { return desired.recording; });
 }
 
 void on_stop(double timeout_s) {
   if (forked_child) return;
   ask(timeout_s,
-      [](Wishes& wishes) { return std::exchange(wishes.recording, false) && ++wishes.changes; });
+      [](DesiredState& desired) { return std::exchange(desired.recording, false) && ++desired.changes; });
   stop_device_readings();
 }
 
 void pause_kernels(std::string_view tool, double timeout_s) {
-  ask(timeout_s, [&](Wishes& wishes) {
-    return wishes.paused_for.emplace(tool).second && ++wishes.changes && wishes.recording;
+  ask(timeout_s, [&](DesiredState& desired) {
+    return desired.paused_for.emplace(tool).second && ++desired.changes && desired.recording;
   });
 }
 
 void resume_kernels(std::string_view tool, double timeout_s) {
-  ask(timeout_s, [&](Wishes& wishes) {
-    return wishes.paused_for.erase(std::string(tool)) && ++wishes.changes && wishes.recording;
+  ask(timeout_s, [&](DesiredState& desired) {
+    return desired.paused_for.erase(std::string(tool)) && ++desired.changes && desired.recording;
   });
 }
 
-std::optional<std::string> watch_closely(bool on) try {
+std::optional<std::string> read_devices_often(bool on) try {
   if (!on) return read_all_devices_often(false);
   const std::string none = "no device readings: ";
   if (forked_child) return none + kForked;
@@ -224,7 +224,7 @@ std::optional<std::string> watch_closely(bool on) try {
 
 void wake_monitor() {
   const std::lock_guard<std::mutex> lock(monitor->mutex);
-  if (!monitor->wishes.recording) return;
+  if (!monitor->desired.recording) return;
   ++monitor->rounds_asked;
   monitor->changed.notify_all();
 }

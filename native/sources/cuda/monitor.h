@@ -35,7 +35,7 @@ void resume_kernels(std::string_view tool, double timeout_s);
 
 // For a capture: readings of all the machine's GPUs, ten times a second, whether or not the program
 // uses CUDA. Switching it on waits up to 5 s for the first, and returns why there was none.
-std::optional<std::string> watch_closely(bool on);
+std::optional<std::string> read_devices_often(bool on);
 
 // A source has much waiting.
 void wake_monitor();

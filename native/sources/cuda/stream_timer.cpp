@@ -77,7 +77,7 @@ const Driver* usable_driver() {
 
 void lose_one() {
   count_loss(kStreamTime, 1);
-  warn_once(Trouble::kStreamTime,
+  warn_once(Warning::kStreamTime,
             "a range's stream time could not be measured, and is counted in `losses`. Its time on "
             "the host is recorded.");
 }

@@ -45,7 +45,7 @@ NameId name_from(std::string_view text, otlp::Writer& attributes) {
       text = text.substr(0, comma);
     }
   }
-  return NameTable::intern_text(text.empty() ? "(unnamed)" : text, /*yields=*/true);
+  return NameTable::intern_text(text.empty() ? "(unnamed)" : text, /*low_priority=*/true);
 }
 
 NameId name_of(const nvtxEventAttributes_t& event, otlp::Writer& attributes) {

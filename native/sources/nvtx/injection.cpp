@@ -62,7 +62,7 @@ void name_thread(uint32_t id, const Char* name) noexcept try {
 // A domain's or a registered string's handle is its name's id, made non-null.
 template <class Handle, class Char>
 Handle intern(const Char* text) noexcept try {
-  return to_handle<Handle>(NameTable::intern_text(to_utf8(text), /*yields=*/true));
+  return to_handle<Handle>(NameTable::intern_text(to_utf8(text), /*low_priority=*/true));
 } catch (const std::bad_alloc&) {
   return to_handle<Handle>(NameTable::kOverflow);
 }

@@ -43,7 +43,7 @@ int64_t own_cpu_ns() {
 // Looks are left out to keep this thread within a quarter of a core.
 std::optional<std::string> sample(Control& control, ThreadWatch& watch) {
   std::minstd_rand random(monotonic_ns());
-  int64_t period_ns = monotonic_ns(), cpu_ns = own_cpu_ns(), debt_ns = 0, looks = 0, left_out = 0;
+  int64_t period_ns = monotonic_ns(), cpu_ns = own_cpu_ns(), debt_ns = 0, rounds = 0, left_out = 0;
   std::unique_lock<std::mutex> lock(control.mutex);
   control.started = true;
   control.changed.notify_all();
@@ -52,10 +52,10 @@ std::optional<std::string> sample(Control& control, ThreadWatch& watch) {
     if (control.changed.wait_for(lock, wait, [&] { return control.stopping; })) break;
     if (!recording() || time_is_up()) break;
     debt_ns = std::max<int64_t>(debt_ns - kPeriodNs / 4, -kPeriodNs);
-    if (++(debt_ns > 0 ? left_out : looks); debt_ns > 0) continue;
+    if (++(debt_ns > 0 ? left_out : rounds); debt_ns > 0) continue;
     const std::optional<ThreadNames> names = std::exchange(control.names, std::nullopt);
     lock.unlock();
-    watch.look(names ? &*names : nullptr);
+    watch.sample_all(names ? &*names : nullptr);
     const int64_t before_ns = std::exchange(cpu_ns, own_cpu_ns());
     debt_ns += cpu_ns - before_ns;
     lock.lock();
@@ -65,8 +65,8 @@ std::optional<std::string> sample(Control& control, ThreadWatch& watch) {
   if (const int64_t lost = watch.finish(names ? &*names : nullptr)) {
     return std::to_string(lost) + " samples, as the rings were too full for them";
   }
-  if (left_out <= looks / 2 + 10) return std::nullopt;
-  return "all but " + std::to_string(100 * looks / (looks + left_out)) +
+  if (left_out <= rounds / 2 + 10) return std::nullopt;
+  return "all but " + std::to_string(100 * rounds / (rounds + left_out)) +
          " samples a second, as its threads are too many or their stacks too deep";
 }
 

@@ -42,12 +42,12 @@ std::string system_name_of(pid_t thread) {
 
 }  // namespace
 
-void ThreadWatch::look(const ThreadNames* names) {
-  if (++looks_ % 100 == 0) reader_.forget_code();
+void ThreadWatch::sample_all(const ThreadNames* names) {
+  if (++rounds_ % 100 == 0) reader_.forget_code();
   list_threads();
   take_names(names);
   for (auto thread = threads_.begin(); thread != threads_.end();) {
-    if (look_at(thread->second)) {
+    if (sample_thread(thread->second)) {
       ++thread;
     } else {
       end_run(thread->second.run);
@@ -60,7 +60,7 @@ void ThreadWatch::look(const ThreadNames* names) {
 // The list is read twice when it has a new head, and now and then: a thread is listed before it has
 // its id.
 void ThreadWatch::list_threads() {
-  if (looks_ % 10 != 0) {
+  if (rounds_ % 10 != 0) {
     const auto head = reader_.threads(1);
     if (!head || head->empty() || head->front().id <= newest_) return;
   }
@@ -87,12 +87,12 @@ void ThreadWatch::take_names(const ThreadNames* names) {
   }
 }
 
-bool ThreadWatch::look_at(Watched& thread) {
+bool ThreadWatch::sample_thread(Watched& thread) {
   const pid_t id = thread.state.thread_id;
   const int64_t cpu_ns = cpu_ns_of(id), now_ns = monotonic_ns();
   if (cpu_ns < 0) return false;
   const int64_t used_ns = cpu_ns - std::exchange(thread.cpu_ns, cpu_ns);
-  const int64_t passed_ns = now_ns - std::exchange(thread.looked_ns, now_ns);
+  const int64_t passed_ns = now_ns - std::exchange(thread.sampled_at_ns, now_ns);
   if (used_ns == 0) return add_sample(thread.run, thread.run.stack), true;  // it cannot have moved
 
   const StackReader::Outcome outcome = reader_.read(thread.state, frames_);
@@ -138,7 +138,7 @@ void ThreadWatch::end_run(StackRun& run) {
 
 void ThreadWatch::write_ended_before(int64_t time_ns) {
   for (; !waiting_.empty() && waiting_.front().ended_ns < time_ns; waiting_.pop_front()) {
-    if (!rings_have_room()) return ring_bell();
+    if (!rings_have_room()) return wake_drain_thread();
     const StackRun& run = waiting_.front().run;
     if (run.thread->name.rfind("gputrail-", 0) != 0) writer_.write(run);
   }

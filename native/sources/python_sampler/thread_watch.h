@@ -16,7 +16,7 @@ class ThreadWatch {
       : reader_(interpreter), writer_(std::move(capture)), left_out_(left_out) {}
 
   // `names` is null if there are no new ones.
-  void look(const ThreadNames* names);
+  void sample_all(const ThreadNames* names);
 
   // Writes the rest, and returns how many samples found no room.
   int64_t finish(const ThreadNames* names);
@@ -25,7 +25,7 @@ class ThreadWatch {
   struct Watched {
     ThreadState state;
     StackRun run;  // with no stack while the thread runs no Python
-    int64_t cpu_ns = -1, looked_ns = 0;
+    int64_t cpu_ns = -1, sampled_at_ns = 0;
   };
   struct Waiting {
     StackRun run;
@@ -34,7 +34,7 @@ class ThreadWatch {
 
   void list_threads();
   void take_names(const ThreadNames* names);
-  bool look_at(Watched& thread);  // false if it has ended
+  bool sample_thread(Watched& thread);  // false if it has ended
   void add_sample(StackRun& run, std::shared_ptr<const Stack> stack);
   void end_run(StackRun& run);
   void write_ended_before(int64_t time_ns);
@@ -45,7 +45,7 @@ class ThreadWatch {
   std::map<uint64_t, Watched> threads_;
   std::deque<Waiting> waiting_;
   std::vector<Frame> frames_;
-  uint64_t looks_ = 0, newest_ = 0;
+  uint64_t rounds_ = 0, newest_ = 0;
   int64_t lost_samples_ = 0;
 };
 

@@ -116,7 +116,7 @@ std::unique_ptr<torch::ObserverContext> on_begin(const torch::RecordFunction& fu
     payload.detail.parent = task_range();
     payload.detail.address = 1;  // its path yields, as its name does
     payload.attributes = attributes.view();
-    const NameId id = NameTable::intern_text(name.empty() ? "(unnamed)" : name, /*yields=*/true);
+    const NameId id = NameTable::intern_text(name.empty() ? "(unnamed)" : name, /*low_priority=*/true);
     call->token = Ring::current().append(RecordType::kBegin, id, &payload);
   }
   if (call->token != 0) recorded.fetch_add(1, std::memory_order_relaxed);
