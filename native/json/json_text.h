@@ -2,35 +2,27 @@
 #pragma once
 
 #include <charconv>
-#include <cstdio>
 
 #include "otlp/wire.h"
 
-namespace gputrail::exports {
+namespace gputrail {
 
 class JsonText {
  public:
   std::string_view view() const { return out_.view(); }
   void clear() { out_.truncate(0); }
+  void set_first(char c) { out_.data()[0] = c; }
 
-  JsonText& raw(std::string_view text) { return out_.raw(text), *this; }
-
-  template <class Integer>
-  JsonText& number(Integer value) {
-    char digits[24];
-    const char* const end = std::to_chars(digits, std::end(digits), value).ptr;
-    return raw({digits, static_cast<size_t>(end - digits)});
+  JsonText& raw(std::string_view text) {
+    out_.raw(text);
+    return *this;
   }
 
-  // It must be finite.
-  JsonText& real(double value) {
+  // A double must be finite.
+  template <class Number>
+  JsonText& number(Number value) {
     char digits[32];
-#ifdef __cpp_lib_to_chars
-    char* const end = std::to_chars(digits, std::end(digits), value).ptr;
-#else
-    char* const end = digits + std::snprintf(digits, sizeof digits, "%.17g", value);
-    std::replace(digits, end, ',', '.');  // the locale's decimal mark
-#endif
+    const char* const end = std::to_chars(digits, std::end(digits), value).ptr;
     return raw({digits, static_cast<size_t>(end - digits)});
   }
 
@@ -57,7 +49,7 @@ class JsonText {
     return raw("\"");
   }
 
-  // The start of an object's next member, not its first.
+  // Begins a member of an object, other than its first.
   JsonText& key(std::string_view name) { return raw(",\"").raw(name).raw("\":"); }
 
  private:
@@ -67,4 +59,4 @@ class JsonText {
   otlp::Writer out_;
 };
 
-}  // namespace gputrail::exports
+}  // namespace gputrail

@@ -11,7 +11,7 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
-// The first quote or backslash, or `end`. It tests eight bytes at once.
+// Returns the first quote or backslash, or `end`. It tests eight bytes at once.
 const char* find_special(const char* at, const char* end) {
   constexpr uint64_t kOnes = 0x0101010101010101;
   const auto zeros = [](uint64_t word) { return (word - kOnes) & ~word & kOnes << 7; };
@@ -31,10 +31,11 @@ void skip_space_in(std::string_view& text) {
 bool take(std::string_view& text, char wanted) {
   skip_space_in(text);
   if (text.empty() || text[0] != wanted) return false;
-  return text.remove_prefix(1), true;
+  text.remove_prefix(1);
+  return true;
 }
 
-// The key of the next member, if `rest` goes on as an object does after a value.
+// Returns the next member's key, if `rest` goes on as an object does after a value.
 std::optional<std::string_view> next_key(std::string_view rest) {
   if (!take(rest, ',') || !take(rest, '"')) return std::nullopt;
   const size_t end = rest.substr(0, 100).find('"');
@@ -51,8 +52,7 @@ bool ends_string(std::string_view rest, Json::Type inside, int depth) {
                                              "dur", "args", "id",   "s",   "bp"};
   if (inside == Json::kArray) return take(rest, ',') || take(rest, ']');
   if (const auto key = next_key(rest)) {
-    return depth > 1 ||
-           std::find(std::begin(kEventKeys), std::end(kEventKeys), *key) != std::end(kEventKeys);
+    return depth > 1 || otlp::is_among(kEventKeys, *key);
   }
   if (!take(rest, '}')) return false;
   if (depth > 1) return take(rest, '}') || next_key(rest);
@@ -61,10 +61,8 @@ bool ends_string(std::string_view rest, Json::Type inside, int depth) {
 }
 
 std::optional<uint32_t> code_unit(std::string_view raw, size_t at) {
-  uint32_t unit = 0;
   if (at + 6 > raw.size() || raw.substr(at, 2) != "\\u") return std::nullopt;
-  const char* const end = raw.data() + at + 6;
-  return std::from_chars(end - 4, end, unit, 16).ptr == end ? std::optional(unit) : std::nullopt;
+  return otlp::number_from<uint32_t>(raw.substr(at + 2, 4), 16);
 }
 
 }  // namespace
@@ -92,13 +90,15 @@ std::string unescape(std::string_view raw) {
       at += 6;
       const uint32_t low = code_unit(raw, at).value_or(0);
       if (*unit >> 10 == 0x36 && low >> 10 == 0x37) {
-        unit = 0x10000 + ((*unit & 1023) << 10 | (low & 1023)), at += 6;
+        unit = 0x10000 + ((*unit & 1023) << 10 | (low & 1023));
+        at += 6;
       }
       otlp::append_utf8(text, *unit);
     } else {
       const size_t escape = at + 1 < raw.size() ? kEscapes.find(raw[at + 1]) : kEscapes.npos;
       if (escape == kEscapes.npos) return std::string(raw);
-      text += kMeanings[escape], at += 2;
+      text += kMeanings[escape];
+      at += 2;
     }
   }
   return text;
@@ -129,8 +129,12 @@ std::optional<int64_t> Json::whole(int shift) const {
   for (digits = leading; at != end && (is_digit(*at) || (*at == '.' && !in_fraction)); ++at) {
     if (*at == '.') {
       in_fraction = true;
-    } else if (++count, digits >> 100 == 0) {
-      digits = digits * 10 + (*at - '0'), shift -= in_fraction;
+      continue;
+    }
+    ++count;
+    if (digits >> 100 == 0) {
+      digits = digits * 10 + (*at - '0');
+      shift -= in_fraction;
     } else {
       shift += !in_fraction;
     }
@@ -140,7 +144,8 @@ std::optional<int64_t> Json::whole(int shift) const {
     const auto [after, error] =
         std::from_chars(at + 1 + (at + 1 != end && at[1] == '+'), end, exponent);
     if (error != std::errc()) return std::nullopt;
-    shift += exponent, at = after;
+    shift += exponent;
+    at = after;
   }
   if (at != end || count == 0) return std::nullopt;
   for (; shift > 0 && digits != 0 && digits <= INT64_MAX; --shift) digits *= 10;
@@ -154,7 +159,8 @@ JsonParser::Outcome JsonParser::parse(std::string_view input) {
   for (const bool lenient : {false, true}) {
     lenient_ = lenient;
     values_.clear();
-    at_ = begin_ = input.data(), end_ = at_ + input.size();
+    at_ = begin_ = input.data();
+    end_ = at_ + input.size();
     if (read_value({}, Json::kArray, 0)) return kRead;
     if (!lenient) ran_out = at_ == end_;
   }
@@ -162,7 +168,7 @@ JsonParser::Outcome JsonParser::parse(std::string_view input) {
 }
 
 bool JsonParser::skip_space() {
-  const char* at = at_;  // the member would be stored at each byte, which might be part of it
+  const char* at = at_;  // a local, or the compiler would store the member at each byte
   while (at != end_ && is_space(*at)) ++at;
   return (at_ = at) != end_;
 }
@@ -186,7 +192,10 @@ bool JsonParser::read_value(std::string_view key, Json::Type inside, int depth) 
 bool JsonParser::read_members(Json::Type type, int depth) {
   const char close = type == Json::kObject ? '}' : ']';
   while (skip_space()) {
-    if (*at_ == close) return ++at_, true;
+    if (*at_ == close) {
+      ++at_;
+      return true;
+    }
     Json key;
     if (type == Json::kObject) {
       if (*at_ != '"' || !read_string(key) || !skip_space() || *at_ != ':') return false;
@@ -211,7 +220,7 @@ bool JsonParser::read_string(Json& out) {
   return true;
 }
 
-// Within a bound, so that a file of broken events is not searched to its end for each of them.
+// The search is bounded, so that a file of broken events is not read to its end for each of them.
 bool JsonParser::read_unescaped_string(Json& out, Json::Type inside, int depth) {
   constexpr size_t kMaxBytes = 64 << 10;
   const std::string_view rest(at_ + 1, end_ - at_ - 1), searched = rest.substr(0, kMaxBytes);

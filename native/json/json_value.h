@@ -36,15 +36,15 @@ struct Json {
 
   const Json* find(std::string_view wanted) const;  // null if it has no such member
 
-  // A string's or a number's text. It lasts as long as the input and `spare` do.
+  // Returns a string's or a number's text, which is valid as long as the input and `storage` are.
   std::string_view text(std::string& storage) const;
 
-  // A number, or a string that holds one, times 10^shift: exact, and then rounded to a whole.
+  // Returns a number, or a string that holds one, times 10^shift. Only the result is rounded.
   std::optional<int64_t> whole(int shift = 0) const;
 
   std::string_view key;  // as it is written
   std::string_view raw;  // of a string, without its quotes
-  uint32_t extent = 1;   // itself and all inside it
+  uint32_t extent = 1;   // the count of values inside it, plus one
   Type type = kNull;
   bool has_escapes = false;
 };
@@ -55,7 +55,7 @@ class JsonParser {
  public:
   enum Outcome { kRead, kNeedsMore, kBroken };
 
-  // Reads the value at the start of `input`. If it is not JSON, it tries again on the view that its
+  // Reads the value at the start of `input`. If that is not JSON, it tries again, assuming that its
   // strings were written with no escapes. Throws Refused past the limit on nesting.
   Outcome parse(std::string_view input);
 

@@ -23,7 +23,8 @@ std::atomic<bool> is_registered{false};
 }
 
 bool listening() {
-  if (__builtin_expect(recording() && is_registered.load(std::memory_order_relaxed), 1)) return true;
+  if (__builtin_expect(recording() && is_registered.load(std::memory_order_relaxed), 1))
+    return true;
   return is_registered.load(std::memory_order_relaxed) ? resume_in_child() : register_source();
 }
 
@@ -33,21 +34,15 @@ void with_utf8(const char* text, Use use) try {
 } catch (const std::bad_alloc&) {
 }
 
-void record(RecordType type, NameId name, Payload payload = {}) {
-  payload.detail.parent = task_range();
-  Ring::current().append(type, name, &payload);
-}
-
 }  // namespace
 
 namespace gputrail {
 
 Token begin_slowly(NameId name) noexcept {
   if (!listening()) return 0;
-  Payload payload;
-  payload.detail.parent = task_range();
-  return payload.detail.parent == 0 ? Ring::current().begin(name)
-                                    : Ring::current().append(RecordType::kBegin, name, &payload);
+  const Token parent = task_range();
+  if (parent == 0) return Ring::current().begin(name);
+  return Ring::current().append(RecordType::kBegin, name, {RangeDetail{parent}});
 }
 
 }  // namespace gputrail
@@ -89,12 +84,15 @@ void gputrail_push_range(const char* name) noexcept {
 void gputrail_pop_range() noexcept { pushed.pop(); }
 
 void gputrail_mark(const char* name) noexcept {
-  if (listening()) record(RecordType::kMarker, gputrail_intern(name));
+  if (!listening()) return;
+  Ring::current().append(RecordType::kMarker, gputrail_intern(name), {ParentDetail{task_range()}});
 }
 
 void gputrail_message(const char* text) noexcept {
   if (!listening()) return;
-  with_utf8(text, [](std::string_view utf8) { record(RecordType::kMessage, 0, {{}, utf8, {}}); });
+  with_utf8(text, [](std::string_view utf8) {
+    Ring::current().append(RecordType::kMessage, 0, {ParentDetail{task_range()}, utf8});
+  });
 }
 
 void gputrail_set_thread_name(const char* name) noexcept {
@@ -104,17 +102,15 @@ void gputrail_set_thread_name(const char* name) noexcept {
 void gputrail_register_allocation(uint64_t address, uint64_t bytes, const char* name,
                                   int device) noexcept {
   if (!listening()) return;
-  Payload payload;
-  payload.detail.address = address;
-  payload.detail.number = std::min<uint64_t>(bytes, INT64_MAX);
-  payload.detail.device = std::max(device, kNoDevice);
-  record(RecordType::kAlloc, gputrail_intern(name), payload);
+  const MemoryDetail memory{task_range(), address,
+                            static_cast<int64_t>(std::min<uint64_t>(bytes, INT64_MAX))};
+  Ring::current().append(RecordType::kAlloc, gputrail_intern(name),
+                         {Detail(memory, std::max(device, kNoDevice))});
 }
 
 void gputrail_unregister_allocation(uint64_t address) noexcept {
-  Payload payload;
-  payload.detail.address = address;
-  if (listening()) record(RecordType::kFree, 0, payload);
+  if (!listening()) return;
+  Ring::current().append(RecordType::kFree, 0, {MemoryDetail{task_range(), address}});
 }
 
 int64_t gputrail_step() noexcept { return listening() ? step() : 0; }
@@ -123,7 +119,7 @@ int64_t gputrail_set_step(int64_t number) noexcept {
   return listening() ? step(std::max<int64_t>(number, 0)) : 0;
 }
 
-// For libgputrail_inject.so, which may be of another release.
+// libgputrail_inject.so calls these two, and may be of another release.
 extern "C" int gputrail_inject_nvtx(const void* (*get_export_table)(unsigned id)) {
   return on_nvtx_injection(get_export_table);
 }

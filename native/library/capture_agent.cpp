@@ -26,9 +26,8 @@ void run_capture(CaptureJob& job) {
     if (uses[TraceOpts::kExtended] || uses[TraceOpts::kGpu] || uses[TraceOpts::kSample])
       python(job);
   } else {
-    for (const auto profiler : {TraceOpts::kExtended, TraceOpts::kSample}) {
-      if (uses[profiler]) job.cannot_collect(profiler, "the process does not record from Python");
-    }
+    job.cannot_collect_any({TraceOpts::kExtended, TraceOpts::kSample},
+                           "the process does not record from Python");
   }
   while (!job.is_over(1e3)) {
   }

@@ -7,7 +7,7 @@ namespace gputrail {
 
 void run_capture(CaptureJob& job);
 
-// Python's profilers, if the process has Python. They return when the job is over.
+// Registers the function that runs Python's profilers. It returns when the job is over.
 void set_python_agent(void (*agent)(CaptureJob&));
 bool has_python_agent();
 

@@ -19,7 +19,8 @@ constexpr std::string_view kInjectionFile = "libgputrail_inject.so";
 
 std::atomic<bool> ever_started{false};
 
-// Found at once, as the loader's path may be relative to a folder that the program then leaves.
+// This is found at load time, as the loader's path may be relative to a folder that the program
+// then leaves.
 const std::string& library_folder = *new std::string([] {
   Dl_info library = {};
   dladdr(&ever_started, &library);
@@ -38,14 +39,14 @@ void note_exit_code() {
 #endif
 }
 
-// Ends the sources, and then the recorder's taking of events.
+// Stops the sources, and then has the recorder take no more events.
 void finish_recording(const Labels& labels) {
   end_captures(kWaitSeconds);
   cuda::on_stop(kWaitSeconds);
   finish_with(labels);
 }
 
-// As late as can be: after the program's exit handlers and its static objects' destructors.
+// This runs as late as it can: after the program's exit handlers and its static destructors.
 // Python's profilers are not woken now: the GIL may be held, and what they hook may be gone.
 [[gnu::destructor]] void stop_at_exit() try {
   if (has_python_agent()) abandon_captures();
@@ -65,7 +66,7 @@ void describe_nvtx() {
                          : "NVTX has not been used, or its first use came before gputrail started");
 }
 
-// True if recording was off, and is on now.
+// Returns true if recording was off, and is on now.
 bool begin(const StartOptions& options) {
   ever_started = true;
   note_exit_code();
@@ -73,7 +74,10 @@ bool begin(const StartOptions& options) {
   before_resuming = [] {
     if (cuda::is_forked_child()) cuda::describe_sources("");
   };
-  if (resume_in_child()) return start(options, kWaitSeconds), false;
+  if (resume_in_child()) {
+    start(options, kWaitSeconds);
+    return false;
+  }
   describe_nvtx();
   cuda::describe_sources(other_tool(kCudaVariable));
   if (!start(options, kWaitSeconds)) return false;

@@ -1,4 +1,4 @@
-// Columns that Arrow holds, to read. columns.h builds them.
+// Read-only views of Arrow's columns. columns.h builds such columns.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace gputrail::arrow {
 
-// One with no values is NULL throughout. Whoever fills it in has checked the buffers' sizes.
+// A column with no values is NULL throughout. Whoever fills it in has checked the buffers' sizes.
 struct Column {
   std::string_view validity, values, text;
 
@@ -39,7 +39,7 @@ struct Texts : Column {
   }
 };
 
-// Indices into a dictionary of int32, which takes the place of the text.
+// A dictionary column whose dictionary, in `text`, holds int32 codes.
 struct Codes : Column {
   static constexpr size_t bytes_for(size_t rows) { return rows * sizeof(int32_t); }
   int32_t operator[](size_t row) const {  // -1 for NULL

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "otlp/tags.h"
+#include "otlp/vocabulary.h"
 
 namespace gputrail::otlp {
 
@@ -30,8 +31,62 @@ inline void put_bool(Writer& out, uint32_t tag, std::string_view key, bool value
 
 inline void put_double(Writer& out, uint32_t tag, std::string_view key, double value) {
   put_key(out, tag, key, 1 + sizeof value);
-  out.varint(any_value::kDouble);
-  out.plain(value);
+  out.real(any_value::kDouble, value);
+}
+
+// Writes an attribute whose size is not known beforehand. `write_value` writes its AnyValue.
+template <int Width = 3, class WriteValue>
+void put_key_value(Writer& out, uint32_t tag, std::string_view key, WriteValue write_value) {
+  const size_t attribute = out.open<Width>(tag);
+  out.bytes(key_value::kKey, key);
+  const size_t value = out.open<Width>(key_value::kValue);
+  write_value();
+  out.close<Width>(value);
+  out.close<Width>(attribute);
+}
+
+// Writes an AnyValue that is an array. `write_item` writes the AnyValue of one item.
+template <int Width = 3, class Iterator, class WriteItem>
+void put_array(Writer& out, Iterator item, Iterator end, WriteItem write_item) {
+  const size_t array = out.open<Width>(any_value::kArray);
+  for (; item != end; ++item) {
+    const size_t element = out.open<2>(any_value::kElement);
+    write_item(*item);
+    out.close<2>(element);
+  }
+  out.close<Width>(array);
+}
+
+// Leaves out an id of 0 and an empty name.
+inline void put_thread(Writer& out, uint32_t tag, int64_t id, std::string_view name) {
+  if (id != 0) put_int(out, tag, key::kThreadId, id);
+  if (!name.empty()) put_string(out, tag, key::kThreadName, name);
+}
+
+struct Status {
+  uint64_t code = 0;
+  std::string_view message = {};
+};
+
+inline void put_status(Writer& out, const Status& status) {
+  out.head(span::kStatus, field_size(status.message.size()) + 1 + varint_size(status.code));
+  out.bytes(status::kMessage, status.message);
+  out.head(status::kCode, status.code);
+}
+
+// Protobuf merges a repeated message, so fields that are absent keep what `status` has.
+inline Status read_status(std::string_view fields, Status status = {}) {
+  for (Reader in(fields); in.more();) {
+    const uint32_t tag = in.tag();
+    if (tag == status::kMessage) {
+      status.message = in.bytes();
+    } else if (tag == status::kCode) {
+      status.code = in.varint();
+    } else {
+      in.skip(tag);
+    }
+  }
+  return status;
 }
 
 struct Value {
@@ -68,7 +123,7 @@ inline void read_value(std::string_view message, Value& value) {
   }
 }
 
-// Negative if it is no count of operations. The limit keeps every sum finite.
+// Returns -1 if the value is no count of operations. The limit keeps every sum finite.
 inline double flops_of(const Value& value) {
   const double flops = value.type == any_value::kDouble ? value.real()
                        : value.type == any_value::kInt  ? static_cast<int64_t>(value.bits)

@@ -6,7 +6,7 @@ namespace gputrail::otlp {
 
 namespace {
 
-// Sixteen bytes to a multiplication: kernels' names are long, and std::hash takes two for eight.
+// Kernels' names are long. This takes one multiplication for 16 bytes, where std::hash takes four.
 size_t hash_of(std::string_view text) {
   const auto word = [&](size_t at) {
     uint64_t value;
@@ -22,11 +22,13 @@ size_t hash_of(std::string_view text) {
   if (text.size() < 8) {
     uint64_t bytes = 0;
     for (const unsigned char byte : text) bytes = bytes << 8 | byte;
-    return mix(bytes, 0), hash;
+    mix(bytes, 0);
+    return hash;
   }
   size_t at = 0;
   for (; at + 16 < text.size(); at += 16) mix(word(at), word(at + 8));
-  return mix(word(std::min(at, text.size() - 8)), word(text.size() - 8)), hash;
+  mix(word(std::min(at, text.size() - 8)), word(text.size() - 8));
+  return hash;
 }
 
 }  // namespace

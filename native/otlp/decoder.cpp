@@ -6,6 +6,8 @@
 namespace gputrail::otlp {
 namespace {
 
+using namespace promoted;
+
 constexpr size_t kTypicalSpanBytes = 96;
 constexpr size_t kPrefetchBytes = 2048;
 
@@ -21,9 +23,10 @@ uint64_t read_id(std::string_view id, size_t size, size_t offset = 0) {
 }  // namespace
 
 struct Decoder::SpanFields {
-  std::string_view trace_id, span_id, parent_span_id, name, status_message;
+  std::string_view trace_id, span_id, parent_span_id, name;
+  Status status;
   std::optional<std::string_view> summary;
-  uint64_t start = 0, end = 0, span_kind = 0, status = 0;
+  uint64_t start = 0, end = 0, span_kind = 0;
 };
 
 Decoder::Decoder(size_t expected_bytes) {
@@ -120,7 +123,10 @@ void Decoder::decode_scope(std::string_view message, std::string_view resource_s
 void Decoder::decode_span(std::string_view message, const Promoted& defaults, int32_t scope) {
   SpanFields fields;
   Promoted promoted = defaults;
-  attributes_.clear(), events_.clear(), links_.clear(), others_.clear();
+  attributes_.clear();
+  events_.clear();
+  links_.clear();
+  others_.clear();
 
   for (Reader in(message); in.more();) {
     switch (const uint32_t tag = in.tag()) {
@@ -161,7 +167,7 @@ void Decoder::decode_span(std::string_view message, const Promoted& defaults, in
   }
 
   if (fields.summary) return add_summary(fields, promoted);
-  if (promoted.kind == Kind::kMarker && promoted.capture != Promoted::kNoText &&
+  if (promoted.kind == Kind::kMarker && promoted.text(kCapture) != Promoted::kNoText &&
       fields.name == kCaptureNote) {
     return add_capture_note(fields, promoted);
   }
@@ -196,16 +202,7 @@ Reader Decoder::decode_other_field(Reader in, uint32_t tag, SpanFields& fields) 
       others_.add_number("dropped_links_count", in.varint());
       break;
     case span::kStatus:
-      for (Reader status(in.bytes()); status.more();) {
-        const uint32_t inner = status.tag();
-        if (inner == status::kMessage) {
-          fields.status_message = status.bytes();
-        } else if (inner == status::kCode) {
-          fields.status = status.varint();
-        } else {
-          status.skip(inner);
-        }
-      }
+      fields.status = read_status(in.bytes(), fields.status);
       break;
     default:
       in.skip(tag);
@@ -213,22 +210,18 @@ Reader Decoder::decode_other_field(Reader in, uint32_t tag, SpanFields& fields) 
   return in;
 }
 
-// False for any other attribute, and for a known name with a value that its column cannot hold.
+// Returns false for an attribute with no column, or with a value that its column cannot hold.
 bool Decoder::promote(const Attribute& attribute, Promoted& into) {
-  constexpr std::string_view kNumberKeys[Promoted::kNumbers] = {
-      key::kSelf,        key::kThreadId,    key::kDevice,  key::kStream,
-      key::kStep,        key::kBytes,       key::kAddress, key::kInUse,
-      key::kCacheMisses, key::kCorrelation, key::kGraph,   key::kGraphNode};
   const auto& [name, value] = attribute;
 
   if (value.type == any_value::kString) return promote_text(name, value.content, into);
   if (value.type == any_value::kInt) {
 #pragma GCC unroll 16  // into comparisons with constants
-    for (size_t i = 0; i < Promoted::kNumbers; ++i) {
-      if (name != kNumberKeys[i]) continue;
-      if (i != Promoted::kAddress && value.bits > INT64_MAX) return false;  // negative
+    for (size_t i = 0; i < std::size(kNumbers); ++i) {
+      if (name != kNumbers[i].key) continue;
+      if (i != kAddress && value.bits > INT64_MAX) return false;  // negative
       into.numbers[i] = static_cast<int64_t>(value.bits);
-      into.present |= 1u << i;
+      into.numbers_present |= 1u << i;
       return true;
     }
   }
@@ -248,27 +241,17 @@ bool Decoder::promote(const Attribute& attribute, Promoted& into) {
 }
 
 bool Decoder::promote_text(std::string_view name, std::string_view text, Promoted& into) {
-  if (name == key::kPath) {
-    into.path = columns_.path.dictionary.code(text);
-  } else if (name == key::kThreadName) {
-    into.thread_name = columns_.thread_name.dictionary.code(text);
-  } else if (name == key::kColor) {
-    into.color = columns_.color.dictionary.code(text);
-  } else if (name == key::kCapture) {
-    into.capture = columns_.capture_id.dictionary.code(text);
-  } else if (name == key::kGrid) {
-    into.grid = columns_.grid.dictionary.code(text);
-  } else if (name == key::kBlock) {
-    into.block = columns_.block.dictionary.code(text);
-  } else if (name == key::kAllocator) {
-    into.allocator = columns_.allocator.dictionary.code(text);
-  } else if (name == key::kKind) {
-    const auto found = std::find(std::begin(kKindNames), std::end(kKindNames), text);
-    if (found == std::end(kKindNames)) return false;
-    into.kind = static_cast<Kind>(found - kKindNames);
-  } else {
-    return false;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < std::size(kTexts); ++i) {
+    if (name != kTexts[i].key) continue;
+    into.texts[i] = columns_.texts[i].dictionary.code(text);
+    into.texts_present |= 1u << i;
+    return true;
   }
+  if (name != key::kKind) return false;
+  const size_t kind = index_of(kKindNames, text);
+  if (kind == std::size(kKindNames)) return false;
+  into.kind = static_cast<Kind>(kind);
   return true;
 }
 
@@ -277,7 +260,10 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
   const size_t row = rows_;
 
   const uint64_t high = read_id(fields.trace_id, 16), low = read_id(fields.trace_id, 16, 8);
-  if (high != 0 || low != 0) out.trace_id_high.set(row, high), out.trace_id_low.set(row, low);
+  if (high != 0 || low != 0) {
+    out.trace_id_high.set(row, high);
+    out.trace_id_low.set(row, low);
+  }
   if (const uint64_t id = read_id(fields.span_id, 8)) out.span_id.set(row, id);
   if (const uint64_t id = read_id(fields.parent_span_id, 8)) out.parent_span_id.set(row, id);
 
@@ -288,11 +274,11 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
   out.name.set(row, name);
   if (promoted.kind == Kind::kKernel) out.short_name.set(row, short_name_of(name, fields.name));
 
-  // What gputrail leaves out of its own spans to keep them small; add_promoted() overrides it.
+  // These are defaults that gputrail's own spans leave out. add_promoted() overrides them.
   const bool foreign = promoted.kind == Kind::kSpan;
   if (promoted.kind == Kind::kRange) {
-    out.bytes.set(row, 0);
-    if (promoted.path == Promoted::kNoText) out.path.set(row, fields.name);
+    out.numbers[kBytes].set(row, 0);
+    if (promoted.text(kPath) == Promoted::kNoText) out.texts[kPath].set(row, fields.name);
   }
   // OTLP's 0 means "not given", except on a clock that counts from the start of a trace.
   constexpr uint64_t kYearNs = 365ull * 24 * 3600 * 1'000'000'000;
@@ -301,7 +287,7 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
     out.start_ns.set(row, fields.start);
     if (has_duration(promoted.kind) && fields.start <= fields.end && fields.end <= INT64_MAX) {
       out.duration_ns.set(row, fields.end - fields.start);
-      if (!foreign && !promoted.unfinished) out.self_ns.set(row, fields.end - fields.start);
+      if (!foreign && !promoted.unfinished) out.numbers[kSelf].set(row, fields.end - fields.start);
     }
   }
   add_promoted(promoted);
@@ -309,10 +295,10 @@ void Decoder::add_row(const SpanFields& fields, const Promoted& promoted, int32_
   if (fields.span_kind - 1 < std::size(kSpanKinds)) {
     out.span_kind.set(row, static_cast<int32_t>(fields.span_kind - 1));
   }
-  if (fields.status - 1 < std::size(kStatuses)) {
-    out.status.set(row, static_cast<int32_t>(fields.status - 1));
+  if (fields.status.code - 1 < std::size(kStatuses)) {
+    out.status.set(row, static_cast<int32_t>(fields.status.code - 1));
   }
-  if (!fields.status_message.empty()) out.status_message.set(row, fields.status_message);
+  if (!fields.status.message.empty()) out.status_message.set(row, fields.status.message);
   if (!attributes_.empty()) out.attributes.set(row, attributes_.object());
   if (!events_.empty()) out.events.set(row, events_.array());
   if (!links_.empty()) out.links.set(row, links_.array());
@@ -328,7 +314,7 @@ void Decoder::add_summary(const SpanFields& fields, const Promoted& promoted) {
   summaries_.read(
       {static_cast<int64_t>(batches_.size() - 1), static_cast<int64_t>(promoted.kind), name,
        promoted.kind == Kind::kKernel ? short_name_of(name, fields.name) : Promoted::kNoText,
-       promoted.path, promoted.has(Promoted::kDevice) ? promoted.numbers[Promoted::kDevice] : -1,
+       promoted.text(kPath), promoted.has_number(kDevice) ? promoted.numbers[kDevice] : -1,
        static_cast<int64_t>(fields.start), static_cast<int64_t>(fields.end)},
       *fields.summary);
   if (promoted.kind != Kind::kSpan) return;
@@ -338,7 +324,7 @@ void Decoder::add_summary(const SpanFields& fields, const Promoted& promoted) {
 
 void Decoder::add_capture_note(const SpanFields& fields, const Promoted& promoted) {
   Json note;
-  note.add_string("capture_id", columns_.capture_id.dictionary.at(promoted.capture));
+  note.add_string("capture_id", columns_.texts[kCapture].dictionary.at(promoted.text(kCapture)));
   note.add_number("time_ns", std::min<uint64_t>(fields.start, INT64_MAX));
   note.add_object("attributes", attributes_);
   std::string& captures = batches_.back().captures;
@@ -354,31 +340,14 @@ int32_t Decoder::short_name_of(int32_t name_code, std::string_view name) {
 
 void Decoder::add_promoted(const Promoted& promoted) {
   SpanColumns& out = columns_;
-  const auto number = [&](Promoted::Number which, Column<int64_t>& column) {
-    if (promoted.has(which)) column.set(rows_, promoted.numbers[which]);
-  };
-  const auto text = [&](int32_t code, TextColumn& column) {
-    if (code != Promoted::kNoText) column.set(rows_, code);
-  };
-  number(Promoted::kSelf, out.self_ns);
-  number(Promoted::kThread, out.thread_id);
-  number(Promoted::kDevice, out.device);
-  number(Promoted::kStream, out.stream);
-  number(Promoted::kStep, out.step);
-  number(Promoted::kBytes, out.bytes);
-  number(Promoted::kAddress, out.address);
-  number(Promoted::kInUse, out.in_use_bytes);
-  number(Promoted::kMisses, out.cache_misses);
-  number(Promoted::kCorrelation, out.correlation_id);
-  number(Promoted::kGraph, out.graph_id);
-  number(Promoted::kGraphNode, out.graph_node_id);
-  text(promoted.grid, out.grid);
-  text(promoted.block, out.block);
-  text(promoted.allocator, out.allocator);
-  text(promoted.path, out.path);
-  text(promoted.thread_name, out.thread_name);
-  text(promoted.color, out.color);
-  text(promoted.capture, out.capture_id);
+  for (uint32_t left = promoted.numbers_present; left != 0; left &= left - 1) {
+    const int which = __builtin_ctz(left);
+    out.numbers[which].set(rows_, promoted.numbers[which]);
+  }
+  for (uint32_t left = promoted.texts_present; left != 0; left &= left - 1) {
+    const int which = __builtin_ctz(left);
+    out.texts[which].set(rows_, promoted.texts[which]);
+  }
   if (promoted.flops >= 0) out.flops.set(rows_, promoted.flops);
   if (promoted.unfinished) out.unfinished.set(rows_, 1);
   if (promoted.folded) out.folded.set(rows_, 1);

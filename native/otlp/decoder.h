@@ -7,40 +7,46 @@
 
 #include "otlp/columns.h"
 #include "otlp/json.h"
+#include "otlp/promoted.h"
 #include "otlp/summary.h"
-#include "otlp/vocabulary.h"
 
 namespace gputrail::otlp {
 
 // schemas/store/tables.py declares and describes these columns, under the same names.
 struct SpanColumns {
-  Column<int64_t> trace_id_high, trace_id_low, span_id, parent_span_id, start_ns, duration_ns,
-      self_ns, thread_id, device, stream, step, bytes, address, in_use_bytes, cache_misses,
-      correlation_id, graph_id, graph_node_id;
+  Column<int64_t> trace_id_high, trace_id_low, span_id, parent_span_id, start_ns, duration_ns;
   Column<double> flops;
   Column<int8_t> unfinished, folded;
-  TextColumn resource, scope, kind, name, path, thread_name, color, capture_id, status,
-      status_message, span_kind, attributes, events, links, otlp_fields, short_name, grid, block,
-      allocator;
+  TextColumn resource, scope, kind, name, short_name, status, status_message, span_kind, attributes,
+      events, links, otlp_fields;
+  Column<int64_t> numbers[std::size(promoted::kNumbers)];
+  TextColumn texts[std::size(promoted::kTexts)];
 
   template <class Visit>
   void for_each(Visit&& visit) {
-    visit("trace_id_high", trace_id_high), visit("trace_id_low", trace_id_low);
-    visit("span_id", span_id), visit("parent_span_id", parent_span_id);
-    visit("start_ns", start_ns), visit("duration_ns", duration_ns), visit("self_ns", self_ns);
-    visit("thread_id", thread_id), visit("device", device), visit("stream", stream);
-    visit("step", step), visit("bytes", bytes), visit("address", address);
-    visit("in_use_bytes", in_use_bytes), visit("cache_misses", cache_misses);
-    visit("flops", flops), visit("unfinished", unfinished), visit("resource", resource);
-    visit("scope", scope), visit("kind", kind), visit("name", name), visit("path", path);
-    visit("thread_name", thread_name), visit("color", color), visit("capture_id", capture_id);
-    visit("status", status), visit("status_message", status_message);
-    visit("span_kind", span_kind), visit("attributes", attributes), visit("events", events);
-    visit("links", links), visit("otlp_fields", otlp_fields);
-    visit("correlation_id", correlation_id), visit("graph_id", graph_id);
-    visit("graph_node_id", graph_node_id), visit("short_name", short_name);
-    visit("grid", grid), visit("block", block), visit("allocator", allocator);
+    visit("trace_id_high", trace_id_high);
+    visit("trace_id_low", trace_id_low);
+    visit("span_id", span_id);
+    visit("parent_span_id", parent_span_id);
+    visit("start_ns", start_ns);
+    visit("duration_ns", duration_ns);
+    visit("flops", flops);
+    visit("unfinished", unfinished);
     visit("folded", folded);
+    visit("resource", resource);
+    visit("scope", scope);
+    visit("kind", kind);
+    visit("name", name);
+    visit("short_name", short_name);
+    visit("status", status);
+    visit("status_message", status_message);
+    visit("span_kind", span_kind);
+    visit("attributes", attributes);
+    visit("events", events);
+    visit("links", links);
+    visit("otlp_fields", otlp_fields);
+    for (size_t i = 0; i < std::size(numbers); ++i) visit(promoted::kNumbers[i].column, numbers[i]);
+    for (size_t i = 0; i < std::size(texts); ++i) visit(promoted::kTexts[i].column, texts[i]);
   }
 };
 
@@ -68,35 +74,20 @@ class Decoder {
 
   const SummaryRows& summaries() const { return summaries_; }
 
-  // The columns, each either untouched or long enough for all the rows.
+  // Returns the columns, each either untouched or long enough for all the rows.
   SpanColumns& finish();
 
  private:
   // The attributes that have a column. A scope's are the defaults for its spans.
   struct Promoted {
-    enum Number {
-      kSelf,
-      kThread,
-      kDevice,
-      kStream,
-      kStep,
-      kBytes,
-      kAddress,
-      kInUse,
-      kMisses,
-      kCorrelation,
-      kGraph,
-      kGraphNode,
-      kNumbers
-    };
     static constexpr int32_t kNoText = -1;
 
-    bool has(Number which) const { return present >> which & 1; }
+    bool has_number(size_t which) const { return numbers_present >> which & 1; }
+    int32_t text(size_t which) const { return texts_present >> which & 1 ? texts[which] : kNoText; }
 
-    int64_t numbers[kNumbers] = {};
-    uint32_t present = 0;
-    int32_t path = kNoText, thread_name = kNoText, color = kNoText, capture = kNoText;
-    int32_t grid = kNoText, block = kNoText, allocator = kNoText;
+    int64_t numbers[std::size(promoted::kNumbers)] = {};
+    int32_t texts[std::size(promoted::kTexts)] = {};  // codes in their columns' dictionaries
+    uint16_t numbers_present = 0, texts_present = 0;  // a bit for each
     double flops = -1;
     Kind kind = Kind::kSpan;
     bool unfinished = false, folded = false;

@@ -35,10 +35,7 @@ struct [[gnu::packed]] FixedFields {
     if (value != kAbsent) put_int(out, span::kAttribute, name, value);
   };
   out.plain(FixedFields(event));
-  if (event.parent_span_id != 0) {
-    out.head(span::kParentSpanId, 8);
-    out.plain(__builtin_bswap64(event.parent_span_id));
-  }
+  if (event.parent_span_id != 0) out.id(span::kParentSpanId, {event.parent_span_id});
   out.bytes(span::kName, event.name);
   if (event.kind != Kind::kRange)
     put_string(out, span::kAttribute, key::kKind, name_of(event.kind));
@@ -55,11 +52,7 @@ struct [[gnu::packed]] FixedFields {
   if (event.unfinished) put_bool(out, span::kAttribute, key::kUnfinished, true);
   if (event.folded) put_bool(out, span::kAttribute, key::kFolded, true);
   out.raw(event.attributes);
-  if (event.error) {
-    out.head(span::kStatus, field_size(event.error->size()) + 2);
-    out.bytes(status::kMessage, *event.error);
-    out.head(status::kCode, status::kCodeError);
-  }
+  if (event.error) put_status(out, {status::kCodeError, *event.error});
 }
 
 }  // namespace
@@ -95,8 +88,7 @@ void Encoder::add_encoded(const Thread& thread, std::string_view scope, std::str
   Writer opening;
   opening.raw(scope);
   const size_t start = opening.open(scope_spans::kScope);  // protobuf merges it with the first
-  put_int(opening, scope::kAttribute, key::kThreadId, thread.id);
-  if (!thread.name.empty()) put_string(opening, scope::kAttribute, key::kThreadName, thread.name);
+  put_thread(opening, scope::kAttribute, thread.id, thread.name);
   opening.close(start);
 
   const auto [section, is_new] =
@@ -119,8 +111,7 @@ void Encoder::open_section(Thread& thread) {
   const size_t start = out.open(scope_spans::kScope);
   out.bytes(scope::kName, kScopeName);
   put_string(out, scope::kAttribute, key::kKind, name_of(Kind::kRange));
-  if (thread.id != 0) put_int(out, scope::kAttribute, key::kThreadId, thread.id);
-  if (!thread.name.empty()) put_string(out, scope::kAttribute, key::kThreadName, thread.name);
+  put_thread(out, scope::kAttribute, thread.id, thread.name);
   out.close(start);
   size_ += out.size() + 4;  // and the section's own tag and length
 }
@@ -130,24 +121,14 @@ uint64_t Encoder::new_batch() {
   return ++last;
 }
 
-size_t Encoder::open_message(std::string_view resource) {
+std::string_view Encoder::finish(std::string_view resource, const Heartbeat* heartbeat) {
   message_.truncate(0);
   const size_t start = message_.open(request::kResourceSpans);
   message_.bytes(resource_spans::kResource, resource);
   for (size_t i = 0; i < used_sections_; ++i) {
     message_.bytes(resource_spans::kScopeSpans, sections_[i].view());
   }
-  return start;
-}
-
-std::string_view Encoder::finish(std::string_view resource) {
-  message_.close(open_message(resource));
-  return message_.view();
-}
-
-std::string_view Encoder::finish(std::string_view resource, const Heartbeat& heartbeat) {
-  const size_t start = open_message(resource);
-  write_heartbeat(heartbeat);
+  if (heartbeat != nullptr) write_heartbeat(*heartbeat);
   message_.close(start);
   return message_.view();
 }
@@ -181,10 +162,7 @@ void Encoder::write_heartbeat(const Heartbeat& heartbeat) {
     const size_t entry = out.open(span::kEvent);
     out.fixed64(event::kTime, range.start_ns);
     out.bytes(event::kName, range.path);
-    put_int(out, event::kAttribute, key::kThreadId, range.thread_id);
-    if (!range.thread_name.empty()) {
-      put_string(out, event::kAttribute, key::kThreadName, range.thread_name);
-    }
+    put_thread(out, event::kAttribute, range.thread_id, range.thread_name);
     if (range.step != kAbsent) put_int(out, event::kAttribute, key::kStep, range.step);
     out.close(entry);
     ++listed;

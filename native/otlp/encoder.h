@@ -19,13 +19,17 @@ constexpr size_t kMaxResourceBytes = 32 << 10;
 // The most that a span for add_encoded() may take. With its scope, that is under 32 KB.
 constexpr size_t kMaxEncodedSpanBytes = 28'000;
 
-// Numbers that are kAbsent, and ids that are 0, are left out. It takes under 28,000 bytes.
-struct Span {
-  Kind kind = Kind::kRange;
+// Numbers that are kAbsent, and ids that are 0, are left out of the message.
+struct SpanNumbers {
   uint64_t trace_id_high = 0, trace_id_low = 0, span_id = 0, parent_span_id = 0, capture = 0;
   int64_t start_ns = 0, duration_ns = 0;
-  int64_t self_ns = kAbsent, step = kAbsent, bytes = kAbsent, in_use_bytes = kAbsent;
-  int64_t device = kAbsent, correlation_id = kAbsent;
+  int64_t self_ns = kAbsent, step = kAbsent, bytes = kAbsent, correlation_id = kAbsent;
+};
+
+// Encoded, it takes under kMaxEncodedSpanBytes.
+struct Span : SpanNumbers {
+  Kind kind = Kind::kRange;
+  int64_t in_use_bytes = kAbsent, device = kAbsent;
   int64_t thread_id = kAbsent;  // only where its scope has none
   std::optional<uint64_t> address;
   std::string_view name;
@@ -59,14 +63,14 @@ struct Heartbeat {
 
 class Encoder {
  public:
-  // `events` is how many it stands for.
+  // `events` is how many events the span stands for.
   void add(Thread& thread, const Span& span, size_t events = 1);
 
-  // The same in two steps.
+  // These do the same in two steps.
   static void write(Writer& out, const Span& span);
   void add_written(Thread& thread, std::string_view span, size_t events);
 
-  // One of the application's own. `scope` is the fields of a ScopeSpans other than its spans.
+  // Adds an application's own span. `scope` is the fields of a ScopeSpans other than its spans.
   void add_encoded(const Thread& thread, std::string_view scope, std::string_view span,
                    size_t events = 1);
 
@@ -74,9 +78,8 @@ class Encoder {
   size_t size() const { return size_; }
   bool full() const { return size_ >= kFullBytes; }
 
-  // The message, valid until the next call. `resource` is an encoded Resource.
-  std::string_view finish(std::string_view resource, const Heartbeat& heartbeat);
-  std::string_view finish(std::string_view resource);
+  // Returns the message, valid until the next call. `resource` is an encoded Resource.
+  std::string_view finish(std::string_view resource, const Heartbeat* heartbeat = nullptr);
   void clear();
 
  private:
@@ -86,7 +89,6 @@ class Encoder {
       kMaxMessageBytes - kMaxResourceBytes - kMaxOpenRangeBytes - (48 << 10);
 
   static uint64_t new_batch();  // no two encoders share a number, so a thread may write to several
-  size_t open_message(std::string_view resource);
   void open_section(Thread& thread);
   void write_heartbeat(const Heartbeat& heartbeat);
 

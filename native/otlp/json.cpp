@@ -1,47 +1,25 @@
 #include "otlp/json.h"
 
-#include <charconv>
 #include <cmath>
-#include <cstdio>
 
 #include "otlp/text.h"
 
 namespace gputrail::otlp {
 namespace {
 
-void write_string(std::string& out, std::string_view text) {
-  out += '"';
-  for (const char c : text) {
-    if (static_cast<uint8_t>(c) < 0x20) {
-      out += "\\u00" + hex({&c, 1});
-      continue;
-    }
-    if (c == '"' || c == '\\') out += '\\';
-    out += c;
-  }
-  out += '"';
-}
-
-void write_double(std::string& out, double value) {
+void write_double(JsonText& out, double value) {
   if (!std::isfinite(value)) {
-    out += std::isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
+    out.string(std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
     return;
   }
-  char digits[32];
-#ifdef __cpp_lib_to_chars
-  char* end = std::to_chars(digits, std::end(digits), value).ptr;
-#else
-  char* end = digits + std::snprintf(digits, sizeof digits, "%.17g", value);
-  std::replace(digits, end, ',', '.');  // the locale's decimal mark
-#endif
-  const std::string_view text(digits, end - digits);
-  out += text;
-  if (text.find_first_of(".e") == text.npos) out += ".0";  // so that it reads back as a double
+  const size_t start = out.view().size();
+  // A whole number gets a fraction, so that it reads back as a double.
+  if (out.number(value).view().find_first_of(".e", start) == std::string_view::npos) out.raw(".0");
 }
 
-void write_base64(std::string& out, std::string_view bytes) {
+std::string base64(std::string_view bytes) {
   constexpr char kDigits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  out += '"';
+  std::string out;
   for (size_t at = 0; at < bytes.size(); at += 3) {
     const std::string_view group = bytes.substr(at, 3);
     uint32_t bits = 0;
@@ -50,82 +28,63 @@ void write_base64(std::string& out, std::string_view bytes) {
     for (size_t i = 0; i < 4; ++i)
       out += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
   }
-  out += '"';
+  return out;
 }
 
-void write_value(std::string& out, const Value& value, int depth);
+void write_value(JsonText& out, const Value& value, int depth);
 
-void write_collection(std::string& out, const Value& collection, int depth) {
+void write_collection(JsonText& out, const Value& collection, int depth) {
   if (depth > kMaxDepth) Reader::fail("an attribute is nested too deeply");
   const bool is_map = collection.type == any_value::kMap;
-  out += is_map ? '{' : '[';
-  const size_t first = out.size();
+  const size_t first = out.raw(is_map ? "{" : "[").view().size();
   for_each_field(collection.content, any_value::kElement, [&](std::string_view element) {
-    if (out.size() != first) out += ',';
+    if (out.view().size() != first) out.raw(",");
     Attribute member;
     if (is_map) {
       member = read_attribute(element);
-      write_string(out, member.key);
-      out += ':';
+      out.string(member.key).raw(":");
     } else {
       read_value(element, member.value);
     }
     write_value(out, member.value, depth + 1);
   });
-  out += is_map ? '}' : ']';
+  out.raw(is_map ? "}" : "]");
 }
 
-void write_value(std::string& out, const Value& value, int depth) {
-  switch (value.type) {
-    case any_value::kString:
-      return write_string(out, value.content);
-    case any_value::kBool:
-      out += value.bits != 0 ? "true" : "false";
-      return;
-    case any_value::kInt:
-      out += std::to_string(static_cast<int64_t>(value.bits));
-      return;
-    case any_value::kDouble:
-      return write_double(out, value.real());
-    case any_value::kBytes:
-      return write_base64(out, value.content);
-    case any_value::kArray:
-    case any_value::kMap:
-      return write_collection(out, value, depth);
-    default:
-      out += "null";
+void write_value(JsonText& out, const Value& value, int depth) {
+  if (value.type == any_value::kString) {
+    out.string(value.content);
+  } else if (value.type == any_value::kBool) {
+    out.raw(value.bits != 0 ? "true" : "false");
+  } else if (value.type == any_value::kInt) {
+    out.number(static_cast<int64_t>(value.bits));
+  } else if (value.type == any_value::kDouble) {
+    write_double(out, value.real());
+  } else if (value.type == any_value::kBytes) {
+    out.string(base64(value.content));
+  } else if (value.type == any_value::kArray || value.type == any_value::kMap) {
+    write_collection(out, value, depth);
+  } else {
+    out.raw("null");
   }
 }
 
 }  // namespace
 
-void Json::add_key(std::string_view key) {
-  text_ += ',';
-  write_string(text_, key);
-  text_ += ':';
-}
-
 void Json::add_string(std::string_view key, std::string_view value) {
-  if (value.empty()) return;
-  add_key(key);
-  write_string(text_, value);
+  if (!value.empty()) add_key(key).string(value);
 }
 
 void Json::add_number(std::string_view key, uint64_t value) {
-  if (value == 0) return;
-  add_key(key);
-  text_ += std::to_string(value);
+  if (value != 0) add_key(key).number(value);
 }
 
 void Json::add_object(std::string_view key, Json& members) {
-  if (members.empty()) return;
-  add_key(key);
-  text_ += members.object();
+  if (!members.empty()) add_key(key).raw(members.object());
 }
 
 void Json::add_attribute(const Attribute& attribute) {
-  add_key(attribute.key);
-  write_value(text_, attribute.value, 0);
+  write_value(add_key(attribute.key), attribute.value, 0);
 }
 
 void Json::add_event(std::string_view message) {
@@ -149,7 +108,7 @@ void Json::add_event(std::string_view message) {
     }
   }
   fields.add_object("attributes", attributes);
-  (text_ += ',') += fields.object();
+  text_.raw(",").raw(fields.object());
 }
 
 void Json::add_link(std::string_view message) {
@@ -179,13 +138,13 @@ void Json::add_link(std::string_view message) {
     }
   }
   fields.add_object("attributes", attributes);
-  (text_ += ',') += fields.object();
+  text_.raw(",").raw(fields.object());
 }
 
 std::string_view Json::finish(char open, char close) {
-  if (text_.empty()) text_ += ',';
-  text_.front() = open;
-  return text_ += close;
+  if (empty()) text_.raw(",");
+  text_.set_first(open);
+  return text_.raw({&close, 1}).view();
 }
 
 }  // namespace gputrail::otlp

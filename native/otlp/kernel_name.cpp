@@ -4,8 +4,8 @@
 
 namespace gputrail::otlp {
 
-// The last word outside all brackets that comes before the parameters. Angle brackets count only
-// outside the round ones, where a template argument may hold a comparison.
+// It is the last word outside all brackets that comes before the parameters. Angle brackets count
+// only outside the round ones, where a template argument may hold a comparison.
 std::string_view short_name(std::string_view name) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)";
   size_t start = 0, end = 0;
@@ -33,9 +33,7 @@ std::string_view short_name(std::string_view name) {
 std::string fit_name(std::string_view name, size_t max_bytes) {
   std::string valid = repair_utf8(name);
   if (valid.size() <= max_bytes) return valid;
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const uint8_t byte : valid) hash = (hash ^ byte) * 0x100000001b3;
-  return std::string(clip(valid, max_bytes - 20)) + "...#" + hex(hash);
+  return std::string(clip(valid, max_bytes - 20)) + "...#" + hex(stable_hash(valid));
 }
 
 }  // namespace gputrail::otlp

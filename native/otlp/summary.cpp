@@ -16,7 +16,7 @@ uint32_t work_out_bucket(int64_t ns) {
          1;
 }
 
-// Executions can only come fast if they are short.
+// Short durations are looked up, as only short executions can come at a high rate.
 const auto kShortBuckets = [] {
   std::array<uint16_t, 4096> buckets;
   for (size_t ns = 0; ns < buckets.size(); ++ns) buckets[ns] = work_out_bucket(ns);
@@ -49,11 +49,15 @@ size_t Summary::add(const Execution& execution) {
   numbers[kMin] = std::min(numbers[kMin], execution.duration_ns);
   numbers[kFirstStep] = std::min(numbers[kFirstStep], execution.step);
   raise(kLastStep, execution.step);
-  add_to(numbers[kTotal], execution.duration_ns), raise(kMax, execution.duration_ns);
-  add_to(numbers[kSelf], execution.self_ns), raise(kMaxSelf, execution.self_ns);
-  add_to(numbers[kBytes], execution.bytes), raise(kPeakBytes, execution.bytes);
+  add_to(numbers[kTotal], execution.duration_ns);
+  raise(kMax, execution.duration_ns);
+  add_to(numbers[kSelf], execution.self_ns);
+  raise(kMaxSelf, execution.self_ns);
+  add_to(numbers[kBytes], execution.bytes);
+  raise(kPeakBytes, execution.bytes);
   if (execution.cache_misses != kUnknown) {
-    raise(kCacheMisses, 0), add_to(numbers[kCacheMisses], execution.cache_misses);
+    raise(kCacheMisses, 0);
+    add_to(numbers[kCacheMisses], execution.cache_misses);
   }
   if (execution.flops >= 0) flops = std::max(flops, 0.0) + execution.flops;
 
@@ -66,7 +70,8 @@ size_t Summary::count_waiting() {
   uint32_t first = before != 0 ? first_bucket_ : kSummaryBuckets;
   uint32_t end = before != 0 ? first_bucket_ + before : 0;
   for (size_t i = 0; i < waiting_size_; ++i) {
-    first = std::min<uint32_t>(first, waiting_[i]), end = std::max<uint32_t>(end, waiting_[i] + 1);
+    first = std::min<uint32_t>(first, waiting_[i]);
+    end = std::max<uint32_t>(end, waiting_[i] + 1);
   }
   if (before != 0) buckets_.insert(buckets_.begin(), first_bucket_ - first, 0);
   first_bucket_ = first;
@@ -77,7 +82,7 @@ size_t Summary::count_waiting() {
 
 template <class Visit>
 void Summary::for_each_bucket(Visit visit) {
-  // Those that wait are left so: most summaries have too few executions to be worth an array.
+  // The waiting ones are not moved to `buckets_`: most summaries have too few to be worth an array.
   const uint16_t *next = waiting_, *const end = waiting_ + waiting_size_;
   std::sort(waiting_, waiting_ + waiting_size_);
   for (size_t at = 0; at < buckets_.size() || next != end;) {
@@ -100,7 +105,10 @@ void Summary::write(Writer& out, const StepRuns& steps, bool is_hourly) {
     out.varint(count);
   });
   out.varint(steps.size());
-  for (const auto& [first, last] : steps) out.varint(first), out.varint(last - first);
+  for (const auto& [first, last] : steps) {
+    out.varint(first);
+    out.varint(last - first);
+  }
   if (is_hourly) out.varint(1);
 }
 
@@ -127,7 +135,8 @@ void SummaryRows::read(const Node& node, std::string_view encoded) {
       numbers[Summary::kErrors] > executions || !(row.flops <= kMaxFlops)) {
     Reader::fail("a summary's figures do not agree");
   }
-  row.buckets_end = buckets.size(), row.runs_end = runs.size();
+  row.buckets_end = buckets.size();
+  row.runs_end = runs.size();
   rows.push_back(row);
 }
 
@@ -137,7 +146,8 @@ void SummaryRows::add(const Node& node, Summary& summary, const StepRuns& steps)
   runs.insert(runs.end(), steps.begin(), steps.end());
   Row& row = rows.emplace_back(Row{node, {}, 0, 0, 0, summary.flops});
   std::copy(std::begin(summary.numbers), std::end(summary.numbers), row.numbers);
-  row.buckets_end = buckets.size(), row.runs_end = runs.size();
+  row.buckets_end = buckets.size();
+  row.runs_end = runs.size();
 }
 
 void SummaryRows::truncate(size_t size) {

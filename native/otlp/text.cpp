@@ -22,6 +22,12 @@ size_t character_size(std::string_view text) {
 
 }  // namespace
 
+uint64_t stable_hash(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const uint8_t byte : text) hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
+}
+
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     const size_t size = character_size(text);
@@ -32,6 +38,7 @@ bool is_utf8(std::string_view text) {
 }
 
 std::string repair_utf8(std::string_view text) {
+  if (is_utf8(text)) return std::string(text);
   std::string repaired;
   while (!text.empty()) {
     const size_t size = character_size(text);

@@ -7,7 +7,7 @@
 namespace gputrail::otlp {
 
 // Raised when a reader of the previous version would misread a message.
-constexpr int64_t kMessageFormat = 3;  // 2 has no summaries of an hour
+constexpr int64_t kMessageFormat = 3;  // 2, the first release's, has no summaries of an hour
 
 constexpr size_t kMaxMessageBytes = 1'000'000;
 constexpr size_t kMaxValueBytes = 512;  // of the text of an attribute or a label
@@ -101,5 +101,11 @@ constexpr bool is_gpu_work(Kind kind) { return kind >= Kind::kKernel && kind <= 
 // The bytes of a transfer are what it moves, and not memory that was allocated.
 constexpr bool is_transfer(Kind kind) { return kind == Kind::kMemcpy || kind == Kind::kMemset; }
 constexpr bool has_duration(Kind kind) { return kind < Kind::kMarker; }
+
+// PyTorch runs backward() on threads of its own. Their events count inside the ranges of the thread
+// that called it. No other thread's do, or a loader's copies would land in the trainer's ranges.
+constexpr bool is_autograd_thread(std::string_view name) {
+  return name.rfind("pt_autograd", 0) == 0;
+}
 
 }  // namespace gputrail::otlp

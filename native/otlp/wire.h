@@ -27,6 +27,7 @@ constexpr size_t field_size(size_t content) { return 1 + varint_size(content) + 
 class Writer {
  public:
   std::string_view view() const { return {data_.get(), size_}; }
+  char* data() { return data_.get(); }
   size_t size() const { return size_; }
   void truncate(size_t size) { size_ = size; }
 
@@ -56,7 +57,7 @@ class Writer {
     size_ += out - start;
   }
 
-  // A tag and a number: a varint field, or the head of a field of `value` bytes.
+  // Writes a tag and a number: a varint field, or the head of a field of `value` bytes.
   void head(uint32_t tag, uint64_t value) {
     varint(tag);
     varint(value);
@@ -65,6 +66,22 @@ class Writer {
   void fixed64(uint32_t tag, uint64_t value) {
     varint(tag);
     plain(value);
+  }
+
+  // Writes a trace or span id, whose parts are big-endian numbers.
+  void id(uint32_t tag, std::initializer_list<uint64_t> parts) {
+    head(tag, 8 * parts.size());
+    for (const uint64_t part : parts) plain(__builtin_bswap64(part));
+  }
+
+  void real(uint32_t tag, double value) {
+    varint(tag);
+    plain(value);
+  }
+
+  void bytes(std::string_view content) {
+    varint(content.size());
+    raw(content);
   }
 
   void bytes(uint32_t tag, std::string_view content) {
@@ -155,7 +172,7 @@ class Reader {
 
   std::string_view bytes() { return raw(varint()); }
 
-  // By way of a copy, so that the cursor's address never escapes and it can stay in registers.
+  // This works on a copy, so that the cursor's address never escapes and it can stay in registers.
   void skip(uint32_t skipped) {
     Reader rest = *this;
     rest.skip(skipped, 0);
@@ -205,7 +222,7 @@ void for_each_field(std::string_view message, uint32_t wanted, Visit&& visit) {
   }
 }
 
-// The last occurrence of a string field, which is the one that counts; empty if there is none.
+// Returns the last occurrence of a string field, which is the one that counts, or "".
 inline std::string_view last_field(std::string_view message, uint32_t wanted) {
   std::string_view last;
   for_each_field(message, wanted, [&](std::string_view content) { last = content; });

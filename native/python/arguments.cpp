@@ -16,13 +16,14 @@ namespace {
 namespace any = otlp::any_value;
 
 constexpr size_t kMaxKeyBytes = 128;
+constexpr size_t kOwnAttributeBytes = 256;  // kept for color, flops and so on
 constexpr Py_ssize_t kMaxElements = 32;
 
-// A new reference to a bool, int or float for one of those or a NumPy scalar; else null.
+// Returns a new reference to a bool, int or float for one of those or a NumPy scalar, or else null.
 PyObject* plain_number(PyObject* value) {
   if (PyLong_Check(value) || PyFloat_Check(value)) return Py_NewRef(value);
   const std::string_view type = Py_TYPE(value)->tp_name;
-  if (type.substr(0, 6) != "numpy." || type == "numpy.ndarray") return nullptr;
+  if (!otlp::starts_with(type, "numpy.") || type == "numpy.ndarray") return nullptr;
   PyObject* const item = PyObject_CallMethod(value, "item", nullptr);
   if (item != nullptr && (PyLong_Check(item) || PyFloat_Check(item))) return item;
   if (item == nullptr) swallow_error();
@@ -48,8 +49,7 @@ void put_number(otlp::Writer& out, PyObject* number) {
     }
     PyErr_Clear();
   }
-  out.varint(any::kDouble);
-  out.plain(to_double(number));
+  out.real(any::kDouble, to_double(number));
 }
 
 std::optional<Rgba> put_color(otlp::Writer& out, PyObject* value) {
@@ -77,14 +77,14 @@ void put_users(otlp::Writer& out, PyObject* name, PyObject* value) {
   std::string storage;
   if (!PyUnicode_Check(name)) return warn_unusable("an attribute's name", name, "a str");
   const std::string_view key = otlp::clip(utf8(name, storage), kMaxKeyBytes);
-  if (key.substr(0, otlp::key::kPrefix.size()) == otlp::key::kPrefix) {
+  if (otlp::starts_with(key, otlp::key::kPrefix)) {
     return warn_once(Warning::kArgument,
                      "attribute names that start with \"gputrail.\" are "
                      "reserved, and are left out.");
   }
   const size_t before = out.size();
   put_attribute(out, otlp::span::kAttribute, key, value);
-  if (out.size() <= kMaxAttributeBytes - 256) return;  // the rest is for color, flops and so on
+  if (out.size() <= kMaxAttributeBytes - kOwnAttributeBytes) return;
   out.truncate(before);
   warn_once(Warning::kArgument, "an event has about 2 KB for attributes; the rest are left out.");
 }
@@ -119,7 +119,7 @@ void put_keyword(otlp::Writer& out, std::string_view key, PyObject* name, PyObje
   }
 }
 
-// Borrowed: a stream, or True for the current one. Numbers are labels, and never handles.
+// Returns a borrowed stream, or True for the current one. Numbers are labels, and never handles.
 PyObject* stream_asked_for(const Call& call) {
   PyObject* asked = nullptr;
   for (Py_ssize_t i = 0; call.keywords != nullptr && i < PyTuple_GET_SIZE(call.keywords); ++i) {
@@ -231,12 +231,18 @@ void put_value(otlp::Writer& out, PyObject* value, bool in_array) {
 }
 
 void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value) {
-  const size_t attribute = out.open(tag);
-  out.bytes(otlp::key_value::kKey, key);
-  const size_t content = out.open(otlp::key_value::kValue);
-  put_value(out, value);
-  out.close(content);
-  out.close(attribute);
+  otlp::put_key_value(out, tag, key, [&] { put_value(out, value); });
+}
+
+void put_attributes(otlp::Writer& out, PyObject* dict, size_t max_bytes) {
+  std::string storage;
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &value);) {
+    if (value == Py_None || !PyUnicode_Check(key)) continue;
+    const size_t before = out.size();
+    put_attribute(out, otlp::span::kAttribute, utf8(key, storage), value);
+    if (out.size() > max_bytes) out.truncate(before);
+  }
 }
 
 Labels to_labels(PyObject* given) {

@@ -14,13 +14,13 @@
 
 namespace gputrail::python {
 
-// A new reference to the value as an exact str.
+// Returns a new reference to the value as an exact str.
 PyObject* to_str(PyObject* value);
 
-// A str as UTF-8, valid while it and `spare` are. Lone surrogates are escaped.
+// Returns a str as UTF-8, valid while it and `storage` are. Lone surrogates are escaped.
 std::string_view utf8(PyObject* text, std::string& storage);
 
-// Only for Python's and NumPy's numbers. Asking a tensor for its value would wait for the GPU.
+// These take only Python's and NumPy's numbers, as asking a tensor would wait for the GPU.
 std::optional<int64_t> to_count(PyObject* value);
 std::optional<uint64_t> to_address(PyObject* value);
 
@@ -39,13 +39,14 @@ inline NameId name_id(PyObject* text) {
   return slot.text == text ? slot.id : cache_name(slot, text);
 }
 
-// A new reference: None for no text, and else a str, decoded as a path is.
+// Returns a new reference: None for empty text, and else a str, decoded as a path is.
 PyObject* text_or_none(std::string_view text);
 
 // Writes the fields of an AnyValue, which for None are none.
 void put_value(otlp::Writer& out, PyObject* value, bool in_array = false);
 
-// Writes one KeyValue.
+// Writes a dict as span attributes, without those that are None or would pass `max_bytes`.
+void put_attributes(otlp::Writer& out, PyObject* dict, size_t max_bytes);
 void put_attribute(otlp::Writer& out, uint32_t tag, std::string_view key, PyObject* value);
 
 Labels to_labels(PyObject* dict);
@@ -63,7 +64,7 @@ struct Call {
              otlp::Writer* others = nullptr) const;
 };
 
-// What range(), push_range() and mark() were told. It owns its references.
+// The arguments of range(), push_range() or mark(). It owns its references.
 struct Label {
   PyObject* name;        // a str; null for a range that will take its function's name
   PyObject* color;       // four bytes, for the other profilers; null if not given

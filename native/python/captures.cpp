@@ -3,7 +3,7 @@
 
 #include "library/capture_agent.h"
 #include "library/lifecycle.h"
-#include "recorder/capture/capture_end.h"
+#include "recorder/capture/profiler_limits.h"
 #include "recorder/capture/requests.h"
 
 namespace gputrail::python {
@@ -29,8 +29,7 @@ PyObject* report(PyObject* capsule, PyObject* args) {
   const char* name;
   PyObject* why;
   if (!PyArg_ParseTuple(args, "sU", &name, &why)) return nullptr;
-  const auto* const names = TraceOpts::kNames;
-  const auto profiler = std::find(names, names + TraceOpts::kProfilers, name) - names;
+  const size_t profiler = otlp::index_of(TraceOpts::kNames, name);
   if (profiler == TraceOpts::kProfilers) return PyErr_Format(PyExc_ValueError, "no profiler");
   std::string storage;
   job_of(capsule).cannot_collect(static_cast<TraceOpts::Profiler>(profiler), utf8(why, storage));
@@ -40,18 +39,15 @@ PyObject* report(PyObject* capsule, PyObject* args) {
 PyMethodDef is_over_method = method<is_over>("is_over", METH_O);
 PyMethodDef report_method = method<report>("report", METH_VARARGS);
 
-constexpr TraceOpts::Profiler kInPython[] = {TraceOpts::kExtended, TraceOpts::kGpu,
-                                             TraceOpts::kSample};
+constexpr auto kInPython = TraceOpts::kOnAgentThread;
 
-// Null with an exception set.
+// Returns null with an exception set if the agent fails.
 PyObject* call_agent(CaptureJob& job) {
-  PyObject* names = PyList_New(0);
+  std::vector<std::string_view> used;
   for (const auto profiler : kInPython) {
-    if (names == nullptr || !job.options.uses[profiler]) continue;
-    PyObject* const name = PyUnicode_FromString(TraceOpts::kNames[profiler].data());
-    if (name == nullptr || PyList_Append(names, name) != 0) Py_CLEAR(names);
-    Py_XDECREF(name);
+    if (job.options.uses[profiler]) used.push_back(TraceOpts::kNames[profiler]);
   }
+  PyObject* const names = to_list(used, text_or_none);
   PyObject* const capsule = PyCapsule_New(new Job(job.shared_from_this()), nullptr, [](auto* self) {
     delete static_cast<Job*>(PyCapsule_GetPointer(self, nullptr));
   });
@@ -63,17 +59,16 @@ PyObject* call_agent(CaptureJob& job) {
                                   PyList_AsTuple(names), PyCFunction_New(&is_over_method, capsule),
                                   PyCFunction_New(&report_method, capsule))
             : nullptr;
-  Py_XDECREF(agent), Py_XDECREF(capsule), Py_XDECREF(names);
+  Py_XDECREF(agent);
+  Py_XDECREF(capsule);
+  Py_XDECREF(names);
   return result;
 }
 
 // stop() ends the job and waits for it, and runs before the interpreter is taken apart.
 void run_in_python(CaptureJob& job) {
   if (!Py_IsInitialized() || job.is_over(0)) {
-    for (const auto profiler : kInPython) {
-      if (job.options.uses[profiler]) job.cannot_collect(profiler, "it had no time to start");
-    }
-    return;
+    return job.cannot_collect_any(kInPython, "it had no time to start");
   }
   const PyGILState_STATE state = PyGILState_Ensure();
   try {
@@ -84,11 +79,14 @@ void run_in_python(CaptureJob& job) {
     PyErr_Fetch(&type, &error, &traceback);
     PyObject* const text = result == nullptr && error != nullptr ? PyObject_Repr(error) : nullptr;
     std::string storage;
-    for (const auto profiler : kInPython) {
-      if (result != nullptr || !job.options.uses[profiler]) continue;
-      job.cannot_collect(profiler, "it failed: " + std::string(text ? utf8(text, storage) : "?"));
+    if (result == nullptr) {
+      job.cannot_collect_any(kInPython,
+                             "it failed: " + std::string(text ? utf8(text, storage) : "?"));
     }
-    Py_XDECREF(text), Py_XDECREF(type), Py_XDECREF(error), Py_XDECREF(traceback);
+    Py_XDECREF(text);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
   } catch (const std::bad_alloc&) {
   }
   profilers::capture_end_ns = INT64_MAX;

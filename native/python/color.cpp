@@ -1,7 +1,6 @@
 #include "python/color.h"
 
-#include <charconv>
-
+#include "otlp/text.h"
 #include "python/arguments.h"
 
 namespace gputrail::python {
@@ -14,10 +13,9 @@ Rgba unpack(uint32_t rgba) {
 
 std::optional<Rgba> from_text(std::string_view text) {
   if (text.substr(0, 1) == "#" && (text.size() == 7 || text.size() == 9)) {
-    uint32_t digits = 0;
-    const char* const end = text.data() + text.size();
-    if (std::from_chars(text.data() + 1, end, digits, 16).ptr != end) return std::nullopt;
-    return unpack(text.size() == 7 ? digits << 8 | 255 : digits);
+    const auto digits = otlp::number_from<uint32_t>(text.substr(1), 16);
+    if (!digits) return std::nullopt;
+    return unpack(text.size() == 7 ? *digits << 8 | 255 : *digits);
   }
   std::string name(text.substr(0, 32));
   for (char& letter : name) letter = Py_TOUPPER(letter);

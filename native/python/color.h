@@ -11,7 +11,7 @@ namespace gputrail::python {
 
 using Rgba = std::array<uint8_t, 4>;
 
-// From a name such as "red", "#rrggbb", "#rrggbbaa", 0xRRGGBB, or 3 or 4 channels.
+// Takes a name such as "red", "#rrggbb", "#rrggbbaa", 0xRRGGBB, or 3 or 4 channels.
 std::optional<Rgba> to_color(PyObject* value);
 
 }  // namespace gputrail::python

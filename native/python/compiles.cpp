@@ -7,13 +7,6 @@
 namespace gputrail::python {
 namespace {
 
-void put_error(otlp::Writer& out, std::string_view message) {
-  const size_t status = out.open(otlp::span::kStatus);
-  out.bytes(otlp::status::kMessage, otlp::clip(message, otlp::kMaxValueBytes));
-  out.head(otlp::status::kCode, otlp::status::kCodeError);
-  out.close(status);
-}
-
 PyObject* record_compile(PyObject*, PyObject* args) {
   unsigned long long span, parent, root;
   long long start_ns, duration_ns, self_ns;
@@ -32,21 +25,19 @@ PyObject* record_compile(PyObject*, PyObject* args) {
   if (const auto number = to_count(step)) {
     otlp::put_int(fields, otlp::span::kAttribute, otlp::key::kStep, *number);
   }
-  if (PyUnicode_Check(error)) put_error(fields, utf8(error, storage));
-  PyObject *key, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(attributes, &at, &key, &value);) {
-    if (value == Py_None || !PyUnicode_Check(key)) continue;
-    const size_t before = fields.size();
-    put_attribute(fields, otlp::span::kAttribute, utf8(key, storage), value);
-    if (fields.size() > kMaxAttributeBytes) fields.truncate(before);
+  if (PyUnicode_Check(error)) {
+    otlp::put_status(
+        fields, {otlp::status::kCodeError, otlp::clip(utf8(error, storage), otlp::kMaxValueBytes)});
   }
+  put_attributes(fields, attributes, kMaxAttributeBytes);
 
   const TimedIds ids{span, parent, root};
   std::string text(reinterpret_cast<const char*>(&ids), sizeof ids);
   text += otlp::clip(utf8(name, storage), kMaxNameBytes);
-  Payload payload{
-      {enclosing_token(), static_cast<uint64_t>(start_ns), duration_ns}, text, fields.view()};
-  Ring::current().append(RecordType::kTimed, static_cast<uint64_t>(otlp::Kind::kCompile), &payload);
+  const Payload payload{
+      TimedDetail{enclosing_token(), static_cast<uint64_t>(start_ns), duration_ns}, text,
+      fields.view()};
+  Ring::current().append(RecordType::kTimed, static_cast<uint64_t>(otlp::Kind::kCompile), payload);
   Py_RETURN_NONE;
 }
 

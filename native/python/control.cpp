@@ -64,14 +64,7 @@ PyObject* recover(PyObject*, PyObject* args) {
     SpoolUsage unlimited(INT64_MAX / 2);
     failures = recover_dead_processes(spool, unlimited);
   });
-  PyObject* const lines = PyList_New(0);
-  for (size_t i = 0; lines != nullptr && i < failures.size(); ++i) {
-    PyObject* const line = PyUnicode_DecodeFSDefault(failures[i].c_str());
-    const bool added = line != nullptr && PyList_Append(lines, line) == 0;
-    Py_XDECREF(line);
-    if (!added) return Py_DECREF(lines), nullptr;
-  }
-  return lines;
+  return to_list(failures, text_or_none);
 }
 
 PyMethodDef functions[] = {

@@ -1,4 +1,4 @@
-// Which OpenTelemetry span is current, in a form that the recorder can read without running Python.
+// Keeps the current OpenTelemetry span where the recorder can read it without running Python.
 //
 // The span processor mirrors each change into a context variable, which tasks inherit just as they
 // do the span. Native code that has let go of the GIL cannot read one, so each thread also keeps
@@ -23,7 +23,7 @@ class ContextSpans {
   static ContextSpans* of_this_thread();
   static inline thread_local ContextSpans* own = nullptr;
 
-  // The only one that needs no GIL. A context's weak references are cleared before it is freed.
+  // Only this method needs no GIL. A context's weak references are cleared before it is freed.
   SpanIds find(const PyObject* context) const {
     const auto found = entries_.find(context);
     return found != entries_.end() && found->second.is_of(context) ? found->second.ids : SpanIds{};
@@ -100,7 +100,7 @@ SpanIds to_ids(PyObject* value) {
 SpanIds find_span() {
   const PyThreadState* const state = PyGILState_GetThisThreadState();
   if (state == nullptr) return {};
-  // Not PyGILState_Check(), which always says yes once there has been a second interpreter.
+  // PyGILState_Check() would not do: it always says yes once there has been a second interpreter.
   if (state != _PyThreadState_UncheckedGet() || PyErr_Occurred()) {
     return ContextSpans::own != nullptr ? ContextSpans::own->find(state->context) : SpanIds{};
   }

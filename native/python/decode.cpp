@@ -69,28 +69,21 @@ void put(PyObject*& dict, PyObject* key, PyObject* value) {
 
 PyObject* export_columns(PyObject* owner, otlp::Decoder& decoder) {
   PyObject* columns = PyDict_New();
-  decoder.finish().for_each([&](const char* name, auto& column) {
+  decoder.finish().for_each([&](std::string_view name, auto& column) {
     if (columns == nullptr) return;
     const size_t rows = column.untouched() ? 0 : decoder.rows();
-    put(columns, PyUnicode_FromString(name),
+    put(columns, PyUnicode_FromStringAndSize(name.data(), name.size()),
         Py_BuildValue("nNNN", static_cast<Py_ssize_t>(rows), window(owner, column.validity(rows)),
                       window(owner, column.values(rows)), dictionary_of(owner, column)));
   });
   return columns;
 }
 
-PyObject* export_batches(const std::vector<otlp::DecodedBatch>& batches) {
-  PyObject* list = PyList_New(batches.size());
-  for (size_t i = 0; list != nullptr && i < batches.size(); ++i) {
-    const otlp::DecodedBatch& batch = batches[i];
-    PyObject* const entry = Py_BuildValue(
-        "nniLsss", static_cast<Py_ssize_t>(batch.message), static_cast<Py_ssize_t>(batch.rows),
-        batch.resource, static_cast<long long>(batch.heartbeat_ns), batch.heartbeat.c_str(),
-        batch.open_ranges.c_str(), batch.captures.c_str());
-    PyList_SET_ITEM(list, i, entry);
-    if (entry == nullptr) Py_CLEAR(list);
-  }
-  return list;
+PyObject* export_batch(const otlp::DecodedBatch& batch) {
+  return Py_BuildValue("nniLsss", static_cast<Py_ssize_t>(batch.message),
+                       static_cast<Py_ssize_t>(batch.rows), batch.resource,
+                       static_cast<long long>(batch.heartbeat_ns), batch.heartbeat.c_str(),
+                       batch.open_ranges.c_str(), batch.captures.c_str());
 }
 
 PyObject* decode(PyObject*, PyObject* tuple) {
@@ -126,7 +119,7 @@ PyObject* decode(PyObject*, PyObject* tuple) {
   const otlp::SummaryRows& summaries = done.summaries();
   PyObject* const result =
       Py_BuildValue("nNNN(NNN)", static_cast<Py_ssize_t>(done.rows()), export_columns(owner, done),
-                    export_batches(done.batches()), errors, window(owner, summaries.rows),
+                    to_list(done.batches(), export_batch), errors, window(owner, summaries.rows),
                     window(owner, summaries.buckets), window(owner, summaries.runs));
   Py_DECREF(owner);
   return result;

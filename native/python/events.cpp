@@ -8,19 +8,20 @@ namespace {
 
 bool nobody_listens(PyObject* module) { return !recording() && backends_for(module) == nullptr; }
 
-void record_instant(RecordType type, PyObject* name, Payload& payload) {
+// Gives `view` its parent, and records it.
+template <class View>
+void record_instant(RecordType type, PyObject* name, View view, Payload payload = {}) {
   if (!recording()) return;
-  payload.detail.parent = enclosing_token();
-  Ring::current().append(type, name != nullptr ? name_id(name) : 0, &payload);
+  view.parent = enclosing_token();
+  payload.detail = Detail(view, payload.detail.device);
+  Ring::current().append(type, name != nullptr ? name_id(name) : 0, payload);
 }
 
 PyObject* mark(PyObject* module, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   if (nobody_listens(module)) Py_RETURN_NONE;
   Label label;
   if (!label.parse({"mark", args, count, keywords}, 1)) return nullptr;
-  Payload payload;
-  payload.attributes = label.encoded();
-  record_instant(RecordType::kMarker, label.name, payload);
+  record_instant(RecordType::kMarker, label.name, ParentDetail{}, {{}, {}, label.encoded()});
   call_backends(backends_for(module), "mark", "OO", label.name,
                 label.color ? label.color : Py_None);
   label.clear();
@@ -44,9 +45,7 @@ PyObject* with_text(PyObject* module, const Call& call, std::string_view paramet
 PyObject* message(PyObject* module, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   if (nobody_listens(module)) Py_RETURN_NONE;
   return with_text(module, {"message", args, count, keywords}, "text", [](std::string_view text) {
-    Payload payload;
-    payload.text = text;
-    record_instant(RecordType::kMessage, nullptr, payload);
+    record_instant(RecordType::kMessage, nullptr, ParentDetail{}, {{}, text});
   });
 }
 
@@ -72,8 +71,6 @@ PyObject* register_allocation(PyObject* module, PyObject* const* args, Py_ssize_
   PyObject* const name = to_str(values[2] != nullptr && values[2] != Py_None ? values[2] : unnamed);
   if (name == nullptr) return nullptr;
   Payload payload;
-  payload.detail.address = *address;
-  payload.detail.number = *size;
   if (values[3] != nullptr && values[3] != Py_None) {
     const int64_t device = to_count(values[3]).value_or(INT64_MAX);
     if (device <= INT32_MAX) {
@@ -82,7 +79,7 @@ PyObject* register_allocation(PyObject* module, PyObject* const* args, Py_ssize_
       warn_unusable("an allocation's device", values[3], "a whole number from 0 up");
     }
   }
-  record_instant(RecordType::kAlloc, name, payload);
+  record_instant(RecordType::kAlloc, name, MemoryDetail{0, *address, *size}, payload);
   call_backends(backends_for(module), call.function, "KLO",
                 static_cast<unsigned long long>(*address), static_cast<long long>(*size), name);
   Py_DECREF(name);
@@ -100,9 +97,7 @@ PyObject* unregister_allocation(PyObject* module, PyObject* const* args, Py_ssiz
     warn_unusable("an allocation's ptr", pointer, "an int");
     Py_RETURN_NONE;
   }
-  Payload payload;
-  payload.detail.address = *address;
-  record_instant(RecordType::kFree, nullptr, payload);
+  record_instant(RecordType::kFree, nullptr, MemoryDetail{0, *address});
   call_backends(backends_for(module), call.function, "(K)",
                 static_cast<unsigned long long>(*address));
   Py_RETURN_NONE;
@@ -113,17 +108,18 @@ PyObject* unregister_allocation(PyObject* module, PyObject* const* args, Py_ssiz
 template <RecordType Type>
 PyObject* pool_event(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   static PyObject* const name = PyUnicode_InternFromString("cupy");
+  MemoryDetail memory{};
   Payload payload;
   for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
     std::string storage;
     const std::string_view key = utf8(PyTuple_GET_ITEM(keywords, i), storage);
     PyObject* const value = args[count + i];
-    if (key == "mem_ptr") payload.detail.address = to_address(value).value_or(0);
-    if (key == "mem_size") payload.detail.number = to_count(value).value_or(0);
+    if (key == "mem_ptr") memory.address = to_address(value).value_or(0);
+    if (key == "mem_size") memory.bytes = to_count(value).value_or(0);
     if (key == "device_id") payload.detail.device = to_count(value).value_or(kNoDevice);
   }
   // The address is 0 for an empty array, and when memory ran out.
-  if (payload.detail.address != 0) record_instant(Type, name, payload);
+  if (memory.address != 0) record_instant(Type, name, memory, payload);
   Py_RETURN_NONE;
 }
 
@@ -145,22 +141,18 @@ PyObject* sample(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* k
   if (!call.parse({"name", "device"}, 1, values, &attributes)) return nullptr;
   if (!PyUnicode_Check(values[0])) return PyErr_Format(PyExc_TypeError, "a sample's name is a str");
   std::string storage;
-  Payload payload;
-  payload.text = utf8(values[0], storage);
-  payload.attributes = attributes.view();
+  Payload payload{{}, utf8(values[0], storage), attributes.view()};
   const auto device = values[1] != nullptr ? to_count(values[1]) : std::nullopt;
   if (device && *device <= INT32_MAX) payload.detail.device = static_cast<int32_t>(*device);
-  record_instant(RecordType::kSample, nullptr, payload);
+  record_instant(RecordType::kSample, nullptr, ParentDetail{}, payload);
   Py_RETURN_NONE;
 }
 
 template <RecordType Type>
 PyObject* record_capture(PyObject*, PyObject* id) {
-  Payload payload;
-  payload.detail.address = PyLong_AsUnsignedLongLong(id);
-  payload.detail.number = broadcast.step;
+  const CaptureDetail capture{{}, PyLong_AsUnsignedLongLong(id), broadcast.step};
   if (PyErr_Occurred()) return nullptr;
-  return PyBool_FromLong(Ring::current().append(Type, 0, &payload) != 0);
+  return PyBool_FromLong(Ring::current().append(Type, 0, {capture}) != 0);
 }
 
 PyMethodDef functions[] = {

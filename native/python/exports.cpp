@@ -10,18 +10,13 @@ namespace gputrail::python {
 namespace {
 
 PyObject* export_otlp(PyObject*, PyObject* args) {
-  Py_ssize_t size;
-  PyObject* columns;
   int as_json;
   HeldRows<exports::Rows> held;
-  if (!PyArg_ParseTuple(args, "nO!p", &size, &PyDict_Type, &columns, &as_json) ||
-      !held.take(size, columns)) {
-    return nullptr;
-  }
+  if (!held.take(args, &as_json)) return nullptr;
   PyObject* requests = PyList_New(0);
   exports::write_otlp(held.rows, as_json, [&](std::string_view request) {
     if (requests == nullptr) return;
-    PyObject* const bytes = PyBytes_FromStringAndSize(request.data(), request.size());
+    PyObject* const bytes = to_bytes(request);
     if (bytes == nullptr || PyList_Append(requests, bytes) != 0) Py_CLEAR(requests);
     Py_XDECREF(bytes);
   });
@@ -31,13 +26,8 @@ PyObject* export_otlp(PyObject*, PyObject* args) {
 using ChromeObject = Owner<exports::ChromeExport>;
 
 PyObject* write_chrome(PyObject* self, PyObject* args) {
-  Py_ssize_t size;
-  PyObject* columns;
   HeldRows<exports::Rows> held;
-  if (!PyArg_ParseTuple(args, "nO!", &size, &PyDict_Type, &columns) || !held.take(size, columns))
-    return nullptr;
-  const std::string_view events = ChromeObject::of(self).write(held.rows);
-  return PyBytes_FromStringAndSize(events.data(), events.size());
+  return held.take(args) ? to_bytes(ChromeObject::of(self).write(held.rows)) : nullptr;
 }
 
 PyObject* new_chrome(PyTypeObject* type, PyObject* args, PyObject*) {

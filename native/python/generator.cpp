@@ -2,7 +2,7 @@
 //
 // It is one span from the first resume to the last. While the generator is suspended, the range and
 // all that is open inside it are out of its consumer's sight. The other profilers keep one stack a
-// thread, so they see a range for each stretch that it runs.
+// thread, so they see a range for each time that it runs.
 #include <utility>
 
 #include "python/range.h"
@@ -32,13 +32,11 @@ void record_for_all(RecordType type, const GeneratorRange& run) {
   const Scope* const own = run.entry.scope;
   const Scope* scope = as_scope(run.inner);
   while (scope != nullptr && scope != own) scope = scope->outer;
-  Payload payload;
   for (scope = scope ? as_scope(run.inner) : own; scope != own; scope = scope->outer) {
-    payload.detail.parent = scope->outer->token;
-    Ring::current().append(type, scope->token, &payload);
+    Ring::current().append(type, scope->token, {ParentDetail{scope->outer->token}});
   }
-  payload.detail.parent = PythonThread::token_of(as_scope(run.consumer));
-  Ring::current().append(type, own->token, &payload);
+  const Token consumer = PythonThread::token_of(as_scope(run.consumer));
+  Ring::current().append(type, own->token, {ParentDetail{consumer}});
 }
 
 PyObject* run_resume(PyObject* self, PyObject*) {

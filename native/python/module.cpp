@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "otlp/vocabulary.h"
-#include "recorder/drain/drain.h"
+#include "recorder/drain/losses.h"
+#include "recorder/drain/spool.h"
 #include "recorder/session/settings.h"
 
 namespace gputrail::python {

@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include <exception>
+#include <string_view>
 
 #include "sources/nvtx/injection.h"
 
@@ -45,7 +46,23 @@ void call_backends(PyObject* backends, const char* method, const char* format, A
   Py_XDECREF(result);
 }
 
-// Runs `work` without the GIL. Not a guard object: a daemon thread is unwound out of
+inline PyObject* to_bytes(std::string_view bytes) {
+  return PyBytes_FromStringAndSize(bytes.data(), bytes.size());
+}
+
+// Returns a new list of convert(item), or null with an exception set.
+template <class Items, class Convert>
+PyObject* to_list(const Items& items, Convert convert) {
+  PyObject* list = PyList_New(items.size());
+  for (size_t i = 0; list != nullptr && i < items.size(); ++i) {
+    PyObject* const item = convert(items[i]);
+    PyList_SET_ITEM(list, i, item);
+    if (item == nullptr) Py_CLEAR(list);
+  }
+  return list;
+}
+
+// Runs `work` without the GIL. It is not a guard object, because a daemon thread is unwound out of
 // PyEval_RestoreThread at exit, which must not happen inside a destructor.
 template <class Work>
 void without_gil(Work work) {
@@ -80,7 +97,7 @@ PyMethodDef method(const char* name, int flags, const char* doc = nullptr) {
 
 constexpr int kWithKeywords = METH_FASTCALL | METH_KEYWORDS;
 
-// A static type that Python code cannot instantiate unless it is given a tp_new.
+// Makes a static type, which Python code cannot instantiate unless it is given a tp_new.
 inline PyTypeObject make_type(const char* name, size_t size, destructor dealloc) {
   PyTypeObject type{};
   Py_SET_REFCNT(&type, 1);

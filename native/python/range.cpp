@@ -6,8 +6,8 @@ namespace gputrail::python {
 namespace {
 
 // Dead Range objects, kept for the next range().
-Range* spares[64];
-size_t spare_count = 0;
+Range* free_ranges[64];
+size_t free_count = 0;
 
 Range& as_range(PyObject* self) { return *reinterpret_cast<Range*>(self); }
 
@@ -55,8 +55,12 @@ PyObject* range_call(PyObject* self, PyObject* const* args, size_t flags, PyObje
 
 // Takes over the label's references.
 PyObject* new_range(Label label) {
-  Range* const range = spare_count != 0 ? spares[--spare_count] : PyObject_New(Range, &range_type);
-  if (range == nullptr) return label.clear(), nullptr;
+  Range* const range =
+      free_count != 0 ? free_ranges[--free_count] : PyObject_New(Range, &range_type);
+  if (range == nullptr) {
+    label.clear();
+    return nullptr;
+  }
   if (Py_REFCNT(&range->base) == 0) PyObject_Init(&range->base, &range_type);
   range->call = Guarded<range_call>::call;
   range->label = label;
@@ -73,8 +77,8 @@ void range_dealloc(PyObject* self) {
     delete range.shared;
   }
   range.label.clear();
-  if (spare_count < std::size(spares)) {
-    spares[spare_count++] = &range;
+  if (free_count < std::size(free_ranges)) {
+    free_ranges[free_count++] = &range;
   } else {
     PyObject_Free(self);
   }
@@ -89,13 +93,11 @@ PyObject* range_set(PyObject* self, PyObject* const* args, Py_ssize_t count, PyO
   const Token token = range.entered ? range.entry.token
                       : in_use      ? callers_entry(*range.shared)->token
                                     : 0;
-  Payload payload;
-  payload.attributes = attributes.view();
-  if (token != 0) Ring::current().append(RecordType::kSet, token, &payload);
+  if (token != 0) Ring::current().append(RecordType::kSet, token, {{}, {}, attributes.view()});
   Py_RETURN_NONE;
 }
 
-// A copy that has a name: its own, or else the one given.
+// Returns a copy that has its own name, or else the one given.
 PyObject* range_named(PyObject* self, PyObject* fallback) {
   const Label& label = as_range(self).label;
   PyObject* const name = label.name != nullptr ? Py_NewRef(label.name) : to_str(fallback);
@@ -130,7 +132,7 @@ PyObject* rebuild_range(PyObject*, PyObject* args) {
                     on_device ? Py_NewRef(Py_True) : nullptr});
 }
 
-// What `@gputrail.range` may stand on. Any other callable, such as a model's layer, is a name.
+// Whether a bare `@gputrail.range` decorates this. Any other callable, such as a layer, is a name.
 bool is_decorated_bare(PyObject* value) {
   return PyFunction_Check(value) || PyMethod_Check(value) || PyCFunction_Check(value) ||
          PyType_Check(value) || PyObject_TypeCheck(value, &PyProperty_Type) ||

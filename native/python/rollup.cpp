@@ -12,17 +12,12 @@ using RollupObject = Owner<Rollup>;
 
 template <class T>
 PyObject* as_bytes(const std::vector<T>& items) {
-  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(items.data()),
-                                   static_cast<Py_ssize_t>(items.size() * sizeof(T)));
+  return to_bytes({reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T)});
 }
 
 PyObject* add(PyObject* self, PyObject* args) {
-  Py_ssize_t size;
-  PyObject* columns;
   HeldRows<Rollup::Spans> held;
-  if (!PyArg_ParseTuple(args, "nO!", &size, &PyDict_Type, &columns) || !held.take(size, columns)) {
-    return nullptr;
-  }
+  if (!held.take(args)) return nullptr;
   RollupObject::of(self).add(held.rows);
   return PyLong_FromSize_t(RollupObject::of(self).memory_bytes());
 }

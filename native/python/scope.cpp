@@ -18,7 +18,7 @@ Scope* hold(Scope* scope) {
   return scope;
 }
 
-// In a loop, as a chain can be longer than the C stack is deep.
+// This loops and does not recurse, as a chain can be longer than the C stack is deep.
 void scope_dealloc(PyObject* self) {
   auto* scope = reinterpret_cast<Scope*>(self);
   while (scope != nullptr) {
@@ -56,7 +56,7 @@ void release(const Entry& entry) {
   Py_XDECREF(entry.backends);
 }
 
-// Borrowed, as the context holds it. Null if the variable was never set here.
+// Returns a borrowed reference, or null if the variable was never set in this context.
 PyObject* task_value() {
   PyObject* value = nullptr;
   if (PyContextVar_Get(task_scope, nullptr, &value) != 0) swallow_error();
@@ -64,14 +64,14 @@ PyObject* task_value() {
   return value;
 }
 
-// The ways out of a block that are not failures.
+// Some exceptions only leave a block, and are not failures.
 bool is_failure(PyObject* error) {
   if (!PyExceptionInstance_Check(error)) return false;
   if (PyErr_GivenExceptionMatches(error, PyExc_SystemExit)) {
     PyObject* const code = reinterpret_cast<PySystemExitObject*>(error)->code;
     return code != nullptr && code != Py_None && to_count(code) != 0;
   }
-  // By which PyTorch's activation checkpointing ends a second forward pass early.
+  // PyTorch's activation checkpointing raises this to end a second forward pass early.
   if (Py_TYPE(error)->tp_name == std::string_view("_StopRecomputationError")) return false;
   return !PyErr_GivenExceptionMatches(error, PyExc_GeneratorExit) &&
          !PyErr_GivenExceptionMatches(error, PyExc_StopIteration) &&
@@ -91,7 +91,10 @@ PythonThread* PythonThread::find(PyThreadState* state) {
     capsule = PyCapsule_New(thread, kThreadKey, destroy);
     const bool kept = capsule != nullptr && PyDict_SetItem(locals, key, capsule) == 0;
     Py_XDECREF(capsule);
-    if (!kept) return swallow_error(), nullptr;
+    if (!kept) {
+      swallow_error();
+      return nullptr;
+    }
     thread->describe();
   }
   cached_id_ = state->id;
@@ -126,7 +129,8 @@ bool PythonThread::ask_greenlet() {
   PyObject* const current = PyObject_CallNoArgs(hooks.current_greenlet);
   PyObject* const parent = current != nullptr ? PyObject_GetAttr(current, key) : nullptr;
   const bool has_parent = parent != nullptr && parent != Py_None;
-  Py_XDECREF(current), Py_XDECREF(parent);
+  Py_XDECREF(current);
+  Py_XDECREF(parent);
   // A greenlet's context, by which its ranges are known, is made when it is first asked for.
   if (has_parent && PyThreadState_Get()->context == nullptr) Py_XDECREF(PyContext_CopyCurrent());
   if (PyErr_Occurred()) swallow_error();
@@ -139,7 +143,10 @@ bool PythonThread::in_task() {
   if (!is_task(context)) return false;
   if (home_context_ != nullptr || task_value() != nullptr) return true;
   // A task's context was entered by Context.run() and cannot be entered twice. A thread's own can.
-  if (PyContext_Enter(context) != 0) return PyErr_Clear(), true;
+  if (PyContext_Enter(context) != 0) {
+    PyErr_Clear();
+    return true;
+  }
   PyContext_Exit(context);
   home_context_ = Py_NewRef(context);
   return false;
@@ -174,16 +181,20 @@ Token enclosing_token() {
 
 Scope* begin_detached(PythonThread& thread, const Label& label) {
   Scope* const scope = PyObject_New(Scope, &scope_type);
-  if (scope == nullptr) return swallow_error(), nullptr;
+  if (scope == nullptr) {
+    swallow_error();
+    return nullptr;
+  }
   scope->outer = hold(thread.innermost());
   scope->open = true;
   scope->context = PyThreadState_Get()->context;
 
-  Payload payload;
-  payload.detail.parent = thread.token_of(scope->outer);
-  payload.attributes = label.encoded();
-  scope->token = Ring::current().append(RecordType::kBeginDetached, name_id(label.name), &payload);
-  if (scope->token == 0) return close_scope(scope), nullptr;
+  const Payload payload{RangeDetail{thread.token_of(scope->outer)}, {}, label.encoded()};
+  scope->token = Ring::current().append(RecordType::kBeginDetached, name_id(label.name), payload);
+  if (scope->token == 0) {
+    close_scope(scope);
+    return nullptr;
+  }
   thread.make_innermost(scope);
   return scope;
 }
@@ -203,9 +214,8 @@ void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
     entry.context = entry.thread->context;
     if (entry.scope != nullptr) entry.token = entry.scope->token;
   } else {
-    Payload payload;
-    payload.attributes = label.encoded();
-    entry.token = Ring::current().append(RecordType::kBegin, name_id(label.name), &payload);
+    const Payload payload{RangeDetail{}, {}, label.encoded()};
+    entry.token = Ring::current().append(RecordType::kBegin, name_id(label.name), payload);
   }
   if (entry.token != 0 && (label.stream != nullptr || times_every_range)) {
     entry.stream_time = begin_stream_time(label);
@@ -215,9 +225,7 @@ void enter_slowly(Entry& entry, const Label& label, PyObject* backends) {
 void leave_slowly(const Entry& entry, PyObject* error) {
   end_stream_time(entry.stream_time, entry.token);
   if (entry.token != 0 && is_failure(error)) {
-    Payload payload;
-    payload.text = Py_TYPE(error)->tp_name;
-    Ring::current().append(RecordType::kEndFailed, entry.token, &payload);
+    Ring::current().append(RecordType::kEndFailed, entry.token, {{}, Py_TYPE(error)->tp_name});
   } else {
     Ring::current().end(entry.token);
   }

@@ -1,4 +1,4 @@
-// Which range encloses the code that is running.
+// Tracks which range encloses the Python code that is running.
 //
 // In plain code that is the top of the thread's stack, which the drain thread keeps, so a range
 // costs two records and nothing else. Tasks and generators take turns on one thread, so theirs are
@@ -62,10 +62,10 @@ class PythonThread {
   Scope* scope_ = nullptr;            // the chain in that context
 };
 
-// The parent for an instant on the calling thread, or 0 for the top of its stack.
+// Returns the parent for an instant on the calling thread, or 0 for the top of its stack.
 Token enclosing_token();
 
-// A new reference to the scope of a range begun detached, under the innermost one. May be null.
+// Begins a detached range under the innermost one. Returns a new reference to its scope, or null.
 Scope* begin_detached(PythonThread& thread, const Label& label);
 
 // One entry into a range. It remembers who saw the range begin, so that exactly they see it end,
@@ -114,7 +114,7 @@ inline void leave(const Entry& entry, PyObject* error) {
 // Gives up an entry that will never be left. Its range ends up unfinished.
 void forget(const Entry& entry);
 
-// The entry that the calling code means: its task's latest, else its thread's, else anyone's.
+// Finds the entry that the caller means: its task's latest, else its thread's, else anyone's.
 std::vector<Entry>::iterator callers_entry(std::vector<Entry>& entries);
 
 }  // namespace gputrail::python

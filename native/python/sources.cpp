@@ -1,4 +1,4 @@
-// What Python needs to know of the sources of events, and to tell them.
+// Lets Python ask about the sources of events, and switch them.
 #include "python/arguments.h"
 
 #include "library/lifecycle.h"
@@ -11,7 +11,7 @@ namespace {
 PyObject* report_source(PyObject*, PyObject* args) {
   const char *name, *why_off;
   if (!PyArg_ParseTuple(args, "sz", &name, &why_off)) return nullptr;
-  why_off != nullptr ? set_source(name, why_off) : set_source(name);
+  set_source(name, why_off != nullptr ? std::optional<std::string_view>(why_off) : std::nullopt);
   Py_RETURN_NONE;
 }
 

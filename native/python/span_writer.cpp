@@ -1,8 +1,7 @@
 #include "python/span_writer.h"
 
-#include "otlp/tags.h"
+#include "otlp/attributes.h"
 #include "otlp/text.h"
-#include "otlp/vocabulary.h"
 #include "python/arguments.h"
 
 namespace gputrail::python {
@@ -42,7 +41,7 @@ uint64_t SpanWriter::attributes(uint32_t tag, PyObject* values) {
   for (Py_ssize_t at = 0; PyDict_Check(values) && PyDict_Next(values, &at, &name, &item);) {
     std::string storage;
     const std::string_view key = PyUnicode_Check(name) ? utf8(name, storage) : otlp::key::kPrefix;
-    const bool reserved = key.substr(0, otlp::key::kPrefix.size()) == otlp::key::kPrefix;
+    const bool reserved = otlp::starts_with(key, otlp::key::kPrefix);
     const size_t start = out_.size();
     if (!reserved) pair(tag, key, item, 0);
     left_out += reserved || !keep(start);
@@ -51,12 +50,8 @@ uint64_t SpanWriter::attributes(uint32_t tag, PyObject* values) {
 }
 
 void SpanWriter::pair(uint32_t tag, std::string_view key, PyObject* item, int depth) {
-  const size_t start = out_.open(tag);
-  out_.bytes(otlp::key_value::kKey, key.substr(0, max_bytes_));  // that long, it is taken back
-  const size_t content = out_.open(otlp::key_value::kValue);
-  value(item, depth);
-  out_.close(content);
-  out_.close(start);
+  // A key that is cut here is too long anyway, and keep() takes it back.
+  otlp::put_key_value(out_, tag, key.substr(0, max_bytes_), [&] { value(item, depth); });
 }
 
 bool SpanWriter::has_room(Py_ssize_t items_written) {

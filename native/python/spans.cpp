@@ -80,7 +80,10 @@ uint64_t write_each(otlp::Writer& out, SpanWriter& writer, uint32_t tag, PyObjec
     const size_t before = out.size(), start = out.open(tag);
     const bool written = write(out, writer, PyList_GET_ITEM(list, i));
     out.close(start);
-    if (!written) swallow_error(), out.truncate(before);
+    if (!written) {
+      swallow_error();
+      out.truncate(before);
+    }
     left_out += !written || !writer.keep(before);
   }
   return left_out;
@@ -89,10 +92,7 @@ uint64_t write_each(otlp::Writer& out, SpanWriter& writer, uint32_t tag, PyObjec
 void write_span(otlp::Writer& out, SpanWriter& writer, const Span& given) {
   out.bytes(span::kTraceId, given.context.trace_id());
   out.bytes(span::kSpanId, given.context.span_id());
-  if (given.parent != 0) {
-    out.head(span::kParentSpanId, 8);
-    out.plain(__builtin_bswap64(given.parent));
-  }
+  if (given.parent != 0) out.id(span::kParentSpanId, {given.parent});
   out.varint(span::kFlags);
   out.plain<uint32_t>(given.context.flags);
   out.head(span::kKind, given.kind);

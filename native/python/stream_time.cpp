@@ -41,7 +41,11 @@ void end_stream_time(StreamTime* time, Token range) {
   const StreamTime ended = *time;
   delete time;
   const auto end = [&] { cuda::end_stream_time(ended.timing, range, ended.name); };
-  range != 0 ? without_gil(end) : end();
+  if (range != 0) {
+    without_gil(end);
+  } else {
+    end();
+  }
   Py_DECREF(ended.found);
 }
 

@@ -1,4 +1,4 @@
-// The stream time of a range that was given `device=True` or a stream, or of any during a capture.
+// Times a range on its stream, if it was given `device=True` or a stream, or during a capture.
 #pragma once
 
 #include "python/arguments.h"
@@ -13,7 +13,7 @@ inline bool times_every_range = false;
 // Null if there is no GPU to time it on.
 StreamTime* begin_stream_time(const Label& label);
 
-// Takes null too. A token of 0 gives the timing up.
+// `time` may be null. A token of 0 gives the timing up.
 void end_stream_time(StreamTime* time, Token range);
 
 }  // namespace gputrail::python

@@ -32,7 +32,10 @@ void set_task_range(const PyObject* context, Token innermost) try {
     }
     return;
   }
-  if (ranges == nullptr) ranges = new TaskRanges, find_task_range = find;
+  if (ranges == nullptr) {
+    ranges = new TaskRanges;
+    find_task_range = find;
+  }
   if (ranges->size() >= kMaxContexts) ranges->clear();
   (*ranges)[context] = innermost;
 } catch (const std::bad_alloc&) {

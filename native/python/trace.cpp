@@ -36,7 +36,8 @@ PyObject* bound(PyObject* self, PyObject* args) try {
 } catch (const Refused& refusal) {
   return PyErr_Format(PyExc_ValueError, "%s", refusal.what());
 } catch (const std::system_error& error) {
-  return errno = error.code().value(), PyErr_SetFromErrno(PyExc_OSError);
+  errno = error.code().value();
+  return PyErr_SetFromErrno(PyExc_OSError);
 }
 
 void require(bool holds, const char* otherwise) {
@@ -69,15 +70,10 @@ PyObject* read_chrome_file(State& state, PyObject* read) {
   };
   ChromeFile file;
   without_gil([&] { file = read_chrome(fill, state.trace); });
-  PyObject* const processes = PyList_New(file.processes.size());
-  for (size_t i = 0; processes != nullptr && i < file.processes.size(); ++i) {
-    const auto& [pid, name] = file.processes[i];
-    PyList_SET_ITEM(processes, i, Py_BuildValue("NN", number_or_none(pid), text_or_none(name)));
-  }
-  PyObject* const labels = PyList_New(file.labels.size());
-  for (size_t i = 0; labels != nullptr && i < file.labels.size(); ++i)
-    PyList_SET_ITEM(labels, i,
-                    PyBytes_FromStringAndSize(file.labels[i].data(), file.labels[i].size()));
+  PyObject* const processes = to_list(file.processes, [](const ChromeFile::Process& process) {
+    return Py_BuildValue("NN", number_or_none(process.pid), text_or_none(process.name));
+  });
+  PyObject* const labels = to_list(file.labels, to_bytes);
   return Py_BuildValue(
       "{sN sN sN sN sN sN sN sN sL sL sL sL}", "labels", labels, "processes", processes, "rank",
       number_or_none(file.rank), "host", text_or_none(file.host), "is_pytorchs",
@@ -99,13 +95,13 @@ PyObject* add_track(State& state, PyObject* args) {
   track.process = process;
   track.thread.id = thread_id;
   track.thread.name = otlp::clip(name, 256);
-  track.is_autograd = track.thread.name.rfind("pt_autograd", 0) == 0;
+  track.is_autograd = otlp::is_autograd_thread(track.thread.name);
   return PyLong_FromSize_t(state.trace.tracks.size() - 1);
 }
 
 template <class Enum, size_t Size>
 Enum named(const std::string_view (&names)[Size], std::string_view name) {
-  const size_t index = std::find(names, names + Size, name) - names;
+  const size_t index = otlp::index_of(names, name);
   require(index < Size, "no such kind or nesting");
   return static_cast<Enum>(index);
 }
@@ -127,17 +123,13 @@ PyObject* add_event(State& state, PyObject* args) {
   event.kind = named<otlp::Kind>(otlp::kKindNames, kind);
   event.nesting = named<Nesting>(kNestings, nesting);
   event.name = state.trace.intern(utf8(name, storage));
-  event.start_ns = start_ns, event.duration_ns = duration_ns, event.correlation = correlation;
+  event.start_ns = start_ns;
+  event.duration_ns = duration_ns;
+  event.correlation = correlation;
   event.unfinished = unfinished;
 
   otlp::Writer encoded;
-  PyObject *key, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(attributes, &at, &key, &value);) {
-    const size_t before = encoded.size();
-    if (value != Py_None && PyUnicode_Check(key))
-      put_attribute(encoded, otlp::span::kAttribute, utf8(key, storage), value);
-    if (encoded.size() > Trace::kMaxAttributeBytes) encoded.truncate(before);
-  }
+  put_attributes(encoded, attributes, Trace::kMaxAttributeBytes);
   state.trace.add(event, encoded.view());
   Py_RETURN_TRUE;
 }
@@ -149,10 +141,7 @@ PyObject* count_events(State& state, PyObject*) {
     counts.resize(std::max<size_t>(counts.size(), process + 1));
     ++counts[process];
   }
-  PyObject* const list = PyList_New(counts.size());
-  for (size_t i = 0; list != nullptr && i < counts.size(); ++i)
-    PyList_SET_ITEM(list, i, PyLong_FromSize_t(counts[i]));
-  return list;
+  return to_list(counts, PyLong_FromSize_t);
 }
 
 PyObject* time_span(State& state, PyObject*) {
@@ -192,7 +181,7 @@ PyObject* begin_process(State& state, PyObject* args) {
 PyObject* next_message(State& state, PyObject*) {
   std::string_view message = "";
   if (state.writer) without_gil([&] { message = state.writer->next(); });
-  return PyBytes_FromStringAndSize(message.data(), message.size());
+  return to_bytes(message);
 }
 
 PyMethodDef methods[] = {

@@ -1,9 +1,8 @@
 // Feeds the readers of untrusted bytes with seeded damage, for the sanitizers to watch.
 //
-//   damaged_input decode ROUNDS FILE...      OTLP messages; prints how many were taken and rejected
-//   damaged_input import ROUNDS FILE         Chrome's JSON, exported again; prints spans and
-//   refusals damaged_input recover ROUNDS FOLDER OUT  a dead process's folder, recovered in the
-//   spool OUT
+//   decode ROUNDS FILE...      OTLP messages; prints how many were taken and rejected
+//   import ROUNDS FILE         Chrome's JSON, exported again; prints spans and refusals
+//   recover ROUNDS FOLDER OUT  a dead process's folder, recovered in the spool OUT
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -169,7 +168,8 @@ size_t import(std::string_view text, bool may_export) {
   traces::Trace trace(fileno(scratch.get()));
   const auto read = [&](char* buffer, size_t size) {
     const size_t taken = text.copy(buffer, std::min<size_t>(size, 1 + chance() % 3000));
-    return text.remove_prefix(taken), taken;
+    text.remove_prefix(taken);
+    return taken;
   };
   const traces::ChromeFile file = traces::read_chrome(read, trace);
   const size_t processes = std::max(file.processes.size(), file.labels.size());

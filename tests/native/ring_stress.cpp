@@ -32,9 +32,7 @@ void work(int seed, int rounds) {
     const Token outer = ring.begin(name);
     ring.end(ring.begin(name));
 
-    Payload payload;
-    payload.detail.address = i % 64;
-    payload.detail.number = i;
+    Payload payload{MemoryDetail{0, static_cast<uint64_t>(i % 64), i}};
     ring.append(i % 2 == 0 ? RecordType::kAlloc : RecordType::kFree, name, &payload);
     payload.text = text;
     ring.append(i % 16 == 0 ? RecordType::kMessage : RecordType::kMarker, name, &payload);
@@ -52,7 +50,10 @@ void with_busy_threads(int rounds, Meanwhile meanwhile) {
   std::atomic<int> running{4};
   std::vector<std::thread> threads;
   for (int seed = 0; seed < 3; ++seed)
-    threads.emplace_back([&, seed] { work(seed, rounds), --running; });
+    threads.emplace_back([&, seed] {
+      work(seed, rounds);
+      --running;
+    });
   threads.emplace_back([&] {
     for (int seed = 3; seed < 300; ++seed) std::thread(work, seed, 3).join();
     --running;
@@ -74,7 +75,11 @@ int main(int argc, char** argv) {
     with_busy_threads(40'000, [&] {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
       flush(60);
-      if (restarting) stop(60), start_run(argv[1]), ++restarts;
+      if (restarting) {
+        stop(60);
+        start_run(argv[1]);
+        ++restarts;
+      }
     });
   } while (restarting && restarts < 4);
   stop(60);

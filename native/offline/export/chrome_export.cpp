@@ -22,17 +22,17 @@ std::string numbered(const char* what, int64_t number) {
 ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t row, Kind kind) {
   const auto number = [&](Number which) { return rows.numbers[which][row].value_or(-1); };
   const TrackKind track_kind = is_gpu_work(kind)                             ? kWork
-                    : kind == Kind::kGpuRange                     ? kStreamRanges
-                    : kind == Kind::kSample                       ? kSamples
-                    : kind == Kind::kSpan && number(kStream) >= 0 ? kStreamSpans
-                                                                  : kThread;
+                               : kind == Kind::kGpuRange                     ? kStreamRanges
+                               : kind == Kind::kSample                       ? kSamples
+                               : kind == Kind::kSpan && number(kStream) >= 0 ? kStreamSpans
+                                                                             : kThread;
   const int64_t process = rows.process_number[row].value_or(0), none = -1;
   const std::string_view no_name;
-  const auto key =
-      track_kind == kThread
-          ? std::tuple(process, track_kind, number(kThreadId), none, rows.texts[kThreadName][row])
-      : track_kind == kSamples ? std::tuple(process, track_kind, none, none, no_name)
-                          : std::tuple(process, track_kind, number(kDevice), number(kStream), no_name);
+  const auto key = track_kind == kThread ? std::tuple(process, track_kind, number(kThreadId), none,
+                                                      rows.texts[kThreadName][row])
+                   : track_kind == kSamples
+                       ? std::tuple(process, track_kind, none, none, no_name)
+                       : std::tuple(process, track_kind, number(kDevice), number(kStream), no_name);
   const auto found = tracks_.find(key);
   return found != tracks_.end() ? found : tracks_.try_emplace(TrackKey(key)).first;
 }
@@ -49,7 +49,7 @@ ChromeExport::Tracks::iterator ChromeExport::track_of(const Rows& rows, size_t r
     name = numbered("GPU", first) + (stream < 0 ? "" : numbered(" stream", stream)) +
            (track_kind == kStreamRanges  ? " ranges"
             : track_kind == kStreamSpans ? " spans"
-                                    : "");
+                                         : "");
     order = 1 << 30 | (first & 255) << 20 | (stream & 0x3ffff) << 2 | track_kind;
   }
   if (lane != 0) name += numbered(", lane", static_cast<int64_t>(lane) + 1);
@@ -78,11 +78,14 @@ void ChromeExport::write_event(const Rows& rows, size_t row) {
                                   : track.lanes.place_instant(parent);
   if (lane == track.tids.size()) track.tids.push_back(add_lane(key, lane));
 
-  duration_ns ? out_.raw(",\n{\"ph\":\"X\"") : out_.raw(",\n{\"ph\":\"i\",\"s\":\"t\"");
+  out_.raw(duration_ns ? ",\n{\"ph\":\"X\"" : ",\n{\"ph\":\"i\",\"s\":\"t\"");
   out_.key("cat").string(otlp::name_of(kind)).key("name").string(rows.name[row]);
   out_.key("pid").number(std::get<0>(key)).key("tid").number(track.tids[lane]);
-  out_.key("ts"), write_microseconds(start_ns - base_ns_);
-  if (duration_ns) out_.key("dur"), write_microseconds(*duration_ns), write_flow(rows, row, kind);
+  write_microseconds("ts", start_ns - base_ns_);
+  if (duration_ns) {
+    write_microseconds("dur", *duration_ns);
+    write_flow(rows, row, kind);
+  }
   write_arguments(rows, row, kind, std::get<TrackKind>(key) != kThread);
   out_.raw("}");
   if (kind == Kind::kSample) write_counters(rows, row);
@@ -106,9 +109,9 @@ void ChromeExport::write_flow(const Rows& rows, size_t row, Kind kind) {
 }
 
 void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool with_thread) {
-  const auto id = [&](uint64_t value) { out_.raw("\"").hex(value).raw("\""); };
-  out_.raw(",\"args\":{\"span_id\":"), id(rows.span_id[row].value_or(0));
-  if (const auto parent = rows.parent_span_id[row]) out_.key("parent_span_id"), id(*parent);
+  const auto id = [](JsonText& out, uint64_t value) { out.raw("\"").hex(value).raw("\""); };
+  id(out_.raw(",\"args\":{\"span_id\":"), rows.span_id[row].value_or(0));
+  if (const auto parent = rows.parent_span_id[row]) id(out_.key("parent_span_id"), *parent);
   if (const auto high = rows.trace_id_high[row])
     out_.key("trace_id").raw("\"").hex(*high).hex(rows.trace_id_low[row].value_or(0)).raw("\"");
   for (size_t i = 0; i < std::size(kTexts); ++i) {
@@ -118,20 +121,23 @@ void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool
   for (size_t i = 0; i < std::size(kNumbers); ++i) {
     const auto number = rows.explicit_number(i, row, kind);
     if (!number || (i == kThreadId && !with_thread)) continue;
-    out_.key(kNumbers[i].column);
-    i == kAddress ? id(*number) : void(out_.number(*number));
+    if (i == kAddress) {
+      id(out_.key(kNumbers[i].column), *number);
+    } else {
+      out_.key(kNumbers[i].column).number(*number);
+    }
   }
-  if (const auto flops = rows.flops[row]) out_.key("flops").real(*flops);
+  if (const auto flops = rows.flops[row]) out_.key("flops").number(*flops);
   if (rows.unfinished[row] == 1) out_.key("unfinished").raw("true");
   if (rows.status.has(row)) out_.key("status").string(rows.status[row]);
   if (rows.status_message.has(row)) out_.key("status_message").string(rows.status_message[row]);
-  if (rows.span_kind[row] != kSpanKinds[0]) out_.key("span_kind").string(rows.span_kind[row]);
+  if (rows.span_kind[row] != otlp::kSpanKinds[0]) out_.key("span_kind").string(rows.span_kind[row]);
   if (rows.attributes.has(row)) out_.key("attributes").raw(rows.attributes[row]);
   if (rows.events.has(row)) out_.key("events").raw(rows.events[row]);
   out_.raw("}");
 }
 
-// A sample's numbers, each of which a viewer gives a graph.
+// Writes a sample's numbers as counters, which a viewer draws as graphs.
 [[gnu::noinline]] void ChromeExport::write_counters(const Rows& rows, size_t row) {
   std::string name(rows.name[row]);
   if (name == "gputrail.stack") return;
@@ -148,7 +154,7 @@ void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool
     if (!begun) {
       out_.raw(",\n{\"ph\":\"C\"").key("name").string(name);
       out_.key("pid").number(rows.process_number[row].value_or(0));
-      out_.key("ts"), write_microseconds(rows.start_ns[row].value_or(base_ns_) - base_ns_);
+      write_microseconds("ts", rows.start_ns[row].value_or(base_ns_) - base_ns_);
     }
     out_.raw(begun ? ",\"" : ",\"args\":{\"").raw(member.key).raw("\":").raw(member.raw);
     begun = true;
@@ -156,10 +162,10 @@ void ChromeExport::write_arguments(const Rows& rows, size_t row, Kind kind, bool
   if (begun) out_.raw("}}");
 }
 
-void ChromeExport::write_microseconds(int64_t ns) {
+void ChromeExport::write_microseconds(std::string_view key, int64_t ns) {
   const auto digit = [&](int unit) { return static_cast<char>('0' + ns / unit % 10); };
   const char fraction[] = {'.', digit(100), digit(10), digit(1)};
-  out_.number(ns / 1000).raw({fraction, sizeof fraction});
+  out_.key(key).number(ns / 1000).raw({fraction, sizeof fraction});
 }
 
 }  // namespace gputrail::exports

@@ -11,8 +11,7 @@ void Lanes::end_until(int64_t ns) {
   }
 }
 
-// A driver's call inside the runtime's, and one stream range inside another, have a host range for
-// their parent.
+// Calls and stream ranges nest by time, as the parent of each is a range on the host.
 bool Lanes::nests(const Slice& slice, size_t lane) const {
   if (stacks_[lane].empty()) return false;
   const Slice& around = stacks_[lane].back();

@@ -21,14 +21,15 @@ class Lanes {
     otlp::Kind kind;
   };
 
-  // Slices come by their start, and the longer first. A new lane has the next number, from 0.
+  // Returns the slice's lane. Slices must come in order of their start, and the longer first. A new
+  // lane has the next number, from 0.
   size_t place(const Slice& slice);
 
   // An instant goes with its parent, and encloses nothing.
   size_t place_instant(uint64_t parent_id) const;
 
  private:
-  using Ending = std::pair<int64_t, size_t>;  // and the lane
+  using Ending = std::pair<int64_t, size_t>;  // a slice's end, and its lane
 
   void end_until(int64_t ns);
   bool nests(const Slice& slice, size_t lane) const;

@@ -26,7 +26,7 @@ class Request {
  public:
   explicit Request(const Rows& rows) : rows_(rows) {}
 
-  // One resource's rows from `row` on, until it is full. Returns the first that it did not take.
+  // Writes one resource's rows from `row` on, until the request is full. Returns the next row.
   size_t fill(size_t row) {
     const std::string_view resource = rows_.resource[row];
     const std::string schema_url = resource_schema_url(row);
@@ -35,7 +35,8 @@ class Request {
              rows_.resource[row] == resource;
     };
     out_.begin_request();
-    out_.open(kResourceSpans), out_.open(kResource);
+    out_.open(kResourceSpans);
+    out_.open(kResource);
     stored_attributes({resource::kAttribute, "attributes", true}, resource);
     out_.close();
     do {
@@ -93,7 +94,8 @@ class Request {
 
     write_columns(row, kind);
     stored_attributes(kSpanAttribute, rows_.attributes[row]);
-    write_events(row), write_links(row);
+    write_events(row);
+    write_links(row);
     if (const Json* const others = parse_stored(parser_, rows_.otlp_fields[row])) {
       copy_text({span::kTraceState, "traceState"}, others->find("trace_state"));
       copy_dropped(span::kDroppedAttributes, *others);
@@ -175,12 +177,15 @@ class Request {
 
   template <class WriteValue>
   void attribute(const Field& field, std::string_view key, WriteValue write_value) {
-    out_.open(field), out_.text(kKey, key), out_.open(kValue);
+    out_.open(field);
+    out_.text(kKey, key);
+    out_.open(kValue);
     write_value();
-    out_.close(), out_.close();
+    out_.close();
+    out_.close();
   }
 
-  // Those that are nested too deeply to be read are kept as one text.
+  // Attributes that are nested too deeply to be parsed are kept as one text.
   void stored_attributes(const Field& field, std::string_view stored) {
     if (const Json* const object = parse_stored(parser_, stored)) {
       members(field, object);
@@ -212,7 +217,11 @@ class Request {
       out_.close();
     } else if (value.type == Json::kArray) {
       out_.open({any_value::kArray, "arrayValue"});
-      for (const Json& element : value) out_.open(kElement), write_value(element), out_.close();
+      for (const Json& element : value) {
+        out_.open(kElement);
+        write_value(element);
+        out_.close();
+      }
       out_.close();
     }
   }
@@ -235,7 +244,8 @@ void write_requests(const Rows& rows, const std::function<void(std::string_view)
 }  // namespace
 
 void write_otlp(const Rows& rows, bool as_json, const std::function<void(std::string_view)>& take) {
-  as_json ? write_requests<JsonForm>(rows, take) : write_requests<ProtobufForm>(rows, take);
+  if (as_json) return write_requests<JsonForm>(rows, take);
+  write_requests<ProtobufForm>(rows, take);
 }
 
 }  // namespace gputrail::exports

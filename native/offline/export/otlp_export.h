@@ -1,4 +1,4 @@
-// Stored spans as OTLP again: the reverse of otlp/decoder.h.
+// Writes stored spans as OTLP again: the reverse of otlp/decoder.h.
 #pragma once
 
 #include <functional>

@@ -15,7 +15,7 @@ struct Field {
   bool repeated = false;
 };
 
-// Requests that follow each other in this form are one request.
+// Concatenated requests in this form read as one request.
 class ProtobufForm {
  public:
   std::string_view view() const { return out_.view(); }
@@ -24,7 +24,7 @@ class ProtobufForm {
 
   void open(const Field& field) { starts_.push_back(out_.open<1>(field.tag)); }
 
-  // Lengths are not padded, as the recorder's are: these files are kept, and sent to others.
+  // Lengths are not padded here, unlike the recorder's, as these files are kept and shared.
   void close() {
     const size_t start = starts_.back(), size = out_.size() - start;
     starts_.pop_back();
@@ -39,17 +39,15 @@ class ProtobufForm {
   void flag(const Field& field, bool value) { out_.head(field.tag, value); }
   void integer(const Field& field, int64_t value) { out_.head(field.tag, value); }
   void time(const Field& field, uint64_t ns) { out_.fixed64(field.tag, ns); }
-  void real(const Field& field, double value) { out_.varint(field.tag), out_.plain(value); }
+  void real(const Field& field, double value) { out_.real(field.tag, value); }
 
   void small(const Field& field, uint32_t value) {
     out_.varint(field.tag);
-    field.tag % 8 == 0 ? out_.varint(value) : out_.plain(value);
+    if (field.tag % 8 == 0) return out_.varint(value);
+    out_.plain(value);
   }
 
-  void id(const Field& field, std::initializer_list<uint64_t> parts) {
-    out_.head(field.tag, 8 * parts.size());
-    for (const uint64_t part : parts) out_.plain(__builtin_bswap64(part));
-  }
+  void id(const Field& field, std::initializer_list<uint64_t> parts) { out_.id(field.tag, parts); }
 
  private:
   otlp::Writer out_;
@@ -57,15 +55,27 @@ class ProtobufForm {
   std::string moved_;
 };
 
-// A request to a line. The elements of a repeated field must follow each other.
+// Writes one request on each line. The elements of a repeated field must follow each other.
 class JsonForm {
  public:
   std::string_view view() const { return out_.view(); }
-  void begin_request() { out_.raw("{"), levels_.emplace_back(); }
-  void end_request() { close(), out_.raw("\n"); }
+  void begin_request() {
+    out_.raw("{");
+    levels_.emplace_back();
+  }
+  void end_request() {
+    close();
+    out_.raw("\n");
+  }
 
-  void open(const Field& field) { member(field).raw("{"), levels_.emplace_back(); }
-  void close() { out_.raw(levels_.back().in_list != 0 ? "]}" : "}"), levels_.pop_back(); }
+  void open(const Field& field) {
+    member(field).raw("{");
+    levels_.emplace_back();
+  }
+  void close() {
+    out_.raw(levels_.back().in_list != 0 ? "]}" : "}");
+    levels_.pop_back();
+  }
 
   void text(const Field& field, std::string_view value) { member(field).string(value); }
   void flag(const Field& field, bool value) { member(field).raw(value ? "true" : "false"); }
@@ -73,7 +83,8 @@ class JsonForm {
   void time(const Field& field, uint64_t ns) { member(field).raw("\"").number(ns).raw("\""); }
   void small(const Field& field, uint32_t value) { member(field).number(value); }
   void real(const Field& field, double value) {
-    value == 0 && std::signbit(value) ? member(field).raw("-0.0") : member(field).real(value);
+    member(field).number(value);
+    if (value == 0 && std::signbit(value)) out_.raw(".0");  // "-0" would read as an integer
   }
 
   void id(const Field& field, std::initializer_list<uint64_t> parts) {
@@ -92,9 +103,9 @@ class JsonForm {
     Level& level = levels_.back();
     if (level.in_list == field.tag) return out_.raw(",");
     if (level.in_list != 0) out_.raw("]");
-    level.has_members ? out_.raw(",\"") : out_.raw("\"");
+    out_.raw(level.has_members ? ",\"" : "\"");
     level = {true, field.repeated ? field.tag : 0};
-    return field.repeated ? out_.raw(field.name).raw("\":[") : out_.raw(field.name).raw("\":");
+    return out_.raw(field.name).raw(field.repeated ? "\":[" : "\":");
   }
 
   JsonText out_;

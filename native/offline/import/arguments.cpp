@@ -1,7 +1,5 @@
 #include "offline/import/arguments.h"
 
-#include <charconv>
-
 #include "offline/import/trace.h"
 #include "otlp/text.h"
 
@@ -13,7 +11,7 @@ namespace key = otlp::key;
 
 constexpr uint32_t kTag = otlp::span::kAttribute;
 
-// Each has a column, or is a number that means nothing outside the file.
+// Each of these has a column, or is a number that means nothing outside the file.
 constexpr std::string_view kTakenFromPytorch[] = {"External id",
                                                   "Ev Idx",
                                                   "Record function id",
@@ -39,15 +37,8 @@ constexpr std::string_view kTakenFromPytorch[] = {"External id",
                                                   "Trace name",
                                                   "Trace iteration"};
 
-template <class Number>
-bool reads_whole(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 std::string valid_text(std::string_view text, size_t max_bytes) {
-  text = otlp::clip(text, max_bytes);
-  return otlp::is_utf8(text) ? std::string(text) : otlp::repair_utf8(text);
+  return otlp::repair_utf8(otlp::clip(text, max_bytes));
 }
 
 }  // namespace
@@ -102,13 +93,11 @@ void Arguments::add_category(const Json& category) {
 int Arguments::add_others(const Json& args, bool from_pytorch) {
   int left_out = 0;
   for (const Json& member : args) {
-    const auto taken =
-        std::find(std::begin(kTakenFromPytorch), std::end(kTakenFromPytorch), member.key);
-    if (from_pytorch && taken != std::end(kTakenFromPytorch)) continue;
+    if (from_pytorch && otlp::is_among(kTakenFromPytorch, member.key)) continue;
     const size_t before = out_.size();
-    const bool reserved = member.key.substr(0, key::kPrefix.size()) == key::kPrefix ||
+    const bool reserved = otlp::starts_with(member.key, key::kPrefix) ||
                           (member.key.find('\\') != member.key.npos &&
-                           unescape(member.key).rfind(key::kPrefix, 0) == 0);
+                           otlp::starts_with(unescape(member.key), key::kPrefix));
     if (!reserved) add_member(kTag, member.key, member);
     if (!reserved && out_.size() <= Trace::kMaxAttributeBytes) continue;
     out_.truncate(before);
@@ -118,29 +107,24 @@ int Arguments::add_others(const Json& args, bool from_pytorch) {
 }
 
 void Arguments::add_member(uint32_t tag, std::string_view key, const Json& value) {
-  const size_t member = out_.open<2>(tag);
   const bool plain = key.size() <= 256 && key.find('\\') == key.npos && otlp::is_utf8(key);
-  out_.bytes(otlp::key_value::kKey, plain ? key : valid_text(unescape(key), 256));
-  const size_t content = out_.open<2>(otlp::key_value::kValue);
-  add_value(value);
-  out_.close<2>(content);
-  out_.close<2>(member);
+  otlp::put_key_value<2>(out_, tag, plain ? key : valid_text(unescape(key), 256),
+                         [&] { add_value(value); });
 }
 
 void Arguments::add_value(const Json& value) {
   if (out_.size() > Trace::kMaxAttributeBytes) return;  // it will be left out
   std::string storage;
-  int64_t whole;
-  double real;
+  const bool is_number = value.type == Json::kNumber;
+  const bool is_integer = is_number && value.raw.find_first_not_of("-0123456789") == value.raw.npos;
   if (value.type == Json::kBool) {
     out_.head(any::kBool, value.raw == "true");
-  } else if (value.type == Json::kNumber && reads_whole(value.raw, whole)) {
-    out_.head(any::kInt, whole);
-  } else if (value.type == Json::kNumber &&
-             value.raw.find_first_not_of("-0123456789") != storage.npos &&
-             reads_whole(value.raw, real)) {
-    out_.varint(any::kDouble), out_.plain(real);
-  } else if (value.type == Json::kNumber || value.type == Json::kString) {  // a wide id stays exact
+  } else if (const auto whole = otlp::number_from<int64_t>(is_integer ? value.raw : "")) {
+    out_.head(any::kInt, *whole);
+  } else if (const auto real =
+                 otlp::number_from<double>(is_number && !is_integer ? value.raw : "")) {
+    out_.real(any::kDouble, *real);
+  } else if (is_number || value.type == Json::kString) {  // a wide id stays exact
     out_.bytes(any::kString, valid_text(value.text(storage), Trace::kMaxAttributeBytes / 2));
   } else if (value.type != Json::kNull) {
     const size_t list = out_.open<2>(value.type == Json::kArray ? any::kArray : any::kMap);

@@ -1,4 +1,4 @@
-// A trace event's arguments, as span attributes.
+// Turns a trace event's arguments into span attributes.
 #pragma once
 
 #include "json/json_value.h"
@@ -11,15 +11,16 @@ class Arguments {
   void clear() { out_.truncate(0); }
   std::string_view encoded() const { return out_.view(); }
 
-  // Those that have a column. Where the arguments do not say, a GPU's row is its device and stream.
+  // These add the arguments that have a column. A GPU event's device and stream default to its pid
+  // and tid.
   void add_gpus(const Json& args, const Json& pid, const Json& tid);
   void add_memory(const Json& args, int64_t bytes);
   void add_flops(std::optional<double> flops);
 
   void add_category(const Json& category);
 
-  // The rest, less the ids by which PyTorch's profiler joins its own events. Returns how many of
-  // them found no room.
+  // Adds the rest, except the ids by which PyTorch's profiler joins its own events. Returns how
+  // many found no room.
   int add_others(const Json& args, bool from_pytorch);
 
  private:

@@ -8,7 +8,7 @@
 namespace gputrail::traces {
 namespace {
 
-using otlp::Kind;
+using otlp::Kind, otlp::starts_with;
 
 constexpr int64_t kMaxNs = INT64_MAX / 4;  // so that no sum of a base, a start and a duration wraps
 const Json kAbsent;
@@ -19,8 +19,8 @@ struct Category {
   Nesting nesting;
 };
 
-// PyTorch's, under their present names and those of 2021. cuda_sync lies on the GPU's rows, and is
-// not its work.
+// PyTorch's categories, under their present names and those of 2021. cuda_sync lies on the GPU's
+// rows, but is not GPU work.
 constexpr Category kCategories[] = {
     {"cpu_op", Kind::kRange, Nesting::kOnThread},
     {"Operator", Kind::kRange, Nesting::kOnThread},
@@ -39,10 +39,6 @@ constexpr Category kCategories[] = {
     {"cuda_sync", Kind::kSpan, Nesting::kLaunched},
     {"overhead", Kind::kSpan, Nesting::kLaunched},
 };
-
-bool starts_with(std::string_view text, std::string_view prefix) {
-  return text.substr(0, prefix.size()) == prefix;
-}
 
 std::optional<int64_t> time_ns(const Json& microseconds) {
   const auto ns = microseconds.whole(3);
@@ -97,19 +93,21 @@ void ChromeEvents::add(const Json& json) {
   if (fields.phase->raw.size() != 1) return void(++file_.unreadable);
   ++seen_;
   const char phase = fields.phase->raw[0];
-  if (phase == 's' || phase == 'f' || phase == 't') return;  // arrows: correlation ids say the same
+  // Arrows, which repeat the correlation ids.
+  if (phase == 's' || phase == 'f' || phase == 't') return;
   if (phase == 'M') return add_metadata(fields);
   if (std::string_view("XBEbeSFiInRC").find(phase) == std::string_view::npos) {
     return void(++file_.other_phases);
   }
-  // The profiler's own bookkeeping.
+  // The profiler's own bookkeeping is left out.
   if (fields.tid->raw == "PyTorch Profiler" || fields.tid->raw == "Trace PyTorch Profiler" ||
       fields.name->raw == "Record Window End") {
     return;
   }
   const auto start_ns = time_ns(*fields.start);
   if (!start_ns) return void(++file_.unreadable);
-  earliest_ns_ = std::min(earliest_ns_, *start_ns), latest_ns_ = std::max(latest_ns_, *start_ns);
+  earliest_ns_ = std::min(earliest_ns_, *start_ns);
+  latest_ns_ = std::max(latest_ns_, *start_ns);
 
   Event event;
   event.start_ns = *start_ns;
@@ -179,18 +177,22 @@ void ChromeEvents::add_metadata(const Fields& fields) {
     name = name.substr(open + 2, name.size() - open - 3);  // "thread 4711 (python)"
   }
   track.thread.name = otlp::repair_utf8(name);
-  track.is_autograd = starts_with(name, "pt_autograd");
+  track.is_autograd = otlp::is_autograd_thread(name);
 }
 
 void ChromeEvents::add_timed(const Fields& fields, Event event, bool begins, bool is_async) {
   const Json& args = *fields.args;
   const Category* const category = fields.pytorchs_category();
-  if (category != nullptr) event.kind = category->kind, event.nesting = category->nesting;
+  if (category != nullptr) {
+    event.kind = category->kind;
+    event.nesting = category->nesting;
+  }
   if (is_async) event.nesting = Nesting::kApart;
   event.name = name_of(fields, event.nesting == Nesting::kFrames);
   const std::string& name = trace_.name(event.name);
   if (event.nesting == Nesting::kFrames && starts_with(name, "nn.Module: ")) {
-    event.kind = Kind::kRange, event.nesting = Nesting::kOnThread;
+    event.kind = Kind::kRange;
+    event.nesting = Nesting::kOnThread;
   }
 
   const auto duration_ns =

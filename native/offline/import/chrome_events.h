@@ -1,4 +1,4 @@
-// What each of Chrome's trace events means, by its phase and by PyTorch's categories.
+// Interprets each of Chrome's trace events, by its phase and by PyTorch's categories.
 #pragma once
 
 #include "offline/import/arguments.h"
@@ -20,7 +20,7 @@ class ChromeEvents {
  private:
   struct Fields;
 
-  // A begin or an end. Those with one `lane` belong together.
+  // A begin or an end event. An end can only close a begin with the same `lane`.
   struct Edge {
     int64_t at_ns;
     uint32_t lane, name;

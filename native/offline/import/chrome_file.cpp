@@ -9,6 +9,8 @@
 namespace gputrail::traces {
 namespace {
 
+constexpr int64_t kExportFormat = 1;
+
 // A window on the file that holds a whole event, if that is within the limit.
 class Input {
  public:
@@ -19,7 +21,8 @@ class Input {
       std::memmove(&buffer_[0], &buffer_[at_], end_ -= at_);
       for (at_ = 0; end_ < buffer_.size() && !exhausted_;) {
         const size_t got = read_(&buffer_[end_], buffer_.size() - end_);
-        end_ += got, exhausted_ = got == 0;
+        end_ += got;
+        exhausted_ = got == 0;
       }
     }
     return {&buffer_[at_], std::min(end_ - at_, kMaxEventBytes)};
@@ -28,7 +31,7 @@ class Input {
   bool window_has_the_rest() const { return exhausted_ && end_ - at_ <= kMaxEventBytes; }
   void skip(size_t bytes) { at_ += bytes; }
 
-  // The next character that is not a space or one of `others`; -1 at the end.
+  // Skips spaces and `others`, and returns the next character, or -1 at the end.
   int peek(std::string_view others = {}) {
     for (; at_ < end_ || !window().empty(); ++at_) {
       const char c = buffer_[at_];
@@ -139,24 +142,29 @@ class Reader {
     return found;
   }
 
-  // So that a search does not go to the end of a broken file from each place in it.
+  // Searches use only this much, or each place in a broken file would be searched to its end.
   std::string_view near() { return input_.window().substr(0, 64 << 10); }
   bool an_event_follows() { return near().find("\"ph\"") != std::string_view::npos; }
 
-  // A string, such as a file's name, which PyTorch does not escape either.
+  // Skips a string, such as a file's name, which PyTorch does not escape either.
   bool skip_text() {
     const std::string_view text = input_.window(), start = text.substr(0, 4096);
     if (start.substr(0, 1) != "\"") return false;
     for (size_t end = start.find('"', 1); end != start.npos; end = start.find('"', end + 1)) {
-      if (follows_a_member(text.substr(end + 1))) return input_.skip(end + 1), true;
+      if (follows_a_member(text.substr(end + 1))) {
+        input_.skip(end + 1);
+        return true;
+      }
     }
     return false;
   }
 
   void note_member(std::string_view key) {
     if (key == "gputrailExport" && !has_event_list_) {
-      if (parser_.parse(input_.window()) == JsonParser::kRead && parser_.value().whole() > 1)
-        throw Refused("a newer gputrail exported it; upgrade this one");
+      const bool is_read = parser_.parse(input_.window()) == JsonParser::kRead;
+      const auto format = is_read ? parser_.value().whole() : std::nullopt;
+      if (format > kExportFormat) throw Refused("a newer gputrail exported it; upgrade this one");
+      if (format != kExportFormat) throw Refused("no release of gputrail wrote its gputrailExport");
       exported_.emplace(trace_, file_);
     }
     file_.is_pytorchs |= key == "schemaVersion" || key == "deviceProperties";
@@ -170,7 +178,7 @@ class Reader {
     if (const Json* rank = value.find("rank")) file_.rank = rank->whole();
   }
 
-  // Of any size, as a trace may carry a whole system log beside its events.
+  // Skips a value of any size, as a trace may carry a whole system log beside its events.
   bool skip_value() {
     int depth = 0;
     bool in_string = false, escaped = false;
@@ -181,7 +189,8 @@ class Reader {
           in_string = escaped || c != '"';
           escaped = !escaped && c == '\\';
         } else if (depth == 0 && (c == ',' || c == '}')) {
-          return input_.skip(at), true;
+          input_.skip(at);
+          return true;
         } else {
           in_string = c == '"';
           depth += (c == '{' || c == '[') - (c == '}' || c == ']');

@@ -17,7 +17,7 @@ struct ChromeFile {
   };
 
   std::vector<Process> processes;   // by Track::process
-  std::vector<std::string> labels;  // in place of those in gputrail's own export, as JSON
+  std::vector<std::string> labels;  // JSON that replaces `processes` in our own export
   std::optional<int64_t> rank;
   std::string host;
   bool is_pytorchs = false, is_cut_off = false, has_merged_ranks = false, lacks_its_date = false;

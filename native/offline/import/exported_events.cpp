@@ -8,6 +8,7 @@ namespace gputrail::traces {
 namespace {
 
 using namespace exports;
+using otlp::index_of, otlp::kSpanKinds, otlp::kStatuses, otlp::number_from;
 using otlp::span::kAttribute;
 
 // With the longest name and path, that keeps a span within kMaxEncodedSpanBytes.
@@ -44,7 +45,8 @@ bool ExportedEvents::add(const Json& json) {
   event.nesting = Nesting::kLaunched;  // with no launch, so it takes nothing from other events
   event.track = track->second;
   event.name = trace_.intern(member(json, "name").text(spare_));
-  event.start_ns = start_ns, event.duration_ns = duration_ns;
+  event.start_ns = start_ns;
+  event.duration_ns = duration_ns;
 
   // These come last in the span, and so replace what the writer makes up.
   fields_.truncate(0);
@@ -100,14 +102,10 @@ void ExportedEvents::put_columns(const Json& args) {
 }
 
 void ExportedEvents::put_fields(const Json& args) {
-  const auto put_id = [&](uint32_t tag, std::string_view key, size_t parts) {
-    fields_.head(tag, 8 * parts);
-    for (size_t part = 0; part < parts; ++part)
-      fields_.plain(__builtin_bswap64(id_part(member(args, key).raw, part)));
-  };
-  put_id(otlp::span::kTraceId, "trace_id", 2);
-  put_id(otlp::span::kSpanId, "span_id", 1);
-  put_id(otlp::span::kParentSpanId, "parent_span_id", 1);
+  const std::string_view trace_id = member(args, "trace_id").raw;
+  fields_.id(otlp::span::kTraceId, {id_part(trace_id, 0), id_part(trace_id, 1)});
+  fields_.id(otlp::span::kSpanId, {id_part(member(args, "span_id").raw, 0)});
+  fields_.id(otlp::span::kParentSpanId, {id_part(member(args, "parent_span_id").raw, 0)});
   if (const Json* const given = args.find("span_kind")) {  // or else it is internal
     const size_t kind = index_of(kSpanKinds, given->raw);
     fields_.head(otlp::span::kKind, kind < std::size(kSpanKinds) ? kind + 1 : 0);
@@ -115,11 +113,8 @@ void ExportedEvents::put_fields(const Json& args) {
 
   const size_t code = index_of(kStatuses, member(args, "status").raw);
   const std::string_view why = otlp::clip(member(args, "status_message").text(spare_), 2048);
-  if (code == std::size(kStatuses) && why.empty()) return;
-  const size_t status = fields_.open<2>(otlp::span::kStatus);
-  fields_.bytes(otlp::status::kMessage, why);
-  if (code < std::size(kStatuses)) fields_.head(otlp::status::kCode, code + 1);
-  fields_.close<2>(status);
+  const otlp::Status status{code < std::size(kStatuses) ? code + 1 : 0, why};
+  if (status.code != 0 || !why.empty()) otlp::put_status(fields_, status);
 }
 
 }  // namespace gputrail::traces

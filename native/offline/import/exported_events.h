@@ -1,5 +1,5 @@
-// The events of a file that `gputrail export perfetto` wrote. Each says what its columns were, so
-// nothing is worked out again from times: lanes and windows would change the answers.
+// Reads the events of a file that `gputrail export perfetto` wrote. Each says what its columns
+// were, so nothing is worked out again from times: lanes and windows would change the answers.
 #pragma once
 
 #include "offline/import/arguments.h"
@@ -11,7 +11,7 @@ class ExportedEvents {
  public:
   ExportedEvents(Trace& trace, ChromeFile& file) : trace_(trace), file_(file) {}
 
-  // False if it cannot be read.
+  // Returns false if the event cannot be read.
   bool add(const Json& event);
 
  private:

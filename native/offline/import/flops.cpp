@@ -43,7 +43,7 @@ std::optional<double> of_product(const OperatorInputs& inputs, size_t first, siz
   return flops;
 }
 
-// Its inputs: image, weight, bias, stride, padding, dilation. The last three are text, as "[2, 2]".
+// The inputs are image, weight, bias, stride, padding and dilation. The last three are text.
 std::optional<double> of_convolution(const OperatorInputs& inputs) {
   const std::vector<double> image = inputs.shape(0), weight = inputs.shape(1);
   if (image.size() != 4 || weight.size() != 4) return std::nullopt;

@@ -7,12 +7,12 @@
 
 namespace gputrail::traces {
 
-// The floating-point operations of one of PyTorch's operators: as its arguments give them, or from
-// the shapes of a matrix product or a 2-D convolution. Its profiler counts them so, and leaves them
-// out of the file.
+// Returns the floating-point operations of one of PyTorch's operators: as its arguments give them,
+// or from the shapes of a matrix product or a 2-D convolution. PyTorch's profiler counts them in
+// this way, but leaves them out of the file.
 std::optional<double> flops_of(std::string_view name, const Json& args);
 
-// The same for an operator that is running.
+// The inputs of an operator that is running, for the same count.
 struct OperatorInputs {
   virtual std::vector<double> shape(size_t input) const = 0;
   virtual std::string text(size_t input) const = 0;  // of a list of numbers, as "[2, 2]"

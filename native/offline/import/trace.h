@@ -1,4 +1,4 @@
-// The events of one trace file, in any order, until all are known and can be put in their places.
+// Holds the events of one trace file, in any order, until all are known and can be nested.
 //
 // An event takes 48 bytes of memory. Its attributes, which are most of a file, wait on disk.
 #pragma once
@@ -18,7 +18,7 @@ enum class Nesting : uint8_t {
   kOnThread,  // in its thread's ranges. If it is a range, it encloses what comes inside it
   kApart,     // in its thread's ranges, and it encloses nothing
   kFrames,    // in its thread's Python frames, which are no part of any path
-  kLaunched,  // wherever the event with its correlation id was
+  kLaunched,  // where the launch with its correlation id was
 };
 
 struct Event {
@@ -41,7 +41,7 @@ static_assert(sizeof(Event) == 48);
 struct Track {
   uint32_t process = 0;
   otlp::Thread thread;
-  bool is_autograd = false;  // it is autograd's, and works inside another thread's ranges
+  bool is_autograd = false;  // see otlp::is_autograd_thread()
 };
 
 // Text that is written once and read back in nearly the same order.
@@ -73,7 +73,7 @@ class Trace {
   // `scratch` is an empty file, which stays the caller's.
   explicit Trace(int scratch) : attributes(scratch) {}
 
-  // Any bytes; a name that is too long is cut as a live kernel's is.
+  // Takes any bytes. A name that is too long is cut as a live kernel's is.
   uint32_t intern(std::string_view name);
   const std::string& name(uint32_t id) const { return names_[id]; }
 

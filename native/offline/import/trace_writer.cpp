@@ -1,7 +1,8 @@
 #include "offline/import/trace_writer.h"
 
-#include <charconv>
 #include <tuple>
+
+#include "otlp/text.h"
 
 namespace gputrail::traces {
 namespace {
@@ -22,17 +23,13 @@ int64_t end_of(const Event& event) {
   return event.start_ns + (otlp::has_duration(event.kind) ? event.duration_ns : 0);
 }
 
-// The N of "ProfilerStep#N".
+// Returns the N of "ProfilerStep#N".
 std::optional<int64_t> step_in(std::string_view name) {
-  if (name.substr(0, kStepName.size()) != kStepName || name.substr(kStepName.size(), 1) != "#")
-    return {};
-  uint32_t step;
-  const char* const end = name.data() + name.size();
-  const auto [after, error] = std::from_chars(name.data() + kStepName.size() + 1, end, step);
-  return error == std::errc() && after == end ? std::optional<int64_t>(step) : std::nullopt;
+  if (!otlp::starts_with(name, kStepName) || name.substr(kStepName.size(), 1) != "#") return {};
+  return otlp::number_from<uint32_t>(name.substr(kStepName.size() + 1));
 }
 
-// An open range keeps its end where the recorder keeps what an import has no use for.
+// An import has no wall offset, so an open range keeps its end in that field.
 int64_t& end_of(OpenRange& range) { return range.wall_offset_ns; }
 
 }  // namespace
@@ -84,7 +81,7 @@ std::string_view TraceWriter::next() {
   beat.events_before = events_before_;
   beat.lost.assign(identity_.lost.begin(), identity_.lost.end());
   events_before_ += encoder_.events();
-  return encoder_.finish(identity_.resource, beat);
+  return encoder_.finish(identity_.resource, &beat);
 }
 
 // Adds at most one span. False when there is nothing left.
@@ -92,7 +89,8 @@ bool TraceWriter::write_one() {
   if (!open_.empty() && (at_ >= launched_ || open_.top().end_ns <= at_->start_ns)) {
     const Open first = open_.top();
     open_.pop();
-    return end(first), true;
+    end(first);
+    return true;
   }
   if (at_ == end_) return false;
   const Event& event = *at_++;
@@ -107,7 +105,7 @@ bool TraceWriter::write_one() {
   return true;
 }
 
-// The innermost open range that lasts until `end_ns`. One that merely overlaps is no parent.
+// Returns the innermost open range that lasts until `end_ns`. One that only overlaps is no parent.
 OpenRange* TraceWriter::enclosing(const Event& event, int64_t end_ns) {
   const auto search = [&](const RangeStack& stack) -> OpenRange* {
     for (auto range = stack.rbegin(); range != stack.rend(); ++range) {
@@ -118,7 +116,8 @@ OpenRange* TraceWriter::enclosing(const Event& event, int64_t end_ns) {
   Thread& thread = threads_[event.track];
   if (event.nesting == Nesting::kFrames) return search(thread.frames);
   OpenRange* const own = search(thread.ranges);
-  const bool is_autograd = own == nullptr && trace_.tracks[event.track].is_autograd && backward_caller_ != kNoTrack;
+  const bool is_autograd =
+      own == nullptr && trace_.tracks[event.track].is_autograd && backward_caller_ != kNoTrack;
   return is_autograd ? search(threads_[backward_caller_].ranges) : own;
 }
 
@@ -134,7 +133,8 @@ void TraceWriter::begin(const Event& event) {
 
   range->name = event.name;
   if (const auto step = step_in(trace_.name(event.name))) {
-    step_ = *step, step_end_ns_ = end_ns;
+    step_ = *step;
+    step_end_ns_ = end_ns;
     range->name = trace_.intern(kStepName);
   }
   range->span_id = ++last_span_id_;

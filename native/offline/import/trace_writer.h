@@ -8,7 +8,6 @@
 #include <queue>
 
 #include "offline/import/trace.h"
-#include "recorder/assembly/launch_table.h"
 #include "recorder/assembly/open_ranges.h"
 
 namespace gputrail::traces {
@@ -22,12 +21,12 @@ class TraceWriter {
     uint64_t capture = 0;
   };
 
-  // Sorts the events; once, after the last was added.
+  // Sorts the events. Call it once, after the last was added.
   static void prepare(Trace& trace);
 
   TraceWriter(Trace& trace, uint32_t process, Identity identity);
 
-  // The next OTLP message, valid until the next call; empty after the last.
+  // Returns the next OTLP message, valid until the next call, or "" after the last.
   std::string_view next();
 
   int64_t overflowed() const { return overflowed_; }  // ranges for whose path there was no room
@@ -75,8 +74,8 @@ class TraceWriter {
   OpenRanges ranges_;
   std::priority_queue<Open> open_;
   std::unordered_map<uint32_t, Thread> threads_;
-  std::vector<Launch> launches_;  // by correlation; only those that have work
-  uint32_t backward_caller_ = kNoTrack;    // the thread, other than autograd's, that launched last
+  std::vector<Launch> launches_;         // by correlation; only those that have work
+  uint32_t backward_caller_ = kNoTrack;  // the thread, other than autograd's, that launched last
   int64_t step_ = otlp::kAbsent, step_end_ns_ = 0;
   uint64_t last_span_id_;
   int64_t sequence_ = 0, events_before_ = 0, latest_ns_ = 0, overflowed_ = 0;

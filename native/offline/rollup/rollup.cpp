@@ -5,7 +5,7 @@ namespace {
 
 using otlp::Summary;
 
-// In order, with those that touch made one.
+// Sorts the runs, and merges those that touch.
 otlp::StepRuns joined(otlp::StepRuns runs) {
   std::sort(runs.begin(), runs.end());
   otlp::StepRuns whole;

@@ -20,11 +20,20 @@ class Rollup {
 
     template <class Visit>
     void for_each(Visit visit) {
-      visit("resource", resource), visit("kind", kind), visit("name", name);
-      visit("short_name", short_name), visit("path", path), visit("failed", failed);
-      visit("start_ns", start_ns), visit("duration_ns", duration_ns), visit("self_ns", self_ns);
-      visit("device", device), visit("step", step), visit("bytes", bytes);
-      visit("cache_misses", cache_misses), visit("flops", flops);
+      visit("resource", resource);
+      visit("kind", kind);
+      visit("name", name);
+      visit("short_name", short_name);
+      visit("path", path);
+      visit("failed", failed);
+      visit("start_ns", start_ns);
+      visit("duration_ns", duration_ns);
+      visit("self_ns", self_ns);
+      visit("device", device);
+      visit("step", step);
+      visit("bytes", bytes);
+      visit("cache_misses", cache_misses);
+      visit("flops", flops);
     }
   };
 
@@ -50,7 +59,7 @@ class Rollup {
     otlp::StepRuns* steps;  // of its resource and window
     int32_t short_name;
     bool keeps_steps, has_self = false;
-    Node* next = nullptr;  // what followed it last time, and in a loop will again
+    Node* next = nullptr;  // the node that followed it last time, as a guess
     otlp::Summary summary{};
   };
 

@@ -24,7 +24,7 @@ class AllocationTable {
 
   void missed_an_event() { complete_ = false; }
 
-  // kAbsent, rather than a wrong figure, once the table has missed or had to forget something.
+  // Returns kAbsent, and not a wrong figure, once the table has missed or forgotten something.
   int64_t in_use_bytes(int32_t device) const;
 
   void save(otlp::Writer& out) const;

@@ -1,8 +1,5 @@
 #include "recorder/assembly/assembler.h"
 
-#include <random>
-#include <utility>
-
 #include "recorder/ring/name_table.h"
 
 namespace gputrail {
@@ -12,7 +9,21 @@ static_assert(kNoStep == otlp::kAbsent);
 
 int64_t wrapping_sum(int64_t a, int64_t b) { return static_cast<uint64_t>(a) + b; }
 
-// A figure that the program gave wins.
+// A kind from `end` on can only come from a damaged record.
+otlp::Kind kind_of(const Record& record, otlp::Kind end) {
+  return static_cast<otlp::Kind>(record.slot.value() % static_cast<int>(end));
+}
+
+Token parent_in(const Record& record) { return record.payload.detail.as<ParentDetail>().parent; }
+
+// An event's parent is the nearer of the range around it and the application's current span. A
+// span that was current already when the range began is outside the range. Any other is inside.
+SpanIds nearer_parent(const SpanIds& current, const OpenRange* range) {
+  if (range == nullptr || (current.span_id != 0 && current != range->outer_span)) return current;
+  return {range->trace_id_high, range->trace_id_low, range->span_id};
+}
+
+// A figure that the program gave wins over the measured one.
 void set_cache_misses(OpenRange& range, int64_t misses) {
   otlp::Writer measured;
   otlp::put_int(measured, otlp::span::kAttribute, otlp::key::kCacheMisses, misses);
@@ -21,166 +32,166 @@ void set_cache_misses(OpenRange& range, int64_t misses) {
 
 }  // namespace
 
-uint64_t random_id() {
-  std::random_device source("/dev/urandom");
-  return static_cast<uint64_t>(source()) << 32 | source();
-}
-
-// Span ids stay positive as int64, so that they sort in the order in which events began.
+// Span ids count up from a random base, which compresses far better than random ids do. They stay
+// positive as int64, so that they sort in the order in which events began.
 Assembler::Assembler(const char* names, const Timebase& timebase, otlp::Encoder& encoder,
                      otlp::Encoder& copies, Pressure& pressure)
     : names_(names),
       timebase_(timebase),
       encoder_(encoder),
-      copies_(copies),
-      pressure_(pressure),
-      facts_{random_id() | 1, random_id() >> 2} {}
+      counters_{random_id() | 1, random_id() >> 2},
+      captures_(timebase, random_id()),
+      folding_(encoder, copies, pressure) {}
 
 void Assembler::apply(const Record& record) {
-  Thread& thread = thread_of(record.stream, record.thread_id);
-  const int64_t now_ns = timebase_.to_ns(record.slot.ticks);
-  facts_.last_record_ns = thread.last_record_ns = now_ns;
+  Thread& thread = threads_.thread_of(record.ring_id, record.thread_id);
+  counters_.last_record_ns = thread.last_record_ns = timebase_.to_ns(record.slot.ticks);
   const Detail& detail = record.payload.detail;
 
   switch (record.slot.type()) {
     case RecordType::kBegin:
     case RecordType::kBeginDetached:
-      if (record.end != nullptr) return add_leaf(thread, record, now_ns);
-      return begin(thread, record, now_ns);
+      if (record.end != nullptr && fold_leaf(thread, record)) return;
+      begin(thread, record);
+      if (record.end != nullptr) apply({*record.end, 0, record.ring_id, record.thread_id, {}});
+      return;
     case RecordType::kEnd:
     case RecordType::kEndFailed:
-      if (OpenRange* range = find(thread, record.slot.value())) {
-        otlp::Span span;
-        if (record.slot.type() == RecordType::kEndFailed) span.error = record.payload.text;
-        if (range->misses_at_begin > 0 && detail.number >= range->misses_at_begin &&
-            range->stream == record.stream) {
-          set_cache_misses(*range, detail.number - range->misses_at_begin);
-        }
-        if (slow_ranges_.has_rules()) apply_rules(thread, *range, now_ns);
-        end(thread, *range, now_ns, span);
-      }
-      return;
+      return end(thread, record);
     case RecordType::kSet:
     case RecordType::kSuspend:
     case RecordType::kResume:
-      return amend(thread, record, now_ns);
+      return amend(thread, record);
     case RecordType::kMarker:
     case RecordType::kMessage:
     case RecordType::kAlloc:
     case RecordType::kFree:
     case RecordType::kSample:
-      return add_instant(thread, record, now_ns);
+      return add_instant(thread, record);
     case RecordType::kStep:
-      thread.step = detail.number;
+      thread.step = detail.as<StepDetail>().step;
       return;
     case RecordType::kThreadName:
-      return name_thread(thread, record.payload.text);
-    case RecordType::kCapture:
-      return set_capture(detail.address);
-    case RecordType::kTrigger:
-      return on_trigger(detail.address, detail.number);
+      return thread.set_name(record.payload.text);
+    case RecordType::kCapture: {
+      const uint64_t capture = detail.as<CaptureDetail>().capture;
+      for (const auto& note : captures_.set_program_capture(capture, now_ns())) note_capture(note);
+      return;
+    }
+    case RecordType::kTrigger: {
+      const auto asked = detail.as<CaptureDetail>();
+      if (auto note = captures_.on_trigger(asked.capture, asked.step, now_ns()))
+        note_capture(*note);
+      return;
+    }
     case RecordType::kLaunch:
     case RecordType::kGraphLaunch:
     case RecordType::kTransfer:
-      return note_launch(thread, record, now_ns);
+      return add_launch(thread, record);
     case RecordType::kCall:
-      return add_call(thread, record, now_ns);
+      return add_call(thread, record);
     case RecordType::kStreamRange:
-      return note_stream_range(thread, record);
+      return add_stream_range(thread, record);
     case RecordType::kGpuWork:
       return add_gpu_work(record);
     case RecordType::kSpanPart:
       return add_span_part(thread, record);
-    case RecordType::kCurrentSpan:
-      return note_current_span(thread, record);
+    case RecordType::kCurrentSpan: {
+      const auto span = detail.as<CurrentSpanDetail>();
+      thread.current_span = {span.trace_id_high, span.trace_id_low, span.span_id};
+      return;
+    }
     case RecordType::kTimed:
       return add_timed(thread, record);
   }
 }
 
-Assembler::Thread& Assembler::thread_of(uint64_t stream, int64_t thread_id) {
-  if (stream != last_stream_ || last_thread_ == nullptr) {
-    last_stream_ = stream;
-    last_thread_ = &threads_[stream];
-    last_thread_->id = thread_id;
-    last_thread_->stream = stream;
-  }
-  return *last_thread_;
+template <class SpanOrRange>
+void Assembler::assign_ids(SpanOrRange& target, const SpanIds& parent) {
+  target.span_id = ++counters_.last_span_id;
+  target.parent_span_id = parent.span_id;
+  target.trace_id_high = parent.span_id != 0 ? parent.trace_id_high : counters_.trace_id_high;
+  target.trace_id_low = parent.span_id != 0 ? parent.trace_id_low : target.span_id;
 }
 
-// Finds nothing for a range that was refused, or that began before this run.
-OpenRange* Assembler::find(Thread& thread, Token token) {
-  if (!thread.stack.empty() && thread.stack.back()->token == token) return thread.stack.back();
-  if (OpenRange* detached = ranges_.find_detached(token)) return detached;
-  const auto search = [&](const RangeStack& stack) -> OpenRange* {
-    const auto found = std::lower_bound(stack.begin(), stack.end(), token,
-                                        [](auto* range, Token t) { return range->token < t; });
-    return found != stack.end() && (*found)->token == token ? *found : nullptr;
-  };
-  if (OpenRange* own = search(thread.stack)) return own;
-  for (const auto& other : threads_) {
-    if (OpenRange* theirs = search(other.second.stack)) return theirs;
-  }
-  return nullptr;
+uint64_t Assembler::capture_of(const Thread& thread, const OpenRange* parent) {
+  const bool inherits = parent != nullptr && parent->children_inherit_capture;
+  return captures_.capture_of(thread.step, inherits ? parent->capture : 0, now_ns());
 }
 
-OpenRange* Assembler::innermost(Thread& thread, Token parent) {
-  if (parent == kNoParent) return nullptr;
-  OpenRange* const top = thread.stack.empty() ? nullptr : thread.stack.back();
-  if (OpenRange* named = ranges_.find_detached(parent)) {
-    return OpenRanges::encloses(*named, top) ? top : named;  // native code's, inside a task's
-  }
-  return top == nullptr && thread.is_autograd ? borrowed_range() : top;
+Keep Assembler::decide(int64_t step, OpenRange* parent, uint64_t capture, bool is_gpu_work) {
+  const bool is_captured = captures_.keeps_raw(capture, is_gpu_work, now_ns());
+  return folding_.decide(step, parent, is_captured, now_ns());
 }
 
-void Assembler::begin(Thread& thread, const Record& record, int64_t now_ns) {
-  OpenRange* const parent = innermost(thread, record.payload.detail.parent);
+void Assembler::begin(Thread& thread, const Record& record) {
+  const auto detail = record.payload.detail.as<RangeDetail>();
+  OpenRange* const parent = threads_.innermost(thread, detail.parent);
   const bool detached = record.slot.type() == RecordType::kBeginDetached;
-  const SpanIds& current = current_span(thread);
-  OpenRange* const range = ranges_.open(record.token, detached ? nullptr : &thread.stack);
+  const SpanIds& current = threads_.current_span(thread);
+  OpenRange* const range = threads_.ranges().open(record.token, detached ? nullptr : &thread.stack);
   if (range == nullptr) {
-    ++facts_.ranges_refused;
+    ++counters_.ranges_refused;
     return;
   }
-  range->stream = record.stream;
+  range->ring_id = record.ring_id;
   range->thread_id = record.thread_id;
   range->name = static_cast<NameId>(record.slot.value());
   const PathId parents_path = parent ? parent->path : PathTable::kRoot;
   range->path = paths_.known_child(parents_path, range->name);
   if (range->path == PathTable::kRoot) {
     range->path = paths_.child(parents_path, range->name, NameTable::read(names_, range->name),
-                               /*low_priority=*/record.payload.detail.address != 0);
+                               detail.is_low_priority != 0);
   }
-  range->span_id = ++facts_.last_span_id;
-  const SpanIds above = parent_of(current, parent);
-  range->parent_span_id = above.span_id;
-  range->trace_id_high = above.span_id != 0 ? above.trace_id_high : facts_.trace_id_high;
-  range->trace_id_low = above.span_id != 0 ? above.trace_id_low : range->span_id;
-  range->within = current.span_id == 0 && parent != nullptr ? parent->within : current;
-  range->start_ns = now_ns;
+  assign_ids(*range, nearer_parent(current, parent));
+  range->outer_span = current.span_id == 0 && parent != nullptr ? parent->outer_span : current;
+  range->start_ns = now_ns();
   range->wall_offset_ns = timebase_.wall_offset_ns();
   range->step = thread.step;
-  // The thread also runs other tasks while a task's range is open.
-  range->misses_at_begin = detached ? 0 : record.payload.detail.number;
+  // A task's misses cannot be counted, as its thread also runs other tasks while its range is open.
+  range->misses_at_begin = detached ? 0 : detail.cache_misses_plus_one;
   if (!record.payload.attributes.empty()) range->attributes = record.payload.attributes;
-  OpenRanges::adopt(*range, parent, now_ns);
+  OpenRanges::adopt(*range, parent, now_ns());
 
   range->capture = capture_of(thread, parent);
-  range->children_inherit_capture = parent != nullptr && parent->children_inherit_capture;
-  if (facts_.trigger != 0 && facts_.step_at_trigger == kNoStep && parent == nullptr) {
-    range->capture = std::exchange(facts_.trigger, 0);
+  if (parent != nullptr) {
+    range->children_inherit_capture = parent->children_inherit_capture;
+  } else if (const uint64_t triggered = captures_.take_trigger_for_root_range()) {
+    range->capture = triggered;
     range->children_inherit_capture = true;
   }
-  range->keep = decide(thread, parent, range->capture, /*is_gpu_work=*/false);
-  range->period = budget_.period();
+  range->keep = decide(thread.step, parent, range->capture, /*is_gpu_work=*/false);
+  range->period = folding_.budget().period();
 }
 
-void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span& span) {
+void Assembler::end(Thread& thread, const Record& record) {
+  OpenRange* const range = threads_.find_range(thread, record.slot.value());
+  if (range == nullptr) return;
+  const int64_t misses = record.payload.detail.as<RangeDetail>().cache_misses_plus_one;
+  if (range->misses_at_begin > 0 && misses >= range->misses_at_begin &&
+      range->ring_id == record.ring_id) {
+    set_cache_misses(*range, misses - range->misses_at_begin);
+  }
+  if (captures_.has_rules()) {
+    if (auto note = captures_.on_range_end(range->name, range->start_ns, now_ns(), thread.step)) {
+      if (range->capture == 0) range->capture = note->capture;
+      for (OpenRange* open = range; open != nullptr; open = open->parent()) {
+        if (open->keep == Keep::kFolded) open->keep = Keep::kRaw;
+      }
+      note_capture(*note);
+    }
+  }
+  otlp::Span span;
+  if (record.slot.type() == RecordType::kEndFailed) span.error = record.payload.text;
+  close(thread, *range, now_ns(), span);
+}
+
+void Assembler::close(Thread& thread, OpenRange& range, int64_t end_ns, otlp::Span& span) {
   RangeStack* stack = nullptr;
-  if (!range.detached) stack = &thread_of(range.stream, range.thread_id).stack;
+  if (!range.detached) stack = &threads_.thread_of(range.ring_id, range.thread_id).stack;
   std::string attributes;
   if (!range.attributes.empty()) span.attributes = attributes = std::move(range.attributes);
-  const int64_t self_ns = ranges_.close(range, stack, now_ns);
+  const int64_t self_ns = threads_.ranges().close(range, stack, end_ns);
 
   span.trace_id_high = range.trace_id_high;
   span.trace_id_low = range.trace_id_low;
@@ -188,80 +199,118 @@ void Assembler::end(Thread& thread, OpenRange& range, int64_t now_ns, otlp::Span
   span.parent_span_id = range.parent_span_id;
   span.capture = range.capture;
   span.start_ns = wrapping_sum(range.start_ns, range.wall_offset_ns);
-  if (now_ns > range.start_ns) span.duration_ns = static_cast<uint64_t>(now_ns) - range.start_ns;
+  if (end_ns > range.start_ns) span.duration_ns = static_cast<uint64_t>(end_ns) - range.start_ns;
   span.step = range.step;
-  // The decoder's defaults go unsaid: all the time its own, no bytes, a path that is the name.
+  // The decoder's defaults are left out: all the time its own, no bytes, a path that is the name.
   if (self_ns != span.duration_ns && !span.unfinished) span.self_ns = self_ns;
   if (range.bytes != 0) span.bytes = static_cast<int64_t>(range.bytes);
 
   const bool stands_out = span.unfinished || span.duration_ns >= Budget::kLongestUnitNs;
-  const Origin origin{thread.stream, static_cast<int32_t>(thread.id), range.name, range.path,
+  const Origin origin{thread.ring_id, static_cast<int32_t>(thread.id), range.name, range.path,
                       range.period};
-  if (range.keep == Keep::kFolded && !stands_out && folds_.add(span, origin)) return;
+  if (range.keep == Keep::kFolded && !stands_out && folding_.fold(span, origin)) return;
   span.name = NameTable::read(names_, range.name);
   if (const auto path = paths_.text(range.path); path != span.name) span.path = path;
-  store(thread, span, origin,
-        range.keep == Keep::kCaptured && !stands_out ? range.keep : Keep::kRaw);
+  const Keep keep = range.keep == Keep::kCaptured && !stands_out ? range.keep : Keep::kRaw;
+  folding_.store(thread, span, origin, keep, now_ns());
 }
 
-void Assembler::add_leaf(Thread& thread, const Record& record, int64_t start_ns) {
-  if (fold_leaf(thread, record, start_ns)) return;
-  begin(thread, record, start_ns);
-  apply({*record.end, 0, record.stream, record.thread_id, {}});
+// Folds a range that has nothing inside it, without opening it. Most ranges are such when they come
+// too fast to be kept. Returns false if this one needs begin() and end() after all.
+bool Assembler::fold_leaf(Thread& thread, const Record& record) {
+  if (!folding_.budget().has_limit() || captures_.untimed().pending_trigger != 0 ||
+      captures_.has_rules()) {
+    return false;
+  }
+  const int64_t start_ns = now_ns();
+  OpenRange* const parent = threads_.innermost(thread, 0);
+  if (capture_of(thread, parent) != 0 ||
+      folding_.decide(thread.step, parent, /*is_captured=*/false, start_ns) != Keep::kFolded) {
+    return false;
+  }
+  const auto name = static_cast<NameId>(record.slot.value());
+  const PathId path = paths_.known_child(parent ? parent->path : PathTable::kRoot, name);
+  const int64_t end_ns = timebase_.to_ns(record.end->ticks);
+  if (path == PathTable::kRoot || end_ns - start_ns >= Budget::kLongestUnitNs) return false;
+
+  otlp::Span span;
+  assign_ids(span, nearer_parent(threads_.current_span(thread), parent));
+  span.start_ns = start_ns + timebase_.wall_offset_ns();
+  span.duration_ns = end_ns - start_ns;
+  span.step = thread.step;
+  const Origin origin{thread.ring_id, static_cast<int32_t>(thread.id), name, path,
+                      folding_.budget().period()};
+  if (!folding_.fold(span, origin)) return false;
+
+  counters_.last_record_ns = thread.last_record_ns = end_ns;
+  OpenRanges::add_ended_child(parent, span.duration_ns);
+  return true;
 }
 
-void Assembler::amend(Thread& thread, const Record& record, int64_t now_ns) {
-  OpenRange* const range = find(thread, record.slot.value());
+void Assembler::amend(Thread& thread, const Record& record) {
+  OpenRange* const range = threads_.find_range(thread, record.slot.value());
   if (range == nullptr) return;
-  if (record.slot.type() == RecordType::kSuspend) return OpenRanges::suspend(*range, now_ns);
+  if (record.slot.type() == RecordType::kSuspend) return OpenRanges::suspend(*range, now_ns());
   if (record.slot.type() == RecordType::kResume) {
-    return OpenRanges::resume(*range, innermost(thread, record.payload.detail.parent), now_ns);
+    return OpenRanges::resume(*range, threads_.innermost(thread, parent_in(record)), now_ns());
   }
   std::string merged = otlp::merge_attributes(range->attributes, record.payload.attributes);
-  if (merged.size() <= 2 * kMaxAttributeBytes) range->attributes = std::move(merged);
+  if (merged.size() <= OpenRange::kMaxAttributeBytes) range->attributes = std::move(merged);
 }
 
-void Assembler::add_instant(Thread& thread, const Record& record, int64_t now_ns) {
-  OpenRange* const parent = innermost(thread, record.payload.detail.parent);
-  const Place place = place_in(parent, thread, record);
+CallSite Assembler::site_in(const OpenRange* range, const Thread& thread) {
+  return {nearer_parent(threads_.current_span(thread), range),
+          capture_of(thread, range),
+          thread.ring_id,
+          thread.step,
+          static_cast<int32_t>(thread.id),
+          range != nullptr ? range->path : PathTable::kRoot};
+}
+
+void Assembler::locate(otlp::Span& span, const CallSite& site) {
+  assign_ids(span, site.parent);
+  span.capture = site.capture;
+  span.step = site.step;
+  span.path = paths_.text(site.path);
+}
+
+void Assembler::add_instant(Thread& thread, const Record& record) {
+  OpenRange* const parent = threads_.innermost(thread, parent_in(record));
   otlp::Span span;
-  locate(span, &place);
-  span.start_ns = wrapping_sum(now_ns, timebase_.wall_offset_ns());
+  locate(span, site_in(parent, thread));
+  span.start_ns = wrapping_sum(now_ns(), timebase_.wall_offset_ns());
   span.attributes = record.payload.attributes;
+  span.name = record.payload.text;
 
   if (record.slot.type() == RecordType::kMarker) {
     span.kind = otlp::Kind::kMarker;
     span.name = NameTable::read(names_, record.slot.value());
   } else if (record.slot.type() == RecordType::kMessage) {
     span.kind = otlp::Kind::kMessage;
-    span.name = record.payload.text;
   } else if (record.slot.type() == RecordType::kSample) {
     span.kind = otlp::Kind::kSample;
-    span.name = record.payload.text;
     if (record.payload.detail.device != kNoDevice) span.device = record.payload.detail.device;
   } else {
     track_memory(record, parent, span);
   }
-  store_instant(thread, span);
+  folding_.store_instant(thread, span);
 }
 
 void Assembler::track_memory(const Record& record, OpenRange* parent, otlp::Span& span) {
-  const Detail& detail = record.payload.detail;
-  std::optional<Allocation> allocation;
+  const auto memory = record.payload.detail.as<MemoryDetail>();
+  std::optional<Allocation> allocation = allocations_.remove(memory.address);
+  span.kind = otlp::Kind::kFree;
   if (record.slot.type() == RecordType::kAlloc) {
     span.kind = otlp::Kind::kAlloc;
-    allocation = {detail.number, static_cast<NameId>(record.slot.value()), detail.device};
+    const auto name = static_cast<NameId>(record.slot.value());
     // A program may register an array that the pool's hook has counted already.
-    const std::optional<Allocation> replaced = allocations_.remove(detail.address);
-    const bool renamed = replaced && replaced->name != allocation->name &&
-                         NameTable::read(names_, replaced->name) == "cupy";
-    allocations_.add(detail.address, *allocation);
-    if (!renamed) OpenRanges::add_bytes(parent, detail.number);
-  } else {
-    span.kind = otlp::Kind::kFree;
-    allocation = allocations_.remove(detail.address);
+    const bool is_renamed = allocation && allocation->name != name &&
+                            NameTable::read(names_, allocation->name) == "cupy";
+    if (!is_renamed) OpenRanges::add_bytes(parent, memory.bytes);
+    allocation = {memory.bytes, name, record.payload.detail.device};
+    allocations_.add(memory.address, *allocation);
   }
-  span.address = detail.address;
+  span.address = memory.address;
   span.name = allocation ? NameTable::read(names_, allocation->name) : "(unknown)";
   if (!allocation) return;
   span.bytes = allocation->bytes;
@@ -269,46 +318,194 @@ void Assembler::track_memory(const Record& record, OpenRange* parent, otlp::Span
   if (allocation->device != kNoDevice) span.device = allocation->device;
 }
 
-int64_t Assembler::last_sign_of_life_ns() const {
-  return std::max(facts_.last_record_ns, timebase_.latest_ns());
+void Assembler::add_launch(Thread& thread, const Record& record) {
+  OpenRange* const range = threads_.innermost(thread, parent_in(record));
+  CallSite site = site_in(range, thread);
+  site.keep = decide(thread.step, range, site.capture, /*is_gpu_work=*/true);
+  site.period = folding_.budget().period();
+  launches_.add_launch(record.slot.value(), site, record.slot.type() == RecordType::kGraphLaunch);
+  // Data loaders make transfers too, so one does not show that this thread calls backward().
+  if (record.slot.type() == RecordType::kTransfer) return;
+  thread.last_launch_ns = now_ns();
+  thread.last_launch_parent = parent_in(record);
+}
+
+// Stream time belongs to its range, whatever span is current when that ends.
+void Assembler::add_stream_range(Thread& thread, const Record& record) {
+  const OpenRange* const range = threads_.find_range(thread, record.slot.value());
+  if (range == nullptr) return;
+  launches_.add_stream_range(
+      record.payload.detail.as<StreamRangeDetail>().timing_id,
+      {nearer_parent({}, range), range->capture, thread.ring_id, range->step,
+       static_cast<int32_t>(thread.id), range->path, range->keep, range->period});
+}
+
+void Assembler::add_call(Thread& thread, const Record& record) {
+  const auto call = record.payload.detail.as<CallDetail>();
+  const auto name = static_cast<NameId>(record.slot.value());
+  OpenRange* const range = threads_.innermost(thread, call.parent);
+  const CallSite site = site_in(range, thread);
+  const int64_t start_ns = std::min(timebase_.to_ns(call.start_ticks), now_ns());
+  otlp::Span span;
+  locate(span, site);
+  span.kind = otlp::Kind::kRuntime;
+  span.name = NameTable::read(names_, name);
+  span.start_ns = wrapping_sum(start_ns, timebase_.wall_offset_ns());
+  span.duration_ns = static_cast<uint64_t>(now_ns()) - start_ns;
+  span.correlation_id = call.correlation_id;
+  if (!record.payload.text.empty()) span.error = record.payload.text;
+  const Keep keep = decide(thread.step, range, site.capture, /*is_gpu_work=*/true);
+  const Origin origin{site.ring_id, site.thread_id, name, site.path, folding_.budget().period()};
+  folding_.store(thread, span, origin, keep, now_ns());
+}
+
+void Assembler::add_gpu_work(const Record& record) {
+  otlp::Span span;
+  Origin origin;
+  Keep keep;
+  const otlp::Kind kind = kind_of(record, otlp::Kind::kSample);
+  if (const CallSite* site = launches_.match(kind, record.payload, span)) {
+    locate(span, *site);
+    origin = {site->ring_id, site->thread_id, Origin::kNone, site->path, site->period};
+    keep = site->keep;
+  } else {
+    assign_ids(span, {});
+    span.capture = captures_.capture_of_unmatched_work(now_ns());
+    keep = decide(kNoStep, nullptr, span.capture, /*is_gpu_work=*/true);
+    origin.period = folding_.budget().period();
+  }
+  otlp::Thread& thread = thread_for(span, origin);
+  if (!otlp::has_duration(kind)) return folding_.store_instant(thread, span);
+  if (keep == Keep::kRaw && folding_.budget().is_spent(now_ns())) keep = Keep::kFolded;
+  if (keep == Keep::kFolded && captures_.claims_late_gpu_work(span, now_ns())) {
+    keep = Keep::kCaptured;
+  }
+  folding_.store(thread, span, origin, keep, now_ns());
+}
+
+// A span whose later parts found no room was counted as dropped; the next one replaces it.
+void Assembler::add_span_part(Thread& thread, const Record& record) {
+  const Payload& part = record.payload;
+  const uint64_t offset = part.detail.as<SpanPartDetail>().offset;
+  std::string& span = thread.span_so_far;
+  if (offset == 0) span.clear();
+  if (offset != span.size() || offset + part.text.size() > otlp::kMaxEncodedSpanBytes) return;
+  span += part.text;
+  if (record.slot.value() == 0) return;
+  folding_.store_application_span(thread, /*scope=*/part.attributes, span);
+  span.clear();
+}
+
+// Adds a span that its source timed, such as a compile. Its reports read raw spans, so it is stored
+// as an instant is, and never folded.
+void Assembler::add_timed(Thread& thread, const Record& record) {
+  const Payload& payload = record.payload;
+  if (payload.text.size() < sizeof(TimedIds)) return;
+  const auto ids = otlp::Reader(payload.text).plain<TimedIds>();
+  const auto timed = payload.detail.as<TimedDetail>();
+  otlp::Span span;
+  locate(span, site_in(threads_.innermost(thread, timed.parent), thread));
+  span.span_id = ids.span;
+  if (span.parent_span_id == 0) span.trace_id_low = ids.root;
+  if (ids.parent != 0) span.parent_span_id = ids.parent;
+  span.step = otlp::kAbsent;  // the step in which it began is among its attributes
+  span.kind = kind_of(record, otlp::Kind::kMarker);
+  span.name = payload.text.substr(sizeof ids);
+  span.start_ns = timed.start_ns + timebase_.wall_offset_ns();
+  span.duration_ns = timed.duration_ns;
+  span.attributes = payload.attributes;
+  folding_.store_instant(thread, span);
+}
+
+void Assembler::note_capture(CaptureNote note) {
+  if (note.from_ns) {
+    note.from_ns = folding_.schedule_recall(note.capture, *note.from_ns, note.time_ns);
+  }
+  otlp::Writer attributes;
+  note.write_attributes(attributes);
+  otlp::Span span;
+  assign_ids(span, {});
+  span.kind = otlp::Kind::kMarker;
+  span.name = otlp::kCaptureNote;
+  span.capture = note.capture;
+  span.start_ns = note.time_ns;
+  span.attributes = attributes.view();
+  encoder_.add(no_thread_, span, /*events=*/0);
+}
+
+// If the thread has ended, the span carries its id instead.
+otlp::Thread& Assembler::thread_for(otlp::Span& span, const Origin& origin) {
+  if (origin.thread_id == 0) return no_thread_;
+  if (Thread* thread = threads_.find_thread(origin.ring_id)) return *thread;
+  span.thread_id = origin.thread_id;
+  return no_thread_;
+}
+
+Folding::Complete Assembler::completer() {
+  return [this](otlp::Span& span, const Origin& origin) -> otlp::Thread& {
+    if (span.span_id == 0) assign_ids(span, {});  // a summary has none yet
+    if (origin.name != Origin::kNone) span.name = NameTable::read(names_, origin.name);
+    if (origin.path != Origin::kNone) span.path = paths_.text(origin.path);
+    return thread_for(span, origin);
+  };
 }
 
 void Assembler::leave_unfinished(OpenRange& range) {
   otlp::Span span;
   span.unfinished = true;
-  end(thread_of(range.stream, range.thread_id), range, last_sign_of_life_ns(), span);
+  close(threads_.thread_of(range.ring_id, range.thread_id), range, last_sign_of_life_ns(), span);
 }
 
-void Assembler::end_thread(uint64_t stream, const std::function<void()>& after_each) {
-  const auto found = threads_.find(stream);
-  if (found == threads_.end()) return;
-  for (const RangeStack& stack = found->second.stack; !stack.empty(); after_each()) {
-    leave_unfinished(*stack.back());
-  }
-  threads_.erase(stream);
-  last_thread_ = nullptr;
+void Assembler::end_thread(uint64_t ring_id, const AfterEach& after_each) {
+  const Thread* const thread = threads_.find_thread(ring_id);
+  if (thread == nullptr) return;
+  for (; !thread->stack.empty(); after_each()) leave_unfinished(*thread->stack.back());
+  threads_.remove_thread(ring_id);
 }
 
-void Assembler::end_process(const std::function<void()>& after_each) {
-  ranges_.for_each([&](OpenRange& range) {
+void Assembler::end_process(const AfterEach& after_each) {
+  threads_.ranges().for_each([&](OpenRange& range) {
     leave_unfinished(range);
     after_each();
   });
 }
 
 void Assembler::describe(otlp::Heartbeat& heartbeat) {
-  heartbeat.trace_id_high = facts_.trace_id_high;
-  heartbeat.span_id = ++facts_.last_span_id;
+  heartbeat.trace_id_high = counters_.trace_id_high;
+  heartbeat.span_id = ++counters_.last_span_id;
   heartbeat.time_ns = wrapping_sum(last_sign_of_life_ns(), timebase_.wall_offset_ns());
-  ranges_.for_each([&](const OpenRange& range) {
+  threads_.ranges().for_each([&](const OpenRange& range) {
     if (range.running_children != 0) return;  // a child's path says more
-    const auto thread = threads_.find(range.stream);
-    const std::string_view name =
-        thread != threads_.end() ? thread->second.name : std::string_view();
-    heartbeat.open_ranges.push_back({paths_.text(range.path),
-                                     wrapping_sum(range.start_ns, range.wall_offset_ns),
-                                     range.thread_id, range.step, name});
+    const Thread* const thread = threads_.find_thread(range.ring_id);
+    heartbeat.open_ranges.push_back(
+        {paths_.text(range.path), wrapping_sum(range.start_ns, range.wall_offset_ns),
+         range.thread_id, range.step, thread != nullptr ? thread->name : std::string_view()});
   });
+}
+
+void Assembler::save(otlp::Writer& out) {
+  out.plain(counters_);
+  out.plain(captures_.untimed());
+  allocations_.save(out);
+  threads_.save(out, paths_);
+  out.plain(captures_.timed());
+  const Folding::Complete complete = completer();
+  folding_.save(out, [&](otlp::Span& span, const Origin& origin) -> otlp::Thread& {
+    if (span.span_id == 0) {  // the counter is saved already, so this id is from above its range
+      span.trace_id_high = counters_.trace_id_high;
+      span.trace_id_low = span.span_id = ~(counters_.last_span_id + out.size()) >> 1;
+    }
+    return complete(span, origin);
+  });
+}
+
+void Assembler::restore(otlp::Reader& in) {
+  counters_ = in.plain<Counters>();
+  captures_.restore(in.plain<Captures::Untimed>());
+  allocations_.restore(in);
+  threads_.restore(in, paths_, counters_.trace_id_high);
+  captures_.begin_timed(in.plain<Captures::Timed>());
+  folding_.restore(in);
 }
 
 }  // namespace gputrail

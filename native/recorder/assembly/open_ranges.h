@@ -12,11 +12,11 @@
 #include "otlp/encoder.h"
 #include "recorder/assembly/path_table.h"
 #include "recorder/budget/budget.h"
-#include "recorder/ring/span_ids.h"
+#include "recorder/ring/details.h"
 
 namespace gputrail {
 
-// Saved in checkpoints as it is, so it has no padding and no pointers.
+// Checkpoints hold these bytes, so it has no padding and no pointers.
 struct SavedRange {
   Token token = 0, parent_token = 0;
   uint64_t ring_id = 0, span_id = 0, parent_span_id = 0, trace_id_low = 0, capture = 0;
@@ -30,6 +30,8 @@ struct SavedRange {
 static_assert(std::has_unique_object_representations_v<SavedRange>);
 
 struct OpenRange : SavedRange {
+  static constexpr size_t kMaxAttributeBytes = 2 * gputrail::kMaxAttributeBytes;
+
   OpenRange* parent_slot = nullptr;
   OpenRange* first_child = nullptr;  // of a list of those that are running
   OpenRange* next_sibling = nullptr;
@@ -39,11 +41,11 @@ struct OpenRange : SavedRange {
   int64_t misses_at_begin = 0;                     // plus one; 0 if not known
   uint64_t trace_id_high = 0;
   Keep keep = Keep::kRaw;
-  uint16_t period = 0;
-  SpanIds within;  // the application's span that was current when it began
+  uint16_t period = 0;  // see Budget::period()
+  SpanIds outer_span;   // the application's span that was current when it began
 
-  // Null once the parent has ended, even if its slot now holds another range. Tokens would not do,
-  // as those of a damaged ring file can repeat.
+  // Returns null once the parent has ended, even if its slot now holds another range. Tokens would
+  // not do, as those of a damaged ring file can repeat.
   OpenRange* parent() const {
     return parent_slot && parent_slot->generation == parent_generation ? parent_slot : nullptr;
   }
@@ -56,11 +58,11 @@ class OpenRanges {
   static constexpr size_t kMaxOpen = 32768;
   static constexpr size_t kMaxStackDepth = 4096;
 
-  // A blank range, on `stack` or detached if that is null. Null if too many are open.
+  // Opens a blank range on `stack`, or detached if that is null. Returns null if too many are open.
   OpenRange* open(Token token, RangeStack* stack);
 
-  // Ends it, and gives its self time. `stack` is the one it was opened on, if any. Children that
-  // are still running go on under its parent.
+  // Ends the range, and returns its self time. `stack` is the one it was opened on, if any.
+  // Children that are still running go on under its parent.
   int64_t close(OpenRange& range, RangeStack* stack, int64_t now_ns);
 
   OpenRange* find_detached(Token token) const;

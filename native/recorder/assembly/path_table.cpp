@@ -19,7 +19,8 @@ PathId PathTable::add(std::string_view text) {
 
 PathId PathTable::add_child(PathId parent, NameId id, std::string_view name, bool low_priority) {
   if (parent == kOverflow) return kOverflow;
-  if (low_priority && (texts_.size() >= max_paths_ / 2 || bytes_ >= max_bytes_ / 2)) return kOverflow;
+  if (low_priority && (texts_.size() >= max_paths_ / 2 || bytes_ >= max_bytes_ / 2))
+    return kOverflow;
 
   std::string text = parent == kRoot ? "" : texts_[parent] + '/';
   for (const char c : name) {

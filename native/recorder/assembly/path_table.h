@@ -19,15 +19,15 @@ class PathTable {
 
   explicit PathTable(size_t max_paths = 65536, size_t max_bytes = 8 << 20);
 
-  // The path of a range called `name`, whose id that is, inside a range with the path `parent`.
-  // One that `yields` overflows once the table is half full, to leave room for the program's own.
+  // Returns the path of a range inside one with the path `parent`. A low-priority path overflows
+  // once the table is half full, to leave room for the program's own.
   PathId child(PathId parent, NameId id, std::string_view name, bool low_priority = false) {
     const PathId known = known_child(parent, id);
     return known != kRoot ? known : add_child(parent, id, name, low_priority);
   }
 
-  // The same without the name's text; kRoot if that is needed. Programs loop, so the first guess
-  // is what followed the last answer before.
+  // Does the same for a path that is known already, and returns kRoot for any other. Programs loop,
+  // so the first guess is the path that followed the previous answer last time.
   PathId known_child(PathId parent, NameId id) {
     Entry& guess = followers_[last_];
     if (guess.parent != parent || guess.name != id || guess.path == kRoot) {

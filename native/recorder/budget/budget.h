@@ -1,7 +1,7 @@
 // The event budget: decides which executions are kept raw, and which are folded into summaries.
 //
 // The decision changes only between units, a unit being a step or else a root range, so what is
-// kept is whole. It also changes seldom, so that the timeline has stretches and not crumbs.
+// kept is whole. It also changes seldom, so that the timeline has long raw periods.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ class Budget {
   // A step or a range that lasts longer than this is not a unit; its parts are.
   static constexpr int64_t kLongestUnitNs = 1'000'000'000;
 
-  // 0 is no limit.
+  // A rate of 0 is no limit.
   void set_rate(int64_t per_second) { ns_each_ = per_second > 0 ? 1e9 / per_second : 0; }
   bool has_limit() const { return ns_each_ != 0; }
 
@@ -44,14 +44,15 @@ class Budget {
   // GPU work is paid for when it is reported, and one launch may own any amount.
   bool is_spent(int64_t now_ns) const { return paid_until_ns_ - now_ns > kMostOwedNs; }
 
-  // Counts the changes between raw and folded.
+  // Numbers the periods in which executions are all raw or all folded. The folded ones are odd.
   uint16_t period() const { return period_; }
 
  private:
   bool folding() const { return period_ % 2 == 1; }
 
-  // In the time that it takes to earn them.
-  static constexpr double kSavedNs = 2e9, kSavedToResumeNs = 0.25e9, kOwedNs = 1e9, kMostOwedNs = 2e9;
+  // Each amount of events is given as the time that the budget takes to earn it.
+  static constexpr double kSavedNs = 2e9, kSavedToResumeNs = 0.25e9, kOwedNs = 1e9,
+                          kMostOwedNs = 2e9;
 
   double ns_each_ = 0;
   double paid_until_ns_ = -1e18;

@@ -19,7 +19,7 @@ class Copies {
   // Writes what the encoder has under a temporary name, or drops it if the disk does not take it.
   void stage(std::string_view resource);
 
-  // Only after a checkpoint covers them, or recovery would store the same executions raw as well.
+  // Call this only after a checkpoint covers them, or recovery would store them raw as well.
   void publish();
 
  private:

@@ -6,7 +6,7 @@ namespace {
 namespace key = otlp::key;
 using otlp::Summary;
 
-// As the decoder would read them. False if one would change the span in some other way.
+// Reads them as the decoder would. Returns false if one would change the span in some other way.
 bool read_attributes(std::string_view attributes, Summary::Execution& execution, int64_t& device) {
   bool is_plain = true;
   otlp::for_each_field(attributes, otlp::span::kAttribute, [&](std::string_view encoded) {
@@ -41,9 +41,7 @@ inline Folds::Node* Folds::node_for(const otlp::Span& span, const Origin& origin
 
   const bool is_coded = origin.name == Origin::kNone;
   const uint32_t name = is_coded ? kCoded | texts_.code(span.name) : origin.name;
-  const int32_t period = execution.step != Summary::kUnknown ? -1
-                          : is_hourly_                        ? 0
-                                                              : origin.period;
+  const int32_t period = execution.step != Summary::kUnknown ? -1 : is_hourly_ ? 0 : origin.period;
   const int64_t window = is_hourly_ ? span.start_ns / kHourNs : span.start_ns / kWindowNs;
   Node* const node = find({name, origin.path, device, window, span.kind, is_hourly_, period});
   if (is_coded && node->name.empty()) bytes_ += (node->name = span.name).size();
@@ -87,8 +85,8 @@ inline Folds::Node* Folds::find(Key key) {
   if (by_path && key.path >= range_of_path_.size()) range_of_path_.resize(key.path + 1);
   uint32_t& guess = by_path ? range_of_path_[key.path] : recent_[key(key) >> 52];
   if (guess >= nodes_.size() || !(nodes_[guess].key == key)) guess = find_or_add(key);
-  if (guess + 3 <
-      nodes_.size()) {  // a loop comes back to them in the order in which they were made
+  // A loop comes back to the nodes in the order in which they were made.
+  if (guess + 3 < nodes_.size()) {
     const char* const soon = reinterpret_cast<const char*>(&nodes_[guess + 3]);
     for (size_t at = 0; at < sizeof(Node); at += 64) __builtin_prefetch(soon + at, 1);
   }

@@ -1,4 +1,4 @@
-// Executions that are past the event budget, as a summary for each node, path, device and window.
+// Adds executions past the budget to a summary for each node, path, device and window.
 //
 // Each node's slowest execution is held aside, to be sent raw with the summary of the others.
 // Summaries outlast batches, so a checkpoint holds them, as the spans that they would be now.
@@ -19,13 +19,14 @@ class Folds {
   // Takes a span, and the number of events that it stands for.
   using Send = std::function<void(otlp::Span&, const Origin&, size_t events)>;
 
-  // False for a span that a summary cannot stand for. It needs no text that `origin` has an id for.
+  // Returns false for a span that no summary can stand for. Text that `origin` has an id for may be
+  // missing from the span.
   bool add(const otlp::Span& span, const Origin& origin);
 
-  // The same for one of which a raw copy is sent, so that it is not kept here in any other form.
+  // Does the same for a span whose raw copy is sent, so that only its summary is kept here.
   bool add_copied(const otlp::Span& span, const Origin& origin);
 
-  // For the executions that are added from now on.
+  // Makes the windows of later executions an hour long.
   void set_hourly(bool is_hourly) { is_hourly_ = is_hourly; }
 
   bool empty() const { return nodes_.empty(); }
@@ -53,7 +54,7 @@ class Folds {
     int64_t device, window;
     otlp::Kind kind;
     bool is_hourly;
-    int32_t period;  // with no step, only a summary's times say what `spans` lacks; else -1
+    int32_t period;  // the budget's, for executions with no step; -1 for those with one
 
     bool has_step() const { return period < 0; }
     bool operator==(const Key& other) const {
@@ -90,7 +91,7 @@ class Folds {
   std::vector<Node> nodes_;
   std::unordered_map<Key, uint32_t, Key> index_;
   std::vector<uint32_t> recent_ = std::vector<uint32_t>(4096);  // guesses, by hash
-  std::vector<uint32_t> range_of_path_;                         // guesses too, read in order
+  std::vector<uint32_t> range_of_path_;                         // guesses, by path
   otlp::Dictionary texts_;
   Steps steps_;
   std::pair<int64_t, int64_t> noted_step_{-1, -1};  // the last, with its window

@@ -9,26 +9,25 @@
 
 namespace gputrail {
 
-// What a span's text and thread were made from.
+// The ids from which a span's name, path and thread can be filled in later.
 struct Origin {
   static constexpr uint32_t kNone = UINT32_MAX;
 
-  uint64_t ring_id = 0;  // the thread's, in the rings
+  uint64_t ring_id = 0;
   int32_t thread_id = 0;
   NameId name = kNone;  // GPU work has only the text
   PathId path = kNone;
   uint16_t period = 0;  // the budget's, when it began or was launched
 };
 
-// An execution in a compact form: this, and then its three texts. A writer holds only these.
+// An execution in a compact form. Its name, attributes and error follow it in the buffer.
 struct Packed {
   static void write(otlp::Writer& out, const otlp::Span& span, const Origin& origin);
 
   // The span lacks the name and the path that `origin` has ids for.
   static otlp::Span read(otlp::Reader& in, Origin& origin);
 
-  uint64_t trace_id_high, trace_id_low, span_id, parent_span_id, capture;
-  int64_t start_ns, duration_ns, self_ns, step, bytes, correlation_id;
+  otlp::SpanNumbers numbers;
   Origin origin;
   int32_t device;
   uint16_t name_size, attributes_size, error_size;
@@ -38,17 +37,19 @@ struct Packed {
 
 class History {
  public:
-  // Where the next event, which ended at `end_ns`, is to be packed. It takes no memory until then.
+  // Returns the buffer in which to pack an event that ended at `end_ns`. Buffers grow as they fill.
   otlp::Writer& writer_for(int64_t end_ns) {
     if (chunks_[newest_].size() >= kChunkBytes) {
       newest_ = (newest_ + 1) % kChunks;
-      if (chunks_[newest_].size() != 0) complete_since_ns_ = std::max(complete_since_ns_, ends_[newest_]);
+      if (chunks_[newest_].size() != 0)
+        complete_since_ns_ = std::max(complete_since_ns_, ends_[newest_]);
       chunks_[newest_].truncate(0);
       ends_[newest_] = 0;
     }
     ends_[newest_] = std::max(ends_[newest_], end_ns);
     const std::string_view written = chunks_[newest_].view();
-    const uintptr_t next_write = reinterpret_cast<uintptr_t>(written.data()) + written.size() + 1024;
+    const uintptr_t next_write =
+        reinterpret_cast<uintptr_t>(written.data()) + written.size() + 1024;
     __builtin_prefetch(reinterpret_cast<void*>(next_write), 1, 0);
     __builtin_prefetch(reinterpret_cast<void*>(next_write + 64), 1, 0);
     return chunks_[newest_];

@@ -20,7 +20,7 @@ class InstantFilter {
 
   bool is_new_peak(const otlp::Span& allocation);
 
-  std::unordered_set<uint64_t> dropped_[2];  // live addresses: registered ones, and the driver's
+  std::unordered_set<uint64_t> dropped_[2];  // live addresses: [0] registered, [1] the driver's
   std::map<int64_t, int64_t> peaks_;         // by device
 };
 

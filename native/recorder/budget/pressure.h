@@ -25,7 +25,6 @@ class Pressure {
     totals_.refill(is_high_, limit_bytes - used_bytes, passed_days);
   }
 
-  bool is_raised() const { return is_raised_; }
   bool is_high() const { return is_high_; }
 
   bool has_room_for_instants() const { return !is_raised_ || instants_.bytes > 0; }

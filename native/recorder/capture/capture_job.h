@@ -17,9 +17,11 @@
 namespace gputrail {
 
 struct TraceOpts {
-  // In the order of their fields, which are numbered from 2.
+  // These are in the order of their protobuf fields, which are numbered from 2.
   enum Profiler { kStep, kKernel, kExtended, kGpu, kSample, kProfilers };
   static constexpr std::string_view kNames[] = {"step", "kernel", "extended", "gpu", "sample"};
+
+  static constexpr std::initializer_list<Profiler> kOnAgentThread = {kExtended, kGpu, kSample};
 
   double duration_s = 0;
   bool uses[kProfilers] = {};
@@ -30,7 +32,7 @@ class CaptureJob : public std::enable_shared_from_this<CaptureJob> {
   CaptureJob(uint64_t id, const TraceOpts& options, int64_t until_ns)
       : id(id), options(options), until_ns(until_ns) {}
 
-  // Waits, and is true once the time is up or the process is stopping.
+  // Waits, and returns true once the time is up or the process is stopping.
   bool is_over(double timeout_s) {
     std::unique_lock<std::mutex> lock(mutex_);
     const double left_s = (until_ns - monotonic_ns()) / 1e9;
@@ -38,10 +40,18 @@ class CaptureJob : public std::enable_shared_from_this<CaptureJob> {
            monotonic_ns() >= until_ns;
   }
 
-  // The first reason for each stays.
+  // Notes why a profiler's data is missing. Its first reason stays.
   void cannot_collect(TraceOpts::Profiler profiler, std::string_view why) {
     const std::lock_guard<std::mutex> lock(mutex_);
     not_collected_.try_emplace(profiler, otlp::clip(otlp::repair_utf8(why), otlp::kMaxValueBytes));
+  }
+
+  // Does the same for each of these that the job uses.
+  void cannot_collect_any(std::initializer_list<TraceOpts::Profiler> profilers,
+                          std::string_view why) {
+    for (const auto profiler : profilers) {
+      if (options.uses[profiler]) cannot_collect(profiler, why);
+    }
   }
 
   std::map<TraceOpts::Profiler, std::string> not_collected() {

@@ -165,19 +165,21 @@ void Requests::take(const Request& request) {
   if (!drain_.may_wake()) return;  // an idle worker must not take the last of the shared memory
   drain_.wake();
   const std::string options = json_of(request.options);
-  const auto reply = [&](std::string_view status, std::string_view detail) {
+  const auto reply = [&](std::string_view status, const std::string& detail) {
     answer({request.capture, wall_ns(), "request", status, detail, options});
   };
-  if (request.format > kRequestFormat) {
-    return reply("refused", "the request is from a newer gputrail; upgrade it in this process");
+  if (request.format != kRequestFormat) {
+    return reply("refused",
+                 unsupported_format("the request", request.format, kRequestFormat, kRequestFormat));
   }
   if (const double s = request.options.duration_s; !(s > 0 && s <= kMaxCaptureSeconds)) {
     return reply("refused", "a capture lasts over 0 and at most 600 seconds");
   }
   drain_.pump();  // what came before is not in it
-  if (const uint64_t open = job_ ? job_->id : drain_.assembler().programs_capture()) {
+  Captures& captures = drain_.assembler().captures();
+  if (const uint64_t open = job_ ? job_->id : captures.untimed().program_capture) {
     return reply("busy", (job_ ? "it is in the capture " : "the program has opened the capture ") +
-                           otlp::hex(open));
+                             otlp::hex(open));
   }
   const int64_t until_ns = monotonic_ns() + std::llround(request.options.duration_s * 1e9);
   const auto job = std::make_shared<CaptureJob>(request.capture, request.options, until_ns);
@@ -185,7 +187,7 @@ void Requests::take(const Request& request) {
   job_ = job;
   job_path_ = request.path;
   withdrawn_ = false;
-  drain_.assembler().begin_timed_capture(job->id, until_ns, job->options.uses[TraceOpts::kKernel]);
+  captures.begin_timed({job->id, until_ns, job->options.uses[TraceOpts::kKernel]});
   reply("running", "");
 }
 
@@ -194,13 +196,13 @@ void Requests::finish() {
   const std::shared_ptr<CaptureJob> job = std::move(job_);
   const bool is_done = job->is_done;
   drain_.pump();
-  drain_.assembler().end_timed_capture();
+  drain_.assembler().captures().end_timed();
   const int64_t overrun_ns = monotonic_ns() - job->until_ns;
   const bool stopped = job->was_cut_short || overrun_ns < 0;
-  for (const auto profiler : {TraceOpts::kExtended, TraceOpts::kSample}) {
-    if (is_done || !job->options.uses[profiler]) continue;
-    job->cannot_collect(profiler,
-                        "it did not finish: a thread held the GIL, or native code called exit()");
+  if (!is_done) {
+    job->cannot_collect_any(
+        {TraceOpts::kExtended, TraceOpts::kSample},
+        "it did not finish: a thread held the GIL, or native code called exit()");
   }
   otlp::Json reasons;
   for (const auto& [profiler, why] : job->not_collected()) {

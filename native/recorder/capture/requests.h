@@ -1,5 +1,5 @@
-// Timed captures that someone asks for through the spool. docs/formats.md describes the files.
-// All of this runs on the drain thread.
+// Takes requests for timed captures from the spool, and answers them. docs/formats.md describes the
+// files. All of this runs on the drain thread.
 #pragma once
 
 #include <functional>
@@ -16,14 +16,14 @@ constexpr double kMaxCaptureSeconds = 600;
 
 class Requests {
  public:
-  // `launch` has the job run, and is false if the process is stopping.
+  // `launch` starts the job, and returns false if the process is stopping.
   using Launch = std::function<bool(std::shared_ptr<CaptureJob>)>;
   Requests(std::string spool, std::string process, Drain& drain, Launch launch);
 
   // Takes new requests, and closes the capture that is over.
   void poll();
 
-  // Before the drain's finish().
+  // Closes the open capture, if any. Call it before the drain's finish().
   void finish();
 
  private:

@@ -14,7 +14,7 @@ namespace gputrail {
 struct SlowRule {
   static constexpr size_t kMaxRules = 32;
 
-  // From a list such as "train_step>3x, decode>250ms". Throws std::invalid_argument.
+  // Parses a list such as "train_step>3x, decode>250ms". Throws std::invalid_argument.
   static std::vector<SlowRule> parse(std::string_view list);
 
   bool has_limit() const { return times_usual + seconds > 0; }
@@ -55,12 +55,15 @@ class TriggerLimit {
  public:
   bool allows(int64_t now_ns, int64_t interval_ns) {
     const int64_t next_ns = std::max(next_ns_, now_ns - (kAtOnce - 1) * interval_ns);
-    if (next_ns > now_ns) return ++refused, false;
+    if (next_ns > now_ns) {
+      ++refused;
+      return false;
+    }
     next_ns_ = next_ns + interval_ns;
     return true;
   }
 
-  uint64_t refused = 0;  // since whoever reports it last did
+  uint64_t refused = 0;  // since the count was last reported
 
  private:
   static constexpr int64_t kAtOnce = 3;

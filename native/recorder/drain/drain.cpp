@@ -8,12 +8,12 @@ namespace {
 
 constexpr uint32_t kGrowthBlocks = 256;
 
-// Rings never shrink, so a rate that was taken over less would make them creep up with each burst.
+// The rate is measured over at least this long. Rings never shrink, so each burst would grow them.
 constexpr int64_t kRateOverNs = kSecondNs / 10;
 constexpr int64_t kSealEveryNs = kSecondNs, kSummariesEveryNs = kSecondNs;
 constexpr int64_t kHeartbeatEveryNs = 5 * kSecondNs;
 
-// Under high pressure, each batch counts.
+// Under high pressure, batches are sent more rarely, to save the spool's space.
 constexpr int64_t kRareHeartbeatNs = 60 * kSecondNs;
 constexpr int64_t kRareSummariesNs = 10 * kSecondNs, kRarestSummariesNs = 3600 * kSecondNs;
 
@@ -52,8 +52,7 @@ void Drain::checkpoint() {
   state_.truncate(0);
   state_.plain(totals_);
   state_.plain(timebase_);
-  state_.varint(resource_.size());
-  state_.raw(resource_);
+  state_.bytes(resource_);
   reader_.save(state_);
   assembler_.save(state_);
   state_.varint(rationed_);
@@ -70,7 +69,7 @@ void Drain::resume_dead() {
   if (!is_valid_resource(resource_)) resource_ = folder_.resource_at_start();
   reader_.restore(in);
   assembler_.restore(in);
-  if (in.more()) rationed_ = in.varint();  // format 3 ends before it
+  if (in.more()) rationed_ = in.varint();  // ring format 3 ends before it
   if (static_cast<uint64_t>(totals_.next_sequence) > kMaxSequence ||
       static_cast<uint64_t>(totals_.events_published) > kMaxEvents) {
     otlp::Reader::fail("its checkpoint is damaged");
@@ -90,7 +89,7 @@ void Drain::pump() {
 
 void Drain::measure_pressure() {
   pressure_.measure(usage_.bytes(), usage_.limit_bytes(), monotonic_ns());
-  assembler_.fold_by_the_hour(!pressure_.has_room_for_totals());
+  assembler_.folding().set_hourly(!pressure_.has_room_for_totals());
 }
 
 bool Drain::summaries_are_due() const {
@@ -110,8 +109,8 @@ void Drain::read(uint64_t cutoff) {
   reader_.read(cutoff, [&](const Record& record) {
     assembler_.apply(record);
     seal_if_full();
-    if (assembler_.must_release_folds()) release_folds();
-    if (assembler_.must_recall()) assembler_.recall([&] { seal_if_full(); });
+    if (assembler_.folding().must_release()) release_folds();
+    if (assembler_.folding().must_recall()) assembler_.recall([&] { seal_if_full(); });
   });
   for (const uint64_t ring_id : reader_.take_ended()) {
     assembler_.end_thread(ring_id, [&] { seal_if_full(); });
@@ -136,7 +135,10 @@ void Drain::grow_rings() {
   const uint64_t in_use = header.ready_blocks - (header.offered - claimed);
   const int64_t passed_ns = std::max(now_ns - claimed_before_ns_, kRateOverNs);
   const double per_second = (claimed - claimed_before_) * 1e9 / passed_ns;
-  if (passed_ns > kRateOverNs) claimed_before_ = claimed, claimed_before_ns_ = now_ns;
+  if (passed_ns > kRateOverNs) {
+    claimed_before_ = claimed;
+    claimed_before_ns_ = now_ns;
+  }
 
   if (header.ready_blocks < rings_.layout().max_blocks &&
       std::max<double>(4 * in_use, per_second / 2) > header.ready_blocks) {
@@ -187,7 +189,8 @@ void Drain::seal_if_due() {
   const bool heartbeat_is_due =
       now_ns - published_at_ns_ >= (is_high ? kRareHeartbeatNs : kHeartbeatEveryNs);
   const bool has_output = has_events() || !copies_.empty();
-  if (!is_asked && !((heartbeat_is_due || has_output) && now_ns - sealed_at_ns_ >= kSealEveryNs)) return;
+  if (!is_asked && !((heartbeat_is_due || has_output) && now_ns - sealed_at_ns_ >= kSealEveryNs))
+    return;
   if (is_asked) pump();
   if (is_asked || !is_high) release_folds();
   seal("running", /*heartbeat=*/is_asked || heartbeat_is_due);
@@ -196,7 +199,7 @@ void Drain::seal_if_due() {
   folder_.mark_as_answered();
 }
 
-// False if something was to be published, and was not.
+// Returns false if something was to be published, and was not.
 bool Drain::seal(std::string_view state, bool heartbeat) {
   sealed_at_ns_ = monotonic_ns();
   if (heartbeat || has_events()) published_at_ns_ = sealed_at_ns_;
@@ -214,7 +217,10 @@ bool Drain::seal(std::string_view state, bool heartbeat) {
   try {
     staged = stage(state, heartbeat);
     if (totals_.finished != 0 && !staged) return false;
-    if (staged) ++totals_.next_sequence, totals_.events_published += encoder_.events();
+    if (staged) {
+      ++totals_.next_sequence;
+      totals_.events_published += encoder_.events();
+    }
     checkpoint();
   } catch (const std::system_error& error) {
     if (!live_) throw;  // the rings still hold it all, for a recovery on a better day
@@ -240,7 +246,7 @@ bool Drain::seal(std::string_view state, bool heartbeat) {
   return staged || !is_wanted;
 }
 
-// True if a batch now waits under its temporary name. If not, its events are counted as lost.
+// Returns true if a batch now waits under its temporary name. If not, its events count as lost.
 bool Drain::stage(std::string_view state, bool heartbeat) {
   const int64_t room = usage_.max_bytes - usage_.bytes();
   if (has_events() && static_cast<int64_t>(encoder_.size()) > room) {
@@ -250,7 +256,8 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
               "ingest` or `gputrail ship` beside the program, or raise GPUTRAIL_SPOOL_BYTES.");
     lose_batch(kSpoolFull);
   }
-  const bool has_room_for_heartbeat = totals_.finished != 0 || room > -heartbeat_allowance(usage_.max_bytes);
+  const bool has_room_for_heartbeat =
+      totals_.finished != 0 || room > -heartbeat_allowance(usage_.max_bytes);
   if (!has_events() && !(heartbeat && has_room_for_heartbeat)) return false;
 
   otlp::Heartbeat beat;
@@ -267,9 +274,12 @@ bool Drain::stage(std::string_view state, bool heartbeat) {
     if (count == 0 || (reason == kGpuUndelivered && live_)) continue;
     beat.lost.emplace_back(kLossNames[reason], has_a_count(reason) ? count : 0);
   }
-  std::string_view message = encoder_.finish(resource_, beat);
+  std::string_view message = encoder_.finish(resource_, &beat);
   const std::optional<std::string> salvaged = live_ ? std::nullopt : without_damaged_spans(message);
-  if (salvaged) message = *salvaged, left_out_damage_ = true;
+  if (salvaged) {
+    message = *salvaged;
+    left_out_damage_ = true;
+  }
   try {
     folder_.stage(totals_.next_sequence, message);
   } catch (const std::exception& error) {
@@ -291,7 +301,7 @@ void Drain::lose_batch(Loss reason) {
 void Drain::count_dropped() {
   totals_.lost[kRingFull] = rings_.layout().header->dropped.load(std::memory_order_relaxed);
   totals_.lost[kTooManyOpen] = assembler_.ranges_refused();
-  const Assembler::Rationed rationed = assembler_.take_rationed();
+  const Folding::Rationed rationed = assembler_.folding().take_rationed();
   totals_.lost[kSpoolFull] += rationed.with_durations;
   rationed_ += rationed.instants;
   if (live_ && rationed.with_durations + rationed.instants != 0) {

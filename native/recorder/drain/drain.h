@@ -42,7 +42,7 @@ class Drain {
 
   bool may_wake() const { return rings_.has_storage() || rings_.has_room_to_wake(); }
   void wake() { wake_rings(rings_.layout().header, /*is_drain_thread=*/true); }
-  void announce();  // throws
+  void announce();  // see SpoolFolder::announce(); throws
 
   // Later batches carry this resource.
   void relabel(std::string resource);
@@ -51,7 +51,7 @@ class Drain {
   Assembler& assembler() { return assembler_; }
 
  private:
-  // Saved in checkpoints as it is.
+  // Checkpoints hold these bytes.
   struct Totals {
     int64_t next_sequence = 0;
     int64_t events_published = 0;
@@ -61,7 +61,7 @@ class Drain {
 
   void read(uint64_t cutoff);
   bool has_events() const { return encoder_.size() != 0; }
-  bool has_recorded_nothing() const { return live_ && rings_.is_dormant(); }  // it has recorded nothing yet
+  bool has_recorded_nothing() const { return live_ && rings_.is_dormant(); }
   void measure_pressure();
   bool summaries_are_due() const;
   void seal_if_full();

@@ -30,7 +30,7 @@ constexpr std::string_view kLossNames[kLosses] = {
     "gpu_dropped",     "gpu_invalid",     "stream_time", "gpu_paused",
     "gpu_undelivered", "unreadable_span", "rationed"};
 
-// Of the others, only whether they happened is known.
+// For two reasons, it is known only that events were lost, and not how many.
 constexpr bool has_a_count(size_t reason) {
   return reason != kGpuPaused && reason != kGpuUndelivered;
 }

@@ -19,7 +19,7 @@ void report_lost_rings(SpoolFolder& folder) {
   beat.time_ns = wall_ns();
   beat.trace_id_high = beat.span_id = beat.time_ns;
   otlp::Encoder encoder;
-  folder.stage(kLastSequence, encoder.finish(folder.resource_at_start(), beat));
+  folder.stage(kLastSequence, encoder.finish(folder.resource_at_start(), &beat));
   folder.publish(kLastSequence);
   folder.close();
 }
@@ -55,8 +55,6 @@ std::vector<std::string> recover_dead_processes(const std::string& spool, SpoolU
     SpoolFolder folder(spool, name);
     try {
       recover(folder, usage);
-    } catch (const UnsupportedFormat&) {
-      failures.push_back(folder.path() + " was written by a newer gputrail; upgrade to read it");
     } catch (const std::exception& error) {
       if (exists(folder.path() + "/lock")) failures.push_back(error.what());
     }

@@ -39,15 +39,14 @@ class RingReader {
   template <class Visit>
   void read(uint64_t cutoff, Visit&& visit);
 
-  // The streams whose threads have ended and whose records are all read.
+  // Returns the ids of the rings whose threads have ended and whose records are all read.
   std::vector<uint64_t> take_ended();
 
-  // Blocks that are read to the end and wait for a checkpoint; release() offers them again.
+  // Counts the blocks that are read and wait for a checkpoint. release() offers them again.
   size_t finished_blocks() const { return finished_.size(); }
   void release();
 
-  // How far each block is read. restore() finds the blocks of a dead process and goes on from
-  // there.
+  // Saves how far each block is read. restore() goes on from there in a dead process's blocks.
   void save(otlp::Writer& out) const;
   void restore(otlp::Reader& in);
 
@@ -61,7 +60,9 @@ class RingReader {
   struct NextRecord {
     uint64_t ticks;
     ThreadRing* ring;
-    bool operator<(const NextRecord& other) const { return ticks > other.ticks; }  // earliest on top
+    bool operator<(const NextRecord& other) const {
+      return ticks > other.ticks;
+    }  // earliest on top
   };
 
   const Slot* peek(ThreadRing& ring) {
@@ -113,7 +114,7 @@ class RingReader {
   RingFile& file_;
   const Layout layout_;
   uint64_t seen_;
-  std::vector<uint32_t> claimed_;  // but with no record yet, so their stream is not known
+  std::vector<uint32_t> claimed_;  // blocks with no record yet, whose ring is not known
   std::unordered_map<uint64_t, ThreadRing> rings_;
   std::vector<uint32_t> finished_;
   std::vector<uint64_t> ended_;

@@ -13,7 +13,7 @@ std::string field(uint32_t tag, std::string_view content) {
   return std::string(out.view());
 }
 
-// Whether it takes a batch that has only this field.
+// Whether the decoder accepts a batch that has only this field.
 bool takes(Decoder& decoder, uint32_t tag, std::string_view content) {
   return !decoder.decode(field(request::kResourceSpans, field(tag, content)));
 }

@@ -10,7 +10,7 @@ namespace gputrail {
 
 bool is_valid_resource(std::string_view resource);
 
-// An encoder's message less the spans that the decoder would not take. Nothing if it has none.
+// Returns an encoder's message without the spans that the decoder rejects; nothing if it has none.
 std::optional<std::string> without_damaged_spans(std::string_view message);
 
 }  // namespace gputrail

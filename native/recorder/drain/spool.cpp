@@ -7,10 +7,11 @@
 
 #include <cinttypes>
 #include <cstdio>
-#include <cstdlib>
 
 #include "otlp/encoder.h"
+#include "otlp/text.h"
 #include "recorder/ring/ring_file.h"
+#include "recorder/session/settings.h"
 
 namespace gputrail {
 namespace {
@@ -36,8 +37,9 @@ void prepare_spool(const std::string& spool) {
   make_folders(spool);
   const std::string marker = spool + "/format";
   const std::string version = read_small_file(marker).value_or("");
-  if (std::strtol(version.c_str(), nullptr, 10) > kSpoolFormat) {
-    throw UnsupportedFormat(spool + " was written by a newer gputrail");
+  if (const auto found = otlp::number_from<uint64_t>(trim(version));
+      found && *found != kSpoolFormat) {
+    throw UnsupportedFormat(unsupported_format(spool, *found, kSpoolFormat, kSpoolFormat));
   }
   // Not truncated first: several processes may write these same bytes at once.
   if (version.empty())
@@ -51,7 +53,7 @@ SpoolContents measure_spool(const std::string& spool, const std::atomic<bool>& s
     const std::string folder = spool + '/' + process + '/';
     for (const std::string& name : list_folder(folder)) {
       if (stopping) return found;
-      const bool is_copy = name.compare(0, kCopyPrefix.size(), kCopyPrefix) == 0;
+      const bool is_copy = otlp::starts_with(name, kCopyPrefix);
       const bool is_published = ends_with(name, ".otlp");
       struct stat status;
       if (!(is_copy || is_published) || stat((folder + name).c_str(), &status) != 0) continue;

@@ -52,7 +52,7 @@ struct SpoolContents {
   std::multimap<std::string, std::pair<std::string, int64_t>> copies;  // by name: folder and bytes
 };
 
-// Slow on a large backlog, so it can be cut short.
+// This is slow on a large backlog, so `stopping` cuts it short.
 SpoolContents measure_spool(const std::string& spool, const std::atomic<bool>& stopping);
 
 // One process's folder in the spool.
@@ -73,8 +73,7 @@ class SpoolFolder {
   void announce(std::string_view resource);
   bool is_announced() const { return !resource_.empty(); }
 
-  // Takes the lock of a process that has died. False if it lives, or if there is nothing to
-  // recover.
+  // Takes the lock of a dead process. Returns false if it lives, or has nothing to recover.
   bool take_over();
   std::string resource_at_start() const;  // empty if it was never announced
 

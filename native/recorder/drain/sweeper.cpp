@@ -12,9 +12,10 @@ namespace gputrail {
 namespace {
 
 constexpr int64_t kSweepEveryNs = 5 * kSecondNs;
+constexpr int64_t kSweepsPerSpool = 32, kRestPerCost = 500, kUrgentRestPerCost = 50;
 constexpr int64_t kShipperNoteSeconds = 60;
 
-// What a forked child inherits, so that a pool of workers does not list the spool once each.
+// A forked child inherits this, so that a pool of workers does not list the spool once each.
 struct {
   std::atomic<pid_t> pid{0};
   std::atomic<size_t> spool_hash{0};
@@ -59,10 +60,11 @@ void Sweeper::sweep_if_due(const std::atomic<bool>& stopping) try {
   const int64_t began_ns = monotonic_ns();
   const int64_t added_before = usage_.added_bytes;
   const int64_t copies_before = usage_.copy_bytes;
-  const bool urgent = added_before > usage_.limit_bytes() / 32 ||
+  const bool urgent = added_before > usage_.limit_bytes() / kSweepsPerSpool ||
                       copies_before > std::max<int64_t>(usage_.room_for_copies(), 0) ||
                       usage_.max_bytes - usage_.bytes() < int64_t{otlp::kMaxMessageBytes};
-  const int64_t rest_ns = urgent ? 50 * cost_ns_ : kSweepEveryNs + 500 * cost_ns_;
+  const int64_t rest_ns =
+      urgent ? kUrgentRestPerCost * cost_ns_ : kSweepEveryNs + kRestPerCost * cost_ns_;
   if (swept_at_ns_ != 0 && began_ns - swept_at_ns_ < rest_ns) return;
 
   relay_shipper_error(spool_);

@@ -1,6 +1,5 @@
-// The recorder's housekeeping in the spool: measuring it, deleting the oldest copies, and
-// recovering dead processes.
-// Listing a large spool is slow, so this has a thread of its own, and rests in proportion.
+// Measures the spool, deletes its oldest copies, and recovers dead processes. Listing a large spool
+// is slow, so this has a thread of its own, and rests in proportion to the time that it took.
 #pragma once
 
 #include <atomic>

@@ -10,10 +10,10 @@ namespace gputrail {
 // Tries the counter. Gives the cause and the fix if the kernel refuses it.
 std::optional<std::string> why_no_cache_misses();
 
-// Nothing if the counter cannot be had, or was taken away for a while.
+// Returns nothing if the counter cannot be had, or was taken away for a while.
 std::optional<int64_t> read_cache_misses();
 
-// For a forked child, whose inherited counter counts a thread of its parent.
+// A forked child must call this, as its inherited counter counts a thread of its parent.
 void forget_cache_miss_counter();
 
 }  // namespace gputrail

@@ -1,7 +1,5 @@
 #include "recorder/ring/clock.h"
 
-#include <time.h>
-
 #include <algorithm>
 #include <cstdlib>
 
@@ -13,12 +11,6 @@ namespace {
 // A smaller change in the wall clock's offset is the noise of reading two clocks.
 constexpr int64_t kWallJumpNs = 1'000'000;
 constexpr int kAnchorTries = 4;
-
-int64_t read_clock(clockid_t clock) {
-  timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec * 1'000'000'000LL + now.tv_nsec;
-}
 
 uint64_t ordered_ticks() {
 #ifdef __x86_64__
@@ -40,8 +32,8 @@ bool kernel_trusts_tsc() {
 #endif
 }
 
-// The clock's reading and the middle of two readings of `reference` around it, from the try that
-// was interrupted least.
+// Reads `clock` between two readings of `reference`. Returns the middle of those two and the
+// clock's reading, from the try that was interrupted least.
 template <class Reference>
 std::pair<uint64_t, int64_t> read_between(Reference reference, clockid_t clock) {
   std::pair<uint64_t, int64_t> best;
@@ -50,7 +42,10 @@ std::pair<uint64_t, int64_t> read_between(Reference reference, clockid_t clock) 
     const uint64_t before = reference();
     const int64_t ns = read_clock(clock);
     const uint64_t width = reference() - before;
-    if (width <= narrowest) narrowest = width, best = {before + width / 2, ns};
+    if (width <= narrowest) {
+      narrowest = width;
+      best = {before + width / 2, ns};
+    }
   }
   return best;
 }
@@ -58,6 +53,11 @@ std::pair<uint64_t, int64_t> read_between(Reference reference, clockid_t clock) 
 }  // namespace
 
 const bool kTicksAreTsc = kernel_trusts_tsc();
+
+int64_t read_clock(clockid_t clock) {
+  timespec now;
+  return clock_gettime(clock, &now) == 0 ? now.tv_sec * kSecondNs + now.tv_nsec : -1;
+}
 
 int64_t monotonic_ns() { return read_clock(CLOCK_MONOTONIC); }
 int64_t wall_ns() { return read_clock(CLOCK_REALTIME); }

@@ -1,12 +1,15 @@
 // Ticks, which are cheap to read, and their translation into nanoseconds.
 #pragma once
 
+#include <time.h>
+
 #include <cstdint>
 
 namespace gputrail {
 
 constexpr int64_t kSecondNs = 1'000'000'000;
 
+int64_t read_clock(clockid_t clock);  // returns -1 for a clock that does not exist
 int64_t monotonic_ns();
 int64_t wall_ns();
 
@@ -27,8 +30,8 @@ class Timebase {
   // Takes an anchor, and returns its ticks. Records up to them can be translated from now on.
   uint64_t advance();
 
-  // Also translates records after the last anchor, for a process that will take no more of them.
-  // False if this, which was read from its checkpoint, is damaged.
+  // Lets records after the last anchor be translated, for a dead process. Returns false if this
+  // timebase, which was read from its checkpoint, is damaged.
   bool extrapolate();
 
   int64_t to_ns(uint64_t ticks) const {

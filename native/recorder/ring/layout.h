@@ -6,7 +6,7 @@
 //   blocks       kBlockBytes each; only the first `ready_blocks` have storage behind them
 //   checkpoints  the drain's state when it last sealed a batch; written to, not mapped
 //
-// A thread's ring is a chain of blocks with one `stream` id, in the order of their serials. A
+// A thread's ring is a chain of blocks with one `ring_id`, in the order of their serials. A
 // record is one Slot, and a Detail with its text and attributes in the slots after it if it has
 // more to say. A block goes back to the queue only after a checkpoint covers all its records.
 //
@@ -17,11 +17,14 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 namespace gputrail {
 
 constexpr uint64_t kRingMagic = 0x6c69617274757067;  // "gputrail"
-constexpr uint32_t kRingFormat = 4;  // earlier ones lack the last records and parts of a checkpoint
+constexpr uint32_t kRingFormat = 4;
+constexpr uint32_t kOldestRingFormat = 3;  // its checkpoints lack the count of rationed events
 
 constexpr size_t kHeaderBytes = 4096;
 constexpr size_t kNameBytes = 2 << 20;
@@ -41,40 +44,33 @@ using Token = uint64_t;
 constexpr Token kNoParent = UINT64_MAX;  // as a parent: not the top of the thread's stack either
 constexpr Token token_at(uint64_t serial, uint32_t slot) { return serial << 9 | slot; }
 
-// While cache misses are counted, a begin's or an end's Detail::number is the count plus one.
+// Each comment gives the record's value, its struct in details.h, and what else it has.
 enum class RecordType : uint8_t {
-  kBegin,          // value: name. Goes on its thread's stack. address: whether its path yields
-  kBeginDetached,  // value: name. Goes under Detail::parent and on no stack, as a task's ranges do
-  kEnd,            // value: token
-  kEndFailed,      // value: token; text: the exception's type
-  kSet,            // value: token; attributes to add
-  kSuspend,        // value: token. A generator yields
-  kResume,         // value: token. It goes on, under Detail::parent
-  kMarker,         // value: name
-  kMessage,        // text
-  kAlloc,          // value: name; address, device; number: bytes
-  kFree,           // address
-  kStep,           // number: this thread's step from here on
-  kThreadName,     // text
-  kCapture,        // address: the capture's id, or 0 to end it
-  kTrigger,        // address: the capture's id; number: the step at which it was asked for
-  kLaunch,         // value: the correlation id of a kernel's launch, as it begins
+  kBegin,          // name, RangeDetail. The range goes on its thread's stack
+  kBeginDetached,  // name, RangeDetail. The range goes on no stack, as a task's ranges do
+  kEnd,            // token, RangeDetail
+  kEndFailed,      // token, RangeDetail; the text is the exception's type
+  kSet,            // token; attributes to add
+  kSuspend,        // token. A generator yields
+  kResume,         // token, ParentDetail. The generator goes on
+  kMarker,         // name, ParentDetail
+  kMessage,        // no value, ParentDetail; text
+  kAlloc,          // name, MemoryDetail; device
+  kFree,           // no value, MemoryDetail
+  kStep,           // no value, StepDetail. It is this thread's step from here on
+  kThreadName,     // no value; text
+  kCapture,        // no value, CaptureDetail. A capture of 0 ends the open one
+  kTrigger,        // no value, CaptureDetail
+  kLaunch,         // correlation id, ParentDetail. A kernel's launch begins
   kGraphLaunch,    // the same, for a graph
   kTransfer,       // the same, for a copy, a memset, an allocation or a free
-  kCall,           // value: name; address: correlation id; number: ticks at its start; text: error
-  kStreamRange,    // value: token; address: the id under which its stream time will come
-  kGpuWork,        // value: kind; parent: one of those ids; address: start; number: duration; text
-  kSample,         // text: name; device; attributes
-  kSpanPart,       // value: whether it is the last; address: offset; text; attributes: the scope
-  kCurrentSpan,    // the application's, from here on. address, number: trace id; parent: span id
-  kTimed,          // value: kind; address: monotonic start; number: duration; text: TimedIds, name
-};
-
-// A span that is reported when it is over brings its own ids, as its children may come first.
-struct TimedIds {
-  uint64_t span = 0;
-  uint64_t parent = 0;  // 0: the range around it
-  uint64_t root = 0;    // the outermost of its family, which names their trace outside any range
+  kCall,           // name, CallDetail; the text is its error. A CUDA call has ended
+  kStreamRange,    // token, StreamRangeDetail. The range's stream time will come as kGpuWork
+  kGpuWork,        // kind, GpuWorkDetail; device; the text is its name
+  kSample,         // no value, ParentDetail; device; the text is its name
+  kSpanPart,       // whether it is the last, SpanPartDetail; text; the attributes are its scope
+  kCurrentSpan,    // no value, CurrentSpanDetail. It is the application's span from here on
+  kTimed,          // kind, TimedDetail; the text is TimedIds and then its name
 };
 
 struct Slot {
@@ -91,10 +87,25 @@ struct Slot {
 
 constexpr int32_t kNoDevice = -1;
 
+// It begins with one of the structs in details.h, which the record's type chooses.
 struct Detail {
-  Token parent = 0;  // if 0 or ended, the top of the thread's stack
-  uint64_t address = 0;
-  int64_t number = 0;
+  Detail() = default;
+
+  template <class View, class = std::enable_if_t<std::is_class_v<View>>>
+  Detail(const View& view, int32_t device = kNoDevice) : device(device) {
+    static_assert(sizeof view <= sizeof words && std::has_unique_object_representations_v<View>);
+    std::memcpy(words, &view, sizeof view);
+  }
+
+  template <class View>
+  View as() const {
+    static_assert(sizeof(View) <= sizeof words && std::is_trivially_copyable_v<View>);
+    View view;
+    std::memcpy(static_cast<void*>(&view), words, sizeof view);
+    return view;
+  }
+
+  uint64_t words[3] = {};
   int32_t device = kNoDevice;
   uint16_t text_size = 0;
   uint16_t attributes_size = 0;  // encoded as OTLP Span fields
@@ -128,6 +139,7 @@ struct Header {
 };
 
 static_assert(sizeof(Slot) == 16 && sizeof(Detail) == 32 && sizeof(Block) == kBlockBytes);
+static_assert(offsetof(Detail, device) == 24 && offsetof(Detail, attributes_size) == 30);
 static_assert(sizeof(Header) <= kHeaderBytes && kSlotsPerBlock < 512);
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 

@@ -18,13 +18,13 @@ class NameTable {
 
   static NameTable& instance();
 
-  // Takes a lock that only recording threads share; callers keep the id. `name` is UTF-8.
-  // One that `yields` is refused once the table is half full: libraries' NVTX names, which the
+  // Takes a lock that only recording threads share, so callers keep the id. `name` is UTF-8. A
+  // low-priority name is refused once the table is half full: libraries' NVTX names, which the
   // program cannot change, must leave room for its own.
   NameId intern(std::string_view name, bool low_priority = false);
 
-  // For callers that have only the text, which may be any bytes. It takes no lock for a name that
-  // the calling thread has used lately.
+  // Does the same for callers that cannot keep the id, and for any bytes. It takes no lock for a
+  // name that the calling thread has used lately.
   static NameId intern_text(std::string_view name, bool low_priority = false);
 
   std::string_view text(NameId id) const { return read(names_, id); }
@@ -35,7 +35,7 @@ class NameTable {
   // Reads a name back out of a copy, which may be damaged.
   static std::string_view read(const char* names, uint64_t id);
 
-  // Around fork(), so that the child's table is whole.
+  // Call these around fork(), so that the child's table is whole.
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
 

@@ -13,7 +13,8 @@ int PushedRanges::push(Token token, const void* group) noexcept {
     on_heap_ = static_cast<Entry*>(std::malloc(kMaxDepth * sizeof(Entry)));
   }
   if (overflowed_ != 0 || size_ == kMaxDepth || (size_ == kInlineEntries && on_heap_ == nullptr)) {
-    return ++overflowed_, size_;
+    ++overflowed_;
+    return size_;
   }
   const int outer = find(group);
   const int depth = outer >= 0 ? at(outer).depth + 1 : 0;
@@ -22,13 +23,19 @@ int PushedRanges::push(Token token, const void* group) noexcept {
 }
 
 int PushedRanges::pop(const void* group) noexcept {
-  if (overflowed_ != 0) return --overflowed_, size_;
+  if (overflowed_ != 0) {
+    --overflowed_;
+    return size_;
+  }
   int index = find(group);
   if (index < 0) return -1;
   const Entry ended = at(index);
   Ring::current().end(ended.token);
   for (--size_; index < size_; ++index) at(index) = at(index + 1);
-  if (size_ == 0 && on_heap_ != nullptr) std::free(on_heap_), on_heap_ = nullptr;
+  if (size_ == 0 && on_heap_ != nullptr) {
+    std::free(on_heap_);
+    on_heap_ = nullptr;
+  }
   return ended.depth;
 }
 

@@ -17,7 +17,7 @@ class PushedRanges {
   int pop(const void* group = nullptr) noexcept;
 
  private:
-  static constexpr int kInlineEntries = 32, kMaxDepth = 8192;  // which is more than the drain thread keeps
+  static constexpr int kInlineEntries = 32, kMaxDepth = 8192;  // more than the drain thread keeps
 
   struct Entry {
     Token token;
@@ -25,7 +25,9 @@ class PushedRanges {
     int depth;
   };
 
-  Entry& at(int index) { return index < kInlineEntries ? inline_[index] : on_heap_[index - kInlineEntries]; }
+  Entry& at(int index) {
+    return index < kInlineEntries ? inline_[index] : on_heap_[index - kInlineEntries];
+  }
   int find(const void* group);
 
   Entry inline_[kInlineEntries] = {};

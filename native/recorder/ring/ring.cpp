@@ -59,7 +59,9 @@ Token Ring::append(RecordType type, uint64_t value, const Payload* payload) {
     return append_uncounted(type, value, payload);
   }
   Payload counted = payload != nullptr ? *payload : Payload{};
-  counted.detail.number = read_cache_misses().value_or(-1) + 1;
+  auto range = counted.detail.as<RangeDetail>();
+  range.cache_misses_plus_one = read_cache_misses().value_or(-1) + 1;
+  counted.detail = range;
   return append_uncounted(type, value, &counted);
 }
 
@@ -97,21 +99,22 @@ bool Ring::catch_up() {
     layout_ = layout;
   }
   if (layout_ != nullptr) {
-    Payload payload;
-    if (payload.detail.number = broadcast.step.load(); payload.detail.number != sent_step_) {
+    if (const int64_t step = broadcast.step; step != sent_step_) {
+      const Payload payload{StepDetail{{}, step}};
       if (try_append(RecordType::kStep, 0, &payload, Priority::kState) == 0) return false;
-      sent_step_ = payload.detail.number;
+      sent_step_ = step;
     }
     if (char name[16] = {}; name_size_ == 0 && !named_by_system_ && prctl(PR_GET_NAME, name) == 0) {
       if (otlp::is_utf8(name)) set_name(name);
       named_by_system_ = true;
     }
-    if (payload.text = {name_, name_size_}; !sent_name_ && name_size_ != 0) {
+    if (!sent_name_ && name_size_ != 0) {
+      const Payload payload{{}, {name_, name_size_}};
       if (try_append(RecordType::kThreadName, 0, &payload, Priority::kState) == 0) return false;
       sent_name_ = true;
     }
   }
-  // Staying stale sends each begin and end by way of append(), which reads the counter and
+  // Staying stale sends each begin and end through append(), which reads the cache-miss counter and
   // the current span.
   const bool reads = broadcast.cache_misses || broadcast.find_span.load() != nullptr;
   epoch_ = layout_ != nullptr && (reads || sent_span_.span_id != 0) ? 0 : epoch;
@@ -123,8 +126,7 @@ bool Ring::send_current_span(Priority priority) {
   if (find == nullptr && sent_span_.span_id == 0) return true;
   const SpanIds span = find != nullptr ? find() : SpanIds{};
   if (span != sent_span_) {
-    Payload payload;
-    payload.detail = {span.span_id, span.trace_id_high, static_cast<int64_t>(span.trace_id_low)};
+    const Payload payload{CurrentSpanDetail{span.span_id, span.trace_id_high, span.trace_id_low}};
     if (try_append(RecordType::kCurrentSpan, 0, &payload, priority) == 0) return false;
     sent_span_ = span;
     epoch_ = 0;  // so that its end is sent too, even if nobody follows spans by then
@@ -133,9 +135,14 @@ bool Ring::send_current_span(Priority priority) {
 }
 
 void Ring::abandon() {
-  layout_ = nullptr, block_ = nullptr;
-  used_ = kSlotsPerBlock, begin_limit_ = 0, epoch_ = 0;
-  sent_step_ = kNoStep, sent_name_ = false, sent_span_ = {};
+  layout_ = nullptr;
+  block_ = nullptr;
+  used_ = kSlotsPerBlock;
+  begin_limit_ = 0;
+  epoch_ = 0;
+  sent_step_ = kNoStep;
+  sent_name_ = false;
+  sent_span_ = {};
 }
 
 void Ring::set_name(std::string_view name) {
@@ -148,9 +155,9 @@ Token Ring::try_append(RecordType type, uint64_t value, const Payload* payload, 
   const std::string_view text = payload ? otlp::clip(payload->text, kMaxTextBytes) : "";
   const size_t bytes = payload ? sizeof(Detail) + text.size() + payload->attributes.size() : 0;
   const auto extra_slots = static_cast<uint32_t>((bytes + sizeof(Slot) - 1) / sizeof(Slot));
-  const uint32_t limit = priority == Priority::kEnd    ? kSlotsPerBlock
+  const uint32_t limit = priority == Priority::kEnd     ? kSlotsPerBlock
                          : priority >= lowest_priority_ ? kOrdinarySlots
-                                               : 0;
+                                                        : 0;
   if (used_ + 1 + extra_slots > limit && !claim_block(priority)) return 0;
 
   if (payload != nullptr) {
@@ -198,7 +205,8 @@ bool Ring::claim_block(Priority priority) {
   block_->thread_id = thread_id_;
   used_ = 0;
   lowest_priority_ = Priority::kInstant;
-  while (lowest_priority_ < Priority::kState && available <= blocks_to_leave[static_cast<int>(lowest_priority_)]) {
+  while (lowest_priority_ < Priority::kState &&
+         available <= blocks_to_leave[static_cast<int>(lowest_priority_)]) {
     lowest_priority_ = static_cast<Priority>(static_cast<int>(lowest_priority_) + 1);
   }
   begin_limit_ = lowest_priority_ <= Priority::kOrdinary ? kOrdinarySlots : 0;

@@ -4,12 +4,9 @@
 #include <string_view>
 
 #include "recorder/ring/clock.h"
-#include "recorder/ring/layout.h"
-#include "recorder/ring/span_ids.h"
+#include "recorder/ring/details.h"
 
 namespace gputrail {
-
-constexpr int64_t kNoStep = INT64_MIN;
 
 // What all recording threads of the process read.
 struct Broadcast {
@@ -28,21 +25,21 @@ inline bool recording() { return broadcast.layout.load(std::memory_order_relaxed
 // Tasks take turns on a thread, and only their language's binding knows whose range is open.
 extern std::atomic<Token (*)()> find_task_range;
 
-// The parent for an event that comes from native code, or 0 for the top of the thread's stack.
+// Returns the parent for an event from native code, or 0 for the top of the thread's stack.
 inline Token task_range() {
   const auto find = find_task_range.load(std::memory_order_relaxed);
   return find != nullptr ? find() : 0;
 }
 
-// Gives the rings of the present run their storage, if they are the ones with this header. After a
+// Gives the present session's rings their storage, if they are the ones with this header. After a
 // failure only the drain thread tries again.
 void wake_rings(const Header* header, bool is_drain_thread = false);
 
 // What a record says beyond its type and value. The text is UTF-8, and is clipped if too long.
 struct Payload {
-  Detail detail;
-  std::string_view text;
-  std::string_view attributes;  // at most kMaxAttributeBytes
+  Detail detail = {};
+  std::string_view text = {};
+  std::string_view attributes = {};  // at most kMaxAttributeBytes
 };
 
 class Ring {
@@ -54,7 +51,7 @@ class Ring {
     return is_ready() ? begin_when_ready(name) : append(RecordType::kBegin, name);
   }
 
-  // Its two halves, for a caller with a slow road of its own.
+  // These are the two halves of begin(), for a caller with a slow path of its own.
   bool is_ready() const { return __builtin_expect(used_ < begin_limit_ && !stale(), 1); }
   Token begin_when_ready(NameId name) { return write(Slot::pack(RecordType::kBegin, name), 1); }
 
@@ -68,8 +65,11 @@ class Ring {
     }
   }
 
-  // Any record, by the slower road. Returns what begin() does.
+  // Appends any record, by the slow path. Returns what begin() does.
   Token append(RecordType type, uint64_t value, const Payload* payload = nullptr);
+  Token append(RecordType type, uint64_t value, const Payload& payload) {
+    return append(type, value, &payload);
+  }
 
   void set_name(std::string_view name);
   bool has_name() const { return name_size_ != 0 && !named_by_system_; }
@@ -94,8 +94,8 @@ class Ring {
   }
 
   Token append_uncounted(RecordType type, uint64_t value, const Payload* payload);
-  bool catch_up();  // with the present run, step and name; false if there was no room to say so
-  bool send_current_span(Priority priority);  // if it has changed; false if there was no room
+  bool catch_up();  // sends the current step and name; false if there was no room
+  bool send_current_span(Priority priority);  // only a changed one; false if there was no room
   Token try_append(RecordType type, uint64_t value, const Payload* payload, Priority priority);
   bool claim_block(Priority priority);
   static void on_thread_exit(void* ring);
@@ -117,7 +117,7 @@ class Ring {
   char name_[126] = {};
 };
 
-// Not thread_local, whose every use from another library would first check for an initialiser.
+// This is not thread_local, as each use from another library would first check for an initialiser.
 extern __thread Ring this_threads_ring;
 
 inline Ring& Ring::current() {
@@ -126,7 +126,7 @@ inline Ring& Ring::current() {
   return *ring;
 }
 
-// The drain thread's bell. Ringing it never blocks.
+// The drain thread sleeps until a wake-up comes after those that it has seen. Waking never blocks.
 uint32_t wakeup_count();
 void wake_drain_thread();
 void wait_for_wakeup(uint32_t seen_count, int64_t timeout_ns);

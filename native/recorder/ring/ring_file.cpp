@@ -24,6 +24,14 @@ void fault_in(char* start, size_t bytes) {
 
 }  // namespace
 
+std::string unsupported_format(const std::string& what, uint64_t found, uint64_t oldest,
+                               uint64_t newest) {
+  const std::string start = what + " has format " + std::to_string(found);
+  if (found > newest) return start + ", from a newer gputrail; upgrade this one to read it";
+  return start + ", which no release wrote; the oldest that gputrail reads is " +
+         std::to_string(oldest);
+}
+
 bool tmpfs_has_room(int64_t ring_bytes) {
   struct statvfs status;
   if (statvfs(kTmpfs, &status) != 0) return false;
@@ -84,7 +92,11 @@ RingFile RingFile::open(const std::string& path, std::string_view process) {
   const std::string start = file.read(0, kHeaderBytes);
   otlp::Reader in(start);
   if (in.plain<uint64_t>() != kRingMagic) otlp::Reader::fail("it is not a ring file");
-  if (in.plain<uint32_t>() > kRingFormat) throw UnsupportedFormat(path);
+  const auto format = in.plain<uint32_t>();
+  if (format == 0) otlp::Reader::fail("its process died while it wrote the header");
+  if (format < kOldestRingFormat || format > kRingFormat) {
+    throw UnsupportedFormat(unsupported_format(path, format, kOldestRingFormat, kRingFormat));
+  }
   const auto max_blocks = in.plain<uint32_t>();
   if (in.raw(sizeof Header::process) != process || max_blocks < kMinBlocks ||
       max_blocks > kMaxBlocks || (max_blocks & (max_blocks - 1)) != 0 ||

@@ -13,18 +13,23 @@ struct UnsupportedFormat : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A small one, such as a container's 64 MB, is left to the program's data loaders.
+// Says that `what` has a format outside those from `oldest` to `newest`, and what to do about it.
+std::string unsupported_format(const std::string& what, uint64_t found, uint64_t oldest,
+                               uint64_t newest);
+
+// A small tmpfs, such as a container's 64 MB, is left to the program's data loaders.
 constexpr const char* kTmpfs = "/dev/shm";
 bool tmpfs_has_room(int64_t ring_bytes);
 
 class RingFile {
  public:
-  // It is dormant: only its header has storage. Serials start at `first_serial`, so that a token
-  // from an earlier run names nothing in this one.
+  // The new file is dormant: only its header has storage. Serials start at `first_serial`, so that
+  // a token from an earlier session names nothing in this one.
   static RingFile create(const std::string& path, std::string_view process, size_t max_bytes,
                          uint64_t first_serial);
 
-  // The file of a dead process. Throws otlp::Malformed if it is damaged, or UnsupportedFormat.
+  // Opens the file of a dead process. Throws otlp::Malformed if it is damaged, or
+  // UnsupportedFormat.
   static RingFile open(const std::string& path, std::string_view process);
 
   const Layout& layout() const { return layout_; }
@@ -47,7 +52,7 @@ class RingFile {
   // Hands a block, which no checkpoint needs any more, back to the recording threads.
   void offer(uint32_t index);
 
-  // So that checkpoints of the usual size can be written on a full disk.
+  // Reserves space, so that checkpoints of the usual size can be written on a full disk.
   void reserve_checkpoints() const;
 
   // Replaces the checkpoint in one atomic step. Throws if it cannot, and the old one stands.

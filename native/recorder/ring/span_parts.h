@@ -9,13 +9,10 @@ namespace gputrail {
 inline void append_in_parts(std::string_view encoded, std::string_view scope) {
   constexpr size_t kPartBytes = 3900;  // two fill a block
   static_assert(kPartBytes <= kMaxTextBytes);
-  Payload part;
   for (size_t at = 0; at < encoded.size(); at += kPartBytes) {
     const bool last = at + kPartBytes >= encoded.size();
-    part.detail.address = at;
-    part.text = encoded.substr(at, kPartBytes);
-    if (last) part.attributes = scope;
-    if (Ring::current().append(RecordType::kSpanPart, last, &part) == 0) return;
+    const Payload part{SpanPartDetail{{}, at}, encoded.substr(at, kPartBytes), last ? scope : ""};
+    if (Ring::current().append(RecordType::kSpanPart, last, part) == 0) return;
   }
 }
 

@@ -1,9 +1,6 @@
 #include "recorder/session/labels.h"
 
-#include <sys/utsname.h>
 #include <unistd.h>
-
-#include <charconv>
 
 #include "otlp/encoder.h"
 #include "otlp/text.h"
@@ -17,20 +14,13 @@ namespace {
 namespace any = otlp::any_value;
 namespace key = otlp::key;
 
-template <class Number>
-bool read_whole(std::string_view text, Number& number, int base) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 std::string percent_decoded(std::string_view text) {
   std::string decoded;
   for (size_t at = 0; at < text.size(); ++at) {
-    uint8_t byte;
-    const bool escape =
-        text[at] == '%' && at + 2 < text.size() && read_whole(text.substr(at + 1, 2), byte, 16);
-    decoded += escape ? static_cast<char>(byte) : text[at];
-    if (escape) at += 2;
+    const bool may_be_escape = text[at] == '%' && at + 2 < text.size();
+    const auto byte = otlp::number_from<uint8_t>(may_be_escape ? text.substr(at + 1, 2) : "", 16);
+    decoded += byte ? static_cast<char>(*byte) : text[at];
+    if (byte) at += 2;
   }
   return decoded;
 }
@@ -72,7 +62,9 @@ void describe(const Sources& sources, Labels& labels) {
 
 void Labels::set(std::string_view key, std::string_view value) {
   for (auto& entry : entries_) {
-    if (entry.first == key) return void(entry.second = value);
+    if (entry.first != key) continue;
+    entry.second = value;
+    return;
   }
   entries_.emplace_back(key, value);
 }
@@ -87,8 +79,10 @@ void Labels::set_number(std::string_view key, int64_t number) {
   set(key, value.view());
 }
 
-void Labels::update(const Labels& newer) {
+bool Labels::update(const Labels& newer) {
+  const auto before = entries_;
   for (const auto& [key, value] : newer.entries_) set(key, value);
+  return entries_ != before;
 }
 
 std::string Labels::encode() const {
@@ -111,7 +105,7 @@ Labels default_labels(std::string_view process, std::string_view program) {
   labels.set_text(key::kService, job.empty() ? program : job);
   labels.set(key::kVersion, "");
   labels.set_text(key::kInstance, process);
-  if (utsname host; uname(&host) == 0) labels.set_text(key::kHost, host.nodename);
+  labels.set_text(key::kHost, host_name());
   labels.set_number(key::kPid, getpid());
   labels.set(key::kRank, "");
   if (const auto rank = launcher_rank()) labels.set_number(key::kRank, *rank);

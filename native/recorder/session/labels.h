@@ -1,4 +1,4 @@
-// Who a process is: the resource attributes that each of its batches carries.
+// The resource attributes that identify a process, which each of its batches carries.
 #pragma once
 
 #include <map>
@@ -16,11 +16,9 @@ class Labels {
   void set(std::string_view key, std::string_view value);
   void set_text(std::string_view key, std::string_view text);
   void set_number(std::string_view key, int64_t number);
-  void update(const Labels& newer);
+  bool update(const Labels& newer);  // returns whether anything changed
 
-  bool operator==(const Labels& other) const { return entries_ == other.entries_; }
-
-  // As a Resource. Those that come after its size limit are left out.
+  // Encodes them as a Resource. Those that come after its size limit are left out.
   std::string encode() const;
 
  private:
@@ -30,7 +28,7 @@ class Labels {
 // Each source of events, with the reason why it is off, or none if it is active.
 using Sources = std::map<std::string, std::optional<std::string>, std::less<>>;
 
-// What the environment and the host say. `program` names the service if nothing else does.
+// Reads the environment and the host. `program` names the service if nothing else does.
 Labels default_labels(std::string_view process, std::string_view program);
 
 std::string encode_resource(std::string_view process, const Sources& sources, const Labels& labels);

@@ -49,7 +49,7 @@ struct Control : InheritedState {
     if (session) session->set_rules(std::move(rules));
   }
 
-  // No thread can claim a block with a serial this high from the present run.
+  // No thread can claim a block with a serial this high from the present session.
   void skip_serials() {
     if (session) next_serial = session->layout().header->offered + 2 * kMaxBlocks;
   }
@@ -57,6 +57,11 @@ struct Control : InheritedState {
 
 Control* control = new Control;  // never destroyed: threads outlive main()
 std::atomic<bool> child_may_resume{false};
+
+std::shared_ptr<Session> current_session() {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  return control->session;
+}
 
 void switch_off() {
   broadcast.layout = nullptr;
@@ -126,9 +131,7 @@ bool start(const StartOptions& options, double timeout_s) try {
   resume_in_child();
   std::unique_lock<std::mutex> lock(control->mutex);
   if (const std::shared_ptr<Session> session = control->session) {
-    const Labels before = control->options.labels;
-    control->options.labels.update(options.labels);
-    const bool is_relabelled = !(control->options.labels == before);
+    const bool is_relabelled = control->options.labels.update(options.labels);
     if (!is_relabelled && !session->is_dormant()) return true;
     const uint64_t ticket = session->ask_for_flush(control->resource());
     lock.unlock();
@@ -215,16 +218,11 @@ void abandon_captures() {
 }
 
 void end_captures(double timeout_s) {
-  std::unique_lock<std::mutex> lock(control->mutex);
-  const std::shared_ptr<Session> session = control->session;
-  lock.unlock();
-  if (session) session->end_captures(timeout_s);
+  if (const auto session = current_session()) session->end_captures(timeout_s);
 }
 
 bool flush(double timeout_s) {
-  std::unique_lock<std::mutex> lock(control->mutex);
-  const std::shared_ptr<Session> session = control->session;
-  lock.unlock();
+  const auto session = current_session();
   return session && session->wait_for_flush(session->ask_for_flush(), timeout_s);
 }
 
@@ -233,9 +231,7 @@ void finish_with(const Labels& labels) try {
   child_may_resume = false;
   if (!control->session) return;
   switch_off();
-  const Labels before = control->options.labels;
-  control->options.labels.update(labels);
-  if (!(control->options.labels == before)) control->session->ask_for_flush(control->resource());
+  if (control->options.labels.update(labels)) control->session->ask_for_flush(control->resource());
 } catch (const std::bad_alloc&) {
 }
 

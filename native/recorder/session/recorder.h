@@ -1,5 +1,5 @@
-// The process's one recorder: switching it on and off. Events go through ring.h.
-// Nothing here throws, and any thread may call it.
+// Switches the process's one recorder on and off. Events go through ring.h. Nothing here throws,
+// and any thread may call it.
 #pragma once
 
 #include <optional>
@@ -28,10 +28,10 @@ bool resume_in_child();
 extern std::atomic<void (*)()> before_resuming;  // for sources that do not survive a fork
 inline bool recording_or_resumed() { return __builtin_expect(recording(), 1) || resume_in_child(); }
 
-// Ends that wait early, for a process that is about to record.
+// Gives the rings their storage before the first event, for a process that is about to record.
 void wake();
 
-// The id of this run; empty while not recording.
+// Returns the id of this session, or "" while not recording.
 std::string process_id();
 
 // Says that a source of events is active, or why it is not. It may come before start().
@@ -42,7 +42,7 @@ Sources sources();
 // if there are too many.
 bool set_slow_rule(SlowRule rule);
 
-// Ahead of stop(), so that a timed capture's profilers can still record what they have.
+// Call this before stop(), so that a timed capture's profilers can still record what they have.
 void end_captures(double timeout_s);
 void abandon_captures();  // the same, but leaves the profilers as they are
 

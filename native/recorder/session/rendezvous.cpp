@@ -1,11 +1,6 @@
 #include "recorder/session/rendezvous.h"
 
-#include <fcntl.h>
-#include <sys/utsname.h>
 #include <unistd.h>
-
-#include <charconv>
-#include <system_error>
 
 #include "otlp/text.h"
 #include "recorder/session/settings.h"
@@ -18,26 +13,16 @@ namespace {
 constexpr const char* kRankVariables[] = {"RANK",      "OMPI_COMM_WORLD_RANK", "PMI_RANK",
                                           "PMIX_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID"};
 
-constexpr size_t kMaxFileBytes = 4096;
 constexpr int kMaxAncestors = 8;
 
-std::string start_of_file(const std::string& path) try {
-  return File(path, O_RDONLY).read(0, kMaxFileBytes);
-} catch (const std::system_error&) {
-  return "";
-}
+std::string start_of_file(const std::string& path) { return read_small_file(path).value_or(""); }
 
-// The text that follows `mark`, up to the next `end`; empty if there is no such mark.
+// Returns the text that follows `mark`, up to the next `end`, or "" if there is no such mark.
 std::string text_after(const std::string& text, std::string_view mark, char end) {
   const size_t found = text.find(mark);
   if (found == text.npos) return "";
   const size_t first = found + mark.size();
   return text.substr(first, text.find(end, first) - first);
-}
-
-std::string host_name() {
-  utsname host;
-  return uname(&host) == 0 ? host.nodename : "";
 }
 
 // A short name means another pod in each of Kubernetes' namespaces. This is the pod's own domain.
@@ -46,7 +31,7 @@ std::string kubernetes_domain() {
   return text_after(start_of_file("/etc/resolv.conf"), "search ", ' ');
 }
 
-// torchrun, Kubeflow, DeepSpeed, Lightning and whatever else follows PyTorch's `env://`.
+// This covers torchrun, Kubeflow, DeepSpeed, Lightning and whatever else uses PyTorch's `env://`.
 std::string pytorch_store() {
   const std::string address = variable("MASTER_ADDR");
   const bool has_rank = !variable("RANK").empty() || !variable("NODE_RANK").empty();
@@ -57,7 +42,7 @@ std::string pytorch_store() {
          variable("TORCHELASTIC_RUN_ID") + ' ' + kubernetes_domain();
 }
 
-// Open MPI, and Slurm with --mpi=pmix.
+// This covers Open MPI, and Slurm with --mpi=pmix.
 std::string pmix_job() {
   const std::string name = variable("PMIX_NAMESPACE");
   const bool is_alone = variable("OMPI_COMM_WORLD_SIZE").empty()
@@ -96,19 +81,8 @@ std::string kubernetes_job() {
   return "kubernetes " + host.substr(0, length) + ' ' + kubernetes_domain();
 }
 
-// FNV-1a, which is the same in every build. Addresses are no business of the store's readers.
-uint64_t digest(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001b3;
-  return hash;
-}
-
 std::optional<uint32_t> number_in(const char* name) {
-  const std::string text = variable(name);
-  uint32_t number;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
+  return otlp::number_from<uint32_t>(variable(name));
 }
 
 std::string position_in_job() {
@@ -128,10 +102,12 @@ std::optional<uint32_t> launcher_rank() {
   return std::nullopt;
 }
 
+// It is hashed so that the store's readers see no addresses.
 std::string rendezvous() {
   for (const auto find : {pytorch_store, pmix_job, hydra_job, slurm_step, kubernetes_job}) {
     const std::string meeting_point = find();
-    if (!meeting_point.empty()) return otlp::hex(digest(meeting_point)) + '/' + position_in_job();
+    if (!meeting_point.empty())
+      return otlp::hex(otlp::stable_hash(meeting_point)) + '/' + position_in_job();
   }
   return "";
 }

@@ -7,12 +7,12 @@
 
 namespace gputrail {
 
-// As the innermost launcher gives it.
+// Returns the rank that the innermost launcher gives this process.
 std::optional<uint32_t> launcher_rank();
 
-// A digest of the place at which the ranks meet, a slash, and this process's seat there. It is
-// empty outside any launcher. Later jobs may meet at the same place, so it is no run's id:
-// sinks/query/views/runs/_run_members.sql begins a new run where a seat is taken again.
+// Returns a hash of the place at which the ranks meet, a slash, and this process's position in the
+// job. It is empty outside any launcher. Later jobs may meet at the same place, so it is no run's
+// id: the view `run_members` begins a new run where a position is taken again.
 std::string rendezvous();
 
 }  // namespace gputrail

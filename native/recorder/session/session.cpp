@@ -20,9 +20,7 @@ void start_agent(const std::shared_ptr<CaptureJob>& job) try {
     job->finish();
   });
 } catch (const std::system_error&) {
-  for (const auto profiler : {TraceOpts::kExtended, TraceOpts::kGpu, TraceOpts::kSample}) {
-    if (job->options.uses[profiler]) job->cannot_collect(profiler, "no thread could be started");
-  }
+  job->cannot_collect_any(TraceOpts::kOnAgentThread, "no thread could be started");
   job->finish();
 }
 
@@ -47,12 +45,13 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
       session->folder_.close();
       session->create_files("", settings.ring_bytes, resource, first_serial, is_dormant);
     }
-    session->drain_->assembler().set_limits(settings.event_budget, settings.trigger_seconds);
+    session->drain_->assembler().folding().set_rate(settings.event_budget);
+    session->drain_->assembler().captures().set_trigger_interval(settings.trigger_seconds);
     session->requests_.emplace(settings.spool, process, *session->drain_,
                                [self = session.get()](auto job) { return self->launch(job); });
     session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
     spawn_without_signals("gputrail-warn", [session] { session->run_helper(); });
-    // Last, so that if any of them fails, nobody else is using the folder when it is closed.
+    // This comes last, so that if any of them fails, nobody is using the folder when it is closed.
     session->spawn_worker("gputrail-drain", &Session::run_drain);
   } catch (const std::exception&) {
     session->stop(0);
@@ -65,7 +64,7 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
 void Session::create_files(const std::string& ring_folder, int64_t ring_bytes,
                            const std::string& resource, uint64_t first_serial, bool is_dormant) {
   Timebase timebase;
-  timebase.advance();  // the time that the rest takes gives the ticks' rate, should we die at once
+  timebase.advance();  // a first anchor, so that ticks have a rate should we die at once
   const std::string path = folder_.create(ring_folder);
   rings_ = RingFile::create(path, folder_.process(), ring_bytes, first_serial);
   drain_.emplace(folder_, *rings_, usage_).begin(resource, timebase);
@@ -102,8 +101,8 @@ void Session::spawn_worker(const char* name, void (Session::*work)()) {
       self->changed_.notify_all();
     };
     use_private_descriptors();
-    // Before any use of thread-local data, which may need the loader's lock: the thread that waits
-    // for us holds that lock if it began recording in a library's constructor.
+    // This comes before any use of thread-local data, which may need the loader's lock: the thread
+    // that waits for us holds that lock if it began recording in a library's constructor.
     change([&] { ++self->workers_; });
     const std::function<void(std::string_view)> relay = [&](auto warning) {
       change([&] { self->warnings_.emplace_back(warning); });
@@ -193,7 +192,7 @@ void Session::drain_until_stopped() {
     std::optional<std::string> resource = std::exchange(next_resource_, std::nullopt);
     const auto rules = std::exchange(next_rules_, std::nullopt);
     lock.unlock();
-    if (rules) drain_->assembler().set_rules(*rules);
+    if (rules) drain_->assembler().captures().set_rules(*rules);
     if (stopping && !flushing) return;
 
     if (!is_dormant() && !has_storage()) drain_->wake();
@@ -224,17 +223,18 @@ void Session::run_sweeper() {
     changed_.wait_for(lock, seconds(1), [&] { return stopping_.load(); });
   }
   lock.unlock();
-  sweeper_.recover();  // our children, whose rings would stay in memory
+  sweeper_.recover();  // for our dead children, whose rings would stay in memory
 }
 
-// What the workers cannot do, as they do not have the program's descriptors.
+// Does what the workers cannot, as they lack the program's descriptors: prints their warnings,
+// starts a capture's agent, and exits the process.
 void Session::run_helper() {
   std::unique_lock<std::mutex> lock(mutex_);
   for (bool exiting = false; workers_ != 0 || !warnings_.empty();) {
     changed_.wait(lock, [&] {
       return workers_ == 0 || !warnings_.empty() || must_exit_ != exiting || job_to_start_;
     });
-    // From this thread, whose descriptors are the program's, as the exit's handlers expect.
+    // The exit's handlers expect the program's descriptors, which this thread has.
     if (must_exit_ && !std::exchange(exiting, true)) exit_as_last_thread();
     const std::vector<std::string> warnings = std::exchange(warnings_, {});
     const std::shared_ptr<CaptureJob> job = std::move(job_to_start_);

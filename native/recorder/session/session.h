@@ -1,4 +1,4 @@
-// One run of the recorder, from start() to stop(): its files and its background threads.
+// The recorder from one start() to its stop(): its files and its background threads.
 #pragma once
 
 #include <condition_variable>
@@ -39,7 +39,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void set_rules(std::vector<SlowRule> rules);
 
-  // Takes no more requests. The first gives the job of the last one, and the second ends it.
+  // Both stop taking requests. The first returns the last request's job, and the second ends it.
   std::shared_ptr<CaptureJob> close_to_requests();
   void end_captures(double timeout_s);
 

@@ -10,6 +10,7 @@
 #include <locale>
 #include <sstream>
 
+#include "otlp/text.h"
 #include "recorder/system/warning.h"
 
 namespace gputrail {
@@ -21,13 +22,16 @@ std::string lower(std::string_view text) {
   return lowered;
 }
 
-// Of `user`, or of this process's user if that is empty. Empty if it is not known.
+// Returns the home of `user`, or of this process's user if that is empty; "" if it is not known.
 std::string home_of(const std::string& user) {
   if (const char* home = std::getenv("HOME"); home != nullptr && user.empty()) return home;
   passwd entry, *found = nullptr;
   char text[4096];
-  user.empty() ? getpwuid_r(getuid(), &entry, text, sizeof text, &found)
-               : getpwnam_r(user.c_str(), &entry, text, sizeof text, &found);
+  if (user.empty()) {
+    getpwuid_r(getuid(), &entry, text, sizeof text, &found);
+  } else {
+    getpwnam_r(user.c_str(), &entry, text, sizeof text, &found);
+  }
   return found != nullptr ? found->pw_dir : "";
 }
 
@@ -98,11 +102,14 @@ std::optional<int64_t> parse_bytes(std::string_view size) {
   return static_cast<int64_t>(count);
 }
 
+std::string host_name() {
+  utsname host;
+  return uname(&host) == 0 ? host.nodename : "";
+}
+
 std::string default_spool() {
   const std::string state = variable("XDG_STATE_HOME");
-  utsname system = {};
-  uname(&system);
-  std::string host = system.nodename;  // as hosts may share a home folder
+  std::string host = host_name();  // as hosts may share a home folder
   std::replace(host.begin(), host.end(), '/', '_');
   return absolute((state[0] == '/' ? state : "~/.local/state") + "/gputrail/spool-" + host);
 }
@@ -150,18 +157,15 @@ Settings Settings::from_environment(std::string_view spool) {
   }
 
   const std::string misses = lower(variable("GPUTRAIL_CACHE_MISSES"));
-  const auto among = [](std::string_view word, const auto& words) {
-    return std::find(std::begin(words), std::end(words), word) != std::end(words);
-  };
   constexpr std::string_view kYes[] = {"1", "true", "yes", "on", "t", "y"};
   constexpr std::string_view kNo[] = {"", "0", "false", "no", "off", "f", "n"};
-  settings.cache_misses = among(misses, kYes);
-  if (!settings.cache_misses && !among(misses, kNo)) {
+  settings.cache_misses = otlp::is_among(kYes, misses);
+  if (!settings.cache_misses && !otlp::is_among(kNo, misses)) {
     problems += "GPUTRAIL_CACHE_MISSES is ignored: write 1 or 0. ";
   }
 
   for_each_item(lower(variable("GPUTRAIL_DISABLE")), [&](std::string_view item) {
-    if (among(item, kOptionalSources)) return;
+    if (otlp::is_among(kOptionalSources, item)) return;
     problems += "GPUTRAIL_DISABLE names '" + std::string(item) + "', which is none of";
     for (const auto source : kOptionalSources) problems.append(" ").append(source).append(",");
     problems.replace(problems.size() - 1, 1, ". ");

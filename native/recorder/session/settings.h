@@ -36,7 +36,7 @@ struct Settings {
   static Settings from_environment(std::string_view spool);
 };
 
-// A variable without the space around it; empty if it is not set.
+// Returns an environment variable without the space around it, or "" if it is not set.
 std::string variable(const char* name);
 
 std::string_view trim(std::string_view text);
@@ -59,6 +59,7 @@ std::optional<double> parse_number(std::string_view text);
 // Reads a size such as 1048576, "512MB" or "1.5 GiB". Units are powers of 1024.
 std::optional<int64_t> parse_bytes(std::string_view size);
 
+std::string host_name();
 std::string default_spool();
 
 }  // namespace gputrail

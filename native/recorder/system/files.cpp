@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <ctime>
 #include <memory>
+#include <random>
 #include <utility>
 
 namespace gputrail {
@@ -109,6 +110,11 @@ std::optional<Mapping> try_lock(const std::string& path, int flags) {
     throw_errno(path);
   }
   return Mapping(file, 1, PROT_NONE);
+}
+
+uint64_t random_id() {
+  std::random_device source("/dev/urandom");
+  return static_cast<uint64_t>(source()) << 32 | source();
 }
 
 void make_folders(const std::string& path) {

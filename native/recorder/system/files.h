@@ -61,6 +61,8 @@ class Mapping {
 // the mapping does, which is at most as long as the process.
 std::optional<Mapping> try_lock(const std::string& path, int flags);
 
+uint64_t random_id();  // from /dev/urandom
+
 void make_folders(const std::string& path);
 void write_file(const std::string& path, std::string_view content);
 void rename_file(const std::string& from, const std::string& to);

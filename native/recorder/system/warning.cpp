@@ -8,7 +8,7 @@
 namespace gputrail {
 
 namespace {
-// A pointer, as a thread_local with a destructor takes the loader's lock.
+// This is a pointer, as a thread_local with a destructor takes the loader's lock.
 thread_local const std::function<void(std::string_view)>* thread_relay = nullptr;
 }  // namespace
 

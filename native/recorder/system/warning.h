@@ -1,4 +1,4 @@
-// The recorder's only voice: one line on stderr for each kind of trouble, however often it recurs.
+// The recorder's warnings: one line on stderr for each kind, however often it recurs.
 #pragma once
 
 #include <functional>
@@ -26,7 +26,7 @@ enum class Warning {
 
 void warn_once(Warning kind, std::string_view message);
 
-// For a thread that has no stderr: its warnings go to `relay`, which must get them printed.
+// Sends the calling thread's warnings to `relay`, for a thread that has no stderr.
 void relay_warnings(const std::function<void(std::string_view)>* relay);
 void print_warning(std::string_view message);
 

@@ -18,7 +18,7 @@ using otlp::Kind;
 
 constexpr size_t kMaxCachedNameBytes = 8 << 20;
 
-// By CUPTI's numbers. They are the words of PyTorch's profiler, so that nodes match its traces'.
+// These are indexed by CUPTI's numbers. They are PyTorch's words, so that nodes match its traces'.
 constexpr std::string_view kDirections[] = {"Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA",
                                             "AtoD",    "DtoA", "DtoD", "HtoH", "PtoP"};
 constexpr std::string_view kMemories[] = {"Unknown", "Pageable", "Pinned",        "Device",
@@ -109,9 +109,9 @@ void ActivityReader::add_timed(const Record& record, Kind kind, std::string_view
   }
   const auto device = static_cast<int32_t>(record.deviceId);
   note_device_in_use(device);
-  writer_.write({kind, name, static_cast<int64_t>(record.start + offset_ns_),
-                 static_cast<int64_t>(record.end - record.start), device,
-                 unwrap_reported(correlation_id)});
+  writer_.write(kind, name, device,
+                {unwrap_reported(correlation_id), static_cast<int64_t>(record.start + offset_ns_),
+                 static_cast<int64_t>(record.end - record.start)});
 }
 
 void ActivityReader::add_memory(const CUpti_ActivityMemory3& memory) {
@@ -122,10 +122,10 @@ void ActivityReader::add_memory(const CUpti_ActivityMemory3& memory) {
   writer_.text(key::kAllocator, "driver");
   writer_.number(key::kAddress, memory.address);
   if (!frees || memory.bytes != 0) writer_.number(key::kBytes, memory.bytes);
-  writer_.write({frees ? Kind::kFree : Kind::kAlloc, word(kMemories, memory.memoryKind),
-                 static_cast<int64_t>(memory.timestamp + offset_ns_), 0,
-                 on_host ? kNoDevice : static_cast<int32_t>(memory.deviceId),
-                 unwrap_reported(memory.correlationId)});
+  writer_.write(frees ? Kind::kFree : Kind::kAlloc, word(kMemories, memory.memoryKind),
+                on_host ? kNoDevice : static_cast<int32_t>(memory.deviceId),
+                {unwrap_reported(memory.correlationId),
+                 static_cast<int64_t>(memory.timestamp + offset_ns_), 0});
 }
 
 // A time of 0 is CUPTI's "no timing". One from decades ago is on another profiler's clock.
@@ -143,9 +143,13 @@ bool ActivityReader::count_if_invalid(uint64_t start, uint64_t end) {
 std::string_view ActivityReader::demangled(const char* symbol) {
   if (symbol == nullptr || *symbol == '\0') return "(unnamed)";
   if (const auto known = names_.find(symbol); known != names_.end()) return known->second;
-  if (name_bytes_ > kMaxCachedNameBytes) names_.clear(), symbols_.clear(), name_bytes_ = 0;
+  if (name_bytes_ > kMaxCachedNameBytes) {
+    names_.clear();
+    symbols_.clear();
+    name_bytes_ = 0;
+  }
 
-  // Only a mangled function: a C kernel called "f" would otherwise become "float".
+  // Only mangled names are demangled: a C kernel called "f" would otherwise become "float".
   const bool mangled = symbol[0] == '_' && symbol[1] == 'Z';
   const std::unique_ptr<char, void (*)(void*)> plain(
       mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);

@@ -16,9 +16,11 @@ class ActivityReader {
   void read(const Cupti& cupti, const buffers::Filled& buffer, int64_t offset_ns);
 
   // Whether so many records in a row had no times that tracing is of no use.
-  bool has_lost_timing() const { return invalid_in_a_row_ >= 100'000; }
+  bool has_lost_timing() const { return invalid_in_a_row_ >= kMaxInvalidInARow; }
 
  private:
+  static constexpr uint64_t kMaxInvalidInARow = 100'000;
+
   void add(const CUpti_Activity& record);
   void add_kernel(const CUpti_ActivityKernel9& kernel);
   void add_memory(const CUpti_ActivityMemory3& memory);
@@ -34,7 +36,7 @@ class ActivityReader {
   int64_t offset_ns_ = 0, earliest_ns_ = 0;
   uint64_t invalid_in_a_row_ = 0;
   std::deque<std::string> symbols_;
-  std::unordered_map<std::string_view, std::string> names_;  // by views of those
+  std::unordered_map<std::string_view, std::string> names_;  // keyed by views of `symbols_`
   size_t name_bytes_ = 0;
 };
 

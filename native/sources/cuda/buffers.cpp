@@ -13,7 +13,11 @@ constexpr size_t kMaxBuffers = 256, kMaxIdle = 8, kFilledToWake = 8;
 
 // The lists have room for every buffer, so that a callback never has to allocate for them.
 struct Pool {
-  Pool() { idle.reserve(kMaxBuffers), lent.reserve(kMaxBuffers), filled.reserve(kMaxBuffers); }
+  Pool() {
+    idle.reserve(kMaxBuffers);
+    lent.reserve(kMaxBuffers);
+    filled.reserve(kMaxBuffers);
+  }
 
   std::mutex mutex;
   std::vector<uint8_t*> idle, lent;
@@ -27,7 +31,9 @@ Pool& pool = *new Pool;  // never destroyed: CUPTI's thread outlives main()
 }  // namespace
 
 void CUPTIAPI lend(uint8_t** buffer, size_t* size, size_t* max_records) noexcept {
-  *buffer = nullptr, *size = 0, *max_records = 0;
+  *buffer = nullptr;
+  *size = 0;
+  *max_records = 0;
   if (is_forked_child()) return;
   const std::lock_guard<std::mutex> lock(pool.mutex);
   ++pool.exchanges;
@@ -35,7 +41,7 @@ void CUPTIAPI lend(uint8_t** buffer, size_t* size, size_t* max_records) noexcept
     *buffer = pool.idle.back();
     pool.idle.pop_back();
   } else if (pool.allocated < kMaxBuffers) {
-    // From malloc, since a profiler that takes over is handed our buffers, and may free them.
+    // This uses malloc, since a profiler that takes over is handed our buffers, and may free them.
     *buffer = static_cast<uint8_t*>(std::malloc(kBufferBytes));
     pool.allocated += *buffer != nullptr;
   }

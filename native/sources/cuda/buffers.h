@@ -7,7 +7,7 @@
 
 namespace gputrail::cuda::buffers {
 
-// Small, since CUPTI holds a buffer back until all its kernels have ended or it is full.
+// Buffers are small, since CUPTI holds one back until all its kernels have ended or it is full.
 constexpr size_t kBufferBytes = 256 << 10;
 
 struct Filled {
@@ -28,7 +28,7 @@ struct Usage {
 };
 Usage usage();
 
-// Those that are lent will never come back, as another profiler has been given them.
+// Forgets the lent buffers, which will never come back once another profiler has been given them.
 void write_off_lent();
 
 }  // namespace gputrail::cuda::buffers

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "otlp/text.h"
 #include "recorder/ring/name_table.h"
 #include "recorder/ring/ring.h"
 
@@ -10,8 +11,8 @@ namespace {
 
 enum class Role : uint8_t { kNone, kKernel, kGraph, kOther, kWait, kBeginCapture, kEndCapture };
 
-// By name, and not by the headers' ids, so that the calls of a newer CUDA are found too. The prefix
-// follows "cuda" or "cu", and the first that fits counts.
+// Calls are chosen by name, and not by the headers' ids, so that those of a newer CUDA are found
+// too. The prefix follows "cuda" or "cu", and the first that fits counts.
 constexpr std::pair<std::string_view, Role> kRoles[] = {
     {"LaunchHostFunc", Role::kNone},
     {"Launch", Role::kKernel},
@@ -58,7 +59,7 @@ alignas(64) std::atomic<uint64_t> launches{0};
 
 constexpr uint32_t kIdStride = 1 << 16, kIdSlack = 1 << 24;
 
-// The id with these low bits that is the first at or after `from`, which may be negative.
+// Returns the first id with these low bits at or after `from`, which may be negative.
 uint64_t first_id_from(int64_t from, uint32_t low_bits) {
   const auto start = static_cast<uint64_t>(std::max<int64_t>(from, 0));
   return start + static_cast<uint32_t>(low_bits - start);
@@ -71,10 +72,6 @@ uint64_t unwrap_new(uint32_t correlation_id) {
   return id;
 }
 
-bool starts_with(std::string_view text, std::string_view prefix) {
-  return text.substr(0, prefix.size()) == prefix;
-}
-
 // "__cudaLaunchKernel_ptsz_v13000" is cudaLaunchKernel to whoever wrote the program.
 std::string_view plain_name(std::string_view name) {
   name.remove_prefix(std::min(name.find_first_not_of('_'), name.size()));
@@ -85,7 +82,7 @@ Role role_of(std::string_view name, bool is_runtime) {
   name.remove_prefix(std::min<size_t>(is_runtime ? 4 : 2, name.size()));
   for (const auto& [prefix, role] : kRoles) {
     // A capture is counted at the driver, which sees every one.
-    if (starts_with(name, prefix))
+    if (otlp::starts_with(name, prefix))
       return is_runtime && role >= Role::kBeginCapture ? Role::kNone : role;
   }
   return Role::kNone;
@@ -101,8 +98,7 @@ void enter(Api api, CUpti_CallbackDomain domain, uint32_t correlation_id) {
   if (!nested) call = {present, ticks(), id, task_range(), domain};
   if (api.role == Role::kWait) return;
 
-  Payload payload;
-  payload.detail.parent = call.parent;
+  const Payload payload{ParentDetail{call.parent}};
   const RecordType type = api.role == Role::kKernel  ? RecordType::kLaunch
                           : api.role == Role::kGraph ? RecordType::kGraphLaunch
                                                      : RecordType::kTransfer;
@@ -118,16 +114,13 @@ void leave(Api api, CUpti_CallbackDomain domain, int result) {
   if (result == 0 && api.role <= Role::kGraph && captures.load(std::memory_order_relaxed) == 0) {
     launches.fetch_add(1, std::memory_order_relaxed);
   }
-  Payload payload;
-  payload.detail.parent = call.parent;
-  payload.detail.address = call.id;
-  payload.detail.number = call.ticks;
+  Payload payload{CallDetail{call.parent, call.id, call.ticks}};
   char error[24] = "CUDA error ";
   if (result != 0) {
     payload.text = {
         error, static_cast<size_t>(std::to_chars(error + 11, std::end(error), result).ptr - error)};
   }
-  Ring::current().append(RecordType::kCall, api.name, &payload);
+  Ring::current().append(RecordType::kCall, api.name, payload);
 }
 
 void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,

@@ -1,5 +1,4 @@
-// CUDA calls, seen on the thread that makes them: each that puts work on the GPU, allocates or
-// waits.
+// Records, on the calling thread, each CUDA call that puts work on the GPU, allocates or waits.
 //
 // A launch leaves its correlation id in the thread's ring, among that thread's ranges. So a range
 // costs nothing more while kernels are traced, and no clock has a part in the attribution.
@@ -12,7 +11,7 @@ namespace gputrail::cuda {
 // Returns CUPTI's answer. It is a refusal while another profiler is subscribed.
 CUptiResult subscribe_to_calls(const Cupti& cupti, CUpti_SubscriberHandle& subscriber);
 
-// Kernel and graph launches that succeeded while no graph was being captured, so far.
+// Counts the kernel and graph launches that succeeded while no graph was being captured.
 uint64_t launches_so_far();
 
 // CUPTI's ids wrap at 32 bits. This gives the id that the call with those low bits had, or 0.

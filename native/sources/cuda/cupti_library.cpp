@@ -7,15 +7,15 @@
 namespace gputrail::cuda {
 namespace {
 
-// CUDA 12's are numbered from 18, and later ones for their release. Within these, a newer record
-// only adds fields at its end, so the layouts of 12.0 read them all.
+// CUDA 12's versions are numbered from 18, and later ones for their release. Within these, a newer
+// record only adds fields at its end, so the layouts of 12.0 read them all.
 bool has_known_records(uint32_t version) {
   return (version >= 18 && version < 100) || version / 10000 == 13;
 }
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
-// The runtime's major version first. One that is newer than the driver cannot work.
+// The runtime's major version comes first. A CUPTI that is newer than the driver cannot work.
 std::vector<std::string> file_names(const std::string& runtime) {
   int driver_version = 13000;
   if (const Driver* driver = Driver::loaded()) driver->version(&driver_version);

@@ -16,7 +16,7 @@ struct Cupti {
   // hold Python's. Returns why there is none that can be used.
   std::optional<std::string> load(const std::vector<std::string>& packages);
 
-  // The failure of a call, for a person to read.
+  // Describes the failure of a call for a person to read.
   std::string explain(const char* call, CUptiResult result) const;
 
   std::string path;

@@ -19,7 +19,7 @@
 namespace gputrail::cuda {
 namespace {
 
-// By their bit in NVML's mask.
+// These are indexed by their bit in NVML's mask.
 constexpr std::string_view kThrottleReasons[] = {
     "idle",           "application_clocks", "power_cap",  "hardware_slowdown",
     "sync_boost",     "sw_thermal",         "hw_thermal", "power_brake",
@@ -93,7 +93,7 @@ std::string text_of(Function function, nvmlDevice_t handle) {
   return succeeds(function, handle, text, unsigned{sizeof text - 1}) ? otlp::repair_utf8(text) : "";
 }
 
-// Without those that the process may not reach, as in a container.
+// Lists the machine's GPUs, except those that the process may not reach, as in a container.
 std::vector<Device> list_machine(const Nvml& nvml) {
   std::vector<Device> devices;
   unsigned count = 0;
@@ -133,10 +133,12 @@ void record(const Nvml& nvml, int number, const Device& device) {
   otlp::put_string(out, otlp::span::kAttribute, "hw.id", device.uuid);
   if (!device.name.empty()) otlp::put_string(out, otlp::span::kAttribute, "hw.name", device.name);
   if (nvmlUtilization_t rates; succeeds(nvml.utilisation, handle, &rates)) {
-    put("gpu_percent", rates.gpu), put("memory_percent", rates.memory);
+    put("gpu_percent", rates.gpu);
+    put("memory_percent", rates.memory);
   }
   if (nvmlMemory_t memory; succeeds(nvml.memory, handle, &memory)) {
-    put("memory_used_bytes", memory.used), put("memory_total_bytes", memory.total);
+    put("memory_used_bytes", memory.used);
+    put("memory_total_bytes", memory.total);
   }
   unsigned value;
   if (succeeds(nvml.power, handle, &value)) put("power_mw", value);
@@ -154,12 +156,10 @@ void record(const Nvml& nvml, int number, const Device& device) {
     }
     otlp::put_string(out, otlp::span::kAttribute, "throttle_reasons", reasons);
   }
-  Payload payload;
-  payload.detail.device = number;
   // The memory of a GPU that the process does not use must not count as its own.
-  payload.text = number != kNoDevice ? "gputrail.device" : "gputrail.other_device";
-  payload.attributes = out.view();
-  Ring::current().append(RecordType::kSample, 0, &payload);
+  const char* const name = number != kNoDevice ? "gputrail.device" : "gputrail.other_device";
+  Ring::current().append(RecordType::kSample, 0,
+                         {Detail(ParentDetail{}, number), name, out.view()});
 }
 
 constexpr double kUsualSeconds = 1, kCaptureSeconds = 0.1, kFirstReadingSeconds = 5;
@@ -169,7 +169,7 @@ struct Reader {
   std::condition_variable changed;
   bool started = false, wanted = false, reading = false;
   bool reads_all = false, has_read_all = false;
-  std::optional<std::string> failure;  // NVML's, which is for good
+  std::optional<std::string> failure;  // why NVML cannot be loaded; it is not retried
   size_t machine_devices = 0;
 };
 
@@ -179,7 +179,7 @@ std::atomic<uint64_t> noted_devices{0};
 [[maybe_unused]] const int registered =
     pthread_atfork(nullptr, nullptr, [] { reader = new Reader; });
 
-// Returns their UUIDs.
+// Records a reading of each GPU that the process uses, and returns their UUIDs.
 std::set<std::string> read_used(const Nvml& nvml, std::map<int, Device>& devices) {
   std::set<std::string> read;
   const Driver* const driver = Driver::loaded();
@@ -233,7 +233,7 @@ void run() {
   }
 }
 
-// With the reader's lock. It may throw.
+// The caller holds the reader's lock. It may throw.
 void wake_reader() {
   reader->changed.notify_all();
   if (reader->started) return;
@@ -268,7 +268,9 @@ std::optional<std::string> read_all_devices_often(bool on) {
   reader->has_read_all = false;
   if (!on) return std::nullopt;
   wake_reader();
-  const auto has_result = [] { return reader->failure || reader->has_read_all || !reader->reads_all; };
+  const auto has_result = [] {
+    return reader->failure || reader->has_read_all || !reader->reads_all;
+  };
   if (!reader->changed.wait_for(lock, seconds(kFirstReadingSeconds), has_result)) {
     return "NVML had not answered after 5 s";
   }

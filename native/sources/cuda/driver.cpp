@@ -7,8 +7,8 @@
 namespace gputrail::cuda {
 namespace {
 
-// By the names that every driver since CUDA 12.0 has, whatever the headers would choose. The first
-// cuDeviceGetUuid names the whole GPU of a MIG instance, which is what NVML can read.
+// These are the names that every driver since CUDA 12.0 has, whatever the headers would choose. The
+// first cuDeviceGetUuid names the whole GPU of a MIG instance, which is what NVML can read.
 bool bind_all(void* library, Driver& to) {
   return bind(library, "cuDriverGetVersion", to.version) &&
          bind(library, "cuDeviceGetCount", to.device_count) &&

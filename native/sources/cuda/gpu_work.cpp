@@ -27,17 +27,12 @@ void WorkWriter::text(std::string_view key, std::string_view value) {
   otlp::put_string(attributes_, otlp::span::kAttribute, key, value);
 }
 
-void WorkWriter::write(const GpuWork& work) {
-  Payload payload;
-  payload.detail.parent = work.id;
-  payload.detail.address = work.start_ns;
-  payload.detail.number = work.duration_ns;
-  payload.detail.device = work.device;
-  payload.text = work.name;
-  payload.attributes = attributes_.view();
-  bytes_since_check_ += sizeof(Slot) + sizeof(Detail) + work.name.size() + attributes_.size();
+void WorkWriter::write(otlp::Kind kind, std::string_view name, int32_t device,
+                       const GpuWorkDetail& work) {
+  const Payload payload{Detail(work, device), name, attributes_.view()};
+  bytes_since_check_ += sizeof(Slot) + sizeof(Detail) + name.size() + attributes_.size();
   if (bytes_since_check_ >= kBytesPerCheck) wait_for_room();
-  Ring::current().append(RecordType::kGpuWork, static_cast<uint64_t>(work.kind), &payload);
+  Ring::current().append(RecordType::kGpuWork, static_cast<uint64_t>(kind), payload);
   attributes_.truncate(0);
 }
 

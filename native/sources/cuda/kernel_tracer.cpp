@@ -1,7 +1,5 @@
 #include "sources/cuda/kernel_tracer.h"
 
-#include <time.h>
-
 #include "recorder/drain/losses.h"
 #include "sources/cuda/calls.h"
 
@@ -14,7 +12,7 @@ constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                                          CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMORY2};
 constexpr size_t kRequiredKinds = 3;
 
-// Of about 3 MB of the GPU's memory each. CUPTI's own limit lets them grow to about 1 GB.
+// Each takes about 3 MB of the GPU's memory. CUPTI's own limit lets them grow to about 1 GB.
 constexpr size_t kDeviceBuffers = 32, kCuptisOwnLimit = 250;
 
 constexpr uint64_t kLaunchesWithoutWork = 64;  // such as those of empty graphs
@@ -32,8 +30,13 @@ std::optional<std::string> KernelTracer::attach(const std::vector<std::string>& 
     subscriber_ = nullptr;
     return cupti_.explain("cuptiSubscribe", refusal);
   }
-  if (!follow_clock()) return unsubscribe(), kForeignClock;
-  exchanges_ = buffers::usage().exchanges, launches_ = launches_so_far(), suspect_since_ns_ = 0;
+  if (!follow_clock()) {
+    unsubscribe();
+    return kForeignClock;
+  }
+  exchanges_ = buffers::usage().exchanges;
+  launches_ = launches_so_far();
+  suspect_since_ns_ = 0;
   expect_loss_at_death(true);
   auto why = enable_activities();
   if (why) detach();
@@ -59,11 +62,7 @@ std::optional<std::string> KernelTracer::enable_activities() {
 // CUPTI reads the wall clock, or under WSL the raw monotonic one. A timestamp callback cannot be
 // taken back and would spoil the next profiler's times, so gputrail registers none.
 bool KernelTracer::follow_clock() {
-  const auto raw_ns = [] {
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-    return now.tv_sec * kSecondNs + now.tv_nsec;
-  };
+  const auto raw_ns = [] { return read_clock(CLOCK_MONOTONIC_RAW); };
   const int64_t wall_before = wall_ns(), raw_before = raw_ns();
   uint64_t reading = 0;
   if (cupti_.timestamp(&reading) != CUPTI_SUCCESS) return true;
@@ -71,9 +70,10 @@ bool KernelTracer::follow_clock() {
   const auto between = [theirs = static_cast<int64_t>(reading)](int64_t a, int64_t b) {
     return theirs >= std::min(a, b) - kSecondNs && theirs <= std::max(a, b) + kSecondNs;
   };
-  if (between(wall_before, wall_after)) return offset_ns_ = 0, true;
-  if (between(raw_before, raw_after)) return offset_ns_ = wall_after - raw_after, true;
-  return false;
+  const bool is_wall = between(wall_before, wall_after);
+  if (!is_wall && !between(raw_before, raw_after)) return false;
+  offset_ns_ = is_wall ? 0 : wall_after - raw_after;
+  return true;
 }
 
 std::optional<std::string> KernelTracer::collect() {
@@ -102,11 +102,14 @@ std::optional<std::string> KernelTracer::collect() {
 bool KernelTracer::has_lost_its_buffers() {
   const uint64_t launches = launches_so_far();
   const buffers::Usage usage = buffers::usage();
-  if (usage.exchanges != exchanges_) exchanges_ = usage.exchanges, launches_ = launches;
+  if (usage.exchanges != exchanges_) {
+    exchanges_ = usage.exchanges;
+    launches_ = launches;
+  }
   const uint64_t capacity = usage.lent * (buffers::kBufferBytes / sizeof(CUpti_ActivityMemset4));
-  if (launches - launches_ <= capacity + kLaunchesWithoutWork) return suspect_since_ns_ = 0, false;
-  if (suspect_since_ns_ == 0) suspect_since_ns_ = monotonic_ns();
-  return monotonic_ns() - suspect_since_ns_ >= kSecondNs;
+  const bool is_suspect = launches - launches_ > capacity + kLaunchesWithoutWork;
+  if (!is_suspect || suspect_since_ns_ == 0) suspect_since_ns_ = is_suspect ? monotonic_ns() : 0;
+  return is_suspect && monotonic_ns() - suspect_since_ns_ >= kSecondNs;
 }
 
 void KernelTracer::read_buffers() {

@@ -12,8 +12,7 @@ class KernelTracer {
   // Returns why it cannot trace.
   std::optional<std::string> attach(const std::vector<std::string>& packages);
 
-  // Reads the records of work that has ended. If tracing cannot go on, it detaches and says
-  // so.
+  // Reads the records of work that has ended. If tracing cannot go on, it detaches and says why.
   std::optional<std::string> collect();
 
   // Leaves CUPTI as another profiler needs it. Work that is still running is counted as lost.
@@ -34,7 +33,7 @@ class KernelTracer {
   ActivityReader reader_;
   int64_t offset_ns_ = 0;
 
-  // As they were when CUPTI was last seen to take or return a buffer.
+  // These are the counts from when CUPTI was last seen to take or return a buffer.
   uint64_t exchanges_ = 0, launches_ = 0;
   int64_t suspect_since_ns_ = 0;
 };

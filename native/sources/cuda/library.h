@@ -8,8 +8,7 @@
 
 namespace gputrail::cuda {
 
-// The path of a loaded library whose file name starts with `prefix`; empty if there is none.
-// It reads no file.
+// Returns the path of a loaded library whose file name starts with `prefix`, or "". It does no I/O.
 std::string loaded_path(std::string_view prefix);
 
 template <class Function>

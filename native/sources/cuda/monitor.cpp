@@ -66,7 +66,7 @@ int stop_at_exit() {
   return std::atexit([] { on_stop(kExitSeconds); });
 }
 
-// Attaches or detaches, as the wishes have it.
+// Attaches or detaches, to match what is desired.
 void reconcile(const DesiredState& desired) {
   KernelTracer& tracer = monitor->tracer;
   if (std::exchange(monitor->changes_applied, desired.changes) == desired.changes) return;
@@ -120,7 +120,7 @@ void run() {
   }
 }
 
-// Makes a change, and waits until the monitor has been round once with it.
+// Makes a change, and waits until the monitor has finished one round with it.
 template <class Change>
 void ask(double timeout_s, Change change) {
   std::unique_lock<std::mutex> lock(monitor->mutex);
@@ -194,8 +194,9 @@ void on_flush(double timeout_s) {
 
 void on_stop(double timeout_s) {
   if (forked_child) return;
-  ask(timeout_s,
-      [](DesiredState& desired) { return std::exchange(desired.recording, false) && ++desired.changes; });
+  ask(timeout_s, [](DesiredState& desired) {
+    return std::exchange(desired.recording, false) && ++desired.changes;
+  });
   stop_device_readings();
 }
 

@@ -13,7 +13,7 @@ namespace gputrail::cuda {
 
 constexpr std::string_view kNoCudaYet = "the process has not initialised CUDA";
 
-// Where Python's packages are, among which CUPTI may be.
+// Sets the folders of Python's packages, among which CUPTI may be.
 void set_package_folders(std::vector<std::string> folders);
 
 // Says why each source is off, ahead of a start. `other_tool` is a profiler that the driver will
@@ -25,7 +25,7 @@ void on_start(double timeout_s);
 void on_flush(double timeout_s);
 void on_stop(double timeout_s);
 
-// The program has initialised CUDA, or is doing so on this thread.
+// Tells the monitor that the program has initialised CUDA, or is doing so on this thread.
 void notice_cuda();
 bool is_initialised();
 
@@ -33,11 +33,11 @@ bool is_initialised();
 void pause_kernels(std::string_view tool, double timeout_s);
 void resume_kernels(std::string_view tool, double timeout_s);
 
-// For a capture: readings of all the machine's GPUs, ten times a second, whether or not the program
-// uses CUDA. Switching it on waits up to 5 s for the first, and returns why there was none.
+// Reads all the machine's GPUs ten times a second for a capture, whether or not the program uses
+// CUDA. Switching it on waits up to 5 s for the first reading, and returns why there was none.
 std::optional<std::string> read_devices_often(bool on);
 
-// A source has much waiting.
+// Has the monitor collect now, as a source has much waiting.
 void wake_monitor();
 
 // A child that was forked after CUDA was initialised cannot use it, and must touch none of this.

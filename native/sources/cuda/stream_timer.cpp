@@ -28,7 +28,7 @@ struct Context {
   std::vector<StreamTiming*> idle;
   size_t timings = 0;
 
-  // The monitor's own: an event that has happened, and the earliest that it can have.
+  // Only the monitor uses these: an event that has happened, and its earliest possible time.
   CUevent reference = nullptr;
   int64_t reference_ns = 0;
 };
@@ -61,9 +61,10 @@ enum State { kUnasked, kDisabled, kNoCuda, kActive };
 std::atomic<State> state{kUnasked};
 
 const Driver* usable_driver() {
-  if (is_forked_child() || state == kDisabled) return nullptr;
+  if (is_forked_child()) return nullptr;
   if (state == kActive) return Driver::loaded();
-  if (state == kUnasked && is_disabled("cuda_events")) return state = kDisabled, nullptr;
+  if (state == kUnasked && is_disabled("cuda_events")) state = kDisabled;
+  if (state == kDisabled) return nullptr;
   const Driver* const driver = Driver::loaded();
   if (driver == nullptr || !driver->is_initialised()) {
     if (state.exchange(kNoCuda) != kNoCuda) set_source("cuda_events", kNoCudaYet);
@@ -94,7 +95,7 @@ bool is_captured(const Driver& driver, CUstream stream) {
          status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-// Null if the program has none there yet: making one would take the GPU's memory.
+// Returns null if the program has no context there yet: making one would take the GPU's memory.
 CUcontext context_of(const Driver& driver, CUstream stream, int device) {
   CUcontext context = nullptr;
   if (!is_default(stream)) {
@@ -117,7 +118,12 @@ void put_back(StreamTiming* timing) {
   timing->context->idle.push_back(timing);
 }
 
-// For the current context, which is `handle`. Null if the pool is used up.
+void give_up_on(StreamTiming* timing) {
+  lose_one();
+  put_back(timing);
+}
+
+// Takes an idle timing of the current context, `handle`. Returns null if the pool is used up.
 StreamTiming* take(const Driver& driver, CUcontext handle) {
   unsigned long long id;
   CUdevice device;
@@ -138,7 +144,8 @@ StreamTiming* take(const Driver& driver, CUcontext handle) {
   }
   if (context->timings == kMaxTimings) return nullptr;
   if (pool.timings == pool.ended.capacity()) pool.ended.reserve(2 * pool.timings + 64);
-  ++context->timings, ++pool.timings;
+  ++context->timings;
+  ++pool.timings;
   return new StreamTiming{&*context};
 }
 
@@ -147,7 +154,8 @@ bool create_events(const Driver& driver, StreamTiming& timing) {
   const RelaxedCapture relaxed(driver);
   for (CUevent* event : {&timing.begin, &timing.end}) {
     if (*event == nullptr && driver.event_create(event, CU_EVENT_DEFAULT) != CUDA_SUCCESS) {
-      return *event = nullptr, false;
+      *event = nullptr;
+      return false;
     }
   }
   return true;
@@ -174,21 +182,25 @@ int64_t estimate_start_ns(const Driver& driver, StreamTiming& timing) {
   return context.reference_ns = std::min(start_ns, monotonic_ns());
 }
 
-// False if it has not ended yet.
+// Records the timing, or counts it as lost. Returns false if it has not ended yet.
 bool settle(const Driver& driver, StreamTiming& timing) {
   static WorkWriter& writer = *new WorkWriter;
-  if (!is_alive(driver, *timing.context)) return lose_one(), true;
+  if (!is_alive(driver, *timing.context)) {
+    lose_one();
+    return true;
+  }
   const InContext inside(driver, timing.context->handle);
   const CUresult result = driver.event_query(timing.end);
   if (result == CUDA_ERROR_NOT_READY) return false;
   float ms;
   if (result != CUDA_SUCCESS || driver.event_elapsed(&ms, timing.begin, timing.end) || !(ms >= 0)) {
-    return lose_one(), true;
+    lose_one();
+    return true;
   }
   const int64_t start_ns = estimate_start_ns(driver, timing) + wall_ns() - monotonic_ns();
   writer.number(otlp::key::kStream, timing.stream_id);
-  writer.write({otlp::Kind::kGpuRange, NameTable::instance().text(timing.name), start_ns,
-                std::llround(ms * 1e6), timing.context->device, timing.id});
+  writer.write(otlp::Kind::kGpuRange, NameTable::instance().text(timing.name),
+               timing.context->device, {timing.id, start_ns, std::llround(ms * 1e6)});
   return true;
 }
 
@@ -208,36 +220,42 @@ StreamTiming* begin_stream_time(void* stream_handle, int device) noexcept try {
   const auto stream = static_cast<CUstream>(stream_handle);
   if (driver == nullptr || (!is_default(stream) && is_captured(*driver, stream))) return nullptr;
   const CUcontext context = context_of(*driver, stream, device);
-  if (context == nullptr) return count_loss(kStreamTime, 1), nullptr;
+  if (context == nullptr) {
+    count_loss(kStreamTime, 1);
+    return nullptr;
+  }
   const InContext inside(*driver, context);
   if (is_default(stream) && is_captured(*driver, stream)) return nullptr;
 
   StreamTiming* const timing = take(*driver, context);
-  if (timing == nullptr) return lose_one(), nullptr;
+  if (timing == nullptr) {
+    lose_one();
+    return nullptr;
+  }
   timing->stream = stream;
   const bool ready = create_events(*driver, *timing) &&
                      driver->stream_id(stream, &timing->stream_id) == CUDA_SUCCESS;
   timing->asked_ns = monotonic_ns();
   if (ready && driver->event_record(timing->begin, stream) == CUDA_SUCCESS) return timing;
-  put_back(timing);
-  return lose_one(), nullptr;
+  give_up_on(timing);
+  return nullptr;
 } catch (const std::bad_alloc&) {
-  return count_loss(kStreamTime, 1), nullptr;
+  count_loss(kStreamTime, 1);
+  return nullptr;
 }
 
 void end_stream_time(StreamTiming* timing, Token range, NameId name) noexcept {
   if (timing == nullptr || is_forked_child()) return;
   if (range == 0 || !recording()) return put_back(timing);
   const Driver& driver = *Driver::loaded();
-  if (!is_alive(driver, *timing->context)) return lose_one(), put_back(timing);
+  if (!is_alive(driver, *timing->context)) return give_up_on(timing);
   const InContext inside(driver, timing->context->handle);
   if (is_captured(driver, timing->stream) || driver.event_record(timing->end, timing->stream)) {
-    return lose_one(), put_back(timing);
+    return give_up_on(timing);
   }
-  Payload payload;
-  payload.detail.address = timing->id = ++last_id;
+  timing->id = ++last_id;
   timing->name = name;
-  Ring::current().append(RecordType::kStreamRange, range, &payload);
+  Ring::current().append(RecordType::kStreamRange, range, {StreamRangeDetail{{}, timing->id}});
 
   std::unique_lock<std::mutex> lock(pool.mutex);
   pool.ended.push_back(timing);
@@ -265,11 +283,11 @@ void collect_stream_times(bool give_up) {
       continue;
     }
     busy.insert(stream);
-    if (!give_up) {
-      waiting[kept++] = timing;
-    } else {
+    if (give_up) {
       count_loss(kStreamTime, 1);
       put_back(timing);
+    } else {
+      waiting[kept++] = timing;
     }
   }
   waiting.resize(kept);

@@ -17,8 +17,8 @@ StreamTiming* begin_stream_time(void* stream, int device) noexcept;
 // Comes just before the end of the range, on any thread. A token of 0 gives the timing up.
 void end_stream_time(StreamTiming* timing, Token range, NameId name) noexcept;
 
-// For the monitor: records the timings whose events have both happened. With `give_up`, the rest
-// are counted as lost.
+// Records the timings whose events have both happened. With `give_up`, the rest are counted as
+// lost. Only the monitor calls this.
 void collect_stream_times(bool give_up);
 
 }  // namespace gputrail::cuda

@@ -1,4 +1,4 @@
-// What an NVTX call says, as a name and span attributes.
+// Turns the arguments of an NVTX call into a name and span attributes.
 #pragma once
 
 #define NVTX_NO_IMPL
@@ -24,7 +24,7 @@ Handle to_handle(NameId name) {
 }
 NameId to_name(const void* handle);
 
-// Null is empty.
+// A null pointer gives "".
 std::string to_utf8(const char* text);
 std::string to_utf8(const wchar_t* text);
 

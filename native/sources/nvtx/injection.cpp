@@ -20,13 +20,12 @@ thread_local PushedRanges pushed;
 Token record(RecordType type, Domain domain, Attributes attributes) noexcept try {
   if (!recording_or_resumed()) return 0;
   const Event event(domain, attributes);
-  Payload payload;
-  payload.detail.parent = task_range();
-  payload.attributes = event.attributes.view();
-  if (type == RecordType::kBegin && payload.detail.parent == 0 && payload.attributes.empty()) {
+  const Token parent = task_range();
+  if (type == RecordType::kBegin && parent == 0 && event.attributes.size() == 0) {
     return Ring::current().begin(event.name);
   }
-  return Ring::current().append(type, event.name, &payload);
+  return Ring::current().append(type, event.name,
+                                {ParentDetail{parent}, {}, event.attributes.view()});
 } catch (const std::bad_alloc&) {
   return 0;
 }
@@ -90,9 +89,11 @@ auto with_text(const Char* text) {
   nvtxEventAttributes_t attributes = {};
   attributes.size = sizeof attributes;
   if constexpr (std::is_same_v<Char, char>) {
-    attributes.messageType = NVTX_MESSAGE_TYPE_ASCII, attributes.message.ascii = text;
+    attributes.messageType = NVTX_MESSAGE_TYPE_ASCII;
+    attributes.message.ascii = text;
   } else {
-    attributes.messageType = NVTX_MESSAGE_TYPE_UNICODE, attributes.message.unicode = text;
+    attributes.messageType = NVTX_MESSAGE_TYPE_UNICODE;
+    attributes.message.unicode = text;
   }
   return Function(nullptr, &attributes);
 }

@@ -22,7 +22,8 @@ bool OwnMemory::read_added() {
   for (size_t first = 0; whole && first < from_.size(); first += IOV_MAX) {
     whole = read_some(first, std::min<size_t>(IOV_MAX, from_.size() - first));
   }
-  from_.clear(), to_.clear();
+  from_.clear();
+  to_.clear();
   return whole;
 }
 

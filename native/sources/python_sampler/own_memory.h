@@ -20,7 +20,10 @@ class OwnMemory {
   void add(const void* from, void* to, size_t bytes);
   bool read_added();
 
-  bool read(const void* from, void* to, size_t bytes) { return add(from, to, bytes), read_added(); }
+  bool read(const void* from, void* to, size_t bytes) {
+    add(from, to, bytes);
+    return read_added();
+  }
 
   template <class Value>
   bool read(const Value* from, Value& to) {

@@ -10,7 +10,7 @@ namespace {
 
 constexpr Py_ssize_t kMaxCharacters = 300, kMaxLineTableBytes = 1 << 20;
 
-// The end of a text that is too long says more than its beginning, for a file as for a name.
+// A text that is too long keeps its end, which says more than the beginning of a path or a name.
 std::optional<std::string> read_text(OwnMemory& memory, const PyObject* address) {
   PyASCIIObject head;
   if (!memory.read(address, &head, sizeof head)) return std::nullopt;
@@ -43,7 +43,7 @@ std::string read_line_table(OwnMemory& memory, const PyObject* address) {
   return memory.read(start, table.data(), table.size()) ? table : "";
 }
 
-// Six bits to a byte, the lowest first, and the sign in the number's lowest bit.
+// Each byte has six bits of the number, the lowest first. The number's lowest bit is its sign.
 int64_t signed_number(std::string_view bytes) {
   uint64_t number = 0;
   for (size_t i = 0; i < std::min<size_t>(bytes.size(), 6); ++i) {

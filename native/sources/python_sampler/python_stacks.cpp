@@ -75,8 +75,7 @@ StackReader::Outcome StackReader::walk(const ThreadState& thread) {
   PyThreadState state;
   if (!memory_.read(thread.address, state) || state.id != thread.id) return kEnded;
 
-  // The newest frames are copied in one call with the pointer to them, so that both are of a
-  // moment.
+  // The newest frames and the pointer to them are copied in one call, so that they agree.
   const char* address = nullptr;
   memory_.add(where_top_frame_is(thread.address, state), &address, sizeof address);
   top_.start = bytes_at(state.datastack_chunk);
@@ -100,7 +99,7 @@ StackReader::Outcome StackReader::walk(const ThreadState& thread) {
     }
     address = bytes_at(frame.previous);
   }
-  // One that has just yielded has no caller. One that native code drives never had any.
+  // A generator that has just yielded has no caller. One that native code drives never had any.
   const bool lost_its_caller = ends_in_generator && in_use > offsetof(_PyStackChunk, data) + 8;
   return lost_its_caller ? kTorn : kWhole;
 }
@@ -122,7 +121,7 @@ bool StackReader::copy_frame(const char* address, void* to, size_t size) {
   return true;
 }
 
-// False if a frame is not in a code object, as what is left of one that has returned may not be.
+// Returns false if a frame points outside a code object, as one that has just returned may.
 bool StackReader::describe(std::vector<Frame>& stack) {
   std::vector<const char*>& addresses = code_addresses_;
   addresses.clear();

@@ -27,12 +27,12 @@ class StackReader {
  public:
   explicit StackReader(PyInterpreterState* interpreter) : interpreter_(interpreter) {}  // may throw
 
-  // The newest first. Nothing if the list changed under the reader.
+  // Lists the threads, the newest first. Returns nothing if the list changed while it was read.
   std::optional<std::vector<ThreadState>> threads(size_t at_most);
 
   enum Outcome { kWhole, kTooDeep, kTorn, kEnded };
 
-  // The innermost frame first. A stack that is too deep lacks its outermost ones.
+  // Reads a stack, the innermost frame first. One that is too deep lacks its outermost frames.
   Outcome read(const ThreadState& thread, std::vector<Frame>& stack);
 
   void forget_code() { codes_.clear(); }

@@ -8,7 +8,7 @@
 #include <random>
 #include <utility>
 
-#include "recorder/capture/capture_end.h"
+#include "recorder/capture/profiler_limits.h"
 #include "recorder/system/threads.h"
 #include "sources/python_sampler/thread_watch.h"
 
@@ -33,14 +33,10 @@ std::shared_ptr<Control>* current = new std::shared_ptr<Control>;  // never dest
     pthread_atfork(nullptr, nullptr, [] { current = new std::shared_ptr<Control>; });
 
 #if GPUTRAIL_READS_STACKS
-int64_t own_cpu_ns() {
-  timespec time;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec;
-}
+int64_t own_cpu_ns() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
-// Each look is at a random moment of its period, or it could keep step with the program's loop.
-// Looks are left out to keep this thread within a quarter of a core.
+// Each round is at a random moment of its period, or it could keep step with the program's
+// loop. Rounds are left out to keep this thread within a quarter of a core.
 std::optional<std::string> sample(Control& control, ThreadWatch& watch) {
   std::minstd_rand random(monotonic_ns());
   int64_t period_ns = monotonic_ns(), cpu_ns = own_cpu_ns(), debt_ns = 0, rounds = 0, left_out = 0;
@@ -52,7 +48,8 @@ std::optional<std::string> sample(Control& control, ThreadWatch& watch) {
     if (control.changed.wait_for(lock, wait, [&] { return control.stopping; })) break;
     if (!recording() || time_is_up()) break;
     debt_ns = std::max<int64_t>(debt_ns - kPeriodNs / 4, -kPeriodNs);
-    if (++(debt_ns > 0 ? left_out : rounds); debt_ns > 0) continue;
+    ++(debt_ns > 0 ? left_out : rounds);
+    if (debt_ns > 0) continue;
     const std::optional<ThreadNames> names = std::exchange(control.names, std::nullopt);
     lock.unlock();
     watch.sample_all(names ? &*names : nullptr);

@@ -4,7 +4,6 @@
 
 #include "otlp/encoder.h"
 #include "otlp/text.h"
-#include "recorder/assembly/assembler.h"
 #include "recorder/ring/span_parts.h"
 
 namespace gputrail::profilers {
@@ -35,15 +34,8 @@ size_t count_within(Iterator frame, size_t bytes) {
 // `put` writes one element's value.
 template <class Put>
 void put_list(otlp::Writer& out, std::string_view key, const std::vector<Frame>& frames, Put put) {
-  const size_t attribute = out.open(span::kAttribute);
-  out.bytes(otlp::key_value::kKey, key);
-  const size_t value = out.open(otlp::key_value::kValue), list = out.open(otlp::any_value::kArray);
-  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-    const size_t element = out.open<2>(otlp::any_value::kElement);
-    put(*frame);
-    out.close<2>(element);
-  }
-  out.close(list), out.close(value), out.close(attribute);
+  otlp::put_key_value(out, span::kAttribute, key,
+                      [&] { otlp::put_array(out, frames.rbegin(), frames.rend(), put); });
 }
 
 }  // namespace
@@ -72,21 +64,21 @@ StackWriter::StackWriter(std::string capture)
 void StackWriter::write(const StackRun& run) {
   otlp::Writer& out = out_;
   const Stack& stack = *run.stack;
-  const uint64_t id = __builtin_bswap64(++span_id_);
+  otlp::Span sample;
+  sample.kind = otlp::Kind::kSample;
+  sample.name = "gputrail.stack";
+  sample.trace_id_high = trace_id_high_;
+  sample.trace_id_low = sample.span_id = ++span_id_;
+  sample.start_ns = run.start_ns;
+  sample.step = run.step;
   out.truncate(0);
-  out.head(span::kTraceId, 16), out.plain(trace_id_high_), out.plain(id);
-  out.head(span::kSpanId, 8), out.plain(id);
-  out.head(span::kKind, span::kKindInternal);
-  out.fixed64(span::kStart, run.start_ns), out.fixed64(span::kEnd, run.start_ns);
-  out.bytes(span::kName, "gputrail.stack");
+  otlp::Encoder::write(out, sample);
 
   const auto text = [&](auto key, auto value) { put_string(out, span::kAttribute, key, value); };
   const auto number = [&](auto key, int64_t value) { put_int(out, span::kAttribute, key, value); };
-  text(otlp::key::kKind, name_of(otlp::Kind::kSample));
   text(otlp::key::kCapture, std::string_view(capture_));
   number(otlp::key::kThreadId, run.thread->id);
   text(otlp::key::kThreadName, otlp::clip(run.thread->name, otlp::kMaxValueBytes));
-  if (run.step != kNoStep) number(otlp::key::kStep, run.step);
   number("samples", run.samples);
   text("state", stack.running ? "running" : "waiting");
   number("depth", stack.depth);

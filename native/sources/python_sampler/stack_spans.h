@@ -18,7 +18,7 @@ struct Stack {
   }
 };
 
-// A frame that is no function's, and says why it stands there.
+// Makes a frame that holds a note, such as "(unreadable)", in place of a function.
 Frame note_frame(const char* text);
 
 // Makes a stack fit in a span. Repeats of a frame go first, so that every function keeps its total.
@@ -40,7 +40,7 @@ class StackWriter {
  public:
   explicit StackWriter(std::string capture);
 
-  // To the calling thread's ring.
+  // Writes the run to the calling thread's ring.
   void write(const StackRun& run);
 
  private:

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "otlp/text.h"
-#include "recorder/capture/ring_room.h"
+#include "recorder/capture/profiler_limits.h"
 
 #if GPUTRAIL_READS_STACKS
 namespace gputrail::profilers {
@@ -12,22 +12,22 @@ namespace {
 
 constexpr size_t kMaxThreads = 10'000, kMaxWaitingRuns = 20'000;
 constexpr int64_t kMaxRunningSamples = 100, kMaxWaitingSamples = 1000;
+constexpr uint64_t kRoundsPerCodeCache = 100, kRoundsPerListing = 10;
 constexpr int64_t kNameWaitNs = 500'000'000, kLastWaitNs = 5'000'000'000;
 
-// -1 for a thread that has ended. The clock's id is pthread_getcpuclockid()'s, which itself would
-// read the memory of such a thread.
+// Returns -1 for a thread that has ended. The clock's id is made as pthread_getcpuclockid() makes
+// it, since that function would read the memory of such a thread.
 int64_t cpu_ns_of(pid_t thread) {
-  timespec time;
   const auto clock = static_cast<clockid_t>(~static_cast<unsigned>(thread) << 3 | 6);
-  if (thread <= 0 || clock_gettime(clock, &time) != 0) return -1;
-  return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec;
+  return thread > 0 ? read_clock(clock) : -1;
 }
 
 std::optional<std::string> task_file(pid_t thread, const char* name) {
   return read_small_file("/proc/self/task/" + std::to_string(thread) + '/' + name);
 }
 
-// On a CPU, or ready for one. The file reads "4711 (name) R ...", and the name may hold brackets.
+// Whether it is on a CPU or ready for one. The file reads "4711 (name) R ...", and the name may
+// hold brackets.
 std::optional<bool> is_runnable(pid_t thread) {
   const std::string status = task_file(thread, "stat").value_or("");
   const size_t end = status.rfind(')');
@@ -43,7 +43,7 @@ std::string system_name_of(pid_t thread) {
 }  // namespace
 
 void ThreadWatch::sample_all(const ThreadNames* names) {
-  if (++rounds_ % 100 == 0) reader_.forget_code();
+  if (++rounds_ % kRoundsPerCodeCache == 0) reader_.forget_code();
   list_threads();
   take_names(names);
   for (auto thread = threads_.begin(); thread != threads_.end();) {
@@ -57,10 +57,10 @@ void ThreadWatch::sample_all(const ThreadNames* names) {
   write_ended_before(monotonic_ns() - kNameWaitNs);
 }
 
-// The list is read twice when it has a new head, and now and then: a thread is listed before it has
-// its id.
+// The whole list is read twice when it has a new head, and now and then besides, because a thread
+// is listed before it has its id.
 void ThreadWatch::list_threads() {
-  if (rounds_ % 10 != 0) {
+  if (rounds_ % kRoundsPerListing != 0) {
     const auto head = reader_.threads(1);
     if (!head || head->empty() || head->front().id <= newest_) return;
   }
@@ -93,7 +93,10 @@ bool ThreadWatch::sample_thread(Watched& thread) {
   if (cpu_ns < 0) return false;
   const int64_t used_ns = cpu_ns - std::exchange(thread.cpu_ns, cpu_ns);
   const int64_t passed_ns = now_ns - std::exchange(thread.sampled_at_ns, now_ns);
-  if (used_ns == 0) return add_sample(thread.run, thread.run.stack), true;  // it cannot have moved
+  if (used_ns == 0) {
+    add_sample(thread.run, thread.run.stack);
+    return true;  // it cannot have moved
+  }
 
   const StackReader::Outcome outcome = reader_.read(thread.state, frames_);
   if (outcome == StackReader::kEnded) return false;
@@ -107,7 +110,10 @@ bool ThreadWatch::sample_thread(Watched& thread) {
     shorten(frames_);
     stack.frames = frames_;
   }
-  if (stack.frames.empty()) return add_sample(thread.run, nullptr), true;
+  if (stack.frames.empty()) {
+    add_sample(thread.run, nullptr);
+    return true;
+  }
   const bool same = thread.run.stack != nullptr && *thread.run.stack == stack;
   add_sample(thread.run, same ? thread.run.stack : std::make_shared<Stack>(std::move(stack)));
   return true;
@@ -148,8 +154,9 @@ int64_t ThreadWatch::finish(const ThreadNames* names) {
   take_names(names);
   for (auto& [id, thread] : threads_) end_run(thread.run);
   const int64_t deadline_ns = monotonic_ns() + kLastWaitNs;
-  while (write_ended_before(INT64_MAX), !waiting_.empty()) {
-    if (!recording() || monotonic_ns() > deadline_ns) break;
+  while (true) {
+    write_ended_before(INT64_MAX);
+    if (waiting_.empty() || !recording() || monotonic_ns() > deadline_ns) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   for (const Waiting& unwritten : waiting_) lost_samples_ += unwritten.run.samples;

@@ -1,4 +1,4 @@
-// One look at every Python thread, and the runs of samples that the looks add up to.
+// Samples every Python thread, and joins equal samples in a row into runs.
 #pragma once
 
 #include <deque>

@@ -2,7 +2,6 @@
 
 #include "offline/import/flops.h"
 #include "otlp/attributes.h"
-#include "otlp/vocabulary.h"
 #include "recorder/ring/layout.h"
 
 namespace gputrail::profilers {
@@ -41,23 +40,10 @@ bool may_ask_for_sizes(const torch::RecordFunction& call) {
 }
 
 template <class Items, class Put>
-void put_array(otlp::Writer& out, const Items& items, Put put) {
-  const size_t array = out.open<2>(any::kArray);
-  for (const auto& item : items) {
-    const size_t element = out.open<2>(any::kElement);
-    put(item);
-    out.close<2>(element);
-  }
-  out.close<2>(array);
-}
-
-template <class Items, class Put>
 void put_list(otlp::Writer& out, std::string_view key, const Items& items, Put put) {
-  const size_t before = out.size(), attribute = out.open<2>(otlp::span::kAttribute);
-  out.bytes(otlp::key_value::kKey, key);
-  const size_t value = out.open<2>(otlp::key_value::kValue);
-  put_array(out, items, put);
-  out.close<2>(value), out.close<2>(attribute);
+  const size_t before = out.size();
+  otlp::put_key_value<2>(out, otlp::span::kAttribute, key,
+                         [&] { otlp::put_array<2>(out, items.begin(), items.end(), put); });
   if (out.size() > kMaxAttributeBytes) out.truncate(before);
 }
 
@@ -73,7 +59,8 @@ void describe_inputs(const torch::Library& library, const torch::RecordFunction&
     otlp::put_double(out, otlp::span::kAttribute, otlp::key::kFlops, *flops);
   }
   put_list(out, "Input Dims", shapes, [&](const std::vector<int64_t>& shape) {
-    put_array(out, shape, [&](int64_t size) { out.head(any::kInt, size); });
+    otlp::put_array<2>(out, shape.begin(), shape.end(),
+                       [&](int64_t size) { out.head(any::kInt, size); });
   });
   put_list(out, "Input type", types,
            [&](const std::string& type) { out.bytes(any::kString, type); });

@@ -7,8 +7,7 @@
 
 #include "otlp/attributes.h"
 #include "otlp/vocabulary.h"
-#include "recorder/capture/capture_end.h"
-#include "recorder/capture/ring_room.h"
+#include "recorder/capture/profiler_limits.h"
 #include "recorder/ring/name_table.h"
 #include "sources/torch_ops/operator_inputs.h"
 
@@ -100,7 +99,8 @@ std::unique_ptr<torch::ObserverContext> on_begin(const torch::RecordFunction& fu
   if (start == 0 || thread.describing || !recording()) return nullptr;
   if (std::exchange(thread.start, start) != start) thread.open = thread.skipped = 0;
   auto call = std::make_unique<Call>();
-  call->thread = &thread, call->start = start;
+  call->thread = &thread;
+  call->start = start;
 
   if (may_record(thread)) {
     const torch::Library& torch = *library;
@@ -112,12 +112,10 @@ std::unique_ptr<torch::ObserverContext> on_begin(const torch::RecordFunction& fu
     call->reports_memory = begin_memory_reports(torch, name);
     call->bytes_before = thread.allocated_bytes;
 
-    Payload payload;
-    payload.detail.parent = task_range();
-    payload.detail.address = 1;  // its path yields, as its name does
-    payload.attributes = attributes.view();
-    const NameId id = NameTable::intern_text(name.empty() ? "(unnamed)" : name, /*low_priority=*/true);
-    call->token = Ring::current().append(RecordType::kBegin, id, &payload);
+    const Payload payload{RangeDetail{task_range(), /*is_low_priority=*/1}, {}, attributes.view()};
+    const NameId id =
+        NameTable::intern_text(name.empty() ? "(unnamed)" : name, /*low_priority=*/true);
+    call->token = Ring::current().append(RecordType::kBegin, id, payload);
   }
   if (call->token != 0) recorded.fetch_add(1, std::memory_order_relaxed);
   ++(call->token != 0 ? thread.open : thread.skipped);
@@ -134,9 +132,7 @@ void on_end(const torch::RecordFunction&, torch::ObserverContext* context) {
       at_home && call.token != 0 && bytes > 0) {
     otlp::Writer attribute;
     otlp::put_int(attribute, otlp::span::kAttribute, otlp::key::kBytes, bytes);
-    Payload payload;
-    payload.attributes = attribute.view();
-    Ring::current().append(RecordType::kSet, call.token, &payload);
+    Ring::current().append(RecordType::kSet, call.token, {{}, {}, attribute.view()});
   }
   Ring::current().end(call.token);
   if (!at_home) return;
@@ -152,7 +148,8 @@ std::optional<std::string> start_operators(long long at_most) {
   if (torch == nullptr) return why_not;
   stop_operators();
   library = torch;
-  limit = at_most, recorded = left_out = without_memory = 0;
+  limit = at_most;
+  recorded = left_out = without_memory = 0;
   if (torch->make_reporter != nullptr) torch->make_reporter(counted_reporter);
   callback = torch->add_callback({on_begin, on_end});
   running = ++starts;

@@ -42,10 +42,14 @@ const Library* Library::loaded(std::string& why_not) {
   if (known != nullptr) return known;
   const std::string path = cuda::loaded_path("libtorch_cpu.so");
   void* const library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return why_not = "this PyTorch has no libtorch_cpu.so", nullptr;
+  if (library == nullptr) {
+    why_not = "this PyTorch has no libtorch_cpu.so";
+    return nullptr;
+  }
   Library found;
   if (const char* const missing = bind_all(library, found)) {
-    return why_not = std::string("this build of PyTorch lacks ") + missing, nullptr;
+    why_not = std::string("this build of PyTorch lacks ") + missing;
+    return nullptr;
   }
   return known = new Library(found);
 }

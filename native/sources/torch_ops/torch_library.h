@@ -1,5 +1,4 @@
-// The part of PyTorch's C++ interface that the operator profiler calls, found in the loaded
-// library.
+// The part of PyTorch's C++ interface that the operator profiler calls in the loaded library.
 //
 // A symbol's name holds its parameters' types, so a function that has changed is not found. The
 // layouts below are not in any name: producers/captures/agent/operators.py lists the versions that
@@ -62,7 +61,7 @@ struct MemoryReporter {
 };
 
 struct Library {
-  // Null, with the reason, if the program has not loaded one that has all of this.
+  // Returns null and sets `why_not` if the program has not loaded a PyTorch that has all of this.
   static const Library* loaded(std::string& why_not);
 
   uint64_t (*add_callback)(Callback);

@@ -8,7 +8,7 @@ add_compile_options(-O2 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=${sa
   -fsanitize-recover=undefined -fno-sanitize=vptr)
 add_link_options(-fsanitize=fuzzer,${sanitizers})
 
-cmake_path(SET native NORMALIZE ${PROJECT_SOURCE_DIR}/../../native)
+cmake_path(SET native NORMALIZE ${PROJECT_SOURCE_DIR}/../../../native)
 include_directories(${native})
 file(GLOB otlp_sources CONFIGURE_DEPENDS ${native}/otlp/*.cpp)
 file(GLOB recorder_sources CONFIGURE_DEPENDS ${native}/recorder/*/*.cpp)

@@ -23,7 +23,11 @@ LIMITS = "-max_len=8192", "-timeout=10", "-malloc_limit_mb=64", "-rss_limit_mb=2
 MUST_REACH = {
     "decoder": ["decoder.cpp", "summary.cpp", "json.cpp"],
     "recovery": [
-        f"assembler{part}.cpp" for part in ("", "_state", "_gpu", "_spans", "_timed", "_captures")
+        "assembler.cpp",
+        "thread_table.cpp",
+        "launch_correlator.cpp",
+        "captures.cpp",
+        "folding.cpp",
     ],
 }
 

@@ -18,7 +18,8 @@ class JsonSyntax {
  private:
   bool take(std::string_view word) {
     if (rest.substr(0, word.size()) != word) return false;
-    return rest.remove_prefix(word.size()), true;
+    rest.remove_prefix(word.size());
+    return true;
   }
 
   bool take_one_of(std::string_view set) {
@@ -104,7 +105,7 @@ void check_summaries(const otlp::Decoder& decoder, const otlp::SpanColumns& colu
   for (const auto& row : summaries.rows) {
     REQUIRE(static_cast<size_t>(row.node.batch) < decoder.batches().size());
     REQUIRE(is_code(row.node.kind, columns.kind) && is_code(row.node.name, columns.name));
-    REQUIRE(row.node.path == -1 || is_code(row.node.path, columns.path));
+    REQUIRE(row.node.path == -1 || is_code(row.node.path, columns.texts[otlp::promoted::kPath]));
     REQUIRE(row.node.short_name == -1 || is_code(row.node.short_name, columns.short_name));
     int64_t executions = 0;
     for (; bucket < static_cast<size_t>(row.buckets_end); ++bucket) {

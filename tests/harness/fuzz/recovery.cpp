@@ -51,8 +51,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   write_rings(folder + "rings", {reinterpret_cast<const char*>(data), size});
 
   SpoolUsage usage(1 << 30);
-  for (const std::string& failure : recover_dead_processes(spool, usage)) {
-    REQUIRE(failure.find("newer gputrail") != failure.npos);  // any other would recur for ever
+  if (!recover_dead_processes(spool, usage).empty()) {
+    // Only another format may be left for later. Any other failure would recur for ever.
+    const std::string header = File(folder + "rings", O_RDONLY).read(offsetof(Header, format), 4);
+    const auto format = otlp::Reader(header).plain<uint32_t>();
+    REQUIRE(format < kOldestRingFormat || format > kRingFormat);
     return 0;
   }
 

@@ -60,11 +60,13 @@ def test_a_spool_that_stops_taking_writes_gives_one_warning_and_exact_counts(wor
     assert workspace.sql("select reason, events from losses") == [("spool_unwritable", 300)]
 
 
-def test_a_spool_of_a_newer_format_is_not_written(workspace):
+@pytest.mark.parametrize(("version", "cause"), [(2, "a newer gputrail"), (0, "no release")])
+def test_a_spool_of_another_format_is_not_written(workspace, version, cause):
     workspace.spool.mkdir()
-    (workspace.spool / "format").write_text("2\n")
+    (workspace.spool / "format").write_text(f"{version}\n")
     done = workspace.python("assert not gputrail.start()")
-    assert "newer gputrail" in done.stderr
+    assert f"has format {version}" in done.stderr
+    assert cause in done.stderr
     assert [file.name for file in workspace.spool.iterdir()] == ["format"]
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import gputrail
+from gputrail.schemas import native
 from tests.support.workspace import wait_until
 
 
@@ -267,13 +268,33 @@ def test_rings_that_are_gone_are_waited_for_and_then_reported(workspace):
     assert workspace.one("select ended, events_stored from processes") == ("lost", 1)
 
 
-def test_damaged_rings_are_reported_and_newer_ones_left_alone(workspace, caplog):
-    rings = kill_after_flush(workspace)
+def set_format(rings, version):
     with rings.open("r+b") as file:
-        file.seek(8), file.write(b"\x63")
+        file.seek(8)
+        file.write(version.to_bytes(4, sys.byteorder))
+
+
+@pytest.mark.parametrize(
+    ("version", "cause"), [(native.RING_FORMAT + 1, "a newer gputrail"), (2, "no release")]
+)
+def test_rings_of_another_format_are_left_whole(workspace, caplog, version, cause):
+    rings = kill_after_flush(workspace)
+    set_format(rings, version)
+    before = rings.read_bytes()
     assert workspace.sql("from losses") == []
-    assert ("newer gputrail" in caplog.text, rings.exists()) == (True, True)
-    rings.write_bytes(b"not rings")
+    assert f"{rings} has format {version}" in caplog.text
+    assert cause in caplog.text
+    assert rings.read_bytes() == before
+
+    set_format(rings, native.RING_FORMAT)
+    assert workspace.sql("select ended from processes") == [("recovered",)]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda rings: rings.write_bytes(b"not rings"), lambda rings: set_format(rings, 0)]
+)
+def test_damaged_rings_are_reported(workspace, damage):
+    damage(kill_after_flush(workspace))
     assert workspace.sql("select reason from losses") == [("rings_lost",)]
 
 

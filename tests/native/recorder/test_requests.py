@@ -82,11 +82,13 @@ def test_requests_for_others_and_junk_are_passed_over(workspace, worker):
     ask(workspace, 7, seconds=float("nan"))
     ask(workspace, 8, seconds=601)
     ask(workspace, 9, version=2)
+    ask(workspace, 10, version=0)
     assert "at most 600 seconds" in answer(workspace, 7, "refused")["detail"]
     assert "at most 600 seconds" in answer(workspace, 8, "refused")["detail"]
     assert "newer gputrail" in answer(workspace, 9, "refused")["detail"]
+    assert "format 0, which no release" in answer(workspace, 10, "refused")["detail"]
     assert worker.communicate("")[1] == ""
-    assert workspace.sql("select status from captures") == [("refused",)] * 3
+    assert workspace.sql("select status from captures") == [("refused",)] * 4
 
 
 @pytest.mark.parametrize("ending", ["stopped", "died"])

@@ -203,6 +203,11 @@ def test_a_newer_export_is_refused(tmp_path):
     )
 
 
+def test_an_export_of_a_format_before_the_first_is_refused(tmp_path):
+    file = write(tmp_path / "t.json", {"gputrailExport": 0, "traceEvents": []})
+    assert "no release of gputrail wrote" in import_traces(file)[1]
+
+
 def assert_perfetto_agrees(workspace, file):
     """Returns its arrows and its counters."""
     faults, slices, arrows, counters = perfetto_rows(
