@@ -1,18 +1,18 @@
 """The rings under ThreadSanitizer; the codec and recovery under AddressSanitizer and UBSan."""
 
 import functools
-import os
 import platform
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 
 from tests import ROOT
 from tests.harness.fuzz import seeds
+from tests.native.build import build
 from tests.native.recorder.test_requests import ask
+from tests.native.recorder.test_units import assert_all_passed
 from tests.support import nvidia, otlp, otlp_strategies, programs, traces
 from tests.support.command import Command
 
@@ -23,18 +23,15 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]  # each takes a build
 
 @functools.cache
 def built(sanitizers):
-    """The folder of the test programs. It is kept, so that the next build is quick."""
-    folder = ROOT / "build" / f"sanitize-{sanitizers.partition(',')[0]}"
-    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    options = [
+    """Return the folder of the test programs, built with these sanitizers."""
+    folder = build(
+        ROOT,
+        f"sanitize-{sanitizers.partition(',')[0]}",
         f"-DGPUTRAIL_SANITIZE={sanitizers}",
         "-DGPUTRAIL_WERROR=ON",
-        "-GNinja",
         f"-DPython_EXECUTABLE={sys.executable}",
-    ]
-    targets = ["--target", "ring_stress", "gputrail_inject"] * (sanitizers == THREAD)
-    for command in (["-S", ROOT, "-B", folder, *options], ["--build", folder, *targets]):
-        subprocess.run(["cmake", *command], env=tools, check=True)
+        targets=["ring_stress", "gputrail_inject"] if sanitizers == THREAD else [],
+    )
     return folder / "tests" / "native"
 
 
@@ -55,7 +52,7 @@ def run_sanitized(workspace, program, *arguments, **variables):
         fixed_addresses = []
     command = [*fixed_addresses, program, *map(str, arguments)]
     # A stopped recorder's Layout is left behind on purpose.
-    leaks = int(program.name.startswith(("damaged_input", "replay")))
+    leaks = int(program.name.startswith(("damaged_input", "replay", "unit_tests")))
     options = f"detect_leaks={leaks}" + ":max_allocation_size_mb=64" * ("replay" in program.name)
     done = workspace.run(command, ASAN_OPTIONS=options, **variables)
     assert "Sanitizer" not in done.stderr
@@ -103,6 +100,10 @@ def test_the_gpus_sources_while_cupti_is_yielded_and_recording_restarts(workspac
     run_sanitized(workspace, program, 600_000, 3, "restless", LD_LIBRARY_PATH=str(stand_ins))
     kinds = {kind for (kind,) in workspace.sql("select distinct kind from spans")}
     assert kinds >= {"range", "runtime", "kernel", "sample"}
+
+
+def test_the_unit_tests(workspace):
+    assert_all_passed(run_sanitized(workspace, built(MEMORY) / "unit_tests"))
 
 
 def test_the_decoder_on_damaged_messages(workspace):
