@@ -264,7 +264,7 @@ class Settings(BaseSettings):
 
     @property
     def control_topic(self) -> str | None:
-        """The one in use, if any is."""
+        """The topic for capture requests, or None if there is none."""
         name = self.kafka_control_topic or f"{self.kafka_topic[:241]}_control"
         return None if self.kafka is None or name.lower() == "off" else name
 
@@ -292,7 +292,7 @@ class Settings(BaseSettings):
         return self
 
 
-# Those that a recording process reads for itself, in native/recorder/session/settings.cpp.
+# A recording process reads these settings for itself, in native/recorder/session/settings.cpp.
 RECORDER_SETTINGS = (
     "spool",
     "spool_bytes",

@@ -1,7 +1,5 @@
 """A serving topology, and the TOML file that describes one."""
 
-import io
-import json
 import os
 import re
 import shlex
@@ -63,13 +61,13 @@ def _without_nul(text: str) -> str:
     return text
 
 
-def _no_switch(given: object) -> object:
+def _not_boolean(given: object) -> object:
     if isinstance(given, bool):
         raise ValueError("it must be a number")
     return given
 
 
-def _folded(given: object) -> object:
+def _normalised(given: object) -> object:
     return given.strip().lower().replace("-", "_") if isinstance(given, str) else given
 
 
@@ -103,9 +101,9 @@ _Name = Annotated[_Text, AfterValidator(_name)]
 _Variable = Annotated[str, AfterValidator(_variable)]
 _Words = Annotated[tuple[_Text, ...], BeforeValidator(_words)]
 _Command = Annotated[_Words, AfterValidator(_runnable)]
-_Count = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_no_switch)]
+_Count = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_not_boolean)]
 _Seconds = Annotated[
-    float, Field(gt=0, le=86_400, allow_inf_nan=False), BeforeValidator(_no_switch)
+    float, Field(gt=0, le=86_400, allow_inf_nan=False), BeforeValidator(_not_boolean)
 ]
 
 
@@ -130,7 +128,7 @@ class Replica(_Table):
     rank_command: _Command | None = None
     environment: dict[_Variable, _Text] = {}
     ready_text: _Label | None = None
-    engine: Annotated[Literal["vllm", "sglang"], BeforeValidator(_folded)] | None = None
+    engine: Annotated[Literal["vllm", "sglang"], BeforeValidator(_normalised)] | None = None
     address: Annotated[str, AfterValidator(_address)] | None = None
     api_key_variable: _Variable | None = None
     trace_dir: _Text | None = None
@@ -194,7 +192,9 @@ class Topology(_Table):
     format: Literal[1] = 1
     service: _Label
     version: _Label | None = None
-    mechanism: Annotated[CaptureMechanism, BeforeValidator(_folded)] = CaptureMechanism.default()
+    mechanism: Annotated[CaptureMechanism, BeforeValidator(_normalised)] = (
+        CaptureMechanism.default()
+    )
     replicas: tuple[Replica, ...]
     windows: tuple[Window, ...]
     budgets: Budgets = Budgets()
@@ -222,12 +222,11 @@ def read_topology(path: str | os.PathLike[str]) -> Topology:
             content = file.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise TopologyError(f"{path} is over 1 MB, so it is no topology file")
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-        return topology_of(tomllib.loads(text), str(path))
+        return topology_of(tomllib.loads(content.decode("utf-8-sig")), str(path))
     except OSError as error:
         raise TopologyError(f"cannot read the topology {path}: {error.strerror}") from None
     except UnicodeError:
-        raise TopologyError(f"{path} is not Unicode text; save it as UTF-8") from None
+        raise TopologyError(f"{path} is not UTF-8; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise TopologyError(f"{path} is not valid TOML: {error}") from None
 
@@ -239,7 +238,7 @@ def topology_of(table: Mapping[str, Any], origin: str) -> Topology:
         return Topology.model_validate(dict(table))
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
-    place = [
+    keys = [
         f"no. {part + 1}" if isinstance(part, int) else part if part.isprintable() else ascii(part)
         for part in problem["loc"]
     ]
@@ -247,10 +246,10 @@ def topology_of(table: Mapping[str, Any], origin: str) -> Topology:
     if problem["type"] == "missing":
         reason = "it is missing"
     elif problem["type"] == "tuple_type":
-        is_tables = len(place) == 1
-        reason = f"write each as [[{place[0]}]]" if is_tables else "write it as text or a list"
+        is_tables = len(keys) == 1
+        reason = f"write each as [[{keys[0]}]]" if is_tables else "write it as text or a list"
     elif problem["type"] == "model_type":
         reason = "it must be a table"
     elif problem["type"] == "string_type":
         reason = "it must be text; put it in quotes"
-    raise TopologyError(": ".join(filter(None, [origin, " ".join(place), reason])))
+    raise TopologyError(": ".join(filter(None, [origin, " ".join(keys), reason])))

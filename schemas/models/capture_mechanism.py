@@ -20,7 +20,7 @@ class CaptureMechanism(StrEnum):
             raise TypeError(f"a CaptureMechanism has no order with {other!r}")
         return members.index(self) - members.index(CaptureMechanism(other))
 
-    # All four, since those of str would go by the alphabet.
+    # All four comparisons are defined, since those of str would go by the alphabet.
     def __lt__(self, other: str) -> bool:
         return self._distance(other) < 0
 

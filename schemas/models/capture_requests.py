@@ -1,14 +1,13 @@
 """A request for a timed capture, and the processes' answers. docs/formats.md has their forms."""
 
-import struct
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gputrail.schemas.models.protobuf import Schema
 from gputrail.schemas.models.trace_opts import TraceOpts
-from gputrail.schemas.store.wire import frame, varint
 
 FORMAT = 1
 MAX_DURATION_SECONDS = 600
@@ -22,9 +21,22 @@ CaptureId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 _Label = Annotated[str, Field(min_length=1, max_length=512)]
 _Number = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
+_PROTOBUF = Schema(
+    Request={
+        1: "uint32 format",
+        2: "fixed64 capture",
+        3: "bytes opts",
+        4: "string service",
+        5: "repeated int64 ranks",
+        6: "fixed64 expires_ns",
+        7: "string version",
+        8: "string host",
+    }
+)
+
 
 class Request(BaseModel):
-    """A label that is None, and no ranks, mean any."""
+    """Asks processes for a capture. A label of None, or an empty `ranks`, matches any process."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -34,24 +46,20 @@ class Request(BaseModel):
     version: _Label | None = None
     host: _Label | None = None
     ranks: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...] = Field((), max_length=MAX_RANKS)
-    # How long processes have to take it.
+    # How long processes have to accept the request.
     wait_seconds: float = Field(gt=0, le=MAX_WAIT_SECONDS)
 
     def encode(self, expires_ns: int) -> bytes:
-        """The file that recorders read."""
-        fields = [
-            b"\x08" + varint(FORMAT),
-            b"\x11" + struct.pack("<Q", int(self.capture, 16)),
-            frame(0x1A, self.opts.encode()),
-            b"\x31" + struct.pack("<Q", expires_ns),
-        ]
-        contents = {
-            0x22: (self.service or "").encode(),
-            0x2A: b"".join(map(varint, self.ranks)),
-            0x3A: (self.version or "").encode(),
-            0x42: (self.host or "").encode(),
-        }
-        return b"".join(fields + [frame(tag, value) for tag, value in contents.items() if value])
+        """Return the content of the file that recorders read."""
+        request = _PROTOBUF.new(
+            "Request",
+            format=FORMAT,
+            capture=int(self.capture, 16),
+            opts=self.opts.encode(),
+            expires_ns=expires_ns,
+            **self.model_dump(include={"service", "version", "host", "ranks"}),
+        )
+        return bytes(request.SerializeToString())
 
 
 class Status(StrEnum):
@@ -60,7 +68,7 @@ class Status(StrEnum):
     STOPPED = "stopped"
     BUSY = "busy"
     REFUSED = "refused"
-    # What a process cannot say of itself.
+    # A process never sends these. The asker or a shipper concludes them.
     DIED = "died"
     LOST = "lost"
     SILENT = "silent"
@@ -95,11 +103,11 @@ class CaptureResult:
     opts: TraceOpts
     # One for each process that answered, or that is known to be live and did not.
     answers: tuple[Answer, ...]
-    # Those that were asked for, and from which no answer came.
+    # The ranks that were asked for, and from which no answer came.
     missing_ranks: tuple[int, ...] = ()
     # Whether this host's store has all of it by now.
     stored: bool = False
-    # Why not, if it does not.
+    # Why the store does not have all of it.
     notes: tuple[str, ...] = ()
 
     @property

@@ -21,7 +21,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Coverage:
-    """One rank in one window."""
+    """What was captured of one rank in one window."""
 
     window: str
     replica: str
@@ -29,7 +29,7 @@ class Coverage:
     verdict: Verdict
     detail: str | None = None
     artifacts: tuple[Path, ...] = ()
-    events: int | None = None  # that were imported
+    events: int | None = None  # how many were imported
 
 
 @dataclass(frozen=True)

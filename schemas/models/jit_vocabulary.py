@@ -23,7 +23,7 @@ class Compiler(NamedTuple):
         return "jit", self.source, self.package
 
     def why_unknown(self, version: str) -> str | None:
-        """Its hooks are private to it, and one that had changed would count wrongly in silence."""
+        """Say why this version is not hooked: a private hook that had changed would miscount."""
         found = re.match(r"(\d+)\.(\d+)", version)
         if found and self.oldest <= (int(found[1]), int(found[2])) <= self.newest:
             return None

@@ -60,7 +60,7 @@ class Basis(StrEnum):
 
 @dataclass(frozen=True)
 class Selection:
-    """Which data a report covers. None is "any"."""
+    """Which data a report covers. sinks/query/filters.py has the rules."""
 
     service: str | None = None
     version: str | None = None
@@ -69,6 +69,10 @@ class Selection:
     since_ns: int | None = None
     until_ns: int | None = None
     rank: int | None = None
+
+    @property
+    def has_times(self) -> bool:
+        return self.since_ns is not None or self.until_ns is not None
 
 
 @dataclass(frozen=True)

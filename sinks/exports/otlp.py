@@ -9,7 +9,7 @@ from gputrail.sinks.query.store import Store
 
 
 def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:
-    """The spans that begin in the chosen time, in the order in which they were stored."""
+    """Yield the spans that begin in the chosen time, in the order in which they were stored."""
     spans.limit_memory(store)
     selected = spans.select_list(spans.COLUMNS)
     rows = store.sql(f"SELECT {selected} FROM _spans WHERE {spans.condition(extent)}")

@@ -19,7 +19,7 @@ _MAX_LINKS = 40  # as Linux follows
 
 
 def check_target(path: Path | None, is_binary: bool, protected: Iterable[Location]) -> None:
-    """Refuse what cannot work before any is done. None is standard output."""
+    """Refuse a path that cannot be used, before any work is done. None is standard output."""
     if path is None:
         if is_binary and sys.stdout.isatty():
             raise ExportError("this format is binary: name a file with -o, or redirect it.")
@@ -34,7 +34,7 @@ def check_target(path: Path | None, is_binary: bool, protected: Iterable[Locatio
 
 
 def write_file(path: Path | None, chunks: Iterable[bytes], is_packed: bool = False) -> None:
-    """A name that ends in .gz gets gzip, unless the chunks are packed already."""
+    """Write the chunks, gzipped if the name ends in .gz and they are not compressed already."""
     if path is None:
         sys.stdout.buffer.writelines(chunks)
         sys.stdout.buffer.flush()
@@ -58,7 +58,7 @@ def write_file(path: Path | None, chunks: Iterable[bytes], is_packed: bool = Fal
 
 
 def _descriptor(path: Path) -> int | None:
-    """The one of this process that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    """The descriptor of this process that a name such as /dev/stdout or /dev/fd/3 stands for."""
     for _ in range(_MAX_LINKS):
         if not path.is_symlink():
             break
@@ -70,7 +70,7 @@ def _descriptor(path: Path) -> int | None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """An empty folder, whose files are in `path` if the block succeeds."""
+    """Yield an empty folder, whose files move to `path` if the block succeeds."""
     with _write_errors(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise ExportError(f"{path} is not an empty folder. Remove it, or choose another.")
@@ -85,7 +85,7 @@ def _draft_name() -> str:
 
 @contextmanager
 def _draft_inside(folder: Path) -> Iterator[Path]:
-    """A folder that exists is not replaced: a shell may be in it, or a disk mounted on it."""
+    """Fill an existing folder without replacing it, as a shell may be in it or a disk mounted."""
     draft = folder.absolute() / _draft_name()
     try:
         yield draft

@@ -16,7 +16,7 @@ _FILTERED = "folded_stretches", "path_tree", "gpu_timeline", "gpu_steps", "memor
 
 
 def _queries(extent: Extent) -> dict[str, str]:
-    """Each goes by time as its view or its report does."""
+    """The query for each file. It applies the times as that view's report does."""
     selection = extent.selection
     of_processes = f"process IN (FROM {filters.selected_processes(selection)})"
     live = spans.condition(extent, "allocated_ns", "coalesce(freed_ns, getvariable('_too_large'))")

@@ -25,7 +25,7 @@ _COLUMNS = [c for c in spans.COLUMNS if c not in ("links", "scope", "otlp_fields
 
 
 def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
-    """The events that overlap the chosen time, whole. Adds to `notes`, which the file repeats."""
+    """Yield the events that overlap the time, uncut. It adds to `notes`, which the file repeats."""
     spans.limit_memory(store)
     last_ns = "start_ns + greatest(coalesce(duration_ns, 0) - 1, 0)"
     chosen = spans.condition(extent, last_ns=last_ns)
@@ -100,12 +100,14 @@ def _notes(processes: list[dict[str, Any]], length_ns: int) -> list[str]:
 
 
 def _metadata(process: dict[str, Any]) -> list[dict[str, Any]]:
-    def spelled(*forms: tuple[str, str]) -> list[str]:
+    def formatted(*forms: tuple[str, str]) -> list[str]:
         return [form.format(process[label]) for label, form in forms if process[label] is not None]
 
-    name = " ".join(spelled(("service", "{}"), ("version", "{}"), ("rank", "rank {}"))) or "process"
-    if place := spelled(("host", "{}"), ("pid", "pid {}")):
-        name += f" ({', '.join(place)})"
+    name = (
+        " ".join(formatted(("service", "{}"), ("version", "{}"), ("rank", "rank {}"))) or "process"
+    )
+    if origin := formatted(("host", "{}"), ("pid", "pid {}")):
+        name += f" ({', '.join(origin)})"
     labels = json.dumps({label: process[label] for label in tables.LABELS.names})
     common = {"ph": "M", "pid": process["process_number"]}
     return [
@@ -115,10 +117,10 @@ def _metadata(process: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _memory_counters(store: Store, extent: Extent, base_ns: int) -> Iterator[bytes]:
-    """The levels of `gputrail memory`, which count what was allocated before the window too."""
+    """Yield the bytes in use as `gputrail memory` has them, with what was allocated earlier."""
     rows = store.sql(
         f"""
-        WITH levels AS (
+        WITH in_use AS (
             SELECT
                 process_number, device, allocator, greatest(time_ns, first_ns) - {base_ns} AS at_ns,
                 arg_max(live_bytes, time_ns) AS bytes
@@ -137,7 +139,7 @@ def _memory_counters(store: Store, extent: Extent, base_ns: int) -> Iterator[byt
             coalesce('GPU ' || device, 'host'), process_number, at_ns // 1000, at_ns % 1000,
             allocator, bytes
         )
-        FROM levels
+        FROM in_use
         """
     )
     for batch in rows.to_arrow_reader(65_536):

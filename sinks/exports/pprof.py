@@ -1,10 +1,10 @@
-"""A profile for pprof: gzip around the message Profile of its profile.proto."""
+"""A profile for pprof, which is a gzipped protobuf message."""
 
 import gzip
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from gputrail.schemas.models.exports import Extent, Measure
-from gputrail.schemas.store.wire import frame, varint
+from gputrail.schemas.models.protobuf import Schema
 from gputrail.sinks.exports.sampled_stacks import SAMPLED, sampled_stacks
 from gputrail.sinks.exports.spans import nothing_matches
 from gputrail.sinks.exports.stacks import stacks
@@ -18,27 +18,30 @@ _UNITS = {
     Measure.ALLOCATED: "bytes",
 }
 
-_SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
-_COMMENT, _DEFAULT_SAMPLE_TYPE = 13, 14
-
-
-def _field(number: int, value: int | bytes) -> bytes:
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    return frame(number << 3 | 2, value)
-
-
-def _message(*values: int | bytes) -> bytes:
-    """With these as its fields 1, 2 and so on."""
-    return b"".join(_field(number, value) for number, value in enumerate(values, 1))
-
-
-def _packed(numbers: Iterable[int]) -> bytes:
-    return b"".join(map(varint, numbers))
+# The fields that we write of pprof's profile.proto. Text is an index into `string_table`.
+_PROTOBUF = Schema(
+    Profile={
+        1: "repeated ValueType sample_type",
+        2: "repeated Sample sample",
+        3: "repeated Mapping mapping",
+        4: "repeated Location location",
+        5: "repeated Function function",
+        6: "repeated string string_table",
+        13: "repeated int64 comment",
+        14: "int64 default_sample_type",
+    },
+    ValueType={1: "int64 type", 2: "int64 unit"},
+    Sample={1: "repeated uint64 location_id", 2: "repeated int64 value", 3: "repeated Label label"},
+    Label={1: "int64 key", 2: "int64 str"},
+    Mapping={1: "uint64 id", 5: "int64 filename", 7: "bool has_functions"},
+    Location={1: "uint64 id", 2: "uint64 mapping_id", 4: "repeated Line line"},
+    Line={1: "uint64 function_id"},
+    Function={1: "uint64 id", 2: "int64 name"},
+)
 
 
 def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
-    """The notes become its comments."""
+    """Yield the profile, which has the `notes` as its comments."""
     totals, sampled = stacks(store, extent, _UNITS), sampled_stacks(store, extent)
     if not (found := totals + sampled):
         is_raw = extent.steps is not None
@@ -49,25 +52,27 @@ def pprof(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     def text(value: str) -> int:
         return strings.setdefault(value, len(strings))
 
-    fields = [_field(_SAMPLE_TYPE, _message(text(m), text(unit))) for m, unit in units.items()]
-    # Its field 7 says that the functions are known, so that pprof looks for no binary.
-    fields.append(_field(_MAPPING, _message(1, 0, 0, 0, text("gputrail"), 0, 1)))
-    # A name's number in the table of strings is its function's id and its location's too.
+    profile = _PROTOBUF.new("Profile")
+    for measure, unit in units.items():
+        profile.sample_type.add(type=text(measure), unit=text(unit))
+    # With has_functions, pprof looks for no binary.
+    profile.mapping.add(id=1, filename=text("gputrail"), has_functions=True)
+    # A name's index in the table of strings is its function's id and its location's too.
     frames = {name: text(name) for stack in found for name in stack.frames}
-    for number in frames.values():
+    for index in frames.values():
         # With no system name, pprof leaves a kernel's template arguments in its name.
-        fields.append(_field(_FUNCTION, _message(number, number)))
-        fields.append(_field(_LOCATION, _message(number, 1, 0, _message(number))))
-    encoded = {name: varint(number) for name, number in frames.items()}
+        profile.function.add(id=index, name=index)
+        profile.location.add(id=index, mapping_id=1).line.add(function_id=index)
     for stack in found:
-        leaf_first = b"".join(encoded[name] for name in reversed(stack.frames))
-        labels = [_field(3, _message(text(k), text(v))) for k, v in stack.labels.items() if v]
-        sample = _message(leaf_first, _packed(stack.values.get(measure, 0) for measure in units))
-        fields.append(_field(_SAMPLE, b"".join([sample, *labels])))
+        profile.sample.add(
+            location_id=[frames[name] for name in reversed(stack.frames)],
+            value=[stack.values.get(measure, 0) for measure in units],
+            label=[{"key": text(k), "str": text(v)} for k, v in stack.labels.items() if v],
+        )
 
     has_gpu = any(stack.values[Measure.GPU_TIME] for stack in totals)
     shown = Measure.GPU_TIME if has_gpu else Measure.HOST_TIME if totals else Measure.SAMPLES
-    fields.append(_field(_DEFAULT_SAMPLE_TYPE, text(shown)))
-    fields += [_field(_COMMENT, text(note)) for note in notes]
-    fields += [_field(_STRING, value.encode()) for value in strings]
-    yield gzip.compress(b"".join(fields), 6, mtime=0)
+    profile.default_sample_type = text(shown)
+    profile.comment.extend(map(text, notes))
+    profile.string_table.extend(strings)
+    yield gzip.compress(profile.SerializeToString(), 6, mtime=0)

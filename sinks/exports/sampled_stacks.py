@@ -14,7 +14,7 @@ def _frame(function: str | None, file: str | None) -> str:
 
 
 def sampled_stacks(store: Store, extent: Extent) -> list[Stack]:
-    """Each begins with its thread's name."""
+    """The sampled stacks, each with its thread's name as its first frame."""
     keys = ", ".join([*LABELS, "thread_name", "functions", "files"])
     rows = store.sql(
         f"""
@@ -25,13 +25,13 @@ def sampled_stacks(store: Store, extent: Extent) -> list[Stack]:
         GROUP BY {keys} ORDER BY {keys}
         """
     ).fetchall()
-    has_several_runs = len({row[:2] for row in rows}) > 1
+    has_several_versions = len({row[:2] for row in rows}) > 1
     return [
         labelled(
             given,
             [thread, *map(_frame, functions, files)],
             dict(zip(SAMPLED, (running, waiting), strict=True)),
-            has_several_runs,
+            has_several_versions,
         )
         for *given, thread, functions, files, running, waiting in rows
     ]

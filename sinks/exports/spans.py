@@ -23,7 +23,7 @@ _MAX_THREADS = 4  # more would only wait for the one that writes
 
 @contextmanager
 def snapshot(store: Store) -> Iterator[None]:
-    """All queries see the same commits, and what does not fit in memory goes to TMPDIR."""
+    """In this block all queries see the same commits, and spill to a folder in TMPDIR."""
     store.freeze()
     with tempfile.TemporaryDirectory(prefix="gputrail-export-") as folder:
         store.sql(f"SET temp_directory = {filters.literal(folder)}")
@@ -31,7 +31,7 @@ def snapshot(store: Store) -> Iterator[None]:
 
 
 def limit_memory(store: Store) -> None:
-    """For queries that stream or sort spans. Those that merge histograms cannot spill."""
+    """Call this before streaming or sorting spans. A query that merges histograms cannot spill."""
     [(cores,)] = store.sql("SELECT current_setting('threads')").fetchall()
     threads = min(cores, _MAX_THREADS)
     store.sql(f"SET threads = {threads}")
@@ -54,7 +54,7 @@ def _labels_and_steps(extent: Extent) -> str:
 
 
 def nothing_matches(store: Store, what: str, extent: Extent, *, is_raw: bool = True) -> ExportError:
-    """`is_raw` is whether the export lacks the executions that were folded."""
+    """Explain an empty export. `is_raw` says that it lacks the executions that were folded."""
     nothing = f"no {what} matches, so nothing was written."
     if is_raw and folded(store, extent.selection, extent.steps):
         return ExportError(
@@ -80,12 +80,12 @@ def _which_steps(store: Store, extent: Extent) -> str:
 
 
 def select_list(columns: Iterable[str]) -> str:
-    """These columns of _spans, for native/offline/export/rows.h. Any other reads as NULL."""
+    """Select these columns of _spans for native/offline/export/rows.h, which lets any be absent."""
     return ", ".join(f"{c}::BIGINT AS {c}" if c == "unfinished" else c for c in columns)
 
 
 def batches(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The number of rows in each batch, and its columns' buffers."""
+    """Yield the number of rows in each batch, and the buffers of its columns."""
     for batch in relation.to_arrow_reader(_BATCH_ROWS):
         columns = {}
         for name, column in zip(batch.schema.names, batch.columns, strict=True):

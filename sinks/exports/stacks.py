@@ -17,9 +17,8 @@ class Stack(NamedTuple):
 
 
 LABELS = ("service", "version", "host", "rank")
-_UNESCAPED = r"regexp_replace(part, '\\([/\\])', '\1', 'g')"
 
-# A rollup's row may cover several steps, and its totals cannot be divided among them.
+# --steps reads raw spans, as a rollup's row may cover several steps and cannot be divided.
 _BY_STEP = """(
     SELECT *, start_ns - start_ns % getvariable('_window_ns') AS window_ns, 1 AS execution_count,
            duration_ns AS total_time_ns, self_ns AS self_time_ns, NULL AS window_length_ns
@@ -28,7 +27,7 @@ _BY_STEP = """(
 
 
 def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[Stack]:
-    """Those with any of these measures. A kernel, a copy or an allocation is a last frame."""
+    """The stacks that have any of these measures. GPU work or an allocation is a last frame."""
     labels = ", ".join(LABELS)
     # A range's own bytes include those of the ranges inside it, so allocations are counted instead.
     allocated = spans.window_condition(extent, f"start_ns - start_ns % {tables.WINDOW_NS}", "NULL")
@@ -50,7 +49,7 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
         )
         SELECT
             {labels}, path, name, kind,
-            list_transform(_path_parts(path), lambda part: {_UNESCAPED}),
+            list_transform(_path_parts(path), lambda part: _unescaped(part)),
             [{", ".join(f"coalesce(sum({measure}), 0)" for measure in measures)}] AS totals
         FROM parts
         GROUP BY {labels}, path, name, kind HAVING list_max(totals) > 0
@@ -60,7 +59,7 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
     if any(sum(totals) >= tables.TOO_LARGE for totals in zip(*(r[-1] for r in rows), strict=True)):
         raise ExportError("a total passes 2^63. Choose less with --service, --since or --until.")
 
-    has_several_runs = len({row[:2] for row in rows}) > 1
+    has_several_versions = len({row[:2] for row in rows}) > 1
     found = []
     for *given, path, name, kind, parts, totals in rows:
         if kind == "range":
@@ -69,15 +68,15 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
             outside = "(launch not seen)" if path is None else "(outside any range)"
             frames = [*(parts or [outside]), name]
         values = dict(zip(measures, totals, strict=True))
-        found.append(labelled(given, frames, values, has_several_runs))
+        found.append(labelled(given, frames, values, has_several_versions))
     return found
 
 
 def labelled(
-    given: list[Any], frames: list[str], values: dict[Measure, int], has_several_runs: bool
+    given: list[Any], frames: list[str], values: dict[Measure, int], has_several_versions: bool
 ) -> Stack:
-    """`given` are the values of LABELS."""
+    """Make a stack with the `given` values of LABELS. Several versions each get a root frame."""
     own = {key: str(v) for key, v in zip(LABELS, given, strict=True) if v is not None}
-    if has_several_runs:
+    if has_several_versions:
         frames = [" ".join(label for label in given[:2] if label), *frames]
     return Stack(own, [frame or "(unnamed)" for frame in frames], values)

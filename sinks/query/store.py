@@ -30,7 +30,7 @@ class Store:
         self._is_frozen = False
         self._delta = DeltaStore(folder)
         self._processes: Sequence[str] | None = None
-        self._bound_to: object = self._wanted()
+        self._bound_to: object = self._snapshot_key()
         self._connection = self._bind(lambda files: database.connect(files, rules))
         self._views = database.LazyViews(self._connection)
 
@@ -42,10 +42,10 @@ class Store:
             if self._before_query:
                 self._before_query()
             self._delta.refresh()
-        if self._bound_to != self._wanted():
+        if self._bound_to != self._snapshot_key():
             self._bound_to = None  # in case this is interrupted
             self._bind(lambda files: database.point_at(self._connection, files, self._processes))
-            self._bound_to = self._wanted()
+            self._bound_to = self._snapshot_key()
         self._views.define_for(query)
         return self._connection.sql(query, params=params)
 
@@ -106,11 +106,11 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _wanted(self) -> object:
+    def _snapshot_key(self) -> object:
         return self._delta.id, self._delta.version, self._processes
 
     def _bind(self, to_files: Callable[[dict[RowKind, list[str]]], _T]) -> _T:
-        """Goes without node totals that cannot be read, and names any other such file."""
+        """Call `to_files`. Unreadable node totals are left out; any other damaged file raises."""
         try:
             return to_files(self._files())
         except duckdb.Error:

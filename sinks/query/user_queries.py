@@ -1,6 +1,5 @@
-"""Queries typed by a user: one statement that only reads, and errors that help."""
+"""Queries typed by a user: each must be one statement that only reads."""
 
-import codecs
 import re
 
 import duckdb
@@ -18,18 +17,14 @@ _WRITING_NODE = re.compile(r'"type":"\w+_QUERY_NODE"|"function_name":"json_execu
 
 
 def decode_query(saved: bytes) -> str:
-    """The text of a query file, as an editor or a shell on any system saves it."""
-    is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return saved.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return saved.decode("utf-8-sig")
     except UnicodeError as error:
         raise QueryError(f"the query is not UTF-8 ({error}). Save it as UTF-8.") from error
 
 
 def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
-    """Refuses anything else, since a stray COPY could overwrite the store's own files."""
-    if not query.isascii():
-        query = decode_query(query.encode(errors="surrogateescape"))
+    """Run one SELECT, and refuse all else: a stray COPY could overwrite the store's files."""
     with query_errors():
         statements = duckdb.extract_statements(query)
         if (
@@ -42,7 +37,7 @@ def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
 
 
 def without_semicolons(statement: str) -> str:
-    """DuckDB cannot build on a statement that has a comment after its semicolon."""
+    """Blank the semicolons, as DuckDB cannot build on a statement with a comment after one."""
     text = bytearray(statement.encode())
     for at, _ in duckdb.tokenize(statement):
         if text[at : at + 1] == b";":
@@ -51,6 +46,6 @@ def without_semicolons(statement: str) -> str:
 
 
 def _writes(query: str) -> bool:
-    """DuckDB calls it a SELECT even if a COPY or a DELETE hides in its WITH clause."""
+    """Whether a COPY or a DELETE hides in the WITH clause of what DuckDB calls a SELECT."""
     [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     return _WRITING_NODE.search(tree) is not None

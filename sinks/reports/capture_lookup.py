@@ -8,7 +8,7 @@ from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.capture_requests import Answer, Status
 from gputrail.sinks.query.store import Store
 
-SILENT = "seems live, but may be suspended, or have an older gputrail or no shipper relaying"
+SILENT = "seems live, but may be suspended, or have no shipper relaying"
 
 _RECENT_NS = 30_000_000_000
 _SKEW_NS = 300_000_000_000  # a batch that seems older than this is part of a backlog
@@ -16,7 +16,7 @@ _LISTING = 'gputrail sql "select capture_id, service, mechanism, status from cap
 
 
 def find_capture(store: Store, prefix: str) -> str:
-    """The one id that begins so."""
+    """Return the id of the only capture whose id begins with `prefix`."""
     prefix = prefix.strip().lower()
     if not re.fullmatch(r"[0-9a-f]{1,16}", prefix):
         raise QueryError(f"{prefix!r} is not a capture's id. List them with: {_LISTING}")
@@ -38,9 +38,9 @@ def finished_processes(store: Store, capture_id: str) -> set[str]:
 def live_processes(
     store: Store, here: Collection[str], since_ns: int, *, in_fleet: bool
 ) -> list[Answer]:
-    """Those that were running by then and still are, each as `silent`.
+    """Make a `silent` answer for each process that was running by `since_ns` and still is.
 
-    They are the ones that are live `here` and, `in_fleet`, those whose batches keep arriving.
+    A process is running if it is among those `here` or, with `in_fleet`, if its batches arrive.
     """
     rows = store.sql(
         """

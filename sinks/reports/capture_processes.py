@@ -23,7 +23,9 @@ _PROCESSES = pa.schema(
 )
 BY_WORKER = "rank, host, pid"
 MAX_LISTED = 40
-_NO_STEPS = "counts no steps"  # in the words of native/library/capture_agent.cpp
+# `not_collected` is stored as sentences, so only these words of the native capture agent tell a
+# process that never counts steps from one that began none during the capture.
+_NO_STEPS = "counts no steps"
 
 
 def answered(result: CaptureResult) -> duckdb.DuckDBPyRelation:
@@ -40,10 +42,10 @@ def answered(result: CaptureResult) -> duckdb.DuckDBPyRelation:
 
 
 def recorded(store: Store, capture_id: str) -> duckdb.DuckDBPyRelation:
-    """The same rows, as the store has them. A topology's are told apart by window and replica."""
-    place = "(options->>'window') || ' on ' || (options->>'replica')"
+    """The rows of answered(), read from the store. A topology's name their window and replica."""
+    origin = "(options->>'window') || ' on ' || (options->>'replica')"
     query = f"""
-        SELECT * REPLACE (nullif(concat_ws(': ', {place}, detail), '') AS detail) FROM captures
+        SELECT * REPLACE (nullif(concat_ws(': ', {origin}, detail), '') AS detail) FROM captures
         WHERE capture_id = ? ORDER BY {BY_WORKER}, start_ns
     """
     return _as_processes(store.sql(query, [capture_id]).select(*_PROCESSES.names).to_arrow_table())
@@ -66,9 +68,12 @@ def print_processes(rows: duckdb.DuckDBPyRelation, form: Format, out: TextIO) ->
     show(listed.limit(MAX_LISTED), columns, out)
     if total > MAX_LISTED:
         counts = rows.aggregate("status, count(*)").order("status").fetchall()
-        tally = ", ".join(f"{count:,} {status}" for status, count in counts)
-        out.write(f"and {total - MAX_LISTED:,} more. In all: {tally}.\n")
+        statuses = ", ".join(f"{count:,} {status}" for status, count in counts)
+        out.write(f"and {total - MAX_LISTED:,} more. In all: {statuses}.\n")
+    _print_not_collected(rows, total, out)
 
+
+def _print_not_collected(rows: duckdb.DuckDBPyRelation, total: int, out: TextIO) -> None:
     gaps: dict[tuple[str, str], list[str]] = {}
     objects = rows.filter("json_type(not_collected) = 'OBJECT'")
     processes = [

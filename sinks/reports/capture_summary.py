@@ -9,8 +9,8 @@ from gputrail.schemas.models.reports import CaptureRows, Format, Selection
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.capture_processes import BY_WORKER, MAX_LISTED
 from gputrail.sinks.reports.caveats import WHY_FOLDED, loss_caveats, ration_caveats
-from gputrail.sinks.reports.columns import READABLE_NAME, Column, show, tail_of
-from gputrail.sinks.reports.render import format_bytes, format_duration, render
+from gputrail.sinks.reports.columns import NODE_NAME, Column, show, tail_of
+from gputrail.sinks.reports.render import format_bytes, format_duration
 
 _RANGES_OF_A_STEP = 3
 
@@ -50,17 +50,14 @@ _FOLDED_GPU_WORK = """
 def print_rows(
     store: Store, capture_id: str, which: CaptureRows, limit: int | None, form: Format, out: TextIO
 ) -> None:
-    """One part of the summary alone."""
+    """Print one part of the summary alone."""
     rows = _rows(store, capture_id, which)
     rows = rows.limit(limit) if limit else rows
-    if form is Format.TABLE:
-        show(rows, _COLUMNS[which](rows), out)
-    else:
-        render(rows, form, out)
+    show(rows, _COLUMNS[which](rows), out, form)
 
 
 def print_findings(store: Store, capture_id: str, limit: int, out: TextIO) -> None:
-    """Each part that the capture has, for people."""
+    """Print a table for each part of the summary that the capture has data for."""
 
     def part(title: str, rows: duckdb.DuckDBPyRelation, columns: list[Column]) -> None:
         if len(rows):
@@ -82,7 +79,7 @@ def print_findings(store: Store, capture_id: str, limit: int, out: TextIO) -> No
 
 
 def capture_caveats(store: Store, capture_id: str) -> list[str]:
-    """Sentences on what the figures lack."""
+    """Return notes on what the summary's figures lack."""
     services = store.sql(
         """SELECT service, min(start_ns), max(coalesce(end_ns, start_ns)) FROM captures
            WHERE capture_id = ? GROUP BY service ORDER BY service""",
@@ -108,13 +105,13 @@ def _rows(store: Store, capture_id: str, which: CaptureRows) -> duckdb.DuckDBPyR
 
 
 def _steps(store: Store, capture_id: str, detailed: list[int]) -> duckdb.DuckDBPyRelation:
-    """Only the `detailed` ones have their ranges."""
+    """The capture's steps. Only those whose numbers are in `detailed` have their ranges."""
     rows = store.sql("FROM _capture_steps(?::VARCHAR, ?::BIGINT[])", [capture_id, detailed])
     return duckdb.from_arrow(rows.to_arrow_table())
 
 
 def _wants_steps(store: Store, capture_id: str) -> bool:
-    """Only a request can leave the step profiler off."""
+    """Whether the step profiler was on. Only a request can leave it off."""
     [(wanted,)] = store.sql(
         """SELECT bool_or(mechanism != 'request'
                           OR (TRY_CAST(options AS JSON)->>'use_step_profiler') = 'true')
@@ -140,7 +137,8 @@ def _print_workers(steps: duckdb.DuckDBPyRelation, out: TextIO) -> None:
         Column("median", "median_ns", format_duration),
         Column("max", "max_ns", format_duration),
     ]
-    columns += [Column("GPU busy", "busy", _percent)] * _has(workers, "busy")
+    if _has(workers, "busy"):
+        columns.append(Column("GPU busy", "busy", _percent))
     out.write("\nSteps\n" if total <= MAX_LISTED else f"\nSteps of the {MAX_LISTED} slowest\n")
     slowest = workers.order("median_ns DESC NULLS LAST").limit(MAX_LISTED)
     show(slowest.order(BY_WORKER), columns, out)
@@ -158,23 +156,26 @@ def _worker_columns(steps: duckdb.DuckDBPyRelation) -> list[Column]:
     [(ranks, processes)] = steps.aggregate(
         "count(DISTINCT rank), count(DISTINCT process)"
     ).fetchall()
-    names = ["rank"] * bool(ranks) + ["host", "pid"] * (ranks != processes)
+    names = ["rank"] if ranks else []
+    if ranks != processes:
+        names += ["host", "pid"]
     return [Column(name, name) for name in names]
 
 
 def _node_columns(nodes: duckdb.DuckDBPyRelation) -> list[Column]:
     columns = [
         Column("kind", "kind"),
-        Column("name", READABLE_NAME.strip().removesuffix("AS name")),
+        NODE_NAME,
         Column("count", "execution_count", "{:,}".format),
         *(Column(n, f"{n}_time_ns", format_duration) for n in ("total", "self", "avg", "max")),
     ]
-    memory = Column("memory", "memory_allocated", format_bytes)
-    return columns + [memory] * _has(nodes, "nullif(memory_allocated, 0)")
+    if _has(nodes, "nullif(memory_allocated, 0)"):
+        columns.append(Column("memory", "memory_allocated", format_bytes))
+    return columns
 
 
 def _step_columns(steps: duckdb.DuckDBPyRelation) -> list[Column]:
-    def spell_ranges(text: str) -> str:
+    def format_ranges(text: str) -> str:
         parts = sorted(json.loads(text), key=lambda part: -part[1])[:_RANGES_OF_A_STEP]
         return ", ".join(f"{name} {format_duration(ns)}" for name, ns in parts if ns > 0)
 
@@ -191,7 +192,7 @@ def _step_columns(steps: duckdb.DuckDBPyRelation) -> list[Column]:
     most = f"list_transform(ranges[:{_RANGES_OF_A_STEP}], lambda r: {pair})"
     in_ranges = "coalesce(list_sum(list_transform(ranges, lambda r: r.self_ns)), 0)"
     between = f"json_array('(between ranges)', coalesce(step_ns - {in_ranges}, 0)::BIGINT)"
-    return [*columns, Column("most self time", f"list_append({most}, {between})", spell_ranges)]
+    return [*columns, Column("most self time", f"list_append({most}, {between})", format_ranges)]
 
 
 def _function_columns(_: duckdb.DuckDBPyRelation) -> list[Column]:

@@ -8,8 +8,6 @@ from gputrail.sinks.reports import old_data
 
 _LONG_OPEN_NS = 5_000_000_000
 
-_COUNTED = "These totals include them"
-
 WHY_FOLDED = "past the event budget or while the spool was filling"
 
 
@@ -28,8 +26,7 @@ def _selected(selection: Selection) -> str:
 
 
 def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
-    """Each reason for which the selected processes lost events that totals may lack, with the
-    amount in words."""
+    """List why the selected processes lost events that totals may lack, and how many, in words."""
     has_no_labels = {selection.service, selection.version, selection.host, selection.rank} == {None}
     # A rejected message could be anyone's, so it counts if it came while these were recorded.
     rows = store.sql(
@@ -99,8 +96,7 @@ def extended_captures(store: Store, selection: Selection) -> list[str]:
 
 
 def loss_caveats(store: Store, selection: Selection, effect: str, data: str = "spans") -> list[str]:
-    """A sentence that begins with `effect`, if the selected processes lost events, and those on the
-    age of the `data` that is read: spans or totals."""
+    """Notes on lost events, with their `effect`, and on old `data`, which is spans or totals."""
     amounts = ", ".join(f"{amount} ({why})" for why, amount in lost(store, selection))
     notes = [f'{effect}. Lost: {amounts}. See: gputrail sql "from losses"'] if amounts else []
     notes += old_data.expired(store, selection, data)
@@ -108,7 +104,7 @@ def loss_caveats(store: Store, selection: Selection, effect: str, data: str = "s
 
 
 def ration_caveats(store: Store, selection: Selection, effect: str) -> list[str]:
-    """A sentence that begins with `effect`, for what reads the kinds of event that are rationed."""
+    """A note that begins with `effect`, if the selected processes had events rationed."""
     if not (events := rationed(store, selection)):
         return []
     return [
@@ -121,21 +117,21 @@ def fold_caveats(
     store: Store, selection: Selection, effect: str, steps: tuple[int, int] | None = None
 ) -> list[str]:
     """A note with the sentence `effect`, if executions in or around the selection were folded."""
-    executions = folded(store, selection, steps)
+    if not (executions := folded(store, selection, steps)):
+        return []
     return [
         f"{executions:,} executions in or around this selection were folded, {WHY_FOLDED}. "
         f'{effect}. See: gputrail sql "from folded"'
-    ] * bool(executions)
+    ]
 
 
 def caveats(
     store: Store,
     selection: Selection,
-    folding: str = _COUNTED,
+    folding: str = "These totals include them",
     steps: tuple[int, int] | None = None,
 ) -> list[str]:
-    """A sentence for each way in which the totals of this selection are short, and one on what
-    `folding` does to them."""
+    """Notes on each way in which the totals are too low, and on the effect of `folding`."""
     notes = loss_caveats(store, selection, "these totals may be too low", "totals")
     notes += fold_caveats(store, selection, folding, steps)
     if extended := extended_captures(store, selection):

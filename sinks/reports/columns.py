@@ -1,52 +1,40 @@
-"""What the reports over filtered views share: asking for the rows, and laying them out."""
+"""The columns of the reports' tables, as SQL expressions with a heading and a format."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TextIO
 
 import duckdb
-import pyarrow.compute as pc
 
-from gputrail.schemas.models.reports import Format, Selection
-from gputrail.sinks.query import filters
-from gputrail.sinks.query.store import Store
+from gputrail.schemas.models.reports import Format
 from gputrail.sinks.reports.render import render
 
-# A kernel's name can fill a screen. Its template arguments are what tell it from its siblings.
-_BARE = r"regexp_replace(name, '^void |(\w+|\(anonymous namespace\))::', '', 'g')"
-READABLE_NAME = f"""
-    CASE WHEN kind != 'kernel' THEN name
-         WHEN length({_BARE}) > 70 THEN left({_BARE}, 67) || '...'
-         ELSE {_BARE} END AS name
-"""
+_NAMESPACES = re.compile(r"^void |(\b\w+|\(anonymous namespace\))::", re.ASCII)
+_KERNEL_CHARACTERS = 70
 
-# How PyTorch's profiler names the Python frames that it records with with_stack=True.
+# This is how PyTorch's profiler names the Python frames that it records with with_stack=True.
 IS_PYTHON_FRAME = r"(kind = 'span' AND regexp_matches(name, '\(\d+\): |^<built-in '))"
 
 
 class Column(NamedTuple):
     heading: str
     expression: str
-    spell: Callable[[Any], str] = str
+    format: Callable[[Any], str] = str
 
 
-def filtered(store: Store, view: str, selection: Selection, **more: int) -> duckdb.DuckDBPyRelation:
-    """The view's rows for this selection, worked out once however often they are read.
-
-    Rows that are a process's get its `run` as a last column.
-    """
-    rows = store.sql(f"FROM {filters.view_where(view, selection, **more)}").to_arrow_table()
-    if "process" in rows.column_names:
-        runs = store.sql("SELECT process, run FROM _run_members").to_arrow_table()
-        places = pc.index_in(rows["process"], runs["process"].combine_chunks())
-        rows = rows.append_column("run", runs["run"].take(places))
-    return duckdb.from_arrow(rows)
-
-
-def show(rows: duckdb.DuckDBPyRelation, columns: Sequence[Column], out: TextIO) -> bool:
-    """Write a table for people, and say whether it had rows."""
+def show(
+    rows: duckdb.DuckDBPyRelation,
+    columns: Sequence[Column],
+    out: TextIO,
+    form: Format = Format.TABLE,
+) -> bool:
+    """Write the rows, and say whether there were any. CSV and JSON ignore `columns`."""
+    if form is not Format.TABLE:
+        return render(rows, form, out)
     chosen = ", ".join(f'{column.expression} AS "{column.heading}"' for column in columns)
-    spell = {column.heading: column.spell for column in columns}
-    return render(rows.project(chosen), Format.TABLE, out, spell)
+    formats = {column.heading: column.format for column in columns}
+    return render(rows.project(chosen), Format.TABLE, out, formats)
 
 
 # The order in which processes and their devices are listed.
@@ -54,7 +42,7 @@ BY_PROCESS = "service, version, run, rank, host, process, device"
 
 
 def process_columns(rows: duckdb.DuckDBPyRelation) -> list[Column]:
-    """The labels that it takes to tell these rows' processes apart, and the device."""
+    """The labels that are needed to tell these rows' processes apart."""
     [(services, versions, reruns, hosts, ranked, alike)] = rows.aggregate(
         """count(DISTINCT [service]), count(DISTINCT [version]),
            count(DISTINCT (service, version, run)) > count(DISTINCT (service, version)),
@@ -68,7 +56,6 @@ def process_columns(rows: duckdb.DuckDBPyRelation) -> list[Column]:
         (hosts > 1, Column("host", "host")),
         (ranked, Column("rank", "rank")),
         (alike, Column("process", "left(process, 8)")),
-        (True, Column("device", "device")),
     ]
     return [column for needed, column in columns if needed]
 
@@ -78,7 +65,26 @@ def start_of(text: str, characters: int) -> str:
     return f"if(length({text}) > {characters}, left({text}, {characters - 3}) || '...', {text})"
 
 
+def display_name(kind: str, name: str) -> str:
+    """A node's name as the tables and the page show it.
+
+    A kernel loses its namespaces. Unlike its stored `short_name`, it keeps the template arguments
+    that tell it from its siblings.
+    """
+    return _NAMESPACES.sub("", name) if kind == "kernel" else name
+
+
+def _format_node(kind_and_name: str) -> str:
+    kind, name = json.loads(kind_and_name)
+    shown = display_name(kind, name)
+    is_too_long = kind == "kernel" and len(shown) > _KERNEL_CHARACTERS
+    return f"{shown[: _KERNEL_CHARACTERS - 3]}..." if is_too_long else shown
+
+
+NODE_NAME = Column("name", "[kind, coalesce(name, '-')]", _format_node)
+
+
 def tail_of(path: str) -> str:
-    """An expression for a path in a table. Its end says the most."""
+    """An expression for a path in a table. A long one keeps its end, which says the most."""
     return f"""CASE WHEN {path} = '' THEN '(outside any range)'
                     WHEN length({path}) > 80 THEN '...' || right({path}, 77) ELSE {path} END"""

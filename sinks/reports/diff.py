@@ -10,9 +10,9 @@ from gputrail.schemas.models.reports import Basis, Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import old_data
-from gputrail.sinks.reports.columns import READABLE_NAME
+from gputrail.sinks.reports.columns import NODE_NAME, Column, show
 from gputrail.sinks.reports.no_match import what_there_is
-from gputrail.sinks.reports.render import format_duration, render
+from gputrail.sinks.reports.render import format_duration, format_list
 from gputrail.sinks.reports.runs import find_run, only_run, processes_of
 
 _MAX_LISTED = 20
@@ -41,8 +41,9 @@ _NODES = """
     WHERE _is(kind, $kind)
 """
 
-# From each step's first range to the next one's, if both are whole. Without each process's longest.
-_PACES = f"""
+# A step's wall time is from its first range to the next step's, if neither was folded. Each
+# process's longest step is left out.
+_STEP_TIMES = f"""
     WITH starts AS (
         SELECT side, process, step,
                coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns
@@ -59,9 +60,9 @@ _PACES = f"""
         ) AS h ON s.process = h.process AND step >= h.first
         WHERE coalesce(step > h.last, true)
     ), steps AS (
-        SELECT side, process, lead(began_ns) OVER in_turn - began_ns AS ns FROM whole
-        WINDOW in_turn AS (PARTITION BY side, process ORDER BY step)
-        QUALIFY lead(step) OVER in_turn - 1 = step AND ns > 0
+        SELECT side, process, lead(began_ns) OVER in_order - began_ns AS ns FROM whole
+        WINDOW in_order AS (PARTITION BY side, process ORDER BY step)
+        QUALIFY lead(step) OVER in_order - 1 = step AND ns > 0
     )
     SELECT side, avg(ns), quantile_disc(ns, 0.1) FROM (
         FROM steps QUALIFY row_number() OVER (PARTITION BY side, process ORDER BY ns DESC) > 1
@@ -95,9 +96,9 @@ _TONE = f"""
          ELSE 'mixed' END
 """
 
-# Which rows stay when not all fit, lowest first. Where a trace was cut decides which ranges it has
-# just once, so of the small ones among those, one new and one gone stand for the rest.
-_CLAIM = f"""
+# When not all rows fit, those with the lowest number stay. Which ranges a trace has just once
+# depends on where it was cut, so of the small ones only one new and one gone are preferred.
+_PRIORITY = f"""
     CASE WHEN row_number() OVER (ORDER BY {_RANKING}) = 1 THEN 0
          WHEN {_IS_NOISE} THEN 3
          WHEN change IN ('new', 'gone')
@@ -117,7 +118,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Pace:
+class StepTime:
     """The wall time of a side's steps."""
 
     mean_ns: float
@@ -125,11 +126,23 @@ class Pace:
 
 
 @dataclass(frozen=True)
+class Controls:
+    """The words by which advice names the user's controls. The defaults are the command's flags."""
+
+    per_process: str = "--per process"
+    choose_service: str = "with --service"
+    service: str = "--service"
+
+
+_FLAGS = Controls()
+
+
+@dataclass(frozen=True)
 class Comparison:
     nodes: duckdb.DuckDBPyRelation  # the rows of diff()
     basis: Basis
     summary: str
-    paces: tuple[Pace, Pace] | None  # only where all kinds are compared, per step
+    step_times: tuple[StepTime, StepTime] | None  # only where all kinds are compared, per step
 
 
 def side_named(store: Store, name: str, both: Selection) -> Side:
@@ -144,8 +157,10 @@ def side_named(store: Store, name: str, both: Selection) -> Side:
     return Side(name, replace(both, version=name))
 
 
-def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
-    """Refuses sides that cannot be compared. Both have the same service, host and kind."""
+def compare(
+    store: Store, a: Side, b: Side, per: Basis | None, controls: Controls = _FLAGS
+) -> Comparison:
+    """Compare two sides with the same service, host and kind, or raise QueryError with why not."""
     wanted: dict[str, Any] = {"service": a.selection.service, "host": a.selection.host}
     for name, side in [("a", a), ("b", b)]:
         chosen = side.selection
@@ -155,30 +170,33 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
     contents = {side: rest for side, *rest in store.sql(_CONTENTS, wanted).fetchall()}
     for name, side in [("a", a), ("b", b)]:
         if name not in contents:
-            raise QueryError(_why_empty(store, side))
+            raise QueryError(_why_empty(store, side, controls))
         if len(services := contents[name][0]) > 1:
             raise QueryError(
-                f"{side.label!r} has several services: {_listed(sorted(services, key=str))}. "
-                "Choose one with --service."
+                f"{side.label!r} has several services: "
+                f"{format_list(sorted(services, key=str), _MAX_LISTED)}. "
+                f"Choose one {controls.choose_service}."
             )
 
     rows = store.sql(_NODES, wanted | {"per": per, "kind": a.selection.kind}).to_arrow_table()
     if len(rows) == 0:
-        raise QueryError(_why_no_nodes(a.selection.kind, per))
+        raise QueryError(_why_no_nodes(a.selection.kind, per, controls))
     nodes = duckdb.from_arrow(rows)
     [(basis, a_units, b_units)] = nodes.project("basis, a_units, b_units").limit(1).fetchall()
     units = f"{_number(a_units)} in {a.label!r}, {_number(b_units)} in {b.label!r}"
-    paces = None
+    step_times = None
     if basis == Basis.STEP:
         summary = f"figures are per step of one process ({units})."
         if any(stepless for _, stepless in contents.values()):
-            summary += " What a process did outside its steps is left out; --per process has it."
+            summary += (
+                f" What a process did outside its steps is left out; {controls.per_process} has it."
+            )
         if _has_expired(store, a) or _has_expired(store, b):
             summary += (
                 " Raw spans have expired, so the time by the clock is of those that are left."
             )
-        if paces := _paces(store, wanted):
-            before, after = (pace.mean_ns for pace in paces)
+        if step_times := _step_times(store, wanted):
+            before, after = (step_time.mean_ns for step_time in step_times)
             summary += (
                 f" By the clock, the mean step goes from {format_duration(round(before))} to "
                 f"{format_duration(round(after))} ({after / before - 1:+.1%}), without each "
@@ -190,7 +208,7 @@ def compare(store: Store, a: Side, b: Side, per: Basis | None) -> Comparison:
         summary = f"figures are per process ({units})."
         if per is None:
             summary += " Not both sides have steps, so a longer run shows as called more."
-    return Comparison(nodes, Basis(basis), summary, None if a.selection.kind else paces)
+    return Comparison(nodes, Basis(basis), summary, None if a.selection.kind else step_times)
 
 
 def _has_expired(store: Store, side: Side) -> bool:
@@ -198,78 +216,71 @@ def _has_expired(store: Store, side: Side) -> bool:
         return bool(old_data.expired(store, side.selection, "spans"))
 
 
-def _paces(store: Store, wanted: dict[str, Any]) -> tuple[Pace, Pace] | None:
-    found = {side: Pace(*figures) for side, *figures in store.sql(_PACES, wanted).fetchall()}
+def _step_times(store: Store, wanted: dict[str, Any]) -> tuple[StepTime, StepTime] | None:
+    found = {
+        side: StepTime(*figures) for side, *figures in store.sql(_STEP_TIMES, wanted).fetchall()
+    }
     return (found["a"], found["b"]) if len(found) == 2 else None
 
 
 def with_verdicts(nodes: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Adds each change in words as `verdict`, and its `tone`: better, worse, mixed or noise."""
+    """Add each change in words as `verdict`, and its `tone`: better, worse, mixed or noise."""
     return nodes.project(f"*, {_LABEL} AS verdict, {_TONE} AS tone")
 
 
 def print_diff(comparison: Comparison, limit: int | None, form: Format, out: TextIO) -> None:
-    """CSV and JSON have the columns of diff(). With more rows than fit, it keeps the first and the
-    largest changes either way, and noise only where there is room."""
+    """Print the nodes. CSV and JSON have the columns of diff().
+
+    With more rows than fit, it keeps the first and the largest changes either way, and noise last.
+    """
     nodes = comparison.nodes
     if limit is not None:
-        claimed = nodes.project(f"*, {_CLAIM} AS claim")
-        kept = claimed.order("claim, abs(added_ns) DESC, kind, name").limit(limit)
-        nodes = kept.project("* EXCLUDE (claim)")
+        ranked = nodes.project(f"*, {_PRIORITY} AS priority")
+        kept = ranked.order("priority, abs(added_ns) DESC, kind, name").limit(limit)
+        nodes = kept.project("* EXCLUDE (priority)")
     nodes = nodes.order(_RANKING)
-    if form is not Format.TABLE:
-        render(nodes, form, out)
-        return
-    shown = with_verdicts(nodes).project(
-        f"""
-        verdict AS change,
-        added_ns AS added,
-        from_speed_ns AS "from speed", from_calls_ns AS "from calls",
-        a_calls AS "calls A", b_calls AS "calls B", a_avg_ns AS "avg A", b_avg_ns AS "avg B",
-        kind, {READABLE_NAME}
-        """
-    )
-    spell: dict[str, Any] = dict.fromkeys(["added", "from speed", "from calls"], _signed)
-    spell |= dict.fromkeys(["calls A", "calls B"], _number)
-    spell |= dict.fromkeys(["avg A", "avg B"], format_duration)
-    render(shown, form, out, spell)
+    columns = [
+        Column("change", _LABEL),
+        Column("added", "added_ns", _signed),
+        *(Column(f"from {cause}", f"from_{cause}_ns", _signed) for cause in ("speed", "calls")),
+        *(Column(f"calls {side}", f"{side}_calls", _number) for side in "AB"),
+        *(Column(f"avg {side}", f"{side}_avg_ns", format_duration) for side in "AB"),
+        Column("kind", "kind"),
+        NODE_NAME,
+    ]
+    show(nodes, columns, out, form)
 
 
 def _signed(nanoseconds: int) -> str:
-    return ("-" if nanoseconds < 0 else "+") * bool(nanoseconds) + format_duration(abs(nanoseconds))
+    sign = "+" if nanoseconds > 0 else "-" if nanoseconds < 0 else ""
+    return sign + format_duration(abs(nanoseconds))
 
 
 def _number(amount: float) -> str:
     return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
 
 
-def _listed(names: list[str | None]) -> str:
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(map(repr, names[:_MAX_LISTED])) + more
-
-
-def _why_empty(store: Store, side: Side) -> str:
+def _why_empty(store: Store, side: Side, controls: Controls) -> str:
     rows = store.sql(
         "SELECT version FROM _batches WHERE version IS NOT NULL GROUP BY version "
         "ORDER BY max(arrived_ns) DESC, max(last_ns) DESC, version"
     ).fetchall()
     known, chosen = [version for (version,) in rows], side.selection
     if chosen.version and chosen.version not in known:
-        others = f"The versions are, newest first: {_listed(known)}."
+        others = f"The versions are, newest first: {format_list(known, _MAX_LISTED)}."
         return (
             f"there is no version {chosen.version!r}, and {_no_run(chosen.version)}. "
             f"{others if known else 'Nothing stored has a version; give one with --version.'} "
-            "`gputrail runs` lists the runs' ids, and a stretch of time is written as in 2h..1h."
+            "`gputrail runs` lists the runs' ids, and a time range is written as in 2h..1h."
         )
-    flags = [f"--{name} {value!r}" for name in ("service", "host") if (value := vars(chosen)[name])]
-    by_time = chosen.since_ns is not None or chosen.until_ns is not None
+    labels = {controls.service: chosen.service, "--host": chosen.host}
+    narrowed = " and ".join(f"{name} {value!r}" for name, value in labels.items() if value)
+    why = f"{side.label!r} has no nodes{f' for {narrowed}' if narrowed else ''}"
+    why += ", so there is nothing to compare."
+    if chosen.has_times:
+        why += " Times are rounded down to 10 s, or if old to 1 h."
     with only_run(store, side.run):
-        instead = what_there_is(store, chosen)
-    return (
-        f"{side.label!r} has no nodes{' for ' * bool(flags)}{' and '.join(flags)}, so there is "
-        f"nothing to compare. {'Times are rounded down to 10 s, or if old to 1 h. ' * by_time}"
-        f"{instead}"
-    )
+        return f"{why} {what_there_is(store, chosen)}"
 
 
 def _no_run(typed: str) -> str:
@@ -278,11 +289,11 @@ def _no_run(typed: str) -> str:
     return "no run's id begins with that"
 
 
-def _why_no_nodes(kind: str | None, per: Basis | None) -> str:
+def _why_no_nodes(kind: str | None, per: Basis | None, controls: Controls) -> str:
     causes = [f"neither side has a node of kind {kind}"] if kind else []
     if per is Basis.STEP:
         causes.append("a side has no steps")
     return (
         f"there is nothing to compare: {', or '.join(causes) or 'a side lasted no time'}. "
-        f"Try {'without --kind, or ' * bool(kind)}--per process."
+        f"Try {'without --kind, or ' if kind else ''}{controls.per_process}."
     )

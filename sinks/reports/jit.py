@@ -8,7 +8,6 @@ from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.columns import (
     Column,
-    filtered,
     process_columns,
     show,
     start_of,
@@ -16,7 +15,9 @@ from gputrail.sinks.reports.columns import (
 )
 from gputrail.sinks.reports.no_match import what_is_stored
 from gputrail.sinks.reports.render import format_duration, render
+from gputrail.sinks.reports.view_rows import selected_rows
 
+_OVERVIEW_ROWS = 10
 _MAX_STEPS_LISTED = 4
 _count = "{:,}".format
 
@@ -107,14 +108,14 @@ def print_jit(
     form: Format,
     out: TextIO,
 ) -> list[str]:
-    """Returns notes for the reader. CSV and JSON have the columns of one view."""
+    """Print the report, and return notes. CSV and JSON have the columns of one view."""
     is_overview = rows is None and form is Format.TABLE
-    limit = limit or (10 if is_overview else None)
+    limit = limit or (_OVERVIEW_ROWS if is_overview else None)
     store.freeze()
     notes, found_any = [], False
     for kind in JitRows if is_overview else [rows or JitRows.TRACES]:
         table = _TABLES[kind]
-        found = filtered(store, f"jit_{kind}", selection).order(table.order)
+        found = selected_rows(store, f"jit_{kind}", selection).order(table.order)
         if kind is JitRows.STEPS and len(found) and not len(found.filter("step IS NOT NULL")):
             notes.append("these compiles have no steps. Call gputrail.step() once in each.")
             if is_overview:
@@ -124,9 +125,9 @@ def print_jit(
             render(kept, form, out)
         elif len(found):
             if is_overview:
-                out.write("\n" * found_any + f"{table.title}:\n")
+                out.write(f"\n{table.title}:\n" if found_any else f"{table.title}:\n")
             if "process" in found.columns:
-                labels = process_columns(found)[:-1]
+                labels = process_columns(found)
             else:
                 jobs = [name for name in ("service", "version") if len(found.unique(name)) > 1]
                 labels = [Column(name, name) for name in jobs]
@@ -142,7 +143,7 @@ def print_jit(
 
 
 def _why_none(store: Store, selection: Selection, rows: JitRows | None) -> str:
-    if rows is JitRows.REASONS and len(filtered(store, "jit_functions", selection)):
+    if rows is JitRows.REASONS and len(selected_rows(store, "jit_functions", selection)):
         return "no compile was declined, fell back or was repeated."
     return (
         "no compile matches. They are recorded under `gputrail run`, or after "

@@ -1,6 +1,5 @@
 """The `memory` report: what is in use, who holds it, and what keeps growing."""
 
-from datetime import datetime
 from typing import Any, TextIO
 
 import duckdb
@@ -9,27 +8,23 @@ import pyarrow as pa
 from gputrail.schemas.models.reports import Format, MemoryRows, Selection
 from gputrail.schemas.store.losses import Loss
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.columns import (
-    BY_PROCESS,
-    Column,
-    filtered,
-    process_columns,
-    show,
-    tail_of,
-)
-from gputrail.sinks.reports.render import format_bytes, render
+from gputrail.sinks.reports.columns import BY_PROCESS, Column, process_columns, show, tail_of
+from gputrail.sinks.reports.render import format_bytes, format_time, render
+from gputrail.sinks.reports.view_rows import selected_rows
 
 _BY_LAYER = f"{BY_PROCESS}, allocator"
 _MAX_NAMED = 3
+_MAX_TIMELINE_ROWS = 50
 
+# These losses never take an allocation.
 _NEVER_ALLOCATIONS = Loss.TOO_MANY_OPEN, Loss.UNREADABLE_SPAN, Loss.STREAM_TIME
 
 
-def _spell_time(time_ns: int) -> str:
-    return datetime.fromtimestamp(time_ns / 1e9).isoformat(" ", "milliseconds")
+def _format_time(time_ns: int) -> str:
+    return format_time(time_ns, precision="milliseconds")
 
 
-def _spell_rate(rate: float) -> str:
+def _format_rate(rate: float) -> str:
     return format_bytes(round(rate))
 
 
@@ -47,11 +42,11 @@ _COLUMNS = {
         Column("live", "live_bytes", format_bytes),
         Column("peak", "peak_bytes", format_bytes),
         Column("reserved", "peak_reserved_bytes", format_bytes),
-        Column("peak at", "peak_ns", _spell_time),
+        Column("peak at", "peak_ns", _format_time),
         Column("ended", "ended"),
     ],
     MemoryRows.TIMELINE: [
-        Column("time", "time_ns", _spell_time),
+        Column("time", "time_ns", _format_time),
         Column("step", "step"),
         Column("live", "live_bytes", format_bytes),
         Column("peak", "peak_bytes", format_bytes),
@@ -61,14 +56,14 @@ _COLUMNS = {
     MemoryRows.END: _holder_columns("end"),
     MemoryRows.GROWTH: [
         Column("live", "live_bytes", format_bytes),
-        Column("a second", "bytes_per_second", _spell_rate),
-        Column("a step", "bytes_per_step", _spell_rate),
+        Column("a second", "bytes_per_second", _format_rate),
+        Column("a step", "bytes_per_step", _format_rate),
         Column("name", "coalesce(name, '(the whole layer)')"),
         Column("path", tail_of("path")),
     ],
 }
 
-# What makes a layer's figures uncertain.
+# The conditions under which a layer's figures are uncertain, each with its note.
 _DOUBTS = {
     "basis = 'events' AND unmatched_frees > 0": (
         "memory was freed whose allocation is not on record. What was held before the recording "
@@ -95,10 +90,10 @@ _DOUBTS = {
 def print_memory(
     store: Store, selection: Selection, rows: MemoryRows, limit: int, form: Format, out: TextIO
 ) -> list[str]:
-    """Returns notes for the reader. CSV and JSON have the columns of one view."""
-    usage = filtered(store, "memory_usage", selection).order(_BY_LAYER)
+    """Print the report, and return notes. CSV and JSON have the columns of one view."""
+    usage = selected_rows(store, "memory_usage", selection).order(_BY_LAYER)
     labels = [
-        *(column for column in process_columns(usage) if column.heading != "device"),
+        *process_columns(usage),
         Column("device", "coalesce(device::VARCHAR, 'host')"),
         Column("allocator", "allocator"),
     ]
@@ -140,7 +135,7 @@ def _rows(
         return growth.order(f"growth_bytes DESC, {_BY_LAYER}, path, name")
     if rows is MemoryRows.TIMELINE:
         bucket_ns = _bucket_ns(store, selection, usage)
-        timeline = filtered(store, "memory_timeline", selection, bucket_ns=bucket_ns)
+        timeline = selected_rows(store, "memory_timeline", selection, bucket_ns=bucket_ns)
         return timeline.order(f"{_BY_LAYER}, time_ns")
     return _largest(_bounded(store, "memory_holders", selection, usage), rows, limit)
 
@@ -148,7 +143,7 @@ def _rows(
 def _bounded(
     store: Store, view: str, selection: Selection, usage: duckdb.DuckDBPyRelation
 ) -> duckdb.DuckDBPyRelation:
-    """The view's rows with `is_lower_bound`, for the paths of a layer that may lack allocations.
+    """The view's rows, with `is_lower_bound` set on the paths of layers that may lack allocations.
 
     A layer that is known to lack frees has no bound, and its own note.
     """
@@ -158,7 +153,7 @@ def _bounded(
     layer = "process, device, allocator"
     layers = usage.filter("coalesce(untracked_bytes >= 0, true)").project(layer).fetchall()
     short = {found for found in layers if found[0] in lossy}
-    rows = filtered(store, view, selection)
+    rows = selected_rows(store, view, selection)
     marks = [
         tuple(own) in short and name is not None
         for *own, name in rows.project(f"{layer}, coalesce(name, path)").fetchall()
@@ -178,18 +173,18 @@ def _show(
 def _largest(holders: duckdb.DuckDBPyRelation, moment: str, limit: int) -> duckdb.DuckDBPyRelation:
     """The largest holders of each layer."""
     order = f"at_{moment}_bytes DESC, path, name"
-    place = f"row_number() OVER (PARTITION BY process, device, allocator ORDER BY {order})"
+    number = f"row_number() OVER (PARTITION BY process, device, allocator ORDER BY {order})"
     return (
         holders.filter(f"at_{moment}_bytes != 0")
-        .project(f"*, {place} AS place")
-        .filter(f"place <= {limit:d}")
-        .order(f"{_BY_LAYER}, place")
-        .project("* EXCLUDE (place)")
+        .project(f"*, {number} AS number")
+        .filter(f"number <= {limit:d}")
+        .order(f"{_BY_LAYER}, number")
+        .project("* EXCLUDE (number)")
     )
 
 
 def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelation) -> int:
-    """A round length of time that gives the longest run at most about 50 rows."""
+    """A round length of time that gives the longest run at most about _MAX_TIMELINE_ROWS."""
     [(longest_ns,)] = store.sql(
         """
         SELECT max(least(last_seen_ns, $until::BIGINT) - greatest(first_seen_ns, $since::BIGINT))
@@ -202,7 +197,7 @@ def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelatio
         },
     ).fetchall()
     lengths = (digit * 10**power for power in range(6, 19) for digit in (1, 2, 5))
-    return int(next(length for length in lengths if length * 50 >= (longest_ns or 0)))
+    return int(next(ns for ns in lengths if ns * _MAX_TIMELINE_ROWS >= (longest_ns or 0)))
 
 
 def _doubts(usage: duckdb.DuckDBPyRelation, labels: list[Column]) -> list[str]:
@@ -210,20 +205,21 @@ def _doubts(usage: duckdb.DuckDBPyRelation, labels: list[Column]) -> list[str]:
     for condition, doubt in _DOUBTS.items():
         layers = usage.filter(condition).project(", ".join(c.expression for c in labels)).fetchall()
         if layers:
-            named = "; ".join(_spell_layer(labels, layer) for layer in layers[:_MAX_NAMED])
-            more = f"; and {len(layers) - _MAX_NAMED:,} more" * (len(layers) > _MAX_NAMED)
-            notes.append(f"for {named}{more}: {doubt}")
+            named = "; ".join(_format_layer(labels, layer) for layer in layers[:_MAX_NAMED])
+            if len(layers) > _MAX_NAMED:
+                named += f"; and {len(layers) - _MAX_NAMED:,} more"
+            notes.append(f"for {named}: {doubt}")
     if len(usage.aggregate("count(*) AS layers", "process, device").filter("layers > 1")):
         notes.append("one allocator's memory may lie inside another's: do not add them up.")
     return notes
 
 
-def _spell_layer(labels: list[Column], values: tuple[Any, ...]) -> str:
+def _format_layer(labels: list[Column], values: tuple[Any, ...]) -> str:
     *owner, device, allocator = values
     parts = [
         f"{label.heading} {value!r}"
         for label, value in zip(labels, owner, strict=False)
         if value is not None
     ]
-    place = "the host" if device == "host" else f"device {device}"
-    return ", ".join([*parts, f"{place}, allocator {allocator!r}"])
+    where = "the host" if device == "host" else f"device {device}"
+    return ", ".join([*parts, f"{where}, allocator {allocator!r}"])

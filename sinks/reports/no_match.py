@@ -1,10 +1,9 @@
 """What a store holds, for a reader whose filters matched nothing."""
 
-from datetime import datetime
-
 from gputrail.schemas.models.reports import Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.render import format_time
 
 _MAX_LISTED = 5
 
@@ -24,7 +23,7 @@ _HOW_TO_TIME = (
 
 
 def what_there_is(store: Store, selection: Selection) -> str:
-    """For a report that found no node: what the selection has instead, or else the store."""
+    """Say what the selection has instead of the wanted nodes, or else what the store has."""
     labelled = filters.labelled(selection)
     node_kinds = store.sql(
         f"""SELECT DISTINCT kind FROM _rollups
@@ -45,31 +44,23 @@ def what_there_is(store: Store, selection: Selection) -> str:
 
 
 def what_is_stored(store: Store, selection: Selection) -> str:
-    """Sentences that name the services and versions, and say when each ran."""
+    """List the services and versions in the store, with the times at which each ran."""
     jobs = store.sql(_JOBS).fetchall()
     if not jobs:
         if store.is_narrowed:
             return f"This run has recorded no events. {_HOW_TO_TIME}"
         return "The store has no events yet."
-    listed = [
-        f"\n  {'no service' if service is None else f'service {service!r}'}"
-        f"{f', version {version!r}' * (version is not None)}: "
-        f"{_spell_time(first_ns)} to {_spell_time(last_ns)}"
-        for service, version, first_ns, last_ns, _ in jobs[:_MAX_LISTED]
-    ]
+    lines = [f"{'This run' if store.is_narrowed else 'The store'} has, latest to arrive first:"]
+    for service, version, first_ns, last_ns, _ in jobs[:_MAX_LISTED]:
+        job = "no service" if service is None else f"service {service!r}"
+        if version is not None:
+            job += f", version {version!r}"
+        lines.append(f"{job}: {format_time(first_ns, 'T')} to {format_time(last_ns, 'T')}")
     if len(jobs) > _MAX_LISTED:
-        listed.append(
-            f"\n  and {len(jobs) - _MAX_LISTED:,} more: "
+        lines.append(
+            f"and {len(jobs) - _MAX_LISTED:,} more: "
             'gputrail sql "select distinct service, version from processes"'
         )
-    by_time = selection.since_ns is not None or selection.until_ns is not None
-    imports = by_time and any(imported for *_, imported in jobs[:_MAX_LISTED])
-    return (
-        "An imported trace keeps its own times. " * imports
-        + f"{'This run' if store.is_narrowed else 'The store'} has, latest to arrive first:"
-        + "".join(listed)
-    )
-
-
-def _spell_time(time_ns: int) -> str:
-    return datetime.fromtimestamp(time_ns / 1e9).isoformat(timespec="seconds")
+    if selection.has_times and any(imported for *_, imported in jobs[:_MAX_LISTED]):
+        lines[0] = f"An imported trace keeps its own times. {lines[0]}"
+    return "\n  ".join(lines)

@@ -1,11 +1,10 @@
 """What a report's reader must know of old data: that it has expired, or goes by the hour."""
 
-from datetime import datetime
-
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.tables import COARSE_WINDOW_NS
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.render import format_time
 
 _WHY = {
     "size": " under the size cap",
@@ -15,24 +14,30 @@ _WHY = {
 
 
 def expired(store: Store, selection: Selection, data: str) -> list[str]:
-    """A sentence, if any of the selection's `spans` or `totals` have expired."""
+    """A note for a command, if any of the selection's `spans` or `totals` have expired."""
+    return [f'{text} See: gputrail sql "from expired"' for text in expiry(store, selection, data)]
+
+
+def expiry(store: Store, selection: Selection, data: str) -> list[str]:
+    """The same note, without the command that shows more."""
     rows = store.sql(
         f"""SELECT max(end_ns), arg_max(reason, end_ns) FROM expired
             WHERE data = {filters.literal(data)} AND {filters.labelled(selection)}
               AND {filters.may_be_in_time(selection, "start_ns", "end_ns")}
             GROUP BY data"""
     ).fetchall()
-    return [
-        f"{'raw spans' if data == 'spans' else data} {_up_to(end_ns)}have expired"
-        f"{_WHY.get(reason, '')}"
-        f"{', so what is read from them leaves that time out' if data == 'spans' else ''}. "
-        'See: gputrail sql "from expired"'
-        for end_ns, reason in rows
-    ]
+    if not rows:
+        return []
+    [(end_ns, reason)] = rows
+    up_to = "" if end_ns is None else f"up to {format_time(end_ns)} "
+    gone = f"{up_to}have expired{_WHY.get(reason, '')}"
+    if data == "spans":
+        return [f"raw spans {gone}, so what is read from them leaves that time out."]
+    return [f"totals {gone}."]
 
 
 def expired_allocations(store: Store, selection: Selection) -> list[str]:
-    """A sentence, if memory that the selected processes still hold may have no record."""
+    """A note, if memory that the selected processes still hold may have no record."""
     found = store.sql(
         f"""SELECT 1 FROM expired SEMI JOIN {filters.selected_processes(selection)} USING (process)
             WHERE data = 'spans' LIMIT 1"""
@@ -42,7 +47,7 @@ def expired_allocations(store: Store, selection: Selection) -> list[str]:
 
 
 def widened(store: Store, selection: Selection) -> list[str]:
-    """A sentence, if an end of the selection lies inside an hour that is one window."""
+    """A note, if an end of the selection lies inside an hour that is one window."""
     ends = [at for at in (selection.since_ns, selection.until_ns) if at and at % COARSE_WINDOW_NS]
     if not ends:
         return []
@@ -57,9 +62,3 @@ def widened(store: Store, selection: Selection) -> list[str]:
         "spool or the store is short of room."
     )
     return [note] if found else []
-
-
-def _up_to(time_ns: int | None) -> str:
-    if time_ns is None:
-        return ""
-    return f"up to {datetime.fromtimestamp(time_ns / 1e9):%Y-%m-%d %H:%M:%S} "

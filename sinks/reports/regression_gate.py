@@ -7,12 +7,13 @@ from gputrail.schemas import native
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Basis
 from gputrail.sinks.reports.columns import IS_PYTHON_FRAME
-from gputrail.sinks.reports.diff import Comparison, Pace
+from gputrail.sinks.reports.diff import Comparison, StepTime
 from gputrail.sinks.reports.render import format_duration
 
-_GPU_WORK = "GPU work"
-_SPAN_TIME = "span time"
+_GPU_WORK = "GPU work"  # the group of all its kinds; any other kind is a group of its own
 _ENOUGH_CALLS = 10
+_LARGE_NODE_SHARE = 0.01  # of the largest node's time
+_NOTABLE_LENGTH_CHANGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,19 @@ class _Node:
         return repr(self.short_name or self.name)
 
     def clearly_added_ns(self, length: float) -> float:
-        from_speed_ns, from_calls_ns = self._added_ns(length)
-        return from_speed_ns * (self.speed_evidence == "clear") + from_calls_ns * (
-            self.calls_evidence == "clear"
-        )
+        return self._with_evidence(("clear",), *self._added_ns(length))
 
     def doubtfully_added_ns(self, length: float) -> float:
-        """What is neither clear nor known to be noise: the evidence is weak, or the calls few."""
+        """The time that is neither clear nor known to be noise, for weak evidence or few calls."""
         from_speed_ns, from_calls_ns = self._added_ns(length)
         if self.basis == Basis.STEP and self.a_count == self.b_count and not self.comparable:
             from_calls_ns = 0  # set-up, which is only spread over more steps or fewer
         doubtful = ("weak",) if self.comparable else ("weak", "noise")
-        return from_speed_ns * (self.speed_evidence in doubtful) + from_calls_ns * (
-            self.calls_evidence in doubtful
-        )
+        return self._with_evidence(doubtful, from_speed_ns, from_calls_ns)
+
+    def _with_evidence(self, wanted: tuple[str, ...], speed_ns: float, calls_ns: float) -> float:
+        parts = [(self.speed_evidence, speed_ns), (self.calls_evidence, calls_ns)]
+        return sum(added_ns for evidence, added_ns in parts if evidence in wanted)
 
     def _added_ns(self, length: float) -> tuple[float, float]:
         """The self time that was added by the speed of its calls, and by their number."""
@@ -63,7 +63,7 @@ class _Node:
 
 
 def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool = False) -> str:
-    """Raises Regression, or QueryError if it cannot tell. Otherwise it says why B passes.
+    """Say why B passes. If it does not, raise Regression, or QueryError if that cannot be told.
 
     `b_has_operators` says that an extended capture added its cost to B's time on the CPU.
     """
@@ -72,11 +72,11 @@ def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool
     nodes = _nodes(comparison, f"NOT {IS_PYTHON_FRAME}") or frames
     groups = defaultdict(list)
     for node in nodes:
-        groups[_GPU_WORK if node.kind in native.GPU_WORK_KINDS else f"{node.kind} time"].append(
-            node
-        )
+        groups[_GPU_WORK if node.kind in native.GPU_WORK_KINDS else node.kind].append(node)
     length = 1.0 if comparison.basis is Basis.STEP else _relative_length(nodes)
-    scaled = f" (with A scaled by {length:.2f} for the run's length)" * (round(length, 2) != 1)
+    scaled = (
+        f" (with A scaled by {length:.2f} for the run's length)" if round(length, 2) != 1 else ""
+    )
     wholes = {name: sum(n.a_steady_self_ns for n in own) * length for name, own in groups.items()}
     grown_ns = {
         name: sum(n.b_steady_self_ns for n in own) - wholes[name] for name, own in groups.items()
@@ -85,25 +85,25 @@ def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool
     doubts, notes = [], []
     # GPU work comes first, as a range that waits for it grows with it.
     for name, own in sorted(groups.items(), key=lambda group: group[0] != _GPU_WORK):
-        whole_ns = _yardstick_ns(name, wholes)
+        whole_ns = _baseline_ns(name, wholes)
         if not whole_ns or not any(node.a_count for node in own):
             continue
         grown = 100 * grown_ns[name] / whole_ns
         if grown <= limit_percent:
             continue  # time that only moved, as into a new range around old work, adds nothing
+        growth = f"{_time_of(name)} grew by {grown:.1f}%{scaled}"
         clear = min(grown, 100 * sum(node.clearly_added_ns(length) for node in own) / whole_ns)
         if clear > limit_percent and b_has_operators and name != _GPU_WORK:
             doubts.append(
-                f"{name} grew by {grown:.1f}%{scaled}, which may be the cost of a capture with "
-                "--extended. Leave its time out with --since or --until."
+                f"{growth}, which may be the cost of a capture with --extended. "
+                "Leave its time out with --since or --until."
             )
         elif clear > limit_percent:
             worst = max(own, key=lambda node: node.clearly_added_ns(length))
             raise Regression(
-                f"regression: clear changes add {clear:.1f}% to {name}{scaled}, over the limit of "
-                f"{limit_percent:g}%. The largest is in {worst.label}."
+                f"regression: clear changes add {clear:.1f}% to {_time_of(name)}{scaled}, over the "
+                f"limit of {limit_percent:g}%. The largest is in {worst.label}."
             )
-        growth = f"{name} grew by {grown:.1f}%{scaled}"
         if clear + 100 * sum(n.doubtfully_added_ns(length) for n in own) / whole_ns > limit_percent:
             worst = max(own, key=lambda node: node.doubtfully_added_ns(length))
             doubts.append(
@@ -112,12 +112,12 @@ def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool
             )
         else:
             notes.append(f"In all, {growth}, but noise can explain that.")
-    if comparison.paces:
-        doubts += _slower_steps(*comparison.paces, max(grown_ns.values()), limit_percent)
+    if comparison.step_times:
+        doubts += _slower_steps(*comparison.step_times, max(grown_ns.values()), limit_percent)
 
     if doubts := _unlike_sides(groups) + doubts + _too_short(nodes):
         raise QueryError(f"--fail-over cannot tell: {doubts[0]}")
-    if abs(length - 1) > 0.05:
+    if abs(length - 1) > _NOTABLE_LENGTH_CHANGE:
         notes.append(
             f"Every large node has {'at least' if length > 1 else 'at most'} {length:.2f} times "
             f"the calls, so the second run is taken to be {length:.2f} times as long. Record "
@@ -128,20 +128,24 @@ def check(comparison: Comparison, limit_percent: float, *, b_has_operators: bool
     return " ".join([f"clear changes add no more than {limit_percent:g}%.", *notes])
 
 
+def _time_of(group: str) -> str:
+    return group if group == _GPU_WORK else f"{group} time"
+
+
 def _nodes(comparison: Comparison, condition: str) -> list[_Node]:
     columns = ", ".join(field.name for field in fields(_Node))
     return [_Node(*row) for row in comparison.nodes.filter(condition).project(columns).fetchall()]
 
 
-def _yardstick_ns(group: str, wholes: dict[str, float]) -> float:
-    """What a group's growth is a share of. Spans may only wait, so they measure no other kind."""
+def _baseline_ns(group: str, wholes: dict[str, float]) -> float:
+    """The time that a group's growth is a share of. Spans may be idle, so no other uses theirs."""
     if group == _GPU_WORK:
         return wholes[group]
-    return max(ns for name, ns in wholes.items() if name != _SPAN_TIME or name == group)
+    return max(ns for name, ns in wholes.items() if name != "span" or name == group)
 
 
-def _slower_steps(a: Pace, b: Pace, in_nodes_ns: float, limit_percent: float) -> list[str]:
-    """A doubt, if even the fast steps are longer, by time that no node accounts for."""
+def _slower_steps(a: StepTime, b: StepTime, in_nodes_ns: float, limit_percent: float) -> list[str]:
+    """Return a doubt if even the fast steps are longer, by time that no node accounts for."""
     outside_ns = b.mean_ns - a.mean_ns - max(in_nodes_ns, 0)
     if 100 * min(outside_ns / a.mean_ns, b.p10_ns / a.p10_ns - 1) <= limit_percent:
         return []
@@ -154,10 +158,10 @@ def _slower_steps(a: Pace, b: Pace, in_nodes_ns: float, limit_percent: float) ->
 
 def _unlike_sides(groups: dict[str, list[_Node]]) -> list[str]:
     return [
-        f"only one side has {name}. Record both alike (see `processes.sources_off`), or choose "
-        "what to compare with --kind."
+        f"only one side has {_time_of(name)}. Record both alike (see `processes.sources_off`), or "
+        "choose what to compare with --kind."
         for name, own in groups.items()
-        if name in (_GPU_WORK, "range time")
+        if name in (_GPU_WORK, "range")
         and any(node.a_count for node in own) != any(node.b_count for node in own)
     ]
 
@@ -172,5 +176,6 @@ def _relative_length(nodes: list[_Node]) -> float:
     """How many times as much work B did: the change in calls that all the large nodes share."""
     comparable = [node for node in nodes if node.comparable]
     largest_ns = max((node.a_steady_self_ns for node in comparable), default=0)
-    ratios = [n.b_calls / n.a_calls for n in comparable if n.a_steady_self_ns >= largest_ns / 100]
+    large = [node for node in comparable if node.a_steady_self_ns >= largest_ns * _LARGE_NODE_SHARE]
+    ratios = [node.b_calls / node.a_calls for node in large]
     return max(min(ratios), min(1.0, max(ratios))) if ratios else 1.0

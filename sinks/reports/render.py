@@ -4,7 +4,8 @@ import csv
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Any, TextIO
@@ -13,6 +14,7 @@ import duckdb
 from rich.cells import cell_len
 
 from gputrail.schemas.models.reports import Format
+from gputrail.sinks.query.filters import literal
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _NUMBERS = {
 }
 _NESTED = {"list", "array", "struct", "map", "union"}
 
-# What would move the cursor, recolour the terminal or reverse the text after it.
+# These characters would move the cursor, recolour the terminal or reverse the text after it.
 _UNPRINTABLE = {
     code: chr(code).encode("unicode_escape").decode()
     for codes in (range(0x20), range(0x7F, 0xA0), range(0x2028, 0x202F), range(0x2066, 0x206A))
@@ -36,19 +38,19 @@ def render(
     relation: duckdb.DuckDBPyRelation,
     form: Format,
     out: TextIO,
-    spell: Mapping[str, Callable[[Any], str]] | None = None,
+    formats: Mapping[str, Callable[[Any], str]] | None = None,
 ) -> bool:
-    """Write the rows, and say whether there were any. `spell` words a table's columns by name."""
+    """Write the rows, and say whether there were any. `formats` are by a table's column name."""
     rest = plain_rows(relation)
     first = list(islice(rest, MAX_TABLE_ROWS + 1))  # so that a failing query prints nothing
-    write_rows(relation, chain(first, rest), form, out, spell)
+    write_rows(relation, chain(first, rest), form, out, formats)
     if form is Format.TABLE and len(first) > MAX_TABLE_ROWS:
         log.warning("only %d rows are shown; --format csv or json gives all", MAX_TABLE_ROWS)
     return bool(first)
 
 
 def plain_rows(relation: duckdb.DuckDBPyRelation) -> Iterator[Any]:
-    """DuckDB spells out dates, blobs and nested values itself, exactly and with no library."""
+    """The rows as numbers, booleans and text. DuckDB writes dates, blobs and nested values."""
     casts = {"number": "#{}", "boolean": "#{}", "json": "to_json(#{})", "text": "#{}::VARCHAR"}
     kinds = enumerate(map(_kind, relation.types), 1)
     plain = relation.project(", ".join(f"{casts[kind].format(i)} AS c{i}" for i, kind in kinds))
@@ -60,16 +62,16 @@ def write_rows(
     rows: Iterable[Any],
     form: Format,
     out: TextIO,
-    spell: Mapping[str, Callable[[Any], str]] | None = None,
+    formats: Mapping[str, Callable[[Any], str]] | None = None,
 ) -> None:
-    """`rows` are some of the relation's plain_rows()."""
+    """Write some of the relation's plain_rows()."""
     names, kinds = relation.columns, [_kind(type_) for type_ in relation.types]
     if form is Format.CSV:
         _write_csv(names, kinds, rows, out)
     elif form is Format.JSON:
         _write_json(names, kinds, rows, out)
     else:
-        _write_table(names, kinds, islice(rows, MAX_TABLE_ROWS), out, spell or {})
+        _write_table(names, kinds, islice(rows, MAX_TABLE_ROWS), out, formats or {})
 
 
 def _kind(type_: Any) -> str:
@@ -123,12 +125,12 @@ def _write_table(
     kinds: list[str],
     rows: Iterable[Any],
     out: TextIO,
-    spell: Mapping[str, Callable[[Any], str]],
+    formats: Mapping[str, Callable[[Any], str]],
 ) -> None:
     def cell(name: str, value: Any) -> str:
         if value is None:
-            return "-" if spell else "NULL"
-        return spell.get(name, _plain)(value)
+            return "-" if formats else "NULL"
+        return formats.get(name, _plain)(value)
 
     lines = [names, *(list(map(cell, names, row)) for row in rows)]
     lines = [[text.translate(_UNPRINTABLE) for text in line] for line in lines]
@@ -140,6 +142,23 @@ def _write_table(
             padding = " " * (width - cell_len(text))
             padded.append(padding + text if kind == "number" else text + padding)
         out.write("  ".join(padded).rstrip() + "\n")
+
+
+def relation_of(rows: list[dict[str, Any]], types: Mapping[str, object]) -> duckdb.DuckDBPyRelation:
+    """Make a relation of these columns. A type is DuckDB's name for it, or a list of that."""
+    arguments = (literal(json.dumps(value, ensure_ascii=False)) for value in (rows, [types]))
+    return duckdb.default_connection().sql(
+        f"SELECT unnest(from_json({', '.join(arguments)}), recursive := true)"
+    )
+
+
+def format_time(time_ns: int, separator: str = " ", precision: str = "seconds") -> str:
+    return datetime.fromtimestamp(time_ns / 1e9).isoformat(separator, precision)
+
+
+def format_list(values: Sequence[object], most: int, separator: str = ", ") -> str:
+    listed = separator.join(map(repr, values[:most]))
+    return f"{listed} and {len(values) - most:,} more" if len(values) > most else listed
 
 
 def _scaled(amount: float, units: list[str], base: int) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import TextIO
 
 import duckdb
@@ -12,16 +11,12 @@ from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.columns import Column, show
-from gputrail.sinks.reports.render import format_duration, render
+from gputrail.sinks.reports.render import format_duration, format_time
 
 _MAX_LISTED = 5
 
 
-def _spell_time(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns / 1e9):%Y-%m-%d %H:%M:%S}"
-
-
-def _spell_length(duration_ns: int) -> str:
+def _format_length(duration_ns: int) -> str:
     minutes, seconds = divmod(round(duration_ns / 1e9), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
@@ -33,8 +28,8 @@ _COLUMNS = [
     Column("run", "run"),
     Column("service", "service"),
     Column("version", "version"),
-    Column("started", "started_ns", _spell_time),
-    Column("duration", "duration_ns", _spell_length),
+    Column("started", "started_ns", format_time),
+    Column("duration", "duration_ns", _format_length),
     Column("ranks", "ranks", "{:,}".format),
     Column("steps", "steps", "{:,}".format),
     Column("state", "state"),
@@ -46,7 +41,7 @@ _COLUMNS = [
 def print_runs(
     store: Store, selection: Selection, limit: int | None, form: Format, out: TextIO
 ) -> tuple[int, int]:
-    """The latest first. Returns how many were shown and how many match."""
+    """Print the runs, the latest first. Return how many were shown and how many match."""
     # A run is chosen whole if any of its processes has had the labels.
     query = f"""
         FROM runs
@@ -59,10 +54,7 @@ def print_runs(
     """
     found = duckdb.from_arrow(store.sql(query).to_arrow_table())
     shown = found.limit(limit) if limit else found
-    if form is Format.TABLE:
-        show(shown, _COLUMNS, out)
-    else:
-        render(shown, form, out)
+    show(shown, _COLUMNS, out, form)
     return len(shown), len(found)
 
 
@@ -96,8 +88,7 @@ def find_run(store: Store, typed: str) -> str:
 
 
 def processes_of(store: Store, run: str) -> list[str]:
-    """All that the ledger has for a run. Unlike the view `processes`, this includes the record
-    that `gputrail run` keeps of the job, so a run stays in `runs` until these are all gone."""
+    """The ids of a run's processes, and of the records that `gputrail run` keeps of the job."""
     rows = store.sql("SELECT process FROM _run_members WHERE run = ?", [run]).fetchall()
     if not rows:
         raise QueryError(f"there is no run {run!r} any more. To list them: gputrail runs")

@@ -8,22 +8,32 @@ import duckdb
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.render import format_duration, render
+from gputrail.sinks.reports.columns import Column, show
+from gputrail.sinks.reports.render import format_duration
 
 _Rank = dict[str, Any]
 
-_TABLE = """
-    service, version, run, host, rank, pid, device, verdict, confidence, late_ns AS "late by",
-    late_share AS share, waited_ns AS waited, step_ns AS step, outside_ns AS outside,
-    matched_count || '/' || collective_count AS matched, extra_path AS "extra time in",
-    run_id AS "run id"
-"""
+_COLUMNS = [
+    *(
+        Column(name, name)
+        for name in ("service", "version", "run", "host", "rank", "pid", "device")
+    ),
+    Column("verdict", "verdict"),
+    Column("confidence", "confidence"),
+    Column("late by", "late_ns", lambda ns: format_duration(max(ns, 0))),
+    Column("share", "late_share", lambda share: f"{max(share, 0):.1%}"),
+    *(Column(name, f"{name}_ns", format_duration) for name in ("waited", "step", "outside")),
+    Column("matched", "matched_count || '/' || collective_count"),
+    Column("extra time in", "extra_path"),
+    Column("run id", "run_id"),
+]
 
 _NO_COLLECTIVES = (
     "no collectives seen, so it cannot be told whether a rank is late. A collective is a kernel "
     "that communicates, or a range with a name such as all_reduce, gloo:all_gather or barrier."
 )
 
+# The explanation of each value of the view's `reason`.
 _REASONS = {
     "no collectives seen": "no collectives seen, and no rank's steps are longer than the others'. "
     "Ranks that wait for each other have equal steps; put a range named all_reduce or barrier "
@@ -48,7 +58,7 @@ _REASONS = {
 
 
 def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
-    """Returns the findings, as sentences. CSV and JSON have the columns of the view."""
+    """Print the ranks, and return the findings. CSV and JSON have the columns of the view."""
     judged = filters.call(  # with no filter on the rank, which is only late beside the others
         "stragglers_where",
         only_service=selection.service,
@@ -59,29 +69,19 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
     )
     order = "service, version, run, late_ns DESC, rank, pid, device"
     rows = store.sql(f"FROM {judged} ORDER BY {order}").to_arrow_table()
-    ranks = duckdb.from_arrow(rows)
-    if form is not Format.TABLE:
-        render(ranks, form, out)
-    elif len(rows):
-        spell: dict[str, Any] = dict.fromkeys(["waited", "step", "outside"], format_duration)
-        spell |= {"late by": _lateness, "share": lambda share: f"{max(share, 0):.1%}"}
-        render(ranks.project(_TABLE), form, out, spell)
+    if len(rows) or form is not Format.TABLE:
+        show(duckdb.from_arrow(rows), _COLUMNS, out, form)
     runs = groupby(rows.to_pylist(), lambda rank: (rank["service"], rank["version"], rank["run"]))
-    findings = [
-        f"{service!r}{f' version {version!r}' * (version is not None)}, run {run}: {finding}"
-        for (service, version, run), own in runs
-        for finding in _findings(list(own))
-    ]
+    findings = []
+    for (service, version, run), ranks in runs:
+        job = repr(service) if version is None else f"{service!r} version {version!r}"
+        findings += [f"{job}, run {run}: {finding}" for finding in _findings(list(ranks))]
     return findings or [_NO_COLLECTIVES]
-
-
-def _lateness(nanoseconds: int) -> str:
-    return format_duration(max(nanoseconds, 0))
 
 
 def _findings(ranks: list[_Rank]) -> list[str]:
     if suspects := [rank for rank in ranks if rank["confidence"]]:
-        return [_accusation(rank) for rank in suspects]
+        return [_describe_late(rank) for rank in suspects]
     if reasons := [rank["reason"] for rank in ranks if rank["reason"]]:
         return [f"cannot tell: {_REASONS[max(reasons, key=reasons.count)]}."]
     return [
@@ -90,7 +90,7 @@ def _findings(ranks: list[_Rank]) -> list[str]:
     ]
 
 
-def _accusation(rank: _Rank) -> str:
+def _describe_late(rank: _Rank) -> str:
     who = f"process {rank['pid'] or rank['process']}"
     if rank["rank"] is not None:
         who = f"rank {rank['rank']}"
@@ -107,6 +107,7 @@ def _accusation(rank: _Rank) -> str:
         f"{cost} ({rank['late_share']:.0%})."
     )
     if rank["extra_path"] is not None:
-        place = "the kernels of " * (rank["extra_kind"] == "kernel") + repr(rank["extra_path"])
-        sentence += f" It spent {format_duration(rank['extra_ns'])} more than they did in {place}."
+        path = repr(rank["extra_path"])
+        where = f"the kernels of {path}" if rank["extra_kind"] == "kernel" else path
+        sentence += f" It spent {format_duration(rank['extra_ns'])} more than they did in {where}."
     return sentence

@@ -8,17 +8,14 @@ from gputrail.schemas.models.reports import Format, Selection, TimelineRows
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
-from gputrail.sinks.reports.columns import (
-    BY_PROCESS,
-    Column,
-    filtered,
-    process_columns,
-    show,
-    tail_of,
-)
+from gputrail.sinks.reports.columns import BY_PROCESS, Column, process_columns, show, tail_of
 from gputrail.sinks.reports.no_match import what_there_is
 from gputrail.sinks.reports.render import format_duration, render
+from gputrail.sinks.reports.view_rows import selected_rows
 
+_NOTABLE_SHARE_OF_IDLE = 0.1
+
+_DEVICE = Column("device", "device")
 _TIMES = [
     Column("span", "span_ns", format_duration),
     Column("busy", "busy_ns", format_duration),
@@ -47,31 +44,27 @@ _LATE = [
 def print_timeline(
     store: Store, selection: Selection, rows: TimelineRows, limit: int, form: Format, out: TextIO
 ) -> list[str]:
-    """Returns notes for the reader. CSV and JSON have the columns of one view."""
+    """Print the report, and return notes. CSV and JSON have the columns of one view."""
     if rows is TimelineRows.LATE:
         late = _worst_ranges(store, selection, limit)
-        if form is Format.TABLE:
-            found = show(late, process_columns(late) + _LATE, out)
-        else:
-            found = render(late, form, out)
-        if found:
+        if show(late, [*process_columns(late), _DEVICE, *_LATE], out, form):
             return []
-        totals = filtered(store, "gpu_timeline", selection)
+        totals = selected_rows(store, "gpu_timeline", selection)
         notes = _notes(store, selection, totals)
         return ["no launch was seen to be late.", *notes] if len(totals) else notes
 
     by_step = rows is TimelineRows.STEPS
-    totals = filtered(store, "gpu_steps" if by_step else "gpu_timeline", selection)
-    totals = totals.order(BY_PROCESS + ", step" * by_step)
+    totals = selected_rows(store, "gpu_steps" if by_step else "gpu_timeline", selection)
+    totals = totals.order(f"{BY_PROCESS}, step" if by_step else BY_PROCESS)
     if form is not Format.TABLE:
         render(totals, form, out)
+    elif by_step:
+        show(totals, [*process_columns(totals), _DEVICE, Column("step", "step"), *_TIMES], out)
     else:
-        labels = process_columns(totals)
-        is_thinned = not by_step and len(totals.filter("folded_ns > 0")) > 0
-        show(
-            totals, labels + [Column("step", "step")] * by_step + _TIMES + _FOLDED * is_thinned, out
-        )
-        if not by_step and len(totals.filter("idle_late_ns > 0")):
+        labels = [*process_columns(totals), _DEVICE]
+        has_folded = len(totals.filter("folded_ns > 0")) > 0
+        show(totals, labels + _TIMES + (_FOLDED if has_folded else []), out)
+        if len(totals.filter("idle_late_ns > 0")):
             out.write("\nWhile the GPU was idle and its next work had not been launched:\n")
             show(_worst_ranges(store, selection, limit), labels + _LATE, out)
     notes = _notes(store, selection, totals)
@@ -95,7 +88,7 @@ def _how_to_get_steps(store: Store, totals: duckdb.DuckDBPyRelation) -> str:
 
 
 def _worst_ranges(store: Store, selection: Selection, limit: int) -> duckdb.DuckDBPyRelation:
-    ranges = filtered(store, "gpu_late_ranges", selection)
+    ranges = selected_rows(store, "gpu_late_ranges", selection)
     return ranges.order(f"late_ns DESC, {BY_PROCESS}, path").limit(limit)
 
 
@@ -106,7 +99,7 @@ def _notes(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelation) 
     notes = _left_out(store, selection, totals)
     if rows == 0:
         return notes or [f"no kernel, copy or memset matches. {_why_no_work(store, selection)}"]
-    if other_ns and other_ns * 10 >= idle_ns:
+    if other_ns and other_ns >= idle_ns * _NOTABLE_SHARE_OF_IDLE:
         notes.append(
             f"{other_ns / idle_ns:.0%} of the idle time is `other`: it came before work whose "
             "launch was not recorded, so its cause is not known."
@@ -123,7 +116,7 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
     if not folded(store, selection):
         return []
     by_step = "step" in totals.columns
-    devices = filtered(store, "gpu_timeline", selection) if by_step else totals
+    devices = selected_rows(store, "gpu_timeline", selection) if by_step else totals
     [(whole_ns, folded_ns, work_ns)] = devices.aggregate(
         "coalesce(sum(span_ns), 0), sum(folded_ns), sum(folded_work_ns)"
     ).fetchall()
@@ -136,7 +129,7 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
         "nothing missing, keep the spool emptied, and run `gputrail capture --kernel` or raise "
         "GPUTRAIL_EVENT_BUDGET."
     ]
-    steps = totals if by_step else filtered(store, "gpu_steps", selection)
+    steps = totals if by_step else selected_rows(store, "gpu_steps", selection)
     [(count, cut)] = steps.aggregate(
         "count(step), count(step) FILTER (lead_in_ns IS NULL)"
     ).fetchall()

@@ -8,10 +8,10 @@ import duckdb
 from gputrail.schemas.models.reports import Format, Order, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.columns import IS_PYTHON_FRAME, READABLE_NAME
-from gputrail.sinks.reports.render import format_bytes, format_duration, render
+from gputrail.sinks.reports.columns import IS_PYTHON_FRAME, NODE_NAME, Column, show
+from gputrail.sinks.reports.render import format_bytes, format_duration
 
-# The table's heading for each figure, its column in node_stats, and how to spell it.
+# The table's heading for each figure, its column in node_stats, and its format.
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "count": ("execution_count", "{:,}".format),
     "total": ("total_time_ns", format_duration),
@@ -38,17 +38,19 @@ def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.
 def print_top(
     store: Store, selection: Selection, order: Order, limit: int, form: Format, out: TextIO
 ) -> list[str] | None:
-    """Returns notes, or None if no node matched. CSV and JSON have the columns of node_stats."""
+    """Print the nodes and return notes, or None if none matched. CSV and JSON have node_stats."""
     nodes = duckdb.from_arrow(top(store, selection, order, limit).to_arrow_table())
-    if form is not Format.TABLE:
-        return [] if render(nodes, form, out) else None
     labels = [name for name in ("service", "version", "kind") if getattr(selection, name) is None]
-    shown = [heading for heading in _FIGURES if heading != "score" or order is Order.SCORE]
-    figures = [f'{_FIGURES[heading][0]} AS "{heading}"' for heading in shown]
-    spell = {heading: _FIGURES[heading][1] for heading in shown}
-    if not render(nodes.project(", ".join([*labels, READABLE_NAME, *figures])), form, out, spell):
+    columns = [*(Column(name, name) for name in labels), NODE_NAME]
+    columns += [
+        Column(name, *_FIGURES[name])
+        for name in _FIGURES
+        if name != "score" or order is Order.SCORE
+    ]
+    if not show(nodes, columns, out, form):
         return None
-    if selection.kind is None and len(nodes.limit(3).filter(IS_PYTHON_FRAME)):
+    frames_lead = selection.kind is None and len(nodes.limit(3).filter(IS_PYTHON_FRAME))
+    if form is Format.TABLE and frames_lead:
         return [
             "Python frames (kind span) lead this list, and idle threads have them too. For "
             "operators add --kind range, and for the GPU's work --kind kernel."

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from gputrail.schemas.models.reports import Format, Order, Selection
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.columns import Column, filtered, show, start_of
-from gputrail.sinks.reports.render import format_duration, render
+from gputrail.sinks.reports.columns import Column, show, start_of
+from gputrail.sinks.reports.render import format_duration
+from gputrail.sinks.reports.view_rows import selected_rows
 
 _Row = dict[str, Any]
 _Key = tuple[str | None, str | None, str | None]
@@ -50,21 +51,16 @@ class Pruning:
 def print_tree(
     store: Store, selection: Selection, pruning: Pruning, form: Format, out: TextIO
 ) -> list[str] | None:
-    """Returns notes for the reader, or None if no path matched."""
-    paths = filtered(store, "path_tree", selection).to_arrow_table()
+    """Print the tree, and return notes for the reader, or None if no path matched."""
+    paths = selected_rows(store, "path_tree", selection).to_arrow_table()
     rows = paths.to_pylist()
     kept = _prune(rows, pruning)
     shown = duckdb.from_arrow(paths.take(pa.array(kept, pa.int64())))
-    if form is Format.TABLE:
-        labels = [
-            Column(name, name)
-            for name in ("service", "version")
-            if getattr(selection, name) is None
-        ]
-        has_gpu = any(row["gpu_time_ns"] is not None for row in rows)
-        show(shown, [*labels, *_HOST, *(_GPU if has_gpu else []), Column("path", _LABEL)], out)
-    else:
-        render(shown, form, out)
+    labels = [name for name in ("service", "version") if getattr(selection, name) is None]
+    columns = [*(Column(name, name) for name in labels), *_HOST]
+    if any(row["gpu_time_ns"] is not None for row in rows):
+        columns += _GPU
+    show(shown, [*columns, Column("path", _LABEL)], out, form)
     notes = []
     if len(kept) < len(rows):
         notes.append(
@@ -89,15 +85,15 @@ def _prune(rows: list[_Row], pruning: Pruning) -> list[int]:
             parent = key(row, "parent_path")
             weights[parent] = max(weights[parent], weight)
 
-    def standing(i: int) -> tuple[int, int, str]:
+    def sort_key(i: int) -> tuple[int, int, str]:
         return -weights[key(rows[i])], rows[i]["depth"], repr(key(rows[i]))
 
-    ranked = sorted(range(len(rows)), key=standing)
+    ranked = sorted(range(len(rows)), key=sort_key)
     ranges = [i for i in ranked if 0 < rows[i]["depth"] <= (pruning.depth or len(rows))]
-    apart = [i for i in ranked if rows[i]["depth"] == 0]
+    not_ranges = [i for i in ranked if rows[i]["depth"] == 0]
     roots: dict[tuple[str | None, ...], list[int]] = defaultdict(list)
     children: dict[_Key, list[int]] = defaultdict(list)
-    for i in ranges[: pruning.limit] + apart:
+    for i in ranges[: pruning.limit] + not_ranges:
         row = rows[i]
         parent = key(row, "parent_path")
         (children[parent] if row["parent_path"] else roots[parent[:2]]).append(i)

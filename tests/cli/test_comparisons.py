@@ -71,7 +71,7 @@ def test_a_planted_regression_and_straggler_are_found_and_clean_runs_raise_none(
     assert "version 'late', run 1: rank 1 is late" in done.stderr
 
 
-def test_stretches_of_time_are_compared_per_second_and_wrong_sides_are_explained(workspace):
+def test_time_ranges_are_compared_per_second_and_wrong_sides_are_explained(workspace):
     now, name = time.time_ns(), "=1+1'; --"
     spans = [
         otlp.span(name, 1000 if age_s > 2700 else 3000, now - age_s * 10**9, kind="kernel")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import gputrail
+from gputrail.sinks.reports import caveats
 from tests.support import otlp
 from tests.support.workspace import GPUTRAIL, wait_until
 
@@ -40,10 +41,14 @@ def test_sql_ingests_the_spool_first_and_prints_only_the_result(workspace):
     query = "-- a comment\nselect name, start_ns from spans;"
     (row,) = workspace.cli_json("sql", query)
     assert (row["name"], row["start_ns"]) == workspace.stored(query)[0]
-    as_csv = workspace.cli("sql", "-", "--format", "csv", stdin=f"{query}\r\n".encode("utf-16"))
+    as_csv = workspace.cli("sql", "-", "--format", "csv", stdin=f"{query}\r\n".encode("utf-8-sig"))
     assert list(csv.DictReader(as_csv.stdout.splitlines())) == [
         {name: str(value) for name, value in row.items()}
     ]
+    assert (
+        "Save it as UTF-8"
+        in workspace.cli("sql", "-", stdin=query.encode("utf-16"), expect=1).stderr
+    )
     table = workspace.cli("sql", query)
     assert (table.stdout.splitlines()[2].split()[0], table.stderr) == ("[bold]é", "")
 
@@ -170,9 +175,10 @@ def test_top_says_what_its_totals_leave_out_for_the_selection(workspace):
     assert "1 message(s) (undecodable)" in workspace.cli("top").stderr
 
 
-def test_top_points_at_a_process_that_hangs(recording):
+def test_top_points_at_a_process_that_hangs(recording, monkeypatch):
+    monkeypatch.setattr(caveats, "_LONG_OPEN_NS", 10**7)
     with gputrail.range("all_reduce"):
-        time.sleep(5.1)
+        time.sleep(0.02)
         gputrail.flush()
         assert "open for over 5 s" in recording.cli("top").stderr
 

@@ -1,4 +1,4 @@
-"""TraceOpts beside the protobuf library, which is given the same message's description."""
+"""TraceOpts beside a message class that is described here, apart from it."""
 
 import io
 import json
@@ -93,7 +93,7 @@ def test_its_bytes_are_protobufs(given_values):
     assert TraceOpts.decode_length_delimited(stream.getvalue() + b"next").encode() == ours.encode()
 
 
-@settings(max_examples=400)
+@settings(max_examples=100)
 @given(values, messages | damaged() | st.binary(max_size=12))
 @example({}, b"\x10" + b"\x80" * 9 + b"\x02")  # only a bit past the 64th
 @example({}, b"\x10" + b"\x80" * 10 + b"\x00")

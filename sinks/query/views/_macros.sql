@@ -7,7 +7,7 @@ CREATE MACRO _score(time_ns, peak_bytes, executions) AS
     0.5::DOUBLE * (_total(time_ns) / 1e9) + 0.3::DOUBLE * (max(peak_bytes) / 1e6)
     + 0.2::DOUBLE * sum(executions);
 
--- The bucket that holds the execution of this rank. A bucket may occur more than once in the list.
+-- The bucket that holds the `wanted`-th shortest execution. The list may have a bucket several times.
 CREATE MACRO _bucket_at(histogram, wanted) AS
     list_reduce(
         list_sort(histogram),
@@ -25,6 +25,7 @@ CREATE MACRO _percentile_ns(histogram, executions, pct, min_ns, max_ns) AS
         AS BIGINT
     )));
 
+-- A rollup window's length. The column is NULL for a window of 10 seconds.
 CREATE MACRO _length(window_length_ns) AS coalesce(window_length_ns, getvariable('_window_ns'));
 
 -- Whether a window ends after this time. The first test is the one that skips row groups.
@@ -34,7 +35,7 @@ CREATE MACRO _reaches(window_ns, window_length_ns, time_ns) AS
 
 CREATE MACRO _hex(id) AS printf('%016x', id);
 
--- The half of a trace id, as it is stored, that begins at this digit.
+-- Converts 16 hex digits of a trace id, from the `first` on, to the BIGINT that stores them.
 CREATE MACRO _half_of(trace_id, first) AS ('0x' || substr(lpad(
     CASE WHEN regexp_full_match(trace_id, '[0-9a-fA-F]{1,32}') THEN trace_id
          ELSE error('a trace id is up to 32 hex digits, and not ' || trace_id) END,
@@ -43,14 +44,18 @@ CREATE MACRO _half_of(trace_id, first) AS ('0x' || substr(lpad(
 
 CREATE MACRO _sizes(text) AS TRY_CAST(string_split(text, ',') AS INTEGER[]);
 
--- A path's parts, still escaped.
+-- Splits a path into the names of its ranges, which keep their backslashes.
 CREATE MACRO _path_parts(path) AS
     regexp_extract_all('/' || nullif(path, ''), '(?s)/((?:[^/\\]|\\.|\\$)*)', 1);
 
+-- Takes the backslashes out of one of those names.
+CREATE MACRO _unescaped(part) AS regexp_replace(part, '\\([/\\])', '\1', 'g');
+
 CREATE MACRO _parent_path(path) AS array_to_string(_path_parts(path)[:-2], '/');
 
--- A kernel's name with its namespaces, and without its template arguments and parameters.
-CREATE MACRO _function_of(kernel) AS regexp_extract(
+-- A kernel's name without its template arguments and parameters. Unlike `short_name` it keeps the
+-- namespaces, which some of `kernel_rules` look for.
+CREATE MACRO _qualified_name(kernel) AS regexp_extract(
     regexp_replace(kernel, '^void |(\(anonymous namespace\)|<unnamed>)::', '', 'g'), '^[^<(]*'
 );
 
@@ -61,10 +66,10 @@ CREATE MACRO _names_a_collective(name) AS regexp_matches(
     'i'
 );
 
--- The variables are the patterns of kernel_rules.sql.
+-- Whether a kernel communicates, by the patterns that kernel_rules.sql puts in these variables.
 CREATE MACRO _communicates(kernel) AS CASE
     WHEN regexp_matches(kernel, getvariable('_compute_kernels')::VARCHAR, 'i') THEN false
     WHEN regexp_matches(kernel, getvariable('_comm_kernels')::VARCHAR, 'i') THEN true
-    ELSE regexp_matches(_function_of(kernel), getvariable('_comm_rules')::VARCHAR, 'i')
-         AND NOT regexp_matches(_function_of(kernel), getvariable('_compute_rules')::VARCHAR, 'i')
+    ELSE regexp_matches(_qualified_name(kernel), getvariable('_comm_rules')::VARCHAR, 'i')
+         AND NOT regexp_matches(_qualified_name(kernel), getvariable('_compute_rules')::VARCHAR, 'i')
 END;

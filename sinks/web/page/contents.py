@@ -74,7 +74,7 @@ def losses(store: Store, scope: Scope) -> Json:
         for reason, amount in caveats.lost(store, scope.selection())
     ]
     folded = caveats.folded(store, scope.selection())
-    old = [old_data.expired(store, scope.selection(), data) for data in ("totals", "spans")]
-    expired = [note.partition(" See:")[0].capitalize() for notes in old for note in notes]
+    old = [old_data.expiry(store, scope.selection(), data) for data in ("totals", "spans")]
+    expired = [note.capitalize() for notes in old for note in notes]
     found = {"lost": lost, "unfinished": unfinished, "waiting": waiting, "folded": folded}
     return found | {"expired": expired, "rationed": caveats.rationed(store, scope.selection())}

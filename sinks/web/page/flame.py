@@ -5,13 +5,13 @@ from typing import Literal
 
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.nodes import running
-from gputrail.sinks.web.page.scope import Json, TimeRange, fetch
+from gputrail.sinks.web.page.scope import Json, TimeRange, fetch, with_display_names
 
 Measure = Literal["host", "gpu"]
 
 MAX_FRAMES = 20_000
 
-_PARTS = r"list_transform(_path_parts(path), lambda p: regexp_replace(p, '\\([/\\])', '\1', 'g'))"
+_PARTS = "list_transform(_path_parts(path), lambda part: _unescaped(part))"
 
 
 @dataclass(eq=False)
@@ -79,7 +79,7 @@ def flame(store: Store, time_range: TimeRange, measure: Measure) -> Json:
     ]
     spans = f"SELECT 1 FROM {time_range.rows} WHERE kind = 'span' LIMIT 1"
     return running(store, time_range, is_wanted) | {
-        "frames": listed,
+        "frames": with_display_names(listed),
         "left_out": len(frames) - len(kept),
         "has_only_spans": measure == "host" and not rows and bool(fetch(store, spans)),
     }

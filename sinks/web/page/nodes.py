@@ -5,7 +5,14 @@ from itertools import pairwise
 
 from gputrail.schemas.store.tables import BUCKETS_PER_DOUBLING, WINDOW_NS, ZERO_BUCKET
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.web.page.scope import MAX_BINS, Json, TimeRange, fetch, records
+from gputrail.sinks.web.page.scope import (
+    MAX_BINS,
+    Json,
+    TimeRange,
+    fetch,
+    records,
+    with_display_names,
+)
 
 MAX_NODES = 20_000
 SLOWEST = 10
@@ -50,7 +57,7 @@ def table(store: Store, time_range: TimeRange) -> Json:
         f"""SELECT * EXCLUDE (histogram) FROM ({merged})
             ORDER BY total DESC NULLS FIRST, kind, name LIMIT {MAX_NODES + 1}""",
     )
-    return {"nodes": nodes[:MAX_NODES], "has_more": len(nodes) > MAX_NODES}
+    return {"nodes": with_display_names(nodes[:MAX_NODES]), "has_more": len(nodes) > MAX_NODES}
 
 
 def running(store: Store, time_range: TimeRange, is_wanted: str = "true") -> Json:
@@ -83,7 +90,10 @@ def running(store: Store, time_range: TimeRange, is_wanted: str = "true") -> Jso
         """,
     )
     counts = [node.pop("nodes") for node in found]
-    return {"running": found, "more_running": max(counts, default=0) - len(found)}
+    return {
+        "running": with_display_names(found),
+        "more_running": max(counts, default=0) - len(found),
+    }
 
 
 def charts(store: Store, time_range: TimeRange, kind: str, name: str) -> Json:

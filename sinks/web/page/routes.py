@@ -16,17 +16,15 @@ from gputrail.sinks.reports.runs import only_run
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
 from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.memory import memory
-from gputrail.sinks.web.page.scope import Json, Scope, TimeRange
+from gputrail.sinks.web.page.scope import Json, Scope, TimeRange, with_display_names
 from gputrail.sinks.web.readers import Readers
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FRESH = {"Cache-Control": "no-cache"}
 _LAST_NS = 2**63 - 1
-_PICKERS = {
-    "--per process": "“Per process”",
-    "with --service": "under “Service”",
-    "for --service": "for the service",
-}
+_PICKERS = diff.Controls(
+    per_process="“Per process”", choose_service="under “Service”", service="the service"
+)
 
 _Instant = Annotated[int, Query(ge=0, le=_LAST_NS)]
 
@@ -147,23 +145,13 @@ def _data(readers: Readers) -> APIRouter:
             before, after = (
                 diff.side_named(store, name, Selection(service or None)) for name in (a, b)
             )
-            try:
-                found = diff.compare(store, before, after, per)
-            except QueryError as error:
-                raise QueryError(_without_flags(str(error))) from error
-            rows = diff.with_verdicts(found.nodes).to_arrow_table().to_pylist()
-            return {"basis": found.basis, "summary": _without_flags(found.summary), "nodes": rows}
+            found = diff.compare(store, before, after, per, _PICKERS)
+            rows = with_display_names(diff.with_verdicts(found.nodes).to_arrow_table().to_pylist())
+            return {"basis": found.basis, "summary": found.summary, "nodes": rows}
 
         return answer(compared)
 
     return routes
-
-
-def _without_flags(text: str) -> str:
-    """The command's advice, in terms of the page's pickers."""
-    for flag, words in _PICKERS.items():
-        text = text.replace(flag, words)
-    return text
 
 
 def _overview(store: Store, time_range: TimeRange) -> Json:

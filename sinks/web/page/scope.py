@@ -15,6 +15,7 @@ from gputrail.schemas.store.tables import (
 )
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.columns import display_name
 
 Json = dict[str, Any]
 
@@ -36,6 +37,10 @@ def window_of(time_ns: int, length_ns: int = WINDOW_NS) -> int:
 
 def fetch(store: Store, query: str, **parameters: Any) -> list[Any]:
     return store.sql(query, parameters or None).fetchall()
+
+
+def with_display_names(nodes: list[Json]) -> list[Json]:
+    return [n | {"display_name": display_name(n["kind"], n["name"] or "")} for n in nodes]
 
 
 def records(store: Store, query: str, **parameters: Any) -> list[Json]:

@@ -10,7 +10,7 @@ from gputrail.schemas import native
 from gputrail.schemas.store.tables import WINDOW_NS
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
-from gputrail.sinks.web.page.scope import Json, Scope, fetch, records
+from gputrail.sinks.web.page.scope import Json, Scope, fetch, records, with_display_names
 
 MAX_EVENTS = 200_000
 MAX_PROCESSES = 2000
@@ -102,7 +102,7 @@ def events(store: Store, scope: Scope, moment_ns: int | None) -> Json:
         "until": str(scope.until_ns),
         "is_cut": is_cut,
         "tracks": [found | {"number": _text(found["number"])} for found in tracks],
-        "nodes": nodes,
+        "nodes": with_display_names(nodes),
         "folded": folded_times(store, scope),
         "track": track.tolist(),
         "node": node.tolist(),

@@ -27,6 +27,7 @@ from gputrail.schemas.models.trace_opts import PROFILERS, TraceOpts
 from gputrail.sinks.query.errors import query_errors
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import capture_lookup
+from gputrail.sinks.reports.render import format_list
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ _Path = str | os.PathLike[str]
 _WAIT_SECONDS = 3
 _FLEET_WAIT_SECONDS = 5
 _SHIPPING_SECONDS = 10
+_POLL_SECONDS = 0.5
 _MAX_NAMED = 10
 
 
@@ -68,7 +70,7 @@ def capture(
 
 
 def options_of(duration: float | TraceOpts, switches: Iterable[bool]) -> TraceOpts:
-    """`switches` turn on more profilers, in the order of their fields."""
+    """Check the duration and choose the profilers. `switches` are in the order of PROFILERS."""
     seconds = duration.duration if isinstance(duration, TraceOpts) else duration
     is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
     if not is_number or not 0 < seconds <= MAX_DURATION_SECONDS:
@@ -114,10 +116,10 @@ def make_request(
 def run_capture(
     settings: Settings, request: Request, progress: Progress, *, patient: bool
 ) -> CaptureResult:
-    """Unless `patient`, it does not wait for a process to start where none runs."""
+    """Ask and follow the answers. If no process is running, only a `patient` call waits for one."""
     mailbox = Mailbox(Spool(settings.spool))
     if not (patient or settings.control_topic or mailbox.live_processes()):
-        raise RequestError(_nobody(settings, request, [], set()))
+        raise RequestError(_why_no_answer(settings, request, [], set()))
     asked_ns = time.time_ns()
     with OpenRequest(settings, request) as open_request:
         open_request.follow(progress)
@@ -130,7 +132,7 @@ def run_capture(
     except GputrailError as error:  # the answers are still worth having
         notes.append(_no_store(settings, request, error))
     if not answers:
-        raise RequestError(_nobody(settings, request, live, open_request.relaying_hosts))
+        raise RequestError(_why_no_answer(settings, request, live, open_request.relaying_hosts))
     if not stored and not notes:
         notes.append(_late(settings, request))
     heard = {answer.process for answer in answers}
@@ -151,23 +153,23 @@ def run_capture(
 def _wait_for_events(
     settings: Settings, store: Store, capture_id: str, answers: tuple[Answer, ...]
 ) -> bool:
-    """A process's batches come in order, so its events are there once its last record is."""
+    """Wait until each process's last record of the capture is stored, as its events come first."""
     ended = {a.process for a in answers if a.traced and a.status is not Status.LOST}
     seconds = 2 * settings.commit_seconds + _SHIPPING_SECONDS if settings.kafka else 0
     deadline = time.monotonic() + seconds
-    said = False
+    is_announced = False
     while not ended <= capture_lookup.finished_processes(store, capture_id):
         if time.monotonic() >= deadline:
             return False
-        if not said:
-            said = True
+        if not is_announced:
+            is_announced = True
             log.info("waiting up to %.0f s for the events to reach the store", seconds)
-        time.sleep(0.5)
+        time.sleep(_POLL_SECONDS)
     return True
 
 
 def _live(settings: Settings, store: Store, asked_ns: int) -> list[Answer]:
-    """The store has a process's present labels, which the spool does not."""
+    """The live processes, with their present labels, which the store has and the spool does not."""
     here = Mailbox(Spool(settings.spool)).live_processes()
     return capture_lookup.live_processes(
         store, here, asked_ns, in_fleet=bool(settings.control_topic)
@@ -181,46 +183,44 @@ def _matches(request: Request, process: Answer) -> bool:
     )
 
 
-def _nobody(settings: Settings, request: Request, live: list[Answer], hosts: set[str]) -> str:
+def _why_no_answer(
+    settings: Settings, request: Request, live: list[Answer], hosts: set[str]
+) -> str:
     asked = [f"service {request.service!r}"]
     asked += [
         f"{name} {label!r}" for name in ("version", "host") if (label := getattr(request, name))
     ]
-    asked += [f"rank {_some(request.ranks, ' or ')}"] * bool(request.ranks)
-    said = [f"no live process with {', '.join(asked)} answered."]
+    if request.ranks:
+        asked.append(f"rank {format_list(request.ranks, _MAX_NAMED, ' or ')}")
+    sentences = [f"no live process with {', '.join(asked)} answered."]
     own = [each for each in live if each.service == request.service]
     if matching := [each for each in own if _matches(request, each)]:
-        said.append(f"{len(matching):,} matched: each {capture_lookup.SILENT}.")
+        sentences.append(f"{len(matching):,} matched: each {capture_lookup.SILENT}.")
     elif own:
         labels = {
             name: sorted({getattr(each, name) for each in own} - {None})
             for name in ("version", "host", "rank")
         }
-        listed = (f"{name} {_some(found) or 'unset'}" for name, found in labels.items())
-        said.append(f"Its live processes have {'; '.join(listed)}.")
-    elif live:
-        said.append(
-            f"The live services are {_some(sorted({each.service or '' for each in live}))}."
+        listed = (
+            f"{name} {format_list(found, _MAX_NAMED) or 'unset'}" for name, found in labels.items()
         )
+        sentences.append(f"Its live processes have {'; '.join(listed)}.")
+    elif live:
+        services = sorted({each.service or "" for each in live})
+        sentences.append(f"The live services are {format_list(services, _MAX_NAMED)}.")
     elif not settings.control_topic:
-        said.append(
+        sentences.append(
             f"Run this as the user who records, with the job's spool (this is {settings.spool}), "
             "or set GPUTRAIL_KAFKA to reach other hosts."
         )
     if hosts:
-        said.append(f"The request reached {len(hosts):,} host(s).")
+        sentences.append(f"The request reached {len(hosts):,} host(s).")
     elif settings.control_topic:
-        said.append(
+        sentences.append(
             f"No shipper relayed the request from the topic {settings.control_topic!r}: each host "
             "needs `gputrail ship` or `gputrail run`, with the same Kafka settings."
         )
-    return " ".join(said)
-
-
-def _some(labels: Iterable[object], between: str = ", ") -> str:
-    listed = [repr(label) for label in labels]
-    more = f" and {len(listed) - _MAX_NAMED:,} more" * (len(listed) > _MAX_NAMED)
-    return between.join(listed[:_MAX_NAMED]) + more
+    return " ".join(sentences)
 
 
 def _no_store(settings: Settings, request: Request, error: GputrailError) -> str:
@@ -231,7 +231,7 @@ def _no_store(settings: Settings, request: Request, error: GputrailError) -> str
 
 
 def _late(settings: Settings, request: Request) -> str:
-    why = "Are `gputrail ship` and `gputrail ingest` running? " * bool(settings.kafka)
+    why = "Are `gputrail ship` and `gputrail ingest` running? " if settings.kafka else ""
     return (
         f"some of the capture is not in the store at {settings.store} yet. {why}"
         f"Try later: gputrail capture --id {request.capture}"

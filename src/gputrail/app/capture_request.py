@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Is given the answers so far, and the share of the capture's time that has passed.
+# A callback that is given the answers so far, and the share of the capture's time that has passed.
 Progress = Callable[[tuple[Answer, ...], float], None]
 
 _ROUND_SECONDS = 0.1
@@ -28,7 +28,7 @@ _FINISH_SECONDS = 75  # a recorder gives its profilers 60
 
 
 class OpenRequest:
-    """The request is out while the block runs, and is withdrawn however that ends."""
+    """Sends a request when the block begins, and withdraws it however the block ends."""
 
     def __init__(self, settings: Settings, request: Request) -> None:
         self._settings, self._request = settings, request
@@ -78,10 +78,10 @@ class OpenRequest:
     def follow(self, progress: Progress) -> None:
         """Blocks until no answer is `running` and no more are to be expected."""
         while True:
-            # Before the answers are read, so that a pause of this process loses none.
+            # The clock is read before the answers, so that a pause of this process loses none.
             now = time.monotonic()
             self._listen()
-            self._give_up_on_the_quiet(now)
+            self._mark_quiet_as_lost(now)
             began_at = max(self._began_at.values(), default=now)
             progress(self.answers, min(max(now - began_at, 0) / self._request.opts.duration, 1))
             running = any(answer.status is Status.RUNNING for answer in self.answers)
@@ -124,13 +124,13 @@ class OpenRequest:
     def _take(self, answer: Answer) -> None:
         now = self._heard_at[answer.process] = time.monotonic()
         known = self._answers.get(answer.process)
-        # One can come by both ways, and the older last.
+        # An answer can come through both the spool and the topic, and the older one last.
         if known is None or known.status in (Status.RUNNING, Status.LOST):
             self._answers[answer.process] = answer
         if answer.traced:
             self._began_at.setdefault(answer.process, now)
 
-    def _give_up_on_the_quiet(self, now: float) -> None:
+    def _mark_quiet_as_lost(self, now: float) -> None:
         for process, answer in self._answers.items():
             if answer.status is not Status.RUNNING:
                 continue

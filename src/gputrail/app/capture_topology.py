@@ -90,7 +90,7 @@ def _plan(given: _Path | Mapping[str, Any], mechanism: str | None, output: _Path
 
 
 def _labels(plan: Plan, finding: Finding) -> dict[str, Any]:
-    """The reports compare the ranks within a version, and one version with another."""
+    """Give each replica and window a version, as the reports compare ranks within a version."""
     replica = [finding.replica.name] if len(plan.topology.replicas) > 1 else []
     version = "/".join([plan.topology.version or plan.capture_id, *replica, finding.window])
     return {

@@ -24,9 +24,10 @@ from gputrail.sinks.storage.staging import write_errors
 
 _PROBE_SECONDS = 60
 
+# What each source gives.
 _GIVES = {
     "nvtx": "ranges and markers from NVTX calls",
-    "cupti": "kernels, copies or driver allocations",
+    "cupti": "kernels, copies and driver allocations",
     "cuda_events": "stream time for ranges",
     "nvml": "device readings",
     "cache_misses": "cache misses for ranges",
@@ -62,7 +63,7 @@ def examine(settings: Settings) -> list[Finding]:
 
 
 def _probe(settings: Settings) -> dict[str, Any]:
-    """In a process of its own, since a broken driver can crash or hang the one that loads it."""
+    """Try to record in another process, as a broken driver can crash or hang its loader."""
     command = [sys.executable, "-m", "gputrail.producers.launch.probe"]
     with tempfile.TemporaryDirectory(prefix="gputrail-doctor-") as scratch:
         variables = variables_for_recorder(settings) | recording_environment(command)
@@ -76,7 +77,7 @@ def _probe(settings: Settings) -> dict[str, Any]:
             failure = f"ended with status {done.returncode}" if done.returncode else None
         except subprocess.TimeoutExpired as error:
             output, failure = error.stdout or b"", f"hung for {_PROBE_SECONDS} s"
-    # A line for each stage, so that a crash leaves the answers before it.
+    # It prints a line for each stage, so that a crash leaves the answers before it.
     found: dict[str, Any] = {"failure": failure}
     for line in output.splitlines():
         if line.startswith(b'{"'):
@@ -102,7 +103,7 @@ def _recording(settings: Settings) -> Iterator[Finding]:
             why_off = "there is no GPU to use"
         if why_off is None:
             opt_in = ", with --cache-misses" if source == "cache_misses" else ""
-            yield Finding(source, State.OK, gives.replace(" or ", " and ") + opt_in)
+            yield Finding(source, State.OK, gives + opt_in)
         else:
             yield Finding(source, State.OFF, f"no {gives}: {why_off}")
 

@@ -15,7 +15,8 @@ from pathlib import Path
 from gputrail.schemas import native
 from gputrail.schemas.errors import GputrailError
 
-# All but those that cannot be caught, that a process causes itself, and that stop or continue it.
+# These signals are not passed on: they cannot be caught, a process causes them itself, or they stop
+# or continue it.
 _OWN = "KILL STOP TSTP TTIN TTOU CONT CHLD PIPE XFSZ SEGV BUS FPE ILL TRAP SYS"
 _FORWARDED = signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _OWN.split()}
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -88,7 +89,7 @@ class Job:
                 receive(max(due, 0))
                 asked = time.monotonic()
                 seen = self._witness.ask()
-                receive(0)  # so that ours are not dated after its, however long we were kept
+                receive(0)  # so that our signals are never dated after the witness's
                 witnessed |= dict.fromkeys(seen, time.monotonic())
                 while held and held[0][0] + _GRACE_SECONDS <= asked:
                     came, number = held.popleft()
@@ -105,7 +106,7 @@ class Job:
 
     @contextmanager
     def afterwards(self) -> Iterator[None]:
-        """For the work that follows the job. A signal can end it, but not change our exit code."""
+        """Wrap the work after the job. A signal can end that work, but not change our exit code."""
 
         def on_signal(number: int, _: object) -> None:
             if number in _ENDING:
@@ -123,7 +124,10 @@ class Job:
 
 
 class _Witness:
-    """native/witness/witness.cpp. It has the job's arguments, so `pkill -f` finds both or none."""
+    """Runs native/witness/witness.cpp, which tells us the signals that the whole job got.
+
+    It has the job's arguments, so that `pkill -f` finds both or neither.
+    """
 
     def __init__(self, command: list[str]) -> None:
         self._process: subprocess.Popen[bytes] | None = None

@@ -35,7 +35,7 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
 
 
 def open_for_command(settings: Settings) -> Store:
-    """First takes in what was recorded for this store."""
+    """Take in what was recorded for the store, and open it."""
     _take_in_spool(share_of_a_query(settings), settings)
     return Store(settings.store, rules=kernel_rules(settings))
 

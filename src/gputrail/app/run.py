@@ -66,7 +66,7 @@ def _warn_if_left_to_no_shipper(spool: Spool) -> None:
 
 
 def _variables_for_destination(settings: Settings) -> dict[str, str]:
-    """The default store is not named, so that a shipper that starts late still gets the job."""
+    """Name the job's topic or store. The default store is not, so a later shipper gets the job."""
     names = ["kafka", "kafka_topic"] if settings.kafka else []
     if settings.names_a_store:
         names.append("store")
@@ -74,7 +74,7 @@ def _variables_for_destination(settings: Settings) -> dict[str, str]:
 
 
 def _spool_is_writable(settings: Settings) -> bool:
-    """Checked here so that the warning comes once, and not from each child."""
+    """This is checked here so that the warning comes once, and not from each child."""
     try:
         make_private_folder(settings.spool)
         tempfile.TemporaryFile(dir=settings.spool).close()

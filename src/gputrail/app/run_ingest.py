@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 # A round takes about a second to start, so they come less often as the job goes on.
 _FIRST_SECONDS, _LONGEST_SECONDS = 8, 60
-# A round is also due when this share of the spool's limit waits, well before detail gives way.
+# A round is also due when this share of the spool's limit waits, well before events are folded.
 _SHARE_OF_SPOOL = 1 / 8
 _LOOK_SECONDS = 1
 _POLL_SECONDS = 0.05
@@ -35,7 +35,7 @@ _LESS_MEMORY = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 def share_of_a_run(settings: Settings) -> SpoolShare:
-    """Its job may have another idea of the default store, as after it has changed HOME."""
+    """The recordings that `run` ingests. Its job's default store may differ, as with a new HOME."""
     return SpoolShare(settings, takes_defaults=not settings.names_a_store, is_quiet=True)
 
 
@@ -44,7 +44,7 @@ class _Rounds:
         self._settings = settings
         self.spool = share_of_a_run(settings)
         self._lock_name = f"ingest-{self.spool.destination.digest}.lock"
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
         self.job_ended = threading.Event()
 
     def keep_up(self) -> None:
@@ -65,14 +65,14 @@ class _Rounds:
             time.sleep(_POLL_SECONDS)
 
     def _run_round(self) -> bool | None:
-        """Whether it succeeded, or None if another `run` has one under way."""
+        """Run a round and say whether it succeeded. Return None if another `run` has one going."""
         try:
             with self.spool.try_lock(self._lock_name) as lock:
                 if lock is None:
                     return None
                 process = self._start(lock)
         except (OSError, SpoolError) as error:
-            self.say_once(f"cannot ingest for now: {error}")
+            self.warn_once(f"cannot ingest for now: {error}")
             return False
         assert process.stdin
         assert process.stderr
@@ -86,7 +86,7 @@ class _Rounds:
         return process.returncode == 0
 
     def _start(self, lock: int) -> subprocess.Popen[str]:
-        """The round takes the lock along. In a group of its own, Ctrl-Z does not suspend it."""
+        """Start a round, which inherits the lock. Its own process group keeps Ctrl-Z from it."""
         given = {name: getattr(self._settings, name) for name in ("spool", *NEW_STORE)}
         variables = {variable_of(name): str(value) for name, value in given.items() if value}
         return subprocess.Popen(
@@ -102,19 +102,19 @@ class _Rounds:
 
     def _pass_on(self, lines: Iterator[str]) -> None:
         for line in lines:
-            self.say_once(line.rstrip())
+            self.warn_once(line.rstrip())
 
-    def say_once(self, line: str) -> None:
-        """A trouble that lasts must not fill the job's log."""
+    def warn_once(self, line: str) -> None:
+        """Log a line unless one like it was logged, as a lasting fault must not fill the log."""
         kind = line.translate(dict.fromkeys(b"0123456789abcdef"))  # less its numbers and ids
-        if kind not in self._said:
-            self._said.add(kind)
+        if kind not in self._warned:
+            self._warned.add(kind)
             log.warning("%s", line)
 
 
 @contextmanager
 def ingesting_meanwhile(settings: Settings) -> Iterator[None]:
-    """While the block runs, and once after it. Trouble gives a warning, and nothing is lost."""
+    """Ingest while the block runs, and once after it. A failure only warns, and loses nothing."""
     rounds = _Rounds(settings)
 
     def keep_up() -> None:
@@ -122,7 +122,7 @@ def ingesting_meanwhile(settings: Settings) -> Iterator[None]:
             with rounds.spool.serving(rounds.spool.destination):
                 rounds.keep_up()
         except SpoolError as error:
-            rounds.say_once(str(error))
+            rounds.warn_once(str(error))
 
     thread = threading.Thread(target=keep_up, name="ingest", daemon=True)
     thread.start()

@@ -18,6 +18,7 @@ from gputrail.cli.options import (
     limit_option,
     with_settings,
 )
+from gputrail.cli.querying import warn
 from gputrail.cli.signals import exit_on_signal
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import RequestError
@@ -133,16 +134,16 @@ def _ask(settings: Settings, request: "Request", *, patient: bool) -> "CaptureRe
                 for answer in answers:
                     if answer.status is Status.DIED and before.get(answer.process) != answer:
                         log.warning("process %s on %r died", answer.pid, answer.host)
-                bar(_tally(answers) or "waiting for answers", share)
+                bar(_count_statuses(answers) or "waiting for answers", share)
 
             return run_capture(settings, request, progress, patient=patient)
     except SystemExit:
-        later = f" For what was traced: gputrail capture --id {request.capture}" * bool(seen)
+        later = f" For what was traced: gputrail capture --id {request.capture}" if seen else ""
         log.warning("the request is withdrawn.%s", later)
         raise
 
 
-def _tally(answers: "tuple[Answer, ...]") -> str:
+def _count_statuses(answers: "tuple[Answer, ...]") -> str:
     counts = Counter(answer.status for answer in answers)
     return ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
 
@@ -150,10 +151,10 @@ def _tally(answers: "tuple[Answer, ...]") -> str:
 def _exit_code(result: "CaptureResult") -> int:
     if result.complete:
         return 0
-    missing = f", {len(result.missing_ranks):,} rank(s) missing" * bool(result.missing_ranks)
+    missing = f", {len(result.missing_ranks):,} rank(s) missing" if result.missing_ranks else ""
     traced = any(answer.traced for answer in result.answers)
     verdict = "the capture is incomplete" if traced else "nothing was captured"
-    log.warning("%s: %s%s.", verdict, _tally(result.answers), missing)
+    log.warning("%s: %s%s.", verdict, _count_statuses(result.answers), missing)
     return INCOMPLETE if traced else 1
 
 
@@ -165,16 +166,14 @@ def _print_result(settings: Settings, result: "CaptureResult", output: Output) -
 
     if output.rows in (None, CaptureRows.PROCESSES):
         print_processes(answered(result), output.form, sys.stdout)
-    sys.stdout.flush()
-    for note in result.notes:
-        log.warning("%s", note)
+    warn(result.notes)
     if store_exists(settings.store):
         with Store(settings.store, rules=kernel_rules(settings)) as store:
             _print_findings(store, result.capture_id, output)
 
 
 def _print_earlier(settings: Settings, id_prefix: str, output: Output) -> None:
-    """The summary of any capture that is in the store or the spool."""
+    """Print the summary of any capture that is in the store or the spool."""
     from gputrail.app.query import open_for_command
     from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports.capture_lookup import find_capture
@@ -201,6 +200,4 @@ def _print_findings(store: "Store", capture_id: str, output: Output) -> None:
             summary.print_rows(
                 store, capture_id, output.rows, output.limit, output.form, sys.stdout
             )
-        sys.stdout.flush()
-        for note in summary.capture_caveats(store, capture_id):
-            log.warning("%s", note)
+        warn(summary.capture_caveats(store, capture_id))

@@ -1,6 +1,5 @@
 """`gputrail capture --topology`: its flags, and the verdicts that it prints."""
 
-import json
 import logging
 import sys
 from pathlib import Path
@@ -67,9 +66,7 @@ def run(
 
 
 def _print(result: TopologyCapture, form: Format) -> None:
-    import duckdb
-
-    from gputrail.sinks.reports.render import render
+    from gputrail.sinks.reports.render import relation_of, render
 
     rows = [
         {"capture_id": result.capture_id, **vars(each), "artifacts": list(map(str, each.artifacts))}
@@ -79,8 +76,5 @@ def _print(result: TopologyCapture, form: Format) -> None:
     columns |= {"verdict": "text", "events": "bigint", "detail": "text"}
     if form is not Format.TABLE:
         columns = {"capture_id": "text", **columns, "artifacts": ["text"]}
-    text = json.dumps(rows, ensure_ascii=False).encode(errors="replace").decode()
-    query = f"SELECT unnest(from_json(?, '{json.dumps([columns])}'), recursive := true)"
-    with duckdb.connect() as connection:
-        render(connection.sql(query, params=[text]), form, sys.stdout, {"events": "{:,}".format})
+    render(relation_of(rows, columns), form, sys.stdout, {"events": "{:,}".format})
     sys.stdout.flush()

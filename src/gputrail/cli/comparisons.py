@@ -10,25 +10,17 @@ import typer
 
 from gputrail.cli.options import (
     KERNEL_RULES,
+    NODE_FILTERS,
     QUERY,
     FormatOption,
-    HostOption,
-    KindOption,
-    RunOption,
-    ServiceOption,
-    SinceOption,
-    UntilOption,
-    UntilWindowOption,
-    VersionOption,
-    check_kind,
-    check_times,
     filter_option,
     is_backwards,
     limit_option,
     parse_time,
+    with_filters,
     with_settings,
 )
-from gputrail.cli.querying import querying
+from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Basis, Format, Selection
@@ -39,21 +31,20 @@ _TABLE_ROWS = 20
 
 
 @with_settings(*QUERY)
+@with_filters(
+    **NODE_FILTERS,
+    version=Annotated[str | None, filter_option("Only this version, in a side that is times.")],
+    run=Annotated[str | None, filter_option("Only this run, on both sides.")],
+    rank=None,
+)
 def diff(
     settings: Settings,
+    selection: Selection,
+    run: str | None,
     a: Annotated[
         str, typer.Argument(help="The baseline: a version, a run, or times such as 2h..1h.")
     ],
     b: Annotated[str, typer.Argument(help="What to compare with it, such as 1h..now.")],
-    service: ServiceOption = None,
-    version: Annotated[
-        str | None, filter_option("Only this version, in a side that is times.")
-    ] = None,
-    run: Annotated[str | None, filter_option("Only this run, on both sides.")] = None,
-    host: HostOption = None,
-    kind: KindOption = None,
-    since: SinceOption = None,
-    until: UntilWindowOption = None,
     per: Annotated[
         Basis | None,
         typer.Option(case_sensitive=False, help="What to divide by. Steps, if both have them."),
@@ -67,26 +58,23 @@ def diff(
     limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Compare two versions, runs or stretches of time, ranked by time added."""
-    check_kind(kind)
+    """Compare two versions, runs or time ranges, ranked by time added."""
     if fail_over is not None and not math.isfinite(fail_over):
         raise typer.BadParameter("--fail-over takes a percentage, such as 5.")
-    check_times(since, until)
-    both = Selection(service, version, host, kind, since, until)
 
     from gputrail.sinks.reports import regression_gate
     from gputrail.sinks.reports.caveats import caveats, extended_captures
     from gputrail.sinks.reports.diff import Side, compare, print_diff, side_named
     from gputrail.sinks.reports.runs import only_run
 
-    times = [_times(text, both) for text in (a, b)]
+    times = [_times(text, selection) for text in (a, b)]
     with querying(settings, run) as store:
         sides = [
-            Side(text, stretch) if stretch else side_named(store, text, both)
-            for text, stretch in zip((a, b), times, strict=True)
+            Side(text, time_range) if time_range else side_named(store, text, selection)
+            for text, time_range in zip((a, b), times, strict=True)
         ]
         if (sides[0].selection, sides[0].run) == (sides[1].selection, sides[1].run):
-            raise QueryError(f"both sides are {a!r}. Give two versions, runs or stretches of time.")
+            raise QueryError(f"both sides are {a!r}. Give two versions, runs or time ranges.")
         comparison = compare(store, sides[0], sides[1], per)
         rows = limit or (_TABLE_ROWS if form is Format.TABLE else None)
         print_diff(comparison, rows, form, sys.stdout)
@@ -95,8 +83,8 @@ def diff(
         folding = "The nodes' figures include them, and the time by the clock is that of raw steps"
         for side in sides:
             with only_run(store, side.run):
-                for note in caveats(store, side.selection, folding):
-                    log.warning("in %r, %s", side.label, note)
+                notes = caveats(store, side.selection, folding)
+            warn(f"in {side.label!r}, {note}" for note in notes)
         if fail_over is not None:
             with only_run(store, sides[1].run):
                 observed = bool(extended_captures(store, sides[1].selection))
@@ -104,14 +92,11 @@ def diff(
 
 
 @with_settings(*QUERY, *KERNEL_RULES)
+@with_filters(host=Annotated[str | None, filter_option("Only the ranks on this host.")], rank=None)
 def stragglers(
     settings: Settings,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: Annotated[str | None, filter_option("Only the ranks on this host.")] = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    selection: Selection,
+    run: str | None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Find the rank that the others wait for."""
@@ -119,21 +104,15 @@ def stragglers(
     from gputrail.sinks.reports.caveats import caveats
     from gputrail.sinks.reports.stragglers import print_stragglers
 
-    check_times(since, until)
-    selection = Selection(service, version, host, since_ns=since, until_ns=until)
     with querying(settings, run) as store:
         findings = print_stragglers(store, selection, form, sys.stdout)
         findings += old_data.expired(store, selection, "spans")
-        sys.stdout.flush()
-        for finding in findings:
-            log.info("%s", finding)
         folding = "The ranks are compared only in the steps and times that none of them folded"
-        for note in caveats(store, selection, folding):
-            log.warning("%s", note)
+        warn(findings + caveats(store, selection, folding))
 
 
 def _times(text: str, both: Selection) -> Selection | None:
-    """FROM..TO is a stretch of time, of which either end may be open. All else gives None."""
+    """Narrow `both` to FROM..TO, of which either end may be open. Any other text gives None."""
     first, dots, last = text.partition("..")
     try:
         ends = [None if end in ("", "now") else parse_time(end) for end in (first, last) if dots]

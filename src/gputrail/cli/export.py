@@ -1,6 +1,5 @@
 """`gputrail export FORMAT`: stored data in the forms that other tools read."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,19 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gputrail.cli.export_grafana import grafana
-from gputrail.cli.options import (
-    KERNEL_RULES,
-    QUERY,
-    HostOption,
-    RankOption,
-    RunOption,
-    ServiceOption,
-    SinceOption,
-    UntilOption,
-    VersionOption,
-    check_times,
-    with_settings,
-)
+from gputrail.cli.options import KERNEL_RULES, QUERY, with_filters, with_settings
+from gputrail.cli.querying import warn
 from gputrail.cli.signals import unwinding_on_signal
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import ExportError
@@ -32,7 +20,6 @@ from gputrail.schemas.models.reports import Selection
 if TYPE_CHECKING:
     from gputrail.sinks.query.store import Store
 
-log = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Write stored data in a form that another tool reads.",
@@ -61,7 +48,6 @@ _Steps = Annotated[
 
 
 def _extent(selection: Selection, steps: str | None) -> Extent:
-    check_times(selection.since_ns, selection.until_ns)
     if steps is None:
         return Extent(selection)
     found = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", steps.strip())
@@ -86,7 +72,7 @@ def _exporting(
     folding: str = "The totals include them",
     rationing: str | None = "this export lacks some events",
 ) -> Iterator[tuple["Store", list[str]]]:
-    """The store, and the warnings to print after the export, which may add to them.
+    """Yield the store, and the warnings to print afterwards, to which the export may add.
 
     `folding` and `rationing` say what each does to this export.
     """
@@ -106,9 +92,8 @@ def _exporting(
         snapshot(store),
         only_run(store, run),
     ):
-        said = old_data.expired(store, extent.selection, "spans")
-        for note in said:  # now, as it may be why nothing matches
-            log.warning("%s", note)
+        expired = old_data.expired(store, extent.selection, "spans")
+        warn(expired)  # now, as it may be why nothing matches
         if has_totals:
             folding = _RAW_STEPS if extent.steps else folding
             notes = caveats(store, extent.selection, folding, extent.steps)
@@ -118,42 +103,37 @@ def _exporting(
         if rationing:
             notes += ration_caveats(store, extent.selection, rationing)
         yield store, notes
-    for note in notes:
-        if note not in said:
-            log.warning("%s", note)
+    warn(note for note in notes if note not in expired)
 
 
 @app.command()
 @with_settings(*QUERY)
+@with_filters()
 def perfetto(
     settings: Settings,
+    selection: Selection,
+    run: str | None,
     output: _Output = None,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """A timeline for ui.perfetto.dev, as Chrome's JSON."""
     from gputrail.sinks.exports.output import write_file
     from gputrail.sinks.exports.perfetto import perfetto
 
-    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    extent = _extent(selection, steps)
     output = _file(output)
-    with _exporting(settings, run, extent, output, is_binary=False, has_totals=False) as (
-        store,
-        notes,
-    ):
+    exporting = _exporting(settings, run, extent, output, is_binary=False, has_totals=False)
+    with exporting as (store, notes):
         write_file(output, perfetto(store, extent, notes))
 
 
 @app.command()
 @with_settings(*QUERY)
+@with_filters()
 def otlp(
     settings: Settings,
+    selection: Selection,
+    run: str | None,
     output: _Output = None,
     encoding: Annotated[
         Encoding | None,
@@ -163,50 +143,37 @@ def otlp(
             show_default=False,
         ),
     ] = None,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """OpenTelemetry spans, as protobuf or JSON lines."""
     from gputrail.sinks.exports.otlp import otlp
     from gputrail.sinks.exports.output import write_file
 
-    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    extent = _extent(selection, steps)
     output = _file(output)
     named_json = output is not None and re.search(r"\.(nd)?jsonl?(\.gz)?$", output.name, re.I)
     encoding = encoding or (Encoding.JSON if named_json else Encoding.PROTOBUF)
     is_binary = encoding is Encoding.PROTOBUF
-    with _exporting(settings, run, extent, output, is_binary=is_binary, has_totals=False) as (
-        store,
-        _,
-    ):
+    exporting = _exporting(settings, run, extent, output, is_binary=is_binary, has_totals=False)
+    with exporting as (store, _):
         write_file(output, otlp(store, extent, encoding))
 
 
 @app.command()
 @with_settings(*QUERY)
+@with_filters()
 def pprof(
     settings: Settings,
+    selection: Selection,
+    run: str | None,
     output: _Output = None,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """Time, counts and allocated bytes by path, for pprof."""
     from gputrail.sinks.exports.output import write_file
     from gputrail.sinks.exports.pprof import pprof
 
-    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    extent = _extent(selection, steps)
     output = _file(output)
     rationing = "allocated bytes and samples are lower bounds, though times and counts are not"
     exporting = _exporting(
@@ -218,26 +185,22 @@ def pprof(
 
 @app.command()
 @with_settings(*QUERY)
+@with_filters()
 def folded(
     settings: Settings,
+    selection: Selection,
+    run: str | None,
     output: _Output = None,
     by: Annotated[
         Measure, typer.Option(case_sensitive=False, help="What a stack's number is.")
     ] = Measure.HOST_TIME,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
     steps: _Steps = None,
 ) -> None:
     """A line for each path, for flame graph tools."""
     from gputrail.sinks.exports.folded import folded
     from gputrail.sinks.exports.output import write_file
 
-    extent = _extent(Selection(service, version, host, None, since, until, rank), steps)
+    extent = _extent(selection, steps)
     output = _file(output)
     rationing = "these figures are lower bounds" if by in _RATIONED_MEASURES else None
     exporting = _exporting(
@@ -249,18 +212,14 @@ def folded(
 
 @app.command()
 @with_settings(*QUERY, *KERNEL_RULES)
+@with_filters()
 def parquet(
     settings: Settings,
+    selection: Selection,
+    run: str | None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new or empty folder.")
     ],
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
 ) -> None:
     """A plain folder with a Parquet file for each main view."""
     from gputrail.sinks.exports.output import new_folder
@@ -268,7 +227,7 @@ def parquet(
 
     if _file(output) is None:
         raise ExportError("this format is a folder, and cannot go to standard output: name one.")
-    extent = _extent(Selection(service, version, host, None, since, until, rank), None)
+    extent = Extent(selection)
     folding = "They are in folded.parquet and in the totals, and not in spans.parquet"
     exporting = _exporting(
         settings, run, extent, output, is_binary=True, has_totals=True, folding=folding

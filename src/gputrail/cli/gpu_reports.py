@@ -1,6 +1,5 @@
 """The commands that say where a GPU's time and memory go: timeline and memory."""
 
-import logging
 import sys
 from typing import Annotated
 
@@ -10,35 +9,22 @@ from gputrail.cli.options import (
     KERNEL_RULES,
     QUERY,
     FormatOption,
-    HostOption,
-    RankOption,
-    RunOption,
-    ServiceOption,
-    SinceOption,
-    UntilOption,
-    VersionOption,
-    check_times,
     limit_option,
+    with_filters,
     with_settings,
 )
-from gputrail.cli.querying import querying
+from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, MemoryRows, Selection, TimelineRows
 
-log = logging.getLogger(__name__)
-
 
 @with_settings(*QUERY, *KERNEL_RULES)
+@with_filters()
 def timeline(
     settings: Settings,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    selection: Selection,
+    run: str | None,
     steps: Annotated[bool, typer.Option("--steps", help="A row for each step.")] = False,
     late: Annotated[
         bool, typer.Option("--late", help="Only the host ranges that kept the GPU idle.")
@@ -50,29 +36,22 @@ def timeline(
     from gputrail.sinks.reports.caveats import loss_caveats
     from gputrail.sinks.reports.timeline import print_timeline
 
-    check_times(since, until)
     if steps and late:
         raise QueryError("give --steps or --late, not both. The view gpu_gaps has both.")
     rows = TimelineRows.STEPS if steps else TimelineRows.LATE if late else TimelineRows.DEVICES
-    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
     with querying(settings, run) as store:
         notes = print_timeline(store, selection, rows, limit, form, sys.stdout)
         effect = "busy time may be too low, and idle time too high"
         notes += loss_caveats(store, selection, effect)
-    for note in notes:
-        log.warning("%s", note)
+    warn(notes)
 
 
 @with_settings(*QUERY)
+@with_filters()
 def memory(
     settings: Settings,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    selection: Selection,
+    run: str | None,
     show: Annotated[
         MemoryRows,
         typer.Option(
@@ -89,8 +68,6 @@ def memory(
     from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats
     from gputrail.sinks.reports.memory import print_memory
 
-    check_times(since, until)
-    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
     with querying(settings, run) as store:
         notes = print_memory(store, selection, show, limit, form, sys.stdout)
         notes += old_data.expired_allocations(store, selection)
@@ -98,5 +75,4 @@ def memory(
         notes += loss_caveats(store, selection, effect)
         effect = "holders and their rates are lower bounds, and a leak may be missed"
         notes += ration_caveats(store, selection, effect)
-    for note in notes:
-        log.warning("%s", note)
+    warn(notes)

@@ -1,42 +1,22 @@
 """The command that explains compile stalls: jit."""
 
-import logging
 import sys
 from typing import Annotated
 
 import typer
 
-from gputrail.cli.options import (
-    QUERY,
-    FormatOption,
-    HostOption,
-    RankOption,
-    RunOption,
-    ServiceOption,
-    SinceOption,
-    UntilOption,
-    VersionOption,
-    check_times,
-    limit_option,
-    with_settings,
-)
-from gputrail.cli.querying import querying
+from gputrail.cli.options import QUERY, FormatOption, limit_option, with_filters, with_settings
+from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.reports import Format, JitRows, Selection
 
-log = logging.getLogger(__name__)
-
 
 @with_settings(*QUERY)
+@with_filters()
 def jit(
     settings: Settings,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    selection: Selection,
+    run: str | None,
     show: Annotated[
         JitRows | None,
         typer.Option(
@@ -54,11 +34,8 @@ def jit(
     from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats
     from gputrail.sinks.reports.jit import print_jit
 
-    check_times(since, until)
-    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
     with querying(settings, run) as store:
         notes = print_jit(store, selection, show, limit, form, sys.stdout)
         notes += loss_caveats(store, selection, "compiles may be missing")
         notes += ration_caveats(store, selection, "compiles may lack their outcomes and details")
-    for note in notes:
-        log.warning("%s", note)
+    warn(notes)

@@ -21,7 +21,7 @@ from gputrail.schemas.config.settings import (
     variable_of,
 )
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.models.reports import Format
+from gputrail.schemas.models.reports import Format, Selection
 
 KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
 HTTP = tuple(name for name in Settings.model_fields if name.startswith("http"))
@@ -29,32 +29,71 @@ RETENTION = tuple(NEW_STORE)
 QUERY = ("store", "spool", "kafka")  # without Kafka, a query first takes in the spool
 KERNEL_RULES = ("comm_kernels", "compute_kernels")
 
+_Command = Callable[..., None]
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGE_PART = r"(\d+(?:\.\d+)?)\s*(s(?:ec)?|m(?:in)?|h|d|w)\s*"
 
 
-def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_settings(*names: str) -> Callable[[_Command], _Command]:
     """Give a command a flag for each of these settings, and their values as `settings`."""
-    flagged = [name for name in names if not is_secret(name)]
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def with_flags(**arguments: Any) -> None:
-            given = {name: arguments.pop(name) for name in flagged}
-            if "disable" in given:  # the one flag that may be given more than once
-                given["disable"] = ",".join(given["disable"] or ()) or None
-            command(settings=load_settings(**given), **arguments)
+    def load(**given: Any) -> dict[str, Any]:
+        if "disable" in given:  # the one flag that may be given more than once
+            given["disable"] = ",".join(given["disable"] or ()) or None
+        return {"settings": load_settings(**given)}
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
-        parameters = own + [_flag(name) for name in flagged]
-        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
-        return with_flags
-
-    return decorate
+    flags = {name: _flag(name) for name in names if not is_secret(name)}
+    return functools.partial(_add_flags, flags, {"settings"}, load)
 
 
-def _flag(name: str) -> inspect.Parameter:
+def with_filters(**changed: object) -> Callable[[_Command], _Command]:
+    """Give a command the usual filters as flags, and their values as `selection` and `run`.
+
+    Each of `changed` adds a filter, gives it another annotation, or if None leaves it out.
+    """
+
+    def select(
+        run: str | None, since: int | None, until: int | None, **labels: Any
+    ) -> dict[str, Any]:
+        selection = Selection(since_ns=since, until_ns=until, **labels)
+        if selection.kind not in (None, *native.NODE_KINDS):
+            kinds = ", ".join(native.NODE_KINDS)
+            raise QueryError(f"{selection.kind!r} is not a kind of node. Use one of: {kinds}.")
+        if is_backwards(since, until):
+            raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
+        return {"selection": selection, "run": run}
+
+    flags = {name: flag for name, flag in (_FILTERS | changed).items() if flag is not None}
+    return functools.partial(_add_flags, flags, {"selection", "run"}, select)
+
+
+def _add_flags(
+    flags: dict[str, object],
+    replaced: set[str],
+    convert: Callable[..., dict[str, Any]],
+    command: _Command,
+) -> _Command:
+    """Show Typer `flags` in place of the `replaced` parameters, which `convert` makes from them."""
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in flags}
+        command(**convert(**given), **arguments)
+
+    parameters = [
+        p for p in inspect.signature(command).parameters.values() if p.name not in replaced
+    ]
+    parameters += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+        for name, flag in flags.items()
+    ]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_flags
+
+
+def _flag(name: str) -> object:
     field = Settings.model_fields[name]
     default = f" Default: {default_of(name)}." if default_of(name) else ""
     is_switch, is_age = field.annotation is bool, name.startswith("keep_")
@@ -65,10 +104,7 @@ def _flag(name: str) -> inspect.Parameter:
         show_default=False,
     )
     type_ = bool if is_switch else list[str] if name == "disable" else str
-    annotation = Annotated[type_ | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return Annotated[type_ | None, option]
 
 
 def parse_time(text: str) -> int:
@@ -107,23 +143,28 @@ def time_option(help_text: str) -> typer.models.OptionInfo:
     return option
 
 
-ServiceOption = Annotated[str | None, filter_option("Only this service.")]
 VersionOption = Annotated[str | None, filter_option("Only this version.")]
-RunOption = Annotated[
-    str | None, filter_option("Only this run: its id in `gputrail runs`, or the start of that.")
-]
 HostOption = Annotated[str | None, filter_option("Only this host.")]
-KindOption = Annotated[
-    str | None, filter_option("Only this kind of node, such as range or kernel.")
-]
-RankOption = Annotated[
-    int | None, typer.Option(min=0, max=2**62, help="Only this rank.", show_default=False)
-]
-SinceOption = Annotated[int | None, time_option("From this age (15m, 2h) or ISO time on.")]
-UntilOption = Annotated[int | None, time_option("Up to this age or time.")]
-UntilWindowOption = Annotated[
-    int | None, time_option("Up to this age or time. Both go by 10 s windows.")
-]
+_FILTERS: dict[str, object] = {
+    "service": Annotated[str | None, filter_option("Only this service.")],
+    "version": VersionOption,
+    "run": Annotated[
+        str | None, filter_option("Only this run: its id in `gputrail runs`, or the start of that.")
+    ],
+    "host": HostOption,
+    "rank": Annotated[
+        int | None, typer.Option(min=0, max=2**62, help="Only this rank.", show_default=False)
+    ],
+    "since": Annotated[int | None, time_option("From this age (15m, 2h) or ISO time on.")],
+    "until": Annotated[int | None, time_option("Up to this age or time.")],
+}
+# The commands that read the nodes' totals have these filters too.
+NODE_FILTERS = {
+    "kind": Annotated[
+        str | None, filter_option("Only this kind of node, such as range or kernel.")
+    ],
+    "until": Annotated[int | None, time_option("Up to this age or time. Both go by 10 s windows.")],
+}
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
 ]
@@ -131,15 +172,3 @@ FormatOption = Annotated[
 
 def is_backwards(since_ns: int | None, until_ns: int | None) -> bool:
     return since_ns is not None and until_ns is not None and since_ns >= until_ns
-
-
-def check_times(since_ns: int | None, until_ns: int | None) -> None:
-    if is_backwards(since_ns, until_ns):
-        raise QueryError("--since must be before --until, as in --since 2h --until 1h.")
-
-
-def check_kind(kind: str | None) -> None:
-    if kind is not None and kind not in native.NODE_KINDS:
-        raise QueryError(
-            f"{kind!r} is not a kind of node. Use one of: {', '.join(native.NODE_KINDS)}."
-        )

@@ -10,13 +10,7 @@ from typing import Annotated
 
 import typer
 
-from gputrail.cli.options import (
-    HTTP,
-    KAFKA,
-    KERNEL_RULES,
-    RETENTION,
-    with_settings,
-)
+from gputrail.cli.options import HTTP, KAFKA, KERNEL_RULES, RETENTION, with_settings
 from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.config.settings import RECORDER_SETTINGS, Settings
 

@@ -13,17 +13,17 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """Gives a function that takes what is being done, and the share of it that is."""
+    """Yield a function that takes a description of the work, and the share of it that is done."""
     if not sys.stderr.isatty():
         due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
-        def say(doing: str, share: float) -> None:
+        def log_line(doing: str, share: float) -> None:
             nonlocal due
             if time.monotonic() >= due:
                 due = time.monotonic() + _SECONDS_BETWEEN_LINES
                 log.info("%s: %.0f%%", doing, 100 * share)
 
-        yield say
+        yield log_line
         return
 
     from rich.console import Console
@@ -31,7 +31,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        # Its stand-in for stderr prints each line above the bar.
+        # Rich's stand-in for stderr prints each line above the bar.
         handlers = [
             h
             for h in logging.getLogger("gputrail").handlers

@@ -1,6 +1,8 @@
-"""The store, as a command that only prints an answer opens it."""
+"""What the commands that print an answer share: opening the store, and printing notes."""
 
-from collections.abc import Iterator
+import logging
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -10,10 +12,12 @@ from gputrail.schemas.config.settings import Settings
 if TYPE_CHECKING:
     from gputrail.sinks.query.store import Store
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
-    """DuckDB cannot be interrupted in every query, and once the spool is in nothing is written."""
+    """Open the store. Ctrl-C then kills us, as not every query can be interrupted."""
     from gputrail.app.query import open_for_command
     from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports.runs import only_run
@@ -25,3 +29,10 @@ def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
         only_run(store, run),
     ):
         yield store
+
+
+def warn(notes: Iterable[str]) -> None:
+    """Print notes on stderr, after the results."""
+    sys.stdout.flush()
+    for note in notes:
+        log.warning("%s", note)

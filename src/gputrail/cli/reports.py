@@ -10,23 +10,14 @@ import typer
 from gputrail.cli.options import (
     KAFKA,
     KERNEL_RULES,
+    NODE_FILTERS,
     QUERY,
     FormatOption,
-    HostOption,
-    KindOption,
-    RankOption,
-    RunOption,
-    ServiceOption,
-    SinceOption,
-    UntilOption,
-    UntilWindowOption,
-    VersionOption,
-    check_kind,
-    check_times,
     limit_option,
+    with_filters,
     with_settings,
 )
-from gputrail.cli.querying import querying
+from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Order, Selection
@@ -35,6 +26,8 @@ if TYPE_CHECKING:
     from gputrail.sinks.query.store import Store
 
 log = logging.getLogger(__name__)
+
+_TABLE_ROWS, _TREE_ROWS = 20, 40
 
 
 @with_settings(*QUERY, *KERNEL_RULES)
@@ -47,22 +40,18 @@ def sql(
     from gputrail.sinks.query.user_queries import decode_query, select
     from gputrail.sinks.reports.render import render
 
-    if query == "-":
-        query = decode_query(sys.stdin.buffer.read())
+    given = sys.stdin.buffer.read() if query == "-" else query.encode(errors="surrogateescape")
+    query = decode_query(given)
     with querying(settings) as store:
         render(select(store, query), form, sys.stdout)
 
 
 @with_settings(*QUERY)
+@with_filters()
 def runs(
     settings: Settings,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
+    selection: Selection,
+    run: str | None,
     limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -70,33 +59,21 @@ def runs(
     from gputrail.sinks.reports.no_match import what_is_stored
     from gputrail.sinks.reports.runs import print_runs
 
-    check_times(since, until)
-    selection = Selection(service, version, host, since_ns=since, until_ns=until, rank=rank)
-    limit = limit or (20 if form is Format.TABLE else None)
+    limit = limit or (_TABLE_ROWS if form is Format.TABLE else None)
     with querying(settings, run) as store:
         shown, found = print_runs(store, selection, limit, form, sys.stdout)
-        sys.stdout.flush()
         if not found:
-            log.warning(
-                "no run matches. %s", _via_kafka(settings) + what_is_stored(store, selection)
-            )
+            warn([f"no run matches. {_via_kafka(settings)}{what_is_stored(store, selection)}"])
         elif shown < found:
-            log.warning(
-                "%s", f"the latest {shown:,} of {found:,} runs are shown. Raise --limit for more."
-            )
+            warn([f"the latest {shown:,} of {found:,} runs are shown. Raise --limit for more."])
 
 
 @with_settings(*QUERY)
+@with_filters(**NODE_FILTERS)
 def top(
     settings: Settings,
-    service: ServiceOption = None,
-    version: VersionOption = None,
-    run: RunOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    kind: KindOption = None,
-    since: SinceOption = None,
-    until: UntilWindowOption = None,
+    selection: Selection,
+    run: str | None,
     by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
     limit: Annotated[int | None, limit_option("Rows. Default: 20, or 40 of a tree.")] = None,
     tree: Annotated[
@@ -106,32 +83,23 @@ def top(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the nodes that take the most time."""
-    check_kind(kind)
-    check_times(since, until)
-    selection = Selection(service, version, host, kind, since, until, rank)
     if tree:
-        _print_tree(settings, selection, by, limit or 40, depth, form, run)
+        _print_tree(settings, selection, by, limit or _TREE_ROWS, depth, form, run)
     elif depth is not None or by is Order.GPU:
         raise QueryError("--depth and --by gpu are for the tree: add --tree.")
     else:
-        _print_top(settings, selection, by, limit or 20, form, run)
+        _print_top(settings, selection, by, limit or _TABLE_ROWS, form, run)
 
 
 @with_settings("store", "spool", "disable", "cupti", *KAFKA)
 def doctor(settings: Settings, form: FormatOption = Format.TABLE) -> None:
     """Try each part on this host, and say what is off and why. Exits with 1 if one is broken."""
-    import duckdb
-    import pyarrow as pa
-
     from gputrail.app.doctor import State, examine
-    from gputrail.sinks.reports.render import render
+    from gputrail.sinks.reports.render import relation_of, render
 
     findings = examine(settings)
-    rows = [
-        {name: str(text).encode(errors="replace").decode() for name, text in vars(found).items()}
-        for found in findings
-    ]
-    render(duckdb.from_arrow(pa.Table.from_pylist(rows)), form, sys.stdout)
+    columns = dict.fromkeys(("part", "state", "detail"), "text")
+    render(relation_of([vars(found) for found in findings], columns), form, sys.stdout)
     raise typer.Exit(any(found.state is State.BROKEN for found in findings))
 
 
@@ -151,7 +119,7 @@ def demo(
     if record_only:
         return
     deliver(settings)
-    _print_top(settings, Selection(SERVICE, version), Order.TOTAL, 20, form)
+    _print_top(settings, Selection(SERVICE, version), Order.TOTAL, _TABLE_ROWS, form)
     program = "gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail"
     log.info(
         'the store is %s. See it in a browser with `%s serve`, or try: %s sql "select rank, path, '
@@ -175,11 +143,9 @@ def _print_top(
 
     with querying(settings, run) as store:
         notes = top.print_top(store, selection, order, limit, form, sys.stdout)
-        sys.stdout.flush()
         if notes is None:
             notes = [f"no node matches. {_where_to_look(settings, store, selection)}"]
-        for note in notes + caveats(store, selection):
-            log.warning("%s", note)
+        warn(notes + caveats(store, selection))
 
 
 def _print_tree(
@@ -202,8 +168,7 @@ def _print_tree(
         notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
         if notes is None:
             notes = [f"no range or GPU work matches. {_where_to_look(settings, store, selection)}"]
-        for note in notes + caveats(store, selection):
-            log.warning("%s", note)
+        warn(notes + caveats(store, selection))
 
 
 def _where_to_look(settings: Settings, store: "Store", selection: Selection) -> str:

@@ -28,7 +28,7 @@ def exit_on_signal() -> None:
         signal.signal(number, signal.SIG_DFL)
         sys.exit(128 + number)
 
-    for number in _heeded(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _not_ignored(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
 
 
@@ -37,7 +37,7 @@ def unwinding_on_signal() -> Iterator[None]:
     """While the block runs, each SIGTERM or SIGHUP raises SystemExit."""
     before = {
         ending: signal.signal(ending, lambda number, _: sys.exit(128 + number))
-        for ending in _heeded(signal.SIGTERM, signal.SIGHUP)
+        for ending in _not_ignored(signal.SIGTERM, signal.SIGHUP)
     }
     try:
         yield
@@ -49,7 +49,9 @@ def unwinding_on_signal() -> Iterator[None]:
 @contextmanager
 def ended_by_ctrl_c() -> Iterator[None]:
     """While the block runs, Ctrl-C ends the process at once, with no clean-up."""
-    before = {number: signal.signal(number, signal.SIG_DFL) for number in _heeded(signal.SIGINT)}
+    before = {
+        number: signal.signal(number, signal.SIG_DFL) for number in _not_ignored(signal.SIGINT)
+    }
     try:
         yield
     finally:
@@ -57,6 +59,6 @@ def ended_by_ctrl_c() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _heeded(*numbers: signal.Signals) -> list[signal.Signals]:
-    """One that is ignored, as under nohup, stays so."""
+def _not_ignored(*numbers: signal.Signals) -> list[signal.Signals]:
+    """Leave out the signals that are ignored, as under nohup, so that they stay so."""
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]

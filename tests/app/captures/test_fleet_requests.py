@@ -18,7 +18,7 @@ from kafka.admin import (
 
 import gputrail
 from deploy.local_kafka import Broker, free_ports
-from gputrail.app import asking, ship
+from gputrail.app import capture_request, ship
 from gputrail.pipeline.captures import control
 from gputrail.pipeline.captures.control import Answers, ControlTopic
 from gputrail.pipeline.captures.mailbox import Mailbox
@@ -116,7 +116,7 @@ def test_a_host_that_goes_quiet_and_a_fleet_with_no_shipper_are_reported(kafka, 
     with pytest.raises(gputrail.GputrailError, match=r"no live process.*reached 1 host"):
         gputrail.capture("other", 1)
 
-    monkeypatch.setattr(asking, "_QUIET_SECONDS", 1)
+    monkeypatch.setattr(capture_request, "_QUIET_SECONDS", 1)
     result = gputrail.capture(
         "trainer", 600, ranks=[0], wait=60, progress=lambda got, _: got and shipper.kill()
     )

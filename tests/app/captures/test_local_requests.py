@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gputrail
-from gputrail.app import asking
+from gputrail.app import capture_request
 from tests.support import nvidia
 from tests.support.workers import (
     TRAINER,
@@ -98,7 +98,7 @@ def test_ranks_and_processes_that_never_answer_are_reported(workspace):
 @pytest.mark.heavy
 def test_a_process_that_freezes_is_given_up_on(workspace, monkeypatch):
     (worker,) = start_workers(workspace, 0)
-    monkeypatch.setattr(asking, "_FINISH_SECONDS", -599.8)
+    monkeypatch.setattr(capture_request, "_FINISH_SECONDS", -599.8)
 
     def freeze(answers, _):
         if answers:

@@ -11,8 +11,8 @@ from gputrail.sinks.query import filters
 from gputrail.sinks.web.page.scope import Scope, fetch
 from tests.support import otlp
 
-AWKWARD = "it's {a} $b \\ -- \n' \u00a0"
-VERSIONS = {"unset": None, "blank": "", "plain": "v1", "awkward": AWKWARD, "nul": "v1\0'"}
+AWKWARD = "v1\0it's {a} $b \\ -- \n' \u00a0"
+VERSIONS = {"unset": None, "blank": "", "plain": "v1", "awkward": AWKWARD}
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def versions(workspace):
 
 
 def test_reports_exports_and_the_page_agree_on_a_label(versions, command, tmp_path):
-    cases = {"": {"unset", "blank"}, "v1": {"plain"}, AWKWARD: {"awkward"}, "v1\0'": {"nul"}}
+    cases = {"": {"unset", "blank"}, "v1": {"plain"}, AWKWARD: {"awkward"}}
     for version, names in cases.items():
         flag = f"--version={version}"
         assert {row["name"] for row in command.json("top", flag)} == names

@@ -5,7 +5,6 @@ import re
 import pytest
 
 import gputrail
-from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.schemas.errors import QueryError, Regression
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.reports import regression_gate
@@ -223,18 +222,6 @@ def test_a_busy_host_is_weak_evidence_and_slower_code_is_clear(workspace):
         "all_reduce": ("slower", "weak"),
         "small": ("noise", None),
     }
-
-
-def test_a_store_whose_rollups_have_no_steps_is_compared_per_process(workspace, monkeypatch):
-    work = loop(range(20), work=[1])
-    with monkeypatch.context() as older:
-        added = ["max_self_ns", "first_step", "last_step", "steps"]
-        table = Rollups.table
-        older.setattr(Rollups, "table", lambda rollups: table(rollups).drop_columns(added))
-        store(workspace, run("s", "a", work))
-    store(workspace, run("s", "b", loop(range(20), work=[2])))
-    comparison = compared(workspace, "s")
-    assert (comparison.basis, changes(comparison)) == ("process", {"work": ("slower", "clear")})
 
 
 def test_set_up_skipped_steps_and_a_cold_start_are_no_regression_and_hide_none(workspace):

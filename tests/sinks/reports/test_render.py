@@ -5,6 +5,7 @@ import json
 import duckdb
 
 from gputrail.schemas.models.reports import Format
+from gputrail.sinks.reports.columns import display_name
 from gputrail.sinks.reports.render import format_bytes, format_duration, render
 
 
@@ -78,3 +79,9 @@ def test_units():
         "7,000 s",
     ]
     assert [format_bytes(count) for count in (0, 1536, 3 << 30)] == ["0 B", "1.5 KiB", "3 GiB"]
+
+
+def test_only_a_kernel_loses_its_namespaces_and_it_keeps_its_template_arguments():
+    name = "void at::(anonymous namespace)::fill<c10::Half>(int)"
+    assert display_name("kernel", name) == "fill<Half>(int)"
+    assert display_name("range", name) == name

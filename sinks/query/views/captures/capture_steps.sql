@@ -2,7 +2,7 @@
 -- first event to the next step's first. `capture_steps_of(id)` works out one capture's alone.
 CREATE MACRO _capture_steps(id, detailed) AS TABLE
 -- Ranges take the most memory, so `detailed` can list the only steps that are to have them.
-WITH taken AS MATERIALIZED (
+WITH accepted AS MATERIALIZED (
     SELECT
         c.capture_id AS capture, process, start_ns AS since_ns, end_ns AS until_ns,
         mechanism = 'api' OR (options->>'use_kernel_profiler') = 'true' AS keeps_gpu_work
@@ -13,14 +13,14 @@ WITH taken AS MATERIALIZED (
         s.capture_id AS own_capture,
         process, step, kind, path, start_ns, duration_ns, self_ns, unfinished
     FROM _spans AS s
-    -- The GPU's events and the profilers' own have the step, and not its times.
+    -- GPU work and the profilers' own events have a step too, but may lie outside its time.
     WHERE kind IN ('range', 'runtime', 'marker', 'message') AND step IS NOT NULL
 ), events AS NOT MATERIALIZED (
-    -- As in capture_spans(): those with its id, and the others of its time.
-    SELECT capture, s.* FROM stepped AS s JOIN taken AS t
+    -- A capture has the events with its id and the others of its time, as in capture_spans().
+    SELECT capture, s.* FROM stepped AS s JOIN accepted AS t
         ON s.process = t.process AND own_capture = capture
     UNION ALL
-    SELECT capture, s.* FROM stepped AS s JOIN taken AS t
+    SELECT capture, s.* FROM stepped AS s JOIN accepted AS t
         ON s.process = t.process AND start_ns BETWEEN since_ns AND until_ns
     WHERE own_capture IS DISTINCT FROM capture
 ), seen AS (
@@ -42,8 +42,8 @@ WITH taken AS MATERIALIZED (
         began AND next_ns IS NOT NULL AND NOT numbers_recur AS whole
     FROM seen
 ), unfolded AS (
-    -- The whole steps with all their work on the GPU in `spans`.
-    FROM steps AS s JOIN taken USING (capture, process)
+    -- These are the whole steps whose GPU work is all in `spans`.
+    FROM steps AS s JOIN accepted USING (capture, process)
     WHERE whole AND (keeps_gpu_work OR NOT EXISTS (
         FROM _folded AS f
         WHERE f.process = s.process AND _is_gpu_work(f.kind)

@@ -4,8 +4,8 @@ CREATE VIEW captures AS
 WITH notes AS (
     SELECT
         process, service, version, host, pid, rank,
-        note.capture_id, note.attributes AS said, coalesce(note.time_ns, 0) AS time_ns,
-        (coalesce(sequence, -1), coalesce(note.time_ns, 0), note.attributes.status != 'running') AS turn
+        note.capture_id, note.attributes AS fields, coalesce(note.time_ns, 0) AS time_ns,
+        (coalesce(sequence, -1), coalesce(note.time_ns, 0), note.attributes.status != 'running') AS recency
     FROM (
         SELECT *, unnest(from_json(captures, '[{
             "capture_id": "VARCHAR", "time_ns": "BIGINT", "attributes": {
@@ -19,15 +19,15 @@ WITH notes AS (
 ), merged AS (
     SELECT
         capture_id, process,
-        arg_max(COLUMNS(['service', 'version', 'host', 'pid', 'rank']), turn),
-        arg_max(said.mechanism, turn) AS mechanism,
-        arg_max(said.status, turn) AS status,
-        arg_max(said.detail, turn) AS detail,
-        arg_max(said.options, turn) AS options,
-        arg_max(said.not_collected, turn) AS not_collected,
-        arg_max(said.artifacts, turn) AS artifacts,
-        min(coalesce(said.from_ns, time_ns)) AS start_ns,
-        max(time_ns) FILTER (said.status != 'running') AS end_ns
+        arg_max(COLUMNS(['service', 'version', 'host', 'pid', 'rank']), recency),
+        arg_max(fields.mechanism, recency) AS mechanism,
+        arg_max(fields.status, recency) AS status,
+        arg_max(fields.detail, recency) AS detail,
+        arg_max(fields.options, recency) AS options,
+        arg_max(fields.not_collected, recency) AS not_collected,
+        arg_max(fields.artifacts, recency) AS artifacts,
+        min(coalesce(fields.from_ns, time_ns)) AS start_ns,
+        max(time_ns) FILTER (fields.status != 'running') AS end_ns
     FROM notes
     GROUP BY capture_id, process
 )

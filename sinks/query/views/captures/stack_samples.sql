@@ -1,5 +1,5 @@
 -- The Python stacks that a capture's sampler found, looking at each thread 100 times a second. A
--- row stands for `samples` looks in a row that found a thread at the same place, so add up
+-- row stands for `samples` looks in a row that found a thread with the same stack, so add up
 -- `samples` and do not count rows.
 CREATE VIEW stack_samples AS
 SELECT

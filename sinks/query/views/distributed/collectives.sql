@@ -1,6 +1,6 @@
 -- One row per call of a collective on one rank, matched with the other ranks' calls where that is
 -- sound. `collectives_where(only_service := ..., only_version := ..., only_host := ..., since_ns :=
--- ..., until_ns := ...)` matches only those that began in a stretch of time, or have these labels.
+-- ..., until_ns := ...)` matches only those that began in a time range, or have these labels.
 -- [Comparing](comparing.md#matching-collectives) has the method.
 CREATE MACRO _spans_where(only_service, only_version, only_host, since_ns, until_ns) AS TABLE
 FROM _spans
@@ -8,25 +8,25 @@ WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, on
   AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
   AND duration_ns IS NOT NULL AND NOT unfinished;
 
--- Numbers the jobs of the processes in the table `source`. Those of runs that a launcher keeps apart
--- are never one job. Others are if they overlap in time; or, whatever their hosts' clocks say, if no
--- rank occurs twice and each host's do.
+-- Groups the processes in the table `source` into jobs, and numbers those as `run`. Processes that a
+-- launcher put in different runs are never one job. Others are one job if they overlap in time. As
+-- hosts' clocks may differ, they also are if no rank occurs twice and those of each host overlap.
 CREATE MACRO _runs_of(source) AS TABLE
 WITH lives AS (
     SELECT
         service, version, process, max(host) AS host, max(rank) AS rank,
-        min(start_ns) AS first_ns, max(end_ns) AS last_ns, run_id, apart
+        min(start_ns) AS first_ns, max(end_ns) AS last_ns, run_id, certain_run
     FROM query_table(source)
     LEFT JOIN (
-        SELECT process, run AS run_id, if(is_certain, run, NULL) AS apart FROM _run_members
+        SELECT process, run AS run_id, if(is_certain, run, NULL) AS certain_run FROM _run_members
     ) USING (process)
-    GROUP BY service, version, process, run_id, apart
+    GROUP BY service, version, process, run_id, certain_run
 ), breaks AS (
     SELECT
         *,
-        first_ns > max(last_ns) OVER (PARTITION BY service, version, apart ORDER BY first_ns, process
+        first_ns > max(last_ns) OVER (PARTITION BY service, version, certain_run ORDER BY first_ns, process
                                       ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS after_all,
-        first_ns > max(last_ns) OVER (PARTITION BY service, version, apart, host ORDER BY first_ns, process
+        first_ns > max(last_ns) OVER (PARTITION BY service, version, certain_run, host ORDER BY first_ns, process
                                       ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS after_host
     FROM lives
 ), parts AS (
@@ -36,12 +36,12 @@ WITH lives AS (
               AND NOT bool_or(coalesce(after_host, false)) OVER job THEN 0
              ELSE count(*) FILTER (after_all) OVER (job ORDER BY first_ns, process) END AS part
     FROM breaks
-    WINDOW job AS (PARTITION BY service, version, apart)
+    WINDOW job AS (PARTITION BY service, version, certain_run)
 )
 SELECT
     service, version, process, first_ns, last_ns, run_id,
-    dense_rank() OVER (PARTITION BY service, version ORDER BY began_ns, apart, part) AS run
-FROM (SELECT *, min(first_ns) OVER (PARTITION BY service, version, apart, part) AS began_ns FROM parts);
+    dense_rank() OVER (PARTITION BY service, version ORDER BY began_ns, certain_run, part) AS run
+FROM (SELECT *, min(first_ns) OVER (PARTITION BY service, version, certain_run, part) AS began_ns FROM parts);
 
 CREATE MACRO collectives_where(
     only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
@@ -61,7 +61,7 @@ WITH _calls AS (
         ORDER BY kind != 'kernel', kind = 'range' AND regexp_matches(s.name, '^[nrx]ccl:'),
                  kind = 'range' AND NOT contains(s.name, ':')
     ) = 1
-), _placed AS (
+), _job_calls AS (
     SELECT
         c.*, run, run_id, hash(c.service, c.version, run) AS job,
         hash(c.service, c.version, run, kind, name, process_group) AS series,
@@ -69,58 +69,60 @@ WITH _calls AS (
     FROM _calls AS c JOIN _runs_of('_calls') AS r
       ON c.process = r.process AND c.service IS NOT DISTINCT FROM r.service
      AND c.version IS NOT DISTINCT FROM r.version
-), holes AS MATERIALIZED (
-    FROM _folded_intervals_of_jobs('_placed', only_service, only_version, only_host, since_ns, until_ns)
-), placed AS (
-    SELECT p.*, coalesce(coalesce(step, start_ns) <= h.last, false) AS in_hole
-    FROM _placed AS p ASOF LEFT JOIN holes AS h
+), folded_intervals AS MATERIALIZED (
+    FROM _folded_intervals_of_jobs('_job_calls', only_service, only_version, only_host, since_ns, until_ns)
+), job_calls AS (
+    SELECT p.*, coalesce(coalesce(step, start_ns) <= h.last, false) AS is_folded
+    FROM _job_calls AS p ASOF LEFT JOIN folded_intervals AS h
       ON p.job = h.job AND (step IS NOT NULL) = h.by_step AND coalesce(step, start_ns) >= h.first
 ), series AS (
+    -- A series is all the calls of one collective and process group in a job.
     SELECT
         series, count(*) AS members, min(member) AS reference,
         count(DISTINCT (rank, device)) FILTER (rank IS NOT NULL) = count(rank) AS one_job,
         CASE WHEN bool_and(stepped) THEN 'step'
              WHEN count(DISTINCT clock) > 1 AND min(calls) = max(calls)
-              AND any_value(job) NOT IN (SELECT job FROM holes) THEN 'order'
+              AND any_value(job) NOT IN (SELECT job FROM folded_intervals) THEN 'order'
              ELSE 'time' END AS matched_by
     FROM (
         SELECT
             job, series, member, clock, max(rank) AS rank, max(device) AS device, count(*) AS calls,
             count(step) > 0 AS stepped
-        FROM placed
+        FROM job_calls
         GROUP BY job, series, member, clock
     )
     GROUP BY series
-), marks AS (
+), anchors AS (
+    -- To match by time, each call is given to the reference rank's call that ended nearest to it.
     SELECT
-        series, row_number() OVER in_turn AS nearest,
-        coalesce(end_ns - (end_ns - lag(end_ns) OVER in_turn) // 2, 0) AS from_ns
-    FROM placed JOIN series USING (series)
+        series, row_number() OVER in_order AS nearest_anchor,
+        coalesce(end_ns - (end_ns - lag(end_ns) OVER in_order) // 2, 0) AS from_ns
+    FROM job_calls JOIN series USING (series)
     WHERE matched_by = 'time' AND member = reference
-    WINDOW in_turn AS (PARTITION BY series ORDER BY end_ns)
+    WINDOW in_order AS (PARTITION BY series ORDER BY end_ns)
 ), numbered AS (
     SELECT
         p.*, members, one_job, if(matched_by = 'step', step, NULL) AS in_step,
-        coalesce(nearest, row_number() OVER (
+        coalesce(nearest_anchor, row_number() OVER (
             PARTITION BY p.series, member, in_step ORDER BY correlation_id, start_ns
-        )) AS turn,
-        if(matched_by = 'step', count(*) OVER (PARTITION BY p.series, member, in_step), 0) AS in_all,
-        hash(p.series, in_step, turn) AS collective
-    FROM placed AS p
+        )) AS ordinal,
+        if(matched_by = 'step', count(*) OVER (PARTITION BY p.series, member, in_step), 0) AS calls_in_step,
+        hash(p.series, in_step, ordinal) AS collective
+    FROM job_calls AS p
     JOIN series USING (series)
-    ASOF LEFT JOIN marks AS m ON p.series = m.series AND p.end_ns >= m.from_ns
+    ASOF LEFT JOIN anchors AS m ON p.series = m.series AND p.end_ns >= m.from_ns
 ), timed AS (
     SELECT
         *,
         max(start_ns) OVER on_one_clock <= min(end_ns) OVER on_one_clock AS together,
-        lag(collective) OVER in_turn AS previous,
+        lag(collective) OVER in_order AS previous,
         -- Both collectives had a moment at which all ranks were in them. The time between those
         -- moments is the same on every clock, and lies between these two.
-        start_ns - lag(end_ns) OVER in_turn AS least_gap_ns,
-        end_ns - lag(start_ns) OVER in_turn AS most_gap_ns
+        start_ns - lag(end_ns) OVER in_order AS least_gap_ns,
+        end_ns - lag(start_ns) OVER in_order AS most_gap_ns
     FROM numbered
     WINDOW on_one_clock AS (PARTITION BY collective, clock),
-           in_turn AS (PARTITION BY series, member ORDER BY in_step NULLS FIRST, turn)
+           in_order AS (PARTITION BY series, member ORDER BY in_step NULLS FIRST, ordinal)
 ), instances AS (
     SELECT
         collective, min(duration_ns) AS shortest_ns,
@@ -130,25 +132,25 @@ WITH _calls AS (
             AND NOT regexp_matches(purpose, 'all_?(to_?all|reduce|gather)|reduce_?scatter', 'i')
         ) AS has_partner,
         CASE
-            WHEN bool_or(in_hole) THEN 'folded'
+            WHEN bool_or(is_folded) THEN 'folded'
             WHEN bool_or(regexp_matches(name, 'broadcast|(^|_)reduce(_(ring|tree|sum)|$)', 'i')
                          AND NOT regexp_matches(name, 'all_?reduce|cross_device', 'i')) THEN 'one way'
             WHEN max(members) = 1 THEN 'only one rank'
             WHEN NOT bool_and(one_job) THEN 'ranks repeat'
             WHEN max(members) > 2 AND has_partner THEN 'point to point'
             WHEN count(*) != max(members) OR count(DISTINCT member) != count(*)
-              OR min(in_all) != max(in_all) THEN 'counts differ'
+              OR min(calls_in_step) != max(calls_in_step) THEN 'counts differ'
             WHEN NOT bool_and(together) THEN 'times disagree'
             WHEN count(DISTINCT clock) > 1 AND count(previous) = count(*) AND min(previous) = max(previous)
              AND max(least_gap_ns) > min(most_gap_ns) + abs(min(most_gap_ns)) // 10000 THEN 'times disagree'
         END AS flaw,
-        -- With no shared clock, a step's calls are vouched for only by each other.
+        -- With no shared clock, one call whose times disagree puts its whole step in doubt.
         coalesce(flaw, CASE
             WHEN count(DISTINCT clock) > 1 AND max(in_step) IS NOT NULL
              AND bool_or(flaw = 'times disagree') OVER (PARTITION BY max(series), max(in_step))
             THEN 'times disagree'
         END) AS fault,
-        -- Two ranks of a larger job, whose sends and receives are with others.
+        -- These may be two ranks of a larger job, whose sends and receives are with other ranks.
         if(has_partner AND fault = 'times disagree', 'point to point', fault) AS unmatched
     FROM timed
     GROUP BY collective

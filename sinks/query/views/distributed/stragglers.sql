@@ -1,7 +1,7 @@
 -- One row per run and rank: whether the others wait for it. A rank is a process, and a device too
 -- where kernels are compared. `stragglers_where(...)` takes the arguments of `collectives_where`.
 -- [Comparing](comparing.md#judging) has the method.
-CREATE MACRO _middle_of_others(sorted, own) AS
+CREATE MACRO _median_of_others(sorted, own) AS
     CASE WHEN own <= sorted[len(sorted) // 2] THEN sorted[len(sorted) // 2 + 1]
          ELSE sorted[len(sorted) // 2] END;
 
@@ -19,7 +19,7 @@ WITH calls AS MATERIALIZED (
     FROM _spans_where(only_service, only_version, only_host, since_ns, until_ns)
     WHERE kind IN ('range', 'kernel')
 ), step_times AS (
-    SELECT s.*, if(lead(step) OVER in_turn - 1 = step, lead(began_ns) OVER in_turn - began_ns, NULL) AS step_ns
+    SELECT s.*, if(lead(step) OVER in_order - 1 = step, lead(began_ns) OVER in_order - began_ns, NULL) AS step_ns
     FROM (
         SELECT
             owner, service, version, process, step, max(host) AS host, max(pid) AS pid, max(rank) AS rank,
@@ -33,7 +33,7 @@ WITH calls AS MATERIALIZED (
         FROM _folded_intervals(only_service, only_version, only_host, NULL, since_ns, until_ns) WHERE by_step
     ) AS h ON s.process = h.process AND step >= h.first
     WHERE coalesce(step > h.last, true)
-    WINDOW in_turn AS (PARTITION BY s.owner ORDER BY step)
+    WINDOW in_order AS (PARTITION BY s.owner ORDER BY step)
 ), _stepping AS (
     SELECT * EXCLUDE (began_ns), began_ns AS start_ns FROM step_times AS s
     WHERE rank IS NOT NULL AND step_ns IS NOT NULL
@@ -43,7 +43,7 @@ WITH calls AS MATERIALIZED (
         job, member, hash(service, version, process) AS owner, service, version, run, process, device,
         max(host) AS host, max(pid) AS pid, max(rank) AS rank, max(kind) AS source, max(run_id) AS run_id,
         count(*) AS seen, count(collective) AS matched,
-        count(*) FILTER (unmatched = 'folded') AS in_holes,
+        count(*) FILTER (unmatched = 'folded') AS folded_calls,
         coalesce(mode(nullif(unmatched, 'folded')), max(unmatched)) AS obstacle,
         min(step) FILTER (collective IS NOT NULL) AS from_step,
         max(step) FILTER (collective IS NOT NULL) AS to_step,
@@ -60,12 +60,12 @@ WITH calls AS MATERIALIZED (
         0 AS seen, 0 AS matched, min(start_ns) AS from_ns, max(end_ns) AS to_ns
     FROM _stepping AS s JOIN _runs_of('_stepping') AS r ON owner = hash(r.service, r.version, r.process)
     GROUP BY owner, s.service, s.version, run, s.process
-), holes AS MATERIALIZED (
+), folded_intervals AS MATERIALIZED (
     FROM _folded_intervals_of_jobs('_members', only_service, only_version, only_host, since_ns, until_ns)
 ), members AS (
-    -- A hole of steps has no times, so its steps are taken to be as long as the others.
+    -- Folded steps have no times, so they are taken to be as long as the others.
     SELECT
-        m.*, steps_out IS NOT NULL AS has_holes,
+        m.*, steps_out IS NOT NULL AS has_folded,
         to_ns - from_ns - coalesce(ns_out, 0) AS outer_ns,
         outer_ns - coalesce(outer_ns::HUGEINT * steps_out // (steps_out + steps_in), 0) AS judged_ns
     FROM _members AS m
@@ -74,13 +74,13 @@ WITH calls AS MATERIALIZED (
             member,
             sum(if(by_step AND first > from_step AND last < to_step, last - first + 1, 0)) AS steps_out,
             sum(if(by_step, 0, greatest(least(last, to_ns) - greatest(first, from_ns), 0))) AS ns_out
-        FROM _members JOIN holes USING (job)
+        FROM _members JOIN folded_intervals USING (job)
         GROUP BY member
     ) USING (member)
     LEFT JOIN (
         SELECT member, count(*) AS steps_in
         FROM step_times JOIN _members AS m USING (owner)
-        ASOF LEFT JOIN (FROM holes WHERE by_step) AS h ON m.job = h.job AND step >= h.first
+        ASOF LEFT JOIN (FROM folded_intervals WHERE by_step) AS h ON m.job = h.job AND step >= h.first
         WHERE step > from_step AND step <= to_step AND coalesce(step > h.last, true)
         GROUP BY member
     ) USING (member)
@@ -89,34 +89,34 @@ WITH calls AS MATERIALIZED (
     WHERE start_ns >= from_ns AND start_ns < to_ns AND unmatched IS DISTINCT FROM 'folded'
 ), samples AS (
     SELECT
-        job, member, waited_ns AS ahead_ns, duration_ns AS took_ns,
+        job, member, waited_ns AS wait_ns, duration_ns AS took_ns,
         CASE WHEN count(step) OVER (PARTITION BY job) > 0 THEN step
-             ELSE min(start_ns) OVER (PARTITION BY collective) END AS turn
+             ELSE min(start_ns) OVER (PARTITION BY collective) END AS step_or_call
     FROM inside
     WHERE collective IS NOT NULL
     UNION ALL
     SELECT job, member, -step_ns, step_ns, step FROM _stepping JOIN members USING (owner)
     QUALIFY count(*) OVER (PARTITION BY job, step) = count(DISTINCT member) OVER (PARTITION BY job)
-), habits AS (
-    SELECT member, median(behind_ns) * count(*) AS habit_ns
+), typical AS (
+    SELECT member, median(behind_ns) * count(*) AS typical_late_ns
     FROM (
         SELECT
-            member, sum(ahead_ns) AS ahead,
-            _middle_of_others(list_sort(list(ahead) OVER (PARTITION BY job, turn)), ahead) - ahead AS behind_ns
+            member, sum(wait_ns) AS summed_wait_ns,
+            _median_of_others(list_sort(list(summed_wait_ns) OVER (PARTITION BY job, step_or_call)), summed_wait_ns) - summed_wait_ns AS behind_ns
         FROM samples
-        WHERE turn IS NOT NULL AND job IN (SELECT job FROM members WHERE source != 'kernel')
-        GROUP BY job, turn, member
+        WHERE step_or_call IS NOT NULL AND job IN (SELECT job FROM members WHERE source != 'kernel')
+        GROUP BY job, step_or_call, member
     )
     GROUP BY member
 ), rounds AS (
-    -- Neighbouring steps are alike, so the evidence is at most 20 stretches of the run.
+    -- Neighbouring steps are alike, so the evidence is at most 20 rounds, which divide the run.
     SELECT
-        job, member, round, sum(ahead_ns) AS ahead, sum(took_ns) AS took_ns,
-        _middle_of_others(list_sort(list(ahead) OVER (PARTITION BY job, round)), ahead) - ahead AS behind_ns
+        job, member, round, sum(wait_ns) AS summed_wait_ns, sum(took_ns) AS took_ns,
+        _median_of_others(list_sort(list(summed_wait_ns) OVER (PARTITION BY job, round)), summed_wait_ns) - summed_wait_ns AS behind_ns
     FROM samples JOIN (
-        SELECT job, turn, ntile(20) OVER (PARTITION BY job ORDER BY turn) AS round
-        FROM samples WHERE turn IS NOT NULL GROUP BY job, turn
-    ) USING (job, turn)
+        SELECT job, step_or_call, ntile(20) OVER (PARTITION BY job ORDER BY step_or_call) AS round
+        FROM samples WHERE step_or_call IS NOT NULL GROUP BY job, step_or_call
+    ) USING (job, step_or_call)
     GROUP BY job, member, round
 ), measured AS (
     SELECT
@@ -127,7 +127,7 @@ WITH calls AS MATERIALIZED (
         if(source = 'kernel', 0.03, 0.1) AS least_share,
         min(source) OVER of_run != max(source) OVER of_run AS mixed,
         source = 'step' OR (
-            max(matched / greatest(seen - in_holes, 1)) OVER of_run >= 0.5
+            max(matched / greatest(seen - folded_calls, 1)) OVER of_run >= 0.5
             AND min(coalesce(took_ns / nullif(inside_ns, 0), 0)) OVER of_run >= 0.5
         ) AS covered,
         source = 'range' AND (only_enqueues OR count(DISTINCT coalesce(host, process)) OVER of_run > 1)
@@ -137,13 +137,13 @@ WITH calls AS MATERIALIZED (
     LEFT JOIN (
         SELECT
             member, count(behind_ns) AS round_count, count(*) FILTER (behind_ns > 0) AS late_rounds,
-            sum(behind_ns) AS late_ns, sum(ahead) AS ahead_ns, sum(took_ns) AS took_ns,
+            sum(behind_ns) AS late_ns, sum(summed_wait_ns) AS wait_ns, sum(took_ns) AS took_ns,
             median(behind_ns) AS usual_ns,
             avg(behind_ns) * sqrt(round_count) / greatest(stddev_samp(behind_ns), 1) AS score
         FROM rounds GROUP BY member
     ) USING (member)
     LEFT JOIN (SELECT member, sum(duration_ns) AS inside_ns FROM inside GROUP BY member) USING (member)
-    LEFT JOIN habits USING (member)
+    LEFT JOIN typical USING (member)
     WINDOW of_run AS (PARTITION BY job)
 ), judged AS (
     SELECT
@@ -157,30 +157,31 @@ WITH calls AS MATERIALIZED (
         round_count >= 5 AND (
             score >= 4 OR (late_rounds >= 0.9 * round_count AND usual_ns * round_count >= least_share * elapsed_ns)
         ) AS steady,
-        -- Ranks that share a host's cores take turns unevenly, which shows in some steps only.
-        late_share >= least_share AND late_share < 0.3 AND habit_ns < least_share * elapsed_ns AS uneven,
+        -- Ranks that share a host's cores are scheduled unevenly, which shows in some steps only.
+        late_share >= least_share AND late_share < 0.3 AND typical_late_ns < least_share * elapsed_ns AS uneven,
         CASE
             WHEN blocked IS NOT NULL OR uneven THEN 'unknown'
             WHEN late_share >= least_share THEN if(steady, 'late', 'maybe late')
             WHEN source = 'step' OR may_not_wait OR round_count < 3 THEN 'unknown'
             ELSE 'on time'
-        END AS verdict
+        END AS verdict,
+        verdict IN ('late', 'maybe late') AS suspect
     FROM measured
 ), spent AS (
     SELECT s.job, member, kind, path, sum(ns) AS ns
     FROM (
         SELECT
             job, member, kind, path, sum(coalesce(self_ns, duration_ns)) AS ns,
-            step IS NOT NULL AS by_step, if(has_holes, coalesce(step, start_ns), 0) AS place
+            step IS NOT NULL AS by_step, if(has_folded, coalesce(step, start_ns), 0) AS step_or_time
         FROM work AS w JOIN judged AS j USING (owner)
-        WHERE job IN (SELECT job FROM judged WHERE verdict LIKE '%late')
+        WHERE job IN (SELECT job FROM judged WHERE suspect)
           AND start_ns >= from_ns AND start_ns < to_ns AND path != ''
           AND (kind = 'range' OR j.device IS NULL OR w.device = j.device)
           AND NOT if(kind = 'kernel', _communicates(name), _names_a_collective(name))
         GROUP BY ALL
     ) AS s
-    ASOF LEFT JOIN holes AS h ON s.job = h.job AND s.by_step = h.by_step AND place >= h.first
-    WHERE coalesce(place > h.last, true)
+    ASOF LEFT JOIN folded_intervals AS h ON s.job = h.job AND s.by_step = h.by_step AND step_or_time >= h.first
+    WHERE coalesce(step_or_time > h.last, true)
     GROUP BY ALL
 ), causes AS (
     SELECT member, arg_max({'path': path, 'kind': kind, 'ns': extra_ns}, extra_ns * if(kind = 'kernel', 1.25, 1)) AS cause
@@ -188,12 +189,12 @@ WITH calls AS MATERIALIZED (
         SELECT
             member, path, kind, late_ns,
             list_sort(list(ns) OVER (PARTITION BY job, kind, path)) AS known,
-            ns - _middle_of_others(list_resize([0::HUGEINT], rank_count - len(known), 0) || known, ns) AS extra_ns
+            ns - _median_of_others(list_resize([0::HUGEINT], rank_count - len(known), 0) || known, ns) AS extra_ns
         FROM spent JOIN judged USING (job, member)
     )
     WHERE extra_ns >= late_ns / 2
     GROUP BY member
-), paces AS (
+), median_steps AS (
     SELECT
         member, median(step_ns)::BIGINT AS step_ns,
         CASE WHEN count(in_collectives_ns) > 0
@@ -202,8 +203,6 @@ WITH calls AS MATERIALIZED (
     LEFT JOIN (SELECT member, step, sum(duration_ns) AS in_collectives_ns FROM calls GROUP BY ALL) USING (member, step)
     WHERE step_ns IS NOT NULL
     GROUP BY member
-), told AS (
-    SELECT *, verdict LIKE '%late' AS suspect FROM judged
 )
 SELECT
     service, version, run, host, pid, rank, process, device, verdict,
@@ -214,12 +213,12 @@ SELECT
         WHEN source = 'step' THEN 'no collectives seen'
         WHEN uneven THEN 'uneven waits'
         WHEN may_not_wait THEN 'the calls may not wait'
-        WHEN in_holes > 0 THEN 'folded'
+        WHEN folded_calls > 0 THEN 'folded'
         ELSE 'too few collectives' END)
     END AS reason,
     if(blocked IS NULL, late_ns, NULL)::BIGINT AS late_ns,
     if(blocked IS NULL, late_share, NULL) AS late_share,
-    if(blocked IS NULL AND source != 'step', ahead_ns, NULL)::BIGINT AS waited_ns,
+    if(blocked IS NULL AND source != 'step', wait_ns, NULL)::BIGINT AS waited_ns,
     if(blocked IS NULL, elapsed_ns, NULL)::BIGINT AS elapsed_ns,
     if(blocked IS NULL, late_rounds, NULL) AS late_rounds,
     if(blocked IS NULL, round_count, NULL) AS round_count,
@@ -227,7 +226,7 @@ SELECT
     if(suspect, cause.kind, NULL) AS extra_kind,
     if(suspect, cause.ns, NULL)::BIGINT AS extra_ns,
     step_ns, outside_ns, source, seen AS collective_count, matched AS matched_count, rank_count, run_id
-FROM told LEFT JOIN causes USING (member) LEFT JOIN paces USING (member);
+FROM judged LEFT JOIN causes USING (member) LEFT JOIN median_steps USING (member);
 
 CREATE VIEW stragglers AS
 SELECT

@@ -1,4 +1,7 @@
--- Where `spans` lacks executions, as they were folded. What reads raw spans steps around these.
+-- The steps and times in which `spans` lacks executions, as they were folded. A view that reads raw
+-- spans must leave these out.
+
+-- The summaries of folded executions. One `is_lacking` unless a trigger kept all of them raw too.
 CREATE MACRO _summaries(service, version, host, rank, since_ns, until_ns) AS TABLE
 WITH chosen AS NOT MATERIALIZED (
     SELECT
@@ -21,8 +24,8 @@ LEFT JOIN (FROM _spans, (SELECT DISTINCT length_ns FROM chosen) WHERE folded) AS
 GROUP BY ALL;
 
 CREATE MACRO _overlaps_of(parts) AS TABLE
--- For each `owner` and `by_step`, the stretches that lie both in a part with `a` and in one with `b`.
-WITH levels AS (
+-- For each `owner` and `by_step`, finds the intervals that lie both in a part with `a` and in one with `b`.
+WITH edges AS (
     SELECT
         owner, by_step, edge,
         least(sum(sum(if(a, sign, 0))) OVER so_far, sum(sum(if(b, sign, 0))) OVER so_far) > 0 AS inside
@@ -37,13 +40,13 @@ SELECT
     owner, by_step, TRY_CAST(edge AS BIGINT) AS first,
     TRY_CAST(lead(edge) OVER (PARTITION BY owner, by_step ORDER BY edge) - 1 AS BIGINT) AS last
 FROM (
-    FROM levels
+    FROM edges
     QUALIFY inside != lag(inside, 1, false) OVER (PARTITION BY owner, by_step ORDER BY edge)
 )
 QUALIFY inside;
 
 CREATE MACRO _folded_intervals(service, version, host, rank, since_ns, until_ns) AS TABLE
--- `first` and `last` are steps if `by_step`, and else times. A process's holes do not overlap.
+-- `first` and `last` are steps if `by_step`, and else times. A process's intervals do not overlap.
 WITH lacking AS MATERIALIZED (
     SELECT
         process, first_step IS NOT NULL AS by_step, window_ns,
@@ -51,17 +54,17 @@ WITH lacking AS MATERIALIZED (
     FROM _summaries(service, version, host, rank, since_ns, until_ns)
     WHERE is_lacking
     GROUP BY ALL
-), _hole_parts AS (
+), _interval_parts AS (
     SELECT process AS owner, by_step, first, last, true AS a, NOT by_step AS b FROM lacking
     UNION ALL
-    -- A summary has raw steps between its first and its last. These runs have none.
+    -- Steps between a summary's first and last may be raw. `steps` lists those that are not.
     SELECT process, true, unnest(steps, recursive := true), false, true
     FROM _folded SEMI JOIN lacking USING (process, window_ns)
 )
-SELECT owner AS process, by_step, first, last FROM _overlaps_of('_hole_parts');
+SELECT owner AS process, by_step, first, last FROM _overlaps_of('_interval_parts');
 
 CREATE MACRO _folded_intervals_of_jobs(members, service, version, host, since_ns, until_ns) AS TABLE
--- Each rank folds on its own, so a `job` has a hole wherever any `process` of it has one.
+-- Each rank folds on its own, so a `job` has such an interval wherever a `process` of it has one.
 WITH _job_parts AS (
     SELECT job AS owner, by_step, first, last, true AS a, true AS b
     FROM _folded_intervals(service, version, host, NULL, since_ns, until_ns)

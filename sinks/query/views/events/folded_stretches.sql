@@ -1,4 +1,4 @@
--- One row per stretch in which `spans` lacks some of a process's executions: a run of steps or, for
+-- One row per interval in which `spans` lacks some of a process's executions: a run of steps or, for
 -- executions that have no step, a time. What a trigger brought back in full is not lacking.
 -- `folded_stretches_where(...)` takes the filters of `gpu_timeline_where`.
 CREATE MACRO folded_stretches_where(

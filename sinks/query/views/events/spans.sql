@@ -2,7 +2,7 @@
 -- that was still open when its thread or process ended is here too, marked `unfinished`.
 -- `spans_where(trace_id := '4bf9…')` gives one trace from the few row groups that hold it, where a
 -- condition on the column would read every span.
-CREATE VIEW _spelt_spans AS
+CREATE VIEW _formatted_spans AS
 SELECT
     -- The service that recorded it.
     service,
@@ -104,13 +104,13 @@ SELECT
     trace_id_low
 FROM _spans;
 
--- The column is renamed meanwhile, or an argument that is another table's `trace_id` would mean it.
+-- The column is renamed inside, or it would hide an argument that is another table's `trace_id`.
 CREATE MACRO spans_where(trace_id := NULL) AS TABLE
 SELECT * EXCLUDE (trace_id_high, trace_id_low) RENAME (_trace AS trace_id) FROM (
-    FROM (SELECT * RENAME (trace_id AS _trace) FROM _spelt_spans)
+    FROM (SELECT * RENAME (trace_id AS _trace) FROM _formatted_spans)
     WHERE trace_id IS NULL
        OR trace_id_high = _half_of(trace_id::VARCHAR, 1)
           AND trace_id_low = _half_of(trace_id::VARCHAR, 17)
 );
 
-CREATE VIEW spans AS SELECT * EXCLUDE (trace_id_high, trace_id_low) FROM _spelt_spans;
+CREATE VIEW spans AS SELECT * EXCLUDE (trace_id_high, trace_id_low) FROM _formatted_spans;

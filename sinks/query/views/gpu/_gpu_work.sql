@@ -14,43 +14,44 @@ WHERE _is_gpu_work(kind) AND duration_ns IS NOT NULL
   AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
   AND (until_ns IS NULL OR start_ns < until_ns);
 
-CREATE MACRO _thinned_gpu_work(service, version, host, rank, since_ns, until_ns) AS TABLE
--- The raw work of the processes that have folded executions. `stretch` is the same for work with no
--- folded step between, and `clear_ns` is the end of the last folded time.
-WITH _thinned AS MATERIALIZED (
+CREATE MACRO _partly_folded_gpu_work(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- The raw work of the processes that have folded executions. `raw_period` is the same for work with
+-- no folded step between, and `clear_ns` is the end of the last folded time.
+WITH _partly_folded AS MATERIALIZED (
     SELECT
         process, process AS process_number,
         min(start_ns) FILTER (first_step IS NOT NULL) AS steps_from_ns, max(end_ns) AS last_ns
     FROM _summaries(service, version, host, rank, since_ns, until_ns)
     WHERE is_lacking
     GROUP BY process
-), holes AS MATERIALIZED (
+), folded_intervals AS MATERIALIZED (
     FROM _folded_intervals(service, version, host, rank, since_ns, until_ns)
     UNION ALL
     -- Summaries come up to a second after the raw work that follows them.
     SELECT process, false, last_ns + 1, getvariable('_too_large')
-    FROM _thinned JOIN _processes USING (process)
+    FROM _partly_folded JOIN _processes USING (process)
     WHERE ended IS NULL AND last_ns > last_seen_ns - 3_000_000_000
 )
 SELECT
     t.process, w.* EXCLUDE (process_number),
     coalesce(w.step <= steps.last, false) OR coalesce(from_ns <= times.last, false) AS is_left_out,
-    if(w.step IS NULL AND from_ns > steps_from_ns, NULL, coalesce(steps.last, -1)) AS stretch,
+    if(w.step IS NULL AND from_ns > steps_from_ns, NULL, coalesce(steps.last, -1)) AS raw_period,
     times.last AS clear_ns
-FROM _gpu_work('_thinned', service, version, host, rank, since_ns, until_ns) AS w
-JOIN _thinned AS t USING (process_number)
-ASOF LEFT JOIN (FROM holes WHERE by_step) AS steps
+FROM _gpu_work('_partly_folded', service, version, host, rank, since_ns, until_ns) AS w
+JOIN _partly_folded AS t USING (process_number)
+ASOF LEFT JOIN (FROM folded_intervals WHERE by_step) AS steps
   ON t.process = steps.process AND w.step >= steps.first
-ASOF LEFT JOIN (FROM holes WHERE NOT by_step) AS times
+ASOF LEFT JOIN (FROM folded_intervals WHERE NOT by_step) AS times
   ON t.process = times.process AND w.from_ns >= times.first;
 
 CREATE MACRO _whole_gpu_work(service, version, host, rank, since_ns, until_ns) AS TABLE
--- The part of it that has nothing missing. The gap before work that `follows_folded` is not idle.
+-- That work, without the steps and times that were folded. The gap before work that `follows_folded`
+-- is not known to be idle.
 SELECT
-    * EXCLUDE (is_left_out, stretch, clear_ns),
-    coalesce(lag(stretch, 1, -1) OVER earlier != stretch, true)
+    * EXCLUDE (is_left_out, raw_period, clear_ns),
+    coalesce(lag(raw_period, 1, -1) OVER earlier != raw_period, true)
         OR coalesce(clear_ns >= coalesce(max(to_ns) OVER earlier, 0), false) AS follows_folded
-FROM _thinned_gpu_work(service, version, host, rank, since_ns, until_ns)
+FROM _partly_folded_gpu_work(service, version, host, rank, since_ns, until_ns)
 WHERE NOT is_left_out
 WINDOW earlier AS (
     PARTITION BY process, device ORDER BY from_ns, correlation_id
@@ -58,7 +59,8 @@ WINDOW earlier AS (
 );
 
 CREATE MACRO _all_gpu_time(service, version, host, rank, since_ns, until_ns) AS TABLE
--- For the same processes: from their first work to their last, and the work that was left out.
+-- For the processes that have folded executions, this gives the time from their first work to their
+-- last, and the sum of the work that was left out.
 SELECT
     process, device, max(to_ns) - min(from_ns) AS all_ns,
     greatest(_total(work_ns), 0) AS folded_work_ns
@@ -66,7 +68,7 @@ FROM (
     SELECT
         process, device, from_ns, to_ns, true AS counts,
         (to_ns - from_ns) * (is_left_out::INTEGER - is_summed::INTEGER) AS work_ns
-    FROM _thinned_gpu_work(service, version, host, rank, since_ns, until_ns)
+    FROM _partly_folded_gpu_work(service, version, host, rank, since_ns, until_ns)
     UNION ALL
     SELECT
         process, device, greatest(start_ns, since_ns) AS from_ns, least(end_ns, until_ns) AS to_ns,

@@ -1,18 +1,18 @@
--- One row per stretch of time in which a process had nothing running on a device, with its causes.
+-- One row per interval in which a process had nothing running on a device, with its causes.
 -- The work that ended the gap is tied to its launch by correlation id.
-CREATE MACRO _cut_at_turns(stretches, turns) AS TABLE
--- Cuts each stretch of a thread's time wherever the thread's innermost range changes.
+CREATE MACRO _cut_at_segments(intervals, segments) AS TABLE
+-- Cuts each interval of a thread's time wherever the thread's innermost range changes.
 SELECT
-    process_number, device, start_ns, thread, place,
+    process_number, device, start_ns, thread, path_code,
     greatest(from_ns, at_ns) AS from_ns,
     least(to_ns, next_ns) AS to_ns
 FROM (
-    SELECT process_number, device, start_ns, s.thread, from_ns, to_ns, unnest(generate_series(min(turn), max(turn))) AS turn
-    FROM (SELECT *, unnest([from_ns, to_ns - 1]) AS edge_ns FROM query_table(stretches)) AS s
-    ASOF JOIN query_table(turns) AS t ON s.thread = t.thread AND s.edge_ns >= t.at_ns
+    SELECT process_number, device, start_ns, s.thread, from_ns, to_ns, unnest(generate_series(min(segment), max(segment))) AS segment
+    FROM (SELECT *, unnest([from_ns, to_ns - 1]) AS edge_ns FROM query_table(intervals)) AS s
+    ASOF JOIN query_table(segments) AS t ON s.thread = t.thread AND s.edge_ns >= t.at_ns
     GROUP BY process_number, device, start_ns, s.thread, from_ns, to_ns
 )
-JOIN query_table(turns) USING (thread, turn);
+JOIN query_table(segments) USING (thread, segment);
 
 CREATE MACRO _gap_parts(service, version, host, rank, since_ns, until_ns) AS TABLE
 -- A row for each gap and each range that the host was in during its late part.
@@ -24,7 +24,7 @@ WITH gaps AS MATERIALIZED (
     FROM _gpu_slices(service, version, host, rank, since_ns, until_ns)
     WHERE idle_ns > 0
 ), threads AS MATERIALIZED (
-    -- Those that launched late, and their processes' main threads.
+    -- These are the threads that launched late, and their processes' main threads.
     SELECT *, thread_id = pid AS is_main, row_number() OVER ()::INTEGER AS thread
     FROM (
         SELECT DISTINCT process, process_number, pid, unnest([thread_id, pid]) AS thread_id
@@ -39,25 +39,25 @@ WITH gaps AS MATERIALIZED (
       AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
       AND (until_ns IS NULL OR start_ns < until_ns)
 ), paths AS MATERIALIZED (
-    -- Numbered so that a range comes after those around it.
+    -- Paths are numbered so that a range comes after those around it.
     SELECT path, _parent_path(path) AS parent, row_number() OVER (ORDER BY path)::INTEGER AS id
     FROM (SELECT DISTINCT path FROM ranges)
 ), edges AS (
-    -- A place is a path's id as a range begins, and minus that id as it ends.
-    SELECT thread, unnest([start_ns, start_ns + duration_ns]) AS at_ns, unnest([id, -id]) AS place
+    -- `path_code` is a path's id where its range begins, and minus that id where it ends.
+    SELECT thread, unnest([start_ns, start_ns + duration_ns]) AS at_ns, unnest([id, -id]) AS path_code
     FROM ranges JOIN paths USING (path)
     UNION ALL
     SELECT thread, -1, 0 FROM threads
-), turns AS MATERIALIZED (
-    -- The stretches in which a thread's innermost range stays the same. Place 0 is in none.
+), segments AS MATERIALIZED (
+    -- In a segment, a thread's innermost range stays the same. `path_code` is 0 outside any range.
     FROM (
         SELECT
             thread, at_ns,
-            row_number() OVER so_far AS turn,
+            row_number() OVER so_far AS segment,
             lead(at_ns) OVER so_far AS next_ns,
-            if(sum(sign(place)) OVER so_far > 0, place, 0) AS place
+            if(sum(sign(path_code)) OVER so_far > 0, path_code, 0) AS path_code
         FROM edges
-        WINDOW so_far AS (PARTITION BY thread ORDER BY at_ns, place ROWS UNBOUNDED PRECEDING)
+        WINDOW so_far AS (PARTITION BY thread ORDER BY at_ns, path_code ROWS UNBOUNDED PRECEDING)
     )
     WHERE next_ns IS DISTINCT FROM at_ns
 ), late AS (
@@ -65,24 +65,24 @@ WITH gaps AS MATERIALIZED (
     FROM gaps JOIN threads USING (process_number, thread_id)
     WHERE late_ns > 0
 ), on_launcher AS MATERIALIZED (
-    FROM _cut_at_turns('late', 'turns')
+    FROM _cut_at_segments('late', 'segments')
 ), unexplained AS (
     -- A thread that is in no range, such as autograd's, is most often waiting for the main one.
     SELECT process_number, device, start_ns, main.thread, from_ns, to_ns
     FROM on_launcher JOIN (FROM threads WHERE is_main) AS main USING (process_number)
-    WHERE place = 0 AND on_launcher.thread != main.thread
+    WHERE path_code = 0 AND on_launcher.thread != main.thread
 ), cut AS (
     FROM on_launcher
-    WHERE place != 0 OR thread IN (SELECT thread FROM threads WHERE is_main)
+    WHERE path_code != 0 OR thread IN (SELECT thread FROM threads WHERE is_main)
        OR process_number NOT IN (SELECT process_number FROM threads WHERE is_main)
     UNION ALL BY NAME
-    FROM _cut_at_turns('unexplained', 'turns')
+    FROM _cut_at_segments('unexplained', 'segments')
 ), parts AS (
     SELECT
         process_number, device, start_ns,
-        CASE sign(place) WHEN 1 THEN path WHEN -1 THEN parent ELSE '' END AS host_path,
+        CASE sign(path_code) WHEN 1 THEN path WHEN -1 THEN parent ELSE '' END AS host_path,
         sum(to_ns - from_ns)::BIGINT AS host_ns
-    FROM cut LEFT JOIN paths ON id = abs(place)
+    FROM cut LEFT JOIN paths ON id = abs(path_code)
     GROUP BY ALL
 )
 SELECT gaps.*, host_path, coalesce(host_ns, late_ns) AS host_ns
@@ -122,7 +122,7 @@ SELECT
     waiting_ns,
     -- All of it, if the launch was not seen.
     other_ns,
-    -- That of the work and of its launch call.
+    -- The correlation id of the work and of its launch call.
     correlation_id,
     -- The thread that made the call.
     thread_id,

@@ -34,6 +34,6 @@ SELECT
     idle_waiting_ns,
     idle_other_ns,
     -- The gap just before `first_ns`. It is part of `span_ns` and of `idle_ns`. After a folded
-    -- stretch it is NULL, and those two lack it.
+    -- interval it is NULL, and those two lack it.
     lead_in_ns
 FROM gpu_steps_where();

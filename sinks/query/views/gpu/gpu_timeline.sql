@@ -1,21 +1,21 @@
 -- One row per process and device: how the GPU's time was spent. Work on several streams at once
--- counts once, and `kernel_rules` says which kernels communicate. This view and the next three each
--- have a macro that filters first, as in `gpu_timeline_where(service := ..., version := ...,
--- host := ..., rank := ..., since_ns := ..., until_ns := ...)`. Work is cut at those two times.
--- All four leave out the steps and times of `folded_stretches`, and the gaps that touch them.
+-- counts once, and `kernel_rules` says which kernels communicate. Each `gpu_` view has a macro that
+-- filters first, as in `gpu_timeline_where(service := ..., version := ..., host := ..., rank := ...,
+-- since_ns := ..., until_ns := ...)`. Work is cut at those two times. All four views leave out the
+-- steps and times of `folded_stretches`, and the gaps that touch them.
 CREATE MACRO _gpu_slices(service, version, host, rank, since_ns, until_ns) AS TABLE
 -- A row for each piece of work: the idle gap before it, and the busy time until the next one starts.
 WITH numbered AS MATERIALIZED (
     -- A number sorts and joins much faster than the id.
     SELECT process, row_number() OVER (ORDER BY process)::INTEGER AS process_number
     FROM _processes_where(service, version, host, rank, since_ns, until_ns)
-), _unthinned AS (
+), _never_folded AS (
     FROM numbered ANTI JOIN (
         FROM _summaries(service, version, host, rank, since_ns, until_ns) WHERE is_lacking
     ) USING (process)
 ), work AS (
     SELECT * EXCLUDE (is_summed), false AS follows_folded
-    FROM _gpu_work('_unthinned', service, version, host, rank, since_ns, until_ns)
+    FROM _gpu_work('_never_folded', service, version, host, rank, since_ns, until_ns)
     UNION ALL BY NAME
     SELECT * EXCLUDE (process, is_summed)
     FROM _whole_gpu_work(service, version, host, rank, since_ns, until_ns) JOIN numbered USING (process)
@@ -45,7 +45,7 @@ WITH numbered AS MATERIALIZED (
             - from_ns AS memcpy_ns
     FROM ordered
 ), launches AS (
-    -- A call may be listed twice. One ten minutes from the chosen time is not looked for.
+    -- A call may be listed twice. Calls are looked for up to ten minutes outside the chosen time.
     SELECT
         process_number, correlation_id,
         min(start_ns) AS called_ns,
@@ -92,15 +92,15 @@ CREATE MACRO gpu_timeline_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
 SELECT
-    labels.*, coalesce(whole.device, thinned.device) AS device,
+    labels.*, coalesce(whole.device, partly_folded.device) AS device,
     whole.* EXCLUDE (process, device, step, lead_in_ns),
     coalesce(all_ns - coalesce(span_ns, 0), 0) AS folded_ns,
     coalesce(folded_work_ns, 0) AS folded_work_ns
 FROM _gpu_totals(false, service, version, host, rank, since_ns, until_ns) AS whole
-FULL JOIN _all_gpu_time(service, version, host, rank, since_ns, until_ns) AS thinned
-  ON whole.process = thinned.process AND whole.device IS NOT DISTINCT FROM thinned.device
+FULL JOIN _all_gpu_time(service, version, host, rank, since_ns, until_ns) AS partly_folded
+  ON whole.process = partly_folded.process AND whole.device IS NOT DISTINCT FROM partly_folded.device
 JOIN _labels(service, version, rank) AS labels
-  ON labels.process = coalesce(whole.process, thinned.process);
+  ON labels.process = coalesce(whole.process, partly_folded.process);
 
 CREATE VIEW gpu_timeline WITH (defer_binding = true) AS
 SELECT

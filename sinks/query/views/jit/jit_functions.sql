@@ -22,6 +22,7 @@ SELECT
     service,
     version,
     compiler,
+    -- What was compiled.
     function,
     location,
     -- How many processes compiled it.

@@ -8,11 +8,11 @@ SELECT
     _total(n) AS occurrences,
     _total(ns) AS total_ns,
     list_sort(list_distinct(list(step))) AS steps,
-    arg_max(said, began_ns) AS detail
+    arg_max(compile_detail, began_ns) AS detail
 FROM (
     SELECT
         f.service, f.version, compiler, function, location, event, unit, reason, process, span_id, step,
-        count(*) AS n, max(duration_ns) AS ns, max(start_ns) AS began_ns, max(f.detail) AS said
+        count(*) AS n, max(duration_ns) AS ns, max(start_ns) AS began_ns, max(f.detail) AS compile_detail
     FROM _jit_findings(service, version, host, rank, since_ns, until_ns) AS f
     WHERE event IS NOT NULL
     GROUP BY ALL
@@ -24,6 +24,7 @@ SELECT
     service,
     version,
     compiler,
+    -- What was compiled.
     function,
     location,
     -- `decline`, `fallback` or `recompile`.

@@ -1,4 +1,4 @@
--- One row per message or damaged file that was set aside, or per stretch of messages that Kafka had deleted.
+-- One row per message or damaged file that was set aside, or per run of messages that Kafka had deleted.
 CREATE VIEW rejected AS
 SELECT
     -- When the worker came to it.

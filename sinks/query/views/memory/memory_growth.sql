@@ -38,26 +38,26 @@ WITH steps AS (
             to_ns - (to_ns - from_ns) // 20 * (20 - n)
         )) AS bounds
     FROM lives
-), levels AS MATERIALIZED (
+), history AS MATERIALIZED (
     -- Part 0 is what came before the run, and part 12 what came after it.
     SELECT
-        process, device, layer, path, name, number, sign, change_bytes, is_tracked, level_bytes,
+        process, device, layer, path, name, number, sign, change_bytes, is_tracked, used_bytes,
         block_count,
         if(time_ns <= since_ns, 0, len(list_filter(bounds, lambda bound: bound <= time_ns))) AS part
-    FROM _memory_levels(service, version, host, rank, since_ns, until_ns) JOIN cuts USING (process)
+    FROM _memory_history(service, version, host, rank, since_ns, until_ns) JOIN cuts USING (process)
 ), series AS (
     SELECT
         process, device, layer, path, name, false AS is_whole, part, number, sign,
         sum(change_bytes) OVER so_far AS bytes,
         sum(sign) OVER so_far AS blocks
-    FROM levels
+    FROM history
     WHERE is_tracked
     WINDOW so_far AS (
         PARTITION BY process, device, layer, path, name ORDER BY number ROWS UNBOUNDED PRECEDING
     )
     UNION ALL
-    SELECT process, device, layer, NULL, NULL, true, part, number, sign, level_bytes, block_count
-    FROM levels
+    SELECT process, device, layer, NULL, NULL, true, part, number, sign, used_bytes, block_count
+    FROM history
 ), parts AS (
     SELECT
         process, device, layer, path, name, is_whole, part,

@@ -4,18 +4,18 @@
 CREATE MACRO memory_holders_where(
     service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
-WITH levels AS MATERIALIZED (
+WITH history AS MATERIALIZED (
     SELECT
         {'process': process, 'device': device, 'allocator': layer} AS pool,
-        number, path, name, sign, change_bytes, is_tracked, is_chosen, level_bytes, new_high_bytes
-    FROM _memory_levels(service, version, host, rank, since_ns, until_ns)
+        number, path, name, sign, change_bytes, is_tracked, is_chosen, used_bytes, new_high_bytes
+    FROM _memory_history(service, version, host, rank, since_ns, until_ns)
 ), peaks AS (
     SELECT
         pool,
-        arg_max(number, (level_bytes, -number)) AS peak_number,
-        max(greatest(level_bytes, new_high_bytes)) AS peak_bytes,
-        arg_max(level_bytes, number) AS live_bytes
-    FROM levels
+        arg_max(number, (used_bytes, -number)) AS peak_number,
+        max(greatest(used_bytes, new_high_bytes)) AS peak_bytes,
+        arg_max(used_bytes, number) AS live_bytes
+    FROM history
     WHERE is_chosen
     GROUP BY pool
 ), tracked AS (
@@ -25,7 +25,7 @@ WITH levels AS MATERIALIZED (
         _total(if(number <= peak_number, sign, 0)) AS at_peak_count,
         _total(change_bytes) AS at_end_bytes,
         _total(sign) AS at_end_count
-    FROM levels JOIN peaks USING (pool)
+    FROM history JOIN peaks USING (pool)
     WHERE is_tracked
     GROUP BY pool, path, name
 ), holders AS (

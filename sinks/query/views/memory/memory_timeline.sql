@@ -9,10 +9,10 @@ WITH buckets AS (
         process, device, layer AS allocator,
         l.time_ns // bucket_ns * bucket_ns AS time_ns,
         arg_max(step, number) AS step,
-        arg_max(level_bytes, number) AS live_bytes,
-        max(greatest(level_bytes, new_high_bytes)) AS peak_bytes,
+        arg_max(used_bytes, number) AS live_bytes,
+        max(greatest(used_bytes, new_high_bytes)) AS peak_bytes,
         arg_max(reserved_bytes, number) AS reserved_bytes
-    FROM _memory_levels(service, version, host, rank, since_ns, until_ns) AS l
+    FROM _memory_history(service, version, host, rank, since_ns, until_ns) AS l
     WHERE is_chosen AND (is_tracked OR is_anonymous OR gauge_bytes IS NOT NULL)
     GROUP BY 1, 2, 3, 4
 )

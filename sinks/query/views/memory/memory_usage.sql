@@ -1,6 +1,6 @@
 -- One row per process, device and allocator: the bytes in use at the peak and at the end. Each
--- allocator is a layer of its own, and one may lie inside another, so never add them up. This view
--- and the next three each have a macro that filters first, as in `memory_usage_where(service := ...,
+-- allocator is a layer of its own, and one may lie inside another, so never add them up. Each
+-- `memory_` view has a macro that filters first, as in `memory_usage_where(service := ...,
 -- version := ..., host := ..., rank := ..., since_ns := ..., until_ns := ...)`. Labels choose whole
 -- processes, and what was allocated before `since_ns` still counts while it is live.
 CREATE MACRO _memory_changes(service, version, host, rank, since_ns, until_ns) AS TABLE
@@ -16,8 +16,8 @@ WITH chosen AS NOT MATERIALIZED (
         -- PyTorch's profiler writes 0 for an allocator that keeps no reserve.
         nullif(TRY_CAST(attributes->>'reserved_bytes' AS BIGINT), 0) AS reserved_bytes,
         coalesce(allocator, 'registered') AS layer,
-        -- The order of `allocations`.
-        {'ns': if(allocator IS NULL, 0, start_ns), 'id': span_id} AS place,
+        -- Events are sorted as in `allocations`.
+        {'ns': if(allocator IS NULL, 0, start_ns), 'id': span_id} AS sort_key,
         {
             'device': if(allocator = 'driver' AND name IN ('Pinned', 'Pageable'), NULL, device),
             'path': path, 'name': name, 'bytes': bytes
@@ -28,19 +28,19 @@ WITH chosen AS NOT MATERIALIZED (
     SELECT
         *,
         CASE WHEN address IS NOT NULL THEN lag(if(kind = 'alloc', block, NULL)) OVER (
-            PARTITION BY process, layer, address ORDER BY place.ns, place.id
+            PARTITION BY process, layer, address ORDER BY sort_key.ns, sort_key.id
         ) END AS ended
     FROM events
 ), changes AS (
     -- An allocation at a live address ends the one that was there, and makes two changes.
     SELECT
-        process, layer, time_ns, step, place, address, kind, in_use_bytes, reserved_bytes,
+        process, layer, time_ns, step, sort_key, address, kind, in_use_bytes, reserved_bytes,
         unnest(CASE WHEN kind = 'free' THEN [-1] WHEN ended IS NULL THEN [1] ELSE [-1, 1] END) AS sign,
         block, ended
     FROM paired
 ), signed AS (
     SELECT
-        process, layer, time_ns, step, place, sign, reserved_bytes,
+        process, layer, time_ns, step, sort_key, sign, reserved_bytes,
         if(sign < 0, coalesce(ended, block), block) AS changed,
         address IS NOT NULL AND (sign > 0 OR ended IS NOT NULL) AS is_tracked,
         address IS NULL AS is_anonymous,
@@ -49,8 +49,8 @@ WITH chosen AS NOT MATERIALIZED (
     FROM changes
 )
 SELECT
-    process, changed.device AS device, layer, time_ns, step, place.ns AS order_ns,
-    place.id AS order_id, sign, changed.path AS path, changed.name AS name, change_bytes,
+    process, changed.device AS device, layer, time_ns, step, sort_key.ns AS order_ns,
+    sort_key.id AS order_id, sign, changed.path AS path, changed.name AS name, change_bytes,
     is_tracked, is_anonymous, gauge_bytes, reserved_bytes, NULL::BIGINT AS high_bytes
 FROM signed
 UNION ALL BY NAME
@@ -62,9 +62,9 @@ FROM allocator_readings
 SEMI JOIN _processes_where(service, version, host, rank, since_ns, until_ns) USING (process)
 WHERE allocated_bytes IS NOT NULL AND time_ns < coalesce(until_ns, getvariable('_too_large'));
 
--- The changes, numbered, each with the bytes in use after it. That is the gauge that came with it,
--- or else the last gauge plus the changes since.
-CREATE MACRO _memory_levels(service, version, host, rank, since_ns, until_ns) AS TABLE
+-- Numbers the changes, and gives each the bytes in use after it. That is the total that came with it
+-- (`gauge_bytes`), or else the last such total plus the changes since.
+CREATE MACRO _memory_history(service, version, host, rank, since_ns, until_ns) AS TABLE
 WITH summed AS (
     SELECT
         *,
@@ -72,7 +72,7 @@ WITH summed AS (
         sum(change_bytes) OVER so_far AS sum_bytes,
         sum(nullif(sign, 0)) OVER so_far AS block_count,
         coalesce(lead(time_ns) OVER so_far > since_ns, true) AS is_chosen,
-        -- The allocator's own peak is news only where it has changed.
+        -- The allocator's own peak dates from this reading only if it differs from the last.
         if(high_bytes = lag(high_bytes) OVER so_far OR time_ns < since_ns, NULL, high_bytes)
             AS new_high_bytes
     FROM _memory_changes(service, version, host, rank, since_ns, until_ns)
@@ -89,7 +89,7 @@ SELECT
             PARTITION BY process, device, layer ORDER BY number ROWS UNBOUNDED PRECEDING
         ),
         -least(min(sum_bytes) OVER (PARTITION BY process, device, layer), 0)
-    ) AS BIGINT) AS level_bytes
+    ) AS BIGINT) AS used_bytes
 FROM summed;
 
 CREATE MACRO memory_usage_where(
@@ -98,18 +98,18 @@ CREATE MACRO memory_usage_where(
 WITH layers AS (
     SELECT
         process, device, layer AS allocator,
-        arg_max(level_bytes, number) AS live_bytes,
-        max(greatest(level_bytes, new_high_bytes)) AS peak_bytes,
-        arg_max(time_ns, (greatest(level_bytes, new_high_bytes), -number)) AS peak_ns,
+        arg_max(used_bytes, number) AS live_bytes,
+        max(greatest(used_bytes, new_high_bytes)) AS peak_bytes,
+        arg_max(time_ns, (greatest(used_bytes, new_high_bytes), -number)) AS peak_ns,
         max(reserved_bytes) AS peak_reserved_bytes,
         CASE WHEN bool_or(sign = 0) THEN 'readings'
              WHEN bool_or(gauge_bytes IS NULL AND (sign > 0 OR NOT is_tracked)) THEN 'events'
              ELSE 'gauge' END AS basis,
         CASE WHEN bool_or(is_tracked) AND NOT bool_or(is_anonymous)
-             THEN TRY_CAST(arg_max(level_bytes - sum_bytes, number) AS BIGINT) END AS untracked_bytes,
+             THEN TRY_CAST(arg_max(used_bytes - sum_bytes, number) AS BIGINT) END AS untracked_bytes,
         count(*) FILTER (sign < 0 AND NOT is_tracked) AS unmatched_frees,
         bool_or(sign > 0 OR change_bytes != 0 OR gauge_bytes IS NOT NULL) AS is_known
-    FROM _memory_levels(service, version, host, rank, since_ns, until_ns)
+    FROM _memory_history(service, version, host, rank, since_ns, until_ns)
     WHERE is_chosen
     GROUP BY process, device, layer
 )

@@ -1,5 +1,5 @@
 -- A table macro, with one row per node of either side: `diff(a := 'v1', b := 'v2')`. A side is a
--- version, a stretch of time (`a_since_ns`, `a_until_ns`, `b_since_ns` and `b_until_ns`, each
+-- version, a time range (`a_since_ns`, `a_until_ns`, `b_since_ns` and `b_until_ns`, each
 -- rounded down to its window of `node_windows`), or both. `a_processes` and `b_processes`
 -- narrow a side to a list of processes, such as `(select list(process) from processes where run =
 -- '3f9c1a7be204')`. `only_service` and `only_host` narrow both sides,
@@ -54,12 +54,11 @@ WITH sides AS (
     WHERE _is_on_side(version, process, wanted, members)
     GROUP BY ALL
 ), members AS (
-    -- Rows from before rollups had steps do not say whether their executions had any.
-    SELECT side, process, bool_and(steps IS NOT NULL) AS tells_steps FROM chosen GROUP BY ALL
+    SELECT DISTINCT side, process FROM chosen
 ), sizes AS (
     SELECT
         side, count(*) AS process_count, sum(seconds) AS seconds,
-        CASE WHEN bool_and(tells_steps) THEN sum(step_count) END AS step_total,
+        sum(step_count) AS step_total,
         count(step_count) / step_total AS one_step,
         coalesce(sum(lost) / sum(stored), 0) AS lost_share
     FROM members
@@ -77,7 +76,7 @@ WITH sides AS (
             per::VARCHAR,
             CASE WHEN count(step_total) = 2 THEN 'step' WHEN by_time THEN 'second' ELSE 'process' END
         ) AS basis,
-        -- A run's last step may be empty, and a stretch of time cuts steps and calls at its ends.
+        -- A run's last step may be empty, and a time range cuts steps and calls at its ends.
         CASE WHEN basis != 'step' THEN 0 WHEN by_time THEN sum(one_step)
              ELSE 2 * (max(one_step) - min(one_step)) END AS edge_share,
         max(lost_share) AS lost_share,
@@ -92,13 +91,14 @@ WITH sides AS (
     SELECT c.*, step_count FROM chosen AS c LEFT JOIN step_counts USING (side, process), terms
     WHERE basis != 'step' OR first_step IS NOT NULL OR step_count IS NULL
 ), by_process AS (
+    -- Each process's longest call, often a cold start, is trimmed if it made five or more.
     SELECT
         side, kind, name, any_value(short_name) AS short_name,
         sum(execution_count) AS calls, _total(total_time_ns) AS time_ns,
         coalesce(_total(self_time_ns), time_ns) AS own_ns,
         (calls >= 5)::INTEGER AS trimmed,
         trimmed * max(max_time_ns) AS trimmed_ns,
-        trimmed * coalesce(max(max_self_ns), max(max_time_ns) * (own_ns / nullif(time_ns, 0)), 0) AS trimmed_own_ns,
+        trimmed * coalesce(max(max_self_ns), max(max_time_ns)) AS trimmed_own_ns,
         min(first_step) = max(last_step) AND max(step_count) > 1 AS once
     FROM counted
     GROUP BY side, kind, name, process
@@ -170,10 +170,11 @@ WITH sides AS (
             / sqrt((a_count + b_count) * a_share * (1 - a_share)) AS call_score
     FROM pairs JOIN wins USING (kind, name), terms
 ), judged AS (
+    -- Evidence is 0 for noise, 1 if weak and 2 if clear. docs/comparing.md explains the thresholds.
     SELECT
         *,
-        -- A busy host stretches many calls but not the fastest, where a change in the code does.
-        -- A collective is mostly waiting, so there it stretches them all.
+        -- A busy host slows many calls but not the fastest, where a change in the code does.
+        -- A collective is mostly waiting, so there it slows them all.
         CASE WHEN _is_gpu_work(kind) OR shift >= 1 THEN 2 WHEN _names_a_collective(name) THEN 1
              WHEN p10_ratio >= 1 + shift / 2 THEN 2 ELSE 1 END AS at_best,
         NOT _is_gpu_work(kind) AND NOT _names_a_collective(name) AND least(a_count, b_count) >= 30
@@ -196,7 +197,7 @@ WITH sides AS (
             WHEN shift >= 0.25 AND (_is_gpu_work(kind) OR NOT _names_a_collective(name))
              AND moved_ns >= if(_times_as_long(slow.max_bucket, fast.max_bucket) >= 2, 1.9, 3) * error_ns THEN 1
             ELSE 0
-        END AS speed_proof,
+        END AS speed_grade,
         CASE
             WHEN least(a_count, b_count) = 0
             THEN if(a_count + b_count >= 10 AND call_score >= 3 AND lost_share < 0.5, 2, 1)
@@ -206,11 +207,11 @@ WITH sides AS (
             WHEN call_shift < 0.05 + edge_share + lost_share THEN 1
             WHEN call_score >= 4 OR (basis = 'step' AND a_calls % 1 = 0 AND b_calls % 1 = 0) THEN 2
             ELSE 1
-        END AS calls_proof,
-        speed_proof > 0 AND (
-            calls_proof = 0 OR moved_ns * b_calls >= abs(b_calls - a_calls) * x.usual_ns
+        END AS calls_grade,
+        speed_grade > 0 AND (
+            calls_grade = 0 OR moved_ns * b_calls >= abs(b_calls - a_calls) * x.usual_ns
         ) AS by_speed,
-        ['noise', 'weak', 'clear'] AS words
+        ['noise', 'weak', 'clear'] AS grade_names
     FROM measured
 )
 SELECT
@@ -218,9 +219,9 @@ SELECT
     name,
     -- `slower`, `faster`, `called more`, `called less`, `new`, `gone` or `noise`. Where both the
     -- speed and the calls changed, it names the one that moved more time.
-    CASE WHEN a_count = 0 THEN 'new' WHEN b_count = 0 THEN 'gone' WHEN by_speed THEN if(ratio > 1, 'slower', 'faster') WHEN calls_proof > 0 THEN if(b_calls > a_calls, 'called more', 'called less') ELSE 'noise' END AS change,
+    CASE WHEN a_count = 0 THEN 'new' WHEN b_count = 0 THEN 'gone' WHEN by_speed THEN if(ratio > 1, 'slower', 'faster') WHEN calls_grade > 0 THEN if(b_calls > a_calls, 'called more', 'called less') ELSE 'noise' END AS change,
     -- `clear`, or `weak` for a change that chance could also explain. NULL for noise.
-    nullif(words[1 + if(by_speed, speed_proof, calls_proof)], 'noise') AS evidence,
+    nullif(grade_names[1 + if(by_speed, speed_grade, calls_grade)], 'noise') AS evidence,
     -- `b_time_ns` less `a_time_ns`. It equals the next two columns together.
     added_ns,
     -- The part from each call's time: the change in the mean, for each of B's calls.
@@ -254,9 +255,9 @@ SELECT
     -- How many B has.
     b_units,
     -- `clear`, `weak` or `noise`, for the change in each call's time.
-    words[1 + speed_proof] AS speed_evidence,
+    grade_names[1 + speed_grade] AS speed_evidence,
     -- The same, for the change in the number of calls.
-    words[1 + calls_proof] AS calls_evidence,
+    grade_names[1 + calls_grade] AS calls_evidence,
     -- A's self time per unit, with each process's longest call replaced by the mean of the others.
     TRY_CAST(coalesce(x.own_ns, 0) / a_units AS BIGINT) AS a_steady_self_ns,
     -- B's.

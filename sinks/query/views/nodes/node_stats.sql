@@ -1,7 +1,7 @@
 -- One row per service, version, kind and name: the exact totals of a node, which is anything named
 -- that has a duration. `node_stats_where(host := ..., rank := ..., since_ns := ..., until_ns := ...)`
 -- gives the same columns for one host or rank, or for the windows of `node_windows` that overlap a
--- stretch of time.
+-- time range.
 CREATE MACRO node_stats_where(
     host := NULL, since_ns := NULL, until_ns := NULL, rank := NULL
 ) AS TABLE

@@ -1,4 +1,4 @@
--- One row per service, version and path: the host time of a range or operator at that place, and
+-- One row per service, version and path: the host time of a range or operator at that path, and
 -- the GPU time of what it launched. `path_tree_where(service := ..., version := ..., host := ...,
 -- rank := ..., since_ns := ..., until_ns := ...)` takes any of these filters, and goes by the windows
 -- of `node_windows`.
@@ -22,7 +22,7 @@ WITH RECURSIVE own AS MATERIALIZED (
       AND (until_ns IS NULL OR window_ns < until_ns)
     GROUP BY tree, path
 ), paths AS (
-    -- With the parents that have no rollup.
+    -- This adds the parents that have no rollup of their own.
     SELECT tree, path, nullif(_parent_path(path), '') AS parent_path FROM own
     UNION
     SELECT tree, parent_path, nullif(_parent_path(parent_path), '') FROM paths
@@ -35,7 +35,7 @@ WITH RECURSIVE own AS MATERIALIZED (
     FROM nodes AS child JOIN nodes AS parent
       ON child.tree = parent.tree AND child.parent_path = parent.path
 ), shares AS (
-    -- Work climbs by number, as the paths of Python's stacks run to kilobytes.
+    -- GPU work is passed up to parents by id, as the paths of Python's stacks run to kilobytes.
     SELECT id, work, work_ns FROM nodes WHERE work > 0
     UNION ALL
     SELECT parent_id, sum(work), sum(work_ns) FROM shares JOIN links USING (id) GROUP BY parent_id
@@ -48,7 +48,7 @@ SELECT
     path,
     parent_path,
     coalesce(len(_path_parts(path)), 0) AS depth,
-    regexp_replace(_path_parts(path)[-1], '\\([/\\])', '\1', 'g') AS name,
+    _unescaped(_path_parts(path)[-1]) AS name,
     execution_count, total_time_ns, self_time_ns,
     CASE WHEN subtree_work > 0 THEN subtree_ns WHEN has_gpu THEN 0 END AS gpu_time_ns,
     CASE WHEN has_gpu THEN nullif(TRY_CAST(coalesce(work_ns, 0) AS BIGINT), getvariable('_too_large'))

@@ -1,4 +1,4 @@
--- A process's last labels, or those that it was chosen by.
+-- Gives each process the labels that it was selected by, and for the others those that it had last.
 CREATE MACRO _labels(service, version, rank) AS TABLE
 SELECT
     nullif(coalesce(service, p.service), '') AS service,

@@ -1,4 +1,4 @@
--- The ledger without the records that `gputrail run` keeps of its jobs, which are no part of them.
+-- The ledger without the records that `gputrail run` keeps of its jobs, as those are not processes.
 CREATE VIEW _job_batches AS
 FROM _batches WHERE NOT coalesce(contains(resource, '"gputrail.launcher":'), false);
 

@@ -23,24 +23,24 @@ SELECT
     process, latest.service AS service, latest.version AS version, latest.host AS host,
     latest.rank AS rank, first_ns, last_ns, first_arrived_ns, last_arrived_ns, state, has_heartbeat,
     has_events,
-    said[1] AS given_run,
-    said[2] AS launch,
-    split_part(said[3], '/', 1) AS rendezvous,
-    nullif(split_part(said[3], '/', 2), '') AS seat,
-    said[4] IS NOT NULL AS is_launcher,
-    said[5] AS file_content,
-    said[6] AS file_folder,
-    said[7] AS replica,
-    TRY_CAST(said[8] AS BIGINT) AS exit_code,
-    said[9] AS exception,
-    TRY_CAST(said[10] AS BIGINT) AS exception_ns,
-    least(TRY_CAST(said[11] AS BIGINT), first_ns) AS started_ns
+    fields[1] AS given_run,
+    fields[2] AS launch,
+    split_part(fields[3], '/', 1) AS rendezvous,
+    nullif(split_part(fields[3], '/', 2), '') AS seat,
+    fields[4] IS NOT NULL AS is_launcher,
+    fields[5] AS file_content,
+    fields[6] AS file_folder,
+    fields[7] AS replica,
+    TRY_CAST(fields[8] AS BIGINT) AS exit_code,
+    fields[9] AS exception,
+    TRY_CAST(fields[10] AS BIGINT) AS exception_ns,
+    least(TRY_CAST(fields[11] AS BIGINT), first_ns) AS started_ns
 FROM (
     SELECT *, json_extract_string(latest.resource, [
         '/gputrail.run', '/gputrail.launch', '/gputrail.rendezvous', '/gputrail.launcher',
         '/gputrail.file.content', '/gputrail.file.folder', '/gputrail.replica',
         '/process.exit.code', '/error.type', '/gputrail.exception_ns', '/gputrail.started_ns'
-    ]) AS said
+    ]) AS fields
     FROM lives
 );
 
@@ -60,7 +60,7 @@ WITH RECURSIVE described AS MATERIALIZED (
     SELECT
         unnest(processes) AS process,
         arg_min(list_min(processes), (arrived_ns, file_content))
-            OVER (PARTITION BY service, version, alone, copy) AS founder,
+            OVER (PARTITION BY service, version, alone, copy) AS first_member,
         alone IS NULL AS is_certain
     FROM (
         SELECT *, dense_rank() OVER (
@@ -75,11 +75,11 @@ WITH RECURSIVE described AS MATERIALIZED (
     -- A sender that names no launch gets one for as long as some process with its labels lives.
     SELECT
         * REPLACE (coalesce(launch, arg_min(process, (first_ns, process)) OVER (
-            PARTITION BY launch IS NULL, service, version, rank, stretch
+            PARTITION BY launch IS NULL, service, version, rank, burst
         )) AS launch),
         launch IS NULL AS is_guessed
     FROM (
-        SELECT *, count_if(after_pause) OVER alike AS stretch
+        SELECT *, count_if(after_pause) OVER alike AS burst
         FROM (
             SELECT *, coalesce(first_ns > max(last_ns) OVER (
                 alike ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
@@ -91,13 +91,14 @@ WITH RECURSIVE described AS MATERIALIZED (
         WINDOW alike AS (PARTITION BY launch IS NULL, service, version, rank ORDER BY first_ns, process)
     )
 ), launches AS (
-    -- Launches can join if they have one rendezvous, or else ranks of one service and version.
+    -- Launches can form one run if they have the same `join_key`: their rendezvous, or else the service
+    -- and version of their ranks. `seats` are the node numbers or ranks that a launch takes in it.
     SELECT
         launch, min(first_ns) AS first_ns, max(last_ns) AS last_ns, min(given_run) AS given_run,
         CASE WHEN count(rendezvous) > 0 THEN [min(first_rendezvous)]
              WHEN count(rank) > 0 OR bool_or(is_guessed)
              THEN arg_min([service, version], (is_launcher, r.first_ns, process))
-             ELSE [launch] END AS meeting,
+             ELSE [launch] END AS join_key,
         CASE WHEN count(rendezvous) > 0
              THEN list(DISTINCT coalesce(seat, rank::VARCHAR)) FILTER (rendezvous = first_rendezvous)
              WHEN bool_or(is_guessed) THEN [coalesce(min(rank)::VARCHAR, '')]
@@ -110,13 +111,13 @@ WITH RECURSIVE described AS MATERIALIZED (
     ) AS r
     GROUP BY launch
 ), queued AS MATERIALIZED (
-    -- `pause_ns` is how long before this launch all the earlier ones of its meeting had ended.
-    SELECT *, max(if(pause_ns <= 0, NULL, turn)) OVER (ORDER BY turn) AS overlaps_since
+    -- `pause_ns` is how long before this launch all the earlier ones with its `join_key` had ended.
+    SELECT *, max(if(pause_ns <= 0, NULL, ordinal)) OVER (ORDER BY ordinal) AS overlaps_since
     FROM (
         SELECT
-            *, row_number() OVER (ORDER BY meeting, first_ns, launch) AS turn,
+            *, row_number() OVER (ORDER BY join_key, first_ns, launch) AS ordinal,
             first_ns - max(last_ns) OVER (
-                PARTITION BY meeting ORDER BY first_ns, launch ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
+                PARTITION BY join_key ORDER BY first_ns, launch ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
             ) AS pause_ns,
             coalesce(pause_ns > 300_000_000_000, true) AS must_begin
         FROM launches
@@ -124,35 +125,35 @@ WITH RECURSIVE described AS MATERIALIZED (
 ), successors AS MATERIALIZED (
     -- If a run began with this launch, the next would begin where a seat is taken a second time, or
     -- with the first launch that overlaps that one and not this run.
-    SELECT own.turn, if(next.overlaps_since > own.turn, next.overlaps_since, next.turn) AS next_turn
+    SELECT own.ordinal, if(next.overlaps_since > own.ordinal, next.overlaps_since, next.ordinal) AS next_ordinal
     FROM (
-        SELECT turn, min(min(retaken)) OVER (PARTITION BY any_value(period) ORDER BY turn DESC) AS retaken
+        SELECT ordinal, min(min(retaken)) OVER (PARTITION BY any_value(period) ORDER BY ordinal DESC) AS retaken
         FROM (
-            SELECT turn, period, if(seat IS NULL, NULL, lead(turn) OVER (PARTITION BY period, seat ORDER BY turn)) AS retaken
-            FROM (SELECT turn, count_if(must_begin) OVER (ORDER BY turn) AS period, unnest(seats) AS seat FROM queued)
+            SELECT ordinal, period, if(seat IS NULL, NULL, lead(ordinal) OVER (PARTITION BY period, seat ORDER BY ordinal)) AS retaken
+            FROM (SELECT ordinal, count_if(must_begin) OVER (ORDER BY ordinal) AS period, unnest(seats) AS seat FROM queued)
         )
-        GROUP BY turn
+        GROUP BY ordinal
     ) AS own
-    JOIN queued AS next ON next.turn = own.retaken
-), beginnings (turn) AS (
-    SELECT turn FROM queued WHERE must_begin
+    JOIN queued AS next ON next.ordinal = own.retaken
+), beginnings (ordinal) AS (
+    SELECT ordinal FROM queued WHERE must_begin
     UNION ALL
-    SELECT next_turn FROM beginnings JOIN successors USING (turn)
+    SELECT next_ordinal FROM beginnings JOIN successors USING (ordinal)
 ), joined AS (
     SELECT
         launch, given_run, has_own_ranks,
-        arg_max(launch, turn) FILTER (turn IN (FROM beginnings)) OVER (ORDER BY turn) AS founder
+        arg_max(launch, ordinal) FILTER (ordinal IN (FROM beginnings)) OVER (ORDER BY ordinal) AS first_member
     FROM queued
 )
 SELECT
     d.*,
-    coalesce(d.given_run, found.given_run, left(md5(founder), 12)) AS run,
-    -- Otherwise only labels and times suggest which other ranks are in its job.
+    coalesce(d.given_run, found.given_run, left(md5(first_member), 12)) AS run,
+    -- If this is false, only labels and times suggest which other ranks are in its job.
     is_certain OR coalesce(d.given_run, found.given_run) IS NOT NULL AS is_certain
 FROM described AS d
 JOIN (
-    SELECT process, founder, j.given_run, has_own_ranks AS is_certain
+    SELECT process, first_member, j.given_run, has_own_ranks AS is_certain
     FROM recorded JOIN joined AS j USING (launch)
     UNION ALL
-    SELECT process, founder, NULL, is_certain FROM imported
+    SELECT process, first_member, NULL, is_certain FROM imported
 ) AS found USING (process);

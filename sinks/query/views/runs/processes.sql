@@ -27,7 +27,7 @@ SELECT
     -- Its innermost open ranges at its last heartbeat: `name` is the path, `time_ns` the start.
     open_ranges,
     resource,
-    -- Why each of the others was not, as in `sources_off->>'cupti'`.
+    -- Why each source that is not in `sources` was off, as in `sources_off->>'cupti'`.
     sources_off,
     -- How many of its stored events are in the summaries of `folded`.
     events_folded,

@@ -45,11 +45,7 @@ export const bytes = known((size) => (size === 0 ? "0" : scaled(size, SIZE_UNITS
 export const signed = known((ns) => (ns < 0 ? "−" : ns > 0 ? "+" : "") + duration(Math.abs(ns)));
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 
-/** A kernel's name can fill a screen. Its template arguments tell it from its siblings. */
-export function nodeName({ kind, name }) {
-  if (!name) return "(no name)";
-  return kind === "kernel" ? name.replace(/^void |(\w+|\(anonymous namespace\))::/g, "") : name;
-}
+export const nodeName = (node) => node.display_name || "(no name)";
 
 /** CUTLASS calls every kernel Kernel or Kernel2. */
 export function shortName(node) {

@@ -41,18 +41,11 @@ def test_the_defaults_are_the_contracts(tmp_path):
     assert topology.replicas[0].rank_command == words
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        codecs.BOM_UTF8 + SMALL.replace("\n", "\r\n").encode(),
-        SMALL.replace("\n", "\r").encode(),
-        SMALL.replace("\n", "\r\n").encode("utf-16"),
-        SMALL.encode("utf-16-be"),
-    ],
-    ids=["mark and CRLF", "CR", "UTF-16", "UTF-16 with no mark"],
-)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
+def test_a_file_may_have_a_byte_order_mark_and_crlf_but_must_be_utf8(tmp_path):
+    saved = codecs.BOM_UTF8 + SMALL.replace("\n", "\r\n").encode()
     assert read(tmp_path, saved) == read(tmp_path, SMALL)
+    with pytest.raises(GputrailError, match="save it as UTF-8"):
+        read(tmp_path, SMALL.encode("utf-16"))
 
 
 @pytest.mark.parametrize(
