@@ -4,7 +4,6 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import gputrail
@@ -24,17 +23,13 @@ QUERIES = {
 
 
 def _memory_mb(pid: int) -> float:
-    """Its own memory, its rings and its children's, without the libraries that all share."""
+    """Returns a process's own memory and its rings, without the libraries that all share."""
     status = Path(f"/proc/{pid}/status").read_text()
-    total = sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024 / 1e6
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            total += sum(_memory_mb(int(child)) for child in children.read_text().split())
-    return total
+    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024 / 1e6
 
 
 def _seen_up_to_ns(store: gputrail.Store, producers: int) -> int | None:
-    """Up to when a query sees the steps of every producer."""
+    """Returns the time up to which a query sees the steps of every producer."""
     [(count, until_ns)] = store.sql(
         """SELECT count(*), min(newest) FROM (
                SELECT max(start_ns) AS newest FROM spans WHERE start_ns > ? GROUP BY rank)""",

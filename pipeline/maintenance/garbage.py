@@ -79,8 +79,8 @@ class GarbageCollector:
     def _due(self, now_ns: int, retired_ns: int) -> list[str]:
         """Lists the retired files that have waited long enough, or that there is no space for."""
         due = []
-        excess = sum(self._sizes.get(name, 0) for name in self._retired)
-        excess -= space_of(self._store).garbage_limit
+        retired_bytes = sum(self._sizes.get(name, 0) for name in self._retired)
+        excess = retired_bytes - space_of(self._store).garbage_limit
         for name, at in sorted(self._retired.items(), key=itemgetter(1)):
             if now_ns - at >= (min(retired_ns, _LEAST_RETIRED_NS) if excess > 0 else retired_ns):
                 due.append(name)

@@ -1,0 +1,23 @@
+"""What a new backend gets without code of its own."""
+
+from gputrail.schemas.store import locations
+from gputrail.schemas.store.tables import RowKind
+from gputrail.sinks.query import database
+from gputrail.sinks.storage import backends
+from gputrail.sinks.storage.backends.folder import Folder
+from gputrail.sinks.storage.delta import DeltaStore
+from tests.support import otlp
+
+
+def test_duckdb_reads_a_new_scheme_through_its_backend(workspace, monkeypatch):
+    workspace.send(otlp.message([otlp.span("stored")]))
+    workspace.deliver()
+    [file] = [file for file in DeltaStore(workspace.store).data_files() if file.kind == "spans"]
+    for module in (locations, database):
+        monkeypatch.setattr(module, "URL_SCHEMES", ("s3", "new"))
+    monkeypatch.setattr(backends, "backend_of", lambda _: Folder(workspace.folder))
+
+    url = str(locations.parse_location("new://bucket/store") / file.relative)
+    assert url.startswith("new://bucket/store/row_kind=spans/")
+    with database.connect({RowKind.SPANS: [url]}) as connection:
+        assert connection.sql("select name from spans").fetchall() == [("stored",)]
