@@ -63,7 +63,10 @@ void encode(Encoder& encoder, const std::vector<Event>& events, Send send) {
     }
     span.attributes = own.view();
     encoder.add(*event.thread, span);
-    if (encoder.full() || &event == &events.back()) send(encoder.finish("", {})), encoder.clear();
+    if (!encoder.full() && &event != &events.back()) continue;
+    const Heartbeat heartbeat;
+    send(encoder.finish("", &heartbeat));
+    encoder.clear();
   }
 }
 
