@@ -14,7 +14,7 @@ from gputrail.schemas.store.locations import URL_SCHEMES
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import views
-from gputrail.sinks.query.filters import LABEL_MACRO, literal
+from gputrail.sinks.query.filters import FILTER_MACROS, literal
 from gputrail.sinks.storage.data_files import pair_node_totals
 
 # native/otlp/vocabulary.h says which kinds of event each macro is true of.
@@ -42,7 +42,7 @@ def connect(
     connection.execute(f"SET VARIABLE _coarse_window_ns = {tables.COARSE_WINDOW_NS}")
     connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
     connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
-    connection.execute(LABEL_MACRO)
+    connection.execute(FILTER_MACROS)
     for macro, kinds in _KIND_MACROS.items():
         listed = ", ".join(map(literal, kinds))
         connection.execute(f"CREATE MACRO {macro}(kind) AS kind IN ({listed})")

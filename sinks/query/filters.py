@@ -8,13 +8,15 @@ the result, which it does not do for a query with parameters.
 
 from gputrail.schemas.models.reports import Selection
 
-# The views' own SQL calls this too. For a constant, DuckDB reduces it to one branch.
-LABEL_MACRO = """
+# The views' own SQL filters with these. For constants, DuckDB reduces them to plain comparisons.
+FILTER_MACROS = """
     CREATE MACRO _is(label, wanted) AS CASE
         WHEN wanted IS NULL THEN true
         WHEN wanted::VARCHAR = '' THEN coalesce(label::VARCHAR, '') = ''
         ELSE label = wanted
-    END
+    END;
+    CREATE MACRO _in_time(first_ns, last_ns, since_ns, until_ns) AS
+        (since_ns IS NULL OR last_ns >= since_ns) AND (until_ns IS NULL OR first_ns < until_ns);
 """
 
 # The arguments of the views' `_where` macros, in their order.
@@ -26,7 +28,7 @@ def literal(value: str | int | None) -> str:
     if value is None:
         return "NULL"
     if isinstance(value, int):
-        return f"({value:d})::BIGINT"
+        return f"{value:d}"
     quoted = "'" + value.encode(errors="replace").decode().replace("'", "''") + "'"
     return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted
 
@@ -53,34 +55,21 @@ def labelled(selection: Selection) -> str:
 
 def in_time(selection: Selection, first_ns: str, last_ns: str | None = None) -> str:
     """A condition for the rows whose instant, or whose first to last moment, is selected."""
-    return all_of(*_time_tests(selection, first_ns, last_ns or first_ns))
+    times = f"{literal(selection.since_ns)}, {literal(selection.until_ns)}"
+    return f"_in_time({first_ns}, {last_ns or first_ns}, {times})"
 
 
 def may_be_in_time(selection: Selection, first_ns: str, last_ns: str) -> str:
     """The same as in_time(), except that a time that is not known excludes no row."""
-    tests = _time_tests(selection, first_ns, last_ns)
-    return all_of(*(f"coalesce({test}, true)" for test in tests))
+    return f"coalesce({in_time(selection, first_ns, last_ns)}, true)"
 
 
 def in_windows(
     selection: Selection, window_ns: str = "window_ns", length_ns: str = "window_length_ns"
 ) -> str:
     """A condition for the rows whose rollup window overlaps the selected time."""
-    tests = []
-    if selection.since_ns is not None:
-        tests.append(f"_reaches({window_ns}, {length_ns}, {literal(selection.since_ns)})")
-    if selection.until_ns is not None:
-        tests.append(f"{window_ns} < {selection.until_ns:d}")
-    return all_of(*tests)
-
-
-def _time_tests(selection: Selection, first_ns: str, last_ns: str) -> list[str]:
-    tests = []
-    if selection.since_ns is not None:
-        tests.append(f"{last_ns} >= {selection.since_ns:d}")
-    if selection.until_ns is not None:
-        tests.append(f"{first_ns} < {selection.until_ns:d}")
-    return tests
+    times = f"{literal(selection.since_ns)}, {literal(selection.until_ns)}"
+    return f"_in_windows({window_ns}, {length_ns}, {times})"
 
 
 def call(macro: str, **arguments: str | int | None) -> str:

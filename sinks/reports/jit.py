@@ -82,6 +82,7 @@ _TABLES = {
             Column("count", "occurrences", _count),
             Column("time", "total_ns", format_duration),
             Column("steps", _listed("steps")),
+            # torch.compile's details are stored as "at <path>: ...". The table drops the folders.
             Column("latest", start_of(r"regexp_replace(detail, '^at \S*/', 'at ')", 80)),
         ],
     ),

@@ -9,8 +9,8 @@ To add a view, write `<subject>/<name>.sql` and run `make generate`. No list has
   schemas/store/tables.py. It may use what another file defines, if it calls that as a macro or
   names it right after FROM or JOIN. A CTE must therefore not have the name of a view.
 - A view that is costly to compute also has a macro `<name>_where(service, version, host, rank,
-  since_ns, until_ns)`, which filters first and tests labels with `_is()`. Reports call it through
-  filters.view_where(). `jit/jit_functions.sql` is a short example.
+  since_ns, until_ns)`, which filters first and does so with `_is()` and `_in_time()`. Reports call
+  it through filters.view_where(). `jit/jit_functions.sql` is a short example.
 - A name that begins with `_` is private, whether it is a file's, a view's or a macro's.
 """
 

@@ -28,10 +28,11 @@ CREATE MACRO _percentile_ns(histogram, executions, pct, min_ns, max_ns) AS
 -- A rollup window's length. The column is NULL for a window of 10 seconds.
 CREATE MACRO _length(window_length_ns) AS coalesce(window_length_ns, getvariable('_window_ns'));
 
--- Whether a window ends after this time. The first test is the one that skips row groups.
-CREATE MACRO _reaches(window_ns, window_length_ns, time_ns) AS
-    window_ns > time_ns - getvariable('_coarse_window_ns')
-    AND window_ns > time_ns - _length(window_length_ns);
+-- Whether a window overlaps this time. The test with the longest length is what skips row groups.
+CREATE MACRO _in_windows(window_ns, window_length_ns, since_ns, until_ns) AS
+    (since_ns IS NULL OR window_ns > since_ns - getvariable('_coarse_window_ns')
+                         AND window_ns > since_ns - _length(window_length_ns))
+    AND (until_ns IS NULL OR window_ns < until_ns);
 
 CREATE MACRO _hex(id) AS printf('%016x', id);
 

@@ -53,8 +53,7 @@ def find(store: Store, search: Search) -> list[TraceId]:
     windows = store.sql(
         f"""SELECT DISTINCT window_ns, window_ns + _length(window_length_ns) - 1 FROM _rollups
             WHERE {node} {failed}
-              AND _reaches(window_ns, window_length_ns, {search.since_ns})
-              AND window_ns <= {search.until_ns}
+              AND _in_windows(window_ns, window_length_ns, {search.since_ns}, {search.until_ns + 1})
               AND max_time_ns >= {search.min_ns} AND min_time_ns <= {search.max_ns}
             ORDER BY 2 DESC, 1"""
     ).fetchall()
@@ -96,8 +95,8 @@ def dependencies(store: Store, since_ns: int, until_ns: int) -> list[Json]:
     """Calls between services. Only applications' own spans cross from one to another."""
     [(count,)] = store.sql(
         f"""SELECT count(DISTINCT {_SERVICE}) FROM _rollups
-            WHERE kind = 'span' AND _reaches(window_ns, window_length_ns, {since_ns})
-              AND window_ns <= {until_ns}"""
+            WHERE kind = 'span'
+              AND _in_windows(window_ns, window_length_ns, {since_ns}, {until_ns + 1})"""
     ).fetchall()
     if count < 2:
         return []

@@ -1,9 +1,10 @@
 """The commands that answer questions: sql, runs, top, doctor and demo."""
 
+import inspect
 import logging
 import shutil
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -21,9 +22,6 @@ from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Order, Selection
-
-if TYPE_CHECKING:
-    from gputrail.sinks.query.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -83,12 +81,29 @@ def top(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the nodes that take the most time."""
-    if tree:
-        _print_tree(settings, selection, by, limit or _TREE_ROWS, depth, form, run)
-    elif depth is not None or by is Order.GPU:
+    from gputrail.sinks.reports.caveats import caveats
+    from gputrail.sinks.reports.no_match import what_there_is
+    from gputrail.sinks.reports.top import print_top
+    from gputrail.sinks.reports.tree import RANKED_BY, Pruning, print_tree
+
+    if not tree and (depth is not None or by is Order.GPU):
         raise QueryError("--depth and --by gpu are for the tree: add --tree.")
-    else:
-        _print_top(settings, selection, by, limit or _TABLE_ROWS, form, run)
+    if tree and selection.kind is not None:
+        raise QueryError("the tree has ranges and the GPU work under them: leave out --kind.")
+    if tree and by not in RANKED_BY:
+        raise QueryError(f"the tree is ranked --by one of: {', '.join(RANKED_BY)}.")
+    with querying(settings, run) as store:
+        if tree:
+            pruning = Pruning(by, limit or _TREE_ROWS, depth)
+            notes = print_tree(store, selection, pruning, form, sys.stdout)
+        else:
+            notes = print_top(store, selection, by, limit or _TABLE_ROWS, form, sys.stdout)
+        if notes is None:
+            wanted = "range or GPU work" if tree else "node"
+            notes = [
+                f"no {wanted} matches. {_via_kafka(settings)}{what_there_is(store, selection)}"
+            ]
+        warn(notes + caveats(store, selection))
 
 
 @with_settings("store", "spool", "disable", "cupti", *KAFKA)
@@ -119,7 +134,9 @@ def demo(
     if record_only:
         return
     deliver(settings)
-    _print_top(settings, Selection(SERVICE, version), Order.TOTAL, _TABLE_ROWS, form)
+    inspect.unwrap(top)(
+        settings, Selection(SERVICE, version), run=None, form=form
+    )  # less its flags
     program = "gputrail" if shutil.which("gputrail") else f"{sys.executable} -m gputrail"
     log.info(
         'the store is %s. See it in a browser with `%s serve`, or try: %s sql "select rank, path, '
@@ -128,53 +145,6 @@ def demo(
         program,
         program,
     )
-
-
-def _print_top(
-    settings: Settings,
-    selection: Selection,
-    order: Order,
-    limit: int,
-    form: Format,
-    run: str | None = None,
-) -> None:
-    from gputrail.sinks.reports import top
-    from gputrail.sinks.reports.caveats import caveats
-
-    with querying(settings, run) as store:
-        notes = top.print_top(store, selection, order, limit, form, sys.stdout)
-        if notes is None:
-            notes = [f"no node matches. {_where_to_look(settings, store, selection)}"]
-        warn(notes + caveats(store, selection))
-
-
-def _print_tree(
-    settings: Settings,
-    selection: Selection,
-    order: Order,
-    limit: int,
-    depth: int | None,
-    form: Format,
-    run: str | None,
-) -> None:
-    from gputrail.sinks.reports.caveats import caveats
-    from gputrail.sinks.reports.tree import RANKED_BY, Pruning, print_tree
-
-    if selection.kind is not None:
-        raise QueryError("the tree has ranges and the GPU work under them: leave out --kind.")
-    if order not in RANKED_BY:
-        raise QueryError(f"the tree is ranked --by one of: {', '.join(RANKED_BY)}.")
-    with querying(settings, run) as store:
-        notes = print_tree(store, selection, Pruning(order, limit, depth), form, sys.stdout)
-        if notes is None:
-            notes = [f"no range or GPU work matches. {_where_to_look(settings, store, selection)}"]
-        warn(notes + caveats(store, selection))
-
-
-def _where_to_look(settings: Settings, store: "Store", selection: Selection) -> str:
-    from gputrail.sinks.reports.no_match import what_there_is
-
-    return _via_kafka(settings) + what_there_is(store, selection)
 
 
 def _via_kafka(settings: Settings) -> str:

@@ -4,7 +4,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 
 def stop_on_signal() -> threading.Event:
@@ -32,31 +33,24 @@ def exit_on_signal() -> None:
         signal.signal(number, leave)
 
 
-@contextmanager
-def unwinding_on_signal() -> Iterator[None]:
+def unwinding_on_signal() -> AbstractContextManager[None]:
     """While the block runs, each SIGTERM or SIGHUP raises SystemExit."""
-    before = {
-        ending: signal.signal(ending, lambda number, _: sys.exit(128 + number))
-        for ending in _not_ignored(signal.SIGTERM, signal.SIGHUP)
-    }
-    try:
-        yield
-    finally:
-        for ending, handler in before.items():
-            signal.signal(ending, handler)
+    return _handling(lambda number, _: sys.exit(128 + number), signal.SIGTERM, signal.SIGHUP)
+
+
+def ended_by_ctrl_c() -> AbstractContextManager[None]:
+    """While the block runs, Ctrl-C ends the process at once, with no clean-up."""
+    return _handling(signal.SIG_DFL, signal.SIGINT)
 
 
 @contextmanager
-def ended_by_ctrl_c() -> Iterator[None]:
-    """While the block runs, Ctrl-C ends the process at once, with no clean-up."""
-    before = {
-        number: signal.signal(number, signal.SIG_DFL) for number in _not_ignored(signal.SIGINT)
-    }
+def _handling(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in _not_ignored(*numbers)}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def _not_ignored(*numbers: signal.Signals) -> list[signal.Signals]:

@@ -13,6 +13,7 @@ from tests.support import otlp
 
 AWKWARD = "v1\0it's {a} $b \\ -- \n' \u00a0"
 VERSIONS = {"unset": None, "blank": "", "plain": "v1", "awkward": AWKWARD}
+CHOSEN = Selection(version="v1", until_ns=otlp.EPOCH_NS + 1)
 
 
 @pytest.fixture
@@ -21,6 +22,12 @@ def versions(workspace):
     for name, version in VERSIONS.items():
         resource = {} if version is None else {"service.version": version}
         workspace.send(otlp.message([otlp.span(name, kind="range", path=name)], resource))
+    workspace.send(
+        otlp.message(
+            [otlp.span("later", start_ns=2 * otlp.EPOCH_NS, kind="range")],
+            {"service.version": "v2"},
+        )
+    )
     workspace.deliver()
     with gputrail.Store(workspace.store) as store:
         yield store
@@ -53,18 +60,18 @@ def test_a_side_of_a_diff_cannot_be_empty(versions, command):
 @pytest.mark.parametrize(
     "rows",
     [
-        f"_spans WHERE {filters.labelled(Selection(version='v1'))}",
-        filters.view_where("path_tree", Selection(version="v1")),
+        f"_spans WHERE {filters.labelled(CHOSEN)} AND {filters.in_time(CHOSEN, 'start_ns')}",
+        filters.view_where("path_tree", CHOSEN),
     ],
 )
-def test_a_label_reaches_the_parquet_reader(versions, rows):
+def test_labels_and_times_reach_the_parquet_reader(versions, rows):
     [(_, plan)] = versions.sql(f"EXPLAIN (FORMAT json) FROM {rows}").fetchall()
     waiting, pushed = json.loads(plan), []
     while waiting:
         waiting += (node := waiting.pop())["children"]
         if "PARQUET" in node["name"]:
             pushed.append(str(node["extra_info"].get("Filters")))
-    assert any("= 'v1'" in tests for tests in pushed), pushed
+    assert any("= 'v1'" in tests and f"< {CHOSEN.until_ns}" in tests for tests in pushed), pushed
 
 
 @pytest.mark.parametrize("value", [None, 0, -(2**63), 2**63 - 1, "", AWKWARD, "\0", "a\0'\0"])

@@ -5,7 +5,7 @@
 CREATE MACRO _spans_where(only_service, only_version, only_host, since_ns, until_ns) AS TABLE
 FROM _spans
 WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host)
-  AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
+  AND _in_time(start_ns, start_ns, since_ns, until_ns)
   AND duration_ns IS NOT NULL AND NOT unfinished;
 
 -- Groups the processes in the table `source` into jobs, and numbers those as `run`. Processes that a

@@ -9,7 +9,7 @@ WITH chosen AS NOT MATERIALIZED (
         execution_count, total_time_ns, _length(window_length_ns) AS length_ns
     FROM _folded SEMI JOIN _processes_where(service, version, host, rank, since_ns, until_ns)
         USING (process)
-    WHERE (since_ns IS NULL OR end_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
+    WHERE _in_time(start_ns, end_ns, since_ns, until_ns)
 )
 SELECT
     f.*,

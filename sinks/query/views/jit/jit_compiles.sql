@@ -8,7 +8,7 @@ SELECT
 FROM _spans AS s
 WHERE (kind = 'compile' OR kind = 'marker' AND name = 'gputrail.jit.outcome')
   AND _is(s.service, service) AND _is(s.version, version) AND _is(s.host, host) AND _is(s.rank, rank)
-  AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
+  AND _in_time(start_ns, start_ns, since_ns, until_ns)
   AND compiler IS NOT NULL;
 
 CREATE MACRO jit_compiles_where(

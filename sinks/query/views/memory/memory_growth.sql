@@ -12,7 +12,7 @@ WITH steps AS (
     FROM _spans SEMI JOIN _processes_where(service, version, host, rank, since_ns, until_ns)
         USING (process)
     WHERE kind IN ('range', 'runtime', 'marker', 'alloc')
-      AND (since_ns IS NULL OR start_ns >= since_ns) AND (until_ns IS NULL OR start_ns < until_ns)
+      AND _in_time(start_ns, start_ns, since_ns, until_ns)
     GROUP BY process, step
 ), lives AS (
     SELECT

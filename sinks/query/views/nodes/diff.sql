@@ -35,15 +35,10 @@ WITH sides AS (
     WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
       AND _is(service, only_service) AND _is(host, only_host)
+), _listed_steps AS (
+    SELECT process, side AS part, steps FROM chosen
 ), step_counts AS (
-    SELECT side, process, sum(greatest(0, run.last - greatest(run.first - 1, reached))) AS step_count
-    FROM (
-        SELECT *, max(run.last) OVER (
-            PARTITION BY side, process ORDER BY run ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
-        ) AS reached
-        FROM (SELECT side, process, unnest(steps)::STRUCT(first HUGEINT, last HUGEINT) AS run FROM chosen)
-    )
-    GROUP BY ALL
+    SELECT part AS side, process, step_count FROM _step_counts('_listed_steps')
 ), lives AS (
     SELECT
         side, process, sum(event_count) AS stored,

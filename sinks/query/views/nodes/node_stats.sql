@@ -11,8 +11,7 @@ WITH chosen AS NOT MATERIALIZED (
     FROM _rollups AS r
     WHERE NOT (host IS NULL AND rank IS NULL AND coalesce(since_ns, until_ns) IS NULL)
       AND _is(r.host, host) AND _is(r.rank, rank)
-      AND (since_ns IS NULL OR _reaches(r.window_ns, r.window_length_ns, since_ns))
-      AND (until_ns IS NULL OR r.window_ns < until_ns)
+      AND _in_windows(r.window_ns, r.window_length_ns, since_ns, until_ns)
 ), buckets AS (
     SELECT service, version, kind, name, cell.bucket AS bucket, sum(cell.count)::BIGINT AS count
     FROM (SELECT service, version, kind, name, unnest(histogram) AS cell FROM chosen)

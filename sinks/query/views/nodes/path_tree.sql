@@ -18,8 +18,7 @@ WITH RECURSIVE own AS MATERIALIZED (
     WHERE (kind = 'range' OR _is_gpu_work(kind))
       AND _is(r.service, service) AND _is(r.version, version)
       AND _is(r.host, host) AND _is(r.rank, rank)
-      AND (since_ns IS NULL OR _reaches(window_ns, window_length_ns, since_ns))
-      AND (until_ns IS NULL OR window_ns < until_ns)
+      AND _in_windows(window_ns, window_length_ns, since_ns, until_ns)
     GROUP BY tree, path
 ), paths AS (
     -- This adds the parents that have no rollup of their own.

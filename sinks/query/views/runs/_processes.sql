@@ -48,4 +48,4 @@ HAVING bool_or(
            _is(b.service, service) AND _is(b.version, version)
            AND _is(b.host, host) AND _is(b.rank, rank)
        )
-   AND coalesce(max(last_ns) >= since_ns, true) AND coalesce(min(first_ns) < until_ns, true);
+   AND coalesce(_in_time(min(first_ns), max(last_ns), since_ns, until_ns), true);

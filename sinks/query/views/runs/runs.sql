@@ -1,26 +1,12 @@
 -- One row per launch of a job, with all its ranks, or per import. [Runs](runs.md) has the rules.
 CREATE VIEW runs AS
-WITH step_runs AS (
+WITH _listed_steps AS (
     -- An optimiser's marker begins the step after the one that did the work, so the steps with
     -- totals and those with markers are counted apart.
-    SELECT DISTINCT process, is_marked, unnest(steps)::STRUCT(first HUGEINT, last HUGEINT) AS steps
-    FROM (
-        SELECT process, false AS is_marked, steps FROM _rollups
-        UNION ALL SELECT process, true, steps FROM _batches
-    )
+    SELECT process, 'totals' AS part, steps FROM _rollups
+    UNION ALL SELECT process, 'markers', steps FROM _batches
 ), step_counts AS (
-    SELECT process, max(step_count) AS step_count
-    FROM (
-        SELECT process, sum(greatest(0, steps.last - greatest(steps.first - 1, reached))) AS step_count
-        FROM (
-            SELECT *, max(steps.last) OVER (
-                PARTITION BY process, is_marked ORDER BY steps ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
-            ) AS reached
-            FROM step_runs
-        )
-        GROUP BY process, is_marked
-    )
-    GROUP BY process
+    SELECT process, max(step_count) AS step_count FROM _step_counts('_listed_steps') GROUP BY process
 ), lives AS (
     SELECT
         *,
