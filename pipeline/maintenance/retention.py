@@ -12,7 +12,7 @@ from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import attributes, tables
 from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.query import database
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.data_files import DataFile, conform
 
@@ -56,11 +56,11 @@ def expired(files: list[DataFile], keep: Retention, now_ns: int) -> list[DataFil
 
 
 @contextmanager
-def _rows_of(files: list[DataFile]) -> Iterator[duckdb.DuckDBPyConnection]:
+def _rows_of(files: list[DataFile]) -> Iterator[Database]:
     try:
-        with database.connect(paths_by_kind(files)) as connection:
-            connection.execute("SET threads = 1")
-            yield connection
+        with Database(paths_by_kind(files)) as rows:
+            rows.connection.execute("SET threads = 1")
+            yield rows
     except duckdb.Error as error:
         for file in files:
             file.check(every_page=True)
@@ -86,7 +86,7 @@ def processes_of_launches(ledger: list[DataFile], launches: list[str]) -> list[s
     query = f"""SELECT DISTINCT process FROM _batches
                 WHERE (resource->>'/{attributes.LAUNCH}') IN ?::VARCHAR[]"""
     with _rows_of(ledger) as rows:
-        return [process for (process,) in rows.execute(query, [launches]).fetchall()]
+        return [process for (process,) in rows.sql(query, [launches]).fetchall()]
 
 
 def old_ledger(files: list[DataFile], keep_ns: int | None, now_ns: int) -> list[DataFile]:
@@ -117,9 +117,9 @@ def forgettable_processes(old: list[DataFile], files: list[DataFile], now_ns: in
     if len(done) == 0:
         return []
     with _rows_of(others) as rows:
-        rows.register("done", done)
+        rows.connection.register("done", done)
         kept = "".join(
             f" EXCEPT SELECT DISTINCT process FROM _{kind}"
             for kind in (RowKind.BATCHES, *RAW, *WINDOWED)
         )
-        return [process for (process,) in rows.execute(f"FROM done {kept}").fetchall()]
+        return [process for (process,) in rows.sql(f"FROM done {kept}").fetchall()]

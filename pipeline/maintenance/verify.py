@@ -4,13 +4,11 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import duckdb
-
 from gputrail.pipeline.maintenance.retention import paths_by_kind
 from gputrail.schemas.errors import DamagedFile
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query import database
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.storage.delta import DeltaStore
 
 _MAX_LISTED = 10
@@ -139,28 +137,28 @@ def verify(store: DeltaStore) -> Verdict:
         return verdict
     with (
         tempfile.TemporaryDirectory(prefix="gputrail-verify-") as folder,
-        database.connect(paths_by_kind(files)) as rows,
+        Database(paths_by_kind(files)) as rows,
     ):
-        rows.execute("SET temp_directory = ?", [folder])
+        rows.connection.execute("SET temp_directory = ?", [folder])
         lacking = dict(
-            rows.execute(
+            rows.sql(
                 """SELECT removed_kind, if(count(row_count) = count(*), sum(row_count), 2**63)
                    FROM _removed WHERE reason = 'damaged' GROUP BY ALL ORDER BY ALL"""
             ).fetchall()
         )
         verdict.set_aside = list(lacking)
-        [(verdict.events,)] = rows.execute(
+        [(verdict.events,)] = rows.sql(
             "SELECT coalesce(sum(event_count), 0) FROM _batches"
         ).fetchall()
         verdict.disagreements = list(_disagreements(rows, lacking))
     return verdict
 
 
-def _disagreements(rows: duckdb.DuckDBPyConnection, lacking: dict[str, float]) -> Iterator[str]:
+def _disagreements(rows: Database, lacking: dict[str, float]) -> Iterator[str]:
     """A file that was set aside explains too few rows of its kind, and never too many."""
-    for process, listed, numbers in rows.execute(_STORED_TWICE).fetchmany(_MAX_LISTED):
+    for process, listed, numbers in rows.sql(_STORED_TWICE).limit(_MAX_LISTED).fetchall():
         yield f"process {process}: the ledger has {listed:,} batches for {numbers:,} numbers"
-    for kind, name in rows.execute(_ADDED_UP_WRONG).fetchall():
+    for kind, name in rows.sql(_ADDED_UP_WRONG).fetchall():
         yield f"the node totals of the {kind} {name[:80]!r} differ from its rollups"
 
     lacks_raw = RowKind.SPANS in lacking or RowKind.FOLDED in lacking
@@ -168,7 +166,7 @@ def _disagreements(rows: duckdb.DuckDBPyConnection, lacking: dict[str, float]) -
     found, short = [], 0
     if RowKind.REMOVED in lacking:
         return  # what has expired is not known
-    for process, *counts in rows.execute(_COUNTS).fetchall():
+    for process, *counts in rows.sql(_COUNTS).fetchall():
         listed, events, rolled, executions = (count or 0 for count in counts)
         if max(listed, rolled) >= tables.TOO_LARGE:
             continue
@@ -188,7 +186,7 @@ def _disagreements(rows: duckdb.DuckDBPyConnection, lacking: dict[str, float]) -
         yield f"{short:,} events are missing, which is more than the damaged files held"
 
     excuses = {"lacks_raw": lacks_raw, "lacks_rollups": lacks_rollups}
-    for process, kind, name, from_ns, rolled, raw in rows.execute(_DIFFERENT, excuses).fetchall():
+    for process, kind, name, from_ns, rolled, raw in rows.sql(_DIFFERENT, excuses).fetchall():
         how = f"{rolled:,} executions against {raw:,}" if rolled != raw else "in its totals"
         yield (
             f"process {process}: the rollup of the {kind} {name[:80]!r} at {from_ns} differs from "

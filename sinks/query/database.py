@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import duckdb
 
@@ -23,17 +24,90 @@ _KIND_MACROS = {
     "_is_gpu_work": native.GPU_WORK_KINDS,
     "_is_transfer": native.TRANSFER_KINDS,
 }
-_ALWAYS_DEFINED = views.with_dependencies(["_macros", "_processes", *sorted(views.BASIC_VIEWS)])
 # A query with one of these lists the catalogue, or can put a name together as it runs.
 _ANY_NAME = re.compile(
     r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
 )
 
 
-def connect(
-    files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
-) -> duckdb.DuckDBPyConnection:
-    """Open a connection with the basic views. LazyViews adds the others."""
+class Database:
+    """Defines each view and macro when a query first names it, since defining them takes time."""
+
+    def __init__(
+        self, files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
+    ) -> None:
+        self.connection = _connect()
+        self._defined: set[str] = set()
+        _set_rules(self.connection, rules or KernelRules())
+        self.point_at(files)
+
+    def sql(
+        self, query: str, params: list[Any] | dict[str, Any] | None = None
+    ) -> duckdb.DuckDBPyRelation:
+        self.define_for(query)
+        try:
+            return self.connection.sql(query, params=params)
+        except duckdb.CatalogException:
+            self._define(views.FILES)  # so that DuckDB's "Did you mean" can name any view
+        return self.connection.sql(query, params=params)
+
+    def define_for(self, query: str) -> None:
+        if _ANY_NAME.search(query):
+            self._define(views.FILES)
+        words = re.findall(r"\w+", query.lower())
+        self._define(views.FILE_OF[word] for word in words if word in views.FILE_OF)
+
+    def point_at(
+        self, files: Mapping[RowKind, list[str]], processes: Sequence[str] | None = None
+    ) -> None:
+        """Make the views read these files, and in them only these processes if any are given."""
+        connection = self.connection
+        scheme = next((paths[0].partition("://")[0] for paths in files.values() if paths), None)
+        if scheme in URL_SCHEMES and scheme not in connection.list_filesystems():
+            from gputrail.sinks.storage.backends.for_duckdb import ReadOnlyFileSystem
+
+            connection.register_filesystem(ReadOnlyFileSystem(scheme))
+        rollups = files.get(RowKind.ROLLUPS, [])
+        totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
+        totals_of = pair_node_totals(rollups, totals)
+        files = {**files, RowKind.NODE_TOTALS: [totals_of.get(path, path) for path in rollups]}
+        for kind, schema in tables.SCHEMAS.items():
+            if processes and kind is RowKind.NODE_TOTALS:
+                schema = schema.append(tables.LABELS.field("process"))
+            empty = connection.from_arrow(schema.empty_table())
+            columns = list(zip(empty.columns, empty.types, strict=True))
+            if files.get(kind):
+                paths = ", ".join(literal(glob.escape(file)) for file in files[kind])
+                # With a schema, a column that an older file lacks reads as NULL.
+                wanted = ", ".join(
+                    f"'{name}': {{name: '{name}', type: {literal(str(type_))}, "
+                    "default_value: NULL}"
+                    for name, type_ in columns
+                )
+                options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
+                rows = f"FROM read_parquet([{paths}], {options})"
+                if processes and "process" in schema.names:
+                    rows += f" WHERE process IN ({', '.join(map(literal, processes))})"
+            else:
+                nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
+                rows = f"SELECT {nulls} WHERE false"
+            connection.execute(f"CREATE OR REPLACE VIEW _{kind} AS {rows}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def _define(self, files: Iterable[str]) -> None:
+        for file in views.with_dependencies(files):
+            if file not in self._defined:
+                self.connection.execute(views.FILES[file])
+                self._defined.add(file)
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    """Open DuckDB with the settings, and the constants that the views take from Python."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
     # Where it guesses that a side has few rows, DuckDB would do an ASOF join in quadratic time.
@@ -52,34 +126,7 @@ def connect(
     connection.execute(
         f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"
     )
-    _set_rules(connection, rules or KernelRules())
-    point_at(connection, files)
-    for file in _ALWAYS_DEFINED:
-        connection.execute(views.FILES[file])
     return connection
-
-
-class LazyViews:
-    """Defines the views and macros that connect() leaves out, each when a query first names it."""
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
-        self._defined = set(_ALWAYS_DEFINED)
-
-    def define_for(self, query: str) -> None:
-        if _ANY_NAME.search(query):
-            self.define_all()
-        words = re.findall(r"\w+", query.lower())
-        self._define(views.FILE_OF[word] for word in words if word in views.FILE_OF)
-
-    def define_all(self) -> None:
-        self._define(views.FILES)
-
-    def _define(self, files: Iterable[str]) -> None:
-        for file in views.with_dependencies(files):
-            if file not in self._defined:
-                self._connection.execute(views.FILES[file])
-                self._defined.add(file)
 
 
 def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> None:
@@ -95,40 +142,3 @@ def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> Non
                 f"expression ({str(error).splitlines()[0]}). Write it like 'ring_|p2p_.*_send'."
             ) from None
         connection.execute(f"SET VARIABLE _{setting} = {text}")
-
-
-def point_at(
-    connection: duckdb.DuckDBPyConnection,
-    files: Mapping[RowKind, list[str]],
-    processes: Sequence[str] | None = None,
-) -> None:
-    """Make the views read these files, and in them only these processes if any are given."""
-    scheme = next((paths[0].partition("://")[0] for paths in files.values() if paths), None)
-    if scheme in URL_SCHEMES and scheme not in connection.list_filesystems():
-        from gputrail.sinks.storage.backends.for_duckdb import ReadOnlyFileSystem
-
-        connection.register_filesystem(ReadOnlyFileSystem(scheme))
-    rollups = files.get(RowKind.ROLLUPS, [])
-    totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
-    totals_of = pair_node_totals(rollups, totals)
-    files = {**files, RowKind.NODE_TOTALS: [totals_of.get(path, path) for path in rollups]}
-    for kind, schema in tables.SCHEMAS.items():
-        if processes and kind is RowKind.NODE_TOTALS:
-            schema = schema.append(tables.LABELS.field("process"))
-        empty = connection.from_arrow(schema.empty_table())
-        columns = list(zip(empty.columns, empty.types, strict=True))
-        if files.get(kind):
-            paths = ", ".join(literal(glob.escape(file)) for file in files[kind])
-            # With a schema, a column that an older file lacks reads as NULL.
-            wanted = ", ".join(
-                f"'{name}': {{name: '{name}', type: {literal(str(type_))}, default_value: NULL}}"
-                for name, type_ in columns
-            )
-            options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
-            rows = f"FROM read_parquet([{paths}], {options})"
-            if processes and "process" in schema.names:
-                rows += f" WHERE process IN ({', '.join(map(literal, processes))})"
-        else:
-            nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
-            rows = f"SELECT {nulls} WHERE false"
-        connection.execute(f"CREATE OR REPLACE VIEW _{kind} AS {rows}")

@@ -4,13 +4,13 @@ import re
 from collections import ChainMap
 
 from gputrail.schemas.store.losses import Loss
-from gputrail.sinks.query import database
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.views import FILES, MACROS, PATHS, VIEWS
 
 _HEAD = """\
 # SQL views
 
-<!-- Made from sinks/query/views/*.sql by `make generate`. Edit those files, not this one. -->
+<!-- Made from sinks/query/views/*/*.sql by `make generate`. Edit those files, not this one. -->
 
 Query these with `gputrail sql` or `open_store().sql()`, in DuckDB's SQL. Times are nanoseconds,
 since the Unix epoch for instants; `make_timestamp_ns(start_ns)` gives a timestamp in UTC. What is
@@ -41,8 +41,7 @@ def _in_page_order() -> list[str]:
 
 def reference_page() -> str:
     """Write the page. A column with no comment means what the first of that name does."""
-    connection = database.connect({})
-    database.LazyViews(connection).define_all()
+    database = Database({})
     documented = {
         view: {name: _prose(comment) for comment, name in _COLUMN.findall(FILES[view])}
         for view in _in_page_order()
@@ -55,7 +54,7 @@ def reference_page() -> str:
         page += [f"## {view}\n", _prose(introduction[0] if introduction else "") + "\n"]
         page += ["| Column | Type | Meaning |", "|---|---|---|"]
         source = f"{view}()" if view in MACROS else view
-        for name, type_, *_ in connection.sql(f"DESCRIBE FROM {source}").fetchall():
+        for name, type_, *_ in database.sql(f"DESCRIBE FROM {source}").fetchall():
             page.append(f"| `{name}` | {type_} | {own.get(name) or shared[name]} |")
         page.append("")
     page += ["## Loss reasons\n", "| Stage | Reason | Description |", "|---|---|---|"]

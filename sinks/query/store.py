@@ -10,7 +10,8 @@ from gputrail.schemas.models.node_stats import NodeStats
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query import database, filters
+from gputrail.sinks.query import filters
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.storage.delta import DeltaStore
 
 _T = TypeVar("_T")
@@ -31,8 +32,7 @@ class Store:
         self._delta = DeltaStore(folder)
         self._processes: Sequence[str] | None = None
         self._bound_to: object = self._snapshot_key()
-        self._connection = self._bind(lambda files: database.connect(files, rules))
-        self._views = database.LazyViews(self._connection)
+        self._database = self._bind(lambda files: Database(files, rules))
 
     def sql(
         self, query: str, params: list[Any] | dict[str, Any] | None = None
@@ -44,10 +44,9 @@ class Store:
             self._delta.refresh()
         if self._bound_to != self._snapshot_key():
             self._bound_to = None  # in case this is interrupted
-            self._bind(lambda files: database.point_at(self._connection, files, self._processes))
+            self._bind(lambda files: self._database.point_at(files, self._processes))
             self._bound_to = self._snapshot_key()
-        self._views.define_for(query)
-        return self._connection.sql(query, params=params)
+        return self._database.sql(query, params)
 
     @contextmanager
     def narrowed(self, processes: Sequence[str]) -> Iterator[None]:
@@ -95,10 +94,10 @@ class Store:
 
     def interrupt(self) -> None:
         """End the query that is running. Any thread may call it."""
-        self._connection.interrupt()
+        self._database.connection.interrupt()
 
     def close(self) -> None:
-        self._connection.close()
+        self._database.connection.close()
 
     def __enter__(self) -> Self:
         return self

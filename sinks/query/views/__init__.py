@@ -19,12 +19,6 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-# Every connection has these. Any other is defined when a query first names it, as that takes time.
-BASIC_VIEWS = {
-    *("allocations", "allocator_readings", "device_readings", "expired", "folded", "kernel_rules"),
-    *("losses", "node_stats", "node_windows", "rejected", "spans"),
-}
-
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
 _USE = re.compile(r"\b(?:from|join)\s+(\w+)|\b(\w+)\(", re.IGNORECASE)
 

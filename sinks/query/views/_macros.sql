@@ -54,23 +54,9 @@ CREATE MACRO _unescaped(part) AS regexp_replace(part, '\\([/\\])', '\1', 'g');
 
 CREATE MACRO _parent_path(path) AS array_to_string(_path_parts(path)[:-2], '/');
 
--- A kernel's name without its template arguments and parameters. Unlike `short_name` it keeps the
--- namespaces, which some of `kernel_rules` look for.
-CREATE MACRO _qualified_name(kernel) AS regexp_extract(
-    regexp_replace(kernel, '^void |(\(anonymous namespace\)|<unnamed>)::', '', 'g'), '^[^<(]*'
-);
-
 -- Whether a range with this name is a call of a collective.
 CREATE MACRO _names_a_collective(name) AS regexp_matches(
     name,
     '^((gloo|nccl|rccl|mpi|ucc|xccl):_?|mpi_)?(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|barrier)(v|_base|_coalesced|_into_tensor|_tensor|_single)?$',
     'i'
 );
-
--- Whether a kernel communicates, by the patterns that kernel_rules.sql puts in these variables.
-CREATE MACRO _communicates(kernel) AS CASE
-    WHEN regexp_matches(kernel, getvariable('_compute_kernels')::VARCHAR, 'i') THEN false
-    WHEN regexp_matches(kernel, getvariable('_comm_kernels')::VARCHAR, 'i') THEN true
-    ELSE regexp_matches(_qualified_name(kernel), getvariable('_comm_rules')::VARCHAR, 'i')
-         AND NOT regexp_matches(_qualified_name(kernel), getvariable('_compute_rules')::VARCHAR, 'i')
-END;

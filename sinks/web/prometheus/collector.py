@@ -15,7 +15,7 @@ from prometheus_client.core import Metric
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query import database
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus.arrivals import Arrivals, arrivals_since
@@ -44,7 +44,7 @@ class StoreCollector:
         self._store = DeltaStore(settings.store)
         self._live_seconds = _SILENT_SECONDS + settings.commit_seconds
         self._started, self._history_at_start = time.time(), self._history()
-        self._rows: duckdb.DuckDBPyConnection | None = None
+        self._rows: Database | None = None
         self._version: int | None = None  # the last commit that was counted in full
         self._nodes = Nodes(settings.http_metric_names)
         self._processes = Processes()
@@ -106,11 +106,11 @@ class StoreCollector:
         self._readings.update(rows)
         self._version = history.version
 
-    def _open(self, arrivals: Arrivals) -> duckdb.DuckDBPyConnection:
+    def _open(self, arrivals: Arrivals) -> Database:
         """Returns the views over these files alone."""
         self._version = None  # files that fail half way are skipped, and never counted twice
-        self._rows = self._rows or database.connect({})
-        database.point_at(self._rows, arrivals.files)
+        self._rows = self._rows or Database({})
+        self._rows.point_at(arrivals.files)
         return self._rows
 
     def _describe(self, error: Exception) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from duckdb import DuckDBPyConnection
 from prometheus_client.core import CounterMetricFamily, Metric
 
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.web.prometheus.intervals import IntervalUnion
 from gputrail.sinks.web.prometheus.labels import OTHER, Labels, label
 from gputrail.sinks.web.prometheus.processes import PROCESS_LABELS, Process
@@ -49,7 +49,7 @@ class GpuBusyTime:
         # The time that has been counted, by process and device.
         self._counted: defaultdict[tuple[str, int], IntervalUnion] = defaultdict(IntervalUnion)
 
-    def count(self, rows: DuckDBPyConnection, processes: Mapping[str, Process], now: float) -> None:
+    def count(self, rows: Database, processes: Mapping[str, Process], now: float) -> None:
         for batch in rows.sql(_WORK).to_arrow_reader(_ROWS_AT_ONCE):
             names, devices = (column.dictionary_encode() for column in batch.columns[:2])
             start, end = (column.to_numpy() for column in batch.columns[2:])

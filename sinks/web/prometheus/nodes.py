@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from duckdb import DuckDBPyConnection
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
 from gputrail.schemas.store import tables
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.web.prometheus.labels import OTHER, Labels, label
 
 MAX_VERSIONS = 16
@@ -61,13 +61,13 @@ class Nodes:
         self._max_names = max_names
         self._series: defaultdict[Labels, _Series] = defaultdict(_Series)
 
-    def count(self, rows: DuckDBPyConnection, now: float) -> None:
+    def count(self, rows: Database, now: float) -> None:
         named: defaultdict[Labels, int] = defaultdict(int)  # by service and version
         for service, version, _, name in self._series:
             if (service, version) != (OTHER, OTHER):
                 named[service, version] += name != OTHER
 
-        for *node, sums, cells in rows.execute(_NODES).fetchall():
+        for *node, sums, cells in rows.sql(_NODES).fetchall():
             series = self._series[self._within_limits(tuple(map(label, node)), named)]
             series.last_active = now
             for at, amount in enumerate(sums):

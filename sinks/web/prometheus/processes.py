@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from duckdb import DuckDBPyConnection
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gputrail.schemas.store.losses import Loss
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.web.prometheus.labels import Labels, label
 
 PROCESS_LABELS = "service", "host", "rank", "slot"
@@ -98,19 +98,19 @@ class Processes:
         self._lost_events: Counter[str] = Counter()
         self._incidents: Counter[str] = Counter()
 
-    def count(self, rows: DuckDBPyConnection, live_since: float) -> None:
+    def count(self, rows: Database, live_since: float) -> None:
         """Adds batches and rejects that are new."""
         self._add_batches(rows, live_since)
         self._add_losses(rows, -math.inf)
-        [(events, folded_events)] = rows.execute(_EVENTS).fetchall()
+        [(events, folded_events)] = rows.sql(_EVENTS).fetchall()
         self._events += events
         self._folded_events += folded_events
-        for reason, messages in rows.execute(_REJECTS).fetchall():
+        for reason, messages in rows.sql(_REJECTS).fetchall():
             self._incidents[_reason_label(reason)] += messages
-        for (name,) in rows.execute(_DELETED).fetchall():
+        for (name,) in rows.sql(_DELETED).fetchall():
             self.known.pop(name, None)
 
-    def reload(self, rows: DuckDBPyConnection, live_since: float) -> None:
+    def reload(self, rows: Database, live_since: float) -> None:
         """Reads the whole ledger. It counts only the losses since the last batch that was read."""
         since = math.inf if self._last_arrival is None else self._last_arrival
         self.known = {
@@ -120,8 +120,8 @@ class Processes:
         self._add_batches(rows, live_since)
         self._add_losses(rows, since)
 
-    def _add_batches(self, rows: DuckDBPyConnection, live_since: float) -> None:
-        for name, values, arrived, seen, ended, *counts in rows.execute(_LEDGER).fetchall():
+    def _add_batches(self, rows: Database, live_since: float) -> None:
+        for name, values, arrived, seen, ended, *counts in rows.sql(_LEDGER).fetchall():
             process = self.known.setdefault(name, Process())
             sent_batches, sent_events, stored_batches, stored_events = counts
             if sent_batches >= process.sent_batches:
@@ -136,8 +136,8 @@ class Processes:
             self._last_arrival = max(self._last_arrival or 0, arrived)
         self._give_slots(live_since)
 
-    def _add_losses(self, rows: DuckDBPyConnection, arrived_after: float) -> None:
-        for name, reason, total in rows.execute(_LOST).fetchall():
+    def _add_losses(self, rows: Database, arrived_after: float) -> None:
+        for name, reason, total in rows.sql(_LOST).fetchall():
             process = self.known[name]
             before = process.lost.get(reason, 0)
             if process.arrived > arrived_after:

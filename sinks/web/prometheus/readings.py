@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from duckdb import DuckDBPyConnection
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.web.prometheus.labels import Labels, label
 from gputrail.sinks.web.prometheus.processes import PROCESS_LABELS, Process
 
@@ -53,12 +53,12 @@ class Readings:
         self._devices: dict[Labels, _Reading] = {}
         self._memory: dict[Labels, _Reading] = {}
 
-    def update(self, rows: DuckDBPyConnection) -> None:
-        for process, uuid, time, model, reasons, values in rows.execute(_DEVICES).fetchall():
+    def update(self, rows: Database) -> None:
+        for process, uuid, time, model, reasons, values in rows.sql(_DEVICES).fetchall():
             reasons = sorted(set(reasons or ()))[:_MAX_THROTTLE_REASONS]
             reading = _Reading(process, time, (label(uuid), label(model)), values, reasons)
             _keep_newer(self._devices, (process, uuid), reading)
-        for process, device, allocator, time, values in rows.execute(_MEMORY).fetchall():
+        for process, device, allocator, time, values in rows.sql(_MEMORY).fetchall():
             reading = _Reading(process, time, (label(device), label(allocator)), values)
             _keep_newer(self._memory, (process, *reading.labels), reading)
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 from gputrail.schemas.errors import GputrailError, QueryError, StoreError
 from gputrail.schemas.models.reports import Format, KernelRules
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query import database
+from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.errors import query_errors
 from gputrail.sinks.query.user_queries import ONE_SELECT, without_semicolons
 from gputrail.sinks.query.views import MACROS, VIEWS
@@ -64,8 +64,9 @@ class Job:
 
 def _locked_connection(job: Job) -> duckdb.DuckDBPyConnection:
     files = {RowKind(kind): paths for kind, paths in job.files.items()}
-    connection = database.connect(files, KernelRules(**job.rules))
-    database.LazyViews(connection).define_for(job.query)
+    database = Database(files, KernelRules(**job.rules))
+    database.define_for(job.query)
+    connection = database.connection
     # DuckDB checks a path both as a pattern and as the file that it matches.
     connection.execute("SET allowed_directories = ?", [[job.folder, glob.escape(job.folder)]])
     connection.execute(

@@ -11,7 +11,7 @@ import gputrail
 from gputrail.schemas.errors import StoreError, StoreNotFound
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query.views import BASIC_VIEWS, VIEWS
+from gputrail.sinks.query.views import VIEWS
 from gputrail.sinks.storage.delta import Advance, DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
@@ -154,11 +154,13 @@ def test_the_class_and_the_view_give_the_same_figures(workspace):
     assert store.node_stats(service="'; drop view spans; --") == {}
 
 
-def test_each_report_is_there_for_the_first_query_that_needs_it(workspace):
+def test_each_view_is_there_for_the_first_query_that_needs_it(workspace):
     DeltaStore.open_or_create(workspace.store)
-    for name in set(VIEWS) - BASIC_VIEWS:
+    for name in set(VIEWS) - {"kernel_rules"}:
         assert workspace.stored(f'from "{name.upper()}"') == []
     assert workspace.stored("from diff(a := '1', b := '2')") == []
+    with pytest.raises(duckdb.CatalogException, match='Did you mean "node_stats"'):
+        workspace.stored("from node_stat")
     assert workspace.stored("from query_table('gpu_' || 'steps')") == []
     assert set(VIEWS) <= {name for (name,) in workspace.stored("show tables")}
 

@@ -7,7 +7,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.models.reports import KernelRules
-from gputrail.sinks.query import database
+from gputrail.sinks.query.database import Database
 from tests.support import otlp
 from tests.support.nvidia import on_stand_ins
 
@@ -237,8 +237,8 @@ COMPUTING = [
 
 def communicating(names, rules=None):
     query = "select name from unnest(?) as names (name) where _communicates(name)"
-    with database.connect({}, rules) as connection:
-        return [name for (name,) in connection.execute(query, [names]).fetchall()]
+    with Database({}, rules) as database:
+        return [name for (name,) in database.sql(query, [names]).fetchall()]
 
 
 def test_the_rules_know_collectives_from_kernels_that_sound_like_them():

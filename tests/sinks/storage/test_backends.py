@@ -19,5 +19,5 @@ def test_duckdb_reads_a_new_scheme_through_its_backend(workspace, monkeypatch):
 
     url = str(locations.parse_location("new://bucket/store") / file.relative)
     assert url.startswith("new://bucket/store/row_kind=spans/")
-    with database.connect({RowKind.SPANS: [url]}) as connection:
+    with database.Database({RowKind.SPANS: [url]}) as connection:
         assert connection.sql("select name from spans").fetchall() == [("stored",)]

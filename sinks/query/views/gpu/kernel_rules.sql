@@ -31,3 +31,17 @@ WHERE pattern IS NOT NULL;
 
 SET VARIABLE _compute_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 3);
 SET VARIABLE _comm_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 4);
+
+-- A kernel's name without its template arguments and parameters. Unlike `short_name` it keeps the
+-- namespaces, which some of `kernel_rules` look for.
+CREATE MACRO _qualified_name(kernel) AS regexp_extract(
+    regexp_replace(kernel, '^void |(\(anonymous namespace\)|<unnamed>)::', '', 'g'), '^[^<(]*'
+);
+
+-- Whether a kernel communicates, by the rules above.
+CREATE MACRO _communicates(kernel) AS CASE
+    WHEN regexp_matches(kernel, getvariable('_compute_kernels')::VARCHAR, 'i') THEN false
+    WHEN regexp_matches(kernel, getvariable('_comm_kernels')::VARCHAR, 'i') THEN true
+    ELSE regexp_matches(_qualified_name(kernel), getvariable('_comm_rules')::VARCHAR, 'i')
+         AND NOT regexp_matches(_qualified_name(kernel), getvariable('_compute_rules')::VARCHAR, 'i')
+END;
