@@ -5,16 +5,17 @@ import re
 import pytest
 
 from tests import ROOT
-from tests.support.manual import PAGES, blocks_of
-
-__all__ = ["ROOT", "blocks"]
-
-
-def blocks(page, language):
-    return [block.text for block in blocks_of(page) if block.language == language]
+from tests.support.manual import PAGES
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    tops = "native|producers|pipeline|sinks|schemas|src|tests|benchmarks|deploy|examples"
+    named = re.findall(rf"[` ]((?:{tops})/[\w/.]*[\w/])", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []

@@ -49,6 +49,10 @@ def blocks_of(page):
     ]
 
 
+def blocks(page, language):
+    return [block.text for block in blocks_of(page) if block.language == language]
+
+
 @dataclass(frozen=True)
 class Example:
     """The one block of a page that holds these words."""

@@ -6,7 +6,7 @@ fuzzing.md       make fuzz              takes 20 minutes
 grafana.md       docker compose         needs Docker; test_deploy.py runs the services' commands
 deployment.md    docker compose         the same
 deployment.md    systemctl              needs root and systemd; test_deploy.py runs the units
-architecture.md  the diagram            is no program
+architecture.md  the map of folders     is no program
 formats.md       the spool's files      is no program
 """
 
@@ -84,12 +84,20 @@ def test_the_units_exist_and_look_where_things_are_installed(workspace, commands
         assert re.search(f"(?m)^EnvironmentFile=-?{settings}$", unit)
 
 
-@examples("architecture.md", diagram="drain thread")
-def test_the_diagrams_files_exist(diagram):
-    folders = [ROOT, *ROOT.glob("native/recorder/*"), ROOT / "src" / "gputrail"]
-    files = re.findall(r"[\w/*]+\.(?:h|cpp|py|sql)\b", diagram.text)
-    assert files
-    assert [name for name in files if not any(any(top.glob(name)) for top in folders)] == []
+@examples("architecture.md", folders="recorder/")
+def test_the_map_has_each_folder_of_the_source_and_no_other(folders):
+    on_map, parents = set(), []
+    for line in folders.text.splitlines():
+        depth = (len(line) - len(line.lstrip())) // 2
+        names, description = line[:25].split(), line[25:]
+        parents[depth:] = [names[0]]
+        on_map |= {"".join(parents[:-1]) + name for name in names}
+        inside = ["".join(parents) + name for name in re.findall(r"\w+/", description)]
+        on_map |= {path for path in inside if (ROOT / path).exists()}
+    assert [path for path in on_map if not (ROOT / path).exists()] == []
+    for top in ("native", "producers", "pipeline", "sinks"):
+        found = {f"{top}/{file.parent.name}/" for file in ROOT.glob(f"{top}/[a-z]*/*")}
+        assert found <= on_map
 
 
 @examples("formats.md", listing="reader.lock")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import ROOT
-from tests.e2e.test_docs import blocks
+from tests.support.manual import blocks
 from tests.support.traces import event, import_traces, launch, memory, write
 
 

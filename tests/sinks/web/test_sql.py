@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from gputrail.sinks.query.views import VIEWS
 from tests import ROOT
-from tests.e2e.test_docs import blocks
 from tests.support import otlp
+from tests.support.manual import blocks
 from tests.support.server import Server
 from tests.support.workspace import wait_until
 

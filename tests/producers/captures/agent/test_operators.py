@@ -9,8 +9,8 @@ import pytest
 
 import gputrail
 from tests import ROOT
-from tests.e2e.test_docs import blocks
 from tests.producers.captures.agent.capture import ID
+from tests.support.manual import blocks
 from tests.support.workspace import GPUTRAIL
 
 OPERATORS = "kind = 'range' and name like 'aten::%'"

@@ -21,10 +21,10 @@ from gputrail.sinks.storage.backends.bucket import Bucket
 from gputrail.sinks.storage.delta import Advance, DeltaStore, store_exists
 from gputrail.sinks.storage.staging import Staging
 from tests import ROOT
-from tests.e2e.test_docs import blocks
 from tests.pipeline.maintenance.history import ingest
 from tests.support import s3
 from tests.support.fleet import Recorder, event
+from tests.support.manual import blocks
 from tests.support.workspace import GPUTRAIL, wait_until
 
 pytestmark = pytest.mark.heavy
