@@ -55,6 +55,8 @@ def reference_page() -> str:
         page += ["| Column | Type | Meaning |", "|---|---|---|"]
         source = f"{view}()" if view in MACROS else view
         for name, type_, *_ in database.sql(f"DESCRIBE FROM {source}").fetchall():
+            if name not in shared:
+                raise ValueError(f"{PATHS[view]}: put `{name}` on its own line, under a comment")
             page.append(f"| `{name}` | {type_} | {own.get(name) or shared[name]} |")
         page.append("")
     page += ["## Loss reasons\n", "| Stage | Reason | Description |", "|---|---|---|"]

@@ -202,16 +202,18 @@ class _ChromeFile(TypedDict):
 class Trace:
     def __new__(cls, scratch_descriptor: int, /) -> Self: ...
     def read_chrome(self, read: Callable[[int], memoryview], /) -> _ChromeFile: ...
+    # A track is a thread. `process` is an index in LoadedTrace.processes.
     def add_track(self, process: int, thread_id: int, name: str, /) -> int: ...
+    # Events may come in any order. False means that a time is out of range, and nothing was added.
     def add(
         self,
-        kind: str,
-        nesting: Literal["on_thread", "apart", "launched"],
+        kind: str,  # as in the view `spans`, such as "range"
+        nesting: Literal["on_thread", "apart", "launched"],  # see native/offline/import/trace.h
         name: str,
         track: int,
-        start_ns: int,
+        start_ns: int,  # since the Unix epoch
         duration_ns: int,
-        correlation: int,
+        correlation: int,  # the id that ties GPU work to its launch, or 0
         attributes: dict[str, object],
         unfinished: bool = False,
         /,

@@ -5,12 +5,15 @@ To add a view, write `<subject>/<name>.sql` and run `make generate`. No list has
 - The file begins with a comment that says what a row is, and has `CREATE VIEW <name>`. Each column
   of that view is on a line of its own, under a comment unless it means the same as the first column
   of that name in docs/views.md, which these comments become. `losses/rejected.sql` is an example.
-- It reads the store's rows from `_spans`, `_rollups`, `_batches` and so on, one for each RowKind in
-  schemas/store/tables.py. It may use what another file defines, if it calls that as a macro or
-  names it right after FROM or JOIN. A CTE must therefore not have the name of a view.
+- It reads the store's rows from `_spans`, `_rollups`, `_batches` and so on, one for each value of
+  RowKind in schemas/store/tables.py. Take counts and totals from `_rollups`: `_spans` lacks the
+  executions that were folded, and its rows expire sooner.
+- It may use what another file defines, if it calls that as a macro or names it right after FROM
+  or JOIN. A CTE must therefore not have the name of a view.
 - A view that is costly to compute also has a macro `<name>_where(service, version, host, rank,
   since_ns, until_ns)`, which filters first and does so with `_is()` and `_in_time()`. Reports call
-  it through filters.view_where(). `jit/jit_functions.sql` is a short example.
+  it through filters.view_where(). `jit/jit_functions.sql` is a short example. Its
+  `defer_binding` keeps DuckDB from planning the view for a query that calls only the macro.
 - A name that begins with `_` is private, whether it is a file's, a view's or a macro's.
 """
 

@@ -1,11 +1,13 @@
-"""Backends hold a store's files. All that differs between a local folder and S3 is in here.
+"""Backends hold a store's files. Each kind of place, such as a local folder or S3, has one.
 
 To add one, for an object store that delta-rs can write to:
 
 1. Subclass `Backend` and `Draft` from backend.py. bucket.py is the example for S3.
 2. Add its URL scheme to `URL_SCHEMES` in schemas/store/locations.py, so that settings accept it.
 3. Return it for that scheme from `backend_of` below.
-4. If it reads environment variables, let sinks/web/sql/sandbox.py pass them on to its processes.
+4. Accept it beside `s3://` in `destination()` in native/recorder/session/settings.cpp. Otherwise
+   imports and queries work, but recordings are addressed to the default store.
+5. If it reads environment variables, add them to `_FOR_BUCKETS` in sinks/web/sql/sandbox.py.
 
 DuckDB needs nothing more: for_duckdb.py reads every scheme through its backend.
 """

@@ -26,7 +26,7 @@ _START_SECONDS = 60
 # The beginnings of the names of the variables that a child inherits.
 _INHERITED = ("PYTHON", "LD_LIBRARY_PATH", "TZ", "LANG", "LC_")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
-_FOR_S3 = ("AWS_", "SSL_CERT_", *_PROXIES)
+_FOR_BUCKETS = ("AWS_", "SSL_CERT_", *_PROXIES)
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Answer:
 
 
 class Sandbox:
-    def __init__(self, stopping: threading.Event, *, reads_s3: bool) -> None:
-        self._inherited = _INHERITED + _FOR_S3 if reads_s3 else _INHERITED
+    def __init__(self, stopping: threading.Event, *, reads_bucket: bool) -> None:
+        self._inherited = _INHERITED + _FOR_BUCKETS if reads_bucket else _INHERITED
         self._stopping = stopping
         self._slots = threading.Semaphore(_PROCESSES)
         self._idle: list[_Child] = []

@@ -152,7 +152,7 @@ def _listen(settings: Settings) -> socket.socket:
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
     token = token_of(settings)
-    sandbox = Sandbox(stopping, reads_s3=isinstance(settings.store, BucketPath))
+    sandbox = Sandbox(stopping, reads_bucket=isinstance(settings.store, BucketPath))
     with _listen(settings) as listener, closing(sandbox):
         DeltaStore.open_or_create(settings.store)
         with suppress(SpoolError):  # a store can be read without it; the receiver will say so

@@ -1,5 +1,8 @@
 """What a new backend gets without code of its own."""
 
+import pytest
+
+from gputrail.pipeline.spool import destinations
 from gputrail.schemas.store import locations
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import database
@@ -21,3 +24,11 @@ def test_duckdb_reads_a_new_scheme_through_its_backend(workspace, monkeypatch):
     assert url.startswith("new://bucket/store/row_kind=spans/")
     with database.Database({RowKind.SPANS: [url]}) as connection:
         assert connection.sql("select name from spans").fetchall() == [("stored",)]
+
+
+@pytest.mark.parametrize("scheme", locations.URL_SCHEMES)
+def test_the_recorder_addresses_its_batches_to_each_scheme(workspace, scheme):
+    url = f"{scheme}://bucket/store"
+    workspace.python("gputrail.start(), gputrail.mark('m')", GPUTRAIL_STORE=url)
+    [file] = workspace.spool.glob(f"*/{destinations.FILE}")
+    assert file.read_text() == f"store {url}", "see destination() in session/settings.cpp"

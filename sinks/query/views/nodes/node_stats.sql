@@ -54,8 +54,8 @@ CREATE VIEW node_stats AS
 SELECT
     service,
     version,
-    -- A kind that has a duration: `range`, `gpu_range`, `kernel`, `memcpy`, `memset`, `runtime`, or
-    -- `span` from another source.
+    -- A kind that has a duration: `range`, `gpu_range`, `kernel`, `memcpy`, `memset`, `runtime`,
+    -- `compile`, or `span` from another source.
     kind,
     -- The node's name.
     name,
