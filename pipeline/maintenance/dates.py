@@ -11,6 +11,8 @@ from gputrail.sinks.storage.delta import DeltaStore
 
 # A clock that moves further than this between two rounds of maintenance is taken to have jumped.
 _LONGEST_PAUSE_NS = 180 * DAY_NS
+# A file is dated when it is begun, so its commit may come after a round that has a later time.
+_LONGEST_COMMIT_NS = DAY_NS
 
 _RECORD = f"{MAINTENANCE}/dates.json"
 _SAVE_NS = 60 * 10**9
@@ -33,8 +35,8 @@ def dated_files(store: DeltaStore, now_ns: int, *, trust_clock: bool) -> list[Da
     for arrived_ns in {file.arrived_ns for file in store.data_files()}:
         if arrived_ns in known:
             date_ns = known[arrived_ns] + jump_ns
-        elif last_ns + jump_ns <= arrived_ns <= now_ns:
-            date_ns = arrived_ns
+        elif last_ns + jump_ns - _LONGEST_COMMIT_NS <= arrived_ns <= now_ns:
+            date_ns = max(arrived_ns, min(last_ns + jump_ns, now_ns))
         else:  # it has come since the last round, whatever its writer's clock said
             date_ns = now_ns
         dates[arrived_ns] = min(date_ns, arrived_ns) if trust_clock else date_ns

@@ -59,6 +59,15 @@ def test_what_a_wrong_clock_wrote_is_kept_for_its_time_and_no_longer(history, da
         assert spans_kept(history) == kept
 
 
+def test_a_last_commit_that_was_staged_during_a_round_does_not_expire_an_archive(history):
+    record_and_maintain(history)
+    history.wait(seconds=-3)
+    history.ingest(history.batch(Recorder()))
+    history.wait(days=100)
+    history.maintain(STEADY)
+    assert spans_kept(history) == 8
+
+
 def test_time_passes_while_hosts_with_different_clocks_take_turns(history):
     history.keep(keep_spans="2h")
     record_and_maintain(history)
