@@ -1,6 +1,6 @@
 """Each node's totals and histogram, from the rollups, in a limited number of series."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -13,6 +13,8 @@ from gputrail.sinks.web.prometheus.labels import OTHER, Labels, label
 
 MAX_VERSIONS = 16
 _IDLE_SECONDS = 600
+# Each kind gets this share of the limit on names, even past it, as kernels arrive after ranges.
+_LEAST_SHARE = 0.1
 
 # Powers of two, from 512 ns to 69 s. Rollups have these same edges, so each count is exact.
 _DOUBLINGS = range(9, 37)
@@ -21,7 +23,7 @@ _EDGES = [*(repr(2**doubling / 1e9) for doubling in _DOUBLINGS), "+Inf"]
 _LABELS = "service", "version", "kind", "name"
 _SUMS = "total_time_ns", "self_time_ns", "error_count", "memory_allocated"
 
-# The nodes with the most time come first, so that they get the series that are left.
+# The series that are left go to the busiest versions, and to nodes by their share of a kind's time.
 _NODES = f"""
     WITH labelled AS (
         SELECT * REPLACE (
@@ -44,7 +46,9 @@ _NODES = f"""
     )
     SELECT service, version, kind, name, sums, cells
     FROM totals JOIN histograms USING (service, version, kind, name)
-    ORDER BY sums[1] DESC NULLS FIRST, service, version, kind, name"""
+    ORDER BY sum(sums[1]) OVER (PARTITION BY service, version) DESC NULLS FIRST, service, version,
+             sums[1] / greatest(sum(sums[1]) OVER (PARTITION BY service, version, kind), 1)
+                 DESC NULLS FIRST, kind, name"""
 
 
 @dataclass
@@ -62,10 +66,10 @@ class Nodes:
         self._series: defaultdict[Labels, _Series] = defaultdict(_Series)
 
     def count(self, rows: Database, now: float) -> None:
-        named: defaultdict[Labels, int] = defaultdict(int)  # by service and version
-        for service, version, _, name in self._series:
+        named: defaultdict[Labels, Counter[str]] = defaultdict(Counter)  # each version's, by kind
+        for service, version, kind, name in self._series:
             if (service, version) != (OTHER, OTHER):
-                named[service, version] += name != OTHER
+                named[service, version][kind] += name != OTHER
 
         for *node, sums, cells in rows.sql(_NODES).fetchall():
             series = self._series[self._within_limits(tuple(map(label, node)), named)]
@@ -76,7 +80,7 @@ class Nodes:
             for bucket, count in cells:
                 series.buckets[bucket] += count
 
-    def _within_limits(self, node: Labels, named: defaultdict[Labels, int]) -> Labels:
+    def _within_limits(self, node: Labels, named: defaultdict[Labels, Counter[str]]) -> Labels:
         """Returns the labels of the node's own series, or else of an overflow series."""
         service, version, kind, _ = node
         if node in self._series:
@@ -84,9 +88,10 @@ class Nodes:
         is_past_limit = (service, version) not in named and len(named) >= MAX_VERSIONS
         if is_past_limit or (service, version) == (OTHER, OTHER):
             return OTHER, OTHER, kind, OTHER
-        if named[service, version] >= self._max_names:
+        kinds = named[service, version]
+        if kinds.total() >= self._max_names and kinds[kind] >= int(self._max_names * _LEAST_SHARE):
             return service, version, kind, OTHER
-        named[service, version] += 1
+        kinds[kind] += 1
         return node
 
     def expire(self, now: float) -> None:

@@ -94,7 +94,8 @@ class Processes:
     def __init__(self) -> None:
         self.known: dict[str, Process] = {}
         self._events = self._folded_events = 0
-        self._last_arrival: float | None = None
+        self._last_arrival = 0.0
+        self._has_loaded = False
         self._lost_events: Counter[str] = Counter()
         self._incidents: Counter[str] = Counter()
 
@@ -112,13 +113,14 @@ class Processes:
 
     def reload(self, rows: Database, live_since: float) -> None:
         """Reads the whole ledger. It counts only the losses since the last batch that was read."""
-        since = math.inf if self._last_arrival is None else self._last_arrival
+        since = self._last_arrival if self._has_loaded else math.inf
         self.known = {
             name: Process(process.labels, process.slot, lost=process.lost)
             for name, process in self.known.items()
         }
         self._add_batches(rows, live_since)
         self._add_losses(rows, since)
+        self._has_loaded = True
 
     def _add_batches(self, rows: Database, live_since: float) -> None:
         for name, values, arrived, seen, ended, *counts in rows.sql(_LEDGER).fetchall():
@@ -133,7 +135,7 @@ class Processes:
             process.ended |= ended
             process.stored_batches += stored_batches
             process.stored_events += stored_events
-            self._last_arrival = max(self._last_arrival or 0, arrived)
+            self._last_arrival = max(self._last_arrival, arrived)
         self._give_slots(live_since)
 
     def _add_losses(self, rows: Database, arrived_after: float) -> None:
@@ -181,7 +183,7 @@ class Processes:
             "Those of them that were folded, and are stored in summaries.",
             self._folded_events,
         )
-        if self._last_arrival is not None:
+        if self._last_arrival:
             yield GaugeMetricFamily(
                 "gputrail_last_arrival_timestamp_seconds",
                 "When the newest batch was ingested.",

@@ -125,6 +125,20 @@ def test_the_largest_nodes_get_the_series_and_the_rest_overflow_by_kind(watched)
     assert watched.increase(COUNT) == 6
 
 
+@pytest.mark.parametrize(("come_late", "named"), [(False, 3), (True, 2)])
+def test_a_large_models_ranges_leave_series_for_its_kernels(watched, come_late, named):
+    watched.restart(http_metric_names=20)
+    recorder = Recorder()
+    ranges = [event("range", f"layer{number}", 10**6) for number in range(50)]
+    kernels = [event("kernel", f"k{number}", 900 - number) for number in range(3)]
+    if come_late:
+        watched.scrape(recorder.batch(*ranges))
+    scrape = watched.scrape(recorder.batch(*ranges, *kernels))
+    nodes = {node for node in scrape.by(COUNT, "kind", "name") if node[1] != "(other)"}
+    assert {name for kind, name in nodes if kind == "kernel"} == {f"k{n}" for n in range(named)}
+    assert len(nodes) == (22 if come_late else 20)
+
+
 def test_a_start_ups_nodes_give_their_series_up_and_nothing_counts_twice(watched):
     watched.restart(http_metric_names=1)
     recorder = Recorder()
@@ -374,6 +388,15 @@ def test_commits_that_can_no_longer_be_read_are_skipped_but_for_their_losses(wat
     assert totals(watched.scrape()) == (1, 700, 13)
     scrape = watched.scrape(step(recorder, 3))
     assert (totals(scrape), scrape.one("missing_batches")) == ((2, 1400, 14), 0)
+
+
+def test_losses_in_skipped_commits_count_in_a_store_that_began_empty(watched):
+    watched.scrape()
+    watched.store(Recorder().batch(event("range", "step"), ring_full=10))
+    watched.store(Recorder().batch())
+    DeltaTable(watched.workspace.store).optimize.compact()
+    expire_log(watched.workspace.store)
+    assert watched.scrape().one("lost_events_total", reason="ring_full") == 10
 
 
 def test_a_scrape_writes_nothing_and_ignores_the_counters_that_a_release_saved(watched):
