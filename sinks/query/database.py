@@ -102,7 +102,9 @@ class Database:
     def _define(self, files: Iterable[str]) -> None:
         for file in views.with_dependencies(files):
             if file not in self._defined:
-                self.connection.execute(views.FILES[file])
+                # An interrupt may have left the file half defined.
+                sql = views.FILES[file].replace("\nCREATE ", "\nCREATE OR REPLACE ")
+                self.connection.execute(sql)
                 self._defined.add(file)
 
 

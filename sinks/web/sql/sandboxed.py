@@ -62,10 +62,9 @@ class Job:
         )
 
 
-def _locked_connection(job: Job) -> duckdb.DuckDBPyConnection:
+def _locked_database(job: Job) -> Database:
     files = {RowKind(kind): paths for kind, paths in job.files.items()}
     database = Database(files, KernelRules(**job.rules))
-    database.define_for(job.query)
     connection = database.connection
     # DuckDB checks a path both as a pattern and as the file that it matches.
     connection.execute("SET allowed_directories = ?", [[job.folder, glob.escape(job.folder)]])
@@ -78,7 +77,7 @@ def _locked_connection(job: Job) -> duckdb.DuckDBPyConnection:
             SET enable_external_access = false;
             SET lock_configuration = true"""
     )
-    return connection
+    return database
 
 
 def _check(connection: duckdb.DuckDBPyConnection, query: str) -> None:
@@ -104,10 +103,10 @@ def _check(connection: duckdb.DuckDBPyConnection, query: str) -> None:
 
 def answer(job: Job) -> tuple[bytes, bool]:
     """Returns the result, and whether it has more rows."""
-    with query_errors(), _locked_connection(job) as connection:
+    with query_errors(), _locked_database(job) as database:
         try:
-            _check(connection, job.query)
-            relation = connection.sql(without_semicolons(job.query)).limit(job.max_rows + 1)
+            _check(database.connection, job.query)
+            relation = database.sql(without_semicolons(job.query)).limit(job.max_rows + 1)
             body, has_more = (_as_arrow if job.form == ARROW else _as_text)(relation, job)
         except (duckdb.OutOfMemoryException, MemoryError):
             raise QueryError(job.out_of_memory()) from None

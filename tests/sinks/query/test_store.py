@@ -11,7 +11,8 @@ import gputrail
 from gputrail.schemas.errors import StoreError, StoreNotFound
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.query.views import VIEWS
+from gputrail.sinks.query.database import Database
+from gputrail.sinks.query.views import FILES, VIEWS
 from gputrail.sinks.storage.delta import Advance, DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
@@ -163,6 +164,12 @@ def test_each_view_is_there_for_the_first_query_that_needs_it(workspace):
         workspace.stored("from node_stat")
     assert workspace.stored("from query_table('gpu_' || 'steps')") == []
     assert set(VIEWS) <= {name for (name,) in workspace.stored("show tables")}
+
+
+def test_views_work_after_an_interrupt_half_way_through_their_definitions():
+    with Database({}) as database:
+        database.connection.execute(duckdb.extract_statements(FILES["_macros"])[0])
+        assert database.sql("from node_stats").fetchall() == []
 
 
 def test_positions_follow_other_handles_commits_and_a_new_store(workspace):

@@ -46,6 +46,7 @@ def test_json_csv_and_arrow_over_every_view_and_the_manuals_example(workspace, m
     for query in ("from diff(a := '1', b := '2')", "from gpu_steps_where(rank := 1)"):
         assert server.sql(query).json() == []
     assert len(server.sql("show tables").json()) > len(VIEWS)
+    assert 'Did you mean "node_stats"' in server.sql("from node_stat").json()["error"]
     assert server.sql("describe spans").json()[0]["column_name"] == "service"
     assert server.sql("select 1 as a, 2 as a").json() == [{"a": 1, "a_1": 2}]
 
