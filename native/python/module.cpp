@@ -7,6 +7,7 @@
 #include "recorder/drain/losses.h"
 #include "recorder/drain/spool.h"
 #include "recorder/session/settings.h"
+#include "sources/cuda/device_readings.h"
 
 namespace gputrail::python {
 
@@ -80,11 +81,11 @@ bool add_constants(PyObject* module) {
          PyModule_AddIntConstant(module, "RING_FORMAT", kRingFormat) == 0 &&
          PyModule_AddIntConstant(module, "SPOOL_FORMAT", kSpoolFormat) == 0 &&
          PyModule_AddIntConstant(module, "MAX_MESSAGE_BYTES", otlp::kMaxMessageBytes) == 0 &&
-         PyModule_AddObject(module, "DEFAULT_SPOOL_BYTES",
-                            PyLong_FromLongLong(kDefaultSpoolBytes)) == 0 &&
+         PyModule_AddIntConstant(module, "DEFAULT_SPOOL_BYTES", kDefaultSpoolBytes) == 0 &&
          PyModule_AddIntConstant(module, "DEFAULT_RING_BYTES", kDefaultRingBytes) == 0 &&
          PyModule_AddIntConstant(module, "DEFAULT_EVENT_BUDGET", kDefaultEventBudget) == 0 &&
          PyModule_AddIntConstant(module, "DEFAULT_TRIGGER_SECONDS", kDefaultTriggerSeconds) == 0 &&
+         PyModule_AddStringConstant(module, "NO_READING_YET", cuda::kNoReadingYet) == 0 &&
          add_names(module, "OPTIONAL_SOURCES", kOptionalSources, std::size(kOptionalSources)) &&
          add_names(module, "LOSS_REASONS", kLossNames, kLosses) &&
          add_kinds(module, "NODE_KINDS", otlp::has_duration) &&

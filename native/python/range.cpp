@@ -1,7 +1,5 @@
 #include "python/range.h"
 
-#include <utility>
-
 namespace gputrail::python {
 namespace {
 

@@ -50,7 +50,7 @@ def main() -> None:
     with gputrail.range("probe", device=True):
         pass
     deadline = time.monotonic() + (_NVML_SECONDS if has_gpu else 0)
-    while "no reading yet" in str(native.sources()["nvml"]) and time.monotonic() < deadline:
+    while native.sources()["nvml"] == native.NO_READING_YET and time.monotonic() < deadline:
         time.sleep(0.05)
     _print(has_gpu=has_gpu, driver=driver)
 

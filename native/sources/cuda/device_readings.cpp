@@ -251,7 +251,7 @@ void note_device_in_use(int device) {
 void start_device_readings() {
   const std::lock_guard<std::mutex> lock(reader->mutex);
   reader->wanted = true;
-  if (!reader->started) set_source("nvml", "there has been no reading yet");
+  if (!reader->started) set_source("nvml", kNoReadingYet);
   wake_reader();
 }
 

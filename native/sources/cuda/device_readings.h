@@ -6,6 +6,9 @@
 
 namespace gputrail::cuda {
 
+// Why the source `nvml` is off until its first reading, which `gputrail doctor` waits for.
+constexpr char kNoReadingYet[] = "there has been no reading yet";
+
 // Adds a device to those with a primary context. Any thread may call it.
 void note_device_in_use(int device);
 
