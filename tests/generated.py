@@ -1,12 +1,35 @@
 """The files that are made from the code. `make generate` runs this to rewrite them."""
 
+import json
 import re
 
-from gputrail.schemas.config.settings import settings_table
-from gputrail.schemas.models.json_schemas import MODELS, json_schema
+from gputrail.schemas.config.settings import Settings, default_of, flag_of, is_secret, variable_of
+from gputrail.schemas.models.jit_trace import JitBackendOptimizationTrace
+from gputrail.schemas.models.node_stats import NodeStats
+from gputrail.schemas.models.trace_opts import TraceOpts
 from gputrail.sinks.exports.grafana.files import grafana_files
-from gputrail.sinks.query.reference import reference_page
 from tests import ROOT
+from tests.reference_page import reference_page
+
+MODELS = [NodeStats, TraceOpts, JitBackendOptimizationTrace]
+
+
+def json_schema(model):
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | model.model_json_schema()
+    # Pydantic would give a default in its Python form, which for a duration the schema rejects.
+    for name, default in model().model_dump(mode="json").items():
+        schema["properties"][name]["default"] = default
+    return json.dumps(schema, indent=2) + "\n"
+
+
+def settings_table():
+    """All the settings, in Markdown."""
+    rows = ["| Variable | Flag | Default | Meaning |", "|---|---|---|---|"]
+    for name, field in Settings.model_fields.items():
+        flag = "" if is_secret(name) else f"`{flag_of(name)}`"
+        default = default_of(name) or ""
+        rows.append(f"| `{variable_of(name)}` | {flag} | {default} | {field.description} |")
+    return "\n".join(rows) + "\n"
 
 
 def generated_files():

@@ -331,16 +331,6 @@ def default_of(setting: str) -> str | None:
     return default if isinstance(default, str) else None
 
 
-def settings_table() -> str:
-    """All the settings, in Markdown."""
-    rows = ["| Variable | Flag | Default | Meaning |", "|---|---|---|---|"]
-    for name, field in Settings.model_fields.items():
-        flag = "" if is_secret(name) else f"`{flag_of(name)}`"
-        default = default_of(name) or ""
-        rows.append(f"| `{variable_of(name)}` | {flag} | {default} | {field.description} |")
-    return "\n".join(rows) + "\n"
-
-
 def load_settings(**given: Any) -> Settings:
     """The settings from the environment, overridden by those given that are not None."""
     try:
