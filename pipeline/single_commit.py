@@ -1,12 +1,11 @@
 """A worker's source for messages that are at hand: an imported file's, or those of a replay."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-from gputrail.pipeline.source import Message
-from gputrail.sinks.storage.delta import Advance
+from gputrail.pipeline.source import Message, Source
 
 
-class SingleCommitSource:
+class SingleCommitSource(Source):
     """Gives all its messages to one commit, so they are stored whole or not at all.
 
     `messages` is called again if the commit was overtaken. Set it anew to give more.
@@ -18,9 +17,6 @@ class SingleCommitSource:
     def read(self, seconds: float) -> Iterator[Message]:
         assert self.messages is not None
         return self.messages()
-
-    def advances(self) -> Mapping[str, Advance]:
-        return {}
 
     def acknowledge(self) -> None:
         self.messages = None

@@ -37,6 +37,7 @@ class Source(Protocol):
 
     def advances(self) -> Mapping[str, Advance] | None:
         """Returns the positions to commit with this round, or None if it must be discarded."""
+        return {}
 
     def acknowledge(self) -> None:
         """Is called when this round is durable in the store."""

@@ -71,10 +71,7 @@ class Mailbox:
                         file.unlink()
 
     def live_processes(self) -> set[str]:
-        with self._spool.errors(), suppress(FileNotFoundError):
-            folders = os.listdir(self._spool.folder)
-            return {name for name in folders if len(name) == 32 and self.is_live(name)}
-        return set()
+        return {each.name for each in self._spool.process_folders() if self.is_live(each.name)}
 
     def is_live(self, process: str) -> bool:
         try:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -155,28 +155,22 @@ class Spool:
                 time.sleep(_POLL_SECONDS)
             yield
 
-    @contextmanager
-    def try_lock(self, name: str) -> Iterator[int | None]:
+    def try_lock(self, name: str) -> AbstractContextManager[int | None]:
         """Yields the descriptor that holds the lock, or None if another process has it."""
-        with ExitStack() as held:
-            try:
-                lock = held.enter_context(self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB))
-            except SpoolError as error:
-                if not isinstance(error.__cause__, BlockingIOError):
-                    raise
-                lock = None
-            yield lock
+        return self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     @contextmanager
-    def _lock(self, name: str, mode: int) -> Iterator[int]:
+    def _lock(self, name: str, mode: int) -> Iterator[int | None]:
         with self.errors():
-            lock = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600)
+            descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            with self.errors():
-                fcntl.flock(lock, mode)
-            yield lock
+            held = None
+            with self.errors(), suppress(BlockingIOError):
+                fcntl.flock(descriptor, mode)
+                held = descriptor
+            yield held
         finally:
-            os.close(lock)
+            os.close(descriptor)
 
     @contextmanager
     def serving(self, destination: Destination) -> Iterator[None]:

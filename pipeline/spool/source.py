@@ -6,18 +6,17 @@ ledger drops it the next time.
 
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from gputrail.pipeline.source import Message
+from gputrail.pipeline.source import Message, Source
 from gputrail.pipeline.spool.files import Spool
-from gputrail.sinks.storage.delta import Advance
 
 _LOCK_TIMEOUT_SECONDS = 3
 
 
-class SpoolSource:
+class SpoolSource(Source):
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._backlog: deque[Path] | None = None
@@ -37,9 +36,6 @@ class SpoolSource:
                 yield Message(str(batch), payload)
             if time.monotonic() >= deadline:
                 return
-
-    def advances(self) -> Mapping[str, Advance]:
-        return {}
 
     def acknowledge(self) -> None:
         with self._lock:
