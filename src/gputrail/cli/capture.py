@@ -4,7 +4,7 @@ import logging
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -43,9 +43,8 @@ class Output:
     form: Format
 
 
-def _switch(name: str, help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(f"--{name}", help=help_text)
-    return option
+def _switch(name: str, help_text: str) -> Any:
+    return typer.Option(f"--{name}", help=help_text)
 
 
 @with_settings("store", "spool", *KERNEL_RULES, *KAFKA)

@@ -29,6 +29,7 @@ app = typer.Typer(
 
 _RAW_EVENTS = "This export has only raw events, so a gap in it may not be idle time"
 _RAW_STEPS = "With --steps the totals have only raw events, and may be too low"
+_STANDARD_OUTPUT = Path("-")
 _RATIONED_MEASURES = Measure.ALLOCATED, Measure.SAMPLES, Measure.WAITING_SAMPLES
 
 _Output = Annotated[
@@ -38,6 +39,7 @@ _Output = Annotated[
         "-o",
         metavar="FILE",
         help="The file to write; gzipped if it ends in .gz. Default: standard output.",
+        callback=lambda path: None if path == _STANDARD_OUTPUT else path,
         show_default=False,
     ),
 ]
@@ -54,10 +56,6 @@ def _extent(selection: Selection, steps: str | None) -> Extent:
     if found is None or int(found[1]) > int(found[2] or found[1]):
         raise ExportError(f"{steps!r} is no range of steps. Write --steps 100 or --steps 100-104.")
     return Extent(selection, (int(found[1]), int(found[2] or found[1])))
-
-
-def _file(output: Path | None) -> Path | None:
-    return None if output == Path("-") else output
 
 
 @contextmanager
@@ -121,7 +119,6 @@ def perfetto(
     from gputrail.sinks.exports.perfetto import perfetto
 
     extent = _extent(selection, steps)
-    output = _file(output)
     exporting = _exporting(settings, run, extent, output, is_binary=False, has_totals=False)
     with exporting as (store, notes):
         write_file(output, perfetto(store, extent, notes))
@@ -150,7 +147,6 @@ def otlp(
     from gputrail.sinks.exports.output import write_file
 
     extent = _extent(selection, steps)
-    output = _file(output)
     named_json = output is not None and re.search(r"\.(nd)?jsonl?(\.gz)?$", output.name, re.I)
     encoding = encoding or (Encoding.JSON if named_json else Encoding.PROTOBUF)
     is_binary = encoding is Encoding.PROTOBUF
@@ -174,7 +170,6 @@ def pprof(
     from gputrail.sinks.exports.pprof import pprof
 
     extent = _extent(selection, steps)
-    output = _file(output)
     rationing = "allocated bytes and samples are lower bounds, though times and counts are not"
     exporting = _exporting(
         settings, run, extent, output, is_binary=True, has_totals=True, rationing=rationing
@@ -201,7 +196,6 @@ def folded(
     from gputrail.sinks.exports.output import write_file
 
     extent = _extent(selection, steps)
-    output = _file(output)
     rationing = "these figures are lower bounds" if by in _RATIONED_MEASURES else None
     exporting = _exporting(
         settings, run, extent, output, is_binary=False, has_totals=True, rationing=rationing
@@ -225,7 +219,7 @@ def parquet(
     from gputrail.sinks.exports.output import new_folder
     from gputrail.sinks.exports.parquet import parquet
 
-    if _file(output) is None:
+    if output == _STANDARD_OUTPUT:
         raise ExportError("this format is a folder, and cannot go to standard output: name one.")
     extent = Extent(selection)
     folding = "They are in folded.parquet and in the totals, and not in spans.parquet"

@@ -124,23 +124,16 @@ def parse_time(text: str) -> int:
     return int(min(max(seconds, 0), 9e9) * 1e6) * 1000
 
 
-def filter_option(help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(help=help_text, show_default=False)
-    return option
+def filter_option(help_text: str) -> Any:
+    return typer.Option(help=help_text, show_default=False)
 
 
-def limit_option(help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        "--limit", "-n", min=1, max=10**9, help=help_text
-    )
-    return option
+def limit_option(help_text: str) -> Any:
+    return typer.Option("--limit", "-n", min=1, max=10**9, help=help_text)
 
 
-def time_option(help_text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        parser=parse_time, metavar="TIME", help=help_text
-    )
-    return option
+def time_option(help_text: str) -> Any:
+    return typer.Option(parser=parse_time, metavar="TIME", help=help_text)
 
 
 VersionOption = Annotated[str | None, filter_option("Only this version.")]
