@@ -55,7 +55,7 @@ class Effort:
 
 STEADY = Effort()
 BRIEF = Effort(Limits(500_000, 16 << 20, 100), 0.3, is_brief=True)
-COMPACTING = replace(BRIEF, only_compacts=True)
+COMPACTING = replace(BRIEF, only_compacts=True)  # for a query, as it changes no answer
 THOROUGH = Effort(seconds=inf, is_asked_for=True, trusts_clock=True)
 
 

@@ -10,10 +10,10 @@ from gputrail.pipeline.maintenance import heap, verify
 from gputrail.pipeline.maintenance.garbage import RETIRED_NS
 from gputrail.pipeline.maintenance.maintainer import (
     BRIEF,
-    COMPACTING,
     STEADY,
     THOROUGH,
     Done,
+    Effort,
     Maintainer,
 )
 from gputrail.schemas.config.retention import NEW_STORE
@@ -44,26 +44,15 @@ def maintain(
     return Maintainer(store, effort, stopping).run_round(0 if delete_now else RETIRED_NS)
 
 
-def maintain_briefly(settings: Settings, *, saves_retention: bool = False) -> None:
-    """Runs a brief round, for a command that has just stored something."""
-    with _optional():
+def maintain_briefly(
+    settings: Settings, effort: Effort = BRIEF, *, saves_retention: bool = False
+) -> None:
+    """Runs a round for a command that has just stored something. A failure is only reported."""
+    try:
         store = DeltaStore(settings.store)
         if saves_retention:
             save_retention(store, settings)
-        Maintainer(store, BRIEF).run_round()
-
-
-def compact_briefly(settings: Settings) -> None:
-    """Merges small files for a query that has taken in the spool. It changes no answer."""
-    with _optional():
-        Maintainer(DeltaStore(settings.store), COMPACTING).run_round()
-
-
-@contextmanager
-def _optional() -> Iterator[None]:
-    """The command itself can do without maintenance, so a failure is only reported."""
-    try:
-        yield
+        Maintainer(store, effort).run_round()
     except Exception as error:
         _report(error)
 

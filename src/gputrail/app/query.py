@@ -5,7 +5,8 @@ import os
 from functools import partial
 
 from gputrail.app.ingest import share_of_a_query, take_in
-from gputrail.app.maintain import compact_briefly
+from gputrail.app.maintain import maintain_briefly
+from gputrail.pipeline.maintenance.maintainer import COMPACTING
 from gputrail.pipeline.spool.share import SpoolShare
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import SpoolError, StoreError
@@ -49,7 +50,7 @@ def _take_in_spool(spool: SpoolShare, settings: Settings) -> None:
         return
     try:
         if take_in(spool, settings):
-            compact_briefly(settings)
+            maintain_briefly(settings, COMPACTING)
     except (SpoolError, StoreError) as error:
         if not store_exists(settings.store):
             raise

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import gputrail
-from gputrail.app.maintain import compact_briefly
-from gputrail.pipeline.maintenance.maintainer import STEADY
+from gputrail.app.maintain import maintain_briefly
+from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY
 from gputrail.schemas.config.retention import NEW_STORE, Retention
 from gputrail.schemas.config.settings import load_settings
 from gputrail.sinks.storage.backends import folder
@@ -48,7 +48,7 @@ def test_a_query_sets_no_damaged_file_aside(history, caplog):
     history.files("levels")[0].path.write_bytes(b"damaged")
     history.wait(days=1)
     for _ in range(5):  # a round may end before it comes to that file
-        compact_briefly(load_settings())
+        maintain_briefly(load_settings(), COMPACTING)
     assert "--set-aside" in caplog.text
     assert history.files("rejects") == []
 
