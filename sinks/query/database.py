@@ -48,14 +48,14 @@ class Database:
         try:
             return self.connection.sql(query, params=params)
         except duckdb.CatalogException:
-            self._define(views.FILES)  # so that DuckDB's "Did you mean" can name any view
+            self._define(views.DEFINITIONS)  # so that DuckDB's "Did you mean" can name any view
         return self.connection.sql(query, params=params)
 
     def define_for(self, query: str) -> None:
         if _ANY_NAME.search(query):
-            self._define(views.FILES)
+            self._define(views.DEFINITIONS)
         words = re.findall(r"\w+", query.lower())
-        self._define(views.FILE_OF[word] for word in words if word in views.FILE_OF)
+        self._define(word for word in words if word in views.DEFINITIONS)
 
     def point_at(
         self, files: Mapping[RowKind, list[str]], processes: Sequence[str] | None = None
@@ -99,13 +99,13 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.connection.close()
 
-    def _define(self, files: Iterable[str]) -> None:
-        for file in views.with_dependencies(files):
-            if file not in self._defined:
-                # An interrupt may have left the file half defined.
-                sql = views.FILES[file].replace("\nCREATE ", "\nCREATE OR REPLACE ")
+    def _define(self, names: Iterable[str]) -> None:
+        for name in views.with_dependencies(names):
+            if name not in self._defined:
+                # An interrupt may have come between its definition and the next line.
+                sql = views.DEFINITIONS[name].replace("CREATE", "CREATE OR REPLACE", 1)
                 self.connection.execute(sql)
-                self._defined.add(file)
+                self._defined.add(name)
 
 
 def _connect() -> duckdb.DuckDBPyConnection:

@@ -21,7 +21,6 @@ _FENCED = re.compile(r"^[ \t]*(```+|~~~+) *(\w*).*\n((?:.*\n)*?)[ \t]*\1[ \t]*$"
 TRAIN = """
 import time
 import gputrail
-from tests import ROOT
 
 gputrail.start()
 for step in range(1, 161):

@@ -8,12 +8,12 @@ To add a view, write `<subject>/<name>.sql` and run `make generate`. No list has
 - It reads the store's rows from `_spans`, `_rollups`, `_batches` and so on, one for each value of
   RowKind in schemas/store/tables.py. Take counts and totals from `_rollups`: `_spans` lacks the
   executions that were folded, and its rows expire sooner.
-- It may use what another file defines, if it calls that as a macro or names it right after FROM
+- It may use any other view or macro, if it calls that as a macro or names it right after FROM
   or JOIN. A CTE must therefore not have the name of a view.
 - A view that is costly to compute also has a macro `<name>_where(service, version, host, rank,
   since_ns, until_ns)`, which filters first and does so with `_is()` and `_in_time()`. Reports call
   it through filters.view_where(). `jit/jit_functions.sql` is a short example. Its
-  `defer_binding` keeps DuckDB from planning the view for a query that calls only the macro.
+  `defer_binding` keeps DuckDB from planning the view once more when it is defined.
 - A name that begins with `_` is private, whether it is a file's, a view's or a macro's.
 """
 
@@ -23,14 +23,17 @@ from functools import cache
 from pathlib import Path
 
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
+_DEFINITION = re.compile(r"^(CREATE \w+ (\w+).*\n(?:(?!CREATE ).*\n)*)", re.MULTILINE)
 _USE = re.compile(r"\b(?:from|join)\s+(\w+)|\b(\w+)\(", re.IGNORECASE)
 
 # The path and the text of each file, by its name.
 PATHS = {path.stem: path for path in sorted(Path(__file__).parent.rglob("*.sql"))}
 FILES = {file: path.read_text(encoding="utf-8") for file, path in PATHS.items()}
-# The file that defines each view and macro.
-FILE_OF = {
-    name: file for file, sql in FILES.items() for name in re.findall(r"\nCREATE \w+ (\w+)", sql)
+# The SQL that defines each view and macro: its CREATE, and all up to the next one.
+DEFINITIONS = {
+    name: statements
+    for sql in FILES.values()
+    for statements, name in _DEFINITION.findall(_COMMENT.sub("", sql))
 }
 
 VIEWS = tuple(name for name in FILES if name[0] != "_" and f"CREATE VIEW {name} " in FILES[name])
@@ -38,13 +41,12 @@ VIEWS = tuple(name for name in FILES if name[0] != "_" and f"CREATE VIEW {name} 
 MACROS = tuple(name for name in FILES if name[0] != "_" and name not in VIEWS)
 
 
-def with_dependencies(files: Iterable[str]) -> list[str]:
-    """These files and those that they use, each after all that it uses."""
-    return list(dict.fromkeys(needed for file in files for needed in _needed_for(file)))
+def with_dependencies(names: Iterable[str]) -> list[str]:
+    """These views and macros and those that they use, each after all that it uses."""
+    return list(dict.fromkeys(needed for name in names for needed in _needed_for(name)))
 
 
 @cache
-def _needed_for(file: str) -> list[str]:
-    names = (table or macro for table, macro in _USE.findall(_COMMENT.sub("", FILES[file])))
-    used = {FILE_OF[name] for name in names if name in FILE_OF} - {file}
-    return [*with_dependencies(sorted(used)), file]
+def _needed_for(name: str) -> list[str]:
+    used = {table or macro for table, macro in _USE.findall(DEFINITIONS[name])} - {name}
+    return [*with_dependencies(sorted(used & DEFINITIONS.keys())), name]

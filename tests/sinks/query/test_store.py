@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import duckdb
@@ -12,7 +13,7 @@ from gputrail.schemas.errors import StoreError, StoreNotFound
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query.database import Database
-from gputrail.sinks.query.views import FILES, VIEWS
+from gputrail.sinks.query.views import DEFINITIONS, VIEWS, with_dependencies
 from gputrail.sinks.storage.delta import Advance, DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
@@ -168,8 +169,14 @@ def test_each_view_is_there_for_the_first_query_that_needs_it(workspace):
 
 def test_views_work_after_an_interrupt_half_way_through_their_definitions():
     with Database({}) as database:
-        database.connection.execute(duckdb.extract_statements(FILES["_macros"])[0])
+        database.connection.execute(DEFINITIONS["_total"])
         assert database.sql("from node_stats").fetchall() == []
+
+
+def test_each_view_and_macro_finds_all_that_it_depends_on():
+    for name, sql in DEFINITIONS.items():
+        words = set(re.findall(r"\b_\w+", sql)) & DEFINITIONS.keys()
+        assert words <= set(with_dependencies([name])), name
 
 
 def test_positions_follow_other_handles_commits_and_a_new_store(workspace):

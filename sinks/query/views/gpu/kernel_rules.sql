@@ -29,9 +29,6 @@ FROM (VALUES
 ) AS rules (precedence, pattern, description)
 WHERE pattern IS NOT NULL;
 
-SET VARIABLE _compute_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 3);
-SET VARIABLE _comm_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 4);
-
 -- A kernel's name without its template arguments and parameters. Unlike `short_name` it keeps the
 -- namespaces, which some of `kernel_rules` look for.
 CREATE MACRO _qualified_name(kernel) AS regexp_extract(
@@ -45,3 +42,5 @@ CREATE MACRO _communicates(kernel) AS CASE
     ELSE regexp_matches(_qualified_name(kernel), getvariable('_comm_rules')::VARCHAR, 'i')
          AND NOT regexp_matches(_qualified_name(kernel), getvariable('_compute_rules')::VARCHAR, 'i')
 END;
+SET VARIABLE _compute_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 3);
+SET VARIABLE _comm_rules = (SELECT string_agg(pattern, '|') FROM kernel_rules WHERE precedence = 4);
