@@ -24,6 +24,18 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would each process that a test sends it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# NumPy's idle threads would spin for a while in each process that a test starts.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a worker and its fixtures. So do all that need the broker."""
+    for item in items:
+        needs_broker = "broker" in item.fixturenames or "[kafka" in item.name
+        is_shared = needs_broker and not item.get_closest_marker("heavy")
+        item.add_marker(pytest.mark.xdist_group("kafka" if is_shared else item.location[0]))
+
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):

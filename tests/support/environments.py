@@ -1,6 +1,5 @@
 """Other Python environments than the tests' own, made on first use under build/tools."""
 
-import fcntl
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 import gputrail
 from gputrail.schemas import native
 from tests import ROOT
+from tests.support.built import built_once
 from tests.support.missing import missing
 
 VERSION = "{}.{}".format(*sys.version_info)
@@ -16,17 +16,13 @@ VERSION = "{}.{}".format(*sys.version_info)
 
 def environment(name, commands):
     """The folder that `commands(folder)` fill, which they are run for unless they have been."""
-    folder = ROOT / "build" / "tools" / f"{name}-py{VERSION}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            for command in commands(folder):
-                done = subprocess.run(command, capture_output=True, text=True)
-                assert done.returncode == 0, done.stdout + done.stderr
-            (folder / "complete").touch()
-    return folder
+
+    def fill(folder):
+        for command in commands(folder):
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+
+    return built_once(ROOT / "build" / "tools" / f"{name}-py{VERSION}", fill)
 
 
 def from_conda_forge(name, *packages):

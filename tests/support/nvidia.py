@@ -4,11 +4,12 @@ import functools
 import re
 import subprocess
 import sysconfig
-import tempfile
+import zlib
 from pathlib import Path
 
 from gputrail.schemas import native
 from tests import ROOT
+from tests.support.built import built_once
 
 STAND_INS = ROOT / "tests" / "support" / "cuda" / "stand_ins"
 PACKAGES = Path(sysconfig.get_path("purelib"), "nvidia")
@@ -62,27 +63,28 @@ def _newest_records(cuda):
 @functools.cache
 def stand_ins(cuda=13, sanitizers=None):
     """The folder of libcuda, libcupti and libnvidia-ml."""
-    folder = ROOT / "build" / f"stand-ins-{cuda}-{(sanitizers or 'plain').partition(',')[0]}"
-    folder.mkdir(parents=True, exist_ok=True)
-    # Each of pytest's workers builds them, and another's test may be loading them meanwhile.
-    drafts = Path(tempfile.mkdtemp(dir=folder))
-    (drafts / "callbacks.inc").write_text(
+    sources = b"".join(file.read_bytes() for file in [Path(__file__), *sorted(STAND_INS.iterdir())])
+    variant = f"{cuda}-{(sanitizers or 'plain').partition(',')[0]}-{zlib.crc32(sources):08x}"
+    return built_once(
+        ROOT / "build" / f"stand-ins-{variant}", lambda folder: _build(folder, cuda, sanitizers)
+    )
+
+
+def _build(folder, cuda, sanitizers):
+    folder.mkdir()
+    (folder / "callbacks.inc").write_text(
         "".join(
             f'{{CUPTI_CB_DOMAIN_{domain}_API, {number}, "{name}"}},\n'
             for domain, ids in callback_ids(cuda).items()
             for name, number in ids.items()
         )
     )
-    shared = ["-shared", "-fPIC", f"-I{drafts}", *_newest_records(cuda)]
+    shared = ["-shared", "-fPIC", f"-I{folder}", *_newest_records(cuda)]
     shared += [f"-fsanitize={sanitizers}"] if sanitizers else []
     names = {"driver": "libcuda.so.1", "cupti": f"libcupti.so.{cuda}", "nvml": "libnvidia-ml.so.1"}
     for source, name in names.items():
         options = [*shared, f"-Wl,-soname,{name}"]
-        compile_program(STAND_INS / f"{source}.cpp", drafts / name, *options, cuda=cuda)
-    for draft in list(drafts.iterdir()):
-        draft.replace(folder / draft.name)
-    drafts.rmdir()
-    return folder
+        compile_program(STAND_INS / f"{source}.cpp", folder / name, *options, cuda=cuda)
 
 
 def on_stand_ins(cuda=13):

@@ -24,10 +24,11 @@ NEED_A_PROCESS = ("run", "serve", "capture")
 
 
 def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, "gave up waiting"
+        time.sleep(0.03 + waited / 10)  # a condition is often a query, which other tests pay for
     return result
 
 
@@ -44,6 +45,7 @@ class Workspace:
         self.store = folder / "store"
         self._started = []
         self._sockets = []
+        self._opened = {}
 
     def script(self, source):
         path = self.folder / f"job_{uuid.uuid4().hex[:6]}.py"
@@ -119,8 +121,10 @@ class Workspace:
         return ingest(settings, once=True)
 
     def stored(self, query, *params):
-        with gputrail.Store(self.store) as store:
-            return store.sql(query, list(params) or None).fetchall()
+        """Query the store as it is. It stays open, since opening it is most of the cost."""
+        if self.store not in self._opened:
+            self._opened[self.store] = gputrail.Store(self.store)
+        return self._opened[self.store].sql(query, list(params) or None).fetchall()
 
     def sql(self, query, *params):
         self.deliver()
@@ -140,6 +144,6 @@ class Workspace:
             process.wait()
             for pipe in (process.stdout, process.stderr):
                 pipe.close()
-        for held in self._sockets:
+        for held in [*self._sockets, *self._opened.values()]:
             held.close()
         Spool(self.spool).recover()  # so that no rings stay in /dev/shm

@@ -157,14 +157,18 @@ def test_the_class_and_the_view_give_the_same_figures(workspace):
 
 
 def test_each_view_is_there_for_the_first_query_that_needs_it(workspace):
+    def first(query):
+        with gputrail.Store(workspace.store) as store:
+            return store.sql(query).fetchall()
+
     DeltaStore.open_or_create(workspace.store)
     for name in set(VIEWS) - {"kernel_rules"}:
-        assert workspace.stored(f'from "{name.upper()}"') == []
-    assert workspace.stored("from diff(a := '1', b := '2')") == []
+        assert first(f'from "{name.upper()}"') == []
+    assert first("from diff(a := '1', b := '2')") == []
     with pytest.raises(duckdb.CatalogException, match='Did you mean "node_stats"'):
-        workspace.stored("from node_stat")
-    assert workspace.stored("from query_table('gpu_' || 'steps')") == []
-    assert set(VIEWS) <= {name for (name,) in workspace.stored("show tables")}
+        first("from node_stat")
+    assert first("from query_table('gpu_' || 'steps')") == []
+    assert set(VIEWS) <= {name for (name,) in first("show tables")}
 
 
 def test_views_work_after_an_interrupt_half_way_through_their_definitions():
