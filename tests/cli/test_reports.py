@@ -55,7 +55,7 @@ def test_sql_ingests_the_spool_first_and_prints_only_the_result(workspace):
 
 def test_a_closed_pipe_ends_sql_quietly(workspace):
     workspace.deliver()
-    process = workspace.start([*GPUTRAIL, "sql", "from range(1000000)", "--format", "csv"])
+    process = workspace.start_cli("sql", "from range(1000000)", "--format", "csv")
     assert process.stdout.readline() == "range\n"
     process.stdout.close()
     assert process.stderr.read() == ""
@@ -202,7 +202,7 @@ def test_ctrl_c_ends_a_query_at_once_and_quietly(workspace):
     workspace.send(otlp.message([otlp.span("n")]))
     workspace.sql("from spans")
     endless = "select count(*) from range(999999) a, range(999999) b where a.range + b.range = -1"
-    command = workspace.start([*GPUTRAIL, "sql", endless])
+    command = workspace.start_cli("sql", endless)
 
     def is_querying():
         status = Path(f"/proc/{command.pid}/status").read_text()

@@ -8,7 +8,7 @@ import pytest
 import gputrail
 from gputrail.pipeline.stages import chunks
 from tests.support import otlp, programs
-from tests.support.workspace import GPUTRAIL, wait_until
+from tests.support.workspace import wait_until
 
 
 def take_batches(space):
@@ -142,9 +142,7 @@ def test_an_unwritable_store_loses_nothing(space):
 def test_running_daemons_follow_a_live_program_and_stop_cleanly(space, request):
     through_kafka = request.node.callspec.id == "kafka"
     commands = [["ingest"], ["ingest"]] + [["ship"]] * through_kafka
-    daemons = [
-        space.start([*GPUTRAIL, *command], GPUTRAIL_COMMIT_SECONDS="0.2") for command in commands
-    ]
+    daemons = [space.start_cli(*command, GPUTRAIL_COMMIT_SECONDS="0.2") for command in commands]
     source = """
         gputrail.start()
         for line in sys.stdin:

@@ -4,7 +4,7 @@ import signal
 import sys
 
 import gputrail
-from tests.support.workspace import GPUTRAIL, wait_until
+from tests.support.workspace import wait_until
 
 _TAGGING = """
     gputrail.start("live")
@@ -38,7 +38,7 @@ class Program:
 
 
 def start_daemon(workspace, command, **variables):
-    return workspace.start([*GPUTRAIL, command], **{"GPUTRAIL_COMMIT_SECONDS": "0.3"} | variables)
+    return workspace.start_cli(command, **{"GPUTRAIL_COMMIT_SECONDS": "0.3"} | variables)
 
 
 def terminate(daemon):

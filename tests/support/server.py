@@ -25,9 +25,12 @@ class Reply:
 
 class Server:
     def __init__(self, workspace, *flags, under=(), **variables):
-        command = [*GPUTRAIL, "serve", "--port", "0", "--commit-seconds", "0.2", *map(str, flags)]
+        command = ["serve", "--port", "0", "--commit-seconds", "0.2", *map(str, flags)]
         variables = {"XDG_DATA_HOME": str(workspace.folder / "data")} | variables  # for its token
-        self.process = workspace.start([*under, *command], **variables)
+        if under:
+            self.process = workspace.start([*under, *GPUTRAIL, *command], **variables)
+        else:
+            self.process = workspace.start_cli(*command, **variables)
         self.said = ""
         while not (found := re.search(r"http://\S+:(\d+)", self.said)):
             line = self.process.stderr.readline()

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from tests.support.workspace import GPUTRAIL, wait_until
+from tests.support.workspace import wait_until
 
 WORKER = """
     import threading
@@ -37,7 +37,7 @@ def start_workers(workspace, *ranks, source=WORKER, under=(), **variables):
 
 
 def start_asking(workspace, *arguments):
-    return workspace.start([*GPUTRAIL, *TRAINER, *map(str, arguments), "--format", "json"])
+    return workspace.start_cli(*TRAINER, *map(str, arguments), "--format", "json")
 
 
 def wait_for_running(spool, count):

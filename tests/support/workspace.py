@@ -18,9 +18,9 @@ from gputrail.pipeline.kafka.broker import client_options
 from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import load_settings
 from tests.support.command import run_here
+from tests.support.forked import Forked
 
 GPUTRAIL = [sys.executable, "-m", "gputrail"]
-NEED_A_PROCESS = ("run", "serve", "capture")
 
 
 def wait_until(condition, seconds=60):
@@ -30,6 +30,11 @@ def wait_until(condition, seconds=60):
         assert waited < seconds, "gave up waiting"
         time.sleep(0.03 + waited / 10)  # a condition is often a query, which other tests pay for
     return result
+
+
+def _needs_a_new_python(arguments, variables):
+    """What `run` has imported matters, and some variables are read only as a process starts."""
+    return arguments[0] == "run" or any(name.startswith(("LD_", "PYTHON")) for name in variables)
 
 
 def _checked(done, expect):
@@ -68,9 +73,16 @@ class Workspace:
 
     def cli(self, *arguments, expect=0, stdin=None, **variables):
         """Run a command, in this process unless what it does depends on having its own."""
-        if arguments[0] in NEED_A_PROCESS:
+        if _needs_a_new_python(arguments, variables):
             return self.cli_process(*arguments, expect=expect, stdin=stdin, **variables)
-        return _checked(run_here(list(map(str, arguments)), self.folder, stdin, variables), expect)
+        if arguments[0] in ("serve", "capture"):
+            process = self.start_cli(*arguments, **variables)
+            out, err = (text.encode() for text in process.communicate(240))
+            assert b"Traceback" not in err
+            done = subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        else:
+            done = run_here(list(map(str, arguments)), self.folder, stdin, variables)
+        return _checked(done, expect)
 
     def cli_process(self, *arguments, expect=0, stdin=None, **variables):
         done = self.run([*GPUTRAIL, *map(str, arguments)], expect, stdin, **variables)
@@ -86,6 +98,15 @@ class Workspace:
         process = subprocess.Popen(command, text=True, env=os.environ | variables, **pipes)
         self._started.append(process)
         return process
+
+    def start_cli(self, *arguments, **variables):
+        """Start a command in the background, in a fork that has its imports done."""
+        arguments = list(map(str, arguments))
+        if _needs_a_new_python(arguments, variables):
+            return self.start([*GPUTRAIL, *arguments], **variables)
+        variables = {name: str(value) for name, value in variables.items()}
+        self._started.append(Forked(arguments, os.environ | variables, self.folder))
+        return self._started[-1]
 
     def dead_address(self):
         """A port that we hold, and on which nothing listens."""

@@ -87,7 +87,7 @@ def test_an_overlap_and_deaths_come_back_and_a_new_shipper_takes_over(kafka, hos
     first, second = map(str, hosts)
     (under_run,) = start_workers(kafka, 0, under=[*GPUTRAIL, "run", "--"], GPUTRAIL_SPOOL=first)
     (beside,) = start_workers(kafka, 1, GPUTRAIL_SPOOL=second)
-    shipper = kafka.start([*GPUTRAIL, "ship"], GPUTRAIL_SPOOL=second)
+    shipper = kafka.start_cli("ship", GPUTRAIL_SPOOL=second)
     wait_for_relays(*hosts)
     both = ["--rank", 0, "--rank", 1, "--wait", 60]
     asker = start_asking(kafka, "--duration", 600, "--step", *both)
@@ -96,7 +96,7 @@ def test_an_overlap_and_deaths_come_back_and_a_new_shipper_takes_over(kafka, hos
     assert "2 busy" in kafka.cli(*TRAINER, "--duration", 1, *both, expect=1).stderr
 
     shipper.kill()
-    kafka.start([*GPUTRAIL, "ship"], GPUTRAIL_SPOOL=second)
+    kafka.start_cli("ship", GPUTRAIL_SPOOL=second)
     beside.kill()
     os.kill(under_run.worker_pid, signal.SIGKILL)
     output, errors = asker.communicate(timeout=120)
@@ -111,7 +111,7 @@ def test_a_host_that_goes_quiet_and_a_fleet_with_no_shipper_are_reported(kafka, 
     start_workers(kafka, 0, GPUTRAIL_SPOOL=str(hosts[0]))
     with pytest.raises(gputrail.GputrailError, match="No shipper relayed"):
         gputrail.capture("trainer", 1, wait=0.1)
-    shipper = kafka.start([*GPUTRAIL, "ship", "--spool", hosts[0]])
+    shipper = kafka.start_cli("ship", "--spool", hosts[0])
     wait_for_relays(hosts[0])
     with pytest.raises(gputrail.GputrailError, match=r"no live process.*reached 1 host"):
         gputrail.capture("other", 1)
@@ -180,7 +180,7 @@ def test_shipping_goes_on_where_the_control_topic_is_denied(broker, workspace, m
         topic = ResourcePattern(ResourceType.TOPIC, "otlp_spans_control")
         with closing(KafkaAdminClient(bootstrap_servers=strict.address())) as admin:
             admin.create_acls([ACL("User:*", "*", ACLOperation.ALL, ACLPermissionType.DENY, topic)])
-        shipper = workspace.start([*GPUTRAIL, "ship"])
+        shipper = workspace.start_cli("ship")
         said = wait_until(
             lambda: "cannot reach this one" in (line := shipper.stderr.readline()) and line
         )

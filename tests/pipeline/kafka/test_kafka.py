@@ -21,7 +21,7 @@ from gputrail.sinks.storage.staging import Staging
 from tests.support import otlp, programs
 from tests.support.secure_broker import PASSWORD, USER, write_identity
 from tests.support.topics import topic_configs
-from tests.support.workspace import GPUTRAIL, wait_until
+from tests.support.workspace import wait_until
 
 
 def topic():
@@ -301,10 +301,11 @@ def test_a_wrong_password_or_authority_is_explained_and_nothing_is_deleted(kafka
     assert kafka.batches() == waiting
 
 
+@pytest.mark.heavy
 def test_the_shipper_and_the_worker_ride_out_a_restart_of_the_broker(kafka, broker):
     quick = {"GPUTRAIL_COMMIT_SECONDS": "0.3", "GPUTRAIL_KAFKA_TIMEOUT_SECONDS": "2"}
     kafka.deliver()
-    daemons = [kafka.start([*GPUTRAIL, command], **quick) for command in ("ship", "ingest")]
+    daemons = [kafka.start_cli(command, **quick) for command in ("ship", "ingest")]
     assert f"created the topic {topic()}_control" in daemons[0].stderr.readline()
     recorded = int(kafka.python(programs.EVERYTHING).stdout)
     wait_until(lambda: kafka.stored("select count(*) from spans") == [(recorded,)])

@@ -113,7 +113,7 @@ def test_a_command_says_that_it_waits_for_the_repair_of_the_log(history):
     held = os.open(history.folder / "_delta_log", os.O_RDONLY)
     try:
         fcntl.flock(held, fcntl.LOCK_EX)
-        query = history.workspace.start([*GPUTRAIL, "sql", "select count(*) from spans"])
+        query = history.workspace.start_cli("sql", "select count(*) from spans")
         assert "If it is suspended" in query.stderr.readline()
     finally:
         os.close(held)

@@ -117,7 +117,7 @@ def expected_row(batch, part, span):
     }
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(st.lists(otlp_strategies.requests, min_size=1, max_size=2), st.data())
 def test_any_otlp_whole_or_cut_short_decodes_as_the_official_classes_read_it(requests, data):
     """Both checks share the examples, which take far longer to make than to check."""

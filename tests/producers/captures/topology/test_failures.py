@@ -7,7 +7,7 @@ import pytest
 
 import gputrail
 from tests.producers.captures.topology.serving import is_alive, verdicts
-from tests.support.workspace import GPUTRAIL, wait_until
+from tests.support.workspace import wait_until
 
 KEY = "sk-not-to-be-seen"
 FOR_LONG = [{"name": "one", "duration_seconds": 200}, {"name": "two", "duration_seconds": 1}]
@@ -91,7 +91,7 @@ def test_a_signal_closes_the_window_and_ends_all_that_was_started(serving, works
     launched, running = serving.engine("vllm", ranks=1), serving.engine("sglang", ranks=1).start()
     windows = [{"name": "one", "workload": [sys.executable, "-c", STUBBORN]}, FOR_LONG[1]]
     arguments = serving.arguments(windows=windows, budgets={"exit_seconds": 0.2})
-    command = workspace.start([*GPUTRAIL, *arguments])
+    command = workspace.start_cli(*arguments)
     wait_until((workspace.folder / "pids").exists)
     command.send_signal(number)
     out, err = command.communicate(timeout=60)
@@ -107,7 +107,7 @@ def test_a_second_signal_does_not_wait_for_what_ignores_the_first(serving, works
     engine = serving.engine("vllm", ranks=1)
     windows = [{"name": "one", "workload": [sys.executable, "-c", STUBBORN]}]
     arguments = serving.arguments(windows=windows, budgets={"exit_seconds": 200})
-    command = workspace.start([*GPUTRAIL, *arguments])
+    command = workspace.start_cli(*arguments)
     wait_until((workspace.folder / "pids").exists)
     command.send_signal(signal.SIGINT)
     wait_until(lambda: not engine.living())
