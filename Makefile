@@ -6,15 +6,28 @@ BIN    := $(VENV)/bin
 # Tests start hundreds of Pythons, which would each compile gputrail anew without its bytecode.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist loadgroup
 CXX_FILES := $(shell find native tests examples benchmarks -name '*.cpp' -o -name '*.[ch]')
+# The quickest tests of each layer. None of them needs a broker, a server or a download.
+FAST_TESTS := schemas native/recorder/test_never_harms.py \
+	producers/api/test_ranges.py producers/api/test_tasks_and_generators.py producers/api/test_memory.py \
+	producers/backends/test_profilers.py producers/frameworks/test_import_hook.py \
+	producers/importers/test_otlp.py producers/importers/test_nsight.py \
+	pipeline/stages/test_stages.py pipeline/stages/test_merging.py \
+	pipeline/maintenance/test_retention.py pipeline/maintenance/test_size_limits.py \
+	sinks/storage/test_backends.py sinks/query/test_store.py sinks/reports/test_render.py \
+	sinks/reports/test_tree.py sinks/reports/runs/test_grouping.py sinks/exports/test_export_command.py \
+	cli/test_reports.py e2e/test_docs.py e2e/test_generated.py
 listed = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 
-.PHONY: help setup demo test test-all lint format generate bench soak unattended faults fuzz gpu-check kafka clean
+.PHONY: help setup demo test-fast test test-all lint format generate bench soak unattended faults fuzz gpu-check kafka clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
 
 demo: $(VENV)/installed ## Record a small training job, ingest it and print its top nodes
 	@$(BIN)/gputrail demo
+
+test-fast: $(VENV)/dev ## Run the quickest tests of each layer, in under a minute
+	$(PYTEST) --numprocesses 3 -m "not heavy" $(addprefix tests/,$(FAST_TESTS)) $(ARGS)
 
 test: $(VENV)/dev ## Run the tests; those that need Kafka skip without Java and Maven
 	$(PYTEST) -m "not heavy" $(ARGS)

@@ -1,3 +1,5 @@
+import ctypes
+import gc
 import os
 import signal
 import uuid
@@ -27,6 +29,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # NumPy's idle threads would spin for a while in each process that a test starts.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+# DuckDB frees its memory after each query, and taking it back from the kernel is a tenth of a test.
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
+SIZES = {M_TRIM_THRESHOLD: 1 << 30, M_TOP_PAD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20}
+for option, size in SIZES.items():
+    ctypes.CDLL(None).mallopt(option, size)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -35,6 +43,7 @@ def pytest_collection_modifyitems(items):
         needs_broker = "broker" in item.fixturenames or "[kafka" in item.name
         is_shared = needs_broker and not item.get_closest_marker("heavy")
         item.add_marker(pytest.mark.xdist_group("kafka" if is_shared else item.location[0]))
+    gc.freeze()  # or each full collection would go through all the tests
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,7 @@ def stored_counts(workspace):
         return []
 
 
+@pytest.mark.heavy
 def test_several_runs_store_each_event_once_while_their_jobs_go_on(workspace):
     command = [*GPUTRAIL, "run", "--", sys.executable, workspace.script(WAITS)]
     runs = [workspace.start(command) for _ in range(3)]

@@ -190,6 +190,7 @@ def test_the_systemd_units_are_sound_and_their_commands_work_together(kafka):
     stop_cleanly(daemons)
 
 
+@pytest.mark.heavy
 def test_make_kafkas_script_serves_until_it_is_stopped(broker, workspace):
     ports = free_ports(2)
     command = [

@@ -1,6 +1,7 @@
 """The command line, run in the test's own process. That saves the second that each start takes."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -10,9 +11,12 @@ import sys
 import tempfile
 from unittest import mock
 
+import typer.main
+
 from gputrail.cli.main import app, main
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_get_command = functools.cache(typer.main.get_command)  # Typer would build it for each call
 
 
 @contextlib.contextmanager
@@ -21,7 +25,8 @@ def _restoring_what_a_command_sets():
     before = [(logger.handlers[:], logger.level) for logger in loggers]
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
-        yield
+        with mock.patch("typer.main.get_command", _get_command):
+            yield
     finally:
         for logger, (kept, level) in zip(loggers, before, strict=True):
             logger.handlers = kept

@@ -62,6 +62,7 @@ def hosts(kafka):
         Spool(spool).recover()
 
 
+@pytest.mark.heavy
 def test_a_capture_reaches_two_hosts_and_its_events_the_store(kafka, hosts):
     """One has `gputrail run`, and the other a server, which is also the worker."""
     first, second = map(str, hosts)

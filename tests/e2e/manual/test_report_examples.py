@@ -53,6 +53,7 @@ def test_the_readmes_first_commands(workspace, commands):
 
 @examples("commands.md", commands="--by self")
 @examples("reports.md", query="path_tree_where", tree="--tree")
+@pytest.mark.heavy
 def test_the_queries_of_the_demo(workspace, commands, query, tree):
     workspace.cli("demo", "--record-only", "--steps", 20)
     top, slowest, held = outputs(workspace, commands)

@@ -102,6 +102,7 @@ def test_the_page_answers_for_one_run_and_then_for_all_again(tmp_path):
 
 
 @examples("runs.md", commands="gputrail runs", query="FROM node_windows")
+@pytest.mark.heavy
 def test_the_manuals_examples(stored, commands, query):
     listed, top, changes = (shell(stored, line).stdout for line in commands.text.splitlines())
     assert FAST in listed
