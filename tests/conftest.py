@@ -1,4 +1,3 @@
-import ctypes
 import gc
 import os
 import signal
@@ -29,17 +28,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # NumPy's idle threads would spin for a while in each process that a test starts.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-# DuckDB frees its memory after each query, and taking it back from the kernel is a tenth of a test.
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
-SIZES = {M_TRIM_THRESHOLD: 1 << 30, M_TOP_PAD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20}
-for option, size in SIZES.items():
-    ctypes.CDLL(None).mallopt(option, size)
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a worker and its fixtures. So do all that need the broker."""
     for item in items:
+        if item.get_closest_marker("real_traces"):
+            reason = "GPUTRAIL_TEST_TRACES names no folder of real recordings"
+            item.add_marker(
+                pytest.mark.skipif(not os.getenv("GPUTRAIL_TEST_TRACES"), reason=reason)
+            )
+            item.add_marker(pytest.mark.heavy)
+        # A file's tests share a worker and its fixtures. So do all that need the broker.
         needs_broker = "broker" in item.fixturenames or "[kafka" in item.name
         is_shared = needs_broker and not item.get_closest_marker("heavy")
         item.add_marker(pytest.mark.xdist_group("kafka" if is_shared else item.location[0]))

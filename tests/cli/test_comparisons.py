@@ -1,17 +1,12 @@
 import csv
 import json
-import os
 import time
 from pathlib import Path
 
 import pytest
 
 from tests.support import otlp
-
-TRACES = os.environ.get("GPUTRAIL_TEST_TRACES")
-real_traces = pytest.mark.skipif(
-    not TRACES, reason="GPUTRAIL_TEST_TRACES names no folder of real recordings"
-)
+from tests.support.traces import REAL
 
 # The work is sleep, which a busy machine disturbs less than it does arithmetic.
 JOB = """
@@ -117,10 +112,10 @@ def test_both_reports_tell_of_losses(workspace):
     assert "too_many_open" in done.stderr
 
 
-@real_traces
+@pytest.mark.real_traces
 def test_diff_on_two_real_nsight_recordings(workspace):
     for version in ("before", "after"):
-        trace = Path(TRACES, "nsys", f"2026.2-2gpu-{version}.sqlite").resolve()
+        trace = Path(REAL, "nsys", f"2026.2-2gpu-{version}.sqlite")
         workspace.cli("import", trace, "--version", version)
     rows = workspace.cli_json("diff", "before", "after", "--kind", "kernel")
     found = {row["short_name"]: (row["change"], row["a_count"], row["b_count"]) for row in rows}
@@ -135,9 +130,9 @@ def test_diff_on_two_real_nsight_recordings(workspace):
     assert [round(first[f"{side}_total_ns"] / 1e6, 2) for side in "ab"] == [25.40, 33.74]
 
 
-@real_traces
+@pytest.mark.real_traces
 def test_two_of_128_real_ranks_that_only_send_and_receive_are_not_judged(workspace):
-    traces = [Path(TRACES, "kineto", f"multirank-rank{n}.json.gz").resolve() for n in (0, 1)]
+    traces = [Path(REAL, "kineto", f"multirank-rank{n}.json.gz") for n in (0, 1)]
     workspace.cli("import", *traces)
     ranks = workspace.cli_json("stragglers")
     assert [(r["rank"], r["verdict"], r["reason"], r["collective_count"]) for r in ranks] == [

@@ -23,6 +23,7 @@ def test_with_no_driver_it_says_what_is_off_and_leaves_nothing_behind(workspace)
     assert list(workspace.folder.iterdir()) == []
 
 
+@pytest.mark.heavy
 def test_with_a_gpu_each_source_is_really_tried(workspace):
     found = doctor(workspace, **on_stand_ins())
     assert [found[part][0] for part in GPU_PARTS] == ["ok"] * 4

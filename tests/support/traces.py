@@ -5,16 +5,10 @@ import logging
 import os
 from pathlib import Path
 
-import pytest
-
 from gputrail.app.import_files import import_files
 from gputrail.schemas.config.settings import load_settings
 
 REAL = Path(os.environ.get("GPUTRAIL_TEST_TRACES") or "").resolve()
-needs_real_traces = pytest.mark.skipif(
-    not os.environ.get("GPUTRAIL_TEST_TRACES"),
-    reason="GPUTRAIL_TEST_TRACES names no folder of real recordings",
-)
 
 BASE_NS = 1_751_410_836_000_000_000
 

@@ -8,6 +8,7 @@ import gputrail
 from tests.support.workers import TRAINER, WORKER, start_workers
 
 
+@pytest.mark.heavy
 def test_a_ranks_stepless_process_is_not_told_to_count_steps(workspace):
     start_workers(workspace, 0)
     loader, _ = start_workers(workspace, 0, 1, source=WORKER.replace("gputrail.step()", ""))

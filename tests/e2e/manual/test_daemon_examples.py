@@ -11,6 +11,8 @@ from tests.support.live import terminate, wait_for_spans
 from tests.support.manual import examples, shell, start_shell
 from tests.support.secure_broker import PASSWORD
 
+pytestmark = pytest.mark.heavy
+
 QUICKLY = {"GPUTRAIL_COMMIT_SECONDS": "0.2"}
 
 SENDS_A_SPAN = """
@@ -55,7 +57,6 @@ def test_the_server_has_the_page_and_answers_curl(workspace, for_the_page, comma
     terminate(server)
 
 
-@pytest.mark.heavy
 @examples("serving.md", command="--allowed-hosts", exporter="OTEL_EXPORTER")
 def test_an_exporter_reaches_a_server_that_has_a_token(workspace, command, exporter):
     keeping_the_token = "printenv GPUTRAIL_HTTP_TOKEN > token\ngputrail serve"
@@ -73,7 +74,6 @@ def test_an_exporter_reaches_a_server_that_has_a_token(workspace, command, expor
     terminate(server)
 
 
-@pytest.mark.heavy
 @examples("kafka.md", commands="gputrail ship", login="SASL_SSL")
 def test_an_event_goes_through_a_broker_that_asks_for_a_login(kafka, broker, commands, login):
     kafka.python(

@@ -5,6 +5,8 @@ import pytest
 from tests.support import nvidia
 from tests.support.manual import examples, shell
 
+pytestmark = pytest.mark.heavy
+
 MAIN = 'int main() { solve("x", nullptr); }'
 PATHS = {"solve": 1, "solve/x": 1, "solve/x/gemm": 1}
 
@@ -17,7 +19,6 @@ def test_the_header_with_the_compilers_flags(workspace, source, build):
     assert workspace.paths() == PATHS
 
 
-@pytest.mark.heavy
 @examples("native.md", source="#include <gputrail.h>", package="find_package")
 def test_the_header_with_cmake(workspace, source, package):
     (workspace.folder / "solver.cpp").write_text(source.text + MAIN)

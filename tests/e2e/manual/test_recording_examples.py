@@ -3,9 +3,13 @@
 import re
 import sys
 
+import pytest
+
 from tests import ROOT
 from tests.support import nvidia
 from tests.support.manual import TRAIN, examples, shell
+
+pytestmark = pytest.mark.heavy
 
 
 @examples("README.md", program="import gputrail")

@@ -15,6 +15,8 @@ from tests.support.manual import TRAIN, examples, path_with, shell, stand_in
 from tests.support.traces import event, import_traces, launch, write
 from tests.support.viewers import conda_program
 
+pytestmark = pytest.mark.heavy
+
 
 def import_job(workspace, version, kernel_us=100, minutes_ago=5):
     """Steps 95 to 114 of the service `trainer` on four ranks, of which the last is late."""
@@ -40,7 +42,6 @@ def outputs(workspace, example, **variables):
     return [shell(workspace, line, **variables).stdout for line in example.text.splitlines()]
 
 
-@pytest.mark.heavy
 @examples("README.md", commands="gputrail doctor")
 def test_the_readmes_first_commands(workspace, commands):
     (workspace.folder / "train.py").write_text(TRAIN)
@@ -53,7 +54,6 @@ def test_the_readmes_first_commands(workspace, commands):
 
 @examples("commands.md", commands="--by self")
 @examples("reports.md", query="path_tree_where", tree="--tree")
-@pytest.mark.heavy
 def test_the_queries_of_the_demo(workspace, commands, query, tree):
     workspace.cli("demo", "--record-only", "--steps", 20)
     top, slowest, held = outputs(workspace, commands)
@@ -63,7 +63,6 @@ def test_the_queries_of_the_demo(workspace, commands, query, tree):
     assert re.search(r"(?s)train_step.*forward.*matmul", shell(workspace, tree.text).stdout)
 
 
-@pytest.mark.heavy
 @examples("comparing.md", commands="gputrail diff")
 def test_the_comparisons(workspace, commands):
     import_job(workspace, "v41", minutes_ago=90)
@@ -76,7 +75,6 @@ def test_the_comparisons(workspace, commands):
     assert re.findall(r"(?m)^trainer +v42 +1 +- +(\d) .* late ", stragglers) == ["3"]
 
 
-@pytest.mark.heavy
 @examples("exports.md", commands="export perfetto", query="yesterday/node_stats")
 def test_the_exports(workspace, tmp_path, monkeypatch, commands, query):
     """Go is real. The stand-in for flamegraph.pl passes on the stacks that it is given."""

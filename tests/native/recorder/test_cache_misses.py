@@ -17,6 +17,7 @@ MISSES = "select name, cache_misses from node_stats"
 WHY_OFF = "select any_value(sources_off->>'cache_misses') from processes"
 
 
+@pytest.mark.heavy
 def test_they_are_opt_in_and_null_where_the_machine_cannot_count_them(workspace):
     script = workspace.script(TOUCH + "    with gputrail.range(sys.argv[1]): touch(20_000)")
     workspace.cli("run", "--", sys.executable, script, "not asked")

@@ -4,7 +4,6 @@ import base64
 import io
 import itertools
 import json
-import os
 import tempfile
 import tracemalloc
 from pathlib import Path
@@ -27,8 +26,7 @@ from gputrail.producers.importers.trace_file import ChunkReader, TraceFile
 from gputrail.schemas.errors import TraceFileError
 from tests.support import otlp_strategies
 from tests.support.otlp import message, span, spans_of
-
-TRACES = os.environ.get("GPUTRAIL_TEST_TRACES")
+from tests.support.traces import REAL
 
 
 def packed(chunks, reader=json_reader, labels=None, report=None):
@@ -128,7 +126,7 @@ def test_any_request_reads_as_the_official_classes_hold_it(request, snake, numbe
         assert notes == []
 
 
-@pytest.mark.skipif(not TRACES, reason="GPUTRAIL_TEST_TRACES is not set")
+@pytest.mark.real_traces
 @pytest.mark.parametrize(
     ("name", "answer"),
     [
@@ -138,7 +136,7 @@ def test_any_request_reads_as_the_official_classes_hold_it(request, snake, numbe
     ],
 )
 def test_published_files(workspace, name, answer):
-    data = Path(TRACES, "otlp", name).read_bytes()
+    data = Path(REAL, "otlp", name).read_bytes()
     assert (otlp_file.matches(opened(data)), protobuf_reader.matches(data)) == (True, False)
     messages, notes = read(data)
     workspace.send(*messages)

@@ -5,9 +5,9 @@ import csv
 import pytest
 
 import gputrail
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 
-pytestmark = needs_real_traces
+pytestmark = pytest.mark.real_traces
 
 # Kernels, their time, the first one's start; span, busy, compute, communication and exposed.
 KINETO = """

@@ -28,7 +28,9 @@ def test_an_empty_store_has_no_runs(workspace):
     assert "no run matches" in done.stderr
 
 
-@pytest.mark.parametrize("before", [[], RUN], ids=["start", "run"])
+@pytest.mark.parametrize(
+    "before", [[], pytest.param(RUN, marks=pytest.mark.heavy)], ids=["start", "run"]
+)
 def test_each_ending_is_told(workspace, before):
     endings = {
         "pass": (0, "stopped", "succeeded", None),

@@ -19,7 +19,7 @@ from tests.sinks.exports.samples import (
 )
 from tests.support.otlp import EPOCH_NS, span, spans_of
 from tests.support.otlp_strategies import requests
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 
 NAMES = "spans.binpb", "spans.jsonl.gz"
 
@@ -44,7 +44,7 @@ def test_any_senders_spans_come_back(workspace, export):
         assert_same(workspace.store, imported(export("otlp", name)), "from spans")
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 @pytest.mark.heavy
 def test_real_traces_come_back(workspace, export):
     import_traces(REAL / "otlp", REAL / "nsys", REAL / "kineto" / "h100-bert.json.gz")

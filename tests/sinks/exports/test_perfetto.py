@@ -19,7 +19,7 @@ from tests.sinks.exports.samples import (
     store_events,
 )
 from tests.support.otlp import EPOCH_NS, span
-from tests.support.traces import REAL, import_traces, needs_real_traces, pytorch_trace, write
+from tests.support.traces import REAL, import_traces, pytorch_trace, write
 from tests.support.viewers import perfetto_rows
 
 SPANS = "select * exclude (process, resource, scope, events, links, otlp_fields) from spans"
@@ -71,7 +71,7 @@ def test_the_demo_and_a_pytorch_trace_come_back_through_gzip(workspace, export, 
     assert_same(workspace.store, imported(file), *KEPT)
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 @pytest.mark.heavy
 @pytest.mark.parametrize("folder", ["kineto", "nsys", "chrome", "otlp"])
 def test_real_traces_come_back(workspace, export, folder):
@@ -243,7 +243,7 @@ def test_perfetto_itself_reads_each_slice_arrow_and_counter(workspace, gpu_job, 
     assert counters["host memory registered_bytes"] == 3 * 4096
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     "name", ["kineto/v100-resnet50-2021.json.gz", "nsys/2026.2-2gpu-after.sqlite"]

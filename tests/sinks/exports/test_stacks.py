@@ -4,7 +4,7 @@ import pytest
 
 from gputrail.schemas.errors import ExportError
 from tests.sinks.exports.samples import event, store_events
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 from tests.support.viewers import go_pprof
 
 ON_GPU = "kind in ('kernel', 'memcpy', 'memset')"
@@ -111,7 +111,7 @@ def test_pprofs_totals_are_sqls_and_ranks_are_tags(workspace, gpu_job, export):
     assert pprof_table(file, "gpu_count", "-tagfocus=rank=^1$")["node"] == (6, 6)
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 @pytest.mark.heavy
 def test_pprofs_totals_are_sqls_for_real_traces(workspace, export):
     import_traces(REAL / "kineto" / "a100-ddp-nccl.json.gz", REAL / "nsys")

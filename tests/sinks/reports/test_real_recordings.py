@@ -6,9 +6,9 @@ import json
 
 import pytest
 
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 
-pytestmark = needs_real_traces
+pytestmark = pytest.mark.real_traces
 
 # Span, busy, compute, communication and exposed communication.
 EXACT = {

@@ -17,7 +17,7 @@ from gputrail.sinks.web.prometheus.route import Scraper
 from tests.support import otlp
 from tests.support.fleet import Recorder, Scrape, allocator_reading, device_reading, event
 from tests.support.server import Server
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 from tests.support.workspace import wait_until
 
 COUNT = "node_duration_seconds_count"
@@ -430,7 +430,7 @@ def test_an_unreadable_store_gives_no_figures_and_then_counts_nothing_twice(watc
     assert increases(watched) == (6, 1400, 4)
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 def test_a_real_trace_has_the_views_totals(watched):
     assert import_traces(REAL / "kineto/a100-ddp-nccl.json.gz")[0] == 0
     scrape = watched.scrape()

@@ -1,7 +1,6 @@
 """Whole recordings through the stand-ins, and their totals out of SQL."""
 
 import json
-import os
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -11,8 +10,7 @@ import pytest
 from tests import ROOT
 from tests.support import nvidia
 from tests.support.cuda import kineto
-
-TRACES = os.environ.get("GPUTRAIL_TEST_TRACES")
+from tests.support.traces import REAL
 
 # Kernels, their time, the first one's start; span, busy, compute, communication and exposed.
 TOTALS = """
@@ -88,11 +86,11 @@ def replay(workspace, on_gpu, trace, cuda):
     assert workspace.stored("from losses") == []
 
 
-@pytest.mark.skipif(not TRACES, reason="GPUTRAIL_TEST_TRACES names no folder of real recordings")
+@pytest.mark.real_traces
 @pytest.mark.parametrize("cuda", [12, 13])
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_real_recording(workspace, on_gpu, name, cuda):
-    replay(workspace, on_gpu, Path(TRACES, "kineto", f"{name}.json.gz").resolve(), cuda)
+    replay(workspace, on_gpu, Path(REAL, "kineto", f"{name}.json.gz"), cuda)
     assert workspace.stored(TOTALS) == [PUBLISHED[name]]
     unlaunched = "select count(*) from spans where path is null"
     assert workspace.stored(unlaunched) == [(872 if "graph" in name else 0,)]

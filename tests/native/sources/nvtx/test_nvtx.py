@@ -153,6 +153,7 @@ def build(tmp_path, name, source, *options):
     return nvidia.compile_program(tmp_path / f"{name}.cpp", tmp_path / name, *options)
 
 
+@pytest.mark.heavy
 def test_ranges_in_a_plugins_constructor_in_exit_handlers_and_in_static_destructors(
     workspace, tmp_path
 ):
@@ -174,6 +175,7 @@ def test_ranges_in_a_plugins_constructor_in_exit_handlers_and_in_static_destruct
     assert workspace.stored("select ended from processes") == [("stopped",)]
 
 
+@pytest.mark.heavy
 def test_a_program_ends_with_its_last_thread_after_main_has_left(workspace, tmp_path):
     source = """
         int main() {

@@ -45,6 +45,7 @@ def test_attaching_imports_no_compiler_and_nothing_heavy(workspace):
     assert "'gcc' is none of the compilers" in done.stderr
 
 
+@pytest.mark.heavy
 def test_an_unknown_version_is_off_and_everything_says_so(workspace):
     install_numba(workspace, "1.0.0rc1")
     done = run(

@@ -15,7 +15,7 @@ from tests.sinks.web.page.sample import MARKUP, MS, S, T
 from tests.support.chromium import chromium
 from tests.support.fleet import Recorder, event
 from tests.support.server import Server
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 from tests.support.workspace import wait_until
 
 pytestmark = pytest.mark.heavy
@@ -137,7 +137,7 @@ def test_an_empty_store_says_how_to_begin_and_then_shows_the_demo(user, workspac
         user.sees(".sql .bar", " row")
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 def test_a_real_trace_of_years_ago(user, workspace):
     assert import_traces(REAL / "kineto" / "a100-ddp-nccl.json.gz")[0] == 0
     page = user.open(Server(workspace).url)

@@ -19,7 +19,7 @@ from tests.sinks.web.page import sample
 from tests.sinks.web.page.sample import MARKUP, MS, S, T
 from tests.support import otlp
 from tests.support.server import Server
-from tests.support.traces import REAL, import_traces, needs_real_traces
+from tests.support.traces import REAL, import_traces
 
 LONG = {"service": "long", "since": T, "until": T + 600 * S - 1}
 SHORT = {"service": "short", "since": T, "until": T + 4 * MS}
@@ -350,7 +350,7 @@ def test_what_is_too_much_for_a_browser_is_cut_and_says_where(workspace, monkeyp
         assert nodes.table(store, time_range)["has_more"]
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 @pytest.mark.parametrize(
     ("name", "busy_ns", "compute_ns", "exposed_ns"),
     [("a100-ddp-nccl", 157500014, 116046564, 39529327), ("h100-bert", 309437, 307197, 0)],
@@ -369,7 +369,7 @@ def test_busy_time_is_the_published_one(workspace, name, busy_ns, compute_ns, ex
     assert workspace.stored("select span_ns from gpu_timeline") == [(found["span"],)]
 
 
-@needs_real_traces
+@pytest.mark.real_traces
 def test_a_diff_has_the_commands_verdicts_and_none_is_better_for_added_time(workspace):
     a, b = "2026.2-2gpu-before", "2026.2-2gpu-after"
     assert import_traces(*(REAL / "nsys" / f"{name}.sqlite" for name in (a, b)))[0] == 0
