@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
 # Tests start hundreds of Pythons, which would each compile gputrail anew without its bytecode.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist loadgroup
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup
 CXX_FILES := $(shell find native tests examples benchmarks -name '*.cpp' -o -name '*.[ch]')
 # The quickest tests of each layer. None of them needs a broker, a server or a download.
 FAST_TESTS := schemas native/recorder/test_never_harms.py \
@@ -30,10 +30,10 @@ test-fast: $(VENV)/dev ## Run the quickest tests of each layer, in under a minut
 	$(PYTEST) --numprocesses 3 -m "not heavy" $(addprefix tests/,$(FAST_TESTS)) $(ARGS)
 
 test: $(VENV)/dev ## Run the tests; those that need Kafka skip without Java and Maven
-	$(PYTEST) -m "not heavy" $(ARGS)
+	$(PYTEST) --numprocesses 4 -m "not heavy" $(ARGS)
 
 test-all: $(VENV)/dev ## Also the slow ones, such as installing from a wheel and a git URL
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --numprocesses logical --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the compiler's warnings
 	$(BIN)/ruff check .
