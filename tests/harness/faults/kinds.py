@@ -101,13 +101,16 @@ def catch(cluster, step, chance, meanwhile=lambda: None):
         return None, ""
     sprung = traps.sprung(step)
     process = next((p for p in cluster.running if p.pid == pid_in(sprung)), None)
-    if process is None or process.is_taken:  # it is being killed
+    if process is None:
         sprung.unlink()
         return None, ""
-    process.is_taken = True
+    was_taken, process.is_taken = process.is_taken, True
     yield from until(lambda: is_stopped(process.pid) or process.status is not None)
     note = sprung.read_text()
     sprung.unlink()
+    if was_taken:  # another fault is ending it, and a stopped process cannot act on SIGTERM
+        process.send(signal.SIGCONT)
+        return None, ""
     return process, note
 
 
