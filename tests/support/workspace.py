@@ -74,7 +74,9 @@ class Workspace:
     def cli(self, *arguments, expect=0, stdin=None, **variables):
         """Run a command, in this process unless what it does depends on having its own."""
         if _needs_a_new_python(arguments, variables):
-            return self.cli_process(*arguments, expect=expect, stdin=stdin, **variables)
+            done = self.run([*GPUTRAIL, *map(str, arguments)], expect, stdin, **variables)
+            assert "Traceback" not in done.stderr
+            return done
         if arguments[0] in ("serve", "capture"):
             process = self.start_cli(*arguments, **variables)
             out, err = (text.encode() for text in process.communicate(240))
@@ -83,11 +85,6 @@ class Workspace:
         else:
             done = run_here(list(map(str, arguments)), self.folder, stdin, variables)
         return _checked(done, expect)
-
-    def cli_process(self, *arguments, expect=0, stdin=None, **variables):
-        done = self.run([*GPUTRAIL, *map(str, arguments)], expect, stdin, **variables)
-        assert "Traceback" not in done.stderr
-        return done
 
     def cli_json(self, *arguments):
         return json.loads(self.cli(*arguments, "--format", "json").stdout)

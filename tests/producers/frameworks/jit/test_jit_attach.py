@@ -60,7 +60,7 @@ def test_an_unknown_version_is_off_and_everything_says_so(workspace):
     assert (
         f"compiles by numba are missing from 1 process(es): {note}" in workspace.cli("jit").stderr
     )
-    doctor = workspace.cli_process("doctor", "--format", "json", PYTHONPATH=str(workspace.folder))
+    doctor = workspace.cli("doctor", "--format", "json", PYTHONPATH=str(workspace.folder))
     [found] = [row for row in json.loads(doctor.stdout) if row["part"] == "jit_numba"]
     assert (found["state"], note in found["detail"]) == ("off", True)
 
