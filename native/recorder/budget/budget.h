@@ -29,6 +29,9 @@ class Budget {
                                         now_ns + kMostOwedNs + ns_each_);
   }
 
+  bool is_overdrawn(int64_t now_ns) const { return paid_until_ns_ > now_ns; }
+
+  // This is for a unit that is no step.
   Keep for_new_unit(int64_t now_ns) {
     period_ += folding() != (paid_until_ns_ - now_ns > (folding() ? -kSavedToResumeNs : 0));
     return folding() ? Keep::kFolded : Keep::kRaw;

@@ -28,9 +28,16 @@ std::optional<otlp::Span> read_for_summary(std::string_view fields) {
 
 }  // namespace
 
+// Each cycle's first steps are raw, as many as the budget allows. So all ranks keep the same ones.
+void Folding::begin_step(int64_t step, int64_t now_ns) {
+  const bool is_raw = cycles_.begins_one(step, now_ns) ||
+                      (step_.keep == Keep::kRaw && !budget_.is_overdrawn(now_ns));
+  step_ = {step, now_ns, is_raw ? Keep::kRaw : Keep::kFolded};
+}
+
 Keep Folding::decide(int64_t step, OpenRange* parent, bool is_captured, int64_t now_ns) {
   if (!budget_.has_limit()) return Keep::kRaw;
-  if (step != step_.number && step != kNoStep) step_ = {step, now_ns, budget_.for_new_unit(now_ns)};
+  if (step != step_.number && step != kNoStep) begin_step(step, now_ns);
 
   Keep keep;
   if (is_captured) {

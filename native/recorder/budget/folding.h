@@ -10,6 +10,7 @@
 #include "recorder/budget/folds.h"
 #include "recorder/budget/instant_filter.h"
 #include "recorder/budget/pressure.h"
+#include "recorder/budget/step_cycles.h"
 
 namespace gputrail {
 
@@ -73,9 +74,12 @@ class Folding {
     int64_t from_ns;
   };
 
+  void begin_step(int64_t step, int64_t now_ns);
+
   otlp::Encoder &encoder_, &copies_;
   Pressure& pressure_;
   Budget budget_;
+  StepCycles cycles_;
   struct {
     int64_t number = kNoStep, start_ns = 0;
     Keep keep = Keep::kRaw;

@@ -65,8 +65,8 @@ def record(workspace, source, budget, service="job", **more):
 
 
 def store_all(workspace):
-    """A step has 23 events, so the budget of `stepped` keeps some five steps at a time."""
-    record(workspace, "train(1, 900)", 500, "stepped")
+    """A step has 23 events, so `stepped` keeps some fifty steps at each start of a cycle."""
+    record(workspace, "train(1, 511); time.sleep(2); train(512, 900)", 500, "stepped")
     record(workspace, "train(1, 300, pause=0, stepped=False)", 500, "stepless")
     record(workspace, "train(1, 50, pause=0)", 0, "raw")
     workspace.cli("ingest", "--once", "--spool", workspace.spool, "--store", workspace.store)

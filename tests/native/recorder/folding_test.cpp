@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "otlp/decoder.h"
 
 namespace gputrail {
@@ -95,8 +97,42 @@ TEST_F(FoldingTest, TheDecisionHoldsForAWholeStep) {
   EXPECT_EQ(decide(1), Keep::kRaw);
   EXPECT_EQ(decide(2), Keep::kFolded);
   EXPECT_EQ(decide(2, nullptr, kNow + kSecondNs * 9 / 10), Keep::kFolded);
-  EXPECT_EQ(decide(3, nullptr, kNow + kSecondNs * 9 / 10), Keep::kRaw);
-  EXPECT_EQ(folding.budget().period(), 2);
+  EXPECT_EQ(decide(3, nullptr, kNow + kSecondNs * 19 / 10), Keep::kFolded);
+  EXPECT_EQ(decide(4, nullptr, kNow + kSecondNs * 2), Keep::kRaw);
+}
+
+// Returns the steps that a rank keeps whole, of a minute's steps of about 20 ms.
+std::set<int64_t> raw_steps(int events_per_step, int64_t step_ns, int64_t first, int64_t stride) {
+  otlp::Encoder encoder;
+  Pressure pressure;
+  Folding folding{encoder, encoder, pressure};
+  folding.set_rate(1000);
+  otlp::Thread thread;
+  std::set<int64_t> whole;
+  for (int64_t index = first; index < 3000; ++index) {
+    const int64_t now_ns = 100 * kSecondNs + index * step_ns;
+    int kept = 0;
+    for (; kept < events_per_step; ++kept) {
+      if (folding.decide(index * stride, nullptr, false, now_ns) != Keep::kRaw) break;
+      folding.store(thread, {}, {}, Keep::kRaw, now_ns);
+    }
+    folding.decide(kNoStep, nullptr, false, now_ns);  // as for GPU work whose launch was not seen
+    encoder.clear();
+    if (kept == events_per_step && index >= 1024) whole.insert(index);
+  }
+  return whole;
+}
+
+TEST_F(FoldingTest, EveryRankKeepsTheStepsThatTheBusiestKeeps) {
+  for (const int64_t stride : {1, 1000}) {
+    const auto busiest = raw_steps(700, 20'000'000, 0, stride);
+    EXPECT_GE(busiest.size(), 25u);
+    for (const int events : {25, 90, 600}) {
+      const auto other = raw_steps(events, 20'100'000, /*first=*/events % 37, stride);
+      EXPECT_TRUE(std::includes(other.begin(), other.end(), busiest.begin(), busiest.end()));
+      EXPECT_LE(other.size() * events, 43'000u);  // 40 seconds' budget, and what was saved or owed
+    }
+  }
 }
 
 TEST_F(FoldingTest, AStepThatOverdrawsTooFarIsCut) {

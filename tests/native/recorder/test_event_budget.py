@@ -108,12 +108,12 @@ def test_a_summary_has_the_figures_that_its_executions_would_have_given(workspac
 
 
 def test_whole_steps_and_each_nodes_slowest_stay_raw(workspace):
-    workspace.python(JOB, GPUTRAIL_EVENT_BUDGET="2000", PAUSE="0.03", STEPS="6000")
+    workspace.python(JOB, GPUTRAIL_EVENT_BUDGET="2000", PAUSE="0.06", STEPS="6000")
     sizes = workspace.sql(
         "select step, count(*) from spans where kind = 'range' group by 1 order by 1"
     )
     whole = [step for step, size in sizes if size == 6]
-    assert whole != list(range(1, len(whole) + 1)), "raw steps come back as the budget does"
+    assert {4096, 4097} <= set(whole), "raw steps come back at a round number, as on every rank"
     assert len(whole) < 6000
     crumbs = sum(size for _, size in sizes if size != 6)
     assert crumbs <= workspace.one("select count(*) from folded") + 4
