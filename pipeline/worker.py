@@ -15,6 +15,7 @@ from gputrail.pipeline.stages.decode import Decoded, decode
 from gputrail.pipeline.stages.ledger import Ledger
 from gputrail.pipeline.stages.memory_use import memory_use_of
 from gputrail.pipeline.stages.rollup import Rollups
+from gputrail.pipeline.stages.stalls import stall_rows
 from gputrail.pipeline.stages.steps import step_stack_rows
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.tables import RowKind
@@ -147,5 +148,6 @@ def _write(staging: Staging, fresh: Decoded) -> None:
     staging.write(RowKind.MEMORY_USE, memory_use_of(fresh.spans))
     staging.write(RowKind.STEPS, fresh.steps)
     staging.write(RowKind.STEP_STACKS, step_stack_rows(fresh.batches))
+    staging.write(RowKind.STALLS, stall_rows(fresh.batches))
     staging.write(RowKind.BATCHES, pa.Table.from_pylist(batches, tables.BATCHES))
     staging.write(RowKind.REJECTS, reject_rows(fresh.rejects))

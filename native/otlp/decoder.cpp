@@ -78,7 +78,7 @@ void Decoder::decode_batch(std::string_view message) {
                    [&](auto attribute) { attributes.add_attribute(read_attribute(attribute)); });
   });
   const int32_t resource = columns_.resource.dictionary.code(attributes.object());
-  batches_.push_back({messages_, 0, resource, 0, {}, {}, {}, {}});
+  batches_.push_back({messages_, 0, resource, 0, {}, {}, {}, {}, {}});
 
   const size_t first_row = rows_, first_summary = summaries_.rows.size();
   const size_t first_step_row = step_rows_.size();
@@ -88,7 +88,8 @@ void Decoder::decode_batch(std::string_view message) {
   batches_.back().rows = rows_ - first_row;
   if (rows_ == first_row && summaries_.rows.size() == first_summary &&
       step_rows_.size() == first_step_row && batches_.back().heartbeat.empty() &&
-      batches_.back().captures.empty() && batches_.back().step_stacks.empty()) {
+      batches_.back().captures.empty() && batches_.back().step_stacks.empty() &&
+      batches_.back().stalls.empty()) {
     batches_.pop_back();
   }
 }
@@ -181,6 +182,7 @@ void Decoder::decode_span(std::string_view message, const Promoted& defaults, in
     return add_capture_note(fields, promoted);
   }
   if (promoted.kind == Kind::kSample && fields.name == kStepStack) return add_step_stack(fields);
+  if (promoted.kind == Kind::kMarker && fields.name == kStall) return add_stall(fields);
   if (promoted.kind != Kind::kHeartbeat) return add_row(fields, promoted, scope);
   DecodedBatch& batch = batches_.back();
   batch.heartbeat_ns = static_cast<int64_t>(std::min<uint64_t>(fields.start, INT64_MAX));
@@ -359,6 +361,15 @@ void Decoder::add_step_stack(const SpanFields& fields) {
   stack.add_object("attributes", attributes_);
   std::string& stacks = batches_.back().step_stacks;
   stacks.append(stacks.empty() ? "" : ",").append(repair_utf8(stack.object()));
+}
+
+void Decoder::add_stall(const SpanFields& fields) {
+  Json stall;
+  stall.add_number("start_ns", std::min<uint64_t>(fields.start, INT64_MAX));
+  stall.add_number("last_ns", std::min<uint64_t>(std::max(fields.start, fields.end), INT64_MAX));
+  stall.add_object("attributes", attributes_);
+  std::string& stalls = batches_.back().stalls;
+  stalls.append(stalls.empty() ? "" : ",").append(repair_utf8(stall.object()));
 }
 
 int32_t Decoder::short_name_of(int32_t name_code, std::string_view name) {

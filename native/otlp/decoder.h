@@ -61,6 +61,7 @@ struct DecodedBatch {
   std::string open_ranges;  // the heartbeat's events as JSON
   std::string captures;     // its notes on captures, as JSON objects with commas between
   std::string step_stacks;  // its stepping thread's stacks, in the same form
+  std::string stalls;       // its reports of stalls, in the same form
 };
 
 struct DecodedStepRow {
@@ -115,6 +116,7 @@ class Decoder {
   [[gnu::noinline]] void add_step_rows(std::string_view encoded);
   void add_promoted(const Promoted& promoted);
   [[gnu::noinline]] void add_step_stack(const SpanFields& fields);
+  [[gnu::noinline]] void add_stall(const SpanFields& fields);
   int32_t short_name_of(int32_t name_code, std::string_view name);
 
   SpanColumns columns_;

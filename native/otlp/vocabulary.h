@@ -15,6 +15,8 @@ constexpr size_t kMaxValueBytes = 512;  // of the text of an attribute or a labe
 constexpr std::string_view kScopeName = "gputrail";
 constexpr std::string_view kCaptureNote = "gputrail.capture";   // a marker that is not an event
 constexpr std::string_view kStepStack = "gputrail.step_stack";  // a sample that is not an event
+// A marker that is not an event, and its one attribute, which is a report of a stall as JSON.
+constexpr std::string_view kStall = "gputrail.stall";
 // The name of the kernel that stands for one whole replay of a CUDA graph, with its inner gaps.
 constexpr std::string_view kWholeGraph = "(CUDA graph)";
 

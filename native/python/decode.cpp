@@ -80,10 +80,11 @@ PyObject* export_columns(PyObject* owner, otlp::Decoder& decoder) {
 }
 
 PyObject* export_batch(const otlp::DecodedBatch& batch) {
-  return Py_BuildValue(
-      "nniLssss", static_cast<Py_ssize_t>(batch.message), static_cast<Py_ssize_t>(batch.rows),
-      batch.resource, static_cast<long long>(batch.heartbeat_ns), batch.heartbeat.c_str(),
-      batch.open_ranges.c_str(), batch.captures.c_str(), batch.step_stacks.c_str());
+  return Py_BuildValue("nniLsssss", static_cast<Py_ssize_t>(batch.message),
+                       static_cast<Py_ssize_t>(batch.rows), batch.resource,
+                       static_cast<long long>(batch.heartbeat_ns), batch.heartbeat.c_str(),
+                       batch.open_ranges.c_str(), batch.captures.c_str(), batch.step_stacks.c_str(),
+                       batch.stalls.c_str());
 }
 
 PyObject* decode(PyObject*, PyObject* tuple) {

@@ -136,7 +136,7 @@ PyMODINIT_FUNC PyInit__native() {
                      add_events(module, recorder) && add_control(module) && add_sources(module) &&
                      add_spans(module) && add_current_span(module) && add_nvtx(module) &&
                      add_traces(module) && add_decoder(module) && add_rollup(module) &&
-                     add_exports(module) && add_phases(module);
+                     add_exports(module) && add_phases(module) && add_stalls(module);
   if (added && add_profilers(module) && add_captures(module) && add_compiles(module)) return module;
   Py_XDECREF(module);
   return nullptr;

@@ -119,6 +119,7 @@ bool add_compiles(PyObject* module);
 bool add_phases(PyObject* module);
 bool add_current_span(PyObject* module);
 bool add_control(PyObject* module);
+bool add_stalls(PyObject* module);
 bool add_captures(PyObject* module);
 bool add_sources(PyObject* module);
 bool add_profilers(PyObject* module);

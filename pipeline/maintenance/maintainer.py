@@ -21,7 +21,7 @@ from gputrail.pipeline.maintenance.timers import Timers
 from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
 from gputrail.sinks.storage.damage import set_aside
 from gputrail.sinks.storage.data_files import DataFile, Layout, file_id
 from gputrail.sinks.storage.delta import DeltaStore
@@ -199,7 +199,7 @@ class Maintainer:
         if drop.reason == "disk":
             self._done.for_disk += count
             self._warn("disk", DAY_NS, _DISK_IS_SHORT)
-        elif drop.files[0].kind in WINDOWED:
+        elif drop.files[0].kind in TOTALS:
             self._done.totals_over_cap += count
             self._warn("totals went", HOUR_NS, _AT_CAP.format("totals"))
         else:

@@ -11,7 +11,7 @@ from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS, is_older, peri
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import attributes, tables
-from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.data_files import DataFile, conform
@@ -46,7 +46,7 @@ def expired(files: list[DataFile], keep: Retention, now_ns: int) -> list[DataFil
     oldest_span_ns = min((f.date_ns for f in files if f.kind == RowKind.SPANS), default=math.inf)
     summary_limit_ns = oldest_span_ns - period_ns(keep.spans_ns, DAY_NS)
     keep_ns: dict[str, int | None] = dict.fromkeys(RAW, keep.spans_ns)
-    keep_ns |= dict.fromkeys((*WINDOWED, RowKind.REJECTS), keep.rollups_ns)
+    keep_ns |= dict.fromkeys((*TOTALS, RowKind.REJECTS), keep.rollups_ns)
     return [
         file
         for file in files
@@ -106,7 +106,7 @@ def forgettable_processes(old: list[DataFile], files: list[DataFile], now_ns: in
         file
         for file in set(files) - set(old)
         if file.kind == RowKind.BATCHES
-        or (file.kind in (*RAW, *WINDOWED) and file.arrived_ns < reach_ns)
+        or (file.kind in (*RAW, *TOTALS) and file.arrived_ns < reach_ns)
     ]
     with _rows_of(old) as rows:
         done = rows.sql(
@@ -120,6 +120,6 @@ def forgettable_processes(old: list[DataFile], files: list[DataFile], now_ns: in
         rows.connection.register("done", done)
         kept = "".join(
             f" EXCEPT SELECT DISTINCT process FROM _{kind}"
-            for kind in (RowKind.BATCHES, *RAW, *WINDOWED)
+            for kind in (RowKind.BATCHES, *RAW, *TOTALS)
         )
         return [process for (process,) in rows.sql(f"FROM done {kept}").fetchall()]

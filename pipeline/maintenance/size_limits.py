@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.schemas.config.retention import Retention
-from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.space import Space
 
@@ -78,7 +78,7 @@ def _oldest_raw(raw: list[DataFile], at_most: float, at_least: float) -> list[Da
 
 
 def _oldest_totals(files: list[DataFile], space: Space) -> list[DataFile]:
-    totals = [file for file in files if file.kind in WINDOWED]
+    totals = [file for file in files if file.kind in TOTALS]
     size = sum(file.size_bytes for file in totals)
     excess = space.totals - space.cap
     rejects = [file for file in files if file.kind == RowKind.REJECTS]

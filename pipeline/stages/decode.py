@@ -29,7 +29,7 @@ _MAX_CACHED_CHARACTERS = 16_000
 class Decoded:
     spans: pa.Table  # tables.SPANS, with each text column as a dictionary
     # Rows of tables.BATCHES. Their rows here follow each other, and `span_rows`, `folded_rows` and
-    # `step_rows` say how many each has. Each also has its `step_stacks`, as JSON.
+    # `step_rows` say how many each has. Each also has its `step_stacks` and `stalls`, as JSON.
     batches: list[dict[str, Any]]
     rejects: list[Reject]
     folded: pa.Table  # tables.FOLDED
@@ -216,7 +216,8 @@ def _ledger_rows(
     rows: list[dict[str, Any]] = []
     first_row = 0
     previous_index, position = -1, 0
-    for index, count, resource_code, beat_ns, beat_json, open_ranges, notes, stacks in batches:
+    for index, count, resource_code, beat_ns, beat_json, open_ranges, *others in batches:
+        notes, stacks, stalls = others
         previous_index, position = index, position + 1 if index == previous_index else 0
         resource = _describe(resources[resource_code])
         row = resource.labels | _heartbeat(beat_json, open_ranges)
@@ -240,6 +241,7 @@ def _ledger_rows(
             "unfinished_count": spans["unfinished"][own].true_count,
             "captures": f"[{notes}]" if notes else None,
             "step_stacks": f"[{stacks}]" if stacks else None,
+            "stalls": f"[{stalls}]" if stalls else None,
         }
         rows.append(row)
     return rows

@@ -27,6 +27,9 @@ STARTED_NS = "gputrail.started_ns"
 FORMAT = "gputrail.format"
 SOURCES = "gputrail.sources"
 
+# The name of a marker that reports a stall, and of its attribute that has the report.
+STALL = "gputrail.stall"
+
 # On the heartbeat.
 KIND = "gputrail.kind"
 SEQUENCE = "gputrail.sequence"

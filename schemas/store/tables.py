@@ -180,6 +180,10 @@ STEPS = pa.schema(
 # `last_ns`, as a JSON array in `attributes`. The view `step_stacks` describes them.
 STEP_STACKS = pa.schema([*LABELS, ("last_ns", _INT), ("attributes", _TEXT)])
 
+# Reports that a process's steps have stopped or resumed, which are no events. `start_ns` is its
+# last progress, `last_ns` the time of the report, and `attributes` is as docs/stalls.md says.
+STALLS = pa.schema([*LABELS, ("start_ns", _INT), ("last_ns", _INT), ("attributes", _TEXT)])
+
 # The ledger: a row for each batch that was stored. It has a sequence number or else a digest.
 # `event_count` includes the folded. `captures` is a JSON array of its notes on captures.
 # `steps` has the runs of steps in which it has markers, as those are in no rollup.
@@ -262,6 +266,7 @@ class RowKind(StrEnum):
     MEMORY_USE = "levels"
     STEPS = "steps"
     STEP_STACKS = "step_stacks"
+    STALLS = "stalls"
     BATCHES = "batches"
     REJECTS = "rejects"
     REMOVED = "removed"
@@ -270,6 +275,7 @@ class RowKind(StrEnum):
 
 RAW = (RowKind.SPANS, RowKind.FOLDED, RowKind.STEP_STACKS)
 WINDOWED = (RowKind.ROLLUPS, RowKind.MEMORY_USE, RowKind.STEPS)
+TOTALS = (*WINDOWED, RowKind.STALLS)  # a process's rows that outlast the raw ones
 
 SCHEMAS = {
     RowKind.SPANS: SPANS,
@@ -279,6 +285,7 @@ SCHEMAS = {
     RowKind.MEMORY_USE: MEMORY_USE.append(_WINDOW_LENGTH),
     RowKind.STEPS: STEPS,
     RowKind.STEP_STACKS: STEP_STACKS,
+    RowKind.STALLS: STALLS,
     RowKind.BATCHES: BATCHES,
     RowKind.REJECTS: REJECTS,
     RowKind.REMOVED: REMOVED,

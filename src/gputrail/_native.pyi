@@ -248,10 +248,12 @@ class Trace:
 
 # Rows (0 if all are null), validity, values, and for text the dictionary's size, offsets and bytes.
 _Column = tuple[int, Buffer, Buffer, tuple[int, Buffer, Buffer] | None]
-# Message index, rows, resource code, the heartbeat's time, attributes and events, notes and stacks.
-_Batch = tuple[int, int, int, int, str, str, str, str]
+# Message, rows, resource code, the heartbeat's time, attributes and events, notes, stacks, stalls.
+_Batch = tuple[int, int, int, int, str, str, str, str, str]
 _Summaries = tuple[Buffer, Buffer, Buffer]  # rows, buckets and runs of steps
 
+# Raises ValueError for what is no dump of PyTorch's Flight Recorder.
+def stall_of_flight_record(json_text: str, /) -> str: ...
 def decode(
     messages: tuple[bytes, ...], /
 ) -> tuple[int, dict[str, _Column], list[_Batch], Buffer, dict[int, str], _Summaries]: ...

@@ -40,5 +40,5 @@ def spans_of(payload):
 
 def events_of(payload):
     """A recorder's spans, without those that describe the batch or its steps."""
-    others = "gputrail.heartbeat", "gputrail.steps", "gputrail.step_stack"
+    others = "gputrail.heartbeat", "gputrail.steps", "gputrail.step_stack", "gputrail.stall"
     return [span for span in spans_of(payload) if span.name not in others]
