@@ -89,7 +89,7 @@ else()
   file(GLOB binding_sources CONFIGURE_DEPENDS
     native/python/*.cpp native/offline/export/*.cpp native/offline/rollup/*.cpp
     native/sources/python_sampler/*.cpp native/sources/stalls/*.cpp
-    native/sources/torch_ops/*.cpp)
+    native/sources/torch_ops/*.cpp native/sources/collectives/*.cpp)
   Python_add_library(_native MODULE WITH_SOABI ${binding_sources})
   target_link_libraries(_native PRIVATE gputrail_traces nvidia_headers)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

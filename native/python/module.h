@@ -123,6 +123,7 @@ bool add_stalls(PyObject* module);
 bool add_captures(PyObject* module);
 bool add_sources(PyObject* module);
 bool add_profilers(PyObject* module);
+bool add_collectives(PyObject* module);
 bool add_nvtx(PyObject* module);
 bool add_traces(PyObject* module);
 bool add_decoder(PyObject* module);

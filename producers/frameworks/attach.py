@@ -42,8 +42,9 @@ def _finish_in_workers(util: Any) -> None:
     util.register_after_fork(util, lambda _: util.Finalize(None, stop, exitpriority=-1000))
 
 
-def _find_phases_on_import() -> None:
+def _follow_torch_on_import() -> None:
     _call_on_import("torch", "torch_hooks", "instrument_phases")
+    _call_on_import("torch", "torch_hooks", "instrument_collectives")
     # Not left until torch is imported, which may be in the middle of the import of one of these.
     for library in phases.IN_LIBRARIES:
         _call_on_import(library, "torch_hooks", "instrument_library", library)
@@ -55,7 +56,7 @@ def install_compatibility_hooks() -> None:
     when_imported("multiprocessing.util", _finish_in_workers)
     when_imported("greenlet", lambda module: native.follow_greenlets(module.getcurrent))
     other_profilers.install()
-    recording.at_first_start.append(_find_phases_on_import)
+    recording.at_first_start.append(_follow_torch_on_import)
 
 
 def instrument_on_import() -> None:

@@ -1,9 +1,10 @@
-"""Turns on PyTorch's hooks: module ranges, automatic steps, allocator gauges and phases."""
+"""Turns on PyTorch's hooks: module ranges, automatic steps, allocator gauges and the rest."""
 
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.producers.warning import warn_once
 from gputrail.schemas import native
 
@@ -85,6 +86,16 @@ def instrument_phases() -> None:
         native.set_source("phases", None)
     except Exception as error:
         native.set_source("phases", _warn_of(error))
+
+
+def instrument_collectives() -> None:
+    """Record the collectives of each process group, and the waits for them. Call this once."""
+    if native.is_disabled("collectives") or native.is_disabled("torch"):
+        native.set_source("collectives", "--disable or GPUTRAIL_DISABLE names it, or torch")
+        return
+    from gputrail.producers.frameworks import torch_collectives
+
+    when_imported("torch.distributed.distributed_c10d", torch_collectives.install)
 
 
 def instrument_library(module_name: str) -> None:

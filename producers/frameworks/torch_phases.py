@@ -4,7 +4,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -26,6 +25,7 @@ from gputrail.producers.frameworks.phases import (
     PART_OF,
     Phase,
 )
+from gputrail.producers.frameworks.replacing import replace_everywhere
 from gputrail.producers.frameworks.torch_evaluation import Evaluations
 from gputrail.producers.warning import warn_once
 from gputrail.schemas.native import Range, is_compiling, open_phases
@@ -192,16 +192,6 @@ def _time_optimizers() -> None:
         _time_inside(step)
 
 
-def _replace_everywhere(timed: dict[int, _Function]) -> None:
-    """Also reach the modules that have imported a function by name. `timed` is by its id."""
-    for module in list(sys.modules.values()):
-        if type(module) is ModuleType:
-            names = vars(module)
-            for name, value in names.copy().items():
-                if id(value) in timed:
-                    names[name] = timed[id(value)]
-
-
 def _tell_torchscript(function: _Function, timed: _Function) -> None:
     builtins = sys.modules.get("torch.jit._builtins")
     if builtins is not None and (operator := builtins._find_builtin(function)):
@@ -238,7 +228,7 @@ def time_functions(*module_names: str) -> None:
                 replaced[id(function)] = timed
                 _tell_torchscript(function, timed)
     if replaced:
-        _replace_everywhere(replaced)
+        replace_everywhere(replaced)
 
 
 def _hide_from_dynamo(_: object) -> None:

@@ -40,6 +40,7 @@ Phase StepTracker::phase_of(NameId name) {
 
 bool StepTracker::is_left_to_program(NameId name, uint64_t ring_id) {
   const Phase phase = phase_of(name);
+  if (phase == Phase::kOther) return false;
   const PhaseClock& clock = records_.phases_of(ring_id);
   if (program_has_own_[static_cast<size_t>(phase)] || clock.is_in(phase)) return true;
   return std::any_of(std::begin(kPartOf), std::end(kPartOf),

@@ -201,6 +201,16 @@ void set_label(std::string_view key, std::string_view text) try {
 } catch (const std::bad_alloc&) {
 }
 
+void set_rank(int64_t rank) try {
+  const std::lock_guard<std::mutex> lock(control->mutex);
+  Labels label;
+  label.set_number(otlp::key::kRank, rank);
+  if (control->found_by_sources.update(label) && control->session) {
+    control->session->ask_for_flush(control->resource());
+  }
+} catch (const std::bad_alloc&) {
+}
+
 Sources sources() {
   const std::lock_guard<std::mutex> lock(control->mutex);
   return control->sources;

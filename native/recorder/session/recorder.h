@@ -41,6 +41,9 @@ Sources sources();
 // Gives the process a label that a source has found out. It too may come before start().
 void set_label(std::string_view key, std::string_view text);
 
+// The same for its rank, which then overrides the environment's, but not one that start() is given.
+void set_rank(int64_t rank);
+
 // Replaces the rule for that name, here and in forked children. It may come before start(). False
 // if there are too many.
 bool set_slow_rule(SlowRule rule);

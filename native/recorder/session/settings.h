@@ -18,9 +18,10 @@ constexpr int64_t kDefaultTriggerSeconds = 30;
 
 // What GPUTRAIL_DISABLE may name.
 constexpr std::string_view kOptionalSources[] = {
-    "nvtx",         "cupti", "cuda_events", "nvml",      "torch",      "cupy",       "nsight",
-    "renderdoc",    "jit",   "jit_torch",   "jit_numba", "jit_triton", "jit_jax",    "jit_cupy",
-    "transformers", "vllm",  "sglang",      "phases",    "gc",         "step_stacks"};
+    "nvtx",    "cupti",       "cuda_events",  "nvml",      "torch",     "cupy",
+    "nsight",  "renderdoc",   "jit",          "jit_torch", "jit_numba", "jit_triton",
+    "jit_jax", "jit_cupy",    "transformers", "vllm",      "sglang",    "phases",
+    "gc",      "step_stacks", "collectives"};
 
 struct Settings {
   std::string spool;                       // an absolute path

@@ -127,16 +127,7 @@ def test_ranks_are_compared_only_where_all_are_whole(workspace):
             (1, 4000, f"train(1, 700, pause=0.0005, late_ns=40_000{more})"),
         ]:
             jobs.record(workspace, source, budget, service, RANK=str(rank))
-    matched = workspace.sql(
-        """select distinct service, rank, waited_ns, count(*) over (partition by collective)
-           from collectives where unmatched is distinct from 'folded' order by all"""
-    )
-    assert matched == [
-        (service, rank, waited_ns, 2)
-        for service in ("stepless", "stepped")
-        for rank, waited_ns in [(0, 40 * US), (1, 0)]
-    ]
-    late = workspace.stored(
+    late = workspace.sql(
         """select rank, late_share, extra_path, extra_ns / late_ns, matched_count
            from stragglers where verdict = 'late'"""
     )

@@ -1,0 +1,67 @@
+"""Hands each new process group to native/sources/collectives, which records its collectives."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+from gputrail.producers.frameworks.replacing import replace_everywhere
+from gputrail.schemas import native
+
+# The functions of torch.distributed that make groups. Older releases lack the last two.
+_MAKE_GROUPS = ("init_process_group", "_new_group_with_tag", "split_group", "shrink_group")
+
+
+def _backends(c10d: Any, group: Any) -> dict[int, bool]:
+    """The address of each, and whether the Flight Recorder takes its numbers from that backend."""
+    recording_themselves = getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", None)  # or else all do
+    backends = {}
+    for name, backend_type in group.BackendType.__members__.items():
+        with suppress(RuntimeError):  # it has none of this type
+            if address := group._backend_id(backend_type):
+                backends[address] = (
+                    recording_themselves is None or name.lower() in recording_themselves
+                )
+    return backends
+
+
+def _restart_count() -> int:
+    count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+    return int(count) if count.isdecimal() else 0
+
+
+def _track_groups(c10d: Any) -> None:
+    """The source is on only while every group is followed, as a wait may hide in any other."""
+    try:
+        if not c10d.is_initialized():
+            return
+        native.join_as_rank(c10d.get_rank(), c10d.get_world_size())
+        why_off = None
+        for group, group_ranks in list(c10d._world.pg_group_ranks.items()):
+            if not isinstance(group, c10d.ProcessGroup):  # this rank is not in it
+                continue
+            ranks = sorted(group_ranks, key=group_ranks.get)
+            backends = _backends(c10d, group)
+            if reason := native.track_group(group.group_name, ranks, _restart_count(), backends):
+                why_off = f"process group {group.group_name} is not followed: {reason}"
+    except Exception as error:
+        why_off = f"cannot follow this PyTorch's process groups: {error!r}"
+    native.set_source("collectives", why_off)
+
+
+def _tracking(c10d: Any, make_group: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(make_group)
+    def make_tracked_group(*args: Any, **kwargs: Any) -> Any:
+        group = make_group(*args, **kwargs)
+        _track_groups(c10d)
+        return group
+
+    return make_tracked_group
+
+
+def install(c10d: Any) -> None:
+    """Call this once, with the module torch.distributed.distributed_c10d."""
+    functions = [getattr(c10d, name) for name in _MAKE_GROUPS if hasattr(c10d, name)]
+    replace_everywhere({id(function): _tracking(c10d, function) for function in functions})
+    _track_groups(c10d)
