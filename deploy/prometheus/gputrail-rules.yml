@@ -58,6 +58,14 @@ groups:
           severity: warning
         annotations:
           summary: "The store's disk is short of room, so raw spans go early. Free some, or move the store."
+      - alert: GputrailJobHung
+        expr: >-
+          sum by (service, run) (gputrail_hung_ranks) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A job of {{ $labels.service }} hangs. See: gputrail hangs --run {{ $labels.run }}"
       - alert: GputrailGpuThrottled
         expr: >-
           gputrail_device_throttled{reason=~"hardware_slowdown|hw_thermal|sw_thermal|power_brake"}

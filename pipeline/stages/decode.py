@@ -230,7 +230,8 @@ def _ledger_rows(
         own = slice(first_row, first_row + count)
         first_row += count
         times = [int(start[own].min()), int(end[own].max())] if count else []
-        if beat_json and row["state"] != "lost":  # `lost` is reported long after the process died
+        # `lost` is reported long after the process died, and an empty dump has no time.
+        if beat_json and beat_ns and row["state"] != "lost":
             times.append(beat_ns)
         times = [time for time in times if 0 <= time <= _INT64_MAX]
         row |= {"first_ns": min(times, default=None), "last_ns": max(times, default=None)}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gputrail.producers.importers.chrome import chrome_trace
+from gputrail.producers.importers.flight_recorder import dump
 from gputrail.producers.importers.import_task import ImportTask
 from gputrail.producers.importers.loaded_trace import LoadedTrace, write_messages
 from gputrail.producers.importers.nsight import nsight_report
@@ -22,7 +23,7 @@ class Format(NamedTuple):
 
 
 # The first that matches reads the file. Chrome's matches any JSON, so put a new one before it.
-# OTLP is not here, because its spans need no loading: they are messages already.
+# OTLP and Flight Recorder's dumps are not here, because they have no events to load and nest.
 FORMATS = (
     Format("Nsight Systems' SQLite or report", nsight_report.matches, nsight_report.load),
     Format("PyTorch's or Chrome's JSON", chrome_trace.matches, chrome_trace.load),
@@ -38,6 +39,9 @@ def read_messages(task: ImportTask) -> Iterator[bytes]:
             if otlp_file.matches(file):
                 yield from otlp_file.read_messages(file, task)
                 return
+            if dump.matches(file):
+                yield from dump.read_messages(file, task)
+                return
             with tempfile.TemporaryFile(dir=task.scratch) as scratch:
                 trace = native.Trace(scratch.fileno())
                 yield from write_messages(trace, load(file, trace, task), task)
@@ -51,7 +55,8 @@ def load(file: TraceFile, trace: native.Trace, task: ImportTask) -> LoadedTrace:
     for known in FORMATS:
         if known.matches(file):
             return known.load(file, trace, task)
-    raise NotATrace(f"it is none of {', '.join(known.name for known in FORMATS)}, or OTLP")
+    names = ", ".join(known.name for known in FORMATS)
+    raise NotATrace(f"it is none of {names}, OTLP, or a dump of Flight Recorder")
 
 
 def _refuse_known_non_traces(file: TraceFile, task: ImportTask) -> None:

@@ -36,5 +36,6 @@ class ImportTask:
     # The importer fills these in.
     notes: list[str] = field(default_factory=list)  # warnings for the user
     stored_as: str = ""
+    holds: str = ""  # what it has in place of events, such as "rank 3's collectives"
     is_duplicate: bool = False
     processes: dict[int, dict[str, object]] = field(default_factory=dict)  # each one's resource

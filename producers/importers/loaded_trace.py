@@ -52,8 +52,7 @@ def write_messages(trace: native.Trace, loaded: LoadedTrace, task: ImportTask) -
     if task.capture:
         service, version = task.service, task.version
     elif any(process.labels is None for process in loaded.processes):
-        service, version = _choose_labels(task, loaded.digest, rank)
-        task.stored_as = f" as service {service!r}, version {version!r}"
+        service, version = choose_labels(task, loaded.digest, rank)
     if task.is_duplicate:
         task.notes.clear()
         return
@@ -123,7 +122,16 @@ def _begin_process(
     return own | labels
 
 
-def _choose_labels(task: ImportTask, digest: str, rank: int | None) -> tuple[str, str]:
+def choose_labels(
+    task: ImportTask, digest: str, rank: int | None, by_folder: bool = False
+) -> tuple[str, str]:
+    """Returns the service and the version. `by_folder` is for a file that only its rank names."""
+    service, version = _labels(task, digest, rank, by_folder)
+    task.stored_as = f" as service {service!r}, version {version!r}"
+    return service, version
+
+
+def _labels(task: ImportTask, digest: str, rank: int | None, by_folder: bool) -> tuple[str, str]:
     imported = task.stored_files()
     for file in imported:
         same_labels = task.service in (None, file.service) and task.version in (None, file.version)
@@ -134,7 +142,7 @@ def _choose_labels(task: ImportTask, digest: str, rank: int | None) -> tuple[str
     service = task.service or DEFAULT_SERVICE
     earlier = [file for file in imported if file.service == service]
     if task.version is None:
-        version, taken = default_version(task.path, rank, earlier, task.all_paths)
+        version, taken = default_version(task.path, rank, earlier, task.all_paths, by_folder)
         if taken:
             task.notes.append(f"version {taken!r} holds another file, so this one is kept apart")
         return service, version

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 _SUFFIXES = re.compile(
-    r"(\.(gz|zst|zstd|json|jsonl|sqlite|sqlite3|db|nsys-rep|qdrep|trace|pt))+$", re.I
+    r"(\.(gz|zst|zstd|json|jsonl|sqlite|sqlite3|db|nsys-rep|qdrep|trace|pt|pkl|pickle))+$", re.I
 )
 _RANK = re.compile(r"[-_.]*rank[-_]?\d+", re.I)
 # PyTorch's handler and the serving engines name their files by a worker and a time.
@@ -45,7 +45,11 @@ def _folder(path: Path) -> Path:
 
 
 def default_version(
-    path: Path, rank: int | None, earlier: list[ImportedFile], all_paths: list[Path]
+    path: Path,
+    rank: int | None,
+    earlier: list[ImportedFile],
+    all_paths: list[Path],
+    by_folder: bool = False,
 ) -> tuple[str, str | None]:
     """Return the version and, if another file has taken its first choice, that choice too.
 
@@ -57,6 +61,8 @@ def default_version(
         others.discard(folders)
         depth = next(n for n in count() if all(_last(o, n) != _last(folders, n) for o in others))
         name, folders = "/".join([*_last(folders, depth), name]), folders[: len(folders) - depth]
+    elif by_folder and folders:
+        name, folders = folders[-1], folders[:-1]
     elif (without_rank := _RANK.sub("", name).strip("-_.")) and not _BY_WORKER.search(name):
         name = without_rank  # the ranks of one job must share a version
     elif folders:

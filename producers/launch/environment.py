@@ -41,7 +41,8 @@ def record_launch(added: dict[str, str]) -> None:
         os.environ.update(own)
 
 
-def record_exit(exit_code: int) -> None:
+def record_exit(exit_code: int, was_terminated: bool = False) -> None:
     """End the record that record_launch() began. A signal is a negative code."""
-    native.stop_before_exit({attributes.EXIT_CODE: exit_code})
+    terminated = {attributes.TERMINATED: True} if was_terminated else {}
+    native.stop_before_exit({attributes.EXIT_CODE: exit_code, **terminated})
     native.stop()

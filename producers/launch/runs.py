@@ -54,7 +54,23 @@ def uncaught_exception() -> dict[str, object]:
     }
     if type(error) is KeyboardInterrupt:
         labels[attributes.EXIT_CODE] = _AFTER_CTRL_C
+    if exits := _child_exits(error):
+        labels[attributes.CHILD_EXITS] = exits
     return labels
+
+
+def _child_exits(error: BaseException) -> str:
+    """How the ranks of torchrun or of torch.multiprocessing.spawn() ended. Only their parent sees
+    the signal that tells the rank that was killed from those that it then ended itself."""
+    kind, exits = type(error), []
+    if kind.__module__.startswith("torch."):
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            fields = vars(error)
+            if kind.__name__ == "ChildFailedError":
+                exits = [f"{each.pid:d}={each.exitcode:d}" for each in fields["failures"].values()]
+            elif kind.__name__ == "ProcessExitedException":
+                exits = [f"{error.pid:d}={error.exit_code:d}"]  # type: ignore[attr-defined]
+    return ",".join(exits)
 
 
 def _note_that_main_ended() -> None:

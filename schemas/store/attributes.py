@@ -23,6 +23,8 @@ LAUNCHER = "gputrail.launcher"
 EXIT_CODE = "process.exit.code"
 EXCEPTION = "error.type"
 EXCEPTION_NS = "gputrail.exception_ns"
+CHILD_EXITS = "gputrail.child_exits"  # a launcher's, as in `4711=-9,4712=1`, by process id
+TERMINATED = "gputrail.terminated"  # on the record of a `gputrail run` that was told to end
 STARTED_NS = "gputrail.started_ns"
 FORMAT = "gputrail.format"
 SOURCES = "gputrail.sources"

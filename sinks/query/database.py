@@ -16,6 +16,7 @@ from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.tables import RowKind
 from gputrail.sinks.query import views
 from gputrail.sinks.query.filters import FILTER_MACROS, literal
+from gputrail.sinks.query.hangs import table as hang_tables
 from gputrail.sinks.storage.data_files import pair_node_totals
 
 # native/otlp/vocabulary.h says which kinds of event each macro is true of.
@@ -28,6 +29,13 @@ _KIND_MACROS = {
 _ANY_NAME = re.compile(
     r"\b(show|pragma|information_schema|(duckdb|pragma|pg|sqlite)_\w+|query(_table)?\s*\()", re.I
 )
+_BUILT_NAME = re.compile(r"\bquery(_table)?\s*\(")
+# Each of these views selects from a table that Python computes.
+_COMPUTED = {
+    "hangs": ("_latest_hangs", hang_tables.latest_hangs),
+    "past_hangs": ("_past_hangs", hang_tables.past_hangs),
+}
+_TEXT_OR_COMMENT = re.compile(r"""("[^"]*")|'[^']*'|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 
 
 class Database:
@@ -56,6 +64,10 @@ class Database:
             self._define(views.DEFINITIONS)
         words = re.findall(r"\w+", query.lower())
         self._define(word for word in words if word in views.DEFINITIONS)
+        code = _TEXT_OR_COMMENT.sub(r" \1 ", query.lower())
+        for view, (table, compute) in _COMPUTED.items():
+            if re.search(rf"\b{view}\b", code) or _BUILT_NAME.search(code):
+                self.connection.register(table, compute(self.sql))
 
     def point_at(
         self, files: Mapping[RowKind, list[str]], processes: Sequence[str] | None = None
@@ -102,6 +114,8 @@ class Database:
     def _define(self, names: Iterable[str]) -> None:
         for name in views.with_dependencies(names):
             if name not in self._defined:
+                if name in _COMPUTED:
+                    self.connection.register(_COMPUTED[name][0], hang_tables.SCHEMA.empty_table())
                 # An interrupt may have come between its definition and the next line.
                 sql = views.DEFINITIONS[name].replace("CREATE", "CREATE OR REPLACE", 1)
                 self.connection.execute(sql)

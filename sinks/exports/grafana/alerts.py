@@ -77,6 +77,13 @@ ALERTS = [
         "The store's disk is short of room, so raw spans go early. Free some, or move the store.",
     ),
     Alert(
+        "GputrailJobHung",
+        "sum by (service, run) (gputrail_hung_ranks) > 0",
+        "1m",
+        "critical",
+        "A job of {{ $labels.service }} hangs. See: gputrail hangs --run {{ $labels.run }}",
+    ),
+    Alert(
         "GputrailGpuThrottled",
         'gputrail_device_throttled{reason=~"hardware_slowdown|hw_thermal|sw_thermal|power_brake"}',
         "10m",

@@ -187,6 +187,16 @@ _PIPELINE_PANELS = [
         {"{{service}}": "gputrail_processes"},
     ),
     _Panel(
+        "Hung ranks",
+        "The ranks of running jobs that hang, by role. A checkpoint or an evaluation is no hang. "
+        "`gputrail hangs` has their stacks.",
+        "short",
+        {
+            "{{service}} {{run}}: {{role}}": "sum by (service, run, role) (gputrail_hung_ranks)",
+            "{{service}} {{run}}: rank {{rank}} on {{host}}, {{reason}}": "gputrail_hang_culprit",
+        },
+    ),
+    _Panel(
         "Lag",
         "How old batches are when they are stored, and how long this server's spool has waited.",
         "s",

@@ -9,6 +9,7 @@ from gputrail.sinks.reports.explain import (
     doubts,
     gpu_causes,
     growth,
+    hangs,
     stalls,
     starvation,
     throttling,
@@ -34,9 +35,10 @@ def explain(store: Store, selection: Selection, run: str | None = None) -> Expla
         steps = _check(judged, account)
         growth.check(judged, selection, account)
         findings = findings_of(account.costs, judged.processes)
+        findings += hangs.check(judged, selection, run, account)
         findings += _check_requests(judged, selection, account)
         notes = caveats.loss_caveats(store, selection, "Some figures may be too low", "totals")
-    findings.sort(key=lambda finding: (-finding.lost_ns, finding.cause))
+    findings.sort(key=lambda finding: (finding.cause != "hang", -finding.lost_ns, finding.cause))
     unknowns, notes = list(account.unknowns.values()), [*account.notes.values(), *notes]
     return Explanation(run, service, version, steps, findings, unknowns, notes)
 

@@ -12,8 +12,6 @@ from gputrail.sinks.reports.render import format_duration
 
 # Ranks are uneven if their shares of time in the model's forward or optimiser differ by this much.
 _MIN_UNEVEN = 0.1
-# A process may be hung if its step has lasted this long, ten usual steps, and twice its slowest.
-_MIN_STOPPED_NS = 5_000_000_000
 
 # The time after a finished job's last step is noted from this length on.
 _MIN_END_NS = 2_000_000_000
@@ -91,24 +89,19 @@ def check_process(
 
 
 def _check_the_end(judged: Judged, process: Process, facts: Facts, account: Account) -> None:
-    """The time after the last step is a hang, or what a job does when it has finished training."""
+    """Notes what a job does when it has finished training. hangs.py judges one that has not."""
     open_ns = facts.last_seen_ns - process.until_ns
-    if facts.has_finished:
-        subject, said, least_ns = "end", account.notes, max(_MIN_END_NS, process.total_ns / 5)
-        text = f"The {format_duration(open_ns)} after the last step were not judged."
-    else:
-        subject, said = "stopped", account.unknowns
-        least_ns = max(_MIN_STOPPED_NS, 10 * process.median_ns, 2 * process.slowest_ns)
-        text = f"No step ended in a process's last {format_duration(open_ns)}, so it may be hung."
-    if open_ns < least_ns or subject in said:
+    is_long = open_ns >= max(_MIN_END_NS, process.total_ns / 5)
+    if not (facts.has_finished and is_long) or "end" in account.notes:
         return
+    text = f"The {format_duration(open_ns)} after the last step were not judged."
     for (location,) in judged.store.sql(
         f"""SELECT location FROM step_stacks_where(since_ns := {process.until_ns})
             WHERE {is_of(process)} GROUP BY location
             HAVING sum(time_ns) * 2 > {open_ns}"""
     ).fetchall():
         text += f" Most of that time was in {location}."
-    said[subject] = text
+    account.notes["end"] = text
 
 
 def check_ranks(judged: Judged, gpus: dict[str, GpuTime], account: Account) -> None:

@@ -20,6 +20,7 @@ from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus.arrivals import Arrivals, arrivals_since
 from gputrail.sinks.web.prometheus.gpu_busy import GpuBusyTime
+from gputrail.sinks.web.prometheus.hangs import Hangs
 from gputrail.sinks.web.prometheus.nodes import Nodes
 from gputrail.sinks.web.prometheus.processes import Processes
 from gputrail.sinks.web.prometheus.readings import Readings
@@ -50,11 +51,13 @@ class StoreCollector:
         self._processes = Processes()
         self._gpu_busy = GpuBusyTime()
         self._readings = Readings()
+        self._hangs = Hangs()
 
     def collect(self, now: float) -> Iterator[Metric]:
         """Raises StoreError while the store cannot be read."""
         try:
             self._catch_up(now)
+            self._hangs.update(self._store, self._processes.known, now - self._live_seconds)
         except _UNREADABLE as error:
             raise StoreError(self._describe(error)) from error
         live_since = now - self._live_seconds
@@ -68,6 +71,7 @@ class StoreCollector:
         yield from self._gpu_busy.families()
         yield from self._readings.families(processes, live_since)
         yield from self._processes.families(live_since)
+        yield from self._hangs.families()
         yield from space_families(self._store)
 
     def _catch_up(self, now: float) -> None:

@@ -76,6 +76,8 @@ def _outcome(task: ImportTask, done: Ingested) -> str:
     if done.events:
         noun = "event" if done.events == 1 else "events"
         return f"imported {done.events:,} {noun}{task.stored_as}"
+    if done.batches and task.holds:
+        return f"imported {task.holds}{task.stored_as}"
     if done.duplicates or task.is_duplicate:
         return f"it is in the store already{task.stored_as}"
     return "it has no events"

@@ -57,7 +57,7 @@ def run(
             rounds = delivery.enter_context(ingesting_meanwhile(settings))
         status = job.wait()
         if recording:
-            record_exit(status)
+            record_exit(status, job.was_terminated)
         if rounds and not settings.quiet and not job.was_terminated:
             rounds.summary_request = SummaryRequest(added[LAUNCH_VARIABLE], explain_command)
         with job.afterwards(), delivery.pop_all():

@@ -14,6 +14,7 @@ from gputrail.cli import (
     explain,
     export,
     gpu_reports,
+    hangs,
     jit,
     maintenance,
     pipeline,
@@ -42,6 +43,7 @@ app.command("import")(pipeline.import_files)
 app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
 app.command()(reports.runs)
 app.command()(explain.explain)
+app.command()(hangs.hangs)
 app.command()(reports.top)
 app.command()(steps.steps)
 app.command()(comparisons.diff)

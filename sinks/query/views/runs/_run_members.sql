@@ -6,7 +6,7 @@ WITH lives AS (
     SELECT
         process,
         arg_max_null(
-            struct_pack(service, version, host, rank, resource), (coalesce(sequence, -1), arrived_ns)
+            struct_pack(service, version, host, pid, rank, resource), (coalesce(sequence, -1), arrived_ns)
         ) AS latest,
         min(first_ns) AS first_ns,
         max(last_ns) AS last_ns,
@@ -34,12 +34,16 @@ SELECT
     TRY_CAST(fields[8] AS BIGINT) AS exit_code,
     fields[9] AS exception,
     TRY_CAST(fields[10] AS BIGINT) AS exception_ns,
-    least(TRY_CAST(fields[11] AS BIGINT), first_ns) AS started_ns
+    least(TRY_CAST(fields[11] AS BIGINT), first_ns) AS started_ns,
+    latest.pid AS pid,
+    fields[12] AS child_exits,
+    fields[13] IS NOT NULL AS was_terminated
 FROM (
     SELECT *, json_extract_string(latest.resource, [
         '/gputrail.run', '/gputrail.launch', '/gputrail.rendezvous', '/gputrail.launcher',
         '/gputrail.file.content', '/gputrail.file.folder', '/gputrail.replica',
-        '/process.exit.code', '/error.type', '/gputrail.exception_ns', '/gputrail.started_ns'
+        '/process.exit.code', '/error.type', '/gputrail.exception_ns', '/gputrail.started_ns',
+        '/gputrail.child_exits', '/gputrail.terminated'
     ]) AS fields
     FROM lives
 );

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.heavy
 STEP = 'gputrail_node_duration_seconds_{}{{service="s",kind="range",name="step",version="v"}}'
 STEPS = {STEP.format("count"): "0+60x180"}
 THROTTLED = 'gputrail_device_throttled{{reason="{}"}}'
+HUNG = 'gputrail_hung_ranks{{service="s",run="r",role="{}"}}'
 LOST, INCIDENTS = "gputrail_lost_events_total", "gputrail_loss_incidents_total"
 TOTALS, RAW = 'gputrail_store_bytes{data="totals"}', 'gputrail_store_bytes{data="raw"}'
 CAP, ROOM = "gputrail_store_cap_bytes", "gputrail_store_room_bytes"
@@ -35,6 +36,8 @@ CASES = [
     (None, {TOTALS: "79x180", RAW: "21x180", CAP: "100x180", ROOM: "100x180"}),
     ("GputrailStoreDiskShort", {TOTALS: "5x180", RAW: "40x180", CAP: "100x180", ROOM: "50x180"}),
     (None, {TOTALS: "5x180", RAW: "20x180", CAP: "100x180", ROOM: "50x180"}),
+    ("GputrailJobHung", {HUNG.format("culprit"): "_x177 1x3", HUNG.format("waiting"): "_x177 3x3"}),
+    (None, {HUNG.format("culprit"): "_x100 1x20 stale", HUNG.format("waiting"): "_x180 3"}),
     ("GputrailGpuThrottled", {THROTTLED.format("hw_thermal"): "1x180"}),
     (None, {THROTTLED.format("power_cap"): "1x180", THROTTLED.format("idle"): "1x180"}),
     ("GputrailRangeSlower", STEPS | {STEP.format("sum"): "0+20x140 2840+40x40"}),

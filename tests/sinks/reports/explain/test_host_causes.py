@@ -128,7 +128,7 @@ def test_a_long_run_has_its_latest_steps_judged_and_a_leak_in_all_of_it(workspac
     ("changes", "more", "words"),
     [
         ({}, {"count": 4}, "Too few steps"),
-        ({}, {"hung_ms": 6000}, "may be hung"),
+        ({}, {"hung_ms": 31_000}, "reported no stall"),
         ({"lost": 10}, {}, "events were lost"),
         ({"other": 20}, {}, "outside every phase"),
         ({"forward": 0, "backward": 0, "optimizer": 0, "other": 30}, {}, "no phase named"),
