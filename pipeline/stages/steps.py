@@ -85,7 +85,7 @@ def _keyed_by_hour(rows: pa.Table) -> pa.Table:
     lacks_work = records.count(whole(rows["lacks_work"]).is_valid()) > 0
     has_work = records.count(whole(rows["first_ns"]).is_valid()) > 0
 
-    known = ("step", "other_ns", "cpu_ns", "run_queue_ns", "throttled_ns")
+    known = ("step", "other_ns", "rank_wait_ns", "cpu_ns", "run_queue_ns", "throttled_ns")
     hours = Groups(
         [
             *(whole(rows[name]) for name in tables.LABELS.names),

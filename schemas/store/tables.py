@@ -151,6 +151,8 @@ MEMORY_USE = pa.schema(
     ]
 )
 
+PHASES_WITH_WAITS = ("data", "forward", "backward", "optimizer", "checkpoint", "evaluation")
+
 # Step records, which native/recorder/steps/step_records.h makes. A record is a step, several steps
 # or a window, and all its rows have its `start_ns`. The view `steps` describes the figures.
 STEPS = pa.schema(
@@ -165,6 +167,9 @@ STEPS = pa.schema(
             (f"{phase}_ns", _INT)
             for phase in ("checkpoint", "evaluation", "gc", "compile", "other")
         ),
+        # The wait in ranges on the host, and its part in each of these phases, which is NULL for 0.
+        ("rank_wait_ns", _INT),
+        *((f"{phase}_wait_ns", _INT) for phase in PHASES_WITH_WAITS),
         *((name, _INT) for name in ("cpu_ns", "run_queue_ns", "throttled_ns", "rss_bytes")),
         # Its rows for a device, which have no `duration_ns`. From `busy_ns` on they add up: NULL is
         # 0, and a row may correct an earlier one. Work whose launch was not seen has no `step`.

@@ -18,6 +18,7 @@ _IN_ORDER = "service, version, run, rank, host, process, start_ns, step"
 # The table has those of these columns that are over 0 in any of its rows.
 _FIGURES = [
     *(Column(phase, f"{phase}_ns", format_duration) for phase in (*PHASES, "other")),
+    Column("rank wait", "rank_wait_ns", format_duration),
     Column("GPU busy", "gpu_busy_ns", format_duration),
     Column("GPU idle", "gpu_idle_ns", format_duration),
     Column("exposed comm", "gpu_exposed_comm_ns", format_duration),

@@ -29,15 +29,26 @@ class TraceSteps {
 
  private:
   Phase phase_of(const Event& event);
+  bool is_wait(const Event& event);
+  bool is_on_stepping_thread(const Event& event) const;
+  void enter_wait(const Event& event);
+  void end_pause(int64_t now_ns);
   void advance_to(int64_t now_ns);
   void end_backward();
 
   const Trace& trace_;
   StepRecords records_{/*is_trace=*/true};
   std::vector<std::optional<Phase>> phases_;  // by name
+  std::vector<std::optional<bool>> waits_;    // the same
   const Event* step_ = nullptr;
   int64_t now_ns_ = 0, step_end_ns_ = 0;
   std::optional<std::pair<int64_t, int64_t>> backward_;  // its start and end so far
+
+  // When the stepping thread last began or ended a range, and the ranges that it is in.
+  int64_t paused_since_ns_ = 0;
+  std::vector<const Event*> stepping_ranges_;
+  // The times at which any other thread was communicating, in order, as starts and ends.
+  std::deque<std::pair<int64_t, int64_t>> exchanges_;
 };
 
 }  // namespace gputrail::traces

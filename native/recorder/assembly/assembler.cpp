@@ -203,7 +203,7 @@ void Assembler::begin(Thread& thread, const Record& record) {
   range->misses_at_begin = detached ? 0 : detail.cache_misses_plus_one;
   if (!record.payload.attributes.empty()) range->attributes = record.payload.attributes;
   OpenRanges::adopt(*range, parent, now_ns());
-  steps_.enter(*range, now_ns());
+  steps_.enter(*range, thread, now_ns());
 
   range->capture = capture_of(thread, parent);
   if (parent != nullptr) range->children_inherit_capture = parent->children_inherit_capture;
@@ -294,7 +294,7 @@ bool Assembler::fold_leaf(Thread& thread, const Record& record) {
 
   counters_.last_record_ns = thread.last_record_ns = end_ns;
   OpenRanges::add_ended_child(parent, span.duration_ns);
-  steps_.add_ended(name, thread.ring_id, start_ns, end_ns);
+  steps_.add_ended(name, thread, start_ns, end_ns);
   return true;
 }
 
@@ -306,7 +306,8 @@ void Assembler::amend(Thread& thread, const Record& record) {
     return OpenRanges::suspend(*range, now_ns());
   }
   if (record.slot.type() == RecordType::kResume) {
-    if (range->suspended && range->ring_id == thread.ring_id) steps_.enter(*range, now_ns());
+    if (range->suspended && range->ring_id == thread.ring_id)
+      steps_.enter(*range, thread, now_ns());
     return OpenRanges::resume(*range, threads_.innermost(thread, parent_in(record)), now_ns());
   }
   std::string merged = otlp::merge_attributes(range->attributes, record.payload.attributes);

@@ -1,6 +1,7 @@
 #include "recorder/assembly/step_tracker.h"
 
 #include "recorder/ring/name_table.h"
+#include "recorder/steps/waits.h"
 
 namespace gputrail {
 namespace {
@@ -32,10 +33,18 @@ std::optional<StepTracker::Step> StepTracker::add_boundary(const RecordingThread
   return steps == 1 ? ended : std::nullopt;
 }
 
-Phase StepTracker::phase_of(NameId name) {
-  auto& recent = recent_phases_[name % std::size(recent_phases_)];
-  if (recent.name != name) recent = {name, phase_named(NameTable::read(names_, name))};
-  return recent.phase;
+const StepTracker::Meaning& StepTracker::meaning_of(NameId name) {
+  Meaning& recent = recent_[name % std::size(recent_)];
+  if (recent.name != name) {
+    const std::string_view text = NameTable::read(names_, name);
+    recent = {name, phase_named(text), names_a_wait(text)};
+  }
+  return recent;
+}
+
+PhaseClock& StepTracker::waits_of(const RecordingThread& thread) {
+  records_.note_wait();
+  return records_.phases_of(thread.is_autograd ? StepRecords::kAutogradThreads : thread.ring_id);
 }
 
 bool StepTracker::is_left_to_program(NameId name, uint64_t ring_id) {
@@ -47,8 +56,9 @@ bool StepTracker::is_left_to_program(NameId name, uint64_t ring_id) {
                      [&](auto& pair) { return pair.first == phase && clock.is_in(pair.second); });
 }
 
-void StepTracker::enter(const OpenRange& range, int64_t now_ns) {
-  const Phase phase = phase_of(range.name);
+void StepTracker::enter(const OpenRange& range, const RecordingThread& thread, int64_t now_ns) {
+  const auto [name, phase, is_wait] = meaning_of(range.name);
+  if (is_wait) waits_of(thread).enter_wait(range.token, now_ns);
   if (phase == Phase::kOther) return;
   records_.phases_of(range.ring_id).enter(range.token, phase, now_ns);
 
@@ -61,14 +71,19 @@ void StepTracker::enter(const OpenRange& range, int64_t now_ns) {
 }
 
 void StepTracker::leave(const OpenRange& range, int64_t end_ns) {
-  if (phase_of(range.name) == Phase::kOther) return;
+  const auto [name, phase, is_wait] = meaning_of(range.name);
+  if (phase == Phase::kOther && !is_wait) return;
   records_.start(end_ns);  // a recovered range may be older than all records
   records_.phases_of(range.ring_id).leave(range.token, end_ns);
+  if (is_wait) records_.phases_of(StepRecords::kAutogradThreads).leave(range.token, end_ns);
 }
 
-void StepTracker::add_ended(NameId name, uint64_t ring_id, int64_t start_ns, int64_t end_ns) {
-  if (const Phase phase = phase_of(name); phase != Phase::kOther) {
-    records_.phases_of(ring_id).add_ended(phase, start_ns, end_ns);
+void StepTracker::add_ended(NameId name, const RecordingThread& thread, int64_t start_ns,
+                            int64_t end_ns) {
+  const Meaning& meaning = meaning_of(name);
+  if (meaning.is_wait) waits_of(thread).add_ended_wait(start_ns, end_ns);
+  if (meaning.phase != Phase::kOther) {
+    records_.phases_of(thread.ring_id).add_ended(meaning.phase, start_ns, end_ns);
   }
 }
 

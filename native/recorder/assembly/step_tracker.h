@@ -28,24 +28,29 @@ class StepTracker {
   // Whether a hook's range with this name is to be left out, as the program marks that time itself.
   bool is_left_to_program(NameId name, uint64_t ring_id);
 
-  // These take any range, and ignore those that are not phases.
-  void enter(const OpenRange& range, int64_t now_ns);
+  // These take any range, and ignore those that are neither phases nor waits for other ranks.
+  void enter(const OpenRange& range, const RecordingThread& thread, int64_t now_ns);
   void leave(const OpenRange& range, int64_t end_ns);
-  void add_ended(NameId name, uint64_t ring_id, int64_t start_ns, int64_t end_ns);
+  void add_ended(NameId name, const RecordingThread& thread, int64_t start_ns, int64_t end_ns);
 
   // This comes at a checkpoint's end. A process whose checkpoint lacks it gets no step records.
   void save(otlp::Writer& out);
   void restore(otlp::Reader& in);
 
  private:
-  Phase phase_of(NameId name);
+  struct Meaning {
+    NameId name = 0;  // the overflow's, which has none
+    Phase phase = Phase::kOther;
+    bool is_wait = false;
+  };
+
+  const Meaning& meaning_of(NameId name);
+  Phase phase_of(NameId name) { return meaning_of(name).phase; }
+  PhaseClock& waits_of(const RecordingThread& thread);
 
   const char* names_;
   StepRecords records_;
-  struct {
-    NameId name = 0;  // the overflow's, which is no phase
-    Phase phase = Phase::kOther;
-  } recent_phases_[256];        // by the hash of the name
+  Meaning recent_[256];         // by the hash of the name
   uint64_t last_boundary_ = 0;  // its serial
   std::optional<Step> under_way_;
   int64_t stepping_thread_ = 0;

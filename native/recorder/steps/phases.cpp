@@ -6,17 +6,35 @@ namespace gputrail {
 
 using otlp::minus, otlp::plus;
 
-int64_t& PhaseClock::innermost_time() { return times_[static_cast<size_t>(innermost())]; }
+int64_t& PhaseClock::innermost_time() { return times_.all[static_cast<size_t>(innermost())]; }
+
+void PhaseClock::count_wait(int64_t wait_ns) {
+  int64_t& waiting_ns = times_.waiting[static_cast<size_t>(innermost())];
+  waiting_ns = plus(waiting_ns, wait_ns);
+}
 
 void PhaseClock::count_to(int64_t now_ns) {
   if (now_ns <= counted_to_ns_) return;
   innermost_time() = plus(innermost_time(), minus(now_ns, counted_to_ns_));
+  if (is_waiting()) count_wait(minus(now_ns, counted_to_ns_));
   counted_to_ns_ = now_ns;
 }
 
 void PhaseClock::enter(uint64_t range, Phase phase, int64_t now_ns) {
   count_to(now_ns);
-  open_.push_back({range, counted_to_ns_, phase});
+  open_.push_back({range, counted_to_ns_, phase, /*is_wait=*/false});
+}
+
+void PhaseClock::enter_wait(uint64_t range, int64_t now_ns) {
+  count_to(now_ns);
+  open_.push_back({range, counted_to_ns_, innermost(), /*is_wait=*/true});
+}
+
+void PhaseClock::add_ended_wait(int64_t start_ns, int64_t end_ns) {
+  start_ns = std::max(start_ns, from_ns_);
+  if (end_ns <= start_ns || is_waiting()) return;
+  count_to(end_ns);
+  count_wait(minus(end_ns, start_ns));
 }
 
 void PhaseClock::leave(uint64_t range, int64_t now_ns) {
@@ -24,7 +42,7 @@ void PhaseClock::leave(uint64_t range, int64_t now_ns) {
                                   [&](const Open& open) { return open.range == range; });
   if (found == open_.rend()) return;
   count_to(now_ns);
-  cover({found->start_ns, counted_to_ns_});
+  if (!found->is_wait) cover({found->start_ns, counted_to_ns_});
   open_.erase(std::next(found).base());
 }
 
@@ -50,11 +68,12 @@ void PhaseClock::add_ended(Phase phase, int64_t start_ns, int64_t end_ns) {
   const int64_t own_ns =
       std::max<int64_t>(std::min(cover({start_ns, end_ns}), innermost_time()), 0);
   innermost_time() = minus(innermost_time(), own_ns);
-  int64_t& time_ns = times_[static_cast<size_t>(phase)];
+  if (is_waiting()) count_wait(-own_ns);
+  int64_t& time_ns = times_.all[static_cast<size_t>(phase)];
   time_ns = plus(time_ns, own_ns);
 }
 
-PhaseTimes PhaseClock::take(int64_t now_ns) {
+PhaseClock::Times PhaseClock::take(int64_t now_ns) {
   count_to(now_ns);
   from_ns_ = counted_to_ns_;
   for (Open& open : open_) open.start_ns = from_ns_;
@@ -72,16 +91,17 @@ void PhaseClock::save(otlp::Writer& out) const {
     out.plain(open.range);
     out.plain(open.start_ns);
     out.plain(open.phase);
+    out.varint(open.is_wait);
   }
 }
 
 PhaseClock PhaseClock::restore(otlp::Reader& in) {
   PhaseClock clock(in.plain<int64_t>());
   clock.counted_to_ns_ = in.plain<int64_t>();
-  clock.times_ = in.plain<PhaseTimes>();
+  clock.times_ = in.plain<Times>();
   for (uint64_t left = in.varint(); left > 0; --left) {
     clock.open_.push_back({in.plain<uint64_t>(), in.plain<int64_t>(),
-                           static_cast<Phase>(in.plain<uint8_t>() % kPhases)});
+                           static_cast<Phase>(in.plain<uint8_t>() % kPhases), in.varint() != 0});
   }
   return clock;
 }

@@ -98,14 +98,23 @@ StepRecords::Row StepRecords::close(std::optional<uint64_t> thread, int64_t now_
   return row;
 }
 
-// With no thread named, the phases are those of the thread that spent the longest in any.
+// With no thread named, the phases are those of the thread that spent the longest in any, or
+// waiting.
 void StepRecords::add_phases(Row& row, std::optional<uint64_t> thread, int64_t now_ns) {
   constexpr size_t kOther = kPhases - 1;
-  PhaseTimes chosen = {};
-  chosen[kOther] = row[Row::kDuration];
+  PhaseClock::Times chosen;
+  chosen.all[kOther] = row[Row::kDuration];
+  const auto named_ns = [&](const PhaseClock::Times& times) {
+    return minus(times.waiting[kOther], times.all[kOther]);
+  };
+  int64_t autograd_wait_ns = 0;
   for (auto each = phases_.begin(); each != phases_.end();) {
-    const PhaseTimes times = each->second.take(now_ns);
-    if (thread ? each->first == *thread : times[kOther] < chosen[kOther]) chosen = times;
+    const PhaseClock::Times times = each->second.take(now_ns);
+    if (each->first == kAutogradThreads) {
+      autograd_wait_ns = times.waiting[kOther];
+    } else if (thread ? each->first == *thread : named_ns(times) > named_ns(chosen)) {
+      chosen = times;
+    }
     const bool is_idle = !each->second.is_in_a_phase() && each->first != thread;
     each = is_idle ? phases_.erase(each) : std::next(each);
   }
@@ -115,10 +124,23 @@ void StepRecords::add_phases(Row& row, std::optional<uint64_t> thread, int64_t n
   int64_t left_ns = row[Row::kDuration];
   for (size_t phase = 0; phase < kOther; ++phase) {
     if (unknown_phases_ >> phase & 1) continue;
-    row[Row::kData + phase] = std::max<int64_t>(std::min(chosen[phase], left_ns), 0);
+    row[Row::kData + phase] = std::max<int64_t>(std::min(chosen.all[phase], left_ns), 0);
     left_ns = minus(left_ns, row[Row::kData + phase]);
   }
   row[Row::kOther] = left_ns;
+
+  int64_t& in_backward_ns = chosen.waiting[static_cast<size_t>(Phase::kBackward)];
+  in_backward_ns = plus(in_backward_ns, autograd_wait_ns);
+  if (shows_waits_) add_waits(row, chosen.waiting);
+}
+
+void StepRecords::add_waits(Row& row, const PhaseTimes& waiting) {
+  row[Row::kRankWait] = 0;
+  for (size_t phase = 0; phase < kPhases; ++phase) {
+    const int64_t wait_ns = std::max<int64_t>(std::min(waiting[phase], row[Row::kData + phase]), 0);
+    if (phase < kPhasesWithWaits) row[Row::kDataWait + phase] = wait_ns;
+    row[Row::kRankWait] += wait_ns;
+  }
 }
 
 void StepRecords::add_usage(Row& row, int64_t now_ns) {
@@ -254,6 +276,9 @@ void StepRecords::count_gpu_work() {
 void StepRecords::send(Row row) {
   if (!row.is_valid()) return;
   if (row[Row::kStepCount] == 1) row[Row::kLastStep] = row[Row::kMaxDuration] = kAbsent;
+  for (size_t which = Row::kDataWait; which <= Row::kEvaluationWait; ++which) {
+    if (row[which] == 0) row[which] = kAbsent;
+  }
   encoded_.truncate(0);
   row.write(encoded_);
   if (waiting_.empty() || waiting_.back().size() >= kRowBytesPerSpan) waiting_.emplace_back();
@@ -285,6 +310,7 @@ void StepRecords::save(otlp::Writer& out) {
   if (starts == 0) return;
   for (auto start = starts_.end() - starts; start != starts_.end(); ++start) out.plain(*start);
   out.varint(has_finished_);
+  out.varint(shows_waits_);
   out.plain(open_);
   out.plain(short_steps_debt_ns_);
   out.plain(phases_doubted_until_ns_);
@@ -313,6 +339,7 @@ void StepRecords::restore(otlp::Reader& in) {
   has_started_ = !starts_.empty();
   if (!has_started_) return;
   has_finished_ = in.varint() != 0;
+  shows_waits_ = in.varint() != 0;
   open_ = in.plain<OpenRecord>();
   short_steps_debt_ns_ = in.plain<int64_t>();
   phases_doubted_until_ns_ = in.plain<int64_t>();

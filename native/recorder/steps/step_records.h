@@ -36,6 +36,8 @@ class StepRecords {
   void set_coarse(bool is_coarse) { is_coarse_ = is_coarse; }
   // The phases of this mask, by their numbers, cannot be told in this process.
   void set_unknown_phases(uint32_t mask) { unknown_phases_ = mask; }
+  // Until a process has shown one wait for other ranks, having seen none says nothing.
+  void note_wait() { shows_waits_ = true; }
 
   // Call this before all else. Only the first call counts.
   void start(int64_t now_ns) {
@@ -49,6 +51,8 @@ class StepRecords {
   void finish(int64_t now_ns);  // a step that is under way stays unfinished
 
   PhaseClock& phases_of(uint64_t thread);
+  // The waits of autograd's threads hold up the caller of backward(). They share this clock.
+  static constexpr uint64_t kAutogradThreads = UINT64_MAX;
   void end_thread(uint64_t thread);
   std::optional<Phase> phase_of(uint64_t thread) const;  // now; nothing if events were lost lately
   const otlp::StepRow& last_step() const { return last_step_; }
@@ -85,6 +89,7 @@ class StepRecords {
   void open(int64_t step, int64_t now_ns);
   Row close(std::optional<uint64_t> thread, int64_t now_ns);
   void add_phases(Row& row, std::optional<uint64_t> thread, int64_t now_ns);
+  void add_waits(Row& row, const PhaseTimes& waiting);
   void add_usage(Row& row, int64_t now_ns);
   bool is_merged(const Row& step);
   void merge_into_run(const Row& step);
@@ -94,7 +99,7 @@ class StepRecords {
   void send(Row row);
 
   const bool is_trace_;
-  bool has_started_ = false, has_finished_ = false, is_coarse_ = false;
+  bool has_started_ = false, has_finished_ = false, is_coarse_ = false, shows_waits_ = false;
   uint32_t unknown_phases_ = 0;
   int64_t wall_offset_ns_ = 0;
   HostUsage* usage_ = nullptr;

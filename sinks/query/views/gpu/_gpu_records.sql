@@ -8,6 +8,13 @@ CREATE MACRO _idle_ns(late_ns, waiting_ns, other_ns) AS
 -- A whole graph may hold communication, so beside one, having seen none says nothing.
 CREATE MACRO _seen_comm_ns(comm_ns, graph_ns) AS if(graph_ns > 0, nullif(comm_ns, 0), comm_ns);
 
+-- The bits of these count a process's devices, which is much faster than count(DISTINCT).
+CREATE MACRO _device_bit(device) AS 1::BIGINT << (device % 62);
+
+-- A host that waits for other ranks costs nothing while its own GPU still has work.
+CREATE MACRO _wait_beside_gpu_ns(host_wait_ns, exposed_comm_ns, idle_ns) AS
+    greatest(exposed_comm_ns, least(coalesce(host_wait_ns, 0), idle_ns));
+
 CREATE MACRO _processes_with_records() AS TABLE SELECT DISTINCT process FROM _steps;
 
 CREATE MACRO _timed_by_records(service, version, host, rank, since_ns, until_ns) AS TABLE

@@ -1,3 +1,11 @@
+-- Whether a range with this name is a wait for other ranks, as in native/recorder/steps/waits.h.
+CREATE MACRO _names_a_wait(name) AS name = 'rank_wait' OR strlen(name) <= 64 AND NOT contains(name, ':') AND (
+    regexp_matches(name, '(?i)^[-_. ]*(all[-_. ]*(reduce|gatherv?|to[-_. ]*allv?)|reduce[-_. ]*scatter|barrier)([-_. ]|$)')
+    OR regexp_matches(name, '(?i)(^|[-_. ])(all[-_. ]*(reduce|gatherv?|to[-_. ]*allv?)|reduce[-_. ]*scatter|barrier)[-_. ]*$')
+    OR regexp_matches(name, '(?i)send|recv')
+        AND regexp_full_match(name, '(?i)[-_. ]*((send|recv|sendrecv|forward|backward|fwd|bwd|next|prev|mpi)([-_. ]+|$))+')
+);
+
 -- The steps of processes that have no step records, as far as their raw spans tell: those of the
 -- first release, of other senders, and of an export that was imported again. A step lasts from its
 -- first event to the next step's first.
@@ -41,7 +49,7 @@ WITH _unrecorded AS MATERIALIZED (
         AND (traced_ns IS NOT NULL OR lead(step) OVER in_order - 1 = step AND lead(has_start) OVER in_order)
 ), in_phases AS (
     SELECT
-        process, step, self_ns,
+        process, step, self_ns, if(_names_a_wait(name), self_ns, 0) AS wait_ns,
         regexp_extract('/' || path || '/', '(?s)^(?:.*[^\\])?/(data|forward|backward|optimizer|checkpoint|evaluation|gc)/', 1) AS phase
     FROM _step_events AS e JOIN timed USING (process, step)
     WHERE kind = 'range' AND e.thread_id IS NOT DISTINCT FROM opening.thread_id
@@ -55,6 +63,13 @@ WITH _unrecorded AS MATERIALIZED (
         _amount(if(phase = 'checkpoint', self_ns, 0)) AS checkpoint_ns,
         _amount(if(phase = 'evaluation', self_ns, 0)) AS evaluation_ns,
         _amount(if(phase = 'gc', self_ns, 0)) AS gc_ns,
+        _amount(wait_ns) AS rank_wait_ns,
+        _amount(if(phase = 'data', wait_ns, 0)) AS data_wait_ns,
+        _amount(if(phase = 'forward', wait_ns, 0)) AS forward_wait_ns,
+        _amount(if(phase = 'backward', wait_ns, 0)) AS backward_wait_ns,
+        _amount(if(phase = 'optimizer', wait_ns, 0)) AS optimizer_wait_ns,
+        _amount(if(phase = 'checkpoint', wait_ns, 0)) AS checkpoint_wait_ns,
+        _amount(if(phase = 'evaluation', wait_ns, 0)) AS evaluation_wait_ns,
         _total(if(phase != '', self_ns, 0)) AS named_ns
     FROM in_phases
     GROUP BY process, step
@@ -63,7 +78,7 @@ WITH _unrecorded AS MATERIALIZED (
         process, step,
         _total(busy_ns) AS gpu_busy_ns,
         if(count(lead_in_ns) = count(*), _total(idle_ns), NULL) AS gpu_idle_ns,
-        _total(graph_ns) AS gpu_graph_ns,
+        _total(graph_ns) AS gpu_graph_ns, count(*) AS device_count,
         _seen_comm_ns(_amount(comm_ns), gpu_graph_ns) AS gpu_comm_ns,
         if(gpu_graph_ns > 0, NULL, _total(exposed_comm_ns)) AS gpu_exposed_comm_ns
     FROM _raw_gpu_totals(true, '_unrecorded', service, version, host, rank, NULL, NULL)
@@ -80,6 +95,8 @@ SELECT
     if(max(evaluation_ns) OVER own > 0, evaluation_ns, NULL) AS evaluation_ns,
     if(max(gc_ns) OVER own > 0, gc_ns, NULL) AS gc_ns,
     duration_ns - named_ns AS other_ns,
+    if(max(rank_wait_ns) OVER own > 0, rank_wait_ns, NULL) AS rank_wait_ns,
+    data_wait_ns, forward_wait_ns, backward_wait_ns, optimizer_wait_ns, checkpoint_wait_ns, evaluation_wait_ns,
     1::BIGINT AS step_count, t.step AS last_step, duration_ns AS max_duration_ns,
     on_devices.* EXCLUDE (process, step)
 FROM timed AS t

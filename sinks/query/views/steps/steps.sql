@@ -24,7 +24,8 @@ WITH on_host AS (
         _idle_ns(idle_late_ns, idle_waiting_ns, idle_other_ns) AS gpu_idle_ns,
         _amount(graph_ns) AS gpu_graph_ns,
         _seen_comm_ns(_amount(comm_ns), gpu_graph_ns) AS gpu_comm_ns,
-        if(gpu_graph_ns > 0, NULL, _amount(min_exposed_comm_ns)) AS gpu_exposed_comm_ns
+        if(gpu_graph_ns > 0, NULL, _amount(min_exposed_comm_ns)) AS gpu_exposed_comm_ns,
+        greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count
     FROM _steps SEMI JOIN on_host USING (process, start_ns) LEFT JOIN unsettled USING (process)
     WHERE duration_ns IS NULL AND coalesce(start_ns < from_ns, true)
     GROUP BY process, start_ns
@@ -33,7 +34,9 @@ WITH on_host AS (
 SELECT
     on_host.service, on_host.version, on_host.host, on_host.rank, process, step, start_ns, duration_ns,
     data_ns, forward_ns, backward_ns, optimizer_ns, checkpoint_ns, evaluation_ns, gc_ns, compile_ns,
-    other_ns, cpu_ns, run_queue_ns, throttled_ns, rss_bytes, step_count,
+    other_ns, rank_wait_ns,
+    data_wait_ns, forward_wait_ns, backward_wait_ns, optimizer_wait_ns, checkpoint_wait_ns, evaluation_wait_ns,
+    cpu_ns, run_queue_ns, throttled_ns, rss_bytes, step_count,
     if(step_count = 1, step, last_step) AS last_step,
     if(step_count = 1, duration_ns, max_duration_ns) AS max_duration_ns,
     on_devices.* EXCLUDE (process, start_ns)
@@ -45,9 +48,22 @@ CREATE MACRO steps_where(
 SELECT
     s.service, s.version, run, s.host, s.rank, process, step, start_ns, duration_ns,
     data_ns, forward_ns, backward_ns, optimizer_ns, checkpoint_ns, evaluation_ns, gc_ns, compile_ns,
-    other_ns, NULL::BIGINT AS rank_wait_ns,
+    other_ns,
+    CASE
+        WHEN gpu_graph_ns > 0 THEN NULL
+        WHEN gpu_comm_ns > 0 OR s.rank_wait_ns IS NOT NULL AND gpu_busy_ns IS NOT NULL
+        THEN _wait_beside_gpu_ns(s.rank_wait_ns, gpu_exposed_comm_ns // device_count, gpu_idle_ns // device_count)
+        ELSE s.rank_wait_ns
+    END AS rank_wait_ns,
     gpu_busy_ns, gpu_idle_ns, gpu_comm_ns, gpu_exposed_comm_ns, gpu_graph_ns,
-    cpu_ns, run_queue_ns, throttled_ns, rss_bytes, step_count, last_step, max_duration_ns
+    cpu_ns, run_queue_ns, throttled_ns, rss_bytes, step_count, last_step, max_duration_ns,
+    s.rank_wait_ns AS host_wait_ns,
+    if(host_wait_ns IS NULL, NULL, coalesce(data_wait_ns, 0)) AS data_wait_ns,
+    if(host_wait_ns IS NULL, NULL, coalesce(forward_wait_ns, 0)) AS forward_wait_ns,
+    if(host_wait_ns IS NULL, NULL, coalesce(backward_wait_ns, 0)) AS backward_wait_ns,
+    if(host_wait_ns IS NULL, NULL, coalesce(optimizer_wait_ns, 0)) AS optimizer_wait_ns,
+    if(host_wait_ns IS NULL, NULL, coalesce(checkpoint_wait_ns, 0)) AS checkpoint_wait_ns,
+    if(host_wait_ns IS NULL, NULL, coalesce(evaluation_wait_ns, 0)) AS evaluation_wait_ns
 FROM (
     FROM _recorded_steps(service, version, host, rank, since_ns, until_ns)
     UNION ALL BY NAME
@@ -88,7 +104,8 @@ SELECT
     compile_ns,
     -- The rest of `duration_ns`.
     other_ns,
-    -- The time spent waiting for other ranks. Nothing measures it, so it is NULL.
+    -- The time spent [waiting for other ranks](steps.md#waiting-for-other-ranks), which is part of the
+    -- phases. On a GPU it is the exposed communication. NULL if nothing showed a wait.
     rank_wait_ns,
     -- `busy_ns` of `gpu_steps`, added up over the process's devices: the work that the step launched,
     -- whenever it ran, and any that began in it and whose launch was not seen.
@@ -116,5 +133,20 @@ SELECT
     -- The number of the last of them.
     last_step,
     -- The wall time of the slowest of them. This and `last_step` are NULL if boundaries were dropped.
-    max_duration_ns
+    max_duration_ns,
+    -- The time in which the stepping thread was in a range that is a wait for other ranks. With no
+    -- GPU, it is `rank_wait_ns`.
+    host_wait_ns,
+    -- The part of that which was in `data`.
+    data_wait_ns,
+    -- In `forward`.
+    forward_wait_ns,
+    -- In `backward`.
+    backward_wait_ns,
+    -- In `optimizer`.
+    optimizer_wait_ns,
+    -- In `checkpoint`.
+    checkpoint_wait_ns,
+    -- In `evaluation`.
+    evaluation_wait_ns
 FROM steps_where();
