@@ -13,6 +13,7 @@ from benchmarks import (
     fleet_cost,
     gate_accuracy,
     import_cost,
+    many_ranks_cost,
     native_range_cost,
     phases_cost,
     pipeline_cost,
@@ -48,6 +49,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "first-token": first_token.run,
     "gate": gate_accuracy.run,
     "explain": explain_accuracy.run,
+    "many-ranks": many_ranks_cost.run,
 }
 
 

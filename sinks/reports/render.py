@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, TextIO
 
 import duckdb
@@ -32,6 +32,8 @@ _UNPRINTABLE = {
     for codes in (range(0x20), range(0x7F, 0xA0), range(0x2028, 0x202F), range(0x2066, 0x206A))
     for code in codes
 }
+
+_MAX_RANK_RANGES = 12
 
 
 def render(
@@ -163,6 +165,21 @@ def format_time(time_ns: int, separator: str = " ", precision: str = "seconds") 
 def format_list(values: Sequence[object], most: int, separator: str = ", ") -> str:
     listed = separator.join(map(repr, values[:most]))
     return f"{listed} and {len(values) - most:,} more" if len(values) > most else listed
+
+
+def format_ranks(ranks: Iterable[int]) -> str:
+    """Such as `0-3, 7`."""
+    ordered = sorted(set(ranks))
+    spans = [
+        [rank for _, rank in consecutive]
+        for _, consecutive in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    ]
+    text = ", ".join(
+        f"{span[0]}-{span[-1]}" if len(span) > 2 else ", ".join(map(str, span))
+        for span in spans[:_MAX_RANK_RANGES]
+    )
+    rest = sum(map(len, spans[_MAX_RANK_RANGES:]))
+    return f"{text} and {rest:,} more" if rest else text
 
 
 def _scaled(amount: float, units: list[str], base: int) -> str:

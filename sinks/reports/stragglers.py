@@ -1,67 +1,44 @@
 """The `stragglers` report: the ranks that the others wait for."""
 
 from itertools import groupby
-from typing import Any, TextIO
+from typing import TextIO
 
 import duckdb
 
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.caveats import graph_note, has_whole_graphs
-from gputrail.sinks.reports.columns import Column, show
+from gputrail.sinks.reports.caveats import graph_note
+from gputrail.sinks.reports.columns import Column, show, tail_of
+from gputrail.sinks.reports.late_ranks import Rank, describe_attempt
 from gputrail.sinks.reports.render import format_duration
 
-_Rank = dict[str, Any]
+_TABLE_RANKS = 32  # of each attempt
+_ORDER = "service, version, run, attempt, confidence IS NULL, late_ns DESC, rank, pid"
 
 _COLUMNS = [
-    *(
-        Column(name, name)
-        for name in ("service", "version", "run", "host", "rank", "pid", "device")
-    ),
-    Column("verdict", "verdict"),
-    Column("confidence", "confidence"),
+    *(Column(name, name) for name in ("service", "version", "run")),
+    Column("attempt", "if(max(attempt) OVER () > 1, attempt, NULL)"),
+    *(Column(name, name) for name in ("host", "rank", "pid", "device", "verdict", "confidence")),
     Column("late by", "late_ns", lambda ns: format_duration(max(ns, 0))),
     Column("share", "late_share", lambda share: f"{max(share, 0):.1%}"),
-    *(Column(name, f"{name}_ns", format_duration) for name in ("waited", "step", "outside")),
-    Column("matched", "matched_count || '/' || collective_count"),
-    Column("extra time in", "extra_path"),
-    Column("run id", "run_id"),
+    *(Column(name, f"{name}_ns", format_duration) for name in ("waited", "step")),
+    Column("own", "outside_ns", format_duration),
+    Column(
+        "extra time in",
+        f"coalesce({tail_of('extra_path')}, if(extra_kind = 'kernel', 'kernels', extra_phase))",
+    ),
 ]
 
-_NO_COLLECTIVES = (
-    "no collectives seen, so it cannot be told whether a rank is late. A collective is a kernel "
-    "that communicates, or a range with a name such as all_reduce, gloo:all_gather or barrier."
+_NO_RANKS = (
+    "no collectives seen, and no process has a rank, so it cannot be told whether one is late. "
+    "Record all the ranks of a job, as with `gputrail run -- torchrun ...`, or import their traces."
 )
 
-# The explanation of each value of the view's `reason`.
-_REASONS = {
-    "no collectives seen": "no collectives seen, and no rank's steps are longer than the others'. "
-    "Ranks that wait for each other have equal steps; put a range named all_reduce or barrier "
-    "around the wait",
-    "only one rank": "only one rank has these collectives. Give all ranks one service and version",
-    "ranks repeat": "a rank occurs twice at one time. Give each job its own GPUTRAIL_RUN_ID",
-    "only some ranks have kernels": "only some ranks have kernels; see `processes.sources_off`",
-    "one way": "most communication is broadcast or reduce, in which not every rank waits",
-    "point to point": "most communication is sends and receives, whose partners are not recorded "
-    "and may be other ranks than these",
-    "counts differ": "the ranks have different numbers of collectives, so too few were matched",
-    "times disagree": "the ranks' calls could not be paired: taken in order, some do not fit one "
-    "collective in time, which leaves the rest of their step in doubt. They may be asynchronous, "
-    "or one kernel may serve several collectives or process groups",
-    "the calls may not wait": "the host's calls are short, and may only enqueue the collective",
-    "uneven waits": "a rank is behind in some steps but not in the typical one, by no more than a "
-    "busy host can cause",
-    "folded": "too few steps are raw on all the ranks at once. Keep their spools emptied, and "
-    "raise GPUTRAIL_EVENT_BUDGET or run `gputrail capture --kernel` on all of them",
-    "whole graphs": "the ranks may wait for each other inside CUDA graphs",
-    "too few collectives": "too few steps or collectives were matched. Record a longer run",
-}
 
-
-def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
-    """Print the ranks, and return the findings. CSV and JSON have the columns of the view."""
-    judged = filters.call(  # with no filter on the rank, which is only late beside the others
+def judged_ranks(selection: Selection) -> str:
+    """A query with no filter on the rank, which is late only beside the others."""
+    ranks = filters.call(
         "stragglers_where",
         only_service=selection.service,
         only_version=selection.version,
@@ -69,51 +46,47 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
         since_ns=selection.since_ns,
         until_ns=selection.until_ns,
     )
-    order = "service, version, run, late_ns DESC, rank, pid, device"
-    rows = store.sql(f"FROM {judged} ORDER BY {order}").to_arrow_table()
-    if len(rows) or form is not Format.TABLE:
-        show(duckdb.from_arrow(rows), _COLUMNS, out, form)
-    runs = groupby(rows.to_pylist(), lambda rank: (rank["service"], rank["version"], rank["run"]))
-    findings = []
-    for (service, version, run), ranks in runs:
-        job = repr(service) if version is None else f"{service!r} version {version!r}"
-        findings += [f"{job}, run {run}: {finding}" for finding in _findings(list(ranks))]
-    if not has_whole_graphs(store, selection):
-        return findings or [_NO_COLLECTIVES]
-    findings = findings or [f"cannot tell: {_REASONS['whole graphs']}."]
-    return [*findings, graph_note("Only the waits outside them were measured")]
+    return f"FROM {ranks} ORDER BY {_ORDER}"
 
 
-def _findings(ranks: list[_Rank]) -> list[str]:
-    if suspects := [rank for rank in ranks if rank["confidence"]]:
-        return [_describe_late(rank) for rank in suspects]
-    if reasons := [rank["reason"] for rank in ranks if rank["reason"]]:
-        return [f"cannot tell: {_REASONS[max(reasons, key=reasons.count)]}."]
-    return [
-        f"no straggler among the {len(ranks)} ranks that were recorded. The latest is behind by "
-        f"{max(0, *(rank['late_share'] for rank in ranks)):.1%} of the time."
+def by_attempt(ranks: list[Rank]) -> list[list[Rank]]:
+    """Split the rows of judged_ranks() into the ranks that ran together."""
+    attempts = groupby(ranks, lambda r: (r["service"], r["version"], r["run"], r["attempt"]))
+    return [list(together) for _, together in attempts]
+
+
+def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
+    """Print the ranks, and return the findings. CSV and JSON have every row and column."""
+    rows = store.sql(judged_ranks(selection)).to_arrow_table()
+    ranks = rows.to_pylist()
+    attempts = by_attempt(ranks)
+    restarted = {rank["run"] for rank in ranks if rank["attempt"] > 1}
+    findings = [
+        f"{_name(together[0], together[0]['run'] in restarted)}: {finding}"
+        for together in attempts
+        for finding in describe_attempt(together)
     ]
+    if any(rank["has_whole_graphs"] for rank in ranks):
+        findings.append(graph_note("Only the waits outside them were measured"))
+
+    if form is not Format.TABLE:
+        show(duckdb.from_arrow(rows), _COLUMNS, out, form)
+    elif ranks:
+        is_shown = [place < _TABLE_RANKS for some in attempts for place in range(len(some))]
+        _show_table(duckdb.from_arrow(rows.filter(is_shown)), out)
+        if not all(is_shown):
+            findings.append(f"a run's {_TABLE_RANKS} latest ranks are shown. CSV and JSON have all.")
+    return findings or [_NO_RANKS]
 
 
-def _describe_late(rank: _Rank) -> str:
-    who = f"process {rank['pid'] or rank['process']}"
-    if rank["rank"] is not None:
-        who = f"rank {rank['rank']}"
-    if rank["device"] is not None:
-        who += f" (device {rank['device']})"
-    cost = f"{format_duration(rank['late_ns'])} of {format_duration(rank['elapsed_ns'])}"
-    if rank["source"] == "step":
-        where = " outside graphs" if rank["has_whole_graphs"] else ""
-        cost = f"No collectives seen{where}, but its steps took {cost} more than the others'"
-    else:
-        cost = f"A typical other rank lost {cost} waiting for it"
-    sentence = (
-        f"{who} {'is' if rank['verdict'] == 'late' else 'may be'} late ({rank['confidence']} "
-        f"confidence: behind in {rank['late_rounds']} of {rank['round_count']} rounds). "
-        f"{cost} ({rank['late_share']:.0%})."
-    )
-    if rank["extra_path"] is not None:
-        path = repr(rank["extra_path"])
-        where = f"the kernels of {path}" if rank["extra_kind"] == "kernel" else path
-        sentence += f" It spent {format_duration(rank['extra_ns'])} more than they did in {where}."
-    return sentence
+def _show_table(rows: duckdb.DuckDBPyRelation, out: TextIO) -> None:
+    """Leave out the columns that are empty."""
+    cells = rows.project(", ".join(f'{c.expression} AS "{c.heading}"' for c in _COLUMNS))
+    [counts] = cells.aggregate("count(COLUMNS(*))").fetchall()
+    show(rows, [column for column, count in zip(_COLUMNS, counts, strict=True) if count], out)
+
+
+def _name(rank: Rank, was_restarted: bool) -> str:
+    version = "" if rank["version"] is None else f" version {rank['version']!r}"
+    attempt = f", attempt {rank['attempt']}" if was_restarted else ""
+    return f"{rank['service']!r}{version}, run {rank['run']}{attempt}"

@@ -18,8 +18,8 @@ class Recorder:
         } | ({} if rank is None else {"gputrail.rank": rank})
         self._sequence = self._events = 0
 
-    def batch(self, *spans, state="running", at_ns=None, **lost):
-        """`lost` gives the totals since the process began."""
+    def batch(self, *spans, state="running", at_ns=None, uncounted=0, **lost):
+        """`lost` has the totals since the process began. `uncounted` spans are no events."""
         heartbeat = otlp.span(
             "heartbeat",
             0,
@@ -31,7 +31,7 @@ class Recorder:
             **{f"lost.{reason}": events for reason, events in lost.items()},
         )
         self._sequence += 1
-        self._events += len(spans)
+        self._events += len(spans) - uncounted
         return otlp.message([*spans, heartbeat], self.resource)
 
 

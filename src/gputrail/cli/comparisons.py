@@ -122,15 +122,13 @@ def stragglers(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Find the rank that the others wait for."""
-    from gputrail.sinks.reports import old_data
-    from gputrail.sinks.reports.caveats import caveats
+    from gputrail.sinks.reports.caveats import loss_caveats, untraced_gpu_caveats
     from gputrail.sinks.reports.stragglers import print_stragglers
 
     with querying(settings, run) as store:
-        findings = print_stragglers(store, selection, form, sys.stdout)
-        findings += old_data.expired(store, selection, "spans")
-        folding = "The ranks are compared only in the steps and times that none of them folded"
-        warn(findings + caveats(store, selection, folding))
+        warn(print_stragglers(store, selection, form, sys.stdout))
+        warn(untraced_gpu_caveats(store, selection))
+        warn(loss_caveats(store, selection, "steps that lost events are left out", "totals"))
 
 
 def _times(text: str, both: Selection) -> Selection | None:

@@ -1,295 +1,460 @@
--- One row per run and rank: whether the others wait for it. A rank is a process, and a device too
--- where kernels are compared. `stragglers_where(...)` takes the arguments of `collectives_where`.
+-- One row per rank of each run, and of each attempt if it was restarted: whether the others wait for
+-- it. It compares the ranks' own time, which is a step less its `rank_wait_ns`.
+-- `stragglers_where(only_service := ..., only_version := ..., only_host := ..., since_ns := ...,
+-- until_ns := ...)` judges only the steps that have these labels and times.
 -- [Comparing](comparing.md#judging) has the method.
-CREATE MACRO _median_of_others(sorted, own) AS
-    CASE WHEN own <= sorted[len(sorted) // 2] THEN sorted[len(sorted) // 2 + 1]
-         ELSE sorted[len(sorted) // 2] END;
+
+-- The middle two or three of some values, from which each value's median of the others follows.
+CREATE MACRO _middle(value) AS list_sort(list(value))[count(*) // 2 : (count(*) + 1) // 2 + 1];
+
+CREATE MACRO _median_of_others(middle, own) AS
+    (if(own <= middle[1], middle[2], middle[1]) + if(own <= middle[-2], middle[-1], middle[-2])) / 2;
+
+CREATE MACRO _own_ns(phase_ns, wait_ns) AS coalesce(sum(phase_ns), 0) - coalesce(sum(wait_ns), 0);
 
 CREATE MACRO stragglers_where(
     only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
-WITH calls AS MATERIALIZED (
-    SELECT *, hash(service, version, run) AS job, hash(service, version, process, device) AS member
-    FROM collectives_where(
-        only_service := only_service, only_version := only_version, only_host := only_host,
-        since_ns := since_ns, until_ns := until_ns
-    )
-), work AS NOT MATERIALIZED (
-    SELECT *, hash(service, version, process) AS owner
-    FROM _spans_where(only_service, only_version, only_host, since_ns, until_ns)
-    WHERE kind IN ('range', 'kernel')
-), step_times AS (
-    SELECT s.*, if(lead(step) OVER in_order - 1 = step, lead(began_ns) OVER in_order - began_ns, NULL) AS step_ns
-    FROM (
-        SELECT
-            owner, service, version, process, step, max(host) AS host, max(pid) AS pid, max(rank) AS rank,
-            coalesce(min(start_ns) FILTER (kind = 'range'), min(start_ns)) AS began_ns,
-            max(start_ns + duration_ns) AS end_ns
-        FROM work
-        WHERE step IS NOT NULL
-        GROUP BY owner, service, version, process, step
-    ) AS s
-    ASOF LEFT JOIN (
-        FROM _folded_intervals(only_service, only_version, only_host, NULL, since_ns, until_ns) WHERE by_step
-    ) AS h ON s.process = h.process AND step >= h.first
-    WHERE coalesce(step > h.last, true)
-    WINDOW in_order AS (PARTITION BY s.owner ORDER BY step)
-), _stepping AS (
-    SELECT * EXCLUDE (began_ns), began_ns AS start_ns FROM step_times AS s
-    WHERE rank IS NOT NULL AND step_ns IS NOT NULL
-      AND hash(service, version) NOT IN (SELECT hash(service, version) FROM calls)
-), _members AS (
+WITH bars AS (
     SELECT
-        job, member, hash(service, version, process) AS owner, service, version, run, process, device,
-        max(host) AS host, max(pid) AS pid, max(rank) AS rank, max(kind) AS source, max(run_id) AS run_id,
-        count(*) AS seen, count(collective) AS matched,
-        count(*) FILTER (unmatched = 'folded') AS folded_calls,
-        coalesce(mode(nullif(unmatched, 'folded')), max(unmatched)) AS obstacle,
-        min(step) FILTER (collective IS NOT NULL) AS from_step,
-        max(step) FILTER (collective IS NOT NULL) AS to_step,
-        bool_or(kind = 'range' AND regexp_matches(name, '^[nrx]ccl:')) AS only_enqueues,
-        -- Ranks start at different times, so the wait in the first collective says nothing.
-        min(start_ns + duration_ns) FILTER (collective IS NOT NULL) AS from_ns,
-        max(start_ns + duration_ns) FILTER (collective IS NOT NULL) AS to_ns
-    FROM calls
-    GROUP BY job, member, service, version, run, process, device
+        0.03 AS late,          -- a late rank costs this share of the time,
+        0.05 AS late_on_host,  -- and with no GPU it also works this much longer than the others
+        0.15 AS moving,        -- the share of the time from which slowness that moves is a verdict
+        0.1 AS uneven_phase,   -- a difference in one phase that equal own times cannot account for
+        100_000 AS wait_ns,    -- a call that takes less in each step may only start the exchange
+        5 AS steps, 30 AS steps_of_stretch, 4 AS standard_errors
+), from_spans AS MATERIALIZED (
+    SELECT
+        * EXCLUDE (gpu_busy_ns, gpu_idle_ns, gpu_comm_ns, gpu_exposed_comm_ns, gpu_graph_ns, device_count),
+        gpu_busy_ns // device_count AS busy_ns, gpu_idle_ns // device_count AS idle_late_ns,
+        gpu_exposed_comm_ns // device_count AS min_exposed_comm_ns, gpu_comm_ns AS comm_ns, gpu_graph_ns AS graph_ns
+    FROM _raw_steps(only_service, only_version, only_host, NULL, since_ns, until_ns)
+), records AS NOT MATERIALIZED (
+    -- There can be millions, so a record's rows for the host and for devices are never joined. Each
+    -- use of them adds them up at once.
+    FROM _steps
+    WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host)
+      AND _in_time(start_ns, start_ns, since_ns, until_ns)
     UNION ALL BY NAME
+    FROM from_spans
+), lives AS (
     SELECT
-        hash(s.service, s.version, run) AS job, owner AS member, owner, s.service, s.version, run,
-        s.process, max(host) AS host, max(pid) AS pid, max(rank) AS rank, 'step' AS source, max(run_id) AS run_id,
-        0 AS seen, 0 AS matched, min(start_ns) AS from_ns, max(end_ns) AS to_ns
-    FROM _stepping AS s JOIN _runs_of('_stepping') AS r ON owner = hash(r.service, r.version, r.process)
-    GROUP BY owner, s.service, s.version, run, s.process
-), folded_intervals AS MATERIALIZED (
-    FROM _folded_intervals_of_jobs('_members', only_service, only_version, only_host, since_ns, until_ns)
-), members AS (
-    -- Folded steps have no times, so they are taken to be as long as the others.
+        process, min(start_ns) AS first_ns, max(start_ns) AS last_ns, min(step) AS first_step,
+        max(step) FILTER (step_count > 0) AS last_step, sum(step_count) AS step_count,
+        min(step) FILTER (step_count > 1) AS first_merged_step, max(step) FILTER (busy_ns > 0) AS last_gpu_step,
+        count(rank_wait_ns) > 0 OR max(comm_ns) > 0 AS shows_waits
+    FROM records WHERE step IS NOT NULL GROUP BY process
+), seated AS (
     SELECT
-        m.*, steps_out IS NOT NULL AS has_folded,
-        to_ns - from_ns - coalesce(ns_out, 0) AS outer_ns,
-        outer_ns - coalesce(outer_ns::HUGEINT * steps_out // (steps_out + steps_in), 0) AS judged_ns
-    FROM _members AS m
-    LEFT JOIN (
-        SELECT
-            member,
-            sum(if(by_step AND first > from_step AND last < to_step, last - first + 1, 0)) AS steps_out,
-            sum(if(by_step, 0, greatest(least(last, to_ns) - greatest(first, from_ns), 0))) AS ns_out
-        FROM _members JOIN folded_intervals USING (job)
-        GROUP BY member
-    ) USING (member)
-    LEFT JOIN (
-        SELECT member, count(*) AS steps_in
-        FROM step_times JOIN _members AS m USING (owner)
-        ASOF LEFT JOIN (FROM folded_intervals WHERE by_step) AS h ON m.job = h.job AND step >= h.first
-        WHERE step > from_step AND step <= to_step AND coalesce(step > h.last, true)
-        GROUP BY member
-    ) USING (member)
-), inside AS (
-    SELECT c.* FROM calls AS c JOIN members USING (member)
-    WHERE start_ns >= from_ns AND start_ns < to_ns AND unmatched IS DISTINCT FROM 'folded'
-), samples AS (
+        l.* EXCLUDE (process), process, coalesce(only_service, m.service) AS service,
+        coalesce(only_version, m.version) AS version, run, host, m.pid, rank, state,
+        dense_rank() OVER (ORDER BY run, coalesce(only_service, m.service), coalesce(only_version, m.version)) AS run_number,
+        row_number() OVER (PARTITION BY run, m.service, m.version, coalesce(rank::VARCHAR, process) ORDER BY l.first_ns) AS life
+    FROM _run_members AS m LEFT JOIN lives AS l USING (process)
+    WHERE NOT is_launcher AND (rank IS NOT NULL OR shows_waits) AND (l.step_count > 0
+        OR _is(m.service, only_service) AND _is(m.version, only_version) AND _is(host, only_host)
+            AND _in_time(m.first_ns, m.last_ns, since_ns, until_ns))
+    -- A rank's helpers, such as its loader's workers, have no steps. One stands for a rank that has none.
+    QUALIFY l.step_count > 0 OR row_number() OVER (
+        PARTITION BY run, m.service, m.version, rank ORDER BY l.step_count DESC NULLS LAST, m.first_ns, process
+    ) = 1
+), members AS MATERIALIZED (
+    -- An attempt begins when a rank is taken again, so clocks matter only in a run that was restarted.
     SELECT
-        job, member, waited_ns AS wait_ns, duration_ns AS took_ns,
-        CASE WHEN count(step) OVER (PARTITION BY job) > 0 THEN step
-             ELSE min(start_ns) OVER (PARTITION BY collective) END AS step_or_call
-    FROM inside
-    WHERE collective IS NOT NULL
-    UNION ALL
-    SELECT job, member, -step_ns, step_ns, step FROM _stepping JOIN members USING (owner)
-    QUALIFY count(*) OVER (PARTITION BY job, step) = count(DISTINCT member) OVER (PARTITION BY job)
-), typical AS (
-    SELECT member, median(behind_ns) * count(*) AS typical_late_ns
+        s.*, coalesce(attempt, 1) AS attempt, row_number() OVER ()::INTEGER AS member,
+        dense_rank() OVER (ORDER BY s.run_number, coalesce(attempt, 1))::INTEGER AS job
+    FROM seated AS s
+    ASOF LEFT JOIN (SELECT run_number, life AS attempt, min(first_ns) AS began_ns FROM seated GROUP BY ALL) AS a
+        ON s.run_number = a.run_number AND s.first_ns + (s.last_ns - s.first_ns) // 2 >= began_ns
+), jobs AS (
+    -- The steps that most ranks have, after the warm-up. A running process's newest GPU work may be incomplete.
+    SELECT
+        job, -quantile_disc(-first_step, 0.5) AS first_step,
+        quantile_disc(if(coalesce(state, 'lost') = 'lost', least(last_step, last_gpu_step - 1), last_step), 0.5) AS to_step,
+        max(step_count) AS step_count, min(first_merged_step) AS first_merged_step, bool_or(state = 'imported') AS is_import
+    FROM members WHERE step_count > 0 GROUP BY job
+), plans AS (
+    SELECT
+        job, to_step,
+        least(first_merged_step, first_step + CASE
+            WHEN is_import THEN (first_step = 0 AND step_count > 1)::INTEGER
+            ELSE least(10, greatest(step_count // 5, 1)) * greatest((to_step - first_step) // step_count, 1)
+        END)::BIGINT AS from_step,
+        40 / greatest(to_step - from_step + 1, 40) AS rounds_per_step,
+        (sum(step_count * member_count) OVER () // 200_000 + 1)::UBIGINT AS sampled_one_in
+    FROM jobs JOIN (SELECT job, count(*) AS member_count FROM members GROUP BY job) USING (job)
+), judged_records AS NOT MATERIALIZED (
+    SELECT r.*, member, job, sampled_one_in, floor((step - from_step) * rounds_per_step)::INTEGER AS round
     FROM (
-        SELECT
-            member, sum(wait_ns) AS summed_wait_ns,
-            _median_of_others(list_sort(list(summed_wait_ns) OVER (PARTITION BY job, step_or_call)), summed_wait_ns) - summed_wait_ns AS behind_ns
-        FROM samples
-        WHERE step_or_call IS NOT NULL AND job IN (SELECT job FROM members WHERE source != 'kernel')
-        GROUP BY job, step_or_call, member
-    )
-    GROUP BY member
-), rounds AS (
-    -- Neighbouring steps are alike, so the evidence is at most 20 rounds, which divide the run.
+        FROM records WHERE step IS NOT NULL AND (busy_ns IS NOT NULL OR duration_ns IS NULL OR other_ns IS NOT NULL)
+        UNION ALL BY NAME
+        -- Work whose launch was not seen has no step of its own.
+        SELECT work.* REPLACE (host_row.step AS step)
+        FROM (FROM records WHERE step IS NULL AND first_ns IS NOT NULL) AS work
+        JOIN (FROM records WHERE step IS NOT NULL AND duration_ns IS NOT NULL) AS host_row USING (process, start_ns)
+    ) AS r
+    JOIN (SELECT process, member, plans.* FROM members JOIN plans USING (job)) USING (process)
+    ANTI JOIN (SELECT process, start_ns FROM records WHERE lacks_work = 1) USING (process, start_ns)
+    WHERE step BETWEEN from_step AND to_step AND step_count IS DISTINCT FROM 0
+), round_sums AS (
+    -- Neighbouring steps are alike, so the evidence is at most 40 rounds of consecutive steps.
     SELECT
-        job, member, round, sum(wait_ns) AS summed_wait_ns, sum(took_ns) AS took_ns,
-        _median_of_others(list_sort(list(summed_wait_ns) OVER (PARTITION BY job, round)), summed_wait_ns) - summed_wait_ns AS behind_ns
-    FROM samples JOIN (
-        SELECT job, step_or_call, ntile(20) OVER (PARTITION BY job ORDER BY step_or_call) AS round
-        FROM samples WHERE step_or_call IS NOT NULL GROUP BY job, step_or_call
-    ) USING (job, step_or_call)
+        job, member, round, min(step) AS from_step, max(coalesce(last_step, step)) AS to_step,
+        sum(step_count)::BIGINT AS step_count, sum(duration_ns)::DOUBLE AS elapsed_ns,
+        max(coalesce(max_duration_ns, duration_ns)) AS slowest_ns,
+        greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count, min(device) AS device,
+        sum(rank_wait_ns)::DOUBLE AS host_wait_ns, sum(run_queue_ns)::DOUBLE AS run_queue_ns,
+        sum(busy_ns) / device_count AS busy_ns, coalesce(sum(min_exposed_comm_ns), 0) / device_count AS exposed_ns,
+        (coalesce(sum(idle_late_ns), 0) + coalesce(sum(idle_waiting_ns), 0) + coalesce(sum(idle_other_ns), 0)) / device_count AS idle_ns,
+        sum(comm_ns) > 0 AS communicates, sum(graph_ns) > 0 AS has_whole_graphs,
+        [
+            _own_ns(data_ns, data_wait_ns), _own_ns(forward_ns, forward_wait_ns), _own_ns(backward_ns, backward_wait_ns),
+            _own_ns(optimizer_ns, optimizer_wait_ns), _own_ns(checkpoint_ns, checkpoint_wait_ns),
+            _own_ns(evaluation_ns, evaluation_wait_ns), coalesce(sum(gc_ns), 0), coalesce(sum(compile_ns), 0)
+        ]::DOUBLE[] AS phases_ns
+    FROM judged_records
     GROUP BY job, member, round
+), round_times AS MATERIALIZED (
+    SELECT
+        *,
+        least(if(busy_ns IS NULL, coalesce(host_wait_ns, 0), _wait_beside_gpu_ns(host_wait_ns, exposed_ns, idle_ns)), elapsed_ns) AS waited_ns,
+        (elapsed_ns - waited_ns) / step_count AS own_ns
+    FROM round_sums WHERE step_count > 0
+), rounds AS MATERIALIZED (
+    SELECT
+        r.*, _median_of_others(middle, own_ns) AS others_ns, (own_ns - others_ns) * step_count AS late_ns,
+        greatest(bars.late * elapsed_ns, if(communicates, 0, bars.late_on_host * others_ns * step_count)) AS bar_ns
+    FROM round_times AS r
+    JOIN (SELECT job, round, _middle(own_ns) AS middle FROM round_times GROUP BY ALL HAVING count(*) > 1) USING (job, round), bars
+), stretches AS (
+    -- Each rank's costliest run of rounds in which it was late by twice the bar.
+    SELECT
+        member, sum(late_ns) AS stretch_ns, sum(step_count) AS stretch_steps, min(from_step) AS stretch_from,
+        max(to_step) AS stretch_to, max(least(slowest_ns - elapsed_ns / step_count, late_ns)) AS stall_ns
+    FROM (
+        SELECT *, round - row_number() OVER (PARTITION BY member ORDER BY round) AS stretch
+        FROM rounds WHERE late_ns >= 2 * bar_ns
+    )
+    GROUP BY member, stretch
+    QUALIFY row_number() OVER (PARTITION BY member ORDER BY stretch_ns DESC, stretch) = 1
+), single_steps AS MATERIALIZED (
+    -- What a round's sum hides shows in single steps. Of a large job, a sample is enough.
+    SELECT
+        job, member, step, sum(duration_ns)::DOUBLE AS step_ns, greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count,
+        step_ns - least(step_ns, if(sum(busy_ns) IS NULL, coalesce(sum(rank_wait_ns), 0), _wait_beside_gpu_ns(
+            sum(rank_wait_ns), sum(min_exposed_comm_ns) / device_count, step_ns - sum(busy_ns) / device_count
+        ))) AS own_ns
+    FROM judged_records
+    WHERE hash(step) % sampled_one_in = 0
+    GROUP BY job, member, step
+    HAVING max(step_count) = 1
+), step_spreads AS MATERIALIZED (
+    SELECT job, step, max(own_ns) AS most_ns, quantile_disc(own_ns, 0.5) AS middle_ns, max(step_ns) AS longest_ns
+    FROM single_steps GROUP BY job, step HAVING count(*) > 1
+), totals AS (
+    SELECT
+        member, sum(step_count)::BIGINT AS judged_steps, sum(elapsed_ns) AS elapsed_ns, sum(late_ns) AS late_ns,
+        sum(bar_ns) AS bar_ns, sum(waited_ns) AS waited_ns, sum(run_queue_ns) AS run_queue_ns, count(*) AS round_count,
+        count(*) FILTER (late_ns > 0) AS late_rounds, count(*) FILTER (waited_ns > 0 OR communicates) AS waiting_rounds,
+        avg(late_ns) * sqrt(count(*)) / greatest(stddev_samp(late_ns), 1) AS score, median(late_ns / bar_ns) AS usual_bars,
+        median(elapsed_ns / step_count) AS step_ns, median(own_ns) AS outside_ns,
+        min(from_step) AS from_step, max(to_step) AS to_step,
+        CASE WHEN bool_or(communicates) THEN 'kernel' WHEN count(host_wait_ns) > 0 THEN 'range' ELSE 'step' END AS source,
+        count(busy_ns) > 0 AS has_kernels, coalesce(bool_or(has_whole_graphs), false) AS own_graphs,
+        if(max(device_count) = 1, min(device), NULL) AS device
+    FROM rounds GROUP BY member
 ), measured AS (
     SELECT
-        *,
-        count(*) OVER of_run AS rank_count,
-        if(source = 'step', took_ns, judged_ns) AS elapsed_ns,
-        late_ns / nullif(elapsed_ns, 0) AS late_share,
-        if(source = 'kernel', 0.03, 0.1) AS least_share,
-        min(source) OVER of_run != max(source) OVER of_run AS mixed,
-        source = 'step' OR (
-            max(matched / greatest(seen - folded_calls, 1)) OVER of_run >= 0.5
-            AND min(coalesce(took_ns / nullif(inside_ns, 0), 0)) OVER of_run >= 0.5
-        ) AS covered,
-        source = 'range' AND (only_enqueues OR count(DISTINCT coalesce(host, process)) OVER of_run > 1)
-            AND max(took_ns / nullif(elapsed_ns, 0)) OVER of_run < least_share AS may_not_wait,
-        count(DISTINCT (rank, device)) FILTER (rank IS NOT NULL) OVER of_run < count(rank) OVER of_run AS repeats,
-        bool_or(process IN (
-            SELECT process FROM _whole_graphs_where(only_service, only_version, only_host, NULL, since_ns, until_ns)
-        )) OVER of_run AS has_whole_graphs
-    FROM members
+        m.* EXCLUDE (first_ns, last_ns, first_step, last_step), t.* EXCLUDE (member, late_ns), s.* EXCLUDE (member),
+        late_steps_share, moving_share,
+        coalesce(stretch_steps >= bars.steps_of_stretch AND stall_ns < stretch_ns / 2, false) AS has_stretch,
+        has_stretch AND usual_bars < 1 AND stretch_ns >= t.late_ns / 2 AS is_for_a_stretch,
+        if(is_for_a_stretch, stretch_ns, t.late_ns) AS late_ns,
+        t.late_ns >= bar_ns OR is_for_a_stretch AS is_over_bar,
+        round_count >= bars.steps AND t.late_ns >= bar_ns AND (
+            score >= bars.standard_errors OR late_rounds >= 0.9 * round_count AND usual_bars >= 1
+        ) AS is_steady,
+        count(*) OVER of_job AS rank_count,
+        count(m.step_count) OVER of_job AS stepping_count,
+        count(DISTINCT rank) OVER of_job < count(rank) OVER of_job AS ranks_repeat,
+        coalesce(bool_or(own_graphs) OVER of_job, false) AS has_whole_graphs,
+        bool_or(source = 'kernel') OVER of_job AND bool_or(NOT has_kernels) OVER of_job AS some_lack_kernels,
+        bool_and(source = 'step') OVER of_job AS none_shows_waits,
+        bool_or(source = 'step') OVER of_job AS some_show_no_waits,
+        max(waited_ns / judged_steps) OVER of_job AS most_wait_ns
+    FROM members AS m
+    LEFT JOIN totals AS t USING (member)
+    LEFT JOIN stretches AS s USING (member)
     LEFT JOIN (
-        SELECT
-            member, count(behind_ns) AS round_count, count(*) FILTER (behind_ns > 0) AS late_rounds,
-            sum(behind_ns) AS late_ns, sum(summed_wait_ns) AS wait_ns, sum(took_ns) AS took_ns,
-            median(behind_ns) AS usual_ns,
-            avg(behind_ns) * sqrt(round_count) / greatest(stddev_samp(behind_ns), 1) AS score
-        FROM rounds GROUP BY member
+        SELECT member, avg((own_ns - middle_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share
+        FROM single_steps JOIN step_spreads USING (job, step), bars GROUP BY member
     ) USING (member)
-    LEFT JOIN (SELECT member, sum(duration_ns) AS inside_ns FROM inside GROUP BY member) USING (member)
-    LEFT JOIN typical USING (member)
-    WINDOW of_run AS (PARTITION BY job)
-), judged AS (
+    LEFT JOIN (
+        SELECT job, sum(most_ns - middle_ns) / nullif(sum(longest_ns), 0) AS moving_share FROM step_spreads GROUP BY job
+    ) USING (job), bars
+    WINDOW of_job AS (PARTITION BY job)
+), parts AS (
+    -- Each rank's own time in each phase, in its kernels and waiting for a CPU, in the steps in which it was late.
+    SELECT
+        job, member, round, step_count, unnest(range(1, 12)) AS part,
+        unnest(phases_ns || [elapsed_ns - coalesce(host_wait_ns, 0) - list_sum(phases_ns), busy_ns - exposed_ns, run_queue_ns]) / step_count AS part_ns
+    FROM round_times
+), extras AS (
+    SELECT
+        member, arg_max(part, (ns, part)) FILTER (part <= 9) AS phase, max(ns) FILTER (part <= 9) AS in_phase_ns,
+        max(ns) FILTER (part = 10) AS in_kernels_ns, max(ns) FILTER (part = 11) AS extra_run_queue_ns
+    FROM (
+        SELECT member, part, sum((part_ns - _median_of_others(middle, part_ns)) * p.step_count) AS ns
+        FROM parts AS p
+        JOIN (SELECT job, round, part, _middle(part_ns) AS middle FROM parts WHERE part_ns IS NOT NULL GROUP BY ALL HAVING count(*) > 1)
+            USING (job, round, part)
+        JOIN (SELECT member, round, from_step FROM round_times) AS r USING (member, round)
+        JOIN measured AS m USING (member)
+        WHERE NOT is_for_a_stretch OR r.from_step BETWEEN stretch_from AND stretch_to
+        GROUP BY member, part
+    )
+    GROUP BY member
+), suspected AS (
+    SELECT
+        m.*, e.* EXCLUDE (member),
+        CASE
+            WHEN coalesce(step_count, 0) = 0 THEN 'no steps'
+            WHEN stepping_count = 1 THEN 'only one rank'
+            WHEN ranks_repeat THEN 'ranks repeat'
+            WHEN round_count IS NULL THEN 'too few steps'
+            WHEN some_lack_kernels THEN 'only some ranks have kernels'
+            -- A rank whose waits are not seen would seem to work all the time.
+            WHEN some_show_no_waits AND NOT none_shows_waits THEN if(has_whole_graphs, 'whole graphs', 'only some ranks show waits')
+        END AS blocked,
+        -- A rank that is far ahead of one that is always late waits too, and is not waited for.
+        is_over_bar AND (is_for_a_stretch OR late_ns / elapsed_ns >= coalesce(
+            max(late_ns / elapsed_ns) FILTER (is_steady AND late_steps_share >= 0.75) OVER of_job / 2, 0
+        )) AS is_waited_for,
+        -- The others take longer too where no one rank accounts for the time that single steps lose.
+        coalesce(NOT some_show_no_waits AND judged_steps >= bars.steps AND moving_share >= bars.moving
+            AND max(greatest(late_ns, if(has_stretch, stretch_ns, 0)) / elapsed_ns) OVER of_job < 0.6 * moving_share, false) AS is_moving,
+        source = 'range' AND NOT has_kernels AND max(in_phase_ns / elapsed_ns) OVER of_job >= bars.uneven_phase AS has_uneven_phases
+    FROM measured AS m LEFT JOIN extras AS e USING (member), bars
+    WINDOW of_job AS (PARTITION BY job)
+), judged AS MATERIALIZED (
     SELECT
         *,
+        coalesce(blocked IS NULL AND is_waited_for AND (NOT is_moving OR is_steady AND usual_bars >= 1), false) AS is_suspect,
         CASE
-            WHEN rank_count = 1 THEN 'only one rank'
-            WHEN repeats THEN 'ranks repeat'
-            -- A wait that was seen is real. That none was seen says nothing of the waits inside graphs.
-            WHEN has_whole_graphs AND (
-                mixed OR NOT covered OR NOT coalesce(bool_or(late_share >= least_share) OVER (PARTITION BY job), false)
-            ) THEN 'whole graphs'
-            WHEN mixed THEN 'only some ranks have kernels'
-            WHEN NOT covered OR (source != 'step' AND round_count IS NULL) THEN coalesce(obstacle, 'too few collectives')
-        END AS blocked,
-        round_count >= 5 AND (
-            score >= 4 OR (late_rounds >= 0.9 * round_count AND usual_ns * round_count >= least_share * elapsed_ns)
-        ) AS steady,
-        -- Ranks that share a host's cores are scheduled unevenly, which shows in some steps only.
-        late_share >= least_share AND late_share < 0.3 AND typical_late_ns < least_share * elapsed_ns AS uneven,
+            WHEN blocked IS NOT NULL THEN blocked
+            WHEN is_suspect OR is_moving THEN NULL
+            WHEN has_whole_graphs THEN 'whole graphs'
+            WHEN none_shows_waits OR max(waiting_rounds / round_count) OVER of_job < 0.5 THEN 'no collectives seen'
+            WHEN judged_steps < bars.steps THEN 'too few steps'
+            WHEN source = 'range' AND most_wait_ns < bars.wait_ns THEN 'the calls may not wait'
+            WHEN has_uneven_phases AND NOT bool_or(is_over_bar) OVER of_job THEN 'uneven phases'
+        END AS reason,
         CASE
-            WHEN blocked IS NOT NULL OR uneven THEN 'unknown'
-            WHEN late_share >= least_share THEN if(steady, 'late', 'maybe late')
-            WHEN has_whole_graphs OR source = 'step' OR may_not_wait OR round_count < 3 THEN 'unknown'
+            WHEN reason IS NOT NULL THEN 'unknown'
+            WHEN is_suspect THEN if(is_steady OR is_for_a_stretch, 'late', 'maybe late')
+            WHEN is_moving THEN 'late in turn'
             ELSE 'on time'
-        END AS verdict,
-        verdict IN ('late', 'maybe late') AS suspect
-    FROM measured
-), spent AS (
-    SELECT s.job, member, kind, path, sum(ns) AS ns
-    FROM (
-        SELECT
-            job, member, kind, path, sum(coalesce(self_ns, duration_ns)) AS ns,
-            step IS NOT NULL AS by_step, if(has_folded, coalesce(step, start_ns), 0) AS step_or_time
-        FROM work AS w JOIN judged AS j USING (owner)
-        WHERE job IN (SELECT job FROM judged WHERE suspect)
-          AND start_ns >= from_ns AND start_ns < to_ns AND path != ''
-          AND (kind = 'range' OR j.device IS NULL OR w.device = j.device)
-          AND NOT if(kind = 'kernel', _communicates(name), _names_a_collective(name))
-        GROUP BY ALL
-    ) AS s
-    ASOF LEFT JOIN folded_intervals AS h ON s.job = h.job AND s.by_step = h.by_step AND step_or_time >= h.first
-    WHERE coalesce(step_or_time > h.last, true)
-    GROUP BY ALL
-), causes AS (
-    SELECT member, arg_max({'path': path, 'kind': kind, 'ns': extra_ns}, extra_ns * if(kind = 'kernel', 1.25, 1)) AS cause
-    FROM (
-        SELECT
-            member, path, kind, late_ns,
-            list_sort(list(ns) OVER (PARTITION BY job, kind, path)) AS known,
-            ns - _median_of_others(list_resize([0::HUGEINT], rank_count - len(known), 0) || known, ns) AS extra_ns
-        FROM spent JOIN judged USING (job, member)
-    )
-    WHERE extra_ns >= late_ns / 2
-    GROUP BY member
-), median_steps AS (
+        END AS verdict
+    FROM suspected, bars
+    WINDOW of_job AS (PARTITION BY job)
+), looked_into AS MATERIALIZED (
+    -- The rollups are large, so only those of the latest ranks are read, and of a few typical ones.
+    SELECT job, member, process, is_suspect FROM judged
+    WHERE job IN (SELECT job FROM judged WHERE is_suspect) AND late_ns IS NOT NULL
+    QUALIFY row_number() OVER (PARTITION BY job, is_suspect ORDER BY if(is_suspect, -late_ns, abs(late_ns)), member) <= if(is_suspect, 16, 3)
+), nodes AS MATERIALIZED (
     SELECT
-        member, median(step_ns)::BIGINT AS step_ns,
-        CASE WHEN count(in_collectives_ns) > 0
-             THEN median(greatest(0, step_ns - coalesce(in_collectives_ns, 0)))::BIGINT END AS outside_ns
-    FROM step_times JOIN members USING (owner)
-    LEFT JOIN (SELECT member, step, sum(duration_ns) AS in_collectives_ns FROM calls GROUP BY ALL) USING (member, step)
-    WHERE step_ns IS NOT NULL
-    GROUP BY member
+        job, member, is_suspect, kind, name, path, first_step, last_step, window_ns, execution_count,
+        if(kind = 'range', self_time_ns, total_time_ns) AS ns, if(kind = 'range', max_self_ns, max_time_ns) AS longest_ns
+    FROM _rollups JOIN looked_into USING (process)
+    WHERE kind IN ('range', 'kernel') AND first_step IS NOT NULL AND _in_windows(window_ns, window_length_ns, since_ns, until_ns)
+), names AS MATERIALIZED (
+    SELECT
+        *, if(kind = 'kernel', _communicates(name), _names_a_wait(name) OR regexp_matches(name, '^(gloo|mpi|[nrx]ccl):')) AS is_exchange,
+        is_exchange AND regexp_matches(name, '(?i)send|recv') AS is_point_to_point
+    FROM (SELECT DISTINCT job, kind, name FROM nodes)
+), paths AS (
+    -- A window can reach into the warm-up, so the longest execution of a node that is in most steps is left out.
+    SELECT
+        s.member AS suspect, n.member, kind, path,
+        sum(ns) - if(sum(execution_count) * 2 > any_value(s.judged_steps), coalesce(max(longest_ns), 0), 0) AS ns,
+        max(max(last_step)) OVER of_rank - min(min(first_step)) OVER of_rank + 1 AS step_count
+    FROM nodes AS n JOIN names USING (job, kind, name)
+    JOIN (FROM judged SEMI JOIN looked_into USING (member) WHERE is_suspect) AS s
+        ON n.job = s.job AND (n.member = s.member OR NOT n.is_suspect)
+    WHERE NOT is_exchange AND path != ''
+      AND last_step >= if(is_for_a_stretch, stretch_from, from_step) AND first_step <= if(is_for_a_stretch, stretch_to, to_step)
+    GROUP BY s.member, n.member, kind, path
+    WINDOW of_rank AS (PARTITION BY s.member, n.member)
+), causes AS (
+    SELECT member, path, ns
+    FROM (
+        SELECT
+            suspect AS member, kind, path, max(ns) FILTER (p.member = suspect) AS own_ns,
+            own_ns - max(step_count) FILTER (p.member = suspect) * coalesce(median(ns / step_count) FILTER (p.member != suspect), 0) AS ns
+        FROM paths AS p GROUP BY suspect, kind, path
+    )
+    JOIN judged USING (member)
+    WHERE ns >= late_ns / 2 AND (kind = 'kernel') = coalesce(in_kernels_ns >= late_ns / 2, false)
+    QUALIFY row_number() OVER (PARTITION BY member ORDER BY ns DESC, path) = 1
+), checked AS MATERIALIZED (
+    -- A trace may lack a range for a wait. So beside a later rank whose extra work has a name, time
+    -- that is in none of the step's ranges accuses no one.
+    SELECT * EXCLUDE (is_unnamed, may_be_waiting) REPLACE (
+        is_suspect AND NOT may_be_waiting AS is_suspect,
+        if(may_be_waiting, 'unknown', verdict) AS verdict,
+        if(may_be_waiting, 'unnamed time', reason) AS reason,
+        if(is_unnamed, NULL, path) AS path, if(is_unnamed, NULL, in_path_ns) AS in_path_ns
+    )
+    FROM (
+        SELECT
+            j.*, path, ns AS in_path_ns, coalesce(path = 'ProfilerStep', false) AS is_unnamed,
+            is_unnamed AND late_ns < coalesce(max(late_ns) FILTER (is_steady AND NOT is_unnamed) OVER (PARTITION BY job), 0) AS may_be_waiting
+        FROM judged AS j LEFT JOIN causes USING (member)
+    )
+), placed AS (
+    SELECT
+        *, row_number() OVER (PARTITION BY job ORDER BY rank, member) - 1 AS position,
+        avg(is_suspect::INTEGER) OVER (PARTITION BY job, host) AS late_part_of_host,
+        count(*) FILTER (is_suspect) OVER (PARTITION BY job) AS late_count
+    FROM checked
+), late_groups AS (
+    -- A stage's ranks are an equal part of the job, and are neighbours or evenly spaced.
+    SELECT
+        job,
+        CASE
+            WHEN late_count = 1 THEN 'rank'
+            WHEN job IN (SELECT job FROM names WHERE is_point_to_point) AND rank_count % late_count = 0 AND (
+                min(position) // late_count = max(position) // late_count
+                OR count(DISTINCT position % (rank_count // late_count)) = 1
+            ) THEN 'stage'
+            WHEN min(late_part_of_host) = 1 AND count(host) = late_count AND count(DISTINCT host) < late_count THEN 'host'
+            ELSE 'rank'
+        END AS scope
+    FROM placed WHERE is_suspect GROUP BY job, late_count, rank_count
+), described AS (
+    SELECT
+        j.*, if(is_suspect, scope, NULL) AS scope,
+        is_suspect AND coalesce(in_kernels_ns >= late_ns / 2, false) AS is_in_kernels,
+        CASE
+            WHEN NOT is_suspect THEN NULL
+            WHEN is_for_a_stretch THEN 'a stretch'
+            WHEN NOT is_steady AND stall_ns >= late_ns / 2 THEN 'one step'
+            WHEN late_steps_share < 0.5 THEN 'some steps'
+            ELSE 'most steps'
+        END AS late_in,
+        -- The job can gain only until the next rank is the latest. A stage's work must go to the others.
+        CASE
+            WHEN NOT is_suspect THEN if(verdict = 'late in turn', moving_share * elapsed_ns, NULL)
+            WHEN scope = 'stage' THEN elapsed_ns - waited_ns - judged_steps * avg((elapsed_ns - waited_ns) / judged_steps) OVER of_job
+            WHEN late_in != 'most steps' THEN late_ns
+            ELSE late_ns - greatest(max(late_ns) FILTER (verdict = 'on time') OVER of_job, 0)
+        END AS gain_ns
+    FROM checked AS j LEFT JOIN late_groups USING (job)
+    WINDOW of_job AS (PARTITION BY job)
 )
 SELECT
-    service, version, run, host, pid, rank, process, device, verdict,
-    CASE WHEN verdict = 'maybe late' OR (suspect AND source = 'step') THEN 'low'
-         WHEN suspect THEN if(round_count >= 10 AND late_rounds >= 0.9 * round_count, 'high', 'medium')
+    service, version, run, attempt, host, pid, rank, process, device, verdict,
+    CASE WHEN verdict = 'maybe late' OR is_suspect AND source = 'step' THEN 'low'
+         WHEN is_suspect THEN if(round_count >= 10 AND late_rounds >= 0.9 * round_count, 'high', 'medium')
     END AS confidence,
-    CASE WHEN verdict = 'unknown' THEN coalesce(blocked, CASE
-        WHEN has_whole_graphs THEN 'whole graphs'
-        WHEN source = 'step' THEN 'no collectives seen'
-        WHEN uneven THEN 'uneven waits'
-        WHEN may_not_wait THEN 'the calls may not wait'
-        WHEN folded_calls > 0 THEN 'folded'
-        ELSE 'too few collectives' END)
-    END AS reason,
-    if(blocked IS NULL, late_ns, NULL)::BIGINT AS late_ns,
-    if(blocked IS NULL, late_share, NULL) AS late_share,
-    if(blocked IS NULL AND source != 'step', wait_ns, NULL)::BIGINT AS waited_ns,
-    if(blocked IS NULL, elapsed_ns, NULL)::BIGINT AS elapsed_ns,
-    if(blocked IS NULL, late_rounds, NULL) AS late_rounds,
-    if(blocked IS NULL, round_count, NULL) AS round_count,
-    if(suspect, cause.path, NULL) AS extra_path,
-    if(suspect, cause.kind, NULL) AS extra_kind,
-    if(suspect, cause.ns, NULL)::BIGINT AS extra_ns,
-    step_ns, if(has_whole_graphs, NULL, outside_ns) AS outside_ns,
-    source, seen AS collective_count, matched AS matched_count, rank_count, run_id, has_whole_graphs
-FROM judged LEFT JOIN causes USING (member) LEFT JOIN median_steps USING (member);
+    reason, scope, late_in,
+    TRY_CAST(if(blocked IS NULL, late_ns, NULL) AS BIGINT) AS late_ns,
+    if(blocked IS NULL, late_ns / nullif(elapsed_ns, 0), NULL) AS late_share,
+    if(gain_ns IS NULL, NULL, elapsed_ns / nullif(elapsed_ns - greatest(gain_ns, 0), 0)) AS speedup,
+    TRY_CAST(if(source = 'step' OR own_graphs, NULL, waited_ns) AS BIGINT) AS waited_ns,
+    TRY_CAST(elapsed_ns AS BIGINT) AS elapsed_ns,
+    judged_steps AS step_count,
+    if(late_in IN ('a stretch', 'one step'), stretch_from, from_step) AS first_step,
+    if(late_in IN ('a stretch', 'one step'), stretch_to, to_step) AS last_step,
+    late_rounds, round_count,
+    if(is_suspect AND NOT is_in_kernels,
+       ['data', 'forward', 'backward', 'optimizer', 'checkpoint', 'evaluation', 'gc', 'compile', 'other'][phase], NULL) AS extra_phase,
+    TRY_CAST(if(is_suspect, if(is_in_kernels, in_kernels_ns, in_phase_ns), NULL) AS BIGINT) AS extra_phase_ns,
+    path AS extra_path,
+    if(is_suspect, if(is_in_kernels, 'kernel', 'range'), NULL) AS extra_kind,
+    TRY_CAST(in_path_ns AS BIGINT) AS extra_ns,
+    TRY_CAST(extra_run_queue_ns AS BIGINT) AS extra_run_queue_ns,
+    TRY_CAST(run_queue_ns AS BIGINT) AS run_queue_ns,
+    if(blocked IS NULL AND NOT some_show_no_waits, moving_share, NULL) AS uneven_share,
+    TRY_CAST(step_ns AS BIGINT) AS step_ns,
+    TRY_CAST(if(source = 'step' OR has_whole_graphs, NULL, outside_ns) AS BIGINT) AS outside_ns,
+    source, rank_count, has_whole_graphs
+FROM described;
 
-CREATE VIEW stragglers AS
+CREATE VIEW stragglers WITH (defer_binding = true) AS
 SELECT
     service,
     version,
     run,
+    -- 1, and one more after each restart of the run's ranks. Each attempt is judged by itself.
+    attempt,
     host,
     pid,
     rank,
     process,
+    -- The rank's GPU, if it has just one.
     device,
-    -- `late`, `maybe late` (by enough time, but not steadily or not for long), `on time` or
-    -- `unknown`.
+    -- `late`, `maybe late` (by enough time, but not steadily or not for long), `late in turn` (the
+    -- slowness moves from rank to rank), `on time` or `unknown`.
     verdict,
     -- `high`, `medium` or `low`, for a rank that is or may be late.
     confidence,
-    -- Why it is unknown: `no collectives seen`, `too few collectives`, `the calls may not wait`,
-    -- `uneven waits`, `only some ranks have kernels`, `whole graphs`, or the commonest of
-    -- `collectives.unmatched`.
+    -- Why it is unknown: `no collectives seen`, `no steps`, `too few steps`, `only one rank`, `ranks
+    -- repeat`, `only some ranks have kernels`, `only some ranks show waits`, `the calls may not wait`,
+    -- `uneven phases`, `unnamed time` or `whole graphs`.
     reason,
-    -- How much longer the median other rank waited than this one did; negative for an early rank.
-    -- From steps alone, how much longer its steps took.
+    -- What is late: this `rank`, all the ranks of its `host`, or its `stage` of a pipeline.
+    scope,
+    -- When it is late: in `most steps`, `some steps`, `one step` or `a stretch`.
+    late_in,
+    -- How much more time of its own it took than the median other rank; negative for an early rank.
     late_ns,
     -- That as a share of `elapsed_ns`.
     late_share,
-    -- This rank's own wait in the matched collectives.
+    -- How many times as fast the job would be if it were like the others. For a stage, if the work were
+    -- shared evenly, and for `late in turn`, if each step's latest rank were like its median one.
+    speedup,
+    -- Its own wait for other ranks. NULL if that is not seen, or whole graphs may hide some.
     waited_ns,
-    -- The time that was judged: from the end of its first matched collective to that of its last,
-    -- without the steps and times that any rank folded.
+    -- The time of its steps that were judged.
     elapsed_ns,
+    -- How many those were.
+    step_count,
+    -- The first of them. If it is late in `a stretch` or `one step`, the first of the steps that hold that.
+    first_step,
+    -- The last.
+    last_step,
     -- The rounds in which it was later than the median other rank.
     late_rounds,
-    -- All rounds. A round is a step or a collective, or a twentieth of them if there are more.
+    -- All rounds. A round is a step, or a fortieth of them if there are more.
     round_count,
-    -- Where it spent the most time beyond the others, if that is at least half of `late_ns`.
+    -- The phase in which a late rank took the most time beyond the others, or `other`. NULL if it is
+    -- late in its kernels.
+    extra_phase,
+    -- How much more it took there, or in its kernels, than the median other rank.
+    extra_phase_ns,
+    -- The path in which it took the most time beyond the others, if that is at least half of `late_ns`.
+    -- It is looked for in a job's 16 latest ranks.
     extra_path,
-    -- `range` if that is the range's self time, or `kernel` if it is its kernels' time.
+    -- `range` if it is late on its host, where a path's time is its self time, or `kernel` if in its kernels.
     extra_kind,
-    -- How much more it spent there than the median other rank.
+    -- How much more it took in that path than typical other ranks.
     extra_ns,
-    -- Its median step, from start to start. In a synchronous job all ranks have the same.
+    -- How long it waited for a CPU.
+    run_queue_ns,
+    -- How much longer that was than for the median other rank.
+    extra_run_queue_ns,
+    -- The share of the job's time by which each step's latest rank, whichever it was, was behind the median one.
+    uneven_share,
+    -- Its usual step. In a synchronous job all ranks have the same.
     step_ns,
-    -- The median of a step less its collectives. Work that overlaps them is left out with them.
-    -- NULL with whole graphs.
+    -- Its own time in a usual step. NULL if its waits are not seen, and with whole graphs.
     outside_ns,
-    -- What was compared: `kernel` or `range` collectives, or `step` times where there are none.
+    -- Where it was seen to wait: in a `kernel`, or in a `range`. It is `step` if only whole steps were compared.
     source,
-    -- Its raw calls of collectives.
-    collective_count,
-    -- How many of them were matched.
-    matched_count,
-    -- The ranks of this run that were recorded. One that was not cannot be judged.
+    -- The ranks of this attempt that were recorded. One that was not cannot be judged.
     rank_count,
-    run_id,
     -- Whether a rank of this run has [whole graphs](reports.md#cuda-graphs), which may hide collectives.
     -- No rank is then `on time`.
     has_whole_graphs

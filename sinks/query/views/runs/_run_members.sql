@@ -21,7 +21,7 @@ WITH lives AS (
 )
 SELECT
     process, latest.service AS service, latest.version AS version, latest.host AS host,
-    latest.rank AS rank, first_ns, last_ns, first_arrived_ns, last_arrived_ns, state, has_heartbeat,
+    latest.pid AS pid, latest.rank AS rank, first_ns, last_ns, first_arrived_ns, last_arrived_ns, state, has_heartbeat,
     has_events,
     fields[1] AS given_run,
     fields[2] AS launch,

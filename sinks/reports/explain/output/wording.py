@@ -2,10 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from itertools import groupby
 
 from gputrail.sinks.reports.explain.findings import MIN_SHARE, Explanation, Finding, StepTime
-from gputrail.sinks.reports.render import format_duration, printable
+from gputrail.sinks.reports.render import format_duration, format_ranks, printable
 
 _CAUSES = {
     "data_loading": "Waiting for data",
@@ -28,7 +27,6 @@ _CAUSES = {
     "prefill": "Processing prompts",
     "decode": "Decoding tokens",
 }
-_MAX_RANK_RANGES = 12
 
 NOTHING_FOUND = "Nothing found"
 CANNOT_TELL = "Cannot tell"
@@ -87,17 +85,7 @@ def cost(finding: Finding) -> str | None:
 
 def ranks(finding: Finding) -> str:
     """Such as `0-3, 7`, or nothing for a job that has no ranks."""
-    ordered = sorted(set(finding.ranks))
-    spans = [
-        [rank for _, rank in consecutive]
-        for _, consecutive in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
-    ]
-    text = ", ".join(
-        f"{span[0]}-{span[-1]}" if len(span) > 2 else ", ".join(map(str, span))
-        for span in spans[:_MAX_RANK_RANGES]
-    )
-    rest = sum(map(len, spans[_MAX_RANK_RANGES:]))
-    return f"{text} and {rest:,} more" if rest else text
+    return format_ranks(finding.ranks)
 
 
 def breakdowns(steps: StepTime | None) -> dict[str, list[Part]]:

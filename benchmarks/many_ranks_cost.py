@@ -1,0 +1,80 @@
+"""The reports on ranks, on a store of 1,024 ranks and an hour of steps, beside `top`."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import simulated_ranks, stages
+from benchmarks.harness import MB, Row, in_fresh_process
+from gputrail.schemas.config.settings import load_settings
+
+RANKS, MINUTES = 1024, 60
+TRIES = 3
+MAX_TIMES_TOP, MAX_BYTES = 3, 1000 * MB
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float
+    peak_bytes: int
+    rows: list[dict[str, Any]]
+
+
+def _once(folder: Path, report: str) -> Cost:
+    command = [sys.executable, "-m", "gputrail", report, "--format", "json"]
+    places = {"GPUTRAIL_STORE": str(folder / "store"), "GPUTRAIL_SPOOL": str(folder / "spool")}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | places
+    ) as process:
+        assert process.stdout is not None
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, f"gputrail {report} failed"
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, json.loads(printed))
+
+
+def measure(folder: Path, report: str) -> Cost:
+    return min((_once(folder, report) for _ in range(TRIES)), key=lambda cost: cost.cpu_seconds)
+
+
+def beside_top(report: str, cost: Cost, top: Cost) -> list[Row]:
+    times = cost.cpu_seconds / top.cpu_seconds
+    return [
+        Row(
+            f"{report}, {RANKS:,} ranks, {MINUTES} minutes",
+            f"{cost.cpu_seconds:.2f} s of CPU",
+            f"top: {top.cpu_seconds:.2f} s",
+            f"{times:.2f}x the cost",
+            f"at most {MAX_TIMES_TOP}x",
+            times <= MAX_TIMES_TOP,
+        ),
+        Row(
+            "  its memory",
+            f"{cost.peak_bytes // MB:,} MB",
+            f"top: {top.peak_bytes // MB:,} MB",
+            "",
+            f"under {MAX_BYTES // MB:,} MB",
+            cost.peak_bytes < MAX_BYTES,
+        ),
+    ]
+
+
+def _fill(store: Path, ranks: int, minutes: int) -> int:
+    """Returns the slow rank."""
+    job = simulated_ranks.Job(ranks, minutes, time.time_ns() - minutes * 60 * 10**9)
+    simulated_ranks.fill(store, job)
+    return job.slow_rank
+
+
+def run(folder: Path) -> list[Row]:
+    slow_rank = in_fresh_process(_fill, folder / "store", RANKS, MINUTES)
+    stages.cost("compaction", load_settings(store=folder / "store"))
+    top, stragglers = measure(folder, "top"), measure(folder, "stragglers")
+    late = [(r["rank"], r["extra_path"]) for r in stragglers.rows if r["verdict"] != "on time"]
+    assert (len(stragglers.rows), late) == (RANKS, [(slow_rank, "forward")]), late
+    return beside_top("stragglers", stragglers, top)
