@@ -67,7 +67,7 @@ def test_a_planted_regression_and_straggler_are_found_and_clean_runs_raise_none(
     assert [
         (r["version"], r["rank"], r["extra_path"]) for r in ranks if r["verdict"] == "late"
     ] == [("late", "1", "train_step/load")]
-    assert "version 'late', run 1: rank 1 is late" in done.stderr
+    assert re.search(r"version 'late', run \w+: rank 1 is late", done.stderr)
 
 
 @pytest.mark.heavy
@@ -162,11 +162,12 @@ def test_diff_on_two_real_nsight_recordings(workspace):
 
 
 @pytest.mark.real_traces
-def test_two_of_128_real_ranks_that_only_send_and_receive_are_not_judged(workspace):
+def test_two_real_ranks_with_two_steps_get_a_weak_verdict_and_what_would_settle_it(workspace):
     traces = [Path(REAL, "kineto", f"multirank-rank{n}.json.gz") for n in (0, 1)]
     workspace.cli("import", *traces)
-    ranks = workspace.cli_json("stragglers")
-    assert [(r["rank"], r["verdict"], r["reason"], r["collective_count"]) for r in ranks] == [
-        (0, "unknown", "times disagree", 10),
-        (1, "unknown", "times disagree", 10),
+    done = workspace.cli("stragglers", "--format", "json")
+    assert [(r["rank"], r["verdict"], r["extra_kind"]) for r in json.loads(done.stdout)] == [
+        (1, "maybe late", "kernel"),
+        (0, "unknown", None),
     ]
+    assert "trace more steps" in done.stderr

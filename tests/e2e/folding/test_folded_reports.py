@@ -119,32 +119,15 @@ def test_each_report_says_what_was_folded(stored, command):
         assert "fold" not in "".join(command(report, "--service", "raw"))
 
 
-def test_ranks_are_compared_only_where_all_are_whole(workspace):
-    """Rank 1 works 40 us longer in each step of 140."""
-    for service, more in {"stepped": "", "stepless": ", stepped=False"}.items():
-        for rank, budget, source in [
-            (0, 700, f"train(1, 700, waits_ns=40_000{more})"),
-            (1, 4000, f"train(1, 700, pause=0.0005, late_ns=40_000{more})"),
-        ]:
-            jobs.record(workspace, source, budget, service, RANK=str(rank))
-    late = workspace.sql(
-        """select rank, late_share, extra_path, extra_ns / late_ns, matched_count
-           from stragglers where verdict = 'late'"""
-    )
-    assert len(late) == 2
-    for rank, share, path, explained, count in late:
-        assert (rank, path) == (1, "step/forward")
-        assert (share, explained) == pytest.approx((40 / 140, 1), rel=0.1)
-        assert count < 600
-
-
-def test_ranks_with_no_whole_step_in_common_cannot_be_judged(workspace):
-    for rank in "01":
-        jobs.record(workspace, "train(1, 200, pause=0)", 2, RANK=rank)
-    workspace.deliver()
-    with gputrail.Store(workspace.store) as store:
-        [finding] = print_stragglers(store, Selection(), Format.JSON, io.StringIO())
-    assert "too few steps are raw on all the ranks" in finding
+def test_a_late_rank_is_found_in_steps_that_were_all_folded(workspace):
+    """Rank 1's kernels take 4 ms longer in each step."""
+    for rank, more in enumerate(["waits_ns", "late_ns"]):
+        jobs.record(workspace, f"train(1, 100, 0.005, {more}=4_000_000)", 2, RANK=str(rank))
+    assert workspace.sql("select count(distinct rank) from folded") == [(2,)]
+    assert workspace.stored(
+        """select rank, extra_path, round(late_ns / step_count / 1e6), round(extra_ns / late_ns)
+           from stragglers where confidence is not null"""
+    ) == [(1, "step/forward", 4, 1)]
 
 
 def test_a_leak_is_not_divided_by_only_the_steps_that_are_raw(workspace):

@@ -111,7 +111,7 @@ def test_the_comparisons(workspace, commands):
     versions, times, _, stragglers = outputs(workspace, commands)
     for table in (versions, times):
         assert re.search(r"slower +\+100 us .* gemm", table)
-    assert re.findall(r"(?m)^trainer +v42 +1 +- +(\d) .* late ", stragglers) == ["3"]
+    assert re.findall(r"(?m)^trainer +v42 +\w+ +(\d) .* late ", stragglers) == ["3"]
 
 
 @examples("exports.md", commands="export perfetto", query="yesterday/node_stats")

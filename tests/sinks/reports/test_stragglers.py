@@ -1,4 +1,4 @@
-"""Simulated jobs, in which the true waits are known. Each is a service of one store."""
+"""Made-up jobs, in which the true waits are known. Each is a service of one store."""
 
 import io
 import random
@@ -7,161 +7,273 @@ import pytest
 
 import gputrail
 from gputrail.schemas.models.reports import Format, Selection
+from gputrail.sinks.reports.late_ranks import REASONS
 from gputrail.sinks.reports.stragglers import print_stragglers
-from tests.support import otlp
+from tests.support import otlp, traces
+from tests.support.ranks import MS, job, slow
 
-MS = 1_000_000
-HOUR_NS = 3600 * 10**9
-ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
-
-
-def simulate(
-    work_ms, steps=30, name=ALL_REDUCE, kind="kernel", stepped=True, waits=True, phases=None
-):
-    """Each rank's spans. A step is work and then a collective, for each group of each phase."""
-    jitter = random.Random(1).uniform
-    ranks = range(len(work_ms))
-    now, spans = [otlp.EPOCH_NS for _ in ranks], [[] for _ in ranks]
-
-    def add(rank, name, ns, step, path):
-        more = {"step": step} if stepped else {}
-        spans[rank].append(otlp.span(name, ns, now[rank], kind=kind, path=path, **more))
-        now[rank] += ns
-
-    for step in range(steps):
-        for rank in ranks:
-            ms = work_ms[rank](step) if callable(work_ms[rank]) else work_ms[rank]
-            add(rank, "gemm", int(ms * MS * jitter(0.98, 1.02)), step, "forward")
-        for group in [group for phase in phases for group in phase] if phases else [ranks]:
-            last = max(now[rank] for rank in group)
-            for rank in group:
-                add(rank, name, last - now[rank] + MS if waits else 1000, step, "sync")
-                if phases:
-                    named = otlp.key_values({"Process Group Name": str(group)})
-                    spans[rank][-1].attributes.extend(named)
-        if not waits:
-            now = [max(now) for _ in ranks]
-    return spans
-
-
-def messages(service, job, skew_ns=0, later_ns=0, ranked=True):
-    """With a skew, each rank has a host and a clock of its own."""
-    for rank, spans in enumerate(job):
-        for span in spans:
-            span.start_time_unix_nano += rank * skew_ns + later_ns
-            span.end_time_unix_nano += rank * skew_ns + later_ns
-        labels = {"service.name": service, "host.name": f"h{rank * bool(skew_ns)}"}
-        labels |= {"process.pid": 100 + rank, "start": later_ns}
-        yield otlp.message(spans, labels | ({"gputrail.rank": rank} if ranked else {}))
+ON_TIME = "on time"
+HOUR_MS = 3_600_000
 
 
 def judge(workspace, *jobs):
-    """By service, each run's and rank's verdict, or the reason why there is none."""
-    workspace.send(*(message for job in jobs for message in job))
-    return dict(
-        workspace.sql(
-            "select service, list(coalesce(reason, verdict) order by run, pid) "
-            "from stragglers group by service"
-        )
-    )
-
-
-def findings(workspace, service):
+    """By service, the rows of `stragglers` in the order of their ranks, and what the report says."""
+    workspace.send(*(message for one in jobs for message in one))
+    workspace.deliver()
     with gputrail.Store(workspace.store) as store:
-        return print_stragglers(store, Selection(service), Format.TABLE, io.StringIO())
+        found = store.sql("from stragglers order by attempt, rank").to_arrow_table().to_pylist()
+        findings = print_stragglers(store, Selection(), Format.TABLE, io.StringIO())
+    names = {row["service"] for row in found}
+    rows = {name: [row for row in found if row["service"] == name] for name in names}
+    said = {name: " ".join(f for f in findings if f.startswith(f"{name!r}")) for name in names}
+    return rows, said
 
 
-def test_the_late_rank_is_found_with_its_cost_and_cause_whatever_the_clocks_say(workspace):
-    assert judge(workspace, messages("s", simulate([10, 10, 15, 10]), skew_ns=-HOUR_NS)) == {
-        "s": ["on time", "on time", "late", "on time"]
-    }
-    assert workspace.stored(
-        "select confidence, extra_path, late_ns, extra_ns, step_ns, outside_ns, waited_ns "
-        "from stragglers where rank = 2"
-    ) == [("high", "forward", *(pytest.approx(ms * MS, rel=0.03) for ms in (145, 145, 16, 15, 0)))]
-    [finding] = findings(workspace, "s")
-    assert "rank 2 is late (high confidence" in finding
+def verdicts(rows):
+    return {name: [r["reason"] or r["verdict"] for r in ranks] for name, ranks in rows.items()}
 
 
-def test_ranks_are_matched_through_cuts_losses_reruns_and_groups(workspace):
-    def cut(job):
-        return [job[0][7:], job[1][:-10]]
+def late(ranks, *columns):
+    return [tuple(r[c] for c in ("rank", *columns)) for r in ranks if r["confidence"]]
 
-    lossy = simulate([10, 15])
-    del lossy[0][21]
-    stepless_lossy = simulate([10, 15], stepped=False)
-    del stepless_lossy[0][21], stepless_lossy[1][41]
-    groups = [[(0, 1), (2, 3)], [(0, 2), (1, 3)]]
-    second = ["on time", "late"]
-    assert judge(
+
+def test_the_late_rank_is_found_with_its_phase_and_cost_whatever_the_clocks_say(workspace):
+    rows, said = judge(
         workspace,
-        messages("clean", simulate([10, 10, 10])),
-        messages("cut", cut(simulate([10, 15])), skew_ns=HOUR_NS),
-        messages("cut, no steps", cut(simulate([10, 15], stepped=False))),
-        messages("no steps, two hosts", simulate([10, 15], stepped=False), skew_ns=HOUR_NS),
-        messages("lossy", lossy),
-        messages("lossy, no steps", stepless_lossy),
-        messages("no ranks", simulate([10, 15], name="ncclDevKernel_SendRecv"), ranked=False),
-        messages("twice", simulate([10, 15])),
-        messages("twice", simulate([15, 10]), later_ns=HOUR_NS),
-        messages("groups", simulate([10, 15, 10, 10], phases=groups)),
-        messages("two of four", simulate([10, 15, 15, 10])),
-        messages("gloo", simulate([10, 15], name="gloo:all_reduce", kind="range")),
-        messages("one stall", simulate([10, lambda step: 500 if step == 9 else 10])),
-        messages("cold start", simulate([10, lambda step: 10 if step else 500])),
-        messages("three steps", simulate([10, 15], steps=4)),
-    ) == {
-        "clean": ["on time"] * 3,
-        "cut": second,
-        "cut, no steps": second,
-        "no steps, two hosts": second,
-        "lossy": second,
-        "lossy, no steps": second,
-        "no ranks": second,
-        "twice": [*second, "late", "on time"],
-        "groups": [*second, "on time", "on time"],
-        "two of four": [*second, "late", "on time"],
-        "gloo": second,
-        "one stall": ["on time", "maybe late"],
-        "cold start": ["on time"] * 2,
-        "three steps": ["on time", "maybe late"],
+        job("even"),
+        job("forward", slow(2, forward=50), skew_ms=-HOUR_MS),
+        job("where it waits", slow(1, backward=10)),
+        job("two ranks", slow(0, data=10), ranks=2, waits="other"),
+        job("two of four", slow(1, 2, optimizer=20)),
+        job("merged", slow(3, forward=10), steps=20_000, each=500),
+        job("one row", slow(3, forward=10), steps=500, each=500),
+        job("kernels", slow(1, kernels=20), waits="gpu"),
+        job("beside a GPU", slow(1, data=20), waits="gpu"),
+        job("even GPUs", waits="gpu"),
+    )
+    columns = "verdict", "scope", "extra_phase", "extra_kind"
+    assert {name: late(ranks, *columns) for name, ranks in rows.items()} == {
+        "even": [],
+        "forward": [(2, "late", "rank", "forward", "range")],
+        "where it waits": [(1, "late", "rank", "backward", "range")],
+        "two ranks": [(0, "late", "rank", "data", "range")],
+        "two of four": [(rank, "late", "rank", "optimizer", "range") for rank in (1, 2)],
+        "merged": [(3, "late", "rank", "forward", "range")],
+        "one row": [(3, "maybe late", "rank", "forward", "range")],
+        "kernels": [(1, "late", "rank", None, "kernel")],
+        "beside a GPU": [(1, "late", "rank", "data", "range")],
+        "even GPUs": [],
     }
-    assert "no straggler among the 3 ranks" in findings(workspace, "clean")[0]
+    assert {r["verdict"] for some in rows.values() for r in some if not r["confidence"]} == {ON_TIME}
+    figures = "late_ns", "extra_phase_ns", "step_ns", "outside_ns", "waited_ns"
+    [(_, *found)] = late(rows["forward"], *figures, "speedup")
+    expected = [*(ms * MS for ms in (90 * 50, 90 * 50, 152, 150, 90 * 2)), 152 / 102]
+    assert found == pytest.approx(expected, rel=0.01)
+    assert "rank 2 is late (high confidence" in said["forward"]
+    assert "in forward. Without that, the job would be 1.49x as fast." in said["forward"]
+    assert "in the kernels of 'forward/mlp'" in said["kernels"]
+    assert "no straggler among the 4 ranks that were recorded, in steps 10 to 99" in said["even"]
+
+
+def test_a_slow_rank_is_told_from_a_host_a_stretch_a_chore_and_slowness_that_moves(workspace):
+    chance = random.Random(1)
+    unlucky = [chance.randrange(4) for _ in range(100)]
+
+    def both(rank, step):
+        return {0: {"checkpoint": 800 * (step % 10 == 0)}, 2: {"forward": 15}}.get(rank, {})
+
+    rows, said = judge(
+        workspace,
+        job("host", slow(2, 3, forward=20), ranks=6, host_of=lambda rank: f"h{rank // 2}"),
+        job("stretch", slow(1, forward=20, when=lambda step: 1000 <= step < 1100), steps=2000),
+        job("stall", slow(1, data=2000, when=lambda step: step == 50)),
+        job("warm-up", slow(1, forward=2000, when=lambda step: step < 3)),
+        job("logging", slow(0, other=100, when=lambda step: step % 10 == 0), steps=400),
+        job("checkpoint", both, steps=400),
+        job("starved", slow(3, forward=20, backward=40, run_queue=60)),
+        job("moving", lambda rank, step: {"forward": 50 * (rank == unlucky[step])}),
+        job("in blocks", lambda rank, step: {"forward": 50 * (rank == step // 100)}, steps=400),
+        job("behind another", lambda rank, _: {"forward": [0, 0, 0, 20, 100][rank]}, ranks=5),
+    )
+    assert {name: late(ranks, "verdict", "scope", "late_in") for name, ranks in rows.items()} == {
+        "host": [(rank, "late", "host", "most steps") for rank in (2, 3)],
+        "stretch": [(1, "late", "rank", "a stretch")],
+        "stall": [(1, "maybe late", "rank", "one step")],
+        "warm-up": [],
+        "logging": [(0, "late", "rank", "some steps")],
+        "checkpoint": [(0, "late", "rank", "some steps"), (2, "late", "rank", "most steps")],
+        "starved": [(3, "late", "rank", "most steps")],
+        "moving": [],
+        "in blocks": [],
+        "behind another": [(4, "late", "rank", "most steps")],
+    }
+    assert verdicts(rows)["warm-up"] == [ON_TIME] * 4
+    assert verdicts(rows)["moving"] == verdicts(rows)["in blocks"] == ["late in turn"] * 4
+    [(_, first, last, late_ns)] = late(rows["stretch"], "first_step", "last_step", "late_ns")
+    assert (first, last) == pytest.approx((1000, 1100), abs=50)
+    assert late_ns == pytest.approx(2000 * MS, rel=0.1)
+    assert rows["behind another"][4]["speedup"] == pytest.approx(202 / 122, rel=0.01)
+    for name, words in {
+        "host": "the host 'h1', with ranks 2, 3, is late",
+        "stretch": "only in a stretch",
+        "logging": "such as logging",
+        "checkpoint": "the others wait for the checkpoints of rank 0",
+        "starved": "longer than they did for a CPU",
+        "moving": "the slowness moves from rank to rank",
+        "behind another": "Then rank 3 would be the latest",
+    }.items():
+        assert words in said[name]
+    assert "rank 0 is late" not in said["checkpoint"]
+
+
+def test_each_attempt_is_judged_alone_and_missing_ranks_and_lost_work_are_allowed_for(workspace):
+    rows, said = judge(
+        workspace,
+        job("restarted", slow(0, forward=20), ranks=2),
+        job("restarted", slow(2, forward=20), ranks=3, after_ms=60_000),
+        job("missing", ranks=[0, 1, 3], exchange_ms=100),
+        job("lost", lambda r, step: {"data": 0, "lost": r == 1 and step % 2}, waits="gpu", exchange_ms=50),
+    )
+    assert verdicts(rows) == {
+        "restarted": ["late", ON_TIME, ON_TIME, ON_TIME, "late"],
+        "missing": [ON_TIME] * 3,
+        "lost": [ON_TIME] * 4,
+    }
+    assert "attempt 2: rank 2 is late" in said["restarted"]
+    assert "or for a rank that was not recorded" in said["missing"]
+    assert "lacks 1 rank(s), which cannot be judged: 2." in said["missing"]
 
 
 def test_what_cannot_be_told_is_never_on_time(workspace):
-    def enqueued():
-        return simulate([10, 15], name="nccl:all_reduce", kind="range", waits=False)
+    def hidden(*ranks, **more):
+        return lambda rank, _: {"hidden": rank in ranks, "forward": 50 * rank} | more
 
-    free = [simulate([ms], name="other")[0] for ms in (10, 15)]
-    assert judge(
+    def graphs(late_ms):
+        return lambda rank, _: {"graph": 50, "forward": late_ms * rank}
+
+    def waits_unseen(rank, _):
+        return {"forward" if rank else "backward": 50}
+
+    def stepless():
+        for rank in range(2):
+            yield otlp.message([otlp.span("a")], {"service.name": "stepless", "gputrail.rank": rank})
+
+    rows, said = judge(
         workspace,
-        messages("alone", simulate([10])),
-        messages("async", enqueued()),
-        messages("async, two hosts", enqueued(), skew_ns=HOUR_NS),
-        messages("broadcast", simulate([10, 15], name="ncclDevKernel_Broadcast_RING_LL")),
-        messages("pipeline", simulate([10, 15, 10], name="ncclDevKernel_SendRecv")),
-        messages("other partners", simulate([10, 15], name="ncclDevKernel_SendRecv", waits=False)),
-        messages("two jobs", simulate([10, 15])),
-        messages("two jobs", simulate([10, 15]), later_ns=MS),
-        messages("short", simulate([10, 10], steps=2)),
-        messages("unnamed waits", simulate([10, 15], name="other")),
-        messages("no waits", free),
-        messages(
-            "busy", simulate([10, lambda step: 10 if step % 3 else 17], 60, "barrier", "range")
-        ),
-    ) == {
+        job("alone", ranks=1),
+        job("unseen", hidden(0, 1), ranks=2),
+        job("unseen on GPUs", hidden(0, 1), ranks=2, waits="gpu"),
+        job("half seen", hidden(0), ranks=2),
+        job("short", ranks=2, steps=4),
+        job("two jobs", ranks=2),
+        job("two jobs", ranks=2, after_ms=5),
+        job("elsewhere", waits_unseen, ranks=2),
+        job("in graphs", hidden(0, 1, graph=50), ranks=2, waits="gpu"),
+        job("beside graphs", graphs(0), ranks=2, waits="gpu"),
+        job("late beside graphs", graphs(50), ranks=2, waits="gpu"),
+        stepless(),
+    )
+    assert verdicts(rows) == {
         "alone": ["only one rank"],
-        "async": ["times disagree"] * 2,
-        "async, two hosts": ["times disagree"] * 2,
-        "broadcast": ["one way"] * 2,
-        "pipeline": ["point to point"] * 3,
-        "other partners": ["point to point"] * 2,
+        "unseen": ["no collectives seen"] * 2,
+        "unseen on GPUs": ["no collectives seen"] * 2,
+        "half seen": ["only some ranks show waits"] * 2,
+        "short": ["too few steps"] * 2,
         "two jobs": ["ranks repeat"] * 4,
-        "short": ["too few collectives"] * 2,
-        "unnamed waits": ["no collectives seen"] * 2,
-        "busy": ["on time", "uneven waits"],
-        "no waits": ["no collectives seen", "late"],
+        "elsewhere": ["uneven phases"] * 2,
+        "in graphs": ["whole graphs"] * 2,
+        "beside graphs": ["whole graphs"] * 2,
+        "late beside graphs": ["whole graphs", "late"],
+        "stepless": ["no steps"] * 2,
     }
-    assert "cannot tell: only one rank" in findings(workspace, "alone")[0]
-    assert findings(workspace, "absent")[0].startswith("no collectives seen")
+    for name, ranks in rows.items():
+        assert REASONS[ranks[0]["reason"]] in said[name]
+
+
+def raw_job(name, work_ms, exchange, kind="kernel", waits=True):
+    """Ranks with spans and no step records, as the first release stored them."""
+    for rank, own_ms in enumerate(work_ms):
+        spans, step_ms = [], max(work_ms) + 1 if waits else own_ms + 1
+        for step in range(30):
+            at_ns = otlp.EPOCH_NS + step * step_ms * MS
+            place = {"step": step, "kind": kind, "device": 0}
+            wait_ns = (step_ms - own_ms) * MS if waits else 1000
+            spans += [
+                otlp.span("step", 0, at_ns, kind="marker", step=step),
+                otlp.span("forward", own_ms * MS, at_ns, path="forward", **place),
+                otlp.span(exchange, wait_ns, at_ns + own_ms * MS, path=exchange, **place),
+            ]
+        yield otlp.message(spans, {"service.name": name, "gputrail.rank": rank})
+
+
+def test_ranks_with_no_step_records_are_judged_by_their_raw_spans(workspace):
+    rows, _ = judge(
+        workspace,
+        raw_job("kernels", [10, 15], "ncclDevKernel_AllReduce"),
+        raw_job("ranges", [10, 15], "all_reduce", "range"),
+        raw_job("even", [10, 10], "barrier", "range"),
+        raw_job("enqueued", [10, 10], "all_reduce", "range", waits=False),
+        raw_job("unnamed", [10, 15], "sync", "range"),
+        raw_job("independent", [10, 15], "sync", "range", waits=False),
+    )
+    assert verdicts(rows) == {
+        "kernels": [ON_TIME, "late"],
+        "ranges": [ON_TIME, "late"],
+        "even": [ON_TIME] * 2,
+        "enqueued": ["the calls may not wait"] * 2,
+        "unnamed": ["no collectives seen"] * 2,
+        "independent": ["no collectives seen", "late"],
+    }
+    assert late(rows["kernels"], "extra_path", "extra_kind") == [(1, "forward", "kernel")]
+    assert late(rows["independent"], "confidence") == [(1, "low")]
+
+
+def import_pipeline(workspace, name, compute_ms, idle=()):
+    """Sends and receives are on threads of their own, and a send lasts through the next compute.
+
+    The ranks in `idle` have no range for their wait.
+    """
+    step_ms = max(compute_ms) + 10
+    for rank, own_ms in enumerate(compute_ms):
+        events = []
+        for step in range(1, 9):
+            at_ms = step * step_ms
+            for what, start_ms, ms, thread in [
+                (f"ProfilerStep#{step}", 0, step_ms, 1),
+                ("forward-recv", 0, 1 if rank in idle else step_ms - own_ms - 5, 2),
+                ("compute", step_ms - own_ms - 5, own_ms, 1),
+                ("backward-send", step_ms - own_ms - 5, own_ms - 1, 3),
+                ("grads-all-reduce", step_ms - 5, 4, 1),
+            ]:
+                start_us = (at_ms + start_ms) * 1000
+                events.append(traces.event("user_annotation", what, start_us, ms * 1000, thread))
+        trace = {"traceEvents": events, "distributedInfo": {"rank": rank}}
+        path = traces.write(workspace.folder / f"{name}{rank}.json", trace)
+        assert traces.import_traces(path, service=name, version="v1")[0] == 0
+
+
+@pytest.mark.heavy
+def test_a_pipelines_slow_stage_is_told_from_its_slow_worker(workspace):
+    import_pipeline(workspace, "stage", [100, 100, 100, 100, 160, 160])
+    import_pipeline(workspace, "worker", [200, 100, 100, 100, 100], idle=[4])
+    rows, said = judge(workspace)
+    assert late(rows["stage"], "scope", "extra_path", "speedup") == [
+        (rank, "stage", "ProfilerStep/compute", pytest.approx(170 / 130)) for rank in (4, 5)
+    ]
+    assert "the pipeline stage of ranks 4, 5 is late" in said["stage"]
+    assert verdicts(rows)["worker"] == ["late", *[ON_TIME] * 3, "unnamed time"]
+    assert late(rows["worker"], "scope", "speedup") == [(0, "rank", pytest.approx(210 / 110))]
+
+
+@pytest.mark.real_traces
+def test_real_pipelines_give_their_published_causes(workspace):
+    for name in ("one-slow-worker", "long-last-stage"):
+        files = sorted((traces.REAL / "pipelines" / name).iterdir())
+        assert traces.import_traces(*files, service=name)[0] == 0
+    rows, _ = judge(workspace)
+    assert late(rows["one-slow-worker"], "scope", "speedup") == [
+        (0, "rank", pytest.approx(1.97, rel=0.05))
+    ]
+    assert late(rows["long-last-stage"], "scope", "speedup") == [
+        (rank, "stage", pytest.approx(1.18, rel=0.05)) for rank in (6, 7)
+    ]

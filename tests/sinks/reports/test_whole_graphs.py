@@ -16,16 +16,9 @@ from gputrail.sinks.web.page.gpu_time import gpu_time
 from gputrail.sinks.web.page.scope import Scope, TimeRange
 from tests.e2e.folding import jobs
 from tests.pipeline.maintenance.history import History
-from tests.sinks.reports.test_stragglers import (
-    ALL_REDUCE,
-    MS,
-    findings,
-    judge,
-    messages,
-    simulate,
-)
 from tests.support import otlp
 from tests.support.fleet import Recorder, event
+from tests.support.ranks import MS
 from tests.support.traces import REAL, import_traces, write
 
 GRAPH = "(CUDA graph)"
@@ -33,6 +26,7 @@ NOTE = "CUDA graphs were traced whole"
 T, STEPS, STEP_MS = otlp.EPOCH_NS, 20, 20
 
 # A step's GPU work, as its name, start and length in milliseconds. The graph holds the KERNELS.
+ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 KERNELS = [("gemm", 1, 4), ("norm", 6, 1), (ALL_REDUCE, 8, 2)]
 WHOLE, SAMPLE = [(GRAPH, 1, 9)], [("sample", 15, 1)]
 VERSIONS = {
@@ -145,39 +139,6 @@ def test_a_graph_is_busy_time_but_not_compute_and_exposed_communication_is_unkno
     ) == [("eager", 320 * MS, 0), ("whole", 400 * MS, 360 * MS)]
 
 
-def test_no_rank_is_on_time_if_the_ranks_may_wait_inside_graphs(workspace):
-    def with_graphs(ranks, only=None):
-        for rank, spans in enumerate(ranks):
-            if only in (None, rank):
-                spans.append(otlp.span(GRAPH, MS, kind="kernel"))
-        return ranks
-
-    hidden = ["whole graphs"] * 2
-    assert judge(
-        workspace,
-        messages("hidden", simulate([10, 15], name=GRAPH)),
-        messages("no steps", simulate([10, 15], name=GRAPH, stepped=False)),
-        messages("even outside", with_graphs(simulate([10, 10]))),
-        messages("on one rank", with_graphs(simulate([10, 10]), only=1)),
-        messages("only warm-up", with_graphs(simulate([10, 10], steps=2))),
-        messages("broadcasts", with_graphs(simulate([10, 10], name="ncclDevKernel_Broadcast"))),
-        messages("late outside", with_graphs(simulate([10, 15]))),
-        messages("no graphs", simulate([10, 10])),
-    ) == {
-        **dict.fromkeys(("hidden", "even outside", "on one rank"), hidden),
-        **dict.fromkeys(("only warm-up", "broadcasts"), hidden),
-        "late outside": ["whole graphs", "late"],
-        "no graphs": ["on time"] * 2,
-    }
-    assert workspace.stored(
-        "select distinct late_ns, waited_ns, outside_ns from stragglers "
-        "where service = 'even outside'"
-    ) == [(None, None, None)]
-    verdict, note = findings(workspace, "no steps")
-    assert verdict == "cannot tell: the ranks may wait for each other inside CUDA graphs."
-    assert note.startswith(NOTE)
-
-
 @pytest.mark.parametrize(
     ("a", "b", "code", "verdict"),
     [
@@ -273,8 +234,7 @@ def test_the_note_outlasts_the_raw_spans(workspace, monkeypatch):
     history.wait(days=40)
     history.maintain()
     assert history.sql("from spans") == []
-    for report in ("top", "stragglers"):
-        assert NOTE in workspace.cli(report).stderr
+    assert NOTE in workspace.cli("top").stderr
 
 
 @pytest.mark.heavy
@@ -289,7 +249,7 @@ def test_replays_that_were_folded_count_too(workspace):
     """
     jobs.record(workspace, source, budget=1)
     assert workspace.one("select sum(execution_count) from folded where name = ?", GRAPH) > 0
-    for report in ("top", "timeline", "stragglers"):
+    for report in ("top", "timeline"):
         assert workspace.cli(report).stderr.count(NOTE) == 1
 
 

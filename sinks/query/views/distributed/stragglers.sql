@@ -130,7 +130,8 @@ WITH bars AS (
     -- Each rank's costliest run of rounds in which it was late by twice the bar.
     SELECT
         member, sum(late_ns) AS stretch_ns, sum(step_count) AS stretch_steps, min(from_step) AS stretch_from,
-        max(to_step) AS stretch_to, max(least(slowest_ns - elapsed_ns / step_count, late_ns)) AS stall_ns
+        max(to_step) AS stretch_to,
+        max(least(slowest_ns - (elapsed_ns - slowest_ns) / greatest(step_count - 1, 1), late_ns)) AS stall_ns
     FROM (
         SELECT *, round - row_number() OVER (PARTITION BY member ORDER BY round) AS stretch
         FROM rounds WHERE late_ns >= 2 * bar_ns
@@ -282,12 +283,13 @@ WITH bars AS (
     FROM nodes AS n JOIN names USING (job, kind, name)
     JOIN (FROM judged SEMI JOIN looked_into USING (member) WHERE is_suspect) AS s
         ON n.job = s.job AND (n.member = s.member OR NOT n.is_suspect)
-    WHERE NOT is_exchange AND path != ''
+    WHERE NOT is_exchange AND path != '' AND NOT (kind = 'range' AND path = 'ProfilerStep')
       AND last_step >= if(is_for_a_stretch, stretch_from, from_step) AND first_step <= if(is_for_a_stretch, stretch_to, to_step)
     GROUP BY s.member, n.member, kind, path
     WINDOW of_rank AS (PARTITION BY s.member, n.member)
 ), causes AS (
-    SELECT member, path, ns
+    SELECT member, arg_max(path, (ns, path)) FILTER (ns >= late_ns / 2) AS path, max(ns) FILTER (ns >= late_ns / 2) AS in_path_ns,
+           sum(ns) AS in_all_paths_ns
     FROM (
         SELECT
             suspect AS member, kind, path, max(ns) FILTER (p.member = suspect) AS own_ns,
@@ -295,20 +297,20 @@ WITH bars AS (
         FROM paths AS p GROUP BY suspect, kind, path
     )
     JOIN judged USING (member)
-    WHERE ns >= late_ns / 2 AND (kind = 'kernel') = coalesce(in_kernels_ns >= late_ns / 2, false)
-    QUALIFY row_number() OVER (PARTITION BY member ORDER BY ns DESC, path) = 1
+    WHERE (kind = 'kernel') = coalesce(in_kernels_ns >= late_ns / 2, false)
+    GROUP BY member
 ), checked AS MATERIALIZED (
     -- A trace may lack a range for a wait. So beside a later rank whose extra work has a name, time
     -- that is in none of the step's ranges accuses no one.
     SELECT * EXCLUDE (is_unnamed, may_be_waiting) REPLACE (
         is_suspect AND NOT may_be_waiting AS is_suspect,
         if(may_be_waiting, 'unknown', verdict) AS verdict,
-        if(may_be_waiting, 'unnamed time', reason) AS reason,
-        if(is_unnamed, NULL, path) AS path, if(is_unnamed, NULL, in_path_ns) AS in_path_ns
+        if(may_be_waiting, 'unnamed time', reason) AS reason
     )
     FROM (
         SELECT
-            j.*, path, ns AS in_path_ns, coalesce(path = 'ProfilerStep', false) AS is_unnamed,
+            j.*, path, in_path_ns,
+            coalesce(state = 'imported' AND NOT has_kernels AND phase = 9 AND in_all_paths_ns < late_ns / 2, false) AS is_unnamed,
             is_unnamed AND late_ns < coalesce(max(late_ns) FILTER (is_steady AND NOT is_unnamed) OVER (PARTITION BY job), 0) AS may_be_waiting
         FROM judged AS j LEFT JOIN causes USING (member)
     )

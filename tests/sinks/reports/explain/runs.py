@@ -1,16 +1,12 @@
 """Made-up runs with known answers, as step records and as PyTorch's traces. Times are in ms."""
 
-import time
-
 import gputrail
-from gputrail.schemas import native
 from gputrail.schemas.models.reports import Selection
 from gputrail.sinks.reports.explain.answer import explain
 from gputrail.sinks.reports.explain.judged import PARTS
-from tests.support import fleet, otlp, traces
+from tests.support import fleet, traces
+from tests.support.ranks import MS, START_NS, records_span, step_row
 
-MS = 1_000_000
-START_NS = time.time_ns() - 3600 * 10**9
 HEALTHY = {"data": 0.2, "forward": 10, "backward": 16, "optimizer": 3, "other": 0.8}
 
 
@@ -26,18 +22,6 @@ def explained(workspace, **selection):
 
 def causes(answer):
     return [finding.cause for finding in answer.findings]
-
-
-def _varint(number):
-    groups = [number >> shift & 127 for shift in range(0, max(number.bit_length(), 1), 7)]
-    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
-
-
-def _row(**numbers):
-    """A row of native/otlp/step_rows.h."""
-    places = sorted(map(native.STEP_COLUMNS.index, numbers))
-    values = (2 * round(numbers[native.STEP_COLUMNS[place]]) for place in places)
-    return b"".join(map(_varint, [sum(1 << place for place in places), *values]))
 
 
 def send_steps(workspace, changes, count=200, rank=None, events=(), after_ms=0, hung_ms=0, each=1):
@@ -56,13 +40,12 @@ def send_steps(workspace, changes, count=200, rank=None, events=(), after_ms=0, 
         times |= {"duration_ns": duration_ns, "rss_bytes": resident}
         if each:
             times |= {"step": step * each, "last_step": step * each + each - 1}
-        rows += _row(start_ns=at, step_count=each, **times)
+        rows += step_row(start_ns=at, step_count=each, **times)
         at += figures.get("lost", 0) * MS
         if gpu:
-            rows += _row(start_ns=at, step=step, device=0, first_ns=at, last_ns=at + 1, **gpu)
+            rows += step_row(start_ns=at, step=step, device=0, first_ns=at, last_ns=at + 1, **gpu)
         at += duration_ns
-    records = otlp.span("gputrail.steps", 0, START_NS, kind="marker")
-    records.attributes.add(key="gputrail.steps").value.bytes_value = rows
+    records = records_span(rows)
     spans = [fleet.event("marker", "step", 0, START_NS), *events]
     batch = recorder.batch(
         *spans, records, state="running" if hung_ms else "stopped", at_ns=at + hung_ms * MS

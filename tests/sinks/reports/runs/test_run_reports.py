@@ -49,7 +49,7 @@ def test_a_processs_rows_name_its_run(stored, report):
 
 def test_ranks_are_compared_within_their_run_though_the_runs_overlap(stored):
     assert sorted(
-        (r["run_id"], r["rank"], r["verdict"]) for r in stored.cli_json("stragglers")
+        (r["run"], r["rank"], r["verdict"]) for r in stored.cli_json("stragglers")
     ) == [
         (SLOW, 0, "on time"),
         (SLOW, 1, "late"),
@@ -58,7 +58,7 @@ def test_ranks_are_compared_within_their_run_though_the_runs_overlap(stored):
     ]
     done = stored.cli("stragglers", "--run", SLOW)
     assert "rank 1 is late" in done.stderr
-    assert [line.split()[-1] for line in done.stdout.splitlines()[2:]] == [SLOW] * 2
+    assert [line.split()[1] for line in done.stdout.splitlines()[2:]] == [SLOW] * 2
 
 
 def test_diff_takes_runs_and_warns_of_each_sides_own_losses(stored):
