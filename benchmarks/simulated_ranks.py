@@ -38,7 +38,7 @@ def _rows(**numbers: np.ndarray | int) -> bytes:
 
 
 class Job:
-    """The worker's source. `last_spans(rank)` makes it a job that still runs, and has sent those."""
+    """The worker's source. `last_spans(rank)` gives the last of a job that still runs."""
 
     def __init__(
         self,
@@ -121,7 +121,9 @@ class Job:
             own = [self._records(steps, forward_ms)]
             if is_last and self._last_spans:
                 own += self._last_spans(rank)
-            batch = recorder.batch(*spans[forward_ms], *own, state=state, at_ns=at_ns, uncounted=len(own))
+            batch = recorder.batch(
+                *spans[forward_ms], *own, state=state, at_ns=at_ns, uncounted=len(own)
+            )
             yield Message("simulated", batch)
 
     def advances(self) -> Mapping[str, Advance]:

@@ -174,9 +174,9 @@ def _cause(group: list[Rank]) -> str | None:
         return f"It waited {longer} longer than they did for a CPU, so it lacks cores."
     if worst["scope"] == "stage" and len(hosts) == 1 and worst["host"] is not None:
         return f"Its ranks are all on the host {worst['host']!r}, which could be slow instead."
-    if worst["rank"] == 0 and worst["extra_phase"] == "other" and len(group) == 1:
-        if worst["extra_path"] is None or worst["late_in"] != "most steps":
-            return "That looks like work which only rank 0 does, such as logging."
+    is_unnamed = worst["extra_path"] is None or worst["late_in"] == "some steps"
+    if [rank["rank"] for rank in group] == [0] and worst["extra_phase"] == "other" and is_unnamed:
+        return "That may be work which only rank 0 does, such as logging."
     return None
 
 

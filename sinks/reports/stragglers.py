@@ -75,7 +75,7 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
         is_shown = [place < _TABLE_RANKS for some in attempts for place in range(len(some))]
         _show_table(duckdb.from_arrow(rows.filter(is_shown)), out)
         if not all(is_shown):
-            findings.append(f"a run's {_TABLE_RANKS} latest ranks are shown. CSV and JSON have all.")
+            findings.append(f"a run's {_TABLE_RANKS} latest ranks are shown. CSV has all.")
     return findings or [_NO_RANKS]
 
 

@@ -1,12 +1,9 @@
 """No report reads a folded stretch as idle time, or a part of a step as all of it."""
 
-import io
-
 import pytest
 
 import gputrail
-from gputrail.schemas.models.reports import Format, KernelRules, Selection
-from gputrail.sinks.reports.stragglers import print_stragglers
+from gputrail.schemas.models.reports import KernelRules
 from tests.e2e.folding import jobs
 from tests.e2e.folding.jobs import BUSY_NS, LEAD_IN_NS, STEP_NS, US, T
 

@@ -17,7 +17,7 @@ HOUR_MS = 3_600_000
 
 
 def judge(workspace, *jobs):
-    """By service, the rows of `stragglers` in the order of their ranks, and what the report says."""
+    """By service, the rows of `stragglers` in order, and what the report says."""
     workspace.send(*(message for one in jobs for message in one))
     workspace.deliver()
     with gputrail.Store(workspace.store) as store:
@@ -64,7 +64,9 @@ def test_the_late_rank_is_found_with_its_phase_and_cost_whatever_the_clocks_say(
         "beside a GPU": [(1, "late", "rank", "data", "range")],
         "even GPUs": [],
     }
-    assert {r["verdict"] for some in rows.values() for r in some if not r["confidence"]} == {ON_TIME}
+    assert {r["verdict"] for some in rows.values() for r in some if not r["confidence"]} == {
+        ON_TIME
+    }
     figures = "late_ns", "extra_phase_ns", "step_ns", "outside_ns", "waited_ns"
     [(_, *found)] = late(rows["forward"], *figures, "speedup")
     expected = [*(ms * MS for ms in (90 * 50, 90 * 50, 152, 150, 90 * 2)), 152 / 102]
@@ -132,7 +134,7 @@ def test_each_attempt_is_judged_alone_and_missing_ranks_and_lost_work_are_allowe
         job("restarted", slow(0, forward=20), ranks=2),
         job("restarted", slow(2, forward=20), ranks=3, after_ms=60_000),
         job("missing", ranks=[0, 1, 3], exchange_ms=100),
-        job("lost", lambda r, step: {"data": 0, "lost": r == 1 and step % 2}, waits="gpu", exchange_ms=50),
+        job("lost", lambda r, step: {"lost": r == 1 and step % 2}, waits="gpu", exchange_ms=50),
     )
     assert verdicts(rows) == {
         "restarted": ["late", ON_TIME, ON_TIME, ON_TIME, "late"],
@@ -156,7 +158,9 @@ def test_what_cannot_be_told_is_never_on_time(workspace):
 
     def stepless():
         for rank in range(2):
-            yield otlp.message([otlp.span("a")], {"service.name": "stepless", "gputrail.rank": rank})
+            yield otlp.message(
+                [otlp.span("a")], {"service.name": "stepless", "gputrail.rank": rank}
+            )
 
     rows, said = judge(
         workspace,

@@ -10,6 +10,9 @@ CREATE MACRO _middle(value) AS list_sort(list(value))[count(*) // 2 : (count(*) 
 CREATE MACRO _median_of_others(middle, own) AS
     (if(own <= middle[1], middle[2], middle[1]) + if(own <= middle[-2], middle[-1], middle[-2])) / 2;
 
+CREATE MACRO _summed_idle_ns(late_ns, waiting_ns, other_ns) AS
+    coalesce(sum(late_ns), 0) + coalesce(sum(waiting_ns), 0) + coalesce(sum(other_ns), 0);
+
 CREATE MACRO _own_ns(phase_ns, wait_ns) AS coalesce(sum(phase_ns), 0) - coalesce(sum(wait_ns), 0);
 
 CREATE MACRO stragglers_where(
@@ -100,12 +103,12 @@ WITH bars AS (
     -- Neighbouring steps are alike, so the evidence is at most 40 rounds of consecutive steps.
     SELECT
         job, member, round, min(step) AS from_step, max(coalesce(last_step, step)) AS to_step,
-        sum(step_count)::BIGINT AS step_count, sum(duration_ns)::DOUBLE AS elapsed_ns,
+        sum(step_count)::BIGINT AS step_count, sum(duration_ns)::DOUBLE AS host_ns,
         max(coalesce(max_duration_ns, duration_ns)) AS slowest_ns,
         greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count, min(device) AS device,
         sum(rank_wait_ns)::DOUBLE AS host_wait_ns, sum(run_queue_ns)::DOUBLE AS run_queue_ns,
         sum(busy_ns) / device_count AS busy_ns, coalesce(sum(min_exposed_comm_ns), 0) / device_count AS exposed_ns,
-        (coalesce(sum(idle_late_ns), 0) + coalesce(sum(idle_waiting_ns), 0) + coalesce(sum(idle_other_ns), 0)) / device_count AS idle_ns,
+        _summed_idle_ns(idle_late_ns, idle_waiting_ns, idle_other_ns) / device_count AS idle_ns,
         sum(comm_ns) > 0 AS communicates, sum(graph_ns) > 0 AS has_whole_graphs,
         [
             _own_ns(data_ns, data_wait_ns), _own_ns(forward_ns, forward_wait_ns), _own_ns(backward_ns, backward_wait_ns),
@@ -115,8 +118,9 @@ WITH bars AS (
     FROM judged_records
     GROUP BY job, member, round
 ), round_times AS MATERIALIZED (
+    -- The host runs ahead of its GPU, so ranks that wait in kernels go by their GPUs' time.
     SELECT
-        *,
+        *, if(communicates, busy_ns + idle_ns, host_ns) AS elapsed_ns,
         least(if(busy_ns IS NULL, coalesce(host_wait_ns, 0), _wait_beside_gpu_ns(host_wait_ns, exposed_ns, idle_ns)), elapsed_ns) AS waited_ns,
         (elapsed_ns - waited_ns) / step_count AS own_ns
     FROM round_sums WHERE step_count > 0
@@ -141,10 +145,13 @@ WITH bars AS (
 ), single_steps AS MATERIALIZED (
     -- What a round's sum hides shows in single steps. Of a large job, a sample is enough.
     SELECT
-        job, member, step, sum(duration_ns)::DOUBLE AS step_ns, greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count,
-        step_ns - least(step_ns, if(sum(busy_ns) IS NULL, coalesce(sum(rank_wait_ns), 0), _wait_beside_gpu_ns(
-            sum(rank_wait_ns), sum(min_exposed_comm_ns) / device_count, step_ns - sum(busy_ns) / device_count
-        ))) AS own_ns
+        job, member, step, greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count,
+        _summed_idle_ns(idle_late_ns, idle_waiting_ns, idle_other_ns) / device_count AS idle_ns,
+        if(sum(comm_ns) > 0, sum(busy_ns) / device_count + idle_ns, sum(duration_ns)) AS step_ns,
+        step_ns - least(step_ns, if(
+            sum(busy_ns) IS NULL, coalesce(sum(rank_wait_ns), 0),
+            _wait_beside_gpu_ns(sum(rank_wait_ns), sum(min_exposed_comm_ns) / device_count, idle_ns)
+        )) AS own_ns
     FROM judged_records
     WHERE hash(step) % sampled_one_in = 0
     GROUP BY job, member, step
@@ -198,7 +205,7 @@ WITH bars AS (
     -- Each rank's own time in each phase, in its kernels and waiting for a CPU, in the steps in which it was late.
     SELECT
         job, member, round, step_count, unnest(range(1, 12)) AS part,
-        unnest(phases_ns || [elapsed_ns - coalesce(host_wait_ns, 0) - list_sum(phases_ns), busy_ns - exposed_ns, run_queue_ns]) / step_count AS part_ns
+        unnest(phases_ns || [host_ns - coalesce(host_wait_ns, 0) - list_sum(phases_ns), busy_ns - exposed_ns, run_queue_ns]) / step_count AS part_ns
     FROM round_times
 ), extras AS (
     SELECT
@@ -300,8 +307,8 @@ WITH bars AS (
     WHERE (kind = 'kernel') = coalesce(in_kernels_ns >= late_ns / 2, false)
     GROUP BY member
 ), checked AS MATERIALIZED (
-    -- A trace may lack a range for a wait. So beside a later rank whose extra work has a name, time
-    -- that is in none of the step's ranges accuses no one.
+    -- A trace may lack a range for a wait. So beside a rank that is as late in work that has a name,
+    -- time that is in none of the step's ranges accuses no one.
     SELECT * EXCLUDE (is_unnamed, may_be_waiting) REPLACE (
         is_suspect AND NOT may_be_waiting AS is_suspect,
         if(may_be_waiting, 'unknown', verdict) AS verdict,
@@ -311,7 +318,7 @@ WITH bars AS (
         SELECT
             j.*, path, in_path_ns,
             coalesce(state = 'imported' AND NOT has_kernels AND phase = 9 AND in_all_paths_ns < late_ns / 2, false) AS is_unnamed,
-            is_unnamed AND late_ns < coalesce(max(late_ns) FILTER (is_steady AND NOT is_unnamed) OVER (PARTITION BY job), 0) AS may_be_waiting
+            is_unnamed AND 0.9 * late_ns < coalesce(max(late_ns) FILTER (is_steady AND NOT is_unnamed) OVER (PARTITION BY job), 0) AS may_be_waiting
         FROM judged AS j LEFT JOIN causes USING (member)
     )
 ), placed AS (

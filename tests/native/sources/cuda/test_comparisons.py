@@ -20,9 +20,9 @@ def test_a_slow_gpu_is_a_straggler_and_a_regression(workspace, on_gpu):
     for rank in (0, 1):
         on_gpu(RANK.format(rank=rank))
     assert workspace.sql(
-        "select version, rank, extra_path, extra_kind, late_ns from stragglers "
+        "select version, rank, extra_path, extra_kind, late_ns / step_count from stragglers "
         "where verdict != 'on time'"
-    ) == [("late", 1, "forward", "kernel", 19_000_000)]
+    ) == [("late", 1, "forward", "kernel", 1_000_000)]
     assert workspace.stored(
         "select change, basis, added_ns from diff(a := 'even', b := 'late') where name = 'gemm'"
     ) == [("slower", "step", 500_000)]

@@ -48,9 +48,7 @@ def test_a_processs_rows_name_its_run(stored, report):
 
 
 def test_ranks_are_compared_within_their_run_though_the_runs_overlap(stored):
-    assert sorted(
-        (r["run"], r["rank"], r["verdict"]) for r in stored.cli_json("stragglers")
-    ) == [
+    assert sorted((r["run"], r["rank"], r["verdict"]) for r in stored.cli_json("stragglers")) == [
         (SLOW, 0, "on time"),
         (SLOW, 1, "late"),
         (FAST, 0, "on time"),
