@@ -86,8 +86,8 @@ def describe_late(group: list[Rank], ranks: list[Rank]) -> str:
         cost = f"No collectives seen{where}, but its steps took {cost} more than the others'"
     else:
         cost = f"{whose} own work took {cost} more than a typical rank's"
-    sentences = [_headline(group), f"{cost} ({worst['late_share']:.0%}){_when(worst)}."]
-    sentences += [_where(worst), _cause(group), _gain(worst)]
+    cost += f" ({worst['late_share']:.0%}){_when(worst)}."
+    sentences = [_headline(group), cost, _where(worst), _cause(group), _gain(worst)]
     hidden = [rank for rank in ranks if rank["verdict"] == "on time"][:1]
     if worst["scope"] != "stage" and hidden and hidden[0]["late_share"] >= _NOTABLE_SHARE:
         sentences.append(f"Then {_who(hidden)} would be the latest.")

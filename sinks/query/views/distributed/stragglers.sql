@@ -42,17 +42,15 @@ WITH bars AS (
     FROM from_spans
 ), lives AS (
     SELECT
-        process, min(start_ns) AS first_ns, max(start_ns) AS last_ns, min(step) AS first_step,
+        process, service, version, min(start_ns) AS first_ns, max(start_ns) AS last_ns, min(step) AS first_step,
         max(step) FILTER (step_count > 0) AS last_step, sum(step_count) AS step_count,
         min(step) FILTER (step_count > 1) AS first_merged_step, max(step) FILTER (busy_ns > 0) AS last_gpu_step,
         count(rank_wait_ns) > 0 OR max(comm_ns) > 0 AS shows_waits
-    FROM records WHERE step IS NOT NULL GROUP BY process
-), seated AS (
+    FROM records WHERE step IS NOT NULL GROUP BY process, service, version
+), named AS (
     SELECT
-        l.* EXCLUDE (process), process, coalesce(only_service, m.service) AS service,
-        coalesce(only_version, m.version) AS version, run, host, m.pid, rank, state,
-        dense_rank() OVER (ORDER BY run, coalesce(only_service, m.service), coalesce(only_version, m.version)) AS run_number,
-        row_number() OVER (PARTITION BY run, m.service, m.version, coalesce(rank::VARCHAR, process) ORDER BY l.first_ns) AS life
+        l.* EXCLUDE (process, service, version), process, run, host, m.pid, rank, state,
+        if(l.step_count > 0, l.service, m.service) AS service, if(l.step_count > 0, l.version, m.version) AS version
     FROM _run_members AS m LEFT JOIN lives AS l USING (process)
     WHERE NOT is_launcher AND (rank IS NOT NULL OR shows_waits) AND (l.step_count > 0
         OR _is(m.service, only_service) AND _is(m.version, only_version) AND _is(host, only_host)
@@ -61,6 +59,11 @@ WITH bars AS (
     QUALIFY l.step_count > 0 OR row_number() OVER (
         PARTITION BY run, m.service, m.version, rank ORDER BY l.step_count DESC NULLS LAST, m.first_ns, process
     ) = 1
+), seated AS MATERIALIZED (
+    SELECT
+        *, dense_rank() OVER (ORDER BY run, service, version) AS run_number,
+        row_number() OVER (PARTITION BY run, service, version, coalesce(rank::VARCHAR, process) ORDER BY first_ns) AS life
+    FROM named
 ), members AS MATERIALIZED (
     -- An attempt begins when a rank is taken again, so clocks matter only in a run that was restarted.
     SELECT
@@ -96,9 +99,11 @@ WITH bars AS (
         FROM (FROM records WHERE step IS NULL AND first_ns IS NOT NULL) AS work
         JOIN (FROM records WHERE step IS NOT NULL AND duration_ns IS NOT NULL) AS host_row USING (process, start_ns)
     ) AS r
-    JOIN (SELECT process, member, plans.* FROM members JOIN plans USING (job)) USING (process)
+    JOIN (
+        SELECT process, member, first_ns AS from_ns, last_ns AS to_ns, plans.* FROM members JOIN plans USING (job)
+    ) USING (process)
     ANTI JOIN (SELECT process, start_ns FROM records WHERE lacks_work = 1) USING (process, start_ns)
-    WHERE step BETWEEN from_step AND to_step AND step_count IS DISTINCT FROM 0
+    WHERE step BETWEEN from_step AND to_step AND start_ns BETWEEN from_ns AND to_ns AND step_count IS DISTINCT FROM 0
 ), round_sums AS (
     -- Neighbouring steps are alike, so the evidence is at most 40 rounds of consecutive steps.
     SELECT
