@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     budget_cost,
+    collectives_cost,
     encode_cost,
     export_cost,
     first_token,
@@ -34,6 +35,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "native": native_range_cost.run,
     "torch": torch_cost.run,
     "phases": phases_cost.run,
+    "collectives": collectives_cost.run,
     "encode": encode_cost.run,
     "pipeline": pipeline_cost.run,
     "ingest": sustained_cost.run,

@@ -5,12 +5,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from gputrail.producers.frameworks.dynamo import never_compile
+from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.producers.frameworks.replacing import replace_everywhere
 from gputrail.schemas import native
 
 # The functions of torch.distributed that make groups. Older releases lack the last two.
 _MAKE_GROUPS = ("init_process_group", "_new_group_with_tag", "split_group", "shrink_group")
+
+_why_not_followed: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()  # by group
 
 
 def _backends(c10d: Any, group: Any) -> dict[int, bool]:
@@ -31,20 +36,23 @@ def _restart_count() -> int:
     return int(count) if count.isdecimal() else 0
 
 
+def _track_new_groups(c10d: Any) -> None:
+    for group, group_ranks in list(c10d._world.pg_group_ranks.items()):
+        # A number stands in for a group that this rank is not in.
+        if isinstance(group, c10d.ProcessGroup) and group not in _why_not_followed:
+            name, ranks = group.group_name, sorted(group_ranks, key=group_ranks.get)
+            reason = native.track_group(name, ranks, _restart_count(), _backends(c10d, group))
+            _why_not_followed[group] = reason and f"process group {name} is not followed: {reason}"
+
+
 def _track_groups(c10d: Any) -> None:
     """The source is on only while every group is followed, as a wait may hide in any other."""
     try:
         if not c10d.is_initialized():
             return
         native.join_as_rank(c10d.get_rank(), c10d.get_world_size())
-        why_off = None
-        for group, group_ranks in list(c10d._world.pg_group_ranks.items()):
-            if not isinstance(group, c10d.ProcessGroup):  # this rank is not in it
-                continue
-            ranks = sorted(group_ranks, key=group_ranks.get)
-            backends = _backends(c10d, group)
-            if reason := native.track_group(group.group_name, ranks, _restart_count(), backends):
-                why_off = f"process group {group.group_name} is not followed: {reason}"
+        _track_new_groups(c10d)
+        why_off = next(filter(None, _why_not_followed.values()), None)
     except Exception as error:
         why_off = f"cannot follow this PyTorch's process groups: {error!r}"
     native.set_source("collectives", why_off)
@@ -60,8 +68,14 @@ def _tracking(c10d: Any, make_group: Callable[..., Any]) -> Callable[..., Any]:
     return make_tracked_group
 
 
+def _hide_from_dynamo(_: object) -> None:
+    never_compile(_tracking(None, len), nor_its_callees=False)
+    never_compile(_track_groups, nor_its_callees=True)
+
+
 def install(c10d: Any) -> None:
     """Call this once, with the module torch.distributed.distributed_c10d."""
+    when_imported("torch._dynamo", _hide_from_dynamo)
     functions = [getattr(c10d, name) for name in _MAKE_GROUPS if hasattr(c10d, name)]
     replace_everywhere({id(function): _tracking(c10d, function) for function in functions})
     _track_groups(c10d)

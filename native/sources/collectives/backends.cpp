@@ -129,8 +129,7 @@ class Call {
   bool is_recorded() const { return is_outermost_ && recording(); }
 
   void begin(std::optional<int64_t> bytes, std::optional<int> peer) noexcept try {
-    thread_local otlp::Writer out;
-    out.truncate(0);
+    otlp::Writer out;
     out.raw(group_.attributes);
     if (sequence_) otlp::put_int(out, kTag, kSequence, *sequence_);
     if (bytes) otlp::put_int(out, kTag, "collective.bytes", *bytes);

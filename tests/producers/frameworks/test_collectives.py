@@ -1,4 +1,4 @@
-"""Collectives on real gloo jobs. NCCL's side is in tests/harness/gpu_check."""
+"""Collectives on real gloo jobs."""
 
 import json
 import textwrap
@@ -9,11 +9,14 @@ from tests.support.torch_env import also_on_newest
 
 pytestmark = pytest.mark.heavy
 
+CLOCKS_DIFFER_NS = 1_000_000  # at most, between two processes of a host
+
 _IMPORTS = """
 import os, signal, time
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
-from ranks import flight_record, join, on_ranks
+from ranks import flight_record, join, on_ranks, wait_for_file
+from pathlib import Path
 """
 
 
@@ -104,11 +107,10 @@ def test_ddp_has_its_buckets_and_its_wait_inside_backward(torch, workspace):
                 gputrail.step()
                 loss = model(torch.ones(64)).sum()
                 if step == 4 and rank == 1:
-                    while not os.path.exists("waiting"):
-                        time.sleep(0.01)
-                    time.sleep(0.3)
+                    wait_for_file("waiting")
                 elif step == 4:
-                    model.module[0].weight.register_hook(lambda _: open("waiting", "w").close())
+                    at_end = torch.autograd.Variable._execution_engine.queue_callback
+                    model.module[0].weight.register_hook(lambda _: at_end(Path("waiting").touch))
                 loss.backward()
             gputrail.step()
             return flight_record()
@@ -120,9 +122,231 @@ def test_ddp_has_its_buckets_and_its_wait_inside_backward(torch, workspace):
     assert len(buckets) > 1
     assert {path for path, _ in buckets} == {"backward/gloo:all_reduce"}
     assert sum(size for _, size in buckets) == 3 * 65 * 64 * 4
-    wait_ends_ns = workspace.one(
-        """select start_ns + duration_ns from spans
+    from_ns, to_ns = workspace.one(
+        """select start_ns, start_ns + duration_ns from spans
            where rank = 0 and step = 4 and path = 'backward/rank_wait'"""
     )
-    assert wait_ends_ns > rows(workspace, "called_ns", "rank = 1 and step = 4")[-1][0] - 10**6
+    late_calls = rows(workspace, "called_ns", "rank = 1 and step = 4")
+    assert from_ns - CLOCKS_DIFFER_NS < late_calls[0][0]
+    assert to_ns + CLOCKS_DIFFER_NS > late_calls[-1][0]
     assert workspace.one("select count(*) from spans where unfinished") == 0
+
+
+# Trains in each of these ways, and prints the weights' sums and the Flight Recorder's record.
+_WAYS_TO_TRAIN = """
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.join import Join
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+import contextlib
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
+
+def fit(model, rank, steps=3, around=contextlib.nullcontext):
+    optimizer, losses = torch.optim.SGD(model.parameters(), 0.01), []
+    for step in range(steps):
+        with around():
+            loss = model(torch.full((2, 8), rank + step / 3)).square().sum()
+            loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+def no_sync(rank):
+    model = DDP(network())
+    return fit(model, rank, around=model.no_sync) + fit(model, rank)
+
+def comm_hook(rank):
+    model = DDP(network())
+    model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    return fit(model, rank)
+
+def static_graph(rank):
+    return fit(DDP(network(), static_graph=True), rank)
+
+def unused_parameters(rank):
+    return fit(DDP(network(), find_unused_parameters=True), rank)
+
+def uneven_inputs(rank):
+    model = DDP(network())
+    with Join([model]):
+        return fit(model, rank, steps=2 + rank)
+
+def fsdp(rank):
+    return fit(FullyShardedDataParallel(network(), device_id=torch.device("cpu")), rank)
+
+def fsdp2(rank):
+    return fit(fully_shard(network(), mesh=init_device_mesh("cpu", (2,))), rank)
+
+def split():
+    plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
+    return parallelize_module(network(), init_device_mesh("cpu", (2,)), plan)
+
+def tensor_parallel(rank):
+    return fit(split(), 0)
+
+def compiled(rank):
+    def reduce(x):
+        dist.all_reduce(x := x * 2)
+        return x + 1
+    graphs = Graphs()
+    return torch.compile(reduce, backend=graphs, fullgraph=True)(torch.ones(2)).tolist(), graphs
+
+def objects(rank):
+    dist.all_gather_object(gathered := [None, None], {"rank": "r" * rank})
+    return gathered
+
+def batched_transfers(rank):
+    got = torch.zeros(2)
+    both = [dist.P2POp(dist.isend, torch.ones(2), 1 - rank), dist.P2POp(dist.irecv, got, 1 - rank)]
+    for work in dist.batch_isend_irecv(both):
+        work.wait()
+    return got.tolist()
+
+def coalesced(rank):
+    with dist._coalescing_manager():
+        for out in (outputs := [torch.zeros(1), torch.zeros(1)]):
+            dist.reduce_scatter_tensor(out, torch.ones(2))
+    return [out.item() for out in outputs]
+
+def work(rank):
+    results = {}
+    for way in (
+        no_sync, comm_hook, static_graph, unused_parameters, uneven_inputs, fsdp, fsdp2,
+        tensor_parallel, compiled, objects, batched_transfers, coalesced,
+    ):
+        with gputrail.range(way.__name__):
+            results[way.__name__] = way(rank)
+    dist.barrier()
+    return results, flight_record()
+on_ranks(2, work)
+"""
+
+
+@also_on_newest
+def test_every_way_to_train_is_recorded_whole_and_gives_the_same_results(torch, workspace):
+    results, records = zip(*run(torch, _WAYS_TO_TRAIN), strict=True)
+    for rank, record in enumerate(records):
+        ours = rows(workspace, "process_group, sequence", f"rank = {rank} and sequence is not null")
+        # An older gloo makes the coalesced call out of two, and the call has the second's number.
+        assert ours[:-1] in (
+            [tuple(entry) for entry in record],
+            [tuple(entry) for entry in record[:-3] + record[-2:]],
+        )
+    assert set(rows(workspace, "unmatched")) == {(None,), ("point to point",)}
+    assert not rows(workspace, "name", "unfinished or failed")
+    operations = dict(
+        workspace.sql(
+            """select split_part(path, '/', 1), list(distinct operation order by operation)
+               from collectives group by 1"""
+        )
+    )
+    assert operations["fsdp"] == operations["fsdp2"] == ["all_gather", "reduce_scatter"]
+    assert "all_reduce" in operations["tensor_parallel"]
+    assert operations["compiled"] == ["all_reduce"]
+    waited_in = {path.split("/")[0] for path in workspace.paths() if path.endswith("/rank_wait")}
+    assert waited_in == set(results[0])
+
+    recorded = len(rows(workspace, "name"))
+    plain_results, _ = zip(*run(torch, _WAYS_TO_TRAIN, GPUTRAIL_DISABLE="collectives"), strict=True)
+    assert results == plain_results
+    assert len(rows(workspace, "name")) == recorded
+
+
+def test_a_rank_that_is_killed_in_a_collective_leaves_it_unfinished_and_its_peer_fails(
+    torch, workspace
+):
+    run(
+        torch,
+        """
+        def work(rank):
+            dist.all_reduce(torch.ones(1))
+            pair = dist.new_group([0, 1])
+            Path(f"ready{rank}").touch()
+            wait_for_file(f"ready{1 - rank}")
+            if rank == 1:
+                waiting = dist.all_reduce(torch.ones(5), async_op=True)
+                gputrail.flush()
+                os.kill(os.getpid(), signal.SIGKILL)
+            try:
+                dist.all_reduce(torch.ones(2), group=pair)
+            except RuntimeError:
+                gputrail.stop()
+                os._exit(3)
+        on_ranks(2, work, exit_codes=[3, -signal.SIGKILL])
+        """,
+    )
+    assert rows(workspace, "rank, process_group, sequence, bytes, unfinished, failed") == [
+        (0, "0", 1, 4, False, False),
+        (0, "1", 1, 8, False, True),
+        (1, "0", 1, 4, False, False),
+        (1, "0", 2, 20, True, False),
+    ]
+
+
+def test_a_group_that_is_made_again_is_another_group(torch, workspace):
+    run(
+        torch,
+        """
+        def work(rank):
+            dist.all_reduce(torch.ones(1))
+            dist.destroy_process_group()
+            join(rank, 2, "second store")
+            dist.broadcast(torch.ones(1), 0)
+        on_ranks(2, work)
+        """,
+        SLURM_PROCID="7",
+    )
+    assert workspace.sql(
+        """select any_value(operation), any_value(sequence), list(rank order by rank)
+           from collectives group by collective order by min(called_ns)"""
+    ) == [("all_reduce", 1, [0, 1]), ("broadcast", 1, [0, 1]), ("barrier", 2, [0, 1])]
+
+
+def test_an_asynchronous_call_is_no_wait_and_ends_when_the_program_learns_of_it(torch, workspace):
+    run(
+        torch,
+        """
+        def work(rank):
+            with gputrail.range("polling"):
+                polled = dist.all_reduce(torch.ones(1), async_op=True)
+                while not polled.is_completed():
+                    time.sleep(0.001)
+            with gputrail.range("issuing"):
+                awaited = dist.all_reduce(torch.ones(1), async_op=True)
+            with gputrail.range("waiting"):
+                awaited.wait()
+            assert type(awaited) is dist.Work
+        on_ranks(2, work)
+        """,
+    )
+    assert {path for path in workspace.paths() if "/rank_wait" in path} == {"waiting/rank_wait"}
+    assert workspace.sql(
+        """select distinct c.path, r.name from collectives c join spans r using (process)
+           where r.name in ('polling', 'issuing', 'waiting') and operation = 'all_reduce'
+             and c.start_ns + c.duration_ns between r.start_ns and r.start_ns + r.duration_ns
+           order by all"""
+    ) == [("issuing/gloo:all_reduce", "waiting"), ("polling/gloo:all_reduce", "polling")]
+
+
+def test_a_group_that_was_used_before_recording_began_has_no_numbers(torch, workspace):
+    first = "import ranks; ranks.join(0, 1); ranks.dist.barrier()"
+    torch.run("import ranks; ranks.dist.barrier()", first=first)
+    assert rows(workspace, "operation, sequence") == [("barrier", None)]
+
+
+def test_a_group_that_cannot_be_followed_turns_the_source_off_and_says_why(torch, workspace):
+    run(
+        torch,
+        """
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        join(0, 1)
+        with gputrail.range("work"):
+            dist.all_reduce(torch.ones(1))
+        """,
+    )
+    why_off = workspace.one("select sources_off->>'collectives' from processes")
+    assert "TORCH_DISTRIBUTED_DEBUG" in why_off

@@ -1,3 +1,7 @@
+-- Whether a range is a collective or a wait for one.
+CREATE MACRO _depends_on_other_ranks(name) AS
+    _names_a_collective(name) OR name = 'rank_wait' OR starts_with(name, 'gloo:');
+
 -- The evidence for a change, from the rows of _diff_measures(): 0 for noise, 1 if weak, 2 if clear.
 CREATE MACRO _diff_speed_grades(measure_rows) AS TABLE
 SELECT
@@ -6,9 +10,9 @@ SELECT
     least(a_count, b_count) AS fewer_count,
     -- A busy host slows many calls but not the fastest, where a change in the code does.
     -- A collective is mostly waiting, so there it slows them all.
-    CASE WHEN on_gpu OR shift >= doubled_shift THEN 2 WHEN _names_a_collective(name) THEN 1
+    CASE WHEN on_gpu OR shift >= doubled_shift THEN 2 WHEN _depends_on_other_ranks(name) THEN 1
          WHEN p10_ratio >= 1 + shift / 2 THEN 2 ELSE 1 END AS at_best,
-    NOT on_gpu AND NOT _names_a_collective(name) AND fewer_count >= many_calls
+    NOT on_gpu AND NOT _depends_on_other_ranks(name) AND fewer_count >= many_calls
         AND least(p10_ratio, min_ratio) >= floor_ratio AND is_past_p10 AS floor_moved,
     CASE
         WHEN shift IS NULL OR moved_ns = 0 THEN 0
@@ -22,7 +26,7 @@ SELECT
         WHEN (on_gpu OR shift >= tail_shift) AND moved_ns >= tail_score * error_ns THEN at_best
         WHEN on_gpu AND fewer_count >= many_calls AND shift >= weak_gpu_shift THEN 1
         -- However long they are, k stalls move the mean by only sqrt(k) standard errors.
-        WHEN shift >= tail_shift AND (on_gpu OR NOT _names_a_collective(name))
+        WHEN shift >= tail_shift AND (on_gpu OR NOT _depends_on_other_ranks(name))
          AND moved_ns >= if(max_ratio >= long_stall_ratio, long_stall_score, stall_score) * error_ns THEN 1
         ELSE 0
     END AS speed_grade

@@ -100,10 +100,12 @@ SELECT
     coalesce(_operation_named(traced[7]), _operation_named(name)) AS operation,
     coalesce(own[1], traced[1]) AS process_group,
     coalesce(own[2], traced[2]) AS ranks_text,
-    if(own[2] IS NULL, nullif(TRY_CAST(traced[2] AS BIGINT[]), []), _ranks_in_runs(own[2])) AS group_ranks,
+    -- A trace leaves out the middle of a long list.
+    CASE WHEN own[2] IS NOT NULL THEN _ranks_in_runs(own[2])
+         WHEN NOT contains(traced[2], '...') THEN nullif(TRY_CAST(traced[2] AS BIGINT[]), []) END AS group_ranks,
     own[3] AS generation,
     -- A trace numbers sends and receives apart from collectives, and differently on each rank.
-    if(operation IN ('send', 'recv'), NULL, TRY_CAST(coalesce(own[4], traced[3]) AS BIGINT)) AS sequence,
+    if(operation NOT IN ('send', 'recv', 'sendrecv'), TRY_CAST(coalesce(own[4], traced[3]) AS BIGINT), NULL) AS sequence,
     coalesce(
         TRY_CAST(own[5] AS BIGINT),
         TRY_CAST(greatest(TRY_CAST(traced[4] AS DOUBLE), TRY_CAST(traced[5] AS DOUBLE))

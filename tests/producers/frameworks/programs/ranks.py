@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import time
 import traceback
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def join(rank, size, store=None):
         world_size=size,
         timeout=datetime.timedelta(seconds=120),
     )
+
+
+def wait_for_file(name):
+    deadline = time.monotonic() + 120
+    while not os.path.exists(name):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def flight_record():
