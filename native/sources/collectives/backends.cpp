@@ -211,7 +211,7 @@ void destroy(void* object) {
 
 class Methods {
  public:
-  explicit Methods(Backend& backend) : backend_(backend) {}
+  Methods(Backend& backend, const VirtualTable& table) : backend_(backend), table_(table) {}
 
   // Overrides them all. Returns the name of one that this PyTorch lacks, or null.
   const char* override_all();
@@ -220,7 +220,7 @@ class Methods {
   template <class Method, class Function>
   void replace(std::initializer_list<const char*> names, const std::string& parameters,
                Function* function) {
-    if (const auto slot = backend_.state.library.backend_slot(names, parameters)) {
+    if (const auto slot = backend_.state.library.backend_slot(table_, names, parameters)) {
       backend_.set(slot_of<Method> = *slot, function);
     } else {
       missing_ = *names.begin();
@@ -233,6 +233,7 @@ class Methods {
   }
 
   Backend& backend_;
+  const VirtualTable& table_;
   const char* missing_ = nullptr;
 };
 
@@ -278,8 +279,12 @@ const char* Methods::override_all() {
       {"reduce_scatter_single_coalesced", "reduce_scatter_tensor_coalesced"},
       list_pair + scattering);
 
-  add<struct AllToAll, kAllToAll, Tensors&, Tensors&, Options&>({"alltoall"},
-                                                                list_pair + exchanging);
+  // An older gloo does not implement this one.
+  if (!backend_.state.runs_on_host ||
+      backend_.state.library.backend_slot(table_, {"alltoall"}, list_pair + exchanging)) {
+    add<struct AllToAll, kAllToAll, Tensors&, Tensors&, Options&>({"alltoall"},
+                                                                  list_pair + exchanging);
+  }
   add<struct AllToAllSingle, kAllToAll, Tensor&, Tensor&, Sizes&, Sizes&, Options&>(
       {"all_to_all_single", "alltoall_base"}, tensor_pair + "RSt6vectorIlSaIlEES7_" + exchanging);
 
@@ -343,7 +348,7 @@ std::optional<std::string> track(void* object, const ProcessGroup& group, CallCo
   auto backend = std::make_unique<Backend>(object, table.size, *library, std::move(calls));
   Group& state = backend->state;
   state.runs_on_host = name == "gloo";
-  if (const char* const missing = Methods(*backend).override_all()) {
+  if (const char* const missing = Methods(*backend, table).override_all()) {
     return std::string("this build of PyTorch lacks the known form of ") + missing;
   }
   // If the group has been used already, only the counter of an older NCCL tells its numbers.

@@ -27,7 +27,15 @@ VirtualTable table_at(const void* start) {
   const size_t words = static_cast<const ElfW(Sym)*>(found)->st_size / sizeof(void*);
   if (words <= kWordsBeforeMethods) return {};
   return {static_cast<void* const*>(start) + kWordsBeforeMethods, words - kWordsBeforeMethods,
-          info.dli_sname};
+          info.dli_sname, dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD)};
+}
+
+// A linker may give equal methods one address, and then the place cannot be told.
+std::optional<size_t> slot_in(const VirtualTable& table, const std::string& symbol) {
+  void* const method = table.library != nullptr ? dlsym(table.library, symbol.c_str()) : nullptr;
+  const auto end = table.methods + table.size;
+  if (method == nullptr || std::count(table.methods, end, method) != 1) return std::nullopt;
+  return std::find(table.methods, end, method) - table.methods;
 }
 
 }  // namespace
@@ -40,19 +48,16 @@ VirtualTable Library::table_named(const char* symbol) const {
   return table_at(dlsym(handle_, symbol));
 }
 
-// A linker may give equal methods one address, and then the place cannot be told.
-std::optional<size_t> Library::slot_in(const VirtualTable& table, const std::string& symbol) const {
-  void* const method = dlsym(handle_, symbol.c_str());
-  const auto end = table.methods + table.size;
-  if (method == nullptr || std::count(table.methods, end, method) != 1) return std::nullopt;
-  return std::find(table.methods, end, method) - table.methods;
-}
-
-std::optional<size_t> Library::backend_slot(std::initializer_list<const char*> names,
+std::optional<size_t> Library::backend_slot(const VirtualTable& own,
+                                            std::initializer_list<const char*> names,
                                             const std::string& parameters) const {
-  for (const std::string name : names) {
-    const std::string method = "_ZN4c10d16ProcessGroupGloo" + std::to_string(name.size()) + name;
-    if (const auto slot = slot_in(gloo_, method + 'E' + parameters)) return slot;
+  for (const VirtualTable* table : {&gloo_, &own}) {
+    // From `_ZTVN<class>E` to `_ZN<class>`, with which its methods' symbols begin.
+    const std::string owner = "_Z" + table->symbol.substr(4, table->symbol.size() - 5);
+    for (const std::string name : names) {
+      const std::string method = owner + std::to_string(name.size()) + name;
+      if (const auto slot = slot_in(*table, method + 'E' + parameters)) return slot;
+    }
   }
   return std::nullopt;
 }

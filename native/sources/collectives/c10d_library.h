@@ -31,6 +31,7 @@ struct VirtualTable {
   void* const* methods = nullptr;
   size_t size = 0;
   std::string symbol;
+  void* library = nullptr;  // the one that has it, for dlsym()
 };
 
 // Returns an empty table unless a library exports that of this object's class.
@@ -44,9 +45,11 @@ class Library {
   // Returns null and sets `why_not` if the program has not loaded a PyTorch that has all of this.
   static const Library* loaded(std::string& why_not);
 
-  // Returns the place of a method in every c10d::Backend's table, found by gloo's version of it.
-  // `names` are its mangled names in different releases, and `parameters` its mangled parameters.
-  std::optional<size_t> backend_slot(std::initializer_list<const char*> names,
+  // Returns the place of a method in every c10d::Backend's table, found by gloo's version of it or
+  // else by that in `own`. `names` are its names in different releases, and `parameters` is
+  // mangled.
+  std::optional<size_t> backend_slot(const VirtualTable& own,
+                                     std::initializer_list<const char*> names,
                                      const std::string& parameters) const;
 
   // Returns nothing for a sparse tensor, or one of a type that is newer than this code.
@@ -68,7 +71,6 @@ class Library {
  private:
   std::string bind_all();
   VirtualTable table_named(const char* symbol) const;
-  std::optional<size_t> slot_in(const VirtualTable& table, const std::string& symbol) const;
 
   void* handle_;
   VirtualTable gloo_;

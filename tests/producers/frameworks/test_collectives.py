@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.support.torch_env import also_on_newest
+from tests.support.torch_env import also_on_newest, on_newest
 
 pytestmark = pytest.mark.heavy
 
@@ -350,3 +350,25 @@ def test_a_group_that_cannot_be_followed_turns_the_source_off_and_says_why(torch
     )
     why_off = workspace.one("select sources_off->>'collectives' from processes")
     assert "TORCH_DISTRIBUTED_DEBUG" in why_off
+
+
+@on_newest
+def test_all_the_methods_of_the_real_nccl_backend_are_found(torch):
+    """No NCCL group can be made without a GPU, so this is a blank object of its class."""
+    followed = run(
+        torch,
+        """
+        import ctypes
+        from gputrail.schemas import native
+
+        library = ctypes.CDLL(f"{torch.__path__[0]}/lib/libtorch_cuda.so")
+        names = "_ZTVN4c10d5nccl216ProcessGroupNCCLE", "_ZTVN4c10d16ProcessGroupNCCLE"
+        table = next(getattr(library, name) for name in names if hasattr(library, name))
+        blank = (ctypes.c_void_p * 4096)(ctypes.cast(table, ctypes.c_void_p).value + 16)
+        methods = blank[0]
+        why_not = native.track_group("0", [0, 1], 0, {ctypes.addressof(blank): True})
+        assert why_not is None, why_not
+        print(int(blank[0] != methods))
+        """,
+    )
+    assert followed

@@ -92,7 +92,7 @@ def test_it_reads_no_file_outside_the_store_and_writes_none(workspace):
         f"select (select content from main.\"READ_TEXT\"('{secret}'))",
         f"from glob('{workspace.folder}/*')",
         f"from histogram('{secret}', word)",
-        f"from _runs_of('{secret}')",
+        f"from _overlaps_of('{secret}')",
         f"summarize '{secret}'",
         f"pragma import_database('{workspace.folder}')",
         f"copy (select 1) to '{data}'",

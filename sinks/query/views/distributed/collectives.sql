@@ -3,7 +3,7 @@
 -- ..., only_host := ..., since_ns := ..., until_ns := ...)` reads only those that began in a time
 -- range, or have these labels. Those that were [folded](budget.md), or are inside a
 -- [whole graph](reports.md#cuda-graphs), have no row.
-CREATE MACRO _collectives_where(
+CREATE MACRO collectives_where(
     only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
 ) AS TABLE
 WITH members AS (
@@ -107,4 +107,4 @@ SELECT
     unfinished,
     -- True if it ended with an error or a timeout that its call or its wait reported.
     failed
-FROM _collectives_where();
+FROM collectives_where();

@@ -69,12 +69,3 @@ SELECT owner AS process, by_step, first, last FROM _overlaps_of('_interval_parts
 CREATE MACRO _folded_intervals(service, version, host, rank, since_ns, until_ns) AS TABLE
 WITH _folding AS MATERIALIZED (FROM _processes_where(service, version, host, rank, since_ns, until_ns))
 FROM _folded_intervals_of('_folding', since_ns, until_ns);
-
-CREATE MACRO _folded_intervals_of_jobs(members, service, version, host, since_ns, until_ns) AS TABLE
--- Each rank folds on its own, so a `job` has such an interval wherever a `process` of it has one.
-WITH _job_parts AS (
-    SELECT job AS owner, by_step, first, last, true AS a, true AS b
-    FROM _folded_intervals(service, version, host, NULL, since_ns, until_ns)
-    JOIN (SELECT DISTINCT job, process FROM query_table(members)) USING (process)
-)
-SELECT owner AS job, by_step, first, last FROM _overlaps_of('_job_parts');
