@@ -105,6 +105,6 @@ SELECT
     called_ns,
     -- True if the process ended inside it.
     unfinished,
-    -- True if it ended with an error or a timeout that its call or its wait reported.
+    -- True if it ended with an error or a timeout. On NCCL, only if the call itself raised one.
     failed
 FROM collectives_where();
