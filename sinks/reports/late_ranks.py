@@ -97,7 +97,7 @@ def describe_late(group: list[Rank], ranks: list[Rank]) -> str:
 def describe_moving(ranks: list[Rank]) -> str:
     share, speedup = ranks[0]["uneven_share"], ranks[0]["speedup"]
     cause = "Look for batches of uneven size, or for garbage collections at different times."
-    if (starved := _least_share(ranks, "run_queue_ns")) >= share / 2:
+    if (starved := min(rank["run_queue_share"] or 0 for rank in ranks)) >= share / 2:
         cause = f"Each rank waited {starved:.0%} of its time or more for a CPU, which may be why."
     return (
         f"the slowness moves from rank to rank. Each step's latest rank was behind the typical one "
@@ -115,7 +115,7 @@ def _describe_even(ranks: list[Rank]) -> str:
     )
     if (first["uneven_share"] or 0) >= _NOTABLE_SHARE:
         text += f" Single steps are uneven, which takes {first['uneven_share']:.0%}."
-    if (waited := _least_share(ranks, "waited_ns")) >= _NOTABLE_WAIT:
+    if (waited := least_wait_share(ranks)) >= _NOTABLE_WAIT:
         text += (
             f" Even so, each waits {waited:.0%} of its time or more: for the communication itself, "
             "for a pipeline to fill, or for a rank that was not recorded."
@@ -206,8 +206,8 @@ def _who(ranks: list[Rank]) -> str:
     return f"ranks {numbers}" if len(ranks) > 1 else f"rank {numbers}"
 
 
-def _least_share(ranks: list[Rank], column: str) -> float:
-    return float(min((rank[column] or 0) / max(rank["elapsed_ns"], 1) for rank in ranks))
+def least_wait_share(ranks: list[Rank]) -> float:
+    return float(min((rank["waited_ns"] or 0) / (rank["elapsed_ns"] or 1) for rank in ranks))
 
 
 def _missing(ranks: list[Rank]) -> list[int]:

@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import TextIO
 
 import duckdb
+import pyarrow as pa
 
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
@@ -36,17 +37,21 @@ _NO_RANKS = (
 )
 
 
-def judged_ranks(selection: Selection) -> str:
-    """A query with no filter on the rank, which is late only beside the others."""
+def judged_ranks(store: Store, selection: Selection) -> pa.Table:
+    """The view's rows, with no filter on the rank, which is late only beside the others."""
+    lacks_records = store.sql(
+        "SELECT 1 FROM _job_batches ANTI JOIN _processes_with_records() USING (process) "
+        "WHERE event_count > 0 LIMIT 1"
+    ).fetchall()
     ranks = filters.call(
-        "stragglers_where",
+        "stragglers_where" if lacks_records else "_recorded_stragglers_where",
         only_service=selection.service,
         only_version=selection.version,
         only_host=selection.host,
         since_ns=selection.since_ns,
         until_ns=selection.until_ns,
     )
-    return f"FROM {ranks} ORDER BY {_ORDER}"
+    return store.sql(f"FROM {ranks} ORDER BY {_ORDER}").to_arrow_table()
 
 
 def by_attempt(ranks: list[Rank]) -> list[list[Rank]]:
@@ -57,7 +62,7 @@ def by_attempt(ranks: list[Rank]) -> list[list[Rank]]:
 
 def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
     """Print the ranks, and return the findings. CSV and JSON have every row and column."""
-    rows = store.sql(judged_ranks(selection)).to_arrow_table()
+    rows = judged_ranks(store, selection)
     ranks = rows.to_pylist()
     attempts = by_attempt(ranks)
     restarted = {rank["run"] for rank in ranks if rank["attempt"] > 1}

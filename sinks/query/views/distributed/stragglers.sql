@@ -15,9 +15,12 @@ CREATE MACRO _summed_idle_ns(late_ns, waiting_ns, other_ns) AS
 
 CREATE MACRO _own_ns(phase_ns, wait_ns) AS coalesce(sum(phase_ns), 0) - coalesce(sum(wait_ns), 0);
 
-CREATE MACRO stragglers_where(
-    only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
-) AS TABLE
+-- A late rank's time less what the median other rank takes for as many steps.
+CREATE MACRO _beyond_the_others_ns(is_own, total_ns, steps) AS
+    max(total_ns) FILTER (is_own) - max(steps) FILTER (is_own) * coalesce(median(total_ns / steps) FILTER (NOT is_own), 0);
+
+-- The table `from_spans` has rows like those of `_steps`, for the processes that have no records.
+CREATE MACRO _stragglers_with(from_spans, only_service, only_version, only_host, since_ns, until_ns) AS TABLE
 WITH bars AS (
     SELECT
         0.03 AS late,          -- a late rank costs this share of the time,
@@ -26,33 +29,28 @@ WITH bars AS (
         0.1 AS uneven_phase,   -- a difference in one phase that equal own times cannot account for
         100_000 AS wait_ns,    -- a call that takes less in each step may only start the exchange
         5 AS steps, 30 AS steps_of_stretch, 4 AS standard_errors
-), from_spans AS MATERIALIZED (
-    SELECT
-        * EXCLUDE (gpu_busy_ns, gpu_idle_ns, gpu_comm_ns, gpu_exposed_comm_ns, gpu_graph_ns, device_count),
-        gpu_busy_ns // device_count AS busy_ns, gpu_idle_ns // device_count AS idle_late_ns,
-        gpu_exposed_comm_ns // device_count AS min_exposed_comm_ns, gpu_comm_ns AS comm_ns, gpu_graph_ns AS graph_ns
-    FROM _raw_steps(only_service, only_version, only_host, NULL, since_ns, until_ns)
 ), records AS NOT MATERIALIZED (
-    -- There can be millions, so a record's rows for the host and for devices are never joined. Each
-    -- use of them adds them up at once.
+    -- There can be millions, so a record's rows for the host and for devices are never joined. Only a
+    -- few columns are read of them all. The others are read for the latest steps, or for a few ranks.
     FROM _steps
     WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host)
       AND _in_time(start_ns, start_ns, since_ns, until_ns)
     UNION ALL BY NAME
-    FROM from_spans
+    FROM query_table(from_spans)
 ), lives AS (
     SELECT
         process, service, version, min(start_ns) AS first_ns, max(start_ns) AS last_ns, min(step) AS first_step,
-        max(step) FILTER (step_count > 0) AS last_step, sum(step_count) AS step_count,
-        min(step) FILTER (step_count > 1) AS first_merged_step, max(step) FILTER (busy_ns > 0) AS last_gpu_step,
-        count(rank_wait_ns) > 0 OR max(comm_ns) > 0 AS shows_waits
+        max(if(step_count > 0, step, NULL)) AS last_step, sum(step_count) AS step_count,
+        min(if(step_count > 1, step, NULL)) AS first_merged_step, max(if(step_count IS NULL, step, NULL)) AS last_gpu_step
     FROM records WHERE step IS NOT NULL GROUP BY process, service, version
 ), named AS (
     SELECT
         l.* EXCLUDE (process, service, version), process, run, host, m.pid, rank, state,
         if(l.step_count > 0, l.service, m.service) AS service, if(l.step_count > 0, l.version, m.version) AS version
     FROM _run_members AS m LEFT JOIN lives AS l USING (process)
-    WHERE NOT is_launcher AND (rank IS NOT NULL OR shows_waits) AND (l.step_count > 0
+    WHERE NOT is_launcher AND (
+        rank IS NOT NULL OR process IN (SELECT process FROM records WHERE rank IS NULL AND (rank_wait_ns >= 0 OR comm_ns > 0))
+    ) AND (l.step_count > 0
         OR _is(m.service, only_service) AND _is(m.version, only_version) AND _is(host, only_host)
             AND _in_time(m.first_ns, m.last_ns, since_ns, until_ns))
     -- A rank's helpers, such as its loader's workers, have no steps. One stands for a rank that has none.
@@ -77,58 +75,63 @@ WITH bars AS (
     SELECT
         job, -quantile_disc(-first_step, 0.5) AS first_step,
         quantile_disc(if(coalesce(state, 'lost') = 'lost', least(last_step, last_gpu_step - 1), last_step), 0.5) AS to_step,
-        max(step_count) AS step_count, min(first_merged_step) AS first_merged_step, bool_or(state = 'imported') AS is_import
+        max(step_count) AS step_count, min(first_merged_step) AS first_merged_step, bool_or(state = 'imported') AS is_import,
+        count(*) AS member_count
     FROM members WHERE step_count > 0 GROUP BY job
 ), plans AS (
     SELECT
-        job, to_step,
+        job, to_step, greatest((to_step - first_step) // step_count, 1)::BIGINT AS stride,
         least(first_merged_step, first_step + CASE
             WHEN is_import THEN (first_step = 0 AND step_count > 1)::INTEGER
-            ELSE least(10, greatest(step_count // 5, 1)) * greatest((to_step - first_step) // step_count, 1)
+            ELSE least(10, greatest(step_count // 5, 1)) * stride
         END)::BIGINT AS from_step,
-        40 / greatest(to_step - from_step + 1, 40) AS rounds_per_step,
-        (sum(step_count * member_count) OVER () // 200_000 + 1)::UBIGINT AS sampled_one_in
-    FROM jobs JOIN (SELECT job, count(*) AS member_count FROM members GROUP BY job) USING (job)
+        greatest(to_step - from_step, 0) // 40 + 1 AS round_steps,
+        to_step - 100_000 // member_count * stride AS latest_from_step
+    FROM jobs
+), planned AS MATERIALIZED (
+    SELECT process, member, first_ns AS from_ns, last_ns AS to_ns, plans.* FROM members JOIN plans USING (job)
+), unlaunched AS MATERIALIZED (
+    -- Work whose launch was not seen has no step of its own, and takes that of its record.
+    FROM records WHERE step IS NULL AND first_ns IS NOT NULL
+), its_steps AS MATERIALIZED (
+    SELECT process, start_ns, step
+    FROM records, (SELECT min(start_ns) AS earliest_ns FROM unlaunched HAVING count(*) > 0)
+    WHERE step IS NOT NULL AND duration_ns IS NOT NULL AND start_ns >= earliest_ns
+), placed_work AS MATERIALIZED (
+    SELECT u.* REPLACE (r.step AS step) FROM unlaunched AS u JOIN its_steps AS r USING (process, start_ns)
+), incomplete AS MATERIALIZED (
+    SELECT start_ns FROM records WHERE lacks_work IS NOT NULL
 ), judged_records AS NOT MATERIALIZED (
-    SELECT r.*, member, job, sampled_one_in, floor((step - from_step) * rounds_per_step)::INTEGER AS round
-    FROM (
-        FROM records WHERE step IS NOT NULL AND (busy_ns IS NOT NULL OR duration_ns IS NULL OR other_ns IS NOT NULL)
-        UNION ALL BY NAME
-        -- Work whose launch was not seen has no step of its own.
-        SELECT work.* REPLACE (host_row.step AS step)
-        FROM (FROM records WHERE step IS NULL AND first_ns IS NOT NULL) AS work
-        JOIN (FROM records WHERE step IS NOT NULL AND duration_ns IS NOT NULL) AS host_row USING (process, start_ns)
-    ) AS r
-    JOIN (
-        SELECT process, member, first_ns AS from_ns, last_ns AS to_ns, plans.* FROM members JOIN plans USING (job)
-    ) USING (process)
-    ANTI JOIN (SELECT process, start_ns FROM records WHERE lacks_work = 1) USING (process, start_ns)
-    WHERE step BETWEEN from_step AND to_step AND start_ns BETWEEN from_ns AND to_ns AND step_count IS DISTINCT FROM 0
+    SELECT
+        r.*, member, job, latest_from_step,
+        if(step BETWEEN from_step AND to_step AND start_ns BETWEEN from_ns AND to_ns AND start_ns NOT IN (FROM incomplete)
+           AND (step_count IS NULL OR step_count > 0 AND coalesce(other_ns, busy_ns) IS NOT NULL),
+           (step - from_step) // round_steps, -1) AS round
+    FROM (FROM records UNION ALL BY NAME FROM placed_work) AS r
+    JOIN planned USING (process)
 ), round_sums AS (
     -- Neighbouring steps are alike, so the evidence is at most 40 rounds of consecutive steps.
     SELECT
-        job, member, round, min(step) AS from_step, max(coalesce(last_step, step)) AS to_step,
+        member, round, max(last_step) AS merged_to_step,
         sum(step_count)::BIGINT AS step_count, sum(duration_ns)::DOUBLE AS host_ns,
         max(coalesce(max_duration_ns, duration_ns)) AS slowest_ns,
-        greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count, min(device) AS device,
-        sum(rank_wait_ns)::DOUBLE AS host_wait_ns, sum(run_queue_ns)::DOUBLE AS run_queue_ns,
+        bit_or(_device_bit(device)) AS devices, greatest(bit_count(devices), 1) AS device_count,
+        sum(rank_wait_ns)::DOUBLE AS host_wait_ns,
         sum(busy_ns) / device_count AS busy_ns, coalesce(sum(min_exposed_comm_ns), 0) / device_count AS exposed_ns,
         _summed_idle_ns(idle_late_ns, idle_waiting_ns, idle_other_ns) / device_count AS idle_ns,
-        sum(comm_ns) > 0 AS communicates, sum(graph_ns) > 0 AS has_whole_graphs,
-        [
-            _own_ns(data_ns, data_wait_ns), _own_ns(forward_ns, forward_wait_ns), _own_ns(backward_ns, backward_wait_ns),
-            _own_ns(optimizer_ns, optimizer_wait_ns), _own_ns(checkpoint_ns, checkpoint_wait_ns),
-            _own_ns(evaluation_ns, evaluation_wait_ns), coalesce(sum(gc_ns), 0), coalesce(sum(compile_ns), 0)
-        ]::DOUBLE[] AS phases_ns
+        sum(comm_ns) > 0 OR exposed_ns > 0 AS communicates, sum(graph_ns) > 0 AS has_whole_graphs
     FROM judged_records
-    GROUP BY job, member, round
+    GROUP BY member, round
 ), round_times AS MATERIALIZED (
     -- The host runs ahead of its GPU, so ranks that wait in kernels go by their GPUs' time.
     SELECT
-        *, if(communicates, busy_ns + idle_ns, host_ns) AS elapsed_ns,
+        r.*, job, p.from_step + round * round_steps AS from_step,
+        greatest(least(p.from_step + (round + 1) * round_steps - 1, p.to_step), merged_to_step) AS to_step,
+        if(communicates, busy_ns + idle_ns, host_ns) AS elapsed_ns,
         least(if(busy_ns IS NULL, coalesce(host_wait_ns, 0), _wait_beside_gpu_ns(host_wait_ns, exposed_ns, idle_ns)), elapsed_ns) AS waited_ns,
         (elapsed_ns - waited_ns) / step_count AS own_ns
-    FROM round_sums WHERE step_count > 0
+    FROM round_sums AS r JOIN planned AS p USING (member)
+    WHERE if(round < 0, 0, step_count) > 0
 ), rounds AS MATERIALIZED (
     SELECT
         r.*, _median_of_others(middle, own_ns) AS others_ns, (own_ns - others_ns) * step_count AS late_ns,
@@ -139,7 +142,7 @@ WITH bars AS (
     -- Each rank's costliest run of rounds in which it was late by twice the bar.
     SELECT
         member, sum(late_ns) AS stretch_ns, sum(step_count) AS stretch_steps, min(from_step) AS stretch_from,
-        max(to_step) AS stretch_to,
+        max(to_step) AS stretch_to, min(round) AS first_round, max(round) AS last_round,
         max(least(slowest_ns - (elapsed_ns - slowest_ns) / greatest(step_count - 1, 1), late_ns)) AS stall_ns
     FROM (
         SELECT *, round - row_number() OVER (PARTITION BY member ORDER BY round) AS stretch
@@ -148,7 +151,7 @@ WITH bars AS (
     GROUP BY member, stretch
     QUALIFY row_number() OVER (PARTITION BY member ORDER BY stretch_ns DESC, stretch) = 1
 ), single_steps AS MATERIALIZED (
-    -- What a round's sum hides shows in single steps. Of a large job, a sample is enough.
+    -- What a round's sum hides shows in single steps. Of a large job, the latest are enough.
     SELECT
         job, member, step, greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count,
         _summed_idle_ns(idle_late_ns, idle_waiting_ns, idle_other_ns) / device_count AS idle_ns,
@@ -156,9 +159,11 @@ WITH bars AS (
         step_ns - least(step_ns, if(
             sum(busy_ns) IS NULL, coalesce(sum(rank_wait_ns), 0),
             _wait_beside_gpu_ns(sum(rank_wait_ns), sum(min_exposed_comm_ns) / device_count, idle_ns)
-        )) AS own_ns
+        )) AS own_ns,
+        _own_ns(backward_ns, backward_wait_ns) AS in_backward_ns, sum(run_queue_ns) AS queued_ns,
+        _own_ns(data_ns, data_wait_ns) + _own_ns(forward_ns, forward_wait_ns) + _own_ns(optimizer_ns, optimizer_wait_ns) AS in_others_ns
     FROM judged_records
-    WHERE hash(step) % sampled_one_in = 0
+    WHERE step >= (SELECT min(latest_from_step) FROM planned) AND if(round < 0, NULL, step) >= latest_from_step
     GROUP BY job, member, step
     HAVING max(step_count) = 1
 ), step_spreads AS MATERIALIZED (
@@ -167,19 +172,19 @@ WITH bars AS (
 ), totals AS (
     SELECT
         member, sum(step_count)::BIGINT AS judged_steps, sum(elapsed_ns) AS elapsed_ns, sum(late_ns) AS late_ns,
-        sum(bar_ns) AS bar_ns, sum(waited_ns) AS waited_ns, sum(run_queue_ns) AS run_queue_ns, count(*) AS round_count,
+        sum(bar_ns) AS bar_ns, sum(waited_ns) AS waited_ns, count(*) AS round_count,
         count(*) FILTER (late_ns > 0) AS late_rounds, count(*) FILTER (waited_ns > 0 OR communicates) AS waiting_rounds,
         avg(late_ns) * sqrt(count(*)) / greatest(stddev_samp(late_ns), 1) AS score, median(late_ns / bar_ns) AS usual_bars,
         median(elapsed_ns / step_count) AS step_ns, median(own_ns) AS outside_ns,
         min(from_step) AS from_step, max(to_step) AS to_step,
         CASE WHEN bool_or(communicates) THEN 'kernel' WHEN count(host_wait_ns) > 0 THEN 'range' ELSE 'step' END AS source,
         count(busy_ns) > 0 AS has_kernels, coalesce(bool_or(has_whole_graphs), false) AS own_graphs,
-        if(max(device_count) = 1, min(device), NULL) AS device
+        if(bit_count(bit_or(devices)) = 1, bit_count(bit_or(devices) - 1)::BIGINT, NULL) AS device
     FROM rounds GROUP BY member
 ), measured AS (
     SELECT
         m.* EXCLUDE (first_ns, last_ns, first_step, last_step), t.* EXCLUDE (member, late_ns), s.* EXCLUDE (member),
-        late_steps_share, moving_share,
+        late_steps_share, moving_share, run_queue_share, backward_share, others_share,
         coalesce(stretch_steps >= bars.steps_of_stretch AND stall_ns < stretch_ns / 2, false) AS has_stretch,
         has_stretch AND usual_bars < 1 AND stretch_ns >= t.late_ns / 2 AS is_for_a_stretch,
         if(is_for_a_stretch, stretch_ns, t.late_ns) AS late_ns,
@@ -199,37 +204,19 @@ WITH bars AS (
     LEFT JOIN totals AS t USING (member)
     LEFT JOIN stretches AS s USING (member)
     LEFT JOIN (
-        SELECT member, avg((own_ns - middle_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share
+        SELECT
+            member, avg((own_ns - middle_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share,
+            sum(queued_ns) / sum(step_ns) AS run_queue_share, sum(in_backward_ns) / sum(step_ns) AS backward_share,
+            sum(in_others_ns) / sum(step_ns) AS others_share
         FROM single_steps JOIN step_spreads USING (job, step), bars GROUP BY member
     ) USING (member)
     LEFT JOIN (
         SELECT job, sum(most_ns - middle_ns) / nullif(sum(longest_ns), 0) AS moving_share FROM step_spreads GROUP BY job
     ) USING (job), bars
     WINDOW of_job AS (PARTITION BY job)
-), parts AS (
-    -- Each rank's own time in each phase, in its kernels and waiting for a CPU, in the steps in which it was late.
-    SELECT
-        job, member, round, step_count, unnest(range(1, 12)) AS part,
-        unnest(phases_ns || [host_ns - coalesce(host_wait_ns, 0) - list_sum(phases_ns), busy_ns - exposed_ns, run_queue_ns]) / step_count AS part_ns
-    FROM round_times
-), extras AS (
-    SELECT
-        member, arg_max(part, (ns, part)) FILTER (part <= 9) AS phase, max(ns) FILTER (part <= 9) AS in_phase_ns,
-        max(ns) FILTER (part = 10) AS in_kernels_ns, max(ns) FILTER (part = 11) AS extra_run_queue_ns
-    FROM (
-        SELECT member, part, sum((part_ns - _median_of_others(middle, part_ns)) * p.step_count) AS ns
-        FROM parts AS p
-        JOIN (SELECT job, round, part, _middle(part_ns) AS middle FROM parts WHERE part_ns IS NOT NULL GROUP BY ALL HAVING count(*) > 1)
-            USING (job, round, part)
-        JOIN (SELECT member, round, from_step FROM round_times) AS r USING (member, round)
-        JOIN measured AS m USING (member)
-        WHERE NOT is_for_a_stretch OR r.from_step BETWEEN stretch_from AND stretch_to
-        GROUP BY member, part
-    )
-    GROUP BY member
 ), suspected AS (
     SELECT
-        m.*, e.* EXCLUDE (member),
+        m.*,
         CASE
             WHEN coalesce(step_count, 0) = 0 THEN 'no steps'
             WHEN stepping_count = 1 THEN 'only one rank'
@@ -246,8 +233,11 @@ WITH bars AS (
         -- The others take longer too where no one rank accounts for the time that single steps lose.
         coalesce(NOT some_show_no_waits AND judged_steps >= bars.steps AND moving_share >= bars.moving
             AND max(greatest(late_ns, if(has_stretch, stretch_ns, 0)) / elapsed_ns) OVER of_job < 0.6 * moving_share, false) AS is_moving,
-        source = 'range' AND NOT has_kernels AND max(in_phase_ns / elapsed_ns) OVER of_job >= bars.uneven_phase AS has_uneven_phases
-    FROM measured AS m LEFT JOIN extras AS e USING (member), bars
+        source = 'range' AND NOT has_kernels AND greatest(
+            max(backward_share) OVER of_job - min(backward_share) OVER of_job,
+            max(others_share) OVER of_job - min(others_share) OVER of_job
+        ) >= bars.uneven_phase AS has_uneven_phases
+    FROM measured AS m, bars
     WINDOW of_job AS (PARTITION BY job)
 ), judged AS MATERIALIZED (
     SELECT
@@ -271,13 +261,51 @@ WITH bars AS (
     FROM suspected, bars
     WINDOW of_job AS (PARTITION BY job)
 ), looked_into AS MATERIALIZED (
-    -- The rollups are large, so only those of the latest ranks are read, and of a few typical ones.
+    -- Phases and paths are read only for the latest ranks, and for a few typical ones.
     SELECT job, member, process, is_suspect FROM judged
     WHERE job IN (SELECT job FROM judged WHERE is_suspect) AND late_ns IS NOT NULL
     QUALIFY row_number() OVER (PARTITION BY job, is_suspect ORDER BY if(is_suspect, -late_ns, abs(late_ns)), member) <= if(is_suspect, 16, 3)
+), pairs AS MATERIALIZED (
+    -- Each of those late ranks, beside itself and the typical ones.
+    SELECT
+        s.member AS suspect, other.member, s.judged_steps,
+        if(is_for_a_stretch, first_round, 0) AS first_round, if(is_for_a_stretch, last_round, 40) AS last_round,
+        if(is_for_a_stretch, stretch_from, from_step) AS from_step, if(is_for_a_stretch, stretch_to, to_step) AS to_step
+    FROM (FROM judged SEMI JOIN looked_into USING (member) WHERE is_suspect) AS s
+    JOIN looked_into AS other ON s.job = other.job AND (s.member = other.member OR NOT other.is_suspect)
+), parts AS (
+    -- A rank's own time in the nine phases, in its kernels, and waiting for a CPU.
+    SELECT
+        member, round, sum(step_count) AS steps, [
+            _own_ns(data_ns, data_wait_ns), _own_ns(forward_ns, forward_wait_ns), _own_ns(backward_ns, backward_wait_ns),
+            _own_ns(optimizer_ns, optimizer_wait_ns), _own_ns(checkpoint_ns, checkpoint_wait_ns),
+            _own_ns(evaluation_ns, evaluation_wait_ns), coalesce(sum(gc_ns), 0), coalesce(sum(compile_ns), 0)
+        ]::DOUBLE[] AS named_ns,
+        named_ns || [
+            _own_ns(duration_ns, rank_wait_ns) - list_sum(named_ns),
+            _own_ns(busy_ns, min_exposed_comm_ns) / greatest(bit_count(bit_or(_device_bit(device))), 1), sum(run_queue_ns)
+        ] AS parts_ns
+    FROM judged_records
+    WHERE process IN (SELECT process FROM looked_into)
+    GROUP BY member, round
+), extras AS (
+    SELECT
+        suspect AS member, arg_max(part, (ns, part)) FILTER (part <= 9 AND ns > 0) AS phase, max(ns) FILTER (part <= 9) AS in_phase_ns,
+        max(ns) FILTER (part = 10) AS in_kernels_ns, max(ns) FILTER (part = 11) AS extra_run_queue_ns
+    FROM (
+        SELECT suspect, part, _beyond_the_others_ns(member = suspect, total_ns, step_total) AS ns
+        FROM (
+            SELECT suspect, member, part, sum(parts_ns[part]) AS total_ns, sum(steps) AS step_total
+            FROM parts JOIN pairs USING (member), range(1, 12) AS numbers(part)
+            WHERE round BETWEEN first_round AND last_round
+            GROUP BY ALL
+        )
+        GROUP BY suspect, part
+    )
+    GROUP BY suspect
 ), nodes AS MATERIALIZED (
     SELECT
-        job, member, is_suspect, kind, name, path, first_step, last_step, window_ns, execution_count,
+        job, member, kind, name, path, first_step, last_step, execution_count,
         if(kind = 'range', self_time_ns, total_time_ns) AS ns, if(kind = 'range', max_self_ns, max_time_ns) AS longest_ns
     FROM _rollups JOIN looked_into USING (process)
     WHERE kind IN ('range', 'kernel') AND first_step IS NOT NULL AND _in_windows(window_ns, window_length_ns, since_ns, until_ns)
@@ -289,28 +317,25 @@ WITH bars AS (
 ), paths AS (
     -- A window can reach into the warm-up, so the longest execution of a node that is in most steps is left out.
     SELECT
-        s.member AS suspect, n.member, kind, path,
-        sum(ns) - if(sum(execution_count) * 2 > any_value(s.judged_steps), coalesce(max(longest_ns), 0), 0) AS ns,
-        max(max(last_step)) OVER of_rank - min(min(first_step)) OVER of_rank + 1 AS step_count
-    FROM nodes AS n JOIN names USING (job, kind, name)
-    JOIN (FROM judged SEMI JOIN looked_into USING (member) WHERE is_suspect) AS s
-        ON n.job = s.job AND (n.member = s.member OR NOT n.is_suspect)
+        suspect, member, kind, path,
+        sum(ns) - if(sum(execution_count) * 2 > any_value(judged_steps), coalesce(max(longest_ns), 0), 0) AS total_ns,
+        max(max(last_step)) OVER of_rank - min(min(first_step)) OVER of_rank + 1 AS steps
+    FROM nodes JOIN names USING (job, kind, name) JOIN pairs USING (member)
     WHERE NOT is_exchange AND path != '' AND NOT (kind = 'range' AND path = 'ProfilerStep')
-      AND last_step >= if(is_for_a_stretch, stretch_from, from_step) AND first_step <= if(is_for_a_stretch, stretch_to, to_step)
-    GROUP BY s.member, n.member, kind, path
-    WINDOW of_rank AS (PARTITION BY s.member, n.member)
+      AND last_step >= from_step AND first_step <= to_step
+    GROUP BY suspect, member, kind, path
+    WINDOW of_rank AS (PARTITION BY suspect, member)
 ), causes AS (
-    SELECT member, arg_max(path, (ns, path)) FILTER (ns >= late_ns / 2) AS path, max(ns) FILTER (ns >= late_ns / 2) AS in_path_ns,
-           sum(ns) AS in_all_paths_ns
-    FROM (
-        SELECT
-            suspect AS member, kind, path, max(ns) FILTER (p.member = suspect) AS own_ns,
-            own_ns - max(step_count) FILTER (p.member = suspect) * coalesce(median(ns / step_count) FILTER (p.member != suspect), 0) AS ns
-        FROM paths AS p GROUP BY suspect, kind, path
-    )
-    JOIN judged USING (member)
-    WHERE (kind = 'kernel') = coalesce(in_kernels_ns >= late_ns / 2, false)
-    GROUP BY member
+    SELECT
+        member, phase, in_phase_ns, in_kernels_ns, extra_run_queue_ns, coalesce(in_kernels_ns >= late_ns / 2, false) AS is_in_kernels,
+        arg_max(path, (ns, path)) FILTER (ns >= late_ns / 2) AS path, max(ns) FILTER (ns >= late_ns / 2) AS in_path_ns,
+        sum(ns) AS in_all_paths_ns
+    FROM extras JOIN (SELECT member, late_ns FROM judged) USING (member)
+    LEFT JOIN (
+        SELECT suspect, kind, path, _beyond_the_others_ns(member = suspect, total_ns, steps) AS ns
+        FROM paths GROUP BY suspect, kind, path
+    ) ON member = suspect AND (kind = 'kernel') = coalesce(in_kernels_ns >= late_ns / 2, false)
+    GROUP BY ALL
 ), checked AS MATERIALIZED (
     -- A trace may lack a range for a wait. So beside a rank that is as late in work that has a name,
     -- time that is in none of the step's ranges accuses no one.
@@ -321,10 +346,10 @@ WITH bars AS (
     )
     FROM (
         SELECT
-            j.*, path, in_path_ns,
+            j.*, c.* EXCLUDE (member),
             coalesce(state = 'imported' AND NOT has_kernels AND phase = 9 AND in_all_paths_ns < late_ns / 2, false) AS is_unnamed,
             is_unnamed AND 0.9 * late_ns < coalesce(max(late_ns) FILTER (is_steady AND NOT is_unnamed) OVER (PARTITION BY job), 0) AS may_be_waiting
-        FROM judged AS j LEFT JOIN causes USING (member)
+        FROM judged AS j LEFT JOIN causes AS c USING (member)
     )
 ), placed AS (
     SELECT
@@ -349,7 +374,6 @@ WITH bars AS (
 ), described AS (
     SELECT
         j.*, if(is_suspect, scope, NULL) AS scope,
-        is_suspect AND coalesce(in_kernels_ns >= late_ns / 2, false) AS is_in_kernels,
         CASE
             WHEN NOT is_suspect THEN NULL
             WHEN is_for_a_stretch THEN 'a stretch'
@@ -386,15 +410,34 @@ SELECT
        ['data', 'forward', 'backward', 'optimizer', 'checkpoint', 'evaluation', 'gc', 'compile', 'other'][phase], NULL) AS extra_phase,
     TRY_CAST(if(is_suspect, if(is_in_kernels, in_kernels_ns, in_phase_ns), NULL) AS BIGINT) AS extra_phase_ns,
     path AS extra_path,
-    if(is_suspect, if(is_in_kernels, 'kernel', 'range'), NULL) AS extra_kind,
+    CASE WHEN is_suspect AND is_in_kernels THEN 'kernel' WHEN is_suspect AND NOT is_in_kernels THEN 'range' END AS extra_kind,
     TRY_CAST(in_path_ns AS BIGINT) AS extra_ns,
     TRY_CAST(extra_run_queue_ns AS BIGINT) AS extra_run_queue_ns,
-    TRY_CAST(run_queue_ns AS BIGINT) AS run_queue_ns,
+    run_queue_share,
     if(blocked IS NULL AND NOT some_show_no_waits, moving_share, NULL) AS uneven_share,
     TRY_CAST(step_ns AS BIGINT) AS step_ns,
     TRY_CAST(if(source = 'step' OR has_whole_graphs, NULL, outside_ns) AS BIGINT) AS outside_ns,
     source, rank_count, has_whole_graphs
 FROM described;
+
+CREATE MACRO stragglers_where(
+    only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH _from_spans AS MATERIALIZED (
+    SELECT
+        * EXCLUDE (gpu_busy_ns, gpu_idle_ns, gpu_comm_ns, gpu_exposed_comm_ns, gpu_graph_ns, device_count),
+        gpu_busy_ns // device_count AS busy_ns, gpu_idle_ns // device_count AS idle_late_ns,
+        gpu_exposed_comm_ns // device_count AS min_exposed_comm_ns, gpu_comm_ns AS comm_ns, gpu_graph_ns AS graph_ns
+    FROM _raw_steps(only_service, only_version, only_host, NULL, since_ns, until_ns)
+)
+FROM _stragglers_with('_from_spans', only_service, only_version, only_host, since_ns, until_ns);
+
+-- The same for a store in which every process has records. It takes half as long to plan.
+CREATE MACRO _recorded_stragglers_where(
+    only_service := NULL, only_version := NULL, only_host := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH _no_steps AS (SELECT NULL::VARCHAR AS process WHERE false)
+FROM _stragglers_with('_no_steps', only_service, only_version, only_host, since_ns, until_ns);
 
 CREATE VIEW stragglers WITH (defer_binding = true) AS
 SELECT
@@ -444,21 +487,21 @@ SELECT
     -- All rounds. A round is a step, or a fortieth of them if there are more.
     round_count,
     -- The phase in which a late rank took the most time beyond the others, or `other`. NULL if it is
-    -- late in its kernels.
+    -- late in its kernels. This and the next five are found for a job's 16 latest ranks.
     extra_phase,
     -- How much more it took there, or in its kernels, than the median other rank.
     extra_phase_ns,
     -- The path in which it took the most time beyond the others, if that is at least half of `late_ns`.
-    -- It is looked for in a job's 16 latest ranks.
     extra_path,
     -- `range` if it is late on its host, where a path's time is its self time, or `kernel` if in its kernels.
     extra_kind,
     -- How much more it took in that path than typical other ranks.
     extra_ns,
-    -- How long it waited for a CPU.
-    run_queue_ns,
-    -- How much longer that was than for the median other rank.
+    -- How much longer a late rank waited for a CPU than they did.
     extra_run_queue_ns,
+    -- The share of its time in which any rank waited for a CPU. This and the next are of the latest
+    -- 100,000 steps of all the ranks together.
+    run_queue_share,
     -- The share of the job's time by which each step's latest rank, whichever it was, was behind the median one.
     uneven_share,
     -- Its usual step. In a synchronous job all ranks have the same.
