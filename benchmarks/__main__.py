@@ -24,6 +24,7 @@ from benchmarks import (
     serve_cost,
     span_cost,
     start_cost,
+    straggler_accuracy,
     sustained_cost,
     torch_cost,
 )
@@ -51,6 +52,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "first-token": first_token.run,
     "gate": gate_accuracy.run,
     "explain": explain_accuracy.run,
+    "stragglers": straggler_accuracy.run,
     "many-ranks": many_ranks_cost.run,
 }
 

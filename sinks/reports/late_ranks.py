@@ -36,7 +36,7 @@ REASONS = {
 }
 
 # These are chores that a job gives to some ranks on purpose.
-_CHORES = {"checkpoint": "checkpoints", "evaluation": "evaluation"}
+CHORES = {"checkpoint": "checkpoints", "evaluation": "evaluation"}
 
 
 def describe_attempt(ranks: list[Rank]) -> list[str]:
@@ -44,7 +44,7 @@ def describe_attempt(ranks: list[Rank]) -> list[str]:
     groups = late_groups(ranks)
     findings = [describe_late(group, ranks) for group in groups[:_MAX_DESCRIBED]]
     if rest := [rank for group in groups[_MAX_DESCRIBED:] for rank in group]:
-        findings.append(f"{_who(rest)} may be late too.")
+        findings.append(f"{who(rest)} may be late too.")
     if in_turn := [rank for rank in ranks if rank["verdict"] == "late in turn"]:
         findings.append(describe_moving(in_turn))
     unknown = [rank for rank in ranks if rank["reason"]]
@@ -53,7 +53,7 @@ def describe_attempt(ranks: list[Rank]) -> list[str]:
     elif not findings:
         findings.append(_describe_even([rank for rank in ranks if not rank["reason"]]))
     if 0 < len(unknown) < len(ranks):
-        findings.append(f"cannot tell for {_who(unknown)}: {why_unknown(unknown)}.")
+        findings.append(f"cannot tell for {who(unknown)}: {why_unknown(unknown)}.")
     if missing := _missing(ranks):
         findings.append(
             f"the selection lacks {len(missing):,} rank(s), which cannot be judged: "
@@ -90,7 +90,7 @@ def describe_late(group: list[Rank], ranks: list[Rank]) -> str:
     sentences = [_headline(group), cost, _where(worst), _cause(group), _gain(worst)]
     hidden = [rank for rank in ranks if rank["verdict"] == "on time"][:1]
     if worst["scope"] != "stage" and hidden and hidden[0]["late_share"] >= _NOTABLE_SHARE:
-        sentences.append(f"Then {_who(hidden)} would be the latest.")
+        sentences.append(f"Then {who(hidden)} would be the latest.")
     return " ".join(filter(None, sentences))
 
 
@@ -124,15 +124,15 @@ def _describe_even(ranks: list[Rank]) -> str:
 
 
 def _headline(group: list[Rank]) -> str:
-    worst, who = group[0], _who(group)
-    if chore := _CHORES.get(worst["extra_phase"]):
-        return f"the others wait for the {chore} of {who}, which is no sign of a slow machine."
+    worst, named = group[0], who(group)
+    if chore := CHORES.get(worst["extra_phase"]):
+        return f"the others wait for the {chore} of {named}, which is no sign of a slow machine."
     if worst["scope"] == "stage":
-        who = f"the pipeline stage of {who}"
+        named = f"the pipeline stage of {named}"
     elif worst["scope"] == "host":
-        who = f"the host {worst['host']!r}, with {who},"
+        named = f"the host {worst['host']!r}, with {named},"
     return (
-        f"{who} {'is' if worst['verdict'] == 'late' else 'may be'} late ({worst['confidence']} "
+        f"{named} {'is' if worst['verdict'] == 'late' else 'may be'} late ({worst['confidence']} "
         f"confidence: behind in {worst['late_rounds']} of {worst['round_count']} rounds)."
     )
 
@@ -162,14 +162,10 @@ def _where(rank: Rank) -> str | None:
     return f"It spent {format_duration(extra_ns)} more than they did {where}."
 
 
-def is_short_of_cpu(rank: Rank) -> bool:
-    return bool((rank["extra_run_queue_ns"] or 0) * 2 >= rank["late_ns"])
-
-
 def _cause(group: list[Rank]) -> str | None:
     worst = group[0]
     hosts = {rank["host"] for rank in group}
-    if is_short_of_cpu(worst):
+    if (worst["extra_run_queue_ns"] or 0) * 2 >= worst["late_ns"]:
         longer = format_duration(worst["extra_run_queue_ns"])
         return f"It waited {longer} longer than they did for a CPU, so it lacks cores."
     if worst["scope"] == "stage" and len(hosts) == 1 and worst["host"] is not None:
@@ -193,12 +189,12 @@ def _spread(ranks: list[Rank]) -> str:
     if first["reason"] != "too few steps" or first["late_share"] is None:
         return ""
     return (
-        f" In the {first['step_count']} that there are, {_who([first])} is the latest, by "
+        f" In the {first['step_count']} that there are, {who([first])} is the latest, by "
         f"{first['late_share']:.1%} of the time."
     )
 
 
-def _who(ranks: list[Rank]) -> str:
+def who(ranks: list[Rank]) -> str:
     if any(rank["rank"] is None for rank in ranks):
         more = f" and {len(ranks) - 1:,} more" if len(ranks) > 1 else ""
         return f"process {ranks[0]['pid'] or ranks[0]['process']}{more}"

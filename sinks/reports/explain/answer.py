@@ -10,6 +10,7 @@ from gputrail.sinks.reports.explain import (
     gpu_causes,
     growth,
     hangs,
+    slow_ranks,
     stalls,
     starvation,
     throttling,
@@ -32,9 +33,9 @@ def explain(store: Store, selection: Selection, run: str | None = None) -> Expla
     account = Account()
     run, service, version = _choose(store, selection, run, account)
     with store.narrowed(processes_of(store, run)), judging(store, selection) as judged:
-        steps = _check(judged, account)
+        steps, findings = _check(judged, account)
         growth.check(judged, selection, account)
-        findings = findings_of(account.costs, judged.processes)
+        findings += findings_of(account.costs, judged.processes)
         findings += hangs.check(judged, selection, run, account)
         findings += _check_requests(judged, selection, account)
         notes = caveats.loss_caveats(store, selection, "Some figures may be too low", "totals")
@@ -62,10 +63,10 @@ def _choose(
     return run, service, version
 
 
-def _check(judged: Judged, account: Account) -> StepTime | None:
+def _check(judged: Judged, account: Account) -> tuple[StepTime | None, list[Finding]]:
     if not judged.processes:
         account.unknowns["steps"] = doubts.why_nothing_was_judged(judged)
-        return None
+        return None, []
     if judged.is_cut:
         account.notes["cut"] = (
             "The run is long, so only its latest steps were judged. --until chooses earlier ones."
@@ -87,9 +88,8 @@ def _check(judged: Judged, account: Account) -> StepTime | None:
         elif process.phased_ns:
             stalls.check_on_host(judged, stacks, process, fact.uses_gpu, account)
     doubts.check_ranks(judged, gpus, account)
-    gpu_causes.check_communication(judged, gpus, account)
     throttling.check(judged, gpus, account)
-    return step_time(judged, gpus)
+    return step_time(judged, gpus), slow_ranks.check(judged, gpus, account)
 
 
 def _check_requests(judged: Judged, selection: Selection, account: Account) -> list[Finding]:

@@ -105,7 +105,7 @@ def _check_the_end(judged: Judged, process: Process, facts: Facts, account: Acco
 
 
 def check_ranks(judged: Judged, gpus: dict[str, GpuTime], account: Account) -> None:
-    """Where a GPU is traced, its collectives show the waits for other ranks instead."""
+    """Where no wait for other ranks is seen, uneven phases are the only sign of one."""
     longest_ns = max(process.total_ns for process in judged.processes)
     ranks = {process.rank for process in judged.processes}
     for process in judged.too_short:
@@ -119,6 +119,7 @@ def check_ranks(judged: Judged, gpus: dict[str, GpuTime], account: Account) -> N
         for p in judged.processes
         if p.count
         and p.phased_ns
+        and not p.wait_ns
         and p.id not in gpus
         and (p.rank is not None or p.until_ns > last.from_ns)
     ]
@@ -128,8 +129,8 @@ def check_ranks(judged: Judged, gpus: dict[str, GpuTime], account: Account) -> N
         who = "One process" if rank is None else f"Rank {rank}"
         account.unknowns["ranks"] = (
             f"{who} spent {max(shares):.0%} of its time in forward and the optimiser, and "
-            f"another only {min(shares):.0%}, so the others may be waiting for it. "
-            "`gputrail steps` shows each one's phases."
+            f"another only {min(shares):.0%}, so the others may be waiting for it. Their waits "
+            "were not seen, and `gputrail stragglers` says how to show them."
         )
 
 

@@ -61,28 +61,6 @@ def check(judged: Judged, process: Process, gpu: GpuTime, account: Account) -> N
         _check_copies(judged, process, gpu, account)
 
 
-def check_communication(judged: Judged, gpus: dict[str, GpuTime], account: Account) -> None:
-    """A collective lasts until its last rank comes, so the rank with the least shows its cost."""
-    exposed = {
-        p.id: gpus[p.id].comm_ns / max(gpus[p.id].of_ns, 1)
-        for p in judged.processes
-        if p.id in gpus
-    }
-    least, most = min(exposed.values(), default=0), max(exposed.values(), default=0)
-    is_uneven = most - least >= MIN_SHARE
-    for process in judged.processes:
-        if gpu := gpus.get(process.id):
-            lost_ns = round(least * gpu.of_ns) if is_uneven else gpu.comm_ns
-            tell = partial(_story_of_communication, judged, process, gpu, lost_ns)
-            account.costs.append(Cost("exposed_communication", process, lost_ns, gpu.of_ns, tell))
-    if is_uneven:
-        account.unknowns["ranks"] = (
-            f"The ranks spent between {least:.1%} and {most:.1%} of their time in collectives "
-            "alone, so some wait for others. `gputrail stragglers` looks for the one that they "
-            "wait for."
-        )
-
-
 def _story_of_launches(process: Process, gpu: GpuTime, lost_ns: int) -> Story:
     sample = gpu.sample
     evidence = (
@@ -215,10 +193,10 @@ def _check_copies(judged: Judged, process: Process, gpu: GpuTime, account: Accou
     account.costs.append(Cost("copies", process, lost_ns, gpu.of_ns, lambda: story))
 
 
-def _story_of_communication(judged: Judged, process: Process, gpu: GpuTime, lost_ns: int) -> Story:
+def story_of_communication(judged: Judged, process: Process, gpu: GpuTime, lost_ns: int) -> Story:
     evidence = (
         f"Collectives ran with no compute beside them for {part_of(lost_ns, gpu.of_ns)}. That "
-        "includes any wait for other ranks."
+        "includes any wait for ranks that were not recorded."
     )
     if gpu.graph_ns:
         evidence += " More may be hidden in CUDA graphs."
@@ -229,8 +207,8 @@ def _story_of_communication(judged: Judged, process: Process, gpu: GpuTime, lost
     return Story(
         location,
         evidence,
-        "Run `gputrail stragglers` on all the ranks. If none is late, overlap the collectives with "
-        "compute, or make fewer of them, as by accumulating gradients under no_sync().",
+        "If all the ranks were recorded, overlap the collectives with compute, or make fewer of "
+        "them, as by accumulating gradients under no_sync().",
         "select step, device, span_ns, comm_ns, min_exposed_comm_ns from gpu_steps where "
         f"{is_of(process)} order by min_exposed_comm_ns desc limit 20",
     )

@@ -128,6 +128,11 @@ def _gpu_time(
         row["late_ns"] += edges.total()
         of_ns += edges.total()
 
+    if process.wait_ns:  # The GPU is also idle while its host waits for other ranks.
+        late_in["stall"] -= min(process.wait_ns, late_in["stall"])
+        for phase in ("data", "checkpoint", "evaluation"):
+            late_in[phase] = min(late_in[phase], process.part_ns[phase])
+
     sample = sample or Sample(since_ns=process.from_ns)
     during = replace(judged.selection, since_ns=None if process.is_import else sample.since_ns)
     return GpuTime(of_ns=of_ns, late_in=late_in, sample=sample, during=during, **row)

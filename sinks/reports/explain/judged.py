@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gputrail.schemas.models.reports import Selection
+from gputrail.schemas.store.tables import PHASES_WITH_WAITS
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.filters import literal
 from gputrail.sinks.query.store import Store
@@ -43,12 +44,13 @@ class Process:
     phased_ns: int  # the time of the rows whose phases are known
     traced_ns: int  # and of those whose GPU work is
     traced_count: int  # the steps or windows in those
-    part_ns: dict[str, int]  # by PARTS
+    part_ns: dict[str, int]  # by PARTS, without the waits for other ranks, as are those below
     edge_ns: dict[str, int]  # in the first row and the last
     worst_ns: dict[str, int]  # the most in any one step
     heavy_steps: dict[str, int]  # in how many steps it has over a twentieth of the time
     late_ns: dict[str, int]  # the extra time of late steps, by WORK and `other`
     late_steps: dict[str, int]
+    wait_ns: int  # for other ranks, on the host
     run_queue_ns: int
     throttled_ns: int
     cpu_ns: int
@@ -197,8 +199,13 @@ def _totals(rows: str) -> str:
             AS late_{part}"""
         for part in lateness
     )
+    waits = {phase: f"coalesce({phase}_wait_ns, 0)" for phase in PHASES_WITH_WAITS}
+    waits["other"] = f"(coalesce(host_wait_ns, 0) - {' - '.join(waits.values())})"
+    own = ", ".join(f"{part}_ns - {wait} AS {part}_ns" for part, wait in waits.items())
     return f"""
-        WITH judged AS MATERIALIZED (SELECT *, greatest(step_count, 1) AS n {rows}), usuals AS (
+        WITH judged AS MATERIALIZED (
+            SELECT * REPLACE ({own}), greatest(step_count, 1) AS n {rows}
+        ), usuals AS (
             -- The lower quartile is still a usual step where every second one stalls.
             SELECT process, {usual} AS usual
             FROM judged GROUP BY process
@@ -221,6 +228,7 @@ def _totals(rows: str) -> str:
             {_each(PARTS, "sum(n) FILTER (#_ns > duration_ns / 20)")} AS heavy_steps,
             {_each(lateness, "sum(late_#)")} AS late_ns,
             {_each(lateness, "sum(n) FILTER (late_# > 0)")} AS late_steps,
+            coalesce(sum(host_wait_ns), 0) AS wait_ns,
             coalesce(sum(run_queue_ns), 0) AS run_queue_ns,
             coalesce(sum(throttled_ns), 0) AS throttled_ns,
             coalesce(sum(cpu_ns), 0) AS cpu_ns

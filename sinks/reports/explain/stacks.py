@@ -70,6 +70,8 @@ class Stacks:
         # The function that calls the model, or `trainer.train()`, is around everything. So a sample
         # with no other function of the program's below that one goes by its innermost frame.
         judged = self._judged
+        # Where the waits for other ranks are measured, they are in no part's time.
+        waiting = ", ".join(filters.literal(p.id) for p in judged.processes if p.wait_ns)
         return rf"""
             WITH sampled AS MATERIALIZED (
                 SELECT *, regexp_replace(location, ':\d+\)$', '') AS owner
@@ -99,6 +101,8 @@ class Stacks:
                 sum(if(b.is_tensor_work, b.time_ns, 0)) * 2 > sum(b.time_ns) AS is_tensor_work,
                 sum(if(b.is_exchange, b.time_ns, 0)) * 2 > sum(b.time_ns) AS is_exchange
             FROM by_stack AS b
+            WHERE NOT (b.is_exchange AND phase IS NULL
+                       AND list_contains([{waiting}]::VARCHAR[], process))
             GROUP BY process, phase, is_late, place
             WINDOW alike AS (PARTITION BY process, phase, is_late)
             QUALIFY row_number() OVER (alike ORDER BY sum(b.time_ns) DESC, place) <= 5

@@ -33,9 +33,9 @@ def check_on_host(
         if part == "other" and process.names_its_work:
             is_stall = True
         else:
-            # This part holds the model's work, which varies. A rank waits for others in `backward`.
+            # This part holds the model's work, which varies. An unseen wait is in `backward`.
             is_stall = place is not None and place.share >= 0.5
-            is_stall &= part != "backward" or process.rank is None
+            is_stall &= part != "backward" or process.rank is None or process.wait_ns > 0
             is_stall &= late_ns - process.run_queue_ns >= MIN_SHARE * of_ns
             is_stall &= late_ns >= LATE_IN_WORK * process.usual_ns * process.late_steps[part]
         if is_stall and not may_wait_for_gpu:

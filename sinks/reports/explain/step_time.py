@@ -20,7 +20,9 @@ def step_time(judged: Judged, gpus: dict[str, GpuTime]) -> StepTime:
         total_ns=round(mean(p.total_ns for p in processes)),
         median_ns=round(mean(p.median_ns for p in processes)) if has_steps else None,
         slowest_ns=max(p.slowest_ns for p in processes) if has_steps else None,
-        host_ns=_means(p.part_ns for p in processes if p.phased_ns),
+        host_ns=_means(
+            p.part_ns | {"waiting for other ranks": p.wait_ns} for p in processes if p.phased_ns
+        ),
         gpu_ns=_means(map(_in_words, gpus.values())),
         stretches=_stretches(judged) if has_steps else [],
     )

@@ -166,8 +166,12 @@ def test_ranks_that_wait_in_collectives_do_not_have_that_taken_for_communication
         gpu = {"gpu": {"busy": 30, "min_exposed_comm": exposed}}
         send_steps(workspace, lambda _, gpu=gpu: gpu, rank=rank)
     answer = explained(workspace)
-    assert [(f.cause, f.share) for f in answer.findings] == [("exposed_communication", 0.1)]
-    assert "stragglers" in answer.unknowns[0]
+    assert [(f.cause, f.share) for f in answer.findings] == [
+        ("slow_rank", 0.3),
+        ("exposed_communication", 0.1),
+    ]
+    [waiting] = [f for f in explained(workspace, rank=1).findings if f.ranks == [1]]
+    assert (waiting.cause, waiting.share) == ("exposed_communication", 0.1)
     with pytest.raises(QueryError, match="no run matches"):
         explained(workspace, rank=2)
 
