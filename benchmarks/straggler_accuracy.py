@@ -32,7 +32,7 @@ def run(folder: Path, runs: int = RUNS) -> list[Row]:
 
     with gputrail.open_store(folder / "store", spool=folder / "spool") as store:
         judged = store.sql(
-            """SELECT run, list([verdict, extra_phase] ORDER BY rank), max(late_share)
+            """SELECT run, list([verdict, extra_phase] ORDER BY rank), coalesce(max(late_share), 0)
                FROM stragglers GROUP BY run"""
         ).fetchall()
     assert len(judged) == len(plan)

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import gputrail
 
-RANKS, STEPS, BATCH, WIDTH = 2, 200, 1024, 256
+RANKS, STEPS, BATCH, WIDTH = 2, 160, 1024, 256
 SLOWER = 0.1
 
 
@@ -51,6 +51,7 @@ def train(steps, delays, wrap=lambda model: model):
 def be_rank(run, rank, delays, rendezvous):
     os.environ.update(GPUTRAIL_RUN_ID=run, RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
     gputrail.start()
+    gputrail.instrument_torch()  # as `gputrail run` does
     dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=RANKS)
     train(STEPS, delays, DistributedDataParallel)
     dist.destroy_process_group()

@@ -16,8 +16,8 @@ REASONS = {
     "no collectives seen": "no collectives seen in most steps, and ranks that wait for each other "
     "have equal steps. On NCCL the wait is in kernels, and `gputrail doctor` says whether those "
     "can be traced. Without torch.distributed, put a range named rank_wait around the wait",
-    "no steps": "the ranks have no steps to compare. Call gputrail.step() once in each turn of the "
-    "loop. An imported trace gets steps from ranges named ProfilerStep#N",
+    "no steps": "the ranks have no steps to compare. Start a PyTorch job with `gputrail run`, or "
+    "call gputrail.step() in the loop. A trace gets steps from ranges named ProfilerStep#N",
     "too few steps": "the ranks have too few steps in common. It takes 5 after the warm-up, so "
     "record or trace more steps, and the same ones on all ranks",
     "only one rank": "only one rank has steps. Record or import all of them, with one service and "
