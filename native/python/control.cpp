@@ -4,6 +4,7 @@
 #include "library/lifecycle.h"
 #include "recorder/drain/recovery.h"
 #include "sources/python_sampler/step_watch.h"
+#include "sources/stalls/python_details.h"
 
 namespace gputrail::python {
 namespace {
@@ -18,6 +19,7 @@ PyObject* start_recorder(PyObject*, PyObject* args) {
   const StartOptions options{spool, program, to_labels(labels), waits != 0};
   set_source("python");
   profilers::describe_step_watch();
+  stalls::add_python_details();
   offer_injection();  // with the GIL, which Python's own changes to the environment hold
   bool started = false;
   without_gil([&] { started = start_recording(options); });

@@ -96,6 +96,7 @@ bool add_constants(PyObject* module) {
          PyModule_AddIntConstant(module, "DEFAULT_RING_BYTES", kDefaultRingBytes) == 0 &&
          PyModule_AddIntConstant(module, "DEFAULT_EVENT_BUDGET", kDefaultEventBudget) == 0 &&
          PyModule_AddIntConstant(module, "DEFAULT_TRIGGER_SECONDS", kDefaultTriggerSeconds) == 0 &&
+         PyModule_AddIntConstant(module, "DEFAULT_STALL_SECONDS", kDefaultStallSeconds) == 0 &&
          PyModule_AddStringConstant(module, "NO_READING_YET", cuda::kNoReadingYet) == 0 &&
          PyModule_AddStringConstant(module, "WHOLE_GRAPH", otlp::kWholeGraph.data()) == 0 &&
          add_names(module, "OPTIONAL_SOURCES", kOptionalSources, std::size(kOptionalSources)) &&

@@ -45,6 +45,16 @@ class Spool:
         for failure in native.recover(os.fsencode(self.folder)):
             self._log_once(f"cannot recover a dead process yet: {failure}")
 
+    def report_stopped_processes(self) -> None:
+        """Publish a report for each process that has stayed stopped. recover() does so too."""
+        native.report_stopped_processes(os.fsencode(self.folder))
+
+    def note_of_last_stall(self) -> bytes | None:
+        """This changes whenever a process has published a report of what may be a hang."""
+        with suppress(OSError):
+            return (self.folder / "stalled").read_bytes()
+        return None
+
     def _log_once(self, text: str, level: int = logging.WARNING) -> None:
         if text not in self._reported:
             self._reported.add(text)

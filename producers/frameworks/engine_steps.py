@@ -6,7 +6,7 @@ around the same work. native/offline/import/engine_steps.h does the same for an 
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -25,6 +25,7 @@ def _begin_step(shape: dict[str, object]) -> native.Range:
         steps.step_automatically()
         if native.current_step() != before:
             _last_step = native.current_step()
+            native.note_engine_step()
     return native.range("engine_step", attributes=shape)
 
 
@@ -87,9 +88,14 @@ def _hook_sglang() -> None:
     runner.forward = forward
 
 
+def _install(package: str, hook: Callable[[], None]) -> None:
+    native.note_engine_step()  # so that the wait for its first request is no stall
+    install(package, hook)
+
+
 def instrument_vllm() -> None:
-    install("vllm", _hook_vllm)
+    _install("vllm", _hook_vllm)
 
 
 def instrument_sglang() -> None:
-    install("sglang", _hook_sglang)
+    _install("sglang", _hook_sglang)

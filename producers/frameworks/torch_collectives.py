@@ -1,19 +1,11 @@
 """Hands each new process group to native/sources/collectives, which records its collectives."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from gputrail.producers.frameworks.dynamo import never_compile
-from gputrail.producers.frameworks.import_hook import when_imported
-from gputrail.producers.frameworks.replacing import replace_everywhere
 from gputrail.schemas import native
-
-# The functions of torch.distributed that make groups. Older releases lack the last two.
-_MAKE_GROUPS = ("init_process_group", "_new_group_with_tag", "split_group", "shrink_group")
 
 _why_not_followed: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()  # by group
 
@@ -45,7 +37,7 @@ def _track_new_groups(c10d: Any) -> None:
             _why_not_followed[group] = reason and f"process group {name} is not followed: {reason}"
 
 
-def _track_groups(c10d: Any) -> None:
+def track_groups(c10d: Any) -> None:
     """The source is on only while every group is followed, as a wait may hide in any other."""
     try:
         if not c10d.is_initialized():
@@ -56,26 +48,3 @@ def _track_groups(c10d: Any) -> None:
     except Exception as error:
         why_off = f"cannot follow this PyTorch's process groups: {error!r}"
     native.set_source("collectives", why_off)
-
-
-def _tracking(c10d: Any, make_group: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(make_group)
-    def make_tracked_group(*args: Any, **kwargs: Any) -> Any:
-        group = make_group(*args, **kwargs)
-        _track_groups(c10d)
-        return group
-
-    return make_tracked_group
-
-
-def _hide_from_dynamo(_: object) -> None:
-    never_compile(_tracking(None, len), nor_its_callees=False)
-    never_compile(_track_groups, nor_its_callees=True)
-
-
-def install(c10d: Any) -> None:
-    """Call this once, with the module torch.distributed.distributed_c10d."""
-    when_imported("torch._dynamo", _hide_from_dynamo)
-    functions = [getattr(c10d, name) for name in _MAKE_GROUPS if hasattr(c10d, name)]
-    replace_everywhere({id(function): _tracking(c10d, function) for function in functions})
-    _track_groups(c10d)

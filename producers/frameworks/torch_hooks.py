@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from gputrail.producers.frameworks.import_hook import when_imported
 from gputrail.producers.warning import warn_once
@@ -89,13 +90,19 @@ def instrument_phases() -> None:
 
 
 def instrument_collectives() -> None:
-    """Record the collectives of each process group, and the waits for them. Call this once."""
+    """Follow each process group, for its collectives and for reports of stalls. Call this once."""
+    from gputrail.producers.frameworks import torch_collectives, torch_groups
+
+    listeners: list[torch_groups.Listener] = []
     if native.is_disabled("collectives") or native.is_disabled("torch"):
         native.set_source("collectives", "--disable or GPUTRAIL_DISABLE names it, or torch")
-        return
-    from gputrail.producers.frameworks import torch_collectives
-
-    when_imported("torch.distributed.distributed_c10d", torch_collectives.install)
+    else:
+        listeners.append(torch_collectives.track_groups)
+    if native.sources().get("stalls") is None and not native.is_disabled("torch"):
+        listeners.append(torch_groups.describe_groups)
+    if listeners:
+        install = partial(torch_groups.install, listeners)
+        when_imported("torch.distributed.distributed_c10d", install)
 
 
 def instrument_library(module_name: str) -> None:

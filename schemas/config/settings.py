@@ -162,6 +162,12 @@ class Settings(BaseSettings):
         le=10**6,
         description="The time between triggered captures, after the first three; 0 is no limit.",
     )
+    stall_seconds: float = Field(
+        native.DEFAULT_STALL_SECONDS,
+        ge=0,
+        le=10**6,
+        description="The shortest time with no new step that is reported as a stall; 0 is never.",
+    )
     ring_bytes: Size = Field(
         native.DEFAULT_RING_BYTES,
         description="The most memory for one process's rings: a power of two from 1MB to 1GB.",
@@ -177,7 +183,9 @@ class Settings(BaseSettings):
     otel: bool = Field(
         False, description="Have `run` store the spans of the job's own OpenTelemetry providers."
     )
-    quiet: bool = Field(False, description="Have `run` end without its summary of the job's steps.")
+    quiet: bool = Field(
+        False, description="Have `run` print neither hangs nor its closing summary."
+    )
     summary_seconds: float = Field(
         5.0, gt=0, le=25, description="The longest that `run` spends on that summary."
     )
@@ -314,6 +322,7 @@ RECORDER_SETTINGS = (
     "event_budget",
     "trigger",
     "trigger_seconds",
+    "stall_seconds",
     "ring_bytes",
     "ring_dir",
     "disable",

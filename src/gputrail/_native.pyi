@@ -15,6 +15,7 @@ DEFAULT_SPOOL_BYTES: int
 DEFAULT_RING_BYTES: int
 DEFAULT_EVENT_BUDGET: int
 DEFAULT_TRIGGER_SECONDS: int
+DEFAULT_STALL_SECONDS: int
 NO_READING_YET: str
 WHOLE_GRAPH: str
 OPTIONAL_SOURCES: tuple[str, ...]
@@ -255,6 +256,13 @@ _Column = tuple[int, Buffer, Buffer, tuple[int, Buffer, Buffer] | None]
 # Message, rows, resource code, the heartbeat's time, attributes and events, notes, stacks, stalls.
 _Batch = tuple[int, int, int, int, str, str, str, str, str]
 _Summaries = tuple[Buffer, Buffer, Buffer]  # rows, buckets and runs of steps
+
+# Each group is its name, description, ranks and backends. native/sources/stalls/ says more.
+def set_process_groups(
+    groups: list[tuple[str, str, list[int], str]] | None, why_off: str | None = None, /
+) -> None: ...
+def note_engine_step() -> None: ...
+def report_stopped_processes(spool: bytes, /) -> None: ...
 
 # Raises ValueError for what is no dump of PyTorch's Flight Recorder.
 def stall_of_flight_record(json_text: str, /) -> str: ...

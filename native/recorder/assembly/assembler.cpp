@@ -529,6 +529,29 @@ void Assembler::describe(otlp::Heartbeat& heartbeat) {
   });
 }
 
+Assembler::Progress Assembler::progress(pid_t thread_before_steps) {
+  Progress progress;
+  progress.boundaries = steps_.boundaries();
+  progress.thread = progress.boundaries != 0 ? steps_.stepping_thread() : thread_before_steps;
+  progress.step = steps_.latest().number;
+  progress.step_began_ns = steps_.latest().start_ns;
+  progress.usual_step_ns = steps_.usual_step_ns();
+  if (const Thread* const thread = threads_.find_by_id(progress.thread)) {
+    progress.phase = steps().phase_of(thread->ring_id).value_or(Phase::kOther);
+    if (progress.phase != Phase::kGc && thread->last_record_ns != steps_.last_gc_end_ns()) {
+      progress.worked_ns = thread->last_record_ns;
+    }
+  }
+  return progress;
+}
+
+bool Assembler::has_open_range(std::string_view name) {
+  bool is_open = false;
+  threads_.ranges().for_each(
+      [&](const OpenRange& range) { is_open |= NameTable::read(names_, range.name) == name; });
+  return is_open;
+}
+
 void Assembler::save(otlp::Writer& out) {
   out.plain(counters_);
   out.plain(captures_.untimed());

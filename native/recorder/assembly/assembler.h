@@ -42,6 +42,17 @@ class Assembler {
   // Fills in the heartbeat's ids, time and open ranges.
   void describe(otlp::Heartbeat& heartbeat);
 
+  // How far the stepping thread has come. Before any step, it is the thread with this id, or none.
+  struct Progress {
+    pid_t thread = 0;
+    uint64_t boundaries = 0;
+    int64_t step = 0, step_began_ns = 0, usual_step_ns = 0;
+    int64_t worked_ns = 0;  // the time of its last record; 0 if that is a garbage collection's
+    Phase phase = Phase::kOther;
+  };
+  Progress progress(pid_t thread_before_steps);
+  bool has_open_range(std::string_view name);
+
   void missed_memory_event() { allocations_.missed_an_event(); }
   uint64_t ranges_refused() const { return counters_.ranges_refused; }
 

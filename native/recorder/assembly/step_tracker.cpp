@@ -27,10 +27,25 @@ std::optional<StepTracker::Step> StepTracker::add_boundary(const RecordingThread
   records_.follow_thread(thread.id);
   records_.next_step(next_step, thread.ring_id, now_ns, steps);
 
+  const uint64_t began_ns = std::exchange(latest_, {next_step, now_ns}).start_ns;
+  if (stepping_thread_ != 0) {  // The difference is unsigned, as damaged times may overflow.
+    recent_durations_ns_[durations_++ % recent_durations_ns_.size()] = (now_ns - began_ns) / steps;
+  }
+
   const bool begins_first_step = std::exchange(stepping_thread_, thread.id) == 0;
   if (begins_first_step) return std::nullopt;
   const std::optional<Step> ended = std::exchange(under_way_, Step{next_step, now_ns});
   return steps == 1 ? ended : std::nullopt;
+}
+
+// Of an even number it is the shorter, so the first step's warm-up counts only until the next ends.
+int64_t StepTracker::usual_step_ns() const {
+  auto durations_ns = recent_durations_ns_;
+  const size_t count = std::min<uint64_t>(durations_, durations_ns.size());
+  if (count == 0) return 0;
+  const auto median = durations_ns.begin() + (count - 1) / 2;
+  std::nth_element(durations_ns.begin(), median, durations_ns.begin() + count);
+  return std::max<int64_t>(*median, 1);
 }
 
 const StepTracker::Meaning& StepTracker::meaning_of(NameId name) {
@@ -73,6 +88,7 @@ void StepTracker::enter(const OpenRange& range, const RecordingThread& thread, i
 void StepTracker::leave(const OpenRange& range, int64_t end_ns) {
   const auto [name, phase, is_wait] = meaning_of(range.name);
   if (phase == Phase::kOther && !is_wait) return;
+  if (phase == Phase::kGc) last_gc_end_ns_ = end_ns;
   records_.start(end_ns);  // a recovered range may be older than all records
   records_.phases_of(range.ring_id).leave(range.token, end_ns);
   if (is_wait) records_.phases_of(StepRecords::kAutogradThreads).leave(range.token, end_ns);
@@ -81,6 +97,7 @@ void StepTracker::leave(const OpenRange& range, int64_t end_ns) {
 void StepTracker::add_ended(NameId name, const RecordingThread& thread, int64_t start_ns,
                             int64_t end_ns) {
   const Meaning& meaning = meaning_of(name);
+  if (meaning.phase == Phase::kGc) last_gc_end_ns_ = end_ns;
   if (meaning.is_wait) waits_of(thread).add_ended_wait(start_ns, end_ns);
   if (meaning.phase != Phase::kOther) {
     records_.phases_of(thread.ring_id).add_ended(meaning.phase, start_ns, end_ns);

@@ -20,6 +20,11 @@ class StepTracker {
   // The id of the thread that began the latest step, or 0.
   int64_t stepping_thread() const { return stepping_thread_; }
 
+  uint64_t boundaries() const { return last_boundary_; }
+  const Step& latest() const { return latest_; }
+  int64_t usual_step_ns() const;  // the median of the latest steps, or 0
+  int64_t last_gc_end_ns() const { return last_gc_end_ns_; }
+
   // Returns the step that has ended, if its time is worth judging. The process's first includes
   // set-up, and where boundaries were dropped the time is that of several.
   std::optional<Step> add_boundary(const RecordingThread& thread, uint64_t serial,
@@ -53,6 +58,10 @@ class StepTracker {
   Meaning recent_[256];         // by the hash of the name
   uint64_t last_boundary_ = 0;  // its serial
   std::optional<Step> under_way_;
+  Step latest_ = {};
+  std::array<int64_t, 15> recent_durations_ns_ = {};
+  uint64_t durations_ = 0;
+  int64_t last_gc_end_ns_ = 0;
   int64_t stepping_thread_ = 0;
   std::array<bool, kPhases> program_has_own_ = {};
   bool sends_records_ = true;

@@ -22,6 +22,13 @@ RecordingThread* ThreadTable::find_thread(uint64_t ring_id) {
   return found != threads_.end() ? &found->second : nullptr;
 }
 
+const RecordingThread* ThreadTable::find_by_id(int64_t thread_id) const {
+  for (const auto& [ring_id, thread] : threads_) {
+    if (thread.id == thread_id) return &thread;
+  }
+  return nullptr;
+}
+
 void ThreadTable::remove_thread(uint64_t ring_id) {
   threads_.erase(ring_id);
   last_thread_ = nullptr;

@@ -27,6 +27,7 @@ class ThreadTable {
     return *last_thread_;
   }
   RecordingThread* find_thread(uint64_t ring_id);
+  const RecordingThread* find_by_id(int64_t thread_id) const;
   void remove_thread(uint64_t ring_id);
 
   OpenRanges& ranges() { return ranges_; }

@@ -209,6 +209,14 @@ bool Drain::seal() {
          (sends || usage_.bytes() < usage_.max_bytes);
 }
 
+void Drain::publish_note(const otlp::Span& note) {
+  if (pressure_.has_room_for_totals()) release_folds();
+  if (has_events()) seal("running", /*heartbeat=*/false);
+  otlp::Thread no_thread;
+  encoder_.add(no_thread, note, /*events=*/0);
+  seal("running", /*heartbeat=*/true);
+}
+
 void Drain::relabel(std::string resource) {
   release_folds();  // whatever the pressure, as they belong to the old labels
   seal("running", /*heartbeat=*/false);

@@ -38,6 +38,9 @@ class Drain {
   bool seal();
   void seal_if_due();
 
+  // Publishes a span that is no event at once, in a batch of its own, as it may be large.
+  void publish_note(const otlp::Span& note);
+
   // Reads the rest, publishes the last batch and closes the folder. If the spool cannot take the
   // batch, the folder stays as it is for a later recovery. It also stays if a dead process's rings
   // were damaged: then this throws otlp::Malformed, after it has published what it could.

@@ -2,6 +2,7 @@
 
 #include "recorder/capture/unmatched_rules.h"
 #include "recorder/drain/drain.h"
+#include "recorder/stalls/stopped_processes.h"
 
 namespace gputrail {
 namespace {
@@ -62,6 +63,7 @@ std::vector<std::string> recover_dead_processes(const std::string& spool, SpoolU
       if (exists(folder.path() + "/lock")) failures.push_back(error.what());
     }
   }
+  report_stopped_processes(spool);
   return failures;
 }
 

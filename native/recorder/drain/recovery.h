@@ -9,6 +9,7 @@
 namespace gputrail {
 
 // Returns a line for each process that could not be recovered. Its files stay for another try.
+// It also reports the processes that are stopped.
 std::vector<std::string> recover_dead_processes(const std::string& spool, SpoolUsage& usage);
 
 }  // namespace gputrail

@@ -17,6 +17,7 @@ namespace gputrail {
 namespace {
 
 constexpr std::string_view kCopyPrefix = "copy-";
+constexpr std::string_view kNotes[] = {"holding", "wanted", "watched", "paused", "stopped"};
 
 bool ends_with(std::string_view text, std::string_view end) {
   return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
@@ -167,7 +168,7 @@ void SpoolFolder::close() {
   unlink(rings_path().c_str());
   bool has_batches = false;
   for (const std::string& name : list_folder(path_)) {
-    if (ends_with(name, ".tmp") || name == "holding" || name == "wanted") {
+    if (ends_with(name, ".tmp") || otlp::is_among(kNotes, name)) {
       unlink((path_ + '/' + name).c_str());
     } else {
       has_batches |= name != "destination";

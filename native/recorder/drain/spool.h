@@ -2,6 +2,7 @@
 //
 //   format                    the spool's format version
 //   shipper-error             why the shipper is stuck, while it is
+//   stalled                   rewritten after each report of a stall that may be a hang
 //   requests/, answers/       for captures
 //   rules/                    see capture/job_notes.h
 //   <process>/lock            flocked while the process lives; holds its encoded resource
@@ -12,6 +13,7 @@
 //   <process>/copy-<ns>.otlp  raw copies of executions that a summary stands for
 //   <process>/holding         says that it holds totals back
 //   <process>/wanted          a reader's request for them, deleted once they are published
+//   <process>/watched         and `paused` and `stopped`: see stalls/stopped_processes.h
 #pragma once
 
 #include <algorithm>

@@ -110,6 +110,12 @@ void start_session(bool is_dormant) {
     warn_once(Warning::kCacheMisses, "cache misses are not counted: " + *why_no_misses + ".");
   }
 
+  std::optional<std::string>& why_no_stalls = control->sources["stalls"];
+  why_no_stalls.reset();
+  if (control->settings.stall_seconds == 0) {
+    why_no_stalls = is_disabled("stalls") ? kDisabledReason : "GPUTRAIL_STALL_SECONDS is 0";
+  }
+
   control->session = Session::start(control->settings, control->process, control->resource(),
                                     control->next_serial, is_dormant);
   if (!is_dormant) NameTable::instance().mirror_to(control->session->layout().names);

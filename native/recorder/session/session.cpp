@@ -55,6 +55,11 @@ std::shared_ptr<Session> Session::start(const Settings& settings, const std::str
                                [self = session.get()](auto job) { return self->launch(job); });
     session->unmatched_rules_.emplace(settings.spool, resource,
                                       session->drain_->assembler().captures().slow_ranges());
+    if (settings.stall_seconds != 0) {
+      session->stall_watch_.emplace(
+          settings.spool, session->folder_, *session->drain_,
+          std::max<int64_t>(settings.stall_seconds * kSecondNs, kPumpEveryNs));
+    }
     session->spawn_worker("gputrail-sweep", &Session::run_sweeper);
     spawn_without_signals("gputrail-warn", [session] { session->run_helper(); });
     // This comes last, so that if any of them fails, nobody is using the folder when it is closed.
@@ -222,6 +227,7 @@ void Session::drain_until_stopped() {
     drain_->seal_if_due();
     if (resource) drain_->relabel(std::move(*resource));
     requests_->poll();
+    if (stall_watch_ && !is_dormant()) stall_watch_->poll();
     if (flushing) {
       lock.lock();
       flushes_done_ = asked;

@@ -12,6 +12,7 @@
 #include "recorder/drain/drain.h"
 #include "recorder/drain/sweeper.h"
 #include "recorder/session/settings.h"
+#include "recorder/stalls/stall_watch.h"
 
 namespace gputrail {
 
@@ -64,6 +65,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::optional<Drain> drain_;
   std::optional<Requests> requests_;
   std::optional<UnmatchedRules> unmatched_rules_;
+  std::optional<StallWatch> stall_watch_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

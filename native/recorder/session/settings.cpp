@@ -155,6 +155,8 @@ Settings Settings::from_environment(std::string_view spool) {
   };
   read_number("GPUTRAIL_EVENT_BUDGET", settings.event_budget, 1e9, "100000");
   read_number("GPUTRAIL_TRIGGER_SECONDS", settings.trigger_seconds, 1e6, "30");
+  read_number("GPUTRAIL_STALL_SECONDS", settings.stall_seconds, 1e6, "5");
+  if (is_disabled("stalls")) settings.stall_seconds = 0;
   try {
     settings.slow_rules = SlowRule::parse(variable("GPUTRAIL_TRIGGER"));
   } catch (const std::invalid_argument& error) {

@@ -15,13 +15,14 @@ constexpr int64_t kDefaultSpoolBytes = int64_t{2} << 30;
 constexpr int64_t kDefaultRingBytes = 32 << 20;
 constexpr int64_t kDefaultEventBudget = 100'000;
 constexpr int64_t kDefaultTriggerSeconds = 30;
+constexpr int64_t kDefaultStallSeconds = 5;
 
 // What GPUTRAIL_DISABLE may name.
 constexpr std::string_view kOptionalSources[] = {
     "nvtx",    "cupti",       "cuda_events",  "nvml",      "torch",     "cupy",
     "nsight",  "renderdoc",   "jit",          "jit_torch", "jit_numba", "jit_triton",
     "jit_jax", "jit_cupy",    "transformers", "vllm",      "sglang",    "phases",
-    "gc",      "step_stacks", "collectives"};
+    "gc",      "step_stacks", "collectives",  "stalls"};
 
 struct Settings {
   std::string spool;                       // an absolute path
@@ -32,6 +33,7 @@ struct Settings {
   bool cache_misses = false;
   int64_t event_budget = kDefaultEventBudget;
   double trigger_seconds = kDefaultTriggerSeconds;
+  double stall_seconds = kDefaultStallSeconds;  // 0 if stalls are not watched
   std::vector<SlowRule> slow_rules;
 
   // A value that cannot be used gives a warning, and the default. `spool` overrides its variable.

@@ -40,7 +40,7 @@ std::vector<std::string> import_folders() {
   return folders;
 }
 
-std::string package_folders_attribute(const std::vector<std::string>& folders) {
+std::vector<std::string> package_folders(const std::vector<std::string>& folders) {
   std::vector<std::string> found;
   size_t bytes = 0;
   for (std::string folder : folders) {
@@ -52,6 +52,11 @@ std::string package_folders_attribute(const std::vector<std::string>& folders) {
     bytes += folder.size() + kBytesPerFolder;
     found.push_back(std::move(folder));
   }
+  return found;
+}
+
+std::string package_folders_attribute(const std::vector<std::string>& folders) {
+  const std::vector<std::string> found = package_folders(folders);
   if (found.empty()) return "";
   otlp::Writer out;
   otlp::put_key_value(out, otlp::span::kAttribute, "package_folders", [&] {

@@ -49,6 +49,15 @@ const char* where_top_frame_is(const PyThreadState*, const PyThreadState& copy) 
 }
 #endif
 
+#if PY_VERSION_HEX >= 0x030C0000
+bool holds_gil(const PyThreadState*, const PyThreadState& copy) { return copy._status.active; }
+#else
+// Here the current thread state is the whole process's, so any thread can read it.
+bool holds_gil(const PyThreadState* address, const PyThreadState&) {
+  return address == _PyThreadState_UncheckedGet();
+}
+#endif
+
 }  // namespace
 
 std::optional<std::vector<ThreadState>> StackReader::threads(size_t at_most) {
@@ -57,7 +66,8 @@ std::optional<std::vector<ThreadState>> StackReader::threads(size_t at_most) {
   for (PyThreadState copy; address != nullptr && found.size() < at_most; address = copy.next) {
     if (!memory_.read(address, copy) || copy.interp != interpreter_) return std::nullopt;
     if (!found.empty() && copy.id >= found.back().id) return std::nullopt;
-    found.push_back({address, copy.id, static_cast<pid_t>(copy.native_thread_id)});
+    found.push_back(
+        {address, copy.id, static_cast<pid_t>(copy.native_thread_id), holds_gil(address, copy)});
   }
   return found;
 }

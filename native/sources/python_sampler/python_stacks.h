@@ -24,6 +24,7 @@ struct ThreadState {
   const PyThreadState* address;
   uint64_t id;  // the interpreter's, which counts up
   pid_t thread_id;
+  bool holds_gil = false;  // when it was listed
 };
 
 class StackReader {

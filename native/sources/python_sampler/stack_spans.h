@@ -24,6 +24,9 @@ Stack stack_of(StackReader::Outcome outcome, const std::vector<Frame>& frames);
 // Writes the attributes `functions`, `files` and `lines`.
 void put_frames(otlp::Writer& out, const std::vector<Frame>& frames);
 
+// Returns the name that the system has for one of this process's threads.
+std::string system_name_of(pid_t thread);
+
 struct SampledThread {
   pid_t id;
   std::string name;

@@ -29,12 +29,12 @@ std::optional<bool> is_runnable(pid_t thread) {
   return status.compare(end, 3, ") R") == 0;
 }
 
+}  // namespace
+
 std::string system_name_of(pid_t thread) {
   const std::string name = task_file(thread, "comm").value_or("");
   return otlp::repair_utf8(name.substr(0, name.find('\n')));
 }
-
-}  // namespace
 
 void ThreadWatch::sample_all(const ThreadNames* names) {
   if (++rounds_ % kRoundsPerCodeCache == 0) reader_.forget_code();

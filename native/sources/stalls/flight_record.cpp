@@ -98,7 +98,9 @@ void FlightRecord::add_dump(std::string_view json) {
   if (entries != nullptr && entries->type != Json::kArray) {
     throw traces::Refused("its `entries` are not a list");
   }
-  has_entries_ = true;  // PyTorch leaves an empty list out
+  // A Flight Recorder that is off has neither, and one that has seen no collective has its groups.
+  is_recording_ |=
+      (entries != nullptr && entries->extent > 1) || (configs != nullptr && configs->extent > 1);
   if (configs != nullptr) {
     for (const Json& config : *configs) add_config(config);
   }
@@ -148,6 +150,7 @@ void FlightRecord::add_entry(const Json& entry) {
   collective.sequence =
       number_of(entry.find(collective.is_p2p ? "p2p_seq_id" : "collective_seq_id"));
   collective.created_ns = number_of(entry.find("time_created_ns"));
+  last_created_ns_ = std::max(last_created_ns_, collective.created_ns.value_or(0));
   collective.input_sizes = sizes_of(entry.find("input_sizes"));
   collective.output_sizes = sizes_of(entry.find("output_sizes"));
   collective.dtypes = dtypes_of(entry);
@@ -208,7 +211,7 @@ void FlightRecord::write_groups(JsonText& out) const {
 
 void FlightRecord::write_collectives(JsonText& out) const {
   out.key("collectives");
-  if (!has_entries_) {
+  if (!is_recording_) {
     out.raw("null");
     return;
   }

@@ -28,7 +28,9 @@ class FlightRecord {
   // Takes a JSON dump, or a pickled one that was written out as JSON. Throws traces::Refused.
   void add_dump(std::string_view json);
 
-  // Writes the two members, each after a comma. With no dump, `collectives` is null.
+  int64_t last_created_ns() const { return last_created_ns_; }  // 0 if there is no collective
+
+  // Writes the two members, each after a comma. `collectives` is null if nothing was recorded.
   void write(JsonText& out) const;
 
  private:
@@ -50,7 +52,8 @@ class FlightRecord {
   static void write_collective(JsonText& out, const Group& group, const Collective& collective);
 
   std::map<std::string, Group> groups_;
-  bool has_entries_ = false;
+  bool is_recording_ = false;
+  int64_t last_created_ns_ = 0;
 };
 
 }  // namespace gputrail::stalls

@@ -1,7 +1,7 @@
 """One round of run_ingest.py: store what waits, and maintain the store until the input ends.
 
-The last one then prints the job's summary. The signals that are meant for a job stay blocked
-here, as they are in `run`.
+The last one then prints the job's summary. An urgent one does no maintenance, and prints the job's
+hangs. The signals that are meant for a job stay blocked here, as they are in `run`.
 """
 
 import argparse
@@ -21,8 +21,8 @@ _NICENESS = 10
 _SPANS_IN_A_FILE = 8_000_000
 
 
-def _give_way_to_the_job(is_summing_up: bool) -> None:
-    if not is_summing_up:  # or a busy host would use up the time that the summary has
+def _give_way_to_the_job(is_awaited: bool) -> None:
+    if not is_awaited:  # or a busy host would use up the time that a summary or a hang has
         os.nice(_NICENESS)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # the first to go, if memory runs out
@@ -53,6 +53,23 @@ def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
                 Maintainer(store, effort, job_ended).run_round()
 
 
+def _ingest(lock: int) -> None:
+    from gputrail.app.ingest import take_in
+    from gputrail.app.run_ingest import share_of_a_run
+    from gputrail.schemas.config.settings import load_settings
+
+    settings = load_settings()
+    take_in(share_of_a_run(settings), settings)
+    os.close(lock)
+
+
+def _describe_hangs(launch: str, hangs_command: list[str]) -> None:
+    from gputrail.app.run_hangs import print_hangs
+    from gputrail.schemas.config.settings import load_settings
+
+    print_hangs(load_settings(), launch, hangs_command)
+
+
 def _sum_up(launch: str, explain_command: list[str]) -> None:
     from gputrail.app.run_summary import print_summary
     from gputrail.schemas.config.settings import load_settings
@@ -63,14 +80,15 @@ def _sum_up(launch: str, explain_command: list[str]) -> None:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--lock", type=int, help="the rounds' lock; without it nothing is stored")
-    parser.add_argument("--launch", help="the launch to sum up")
-    parser.add_argument("explain_command", nargs="*", help="the words that the summary suggests")
+    parser.add_argument("--urgent", action="store_true", help="a process has reported a stall")
+    parser.add_argument("--launch", help="the launch to sum up, or whose hangs to describe")
+    parser.add_argument("command", nargs="*", help="the words of the command that says more")
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = _arguments()
-    _give_way_to_the_job(is_summing_up=bool(arguments.launch))
+    _give_way_to_the_job(is_awaited=bool(arguments.launch or arguments.urgent))
     heap.use_malloc()
     from gputrail.schemas.errors import GputrailError
 
@@ -83,10 +101,13 @@ def main() -> None:
 
     threading.Thread(target=watch_input, daemon=True).start()
     try:
-        if arguments.lock is not None:
+        if arguments.lock is not None and arguments.urgent:
+            _ingest(arguments.lock)
+        elif arguments.lock is not None:
             _ingest_and_maintain(arguments.lock, job_ended)
         if arguments.launch:
-            _sum_up(arguments.launch, arguments.explain_command)
+            answer = _describe_hangs if arguments.urgent else _sum_up
+            answer(arguments.launch, arguments.command)
     except GputrailError as error:
         sys.exit(f"{error} The program runs on, and its events wait in the spool.")
 

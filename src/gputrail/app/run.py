@@ -30,9 +30,10 @@ def run(
     """Returns the command's exit code, or minus the signal that ended it. Main thread only.
 
     If it `delivers`, the events go on to the store or the broker while the command runs.
-    What went to the store is then summed up on stderr.
+    What went to the store is then summed up on stderr, where a hang is told at once.
     """
     explain_command = own_command("explain", settings, "store")  # before the variables are set
+    hangs_command = own_command("hangs", settings, "store")
     added: dict[str, str] = {}
     if recording := _spool_is_writable(settings):
         os.environ.update(_variables_for_destination(settings))
@@ -54,7 +55,9 @@ def run(
 
             delivery.enter_context(shipping_meanwhile(settings))
         elif recording and delivers:
-            rounds = delivery.enter_context(ingesting_meanwhile(settings))
+            rounds = delivery.enter_context(
+                ingesting_meanwhile(settings, added[LAUNCH_VARIABLE], hangs_command)
+            )
         status = job.wait()
         if recording:
             record_exit(status, job.was_terminated)

@@ -54,4 +54,4 @@ def test_each_function_from_c_under_run_and_as_a_no_op_outside_it(workspace, tmp
     assert workspace.stored("select distinct service, thread_name, step from spans") == [
         ("solve", "solver", 42)
     ]
-    assert workspace.stored("select sources from processes") == [(["c"],)]
+    assert workspace.stored("select sources from processes") == [(["c", "stalls"],)]

@@ -39,7 +39,7 @@ def test_labels_come_from_the_environment_and_arguments_win(workspace):
         os.uname().nodename,
         int(first.stdout),
         "stopped",
-        ["python", "step_stacks"],
+        ["python", "stalls", "step_stacks"],
     )
     assert given[:4] == ("given", "2", 0, "cv")
     assert (unnamed[0][:4], *unnamed[1:3]) == ("job_", None, 7)

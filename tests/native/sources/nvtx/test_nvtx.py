@@ -106,7 +106,7 @@ def test_start_takes_nvtx_too_and_both_kinds_of_range_nest(workspace):
     )
     assert workspace.paths() == {"a": 1, "a/b": 1, "a/b/c": 1, "across a restart": 1, "d": 1}
     assert workspace.stored("select distinct sources from processes") == [
-        (["nvtx", "python", "step_stacks"],)
+        (["nvtx", "python", "stalls", "step_stacks"],)
     ]
 
 
@@ -146,7 +146,7 @@ def test_many_libraries_and_two_installations_share_one_recorder(workspace, tmp_
     )
     assert workspace.paths() == {"python": 1, "python/nvtx": 2, "python/nvtx/c": 2}
     assert workspace.stored("select sources from processes") == [
-        (["c", "nvtx", "python", "step_stacks"],)
+        (["c", "nvtx", "python", "stalls", "step_stacks"],)
     ]
 
 

@@ -1,0 +1,41 @@
+"""What `gputrail run` says while its job hangs."""
+
+import sys
+
+from tests.support.workspace import wait_until
+
+JOB = """
+def deadlock(): input()
+for _ in range(5): gputrail.step()
+deadlock()
+"""
+
+
+def start(workspace, *flags):
+    command = [sys.executable, workspace.script(JOB)]
+    return workspace.start_cli(
+        "run", "--stall-seconds", "0.5", *flags, "--", *command, GPUTRAIL_QUIET="0"
+    )
+
+
+def wait_for_stored_reports(workspace, count):
+    """A query would ingest, and here only `run` may."""
+    wait_until(lambda: len(list(workspace.store.glob("row_kind=stalls/*/*.parquet"))) >= count)
+
+
+def test_a_hang_is_printed_once_while_it_lasts(workspace):
+    job = start(workspace)
+    lines = [job.stderr.readline() for _ in range(3)]
+    assert lines[0] == "gputrail: The process hangs.\n"
+    assert "at deadlock (" in lines[1]
+    assert "gputrail hangs --run " in lines[2]
+    wait_for_stored_reports(workspace, 3)  # so that a later round has also given its answer
+    job.terminate()
+    assert job.stderr.read() == ""
+
+
+def test_quiet_prints_nothing_and_still_stores_the_stall(workspace):
+    job = start(workspace, "--quiet")
+    wait_for_stored_reports(workspace, 2)
+    assert job.communicate("\n") == ("", "")
+    assert job.returncode == 0
