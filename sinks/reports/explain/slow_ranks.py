@@ -68,13 +68,15 @@ def _late(
         lost_ns = worst["late_ns"]
         if worst["scope"] == "stage":
             lost_ns = round(worst["elapsed_ns"] * (1 - 1 / worst["speedup"]))
+        if worst["verdict"] != "late" and worst["late_share"] < MIN_SHARE:
+            continue
         explained_ns = _explained_ns(worst, ranks, own_costs)
         if explained_ns * 2 >= worst["late_ns"] or worst["extra_phase"] in late_ranks.CHORES:
             note = f"The other ranks wait for {late_ranks.who(group)}, which is counted only once."
             account.notes.setdefault("waiting", f"{note} See: gputrail stragglers")
         elif worst["verdict"] == "late" or worst["late_in"] == "one step":
             unexplained.append((max(lost_ns - explained_ns, 0), group))
-        elif worst["late_share"] >= MIN_SHARE:
+        else:
             text = _sentence(late_ranks.describe_late(group, ranks))
             account.unknowns["ranks"] = f"{text} More steps would tell."
     if not unexplained:
@@ -163,7 +165,9 @@ def _check_communication(
 
 
 def _communication_share(ranks: list[Rank]) -> float:
-    """Where the latest rank changes, each one also waits for the others in their turn."""
+    """The least wait of any rank, less what it waits for others that are late in their turn."""
+    if ranks[0]["scope"] == "stage":  # Even the late stage waits, for the pipeline to fill.
+        return 0
     is_steady = any(rank["late_in"] == "most steps" for rank in ranks)
     in_turn = 0 if is_steady else ranks[0]["uneven_share"] or 0
     own_turns = max(0, *(rank["late_share"] or 0 for rank in ranks))

@@ -19,6 +19,13 @@ CREATE MACRO _own_ns(phase_ns, wait_ns) AS coalesce(sum(phase_ns), 0) - coalesce
 CREATE MACRO _beyond_the_others_ns(is_own, total_ns, steps) AS
     max(total_ns) FILTER (is_own) - max(steps) FILTER (is_own) * coalesce(median(total_ns / steps) FILTER (NOT is_own), 0);
 
+-- When a process's steps began and ended. A row for a device has no `step_count`.
+CREATE MACRO _life(start_ns, step, steps) AS {
+    'first_ns': min(start_ns), 'last_ns': max(start_ns), 'step_count': sum(steps),
+    'first_step': min(step), 'last_step': max(if(steps > 0, step, NULL)),
+    'first_merged_step': min(if(steps > 1, step, NULL)), 'last_gpu_step': max(if(steps IS NULL, step, NULL))
+};
+
 -- The table `from_spans` has rows like those of `_steps`, for the processes that have no records.
 CREATE MACRO _stragglers_with(from_spans, only_service, only_version, only_host, since_ns, until_ns) AS TABLE
 WITH bars AS (
@@ -37,17 +44,21 @@ WITH bars AS (
       AND _in_time(start_ns, start_ns, since_ns, until_ns)
     UNION ALL BY NAME
     FROM query_table(from_spans)
+), relabelled AS MATERIALIZED (
+    SELECT process FROM _job_batches WHERE process IS NOT NULL GROUP BY process HAVING count(DISTINCT (service, version)) > 1
 ), lives AS (
-    SELECT
-        process, service, version, min(start_ns) AS first_ns, max(start_ns) AS last_ns, min(step) AS first_step,
-        max(if(step_count > 0, step, NULL)) AS last_step, sum(step_count) AS step_count,
-        min(if(step_count > 1, step, NULL)) AS first_merged_step, max(if(step_count IS NULL, step, NULL)) AS last_gpu_step
-    FROM records WHERE step IS NOT NULL GROUP BY process, service, version
+    -- Grouping by labels is slow, so it is left for the rare process that changed them.
+    SELECT process, NULL AS labels, _life(start_ns, step, step_count) AS life
+    FROM records WHERE step IS NOT NULL GROUP BY process
+    HAVING process NOT IN (FROM relabelled)
+    UNION ALL
+    SELECT process, [service, version] AS labels, _life(start_ns, step, step_count) FROM records SEMI JOIN relabelled USING (process)
+    WHERE step IS NOT NULL GROUP BY process, labels
 ), named AS (
     SELECT
-        l.* EXCLUDE (process, service, version), process, run, host, m.pid, rank, state,
-        if(l.step_count > 0, l.service, m.service) AS service, if(l.step_count > 0, l.version, m.version) AS version
-    FROM _run_members AS m LEFT JOIN lives AS l USING (process)
+        l.* EXCLUDE (process, labels), process, run, host, m.pid, rank, state,
+        if(labels IS NULL, m.service, labels[1]) AS service, if(labels IS NULL, m.version, labels[2]) AS version
+    FROM _run_members AS m LEFT JOIN (SELECT process, labels, unnest(life) FROM lives) AS l USING (process)
     WHERE NOT is_launcher AND (
         rank IS NOT NULL OR process IN (SELECT process FROM records WHERE rank IS NULL AND (rank_wait_ns >= 0 OR comm_ns > 0))
     ) AND (l.step_count > 0
@@ -377,7 +388,7 @@ WITH bars AS (
         CASE
             WHEN NOT is_suspect THEN NULL
             WHEN is_for_a_stretch THEN 'a stretch'
-            WHEN NOT is_steady AND stall_ns >= late_ns / 2 THEN 'one step'
+            WHEN NOT is_steady AND late_steps_share < 0.5 AND stall_ns >= late_ns / 2 THEN 'one step'
             WHEN late_steps_share < 0.5 THEN 'some steps'
             ELSE 'most steps'
         END AS late_in,
