@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.pipeline.maintenance.history import History
 from tests.support import traces
+from tests.support.ranks import job, slow
 
 WAITS = [
     *("rank_wait", "all_reduce", "grads-reduce-scatter", "AllGather_params", "MPI_Alltoallv"),
@@ -85,3 +87,38 @@ def test_in_a_trace_another_threads_exchange_is_a_wait_only_while_nothing_else_r
         (700_000, 300_000, 350_000)
     ]
     assert "rank wait" in workspace.cli("steps").stdout
+
+
+def test_a_wait_on_autograds_thread_is_the_callers_in_backward(workspace):
+    workspace.python("""
+        import threading
+        def wait():
+            with gputrail.range("rank_wait"): time.sleep(0.01)
+        gputrail.start()
+        gputrail.step()
+        with gputrail.range("backward"):
+            thread = threading.Thread(target=wait, name="pt_autograd_0")
+            thread.start(), thread.join()
+        gputrail.step()
+    """)
+    waited_ns = workspace.one("select duration_ns from spans where name = 'rank_wait'")
+    assert workspace.stored("select backward_wait_ns, rank_wait_ns from steps") == [
+        (waited_ns,) * 2
+    ]
+
+
+def test_waits_and_the_verdict_outlast_raw_spans_and_merging_by_the_hour(workspace, monkeypatch):
+    history = History(workspace, monkeypatch)
+    history.ingest(*job("job", slow(1, forward=50), ranks=2))
+    waits = (
+        "select rank, sum(rank_wait_ns), sum(backward_wait_ns) from steps group by all order by 1"
+    )
+    before = history.sql(waits)
+    history.wait(days=40)
+    history.maintain()
+    assert history.sql("select max(step_count) > 1, (select count(*) from spans) from steps") == [
+        (True, 0)
+    ]
+    assert history.sql(waits) == before
+    late = "select rank, extra_phase from stragglers where confidence is not null"
+    assert history.sql(late) == [(1, "forward")]

@@ -97,7 +97,7 @@ WITH bars AS (
             ELSE least(10, greatest(step_count // 5, 1)) * stride
         END)::BIGINT AS from_step,
         greatest(to_step - from_step, 0) // 40 + 1 AS round_steps,
-        to_step - 100_000 // member_count * stride AS latest_from_step
+        to_step - 50_000 // member_count * stride AS latest_from_step
     FROM jobs
 ), planned AS MATERIALIZED (
     SELECT process, member, first_ns AS from_ns, last_ns AS to_ns, plans.* FROM members JOIN plans USING (job)
@@ -511,7 +511,7 @@ SELECT
     -- How much longer a late rank waited for a CPU than they did.
     extra_run_queue_ns,
     -- The share of its time in which any rank waited for a CPU. This and the next are of the latest
-    -- 100,000 steps of all the ranks together.
+    -- 50,000 steps of all the ranks together.
     run_queue_share,
     -- The share of the job's time by which each step's latest rank, whichever it was, was behind the median one.
     uneven_share,
