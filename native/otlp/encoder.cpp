@@ -2,12 +2,14 @@
 
 #include <atomic>
 
+#include "otlp/attributes.h"
 #include "otlp/text.h"
 
 namespace gputrail::otlp {
 namespace {
 
 constexpr size_t kShortAttributeBytes = 4096;  // with these, a span's length fits two bytes
+constexpr std::string_view kCollectivePrefix = "collective.";
 constexpr size_t kSectionsKept = 4;  // buffers that keep their memory from one batch to the next
 
 // The fields of fixed size that every span has, laid out as on the wire so that they are one copy.
@@ -164,6 +166,11 @@ void Encoder::write_heartbeat(const Heartbeat& heartbeat) {
     out.bytes(event::kName, range.path);
     put_thread(out, event::kAttribute, range.thread_id, range.thread_name);
     if (range.step != kAbsent) put_int(out, event::kAttribute, key::kStep, range.step);
+    for_each_field(range.attributes, span::kAttribute, [&](std::string_view attribute) {
+      if (read_attribute(attribute).key.rfind(kCollectivePrefix, 0) == 0) {
+        out.bytes(event::kAttribute, attribute);
+      }
+    });
     out.close(entry);
     ++listed;
   }

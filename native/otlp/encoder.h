@@ -52,6 +52,7 @@ struct Heartbeat {
     std::string_view path;
     int64_t start_ns, thread_id, step;
     std::string_view thread_name;
+    std::string_view attributes = {};  // as Span fields. Only a collective's identity is sent.
   };
 
   uint64_t trace_id_high = 0, span_id = 0;

@@ -54,10 +54,12 @@ class Hang:
     def headline(self) -> str:
         reasons = {row["reason"] for row in self.rows}
         if self.culprits and len(self.rows) == 1:
-            return "The process hangs."
+            return "The process has stopped making progress."
         if self.culprits:
             verb = "culprit is" if len(self.culprits) == 1 else "culprits are"
             return f"The job hangs, and the {verb} {who(self.culprits)}."
+        if reasons == {Reason.STUCK}:
+            return "Every rank has stopped making progress, and none waits for another."
         if self.is_hang:
             return "The job hangs, and no rank can be named as the culprit."
         for reason, pause in _PAUSES.items():
@@ -65,6 +67,8 @@ class Hang:
                 return f"The steps pause for {pause}, which is no hang."
         if reasons == {Reason.STOPPED}:
             return "The whole job is suspended."
+        if reasons == {Reason.STUCK, Reason.ENDED}:
+            return "Some ranks have ended, and the rest are still in their own code."
         return "Some ranks have stalled, and others have not said so. Whether it hangs is open."
 
 

@@ -525,7 +525,8 @@ void Assembler::describe(otlp::Heartbeat& heartbeat) {
     const Thread* const thread = threads_.find_thread(range.ring_id);
     heartbeat.open_ranges.push_back(
         {paths_.text(range.path), wrapping_sum(range.start_ns, range.wall_offset_ns),
-         range.thread_id, range.step, thread != nullptr ? thread->name : std::string_view()});
+         range.thread_id, range.step, thread != nullptr ? thread->name : std::string_view(),
+         range.attributes});
   });
 }
 

@@ -61,8 +61,8 @@ def read_messages(file: TraceFile, task: ImportTask) -> Iterator[bytes]:
             f"its name says rank {rank}, which is in none of its groups; give it its own rank"
         )
     _note_missing_dumps(task, members)
-    # Two ranks' dumps can have the same bytes.
-    digest = hashlib.sha256(b"%d %s" % (rank, content)).hexdigest()
+    # Two ranks' dumps can have the same bytes, and so can a stuck rank's from two moments.
+    digest = hashlib.sha256(f"{rank} {folder_of(task.path)} ".encode() + content).hexdigest()
     service, version = choose_labels(task, digest, rank, by_folder=True)
     if task.is_duplicate:
         task.notes.clear()
@@ -183,7 +183,7 @@ def _note_missing_dumps(task: ImportTask, members: set[int]) -> None:
     """It is said once for a folder, with its lowest rank's dump."""
     beside = (path for path in task.all_paths if path.parent == task.path.parent)
     given = {rank for path in beside if (rank := _rank_in_name(path)) is not None}
-    missing = sorted(members - given)
+    missing = sorted((members or set(range(max(given, default=0)))) - given)
     if missing and len(given) > 1 and _rank_in_name(task.path) == min(given):
         listed = ", ".join(map(str, missing[:_MAX_MISSING_LISTED]))
         more = " and others" if len(missing) > _MAX_MISSING_LISTED else ""

@@ -7,6 +7,8 @@ from gputrail.sinks.query.hangs.ranks import Process, Rank, Reason, Role, Verdic
 
 # The signals with which a user, a scheduler or a launcher asks a process to end.
 _ASKED_TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Processes that end within this time were ended together.
+_TOGETHER_NS = 1_000_000_000
 _EXCEPTIONS_OF_SIGNALS = ("KeyboardInterrupt", "SignalException")
 _EXCEPTIONS_OF_COLLECTIVES = ("RuntimeError", "DistBackendError", "DistNetworkError", "DistError")
 
@@ -29,6 +31,11 @@ def has_exited(process: Process) -> bool:
     """Whether it came to its end, with no error."""
     is_clean = process.exit_code == 0 or (process.state == "stopped" and not process.exit_code)
     return is_clean and process.exception is None
+
+
+def has_failed(process: Process) -> bool:
+    """Whether it is known to have ended badly. One with no exit code may have used os._exit."""
+    return bool(process.exit_code or process.exception)
 
 
 def is_victim(rank: Rank) -> bool:
@@ -54,9 +61,10 @@ def find_deaths(ranks: Sequence[Rank]) -> dict[Rank, Verdict]:
         and (rank.stall is None or has_exited(rank.process))
     ]
     if any(rank.stall for rank in ranks):  # The others were left for long enough to report.
-        is_over = all(rank.has_ended for rank in ranks)
-        ended = [r for r in ended if not (is_over and r.pending and not ended_by_itself(r))]
-        return {rank: _verdict(rank, Role.CULPRIT) for rank in ended}
+        stalled = [rank for rank in ranks if rank.stall]
+        return {
+            rank: _verdict(rank, Role.CULPRIT) for rank in ended if _was_outlived(rank, stalled)
+        }
 
     # A rank whose peer has gone may abort or raise in any call, but nothing makes it a SIGKILL.
     for is_cause in (
@@ -71,6 +79,14 @@ def find_deaths(ranks: Sequence[Rank]) -> dict[Rank, Verdict]:
         suspects = outside
     role = Role.CULPRIT if len(suspects) == 1 else Role.UNKNOWN
     return {rank: _verdict(rank, role) for rank in suspects}
+
+
+def _was_outlived(rank: Rank, stalled: Sequence[Rank]) -> bool:
+    """False for a rank that was ended with the rest of a hung job, just before it could report."""
+    if ended_by_itself(rank) or not all(other.has_ended for other in stalled):
+        return True
+    beside = [other.process.last_ns for other in stalled if other.process.host == rank.process.host]
+    return max(beside) - rank.process.last_ns > _TOGETHER_NS if beside else not rank.pending
 
 
 def _ended_first(rank: Rank, other: Rank) -> bool:

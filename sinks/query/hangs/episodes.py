@@ -21,6 +21,7 @@ class Episode:
     is_over: bool  # steps resumed, or the ranks were started again
     has_succeeded: bool = False  # its launcher exited with 0
     was_asked_to_end: bool = False  # by Ctrl-C or a scheduler
+    may_restart: bool = False
 
 
 def latest_episodes(run: Sequence[Process], stalls: Stalls, now_ns: int) -> Iterator[Episode]:
@@ -34,7 +35,7 @@ def latest_episodes(run: Sequence[Process], stalls: Stalls, now_ns: int) -> Iter
         is_recent = now_ns - max(each.last_arrived_ns for each in attempt) < _RESTART_NS
         may_restart = is_recent and any(each.state is None for each in launchers)
         if any(rank.stall for rank in ranks) or (_has_failed(ranks) and not may_restart):
-            yield Episode(ranks, False, has_succeeded, was_asked)
+            yield Episode(ranks, False, has_succeeded, was_asked, may_restart)
 
 
 def past_episodes(run: Sequence[Process], stalls: Stalls) -> Iterator[Episode]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -66,6 +66,25 @@ _PROCESSES = """
            AND (state IN ('recovered', 'lost') OR exit_code != 0 OR exception IS NOT NULL)
     ) OVER (PARTITION BY run)"""
 
+_IDENTITY = """
+    attributes->>'/collective.group', TRY_CAST(attributes->>'/collective.sequence' AS BIGINT),
+    TRY_CAST(attributes->>'/collective.peer' AS BIGINT),
+    TRY_CAST(attributes->>'/collective.bytes' AS BIGINT)"""
+
+_OPEN_RANGES = f"""
+    SELECT process, name, start_ns, {_IDENTITY}
+    FROM (
+        SELECT
+            process, _path_parts(entry->>'name')[-1] AS name, entry->'attributes' AS attributes,
+            TRY_CAST(entry->>'time_ns' AS BIGINT) AS start_ns
+        FROM (
+            SELECT process, unnest(open_ranges->'$[*]') AS entry
+            FROM _processes WHERE process IN {{}}
+        )
+    )
+    WHERE start_ns IS NOT NULL AND name IS NOT NULL
+      AND (name = 'rank_wait' OR (attributes->>'/collective.group') IS NOT NULL)"""
+
 _REPORT = {
     "state": "VARCHAR",
     "step": "BIGINT",
@@ -82,9 +101,38 @@ _REPORT = {
     "collectives": [
         {"group": "VARCHAR", "sequence": "BIGINT", "operation": "VARCHAR", "peer": "BIGINT"}
         | {"input_sizes": [["BIGINT"]], "dtypes": ["VARCHAR"], "created_ns": "BIGINT"}
-        | {"output_sizes": [["BIGINT"]], "is_pending": "BOOLEAN"}
+        | {"output_sizes": [["BIGINT"]], "is_pending": "BOOLEAN", "backend": "VARCHAR"}
     ],
 }
+
+
+class _Span(NamedTuple):
+    """A collective's range."""
+
+    name: str  # such as `gloo:all_reduce`
+    start_ns: int
+    is_pending: bool
+    group: str
+    sequence: int | None
+    peer: int | None
+    size_bytes: int | None
+    failed_ns: int | None = None
+
+    def collective(self) -> Collective:
+        operation = self.name.rpartition(":")[2]
+        is_comparable = self.size_bytes is not None and operation in _SAME_SIZE
+        size = f"{self.size_bytes:,} bytes" if is_comparable else None
+        return Collective(
+            self.group,
+            self.sequence,
+            operation,
+            self.peer,
+            size,
+            self.start_ns,
+            self.is_pending,
+            is_span=True,
+            is_on_host=self.name.startswith("gloo:"),
+        )
 
 
 def read_stalls(sql: Sql) -> dict[str, list[Stall]]:
@@ -175,7 +223,14 @@ def _reported_collective(each: dict[str, Any]) -> Collective:
         size = f"{count:,} {next(filter(None, each['dtypes'] or ()), 'elements')}"
     group, created_ns = each["group"] or "", each["created_ns"] or 0
     return Collective(
-        group, each["sequence"], operation, each["peer"], size, created_ns, bool(each["is_pending"])
+        group,
+        each["sequence"],
+        operation,
+        each["peer"],
+        size,
+        created_ns,
+        bool(each["is_pending"]),
+        is_on_host=each["backend"] == "gloo",
     )
 
 
@@ -200,45 +255,52 @@ def _add_collectives(rank: Rank, collectives: Iterable[Collective]) -> None:
 
 
 def add_open_waits(sql: Sql, ranks: Iterable[Rank]) -> None:
-    """Flight Recorder lacks gloo's sends and receives, and may be unreadable, but a range shows
-    that a rank waits."""
-    wanted = {r.process.id: r for r in ranks if r.stall and not (r.pending or r.process.state)}
+    """Flight Recorder lacks gloo's sends and receives, and may be unreadable. A live rank's open
+    ranges show whether it waits, and in what."""
+    wanted = {
+        rank.process.id: rank
+        for rank in ranks
+        if rank.stall and rank.stall.resumed_ns is None and rank.process.state is None
+    }
     if not wanted:
         return
-    for process, path, start_ns in sql(
-        f"""SELECT process, path, start_ns FROM open_ranges
-            WHERE process IN {_listed(wanted)} AND list_contains(_path_parts(path), 'rank_wait')"""
-    ).fetchall():
-        stall = wanted[process].stall
-        if stall and stall.resumed_ns is None and start_ns <= stall.reported_ns:
-            wanted[process].open_wait = path
+    calls = defaultdict(list)
+    for process, name, start_ns, *identity in sql(_OPEN_RANGES.format(_listed(wanted))).fetchall():
+        rank = wanted[process]
+        if rank.is_stopped or not rank.stall or start_ns > rank.stall.reported_ns:
+            continue
+        if name == "rank_wait":
+            rank.has_open_wait = True
+        else:
+            calls[process].append(_Span(name, start_ns, True, *identity))
+    # A call's range stays open until the program asks for its result, so only a wait proves it.
+    for process, spans in calls.items():
+        rank = wanted[process]
+        if rank.has_open_wait:
+            found = map(_Span.collective, spans)
+            lacking = [each for each in found if each.is_p2p or rank.collectives is None]
+            _add_collectives(rank, [*(rank.collectives or ()), *lacking])
 
 
 def add_last_spans(sql: Sql, ranks: Iterable[Rank]) -> None:
-    """Fills in the ranks that have ended. One that never reported a stall has nothing else."""
-    wanted = {rank.process.id: rank for rank in ranks if rank.has_ended}
+    """For the ranks of jobs in which one has ended. Flight Recorder does not tell a collective
+    that failed from one that finished, and a rank that never stalled has no report at all."""
+    wanted = {rank.process.id: rank for rank in ranks}
     if not wanted:
         return
-    spans = defaultdict(list)
-    for process, *fields in sql(_last_spans_query(wanted)).fetchall():
-        spans[process].append(fields)
-    listed = _listed({fields[1] or "" for rows in spans.values() for fields in rows})
-    expanded = f"SELECT runs, _ranks_in_runs(runs)::VARCHAR FROM {listed} AS listed (runs)"
-    members_of = dict(sql(expanded).fetchall()) if spans else {}
-    for process, rows in spans.items():
-        rank, collectives = wanted[process], []
-        for group, members, sequence, name, peer, size, start_ns, unfinished, failed in rows:
-            size = f"{size:,} bytes" if size is not None and name in _SAME_SIZE else None
-            is_pending = bool(unfinished or failed)
-            collectives.append(
-                Collective(group, sequence, name, peer, size, start_ns, is_pending, is_span=True)
-            )
-            _add_group(rank, group, members_of.get(members))
-            rank.has_failed_collective |= bool(failed)
-            rank.ended_in_a_collective |= is_pending
-        if rank.stall is None or (rank.ended_in_a_collective and not _has_own_account(rank)):
-            _add_collectives(rank, collectives)
-    unreported = [process for process, rank in wanted.items() if rank.stall is None]
+    spans, groups = defaultdict(list), {}
+    for process, members, *fields in sql(_last_spans_query(wanted)).fetchall():
+        spans[process].append(span := _Span(*fields))
+        groups[process, span.group] = members or ""
+    if groups:
+        listed = _listed(set(groups.values()))
+        expanded = f"SELECT runs, _ranks_in_runs(runs)::VARCHAR FROM {listed} AS listed (runs)"
+        members_of = dict(sql(expanded).fetchall())
+        for (process, group), members in groups.items():
+            _add_group(wanted[process], group, members_of.get(members))
+    for process, own in spans.items():
+        _add_spans(wanted[process], own)
+    unreported = [process for process, rank in wanted.items() if rank.step is None]
     for process, step in sql(
         f"""SELECT process, arg_max(coalesce(last_step, step) + least(step_count, 1), start_ns)
             FROM _steps WHERE process IN {_listed(unreported)} AND duration_ns IS NOT NULL
@@ -247,9 +309,19 @@ def add_last_spans(sql: Sql, ranks: Iterable[Rank]) -> None:
         wanted[process].step = step
 
 
-def _has_own_account(rank: Rank) -> bool:
-    """A report that shows a rank in its own code stands, though the rank woke and failed later."""
-    return bool(rank.pending) or not is_in_a_wait(rank)
+def _add_spans(rank: Rank, spans: list[_Span]) -> None:
+    # A failure after which a collective succeeded was dealt with.
+    succeeded_ns = max((span.start_ns for span in spans if not span.is_pending), default=0)
+    spans = [span for span in spans if span.failed_ns is None or span.failed_ns > succeeded_ns]
+    failures = [span.failed_ns for span in spans if span.failed_ns is not None]
+    rank.has_failed_collective = bool(failures)
+    rank.ended_in_a_collective = any(span.is_pending for span in spans)
+    if rank.stall and failures and min(failures) <= rank.stall.reported_ns:
+        rank.stall = None  # It was only slow to exit, or it caught the error.
+    # A report that shows a rank in its own code stands, though the rank woke and failed later.
+    lacks_its_wait = is_in_a_wait(rank) and not rank.pending and rank.ended_in_a_collective
+    if rank.stall is None or lacks_its_wait:
+        _add_collectives(rank, map(_Span.collective, spans))
 
 
 def _last_spans_query(ranks: Mapping[str, Rank]) -> str:
@@ -261,22 +333,21 @@ def _last_spans_query(ranks: Mapping[str, Rank]) -> str:
     listed = ", ".join(f"({literal(process)}, {since_ns})" for process, since_ns in since.items())
     return f"""
         WITH latest AS (
-            SELECT process, name, start_ns, unfinished, status = 'error' AS failed, attributes
+            SELECT
+                process, name, start_ns, duration_ns, unfinished, status = 'error' AS failed,
+                attributes
             FROM _spans JOIN (VALUES {listed}) AS wanted (process, since_ns) USING (process)
-            WHERE kind = 'range' AND (start_ns >= since_ns OR unfinished OR failed)
+            WHERE kind = 'range' AND (start_ns + duration_ns >= since_ns OR unfinished)
               AND start_ns BETWEEN {min(rank.process.first_ns for rank in ranks.values())}
                                AND {max(rank.process.last_ns for rank in ranks.values())}
-              AND contains(name, ':') AND contains(attributes, '"collective.group"')
+              AND duration_ns IS NOT NULL AND contains(name, ':')
+              AND contains(attributes, '"collective.group"')
             QUALIFY unfinished
                  OR row_number() OVER (PARTITION BY process ORDER BY start_ns DESC)
                     <= {_LAST_COLLECTIVES}
         )
         SELECT
-            process, own[1], own[2], TRY_CAST(own[3] AS BIGINT),
-            coalesce(_operation_named(name), name),
-            TRY_CAST(own[4] AS BIGINT), TRY_CAST(own[5] AS BIGINT), start_ns, unfinished, failed
-        FROM (SELECT *, json_extract_string(attributes, [
-            '/collective.group', '/collective.ranks', '/collective.sequence', '/collective.peer',
-            '/collective.bytes'
-        ]) AS own FROM latest)
-        WHERE own[1] IS NOT NULL"""
+            process, attributes->>'/collective.ranks', name, start_ns,
+            coalesce(unfinished OR failed, false), {_IDENTITY},
+            if(failed, start_ns + duration_ns, NULL)
+        FROM latest WHERE (attributes->>'/collective.group') IS NOT NULL"""

@@ -69,12 +69,14 @@ def find_skips(ranks: Mapping[int, Rank], waits: Waits) -> dict[int, Verdict]:
     """The verdicts on the ranks that went on without a collective in which others wait."""
     verdicts = {}
     seen = set()
+    # A rank that is held up in some other way has a reason not to have come.
+    suspects = waits.in_cycles() | (ranks.keys() - waits.of.keys())
     for number, own in waits.of.items():
         missed, wait = own[0]
         if missed is None or missed.is_p2p or wait in seen:
             continue
         seen.add(wait)
-        for absent in wait.absent & ranks.keys():
+        for absent in wait.absent & suspects:
             rank = ranks[absent]
             instead = rank.pending[0] if rank.pending else None
             if rank.has_issued(missed) is False and _has_skipped(

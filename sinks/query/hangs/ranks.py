@@ -47,6 +47,7 @@ class Collective:
     size: str | None = None  # in words, if the operation needs it to be the same on all ranks
     created_ns: int = 0
     is_pending: bool = False  # also if it failed
+    is_on_host: bool = False  # as gloo's are
     is_span: bool = False  # Spans and Flight Recorder word operations and sizes differently.
 
     @property
@@ -133,7 +134,7 @@ class Rank:
     thread: Thread | None = None  # the one that makes the steps
     gil_holder: Thread | None = None
     package_folders: list[str] = field(default_factory=list)
-    open_wait: str | None = None  # the range in which it waits for other ranks
+    has_open_wait: bool = False  # whether it is in a range named `rank_wait`
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
     last_sequences: dict[str, int] = field(default_factory=dict)
     collectives: list[Collective] | None = None  # the oldest first; None if they are not known

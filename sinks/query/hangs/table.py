@@ -41,7 +41,8 @@ def _table(sql: evidence.Sql, episodes: list[Episode]) -> pa.Table:
     ranks = [rank for episode in episodes for rank in episode.ranks]
     evidence.add_reports(sql, ranks)
     evidence.add_open_waits(sql, ranks)
-    evidence.add_last_spans(sql, ranks)
+    with_an_end = (each for each in episodes if any(rank.has_ended for rank in each.ranks))
+    evidence.add_last_spans(sql, (rank for episode in with_an_end for rank in episode.ranks))
     return pa.Table.from_pylist(list(rows_of(episodes)), SCHEMA)
 
 
@@ -70,11 +71,13 @@ def _has_stopped(episode: Episode) -> bool:
     if all(rank.process.is_import for rank in ranks):
         return any(rank.pending for rank in ranks)
     was_left_waiting = any(rank.ended_in_a_collective for rank in ranks)
-    if any(rank.stall and not rank.has_ended for rank in ranks):
+    if any((rank.stall or rank.has_failed_collective) and not rank.has_ended for rank in ranks):
         return True
     if any(rank.stall for rank in ranks):
         has_finished = all(endings.has_exited(rank.process) for rank in ranks if rank.stall)
         return was_left_waiting or not (has_finished or episode.has_succeeded)
+    if episode.may_restart:
+        return False
     killed = sum(endings.was_killed(rank.process) for rank in ranks)
     if 0 < killed < len(ranks):
         return not any(endings.was_interrupted(rank.process) for rank in ranks) and (
@@ -82,8 +85,11 @@ def _has_stopped(episode: Episode) -> bool:
         )
     if episode.was_asked_to_end or any(endings.was_interrupted(rank.process) for rank in ranks):
         return False
-    has_failed = any(endings.is_victim(rank) or endings.ended_by_itself(rank) for rank in ranks)
-    return was_left_waiting and has_failed
+    # When all get a signal, one may see its collective fail just before its own signal comes.
+    victims = [rank for rank in ranks if endings.is_victim(rank)]
+    has_survivor = any(rank.process.state == "stopped" for rank in victims)
+    has_failed = has_survivor or len(victims) >= len(ranks) - 1
+    return was_left_waiting and (has_failed or any(map(endings.ended_by_itself, ranks)))
 
 
 def _is_shown(episode: Episode, judgement: Judgement) -> bool:

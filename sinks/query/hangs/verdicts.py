@@ -33,9 +33,18 @@ def judge(ranks: Sequence[Rank]) -> Judgement:
     by_number = {rank.number or 0: rank for rank in ranks}
     deaths = endings.find_deaths(ranks)
     dead = {rank.number or 0 for rank in deaths}
-    absent = {n for n, r in by_number.items() if r.is_stopped or not (r.stall or r.has_ended)}
+    absent = {
+        n for n, r in by_number.items() if r.is_stopped or not (r.stall or r.has_ended or r.pending)
+    }
     waits = Waits(by_number, absent | dead)
     odd = find_mismatches(by_number) or find_skips(by_number, waits)
+    if any(rank.stall for rank in ranks):  # One rank may go on alone when the others are done.
+        needed = waits.awaited()
+        deaths = {
+            rank: verdict
+            for rank, verdict in deaths.items()
+            if rank.number in needed or endings.has_failed(rank.process)
+        }
     if odd:  # That explains every wait and every end.
         deaths, waits = {}, Waits(by_number, absent)
     awaited, cycles = waits.awaited(), set() if odd else waits.in_cycles()
@@ -55,7 +64,9 @@ def _is_hang(verdicts: dict[Rank, Verdict], awaits_unrecorded: bool) -> bool:
         return True
     reasons = {verdict.reason for verdict in verdicts.values()}
     is_suspended = reasons == {Reason.STOPPED}
-    return not (is_suspended or reasons & _NO_HANG) and (
+    has_exited = any(rank.has_ended and not endings.has_failed(rank.process) for rank in verdicts)
+    is_finishing = has_exited and reasons == {Reason.STUCK, Reason.ENDED}
+    return not (is_suspended or is_finishing or reasons & _NO_HANG) and (
         awaits_unrecorded or bool(reasons - {Reason.WAITING, Reason.ENDED})
     )
 
@@ -124,7 +135,7 @@ class _Reader:
         if self._is_explained or endings.is_victim(self._ranks[number]):
             evidence = "Its collective cannot finish."
             return Verdict(Role.WAITING, Reason.WAITING, evidence, collective)
-        if wait.finished:
+        if wait.finished and collective and not collective.is_on_host:
             evidence = (
                 "The other ranks have finished this collective and it has not, so its GPU or its "
                 "link has stopped."
@@ -132,7 +143,7 @@ class _Reader:
             return Verdict(role, Reason.GPU, evidence, collective)
         evidence = (
             "Every rank has issued this collective, and it does not finish. A GPU or a link may "
-            "have stopped, and which cannot be told."
+            "have stopped, and whose cannot be told."
             if collective
             else "Every rank waits, in calls that were not identified."
         )

@@ -9,6 +9,7 @@ from gputrail.sinks.query.hangs.ranks import Collective, Rank
 
 # In these, one rank can finish before all the others have begun.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
+_WORLD, _MAX_RANKS = "0", 100_000  # the name of the group of all ranks, and a bound on it
 _WAITING_FILE = re.compile(r"/torch/distributed/(distributed_c10d|c10d_logger)\.py$")
 
 
@@ -24,7 +25,7 @@ class Wait:
 def is_in_a_wait(rank: Rank) -> bool:
     """Whether its ranges or its stack show it waiting, whatever is known of its collectives."""
     files = rank.thread.files if rank.thread else []
-    return bool(rank.open_wait or (files and _WAITING_FILE.search(files[-1])))
+    return bool(rank.has_open_wait or (files and _WAITING_FILE.search(files[-1])))
 
 
 class Waits:
@@ -33,11 +34,13 @@ class Waits:
     def __init__(self, ranks: Mapping[int, Rank], gone: set[int]) -> None:
         self._ranks, self._gone = ranks, gone
         self.groups = {name: each for rank in ranks.values() for name, each in rank.groups.items()}
-        # Not every dump lists a group's ranks. Those that have used it are among them.
+        # Gloo's dumps do not list a group's ranks. Those that have used it are among them.
         self._users = defaultdict(list)
         for number, rank in ranks.items():
             for name in rank.last_sequences:
                 self._users[name].append(number)
+        if _WORLD in self._users and _WORLD not in self.groups and max(ranks) < _MAX_RANKS:
+            self.groups[_WORLD] = tuple(range(max(ranks) + 1))
         self._shared: dict[tuple[str, int | None, bool], Wait] = {}
         waiters = {
             number: rank

@@ -42,8 +42,7 @@ class Hangs:
         live = [name for name in self._stalled & known.keys() if known[name].is_live(live_since)]
         self._rows = []
         if live:
-            # Spans matter only to jobs that have ended.
-            kinds = RowKind.STALLS, RowKind.BATCHES, RowKind.STEPS
+            kinds = RowKind.STALLS, RowKind.BATCHES, RowKind.STEPS, RowKind.SPANS
             rows = self._open({kind: store.files(kind) for kind in kinds}).sql(_HANGS, [live])
             self._rows = [tuple(map(label, row)) for row in rows.fetchall()]
 

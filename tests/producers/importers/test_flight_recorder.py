@@ -165,3 +165,16 @@ def test_real_hangs_give_the_ranks_that_the_faults_were_put_in(workspace, name, 
     assert culprits(workspace) == [(9, reason), (14, reason)]
     others = workspace.stored("select rank from hangs where role = 'unknown'")
     assert others == ([] if missing is None else [(missing,)])
+
+
+def test_a_stuck_ranks_dump_counts_again_in_a_later_folder(workspace):
+    earlier = write(workspace, [HUNG[1]] * 3).rename(workspace.folder / "earlier")
+    assert import_traces(earlier, write(workspace, HUNG))[0] == 0
+    assert culprits(workspace) == [(1, "stuck")]
+
+
+def test_gloos_dumps_list_no_ranks(workspace):
+    dumps = [dump(0, (6, True), *[(7, False)] * (rank != 3)) for rank in range(4)]
+    assert "for rank 1" in import_traces(write(workspace, [dumps[0], None, *dumps[2:]]))[1]
+    assert culprits(workspace) == [(3, "stuck")]
+    assert workspace.stored("select rank from hangs where reason = 'not_recorded'") == [(1,)]

@@ -83,7 +83,7 @@ EXPECTED = {
     "Events stored per second": "select 'stored', $stored / $seconds union select 'folded', 0",
     "Live processes": "select service, count(*) from processes where ended is null group by 1",
     "Hung ranks": """select service || ' ' || run || ': ' || role, count(*) from hangs group by 1
-        union select format('{} {}: rank {} on {}, {}', service, run, rank, host, reason), 1
+        union select format('{} {}: rank {} on {}, {}', service, run, '', host, reason), 1
         from hangs""",
     "Lag": """select 'ingest', max(ns) / 1e9 from (
             select arg_max(arrived_ns - last_ns, sequence) as ns from _batches group by process
@@ -162,7 +162,7 @@ def test_each_panel_agrees_with_sql(workspace, prometheus, promtool):
     began, stored_first = scraper.next_scrape()
     since_ns = time.time_ns()
     work(101, 109)
-    other, late_ns = Recorder("other", host="h1", rank=0), time.time_ns() - 20 * 10**9
+    other, late_ns = Recorder("other", host="h1"), time.time_ns() - 20 * 10**9
     first = other.batch(
         allocator_reading(late_ns, allocated_bytes=64, reserved_bytes=128), at_ns=late_ns
     )

@@ -146,6 +146,14 @@ def test_a_long_last_save_is_closed_by_a_normal_end(workspace):
     assert verdicts(workspace) == []
 
 
+@pytest.mark.parametrize("labels", [{"exit_code": 0}, {}])
+def test_one_rank_may_work_on_when_the_others_are_done(workspace, labels):
+    first, second = job(workspace, 2)
+    first.stall(done(7)), second.end(0.1, done(7), **labels)
+    assert verdicts(workspace) == ["unknown stuck", "unknown ended"]
+    assert not workspace.one("select bool_or(is_hang) from hangs")
+
+
 def test_a_restart_moves_the_hang_to_the_past(workspace):
     first, second, third = job(workspace, 3)
     first.stall(done(6)).end(50)
@@ -170,6 +178,21 @@ def test_the_launchers_exit_codes_tell_the_killed_rank_from_those_that_it_ended(
     launcher(workspace, 1, child_exits="100=1,101=-15,102=-9")
     assert verdicts(workspace) == ["waiting", "waiting", "culprit dead"]
     assert "SIGKILL" in workspace.one("select evidence from hangs where rank = 2")
+
+
+def test_a_rank_that_stalls_after_its_collective_failed_is_not_stuck(workspace):
+    """Flight Recorder calls such a collective finished."""
+    slow_to_exit, killed, ended = job(workspace, 3)
+    slow_to_exit.stall(done(7)).end(0.2, call(7), exception="RuntimeError", exit_code=1)
+    killed.end(0.1, done(6)), ended.end(0.3, done(6))
+    launcher(workspace, 1, child_exits="100=1,101=-9,102=-15")
+    assert verdicts(workspace) == ["waiting", "culprit dead", "unknown ended"]
+
+
+def test_a_rank_that_was_ended_with_a_hung_job_before_it_could_report_is_not_blamed(workspace):
+    stuck, waiting, late = job(workspace, 3)
+    stuck.stall(done(6)).end(6), waiting.stall(call(7)).end(6), late.end(6)
+    assert verdicts(workspace) == ["culprit stuck", "waiting", "unknown ended"]
 
 
 def test_without_exit_codes_two_deaths_are_not_told_apart(workspace):
