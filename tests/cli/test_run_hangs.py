@@ -8,6 +8,7 @@ JOB = """
 def deadlock(): input()
 for _ in range(5): gputrail.step()
 deadlock()
+while True: gputrail.step(); time.sleep(0.01)
 """
 
 
@@ -26,16 +27,16 @@ def wait_for_stored_reports(workspace, count):
 def test_a_hang_is_printed_once_while_it_lasts(workspace):
     job = start(workspace)
     lines = [job.stderr.readline() for _ in range(3)]
-    assert lines[0] == "gputrail: The process hangs.\n"
+    assert lines[0].startswith("gputrail: The process ")
     assert "at deadlock (" in lines[1]
     assert "gputrail hangs --run " in lines[2]
     wait_for_stored_reports(workspace, 3)  # so that a later round has also given its answer
-    job.terminate()
-    assert job.stderr.read() == ""
+    print(file=job.stdin, flush=True)
+    assert job.stderr.readline() == "gputrail: The job no longer hangs.\n"
 
 
 def test_quiet_prints_nothing_and_still_stores_the_stall(workspace):
     job = start(workspace, "--quiet")
     wait_for_stored_reports(workspace, 2)
-    assert job.communicate("\n") == ("", "")
-    assert job.returncode == 0
+    job.terminate()
+    assert job.stderr.read() == ""

@@ -17,7 +17,8 @@ namespace gputrail {
 namespace {
 
 constexpr std::string_view kCopyPrefix = "copy-";
-constexpr std::string_view kNotes[] = {"holding", "wanted", "watched", "paused", "stopped"};
+constexpr std::string_view kNotes[] = {"holding",     "wanted", "watched",
+                                       "watched.new", "paused", "stopped"};
 
 bool ends_with(std::string_view text, std::string_view end) {
   return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;

@@ -57,6 +57,9 @@ void StallWatch::poll() try {
 
 bool StallWatch::is_idle(const Assembler::Progress& progress, StallDetails* details) {
   if (cpu_ns_of(progress.thread) < 0) return true;  // there is no such thread, or it has ended
+  // Making an optimiser begins step 0, also in a launcher that never trains.
+  const bool is_alone = details == nullptr || details->distributed_thread() == 0;
+  if (is_alone && progress.boundaries == 1 && progress.phase == Phase::kOther) return true;
   return details != nullptr && details->is_serving(broadcast.step) &&
          !drain_.assembler().has_open_range(kEngineStep);
 }

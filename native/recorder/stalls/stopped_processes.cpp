@@ -99,8 +99,8 @@ void report_if_stopped(const std::string& spool, const std::string& folder) {
 
 void ask_to_be_watched(const std::string& folder, std::string_view resource) try {
   if (const auto status = status_of("self")) {
-    write_file(folder + "/watched.tmp", (status->identity + '\n').append(resource));
-    rename_file(folder + "/watched.tmp", folder + "/watched");
+    write_file(folder + "/watched.new", (status->identity + '\n').append(resource));
+    rename_file(folder + "/watched.new", folder + "/watched");
   }
 } catch (const std::system_error&) {
   // The drain warns of a spool that cannot be written.

@@ -68,6 +68,7 @@ class Rounds:
         self._warned: set[str] = set()
         self._note_before_job = self.spool.note_of_last_stall()
         self._printed_hangs: set[str] = set()  # by their keys
+        self._is_hanging = False  # by the last line that was printed
         self.job_ended = threading.Event()
         self.summary_request: SummaryRequest | None = None  # set before `job_ended`, if at all
         self.left: list[Path] | None = None  # the batches that waited when the job had ended
@@ -116,6 +117,9 @@ class Rounds:
             return
         hangs = dict(json.loads(lines[0]))
         texts = [text for key, text in hangs.items() if key not in self._printed_hangs]
+        if self._is_hanging and not hangs:
+            texts = ["The job no longer hangs."]
+        self._is_hanging = bool(hangs) and (self._is_hanging or bool(texts))
         self._printed_hangs.update(hangs)
         _print_lines([f"{line}\n" for text in texts for line in text.splitlines()])
 

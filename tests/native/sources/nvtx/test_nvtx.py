@@ -39,7 +39,7 @@ def test_an_unmodified_c_program(workspace, c_program):
     assert found["after the cross"][0] == "main/registered/wide é€😀"
     assert workspace.stored("select name from spans where unfinished") == [("never popped",)]
     assert workspace.stored("select service, version, rank, ended, sources from processes") == 2 * [
-        ("uses_nvtx", "v3", 5, "stopped", ["nvtx"])
+        ("uses_nvtx", "v3", 5, "stopped", ["nvtx", "stalls"])
     ]
     assert workspace.stored("from losses") == []
 

@@ -163,6 +163,22 @@ def test_a_serving_engine_stalls_only_inside_a_batch(workspace):
     assert not any(map(is_in("idle"), reports(workspace)))
 
 
+def test_a_lone_process_in_its_first_step_stalls_only_inside_a_phase(workspace):
+    script = workspace.script(
+        """
+        gputrail.start()
+        gputrail.step()
+        def prepare(): time.sleep(2)
+        def load(): time.sleep(1000)
+        prepare()
+        with gputrail.range("data"): load()
+        """
+    )
+    workspace.start([sys.executable, script], GPUTRAIL_STALL_SECONDS="0.25")
+    assert report_where(workspace, is_in("load"))["usual_step_ns"] is None
+    assert not any(map(is_in("prepare"), reports(workspace)))
+
+
 _STUCK_DUMP = """
 #include <string>
 #include <unistd.h>
