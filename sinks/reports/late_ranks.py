@@ -20,8 +20,8 @@ REASONS = {
     "call gputrail.step() in the loop. A trace gets steps from ranges named ProfilerStep#N",
     "too few steps": "the ranks have too few steps in common. It takes 5 after the warm-up, so "
     "record or trace more steps, and the same ones on all ranks",
-    "only one rank": "only one rank has steps. Record or import all of them, with one service and "
-    "version, and one GPUTRAIL_RUN_ID if `gputrail runs` lists them apart",
+    "only one rank": "only one rank has steps. Record or import all of them, with one --service "
+    "and --version, and one GPUTRAIL_RUN_ID if `gputrail runs` lists them apart",
     "ranks repeat": "a rank occurs twice at one time. Give each job its own GPUTRAIL_RUN_ID",
     "only some ranks have kernels": "only some ranks have kernels; see `processes.sources_off`",
     "only some ranks show waits": "only some ranks show where they wait, so the others would seem "

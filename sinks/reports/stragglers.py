@@ -32,8 +32,8 @@ _COLUMNS = [
 ]
 
 _NO_RANKS = (
-    "no collectives seen, and no process has a rank, so it cannot be told whether one is late. "
-    "Record all the ranks of a job, as with `gputrail run -- torchrun ...`, or import their traces."
+    "no collectives seen, and no selected process has a rank, so it cannot be told whether one is "
+    "late. Record all the ranks, as with `gputrail run -- torchrun ...`, or import their traces."
 )
 
 

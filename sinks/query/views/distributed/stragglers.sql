@@ -35,6 +35,7 @@ WITH bars AS (
         0.15 AS moving,        -- the share of the time from which slowness that moves is a verdict
         0.1 AS uneven_phase,   -- a difference in one phase that equal own times cannot account for
         100_000 AS wait_ns,    -- a call that takes less in each step may only start the exchange
+        0.75 AS most_steps,    -- a rank that is behind in this share of single steps is always late
         5 AS steps, 30 AS steps_of_stretch, 4 AS standard_errors
 ), records AS NOT MATERIALIZED (
     -- There can be millions, so a record's rows for the host and for devices are never joined. Only a
@@ -97,7 +98,7 @@ WITH bars AS (
             ELSE least(10, greatest(step_count // 5, 1)) * stride
         END)::BIGINT AS from_step,
         greatest(to_step - from_step, 0) // 40 + 1 AS round_steps,
-        to_step - 50_000 // member_count * stride AS latest_from_step
+        greatest(to_step - 50_000 // member_count * stride::HUGEINT, 0)::BIGINT AS latest_from_step
     FROM jobs
 ), planned AS MATERIALIZED (
     SELECT process, member, first_ns AS from_ns, last_ns AS to_ns, plans.* FROM members JOIN plans USING (job)
@@ -197,10 +198,16 @@ WITH bars AS (
         m.* EXCLUDE (first_ns, last_ns, first_step, last_step), t.* EXCLUDE (member, late_ns), s.* EXCLUDE (member),
         late_steps_share, moving_share, run_queue_share, backward_share, others_share,
         coalesce(stretch_steps >= bars.steps_of_stretch AND stall_ns < stretch_ns / 2, false) AS has_stretch,
-        has_stretch AND usual_bars < 1 AND stretch_ns >= t.late_ns / 2 AS is_for_a_stretch,
-        if(is_for_a_stretch, stretch_ns, t.late_ns) AS late_ns,
-        t.late_ns >= bar_ns OR is_for_a_stretch AS is_over_bar,
-        round_count >= bars.steps AND t.late_ns >= bar_ns AND (
+        -- Among few ranks, one's checkpoints can cancel another's lateness in the sums.
+        coalesce(
+            late_steps_share >= bars.most_steps AND usual_late_ns * judged_steps >= bar_ns
+            AND single_count >= greatest(judged_steps / 2, bars.steps_of_stretch), false
+        ) AS is_usually_late,
+        has_stretch AND NOT is_usually_late AND usual_bars < 1 AND stretch_ns >= t.late_ns / 2 AS is_for_a_stretch,
+        CASE WHEN is_for_a_stretch THEN stretch_ns
+             WHEN is_usually_late THEN greatest(t.late_ns, usual_late_ns * judged_steps) ELSE t.late_ns END AS late_ns,
+        t.late_ns >= bar_ns OR is_for_a_stretch OR is_usually_late AS is_over_bar,
+        is_usually_late OR round_count >= bars.steps AND t.late_ns >= bar_ns AND (
             score >= bars.standard_errors OR late_rounds >= 0.9 * round_count AND usual_bars >= 1
         ) AS is_steady,
         count(*) OVER of_job AS rank_count,
@@ -217,7 +224,8 @@ WITH bars AS (
     LEFT JOIN (
         SELECT
             member, avg((own_ns - middle_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share,
-            sum(queued_ns) / sum(step_ns) AS run_queue_share, sum(in_backward_ns) / sum(step_ns) AS backward_share,
+            median(own_ns - middle_ns) AS usual_late_ns, count(*) AS single_count,
+            sum(queued_ns) / nullif(sum(step_ns), 0) AS run_queue_share, sum(in_backward_ns) / sum(step_ns) AS backward_share,
             sum(in_others_ns) / sum(step_ns) AS others_share
         FROM single_steps JOIN step_spreads USING (job, step), bars GROUP BY member
     ) USING (member)
@@ -239,7 +247,7 @@ WITH bars AS (
         END AS blocked,
         -- A rank that is far ahead of one that is always late waits too, and is not waited for.
         is_over_bar AND (is_for_a_stretch OR late_ns / elapsed_ns >= coalesce(
-            max(late_ns / elapsed_ns) FILTER (is_steady AND late_steps_share >= 0.75) OVER of_job / 2, 0
+            max(late_ns / elapsed_ns) FILTER (is_steady AND late_steps_share >= bars.most_steps) OVER of_job / 2, 0
         )) AS is_waited_for,
         -- The others take longer too where no one rank accounts for the time that single steps lose.
         coalesce(NOT some_show_no_waits AND judged_steps >= bars.steps AND moving_share >= bars.moving
@@ -253,7 +261,7 @@ WITH bars AS (
 ), judged AS MATERIALIZED (
     SELECT
         *,
-        coalesce(blocked IS NULL AND is_waited_for AND (NOT is_moving OR is_steady AND usual_bars >= 1), false) AS is_suspect,
+        coalesce(blocked IS NULL AND is_waited_for AND (NOT is_moving OR is_usually_late OR is_steady AND usual_bars >= 1), false) AS is_suspect,
         CASE
             WHEN blocked IS NOT NULL THEN blocked
             WHEN is_suspect OR is_moving THEN NULL
