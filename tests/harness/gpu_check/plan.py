@@ -23,6 +23,7 @@ PARTS = {
         Check("counts", counts.of_torch, 35),
     ],
     2: [
+        Check("nccl_ranks", nccl.two_ranks, 30, needs=("nccl",)),
         Check("soak", soak.default_mode, 100),
         Check("graph_soak", soak.graph_kernels, 90),
         Check("after_stop", overhead.after_stop, 60),

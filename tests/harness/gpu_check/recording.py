@@ -55,6 +55,7 @@ class Recording:
         self.counts = Counter()  # by kind, path and name, with the folded ones
         self.lost = Counter()
         self.resource = {}  # the last
+        self.stalls = []  # its reports of them, in order
         for folder in sorted(spool.glob("*/"), key=lambda each: each.stat().st_mtime_ns):
             self._read_process(folder, pid, with_spans)
 
@@ -64,11 +65,13 @@ class Recording:
         heartbeat = {}
         for file in sorted(folder.glob("[0-9]*.otlp")):
             rows, columns, [batch], *_, summaries = native.decode((file.read_bytes(),))
-            _, _, resource_code, _, heartbeat_text, *_ = batch
+            _, _, resource_code, _, heartbeat_text, *_, stalls = batch
             resource = json.loads(_words(columns["resource"])[resource_code])
             if resource["process.pid"] != pid:
                 return
             self.resource, heartbeat = resource, json.loads(heartbeat_text)
+            markers = json.loads(f"[{stalls}]")
+            self.stalls += [json.loads(each["attributes"]["gputrail.stall"]) for each in markers]
             values = [_values(rows, columns[name]) for name in (COLUMNS if with_spans else NODE)]
             self.counts.update(zip(*values[: len(NODE)], strict=True))
             for node, count in _folded(summaries[0], columns):
