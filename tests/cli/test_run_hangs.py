@@ -1,8 +1,12 @@
 """What `gputrail run` says while its job hangs."""
 
+import os
+import signal
+import subprocess
 import sys
+import time
 
-from tests.support.workspace import wait_until
+from tests.support.workspace import GPUTRAIL, wait_until
 
 JOB = """
 def deadlock(): input()
@@ -40,3 +44,25 @@ def test_quiet_prints_nothing_and_still_stores_the_stall(workspace):
     wait_for_stored_reports(workspace, 2)
     job.terminate()
     assert job.stderr.read() == ""
+
+
+def test_a_job_that_is_suspended_with_run_goes_on_and_reports_no_stall(workspace):
+    script = workspace.script(
+        """
+        import select
+        while not select.select([0], [], [], 0.01)[0]:
+            if gputrail.step() == 10: print(flush=True)
+        """
+    )
+    command = [*GPUTRAIL, "run", "--stall-seconds", "2", "--", sys.executable, script]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, process_group=0, **pipes) as job:
+        job.stdout.readline()
+        wait_until(lambda: list(workspace.spool.glob("*/watched")))
+        os.killpg(job.pid, signal.SIGSTOP)
+        time.sleep(3)
+        os.killpg(job.pid, signal.SIGCONT)
+        time.sleep(1)
+        assert job.communicate(b"\n") == (b"", b"")
+    assert job.returncode == 0
+    assert workspace.sql("from _stalls") == []

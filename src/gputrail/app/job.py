@@ -27,6 +27,11 @@ _IDLE_SECONDS = 1
 _ANSWER_SECONDS = 5
 _PR_SET_PDEATHSIG = 1
 
+# Linux's sigset_t and siginfo_t, as every 64-bit system has them.
+_LIBC = ctypes.CDLL(None)
+_AWAITED = (ctypes.c_uint64 * 16)(sum(1 << (n - 1) for n in {*_FORWARDED, signal.SIGCHLD}))
+_SIGINFO_INTS, _SENDER_IN_SIGINFO = 32, 4
+
 
 class CannotRun(GputrailError):
     def __init__(self, program: str, error: OSError) -> None:
@@ -39,6 +44,18 @@ class Interrupted(BaseException):
     """A signal asked `run` to end after its job had."""
 
 
+def _take_signal(seconds: float) -> tuple[int, int] | None:
+    """Wait for a blocked signal, and return its number and its sender's pid.
+
+    signal.sigtimedwait() returns uninitialised memory if we are stopped past its timeout, as by
+    Ctrl-Z, and that would be passed on to the job as a signal.
+    """
+    details = (ctypes.c_int * _SIGINFO_INTS)()
+    timeout = (ctypes.c_long * 2)(*divmod(round(seconds * 1e9), 10**9))
+    number = _LIBC.sigtimedwait(_AWAITED, details, timeout)
+    return (number, details[_SENDER_IN_SIGINFO]) if number > 0 else None
+
+
 class Job:
     """Start it from the main thread, before any other thread exists. It dies if we are killed."""
 
@@ -47,7 +64,7 @@ class Job:
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         # Later threads inherit the mask, so each of these signals waits for sigtimedwait().
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
-        prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+        prctl, parent = _LIBC.prctl, os.getpid()
 
         def prepare_child() -> None:
             prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -78,11 +95,12 @@ class Job:
         witnessed: dict[int, float] = {}
 
         def receive(seconds: float) -> None:
-            while received := signal.sigtimedwait({*_FORWARDED, signal.SIGCHLD}, seconds):
+            while received := _take_signal(seconds):
+                number, sender = received
                 # What the job sends to its parent is not for the job.
-                if received.si_signo != signal.SIGCHLD and received.si_pid != self._process.pid:
-                    held.append((time.monotonic(), received.si_signo))
-                    self._received.add(received.si_signo)
+                if number != signal.SIGCHLD and sender != self._process.pid:
+                    held.append((time.monotonic(), number))
+                    self._received.add(number)
                 seconds = 0
 
         with closing(self._witness):
