@@ -117,7 +117,7 @@ def _clean_runs(folder: Path, count: int) -> Row:
         log = (job.folder / "log").read_text()
         assert process.returncode == 0, log
         job.look()
-        wrong += bool(job.named) or "hangs" in log
+        wrong += bool(job.named) or "culprit" in log
     work = f"{count} clean runs, with an elastic restart and checkpoints of {SAVE_SECONDS} s"
     return Row(work, f"{wrong} named a rank", "", "", "none", wrong == 0)
 
