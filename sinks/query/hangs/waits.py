@@ -10,7 +10,7 @@ from gputrail.sinks.query.hangs.ranks import Collective, Rank
 # In these, one rank can finish before all the others have begun.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _WORLD, _MAX_RANKS = "0", 100_000  # the name of the group of all ranks, and a bound on it
-_WAITING_FILE = re.compile(r"/torch/distributed/(distributed_c10d|c10d_logger)\.py$")
+_WAITING_FILE = re.compile(r"/torch/distributed/(distributed_c10d|c10d_logger|rendezvous)\.py$")
 
 
 @dataclass(frozen=True, eq=False)
