@@ -64,12 +64,14 @@ def _child_exits(error: BaseException) -> str:
     the signal that tells the rank that was killed from those that it then ended itself."""
     kind, exits = type(error), []
     if kind.__module__.startswith("torch."):
+        fields = vars(error)
         with suppress(AttributeError, KeyError, TypeError, ValueError):
-            fields = vars(error)
             if kind.__name__ == "ChildFailedError":
                 exits = [f"{each.pid:d}={each.exitcode:d}" for each in fields["failures"].values()]
             elif kind.__name__ == "ProcessExitedException":
-                exits = [f"{error.pid:d}={error.exit_code:d}"]  # type: ignore[attr-defined]
+                # Older releases call it `pid`.
+                pid = getattr(error, "error_pid", None) or getattr(error, "pid", None)
+                exits = [f"{pid:d}={getattr(error, 'exit_code', None):d}"]
     return ",".join(exits)
 
 

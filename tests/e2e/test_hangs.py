@@ -90,6 +90,25 @@ def test_torchrun_tells_the_killed_rank_from_those_that_it_ends(workspace, torch
     assert (row["rank"], row["evidence"]) == (1, "It was ended by SIGKILL.")
 
 
+def test_torch_multiprocessing_tells_a_ranks_signal_too(workspace, torch_server):
+    script = workspace.script(
+        """
+        import torch
+
+        def be_killed(_):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        context = torch.multiprocessing.start_processes(be_killed, join=False, start_method="fork")
+        print(*context.pids())
+        context.join()
+        """
+    )
+    command = [*GPUTRAIL, "run", "--", torch_server.python, script]
+    pid = int(workspace.run(command, 1, **torch_server.variables).stdout)
+    exits = "select child_exits from _described where child_exits is not null"
+    assert workspace.one(exits) == f"{pid}=-9"
+
+
 def test_slow_checkpoints_and_an_elastic_restart_name_none(workspace, torch_server):
     launch(workspace, torch_server, "--max-restarts=1", expect=0, FAULT="restart", SAVE_SECONDS="4")
     assert workspace.cli_json("hangs") == []
