@@ -189,9 +189,11 @@ def test_a_stall_in_every_tiny_step_and_then_a_hang_each_name_their_function(wor
         deadlock()
         """
     workspace.start([sys.executable, workspace.script(source)])
-    hung = "select coalesce(sum(time_ns), 0) from step_stacks where function = 'deadlock'"
-    wait_until(lambda: workspace.one(hung) > 6e9)
+    wait_until(lambda: workspace.sql("from hangs where location like 'deadlock %'"))
     answer = explained(workspace)
     stalls = [f for f in answer.findings if f.cause == "stall"]
     assert (stalls[0].location.split()[0], stalls[0].share > 0.3) == ("send_metric", True)
-    assert any("hung. Most of that time was in deadlock" in text for text in answer.unknowns)
+    assert (answer.findings[0].cause, answer.findings[0].location.split()[0]) == (
+        "hang",
+        "deadlock",
+    )
