@@ -21,8 +21,8 @@ SLOWER = 0.1
 
 def train(steps, delays, wrap=lambda model: model):
     def work(phase):
-        until = time.perf_counter() + delays.get(phase, 0)
-        while time.perf_counter() < until:
+        until = time.thread_time() + delays.get(phase, 0)
+        while time.thread_time() < until:
             pass
 
     class Batches(torch.utils.data.Dataset):

@@ -115,6 +115,8 @@ def _describe_even(ranks: list[Rank]) -> str:
     )
     if (first["uneven_share"] or 0) >= _NOTABLE_SHARE:
         text += f" Single steps are uneven, which takes {first['uneven_share']:.0%}."
+    if (starved := max(rank["run_queue_share"] or 0 for rank in ranks)) >= _NOTABLE_WAIT:
+        text += f" Waits for a CPU took up to {starved:.0%}, which can hide a late rank."
     if (waited := least_wait_share(ranks)) >= _NOTABLE_WAIT:
         text += (
             f" Even so, each waits {waited:.0%} of its time or more: for the communication itself, "
