@@ -76,7 +76,7 @@ def two_ranks(runner):
     odd = [each for each in ours + theirs if (each in ours) != (each in theirs)]
     yield claim(
         bool(theirs) and ours == theirs,
-        f"{len(ours)} collectives have a group and a number, and Flight Recorder has {len(theirs)}; "
+        f"{len(ours)} collectives have a group and number, and Flight Recorder has {len(theirs)}; "
         f"in only one of them: {odd[:10] or 'none'}; "
         f"turned off: {run.sources_off.get('collectives') or 'no'}",
     )
