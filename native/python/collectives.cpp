@@ -11,13 +11,11 @@ namespace {
 // Returns why the group cannot be followed, or None.
 PyObject* track_group(PyObject*, PyObject* args) {
   const char* name;
-  long long restarts;
   PyObject *ranks, *backends, *address, *numbers_its_own;
-  if (!PyArg_ParseTuple(args, "sO!LO!", &name, &PyList_Type, &ranks, &restarts, &PyDict_Type,
-                        &backends)) {
+  if (!PyArg_ParseTuple(args, "sO!O!", &name, &PyList_Type, &ranks, &PyDict_Type, &backends)) {
     return nullptr;
   }
-  collectives::ProcessGroup group{name, {}, restarts, {}};
+  collectives::ProcessGroup group{name, {}, {}};
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ranks); ++i) {
     group.ranks.push_back(PyLong_AsLongLong(PyList_GET_ITEM(ranks, i)));
     if (PyErr_Occurred()) return nullptr;

@@ -24,12 +24,15 @@ _BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _FIRST_WITH_RECORDER_ON = (2, 9)
 
 
+def torch_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2]))
+
+
 def _why_recorder_is_off() -> str | None:
     for name in _BUFFER_SIZES:
         if size := os.environ.get(name):
             return f"{name} is 0" if size.strip() == "0" else None
-    release = tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2]))
-    if release < _FIRST_WITH_RECORDER_ON:
+    if torch_release() < _FIRST_WITH_RECORDER_ON:
         return f"this release of PyTorch has it on only with {_BUFFER_SIZES[1]}=2000"
     return None
 

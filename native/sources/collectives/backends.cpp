@@ -232,6 +232,14 @@ class Methods {
     replace<Method>(names, parameters, issue<Method, kOperation, Args...>);
   }
 
+  // For a method that only some releases have, or only some backends.
+  template <class Method, Operation kOperation, class... Args>
+  void add_if_implemented(const char* name, const std::string& parameters) {
+    if (backend_.state.library.backend_slot(table_, {name}, parameters)) {
+      add<Method, kOperation, Args...>({name}, parameters);
+    }
+  }
+
   Backend& backend_;
   const VirtualTable& table_;
   const char* missing_ = nullptr;
@@ -268,6 +276,11 @@ const char* Methods::override_all() {
       {"all_gather_single_coalesced", "allgather_into_tensor_coalesced"}, list_pair + gathering);
   add<struct Gather, kGather, TensorLists&, Tensors&, Options&>(
       {"gather"}, lists_and_list + "RKNS_13GatherOptionsE");
+  // Only NCCL has this one. The second form is that of a class in a namespace inside c10d.
+  for (const std::string& pair : {tensor_pair, std::string("RN2at6TensorES4_")}) {
+    add_if_implemented<struct GatherSingle, kGather, Tensor&, Tensor&, Options&>(
+        "gather_single", pair + "RKNS_13GatherOptionsE");
+  }
 
   add<struct Scatter, kScatter, Tensors&, TensorLists&, Options&>(
       {"scatter"}, list_and_lists + "RKNS_14ScatterOptionsE");
@@ -279,12 +292,8 @@ const char* Methods::override_all() {
       {"reduce_scatter_single_coalesced", "reduce_scatter_tensor_coalesced"},
       list_pair + scattering);
 
-  // An older gloo does not implement this one.
-  if (!backend_.state.runs_on_host ||
-      backend_.state.library.backend_slot(table_, {"alltoall"}, list_pair + exchanging)) {
-    add<struct AllToAll, kAllToAll, Tensors&, Tensors&, Options&>({"alltoall"},
-                                                                  list_pair + exchanging);
-  }
+  add_if_implemented<struct AllToAll, kAllToAll, Tensors&, Tensors&, Options&>(
+      "alltoall", list_pair + exchanging);
   add<struct AllToAllSingle, kAllToAll, Tensor&, Tensor&, Sizes&, Sizes&, Options&>(
       {"all_to_all_single", "alltoall_base"}, tensor_pair + "RSt6vectorIlSaIlEES7_" + exchanging);
 
@@ -322,10 +331,7 @@ std::string attributes_of(const std::string& backend, const ProcessGroup& group)
   otlp::Writer out;
   otlp::put_string(out, kTag, "collective.group", otlp::clip(group.name, otlp::kMaxValueBytes));
   if (ranks.size() <= kMaxRanksBytes) otlp::put_string(out, kTag, "collective.ranks", ranks);
-  if (group.restarts != 0 || earlier != 0) {
-    otlp::put_string(out, kTag, "collective.generation",
-                     std::to_string(group.restarts) + '.' + std::to_string(earlier));
-  }
+  if (earlier != 0) otlp::put_int(out, kTag, "collective.generation", earlier);
   return std::string(out.view());
 }
 

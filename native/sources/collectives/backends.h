@@ -20,7 +20,6 @@ struct ProcessGroup {
 
   std::string name;
   std::vector<int64_t> ranks;  // in the job, in the group's own order
-  int64_t restarts;            // of the job, by an elastic launcher
   std::vector<Backend> backends;
 };
 

@@ -29,7 +29,9 @@ class BackwardWait {
     const auto wait = std::make_shared<BackwardWait>(task);
     library.queue_callback(library.autograd_engine(), [wait, &library] {
       if (wait->pending_ == 0) return;
-      library.queue_callback(library.autograd_engine(), [wait] { wait->end(); });
+      // If a callback before this one raises, the engine only destroys it.
+      std::shared_ptr<BackwardWait> ending(wait.get(), [wait](BackwardWait*) { wait->end(); });
+      library.queue_callback(library.autograd_engine(), [ending] { ending->end(); });
       wait->range_ = begin_wait();
       if (wait->pending_ == 0) wait->end();
     });
@@ -69,15 +71,19 @@ using Work = Overrides<Collective, Library::kMaxWorkMethods>;
 
 bool wait(void* object, std::chrono::milliseconds timeout) {
   Work& work = Work::of(object);
-  struct Ending {
-    ~Ending() { collective.end(has_failed); }
-    Collective& collective;
-    bool has_failed = true;  // as it stays if the wait throws
-  } ending{work.state};
-  const RankWait waiting;
-  const bool has_ended = work.call_original<bool>(work.state.library.work_slots.wait, timeout);
-  ending.has_failed = !has_ended;
-  return has_ended;
+  const Library& library = work.state.library;
+  try {
+    const bool has_ended = [&] {
+      const RankWait waiting;
+      return work.call_original<bool>(library.work_slots.wait, timeout);
+    }();
+    work.state.end(!has_ended);
+    return has_ended;
+  } catch (...) {
+    // A timeout that the program gave ends only the wait, and the collective goes on.
+    if (timeout.count() == 0 || !library.work_succeeded(object)) work.state.end(true);
+    throw;
+  }
 }
 
 bool is_completed(void* object) {

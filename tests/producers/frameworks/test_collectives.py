@@ -332,6 +332,79 @@ def test_an_asynchronous_call_is_no_wait_and_ends_when_the_program_learns_of_it(
     ) == [("issuing/gloo:all_reduce", "waiting"), ("polling/gloo:all_reduce", "polling")]
 
 
+def test_a_wait_that_times_out_or_a_backward_pass_that_raises_ends_only_the_wait(torch, workspace):
+    run(
+        torch,
+        """
+        import datetime
+
+        def work(rank):
+            if rank == 1:
+                wait_for_file("timed out")
+            late = dist.all_reduce(torch.ones(1), async_op=True)
+            if rank == 0:
+                try:
+                    late.wait(datetime.timedelta(milliseconds=1))
+                except RuntimeError:
+                    Path("timed out").touch()
+            late.wait()
+
+            def issue_and_fail(_):
+                held.append(dist.all_reduce(torch.ones(1), async_op=True))
+                torch.autograd.Variable._execution_engine.queue_callback(lambda: 1 / 0)
+            held, weight = [], torch.ones(1, requires_grad=True)
+            weight.register_hook(issue_and_fail)
+            try:
+                weight.sum().backward()
+            except ZeroDivisionError:
+                pass
+            with gputrail.range("afterwards"):
+                held[0].wait()
+        on_ranks(2, work)
+        """,
+    )
+    assert not rows(workspace, "name", "unfinished or failed")
+    assert {"backward/rank_wait", "afterwards/rank_wait"} <= set(workspace.paths())
+
+
+def test_following_a_group_makes_pytorch_raise_no_error(torch, workspace):
+    """With TORCH_SHOW_CPP_STACKTRACES, even one that is caught prints, and can take minutes."""
+    run(
+        torch,
+        """
+        import sys
+
+        def trace(frame, event, error):
+            if event == "exception" and "/frameworks/torch_" in frame.f_code.co_filename:
+                errors.append(repr(error[1]))
+            return trace
+        errors = []
+        sys.settrace(trace)
+        join(0, 1)
+        dist.all_reduce(torch.ones(1), group=dist.new_group([0], backend="cpu:gloo"))
+        sys.settrace(None)
+        assert not errors, errors
+        """,
+    )
+    assert rows(workspace, "process_group") == [("1",)]
+
+
+def test_a_release_that_is_newer_than_any_known_is_left_alone(torch, workspace):
+    run(
+        torch,
+        """
+        torch.__version__ = "2.99.0"
+        join(0, 1)
+        with gputrail.range("work"):
+            dist.all_reduce(torch.ones(1))
+        """,
+    )
+    assert not rows(workspace, "name")
+    assert "only in PyTorch 2.4 to" in workspace.one(
+        "select sources_off->>'collectives' from processes"
+    )
+
+
 def test_a_group_that_was_used_before_recording_began_has_no_numbers(torch, workspace):
     first = "import ranks; ranks.join(0, 1); ranks.dist.barrier()"
     torch.run("import ranks; ranks.dist.barrier()", first=first)
@@ -366,9 +439,13 @@ def test_all_the_methods_of_the_real_nccl_backend_are_found(torch):
         table = next(getattr(library, name) for name in names if hasattr(library, name))
         blank = (ctypes.c_void_p * 4096)(ctypes.cast(table, ctypes.c_void_p).value + 16)
         methods = blank[0]
-        why_not = native.track_group("0", [0, 1], 0, {ctypes.addressof(blank): True})
+        why_not = native.track_group("0", [0, 1], {ctypes.addressof(blank): True})
         assert why_not is None, why_not
-        print(int(blank[0] != methods))
+        ours, theirs = ((ctypes.c_void_p * 256).from_address(at) for at in (blank[0], methods))
+        gather = "13gather_singleERN2at6TensorES4_RKNS_13GatherOptionsE"
+        gather = getattr(library, f"_ZN4c10d5nccl216ProcessGroupNCCL{gather}")
+        slot = list(theirs).index(ctypes.cast(gather, ctypes.c_void_p).value)
+        print(int(ours[slot] != theirs[slot]))  # gloo lacks this one
         """,
     )
     assert followed

@@ -27,7 +27,7 @@ def test_calls_are_matched_by_their_identity_and_by_nothing_else(workspace):
     send(workspace, "same", [call()], [call()])
     send(workspace, "numbers", [call()], [call(sequence=2)])
     send(workspace, "groups", [call()], [call(group="1")])
-    send(workspace, "generations", [call()], [call(generation="1.0")])
+    send(workspace, "generations", [call()], [call(generation=1)])
     send(workspace, "backends", [call()], [call("nccl:all_reduce")])
     send(workspace, "operations", [call()], [call("gloo:broadcast")])
     send(workspace, "twice", [call(), call(at=2000)], [call()])
@@ -50,6 +50,18 @@ def test_calls_are_matched_by_their_identity_and_by_nothing_else(workspace):
         **{key: [("no sequence number", False)] for key in ("unnumbered", "by hand")},
         "no launcher": [("run is uncertain", False)],
     }
+
+
+def test_each_attempt_of_a_restarted_job_is_matched_by_itself(workspace):
+    for attempt in range(3):
+        for rank in range(2):
+            labels = {"gputrail.run": "job", "gputrail.rank": rank, "host.name": "ab"[rank]}
+            labels["process.pid"] = 100 + attempt
+            workspace.send(otlp.message([call(at=attempt * 10**10 + rank, bytes=attempt)], labels))
+    assert workspace.sql(
+        """select list(bytes), list(rank order by rank), any_value(unmatched)
+           from collectives group by collective order by 1"""
+    ) == [([attempt] * 2, [0, 1], None) for attempt in range(3)]
 
 
 def test_a_wait_is_given_only_where_the_calls_show_it(workspace):

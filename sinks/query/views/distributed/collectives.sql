@@ -8,19 +8,37 @@ CREATE MACRO collectives_where(
 ) AS TABLE
 WITH members AS (
     SELECT
-        process, rank, run_id, is_certain,
+        process, rank, run_id, is_certain, first_ns, last_ns,
         dense_rank() OVER (PARTITION BY service, version ORDER BY began_ns, run_id) AS run
     FROM (
         SELECT * RENAME (run AS run_id), min(first_ns) OVER (PARTITION BY service, version, run) AS began_ns
         FROM _run_members
     )
-), numbered AS MATERIALIZED (
+), calls AS MATERIALIZED (
+    FROM _collective_calls(only_service, only_version, only_host, since_ns, until_ns)
+), callers AS (
+    -- A restarted job numbers its collectives from 1 again, and each host's launcher counts restarts in
+    -- its own way. So an attempt begins where a rank is taken again after all earlier processes ended.
+    SELECT
+        * EXCLUDE (is_restart),
+        count_if(is_restart) OVER (PARTITION BY run_id ORDER BY first_ns) AS attempt
+    FROM (
+        SELECT
+            *,
+            row_number() OVER (PARTITION BY run_id, rank ORDER BY first_ns, process) > 1
+            AND first_ns > max(last_ns) OVER (
+                PARTITION BY run_id ORDER BY first_ns, process ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW
+            ) AS is_restart
+        FROM members SEMI JOIN calls USING (process)
+    )
+), numbered AS NOT MATERIALIZED (
     SELECT
         *,
         if(sequence IS NULL OR process_group IS NULL, NULL,
-           hash([run_id, backend, process_group, ranks_text, generation, sequence::VARCHAR]::VARCHAR)) AS identity
-    FROM _collective_calls(only_service, only_version, only_host, since_ns, until_ns)
-    LEFT JOIN members USING (process)
+           hash([
+               run_id, coalesce(attempt, 0)::VARCHAR, backend, process_group, ranks_text, generation, sequence::VARCHAR
+           ]::VARCHAR)) AS identity
+    FROM calls LEFT JOIN callers USING (process)
 ), instances AS (
     SELECT
         identity,
