@@ -22,6 +22,10 @@ _CHANGE_GROUPS = (
 )
 _BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _FIRST_WITH_RECORDER_ON = (2, 9)
+# Earlier dumps ask about a collective's CUDA events after they let go of the lock that keeps those
+# alive. That is safe only while NCCL's cache keeps all events, as it does by default.
+_FIRST_WITH_LOCKED_DUMP = (2, 16)
+_EVENT_CACHE = "TORCH_NCCL_CUDA_EVENT_CACHE"
 
 
 def torch_release() -> tuple[int, ...]:
@@ -29,6 +33,9 @@ def torch_release() -> tuple[int, ...]:
 
 
 def _why_recorder_is_off() -> str | None:
+    frees_events = os.environ.get(_EVENT_CACHE, "").lower() in ("0", "n", "no", "f", "false")
+    if frees_events and torch_release() < _FIRST_WITH_LOCKED_DUMP:
+        return f"with {_EVENT_CACHE} off, reading it could crash this release of PyTorch"
     for name in _BUFFER_SIZES:
         if size := os.environ.get(name):
             return f"{name} is 0" if size.strip() == "0" else None
@@ -44,8 +51,8 @@ def describe_groups(c10d: Any) -> None:
             return
         groups = [
             (
-                group.group_name,
-                getattr(group, "group_desc", ""),
+                c10d._world.pg_names[group],
+                getattr(group, "group_desc", "") if group._device_types else "",  # or it raises
                 sorted(ranks, key=ranks.get),
                 str(c10d._world.pg_backend_config.get(group, "")),
             )
@@ -62,11 +69,15 @@ def _followed(listeners: list[Listener], c10d: Any, change: Callable[..., Any]) 
     def change_groups(*args: Any, **kwargs: Any) -> Any:
         if describe_groups in listeners and not c10d.is_initialized():
             native.set_process_groups([])  # it may hang while it waits for the other ranks
+        result = None
         try:
-            return change(*args, **kwargs)
+            result = change(*args, **kwargs)
+            return result
         finally:
-            for listener in listeners:
-                listener(c10d)
+            # A large job makes thousands of groups, and gets a number for each that it is not in.
+            if not isinstance(result, int):
+                for listener in listeners:
+                    listener(c10d)
 
     return change_groups
 

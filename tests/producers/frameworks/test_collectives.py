@@ -389,6 +389,34 @@ def test_following_a_group_makes_pytorch_raise_no_error(torch, workspace):
     assert rows(workspace, "process_group") == [("1",)]
 
 
+def test_groups_that_a_rank_is_not_in_cost_it_nothing(torch):
+    calls = run(
+        torch,
+        """
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+        from gputrail.schemas import native
+
+        dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=8)
+        calls, native.set_process_groups = [], lambda groups, *_: calls.append(len(groups))
+        for rank in range(8):
+            dist.new_group([rank])
+        print(calls)
+        """,
+    )
+    assert calls == [2]
+
+
+def test_an_older_flight_recorder_is_not_read_while_nccl_frees_its_events(torch, workspace):
+    source = """
+        torch.__version__ = "2.11.0"
+        join(0, 1)
+        dist.barrier()
+        """
+    run(torch, source, TORCH_NCCL_CUDA_EVENT_CACHE="0")
+    why_off = workspace.one("select sources_off->>'flight_recorder' from processes")
+    assert "TORCH_NCCL_CUDA_EVENT_CACHE" in why_off
+
+
 def test_a_release_that_is_newer_than_any_known_is_left_alone(torch, workspace):
     run(
         torch,
