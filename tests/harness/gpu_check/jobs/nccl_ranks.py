@@ -21,8 +21,15 @@ def _collectives_of_every_kind():
     distributed.broadcast(one, 0, group=group)
     distributed.all_gather_into_tensor(all_ranks, one, group=group)
     distributed.all_to_all_single(all_ranks, all_ranks.clone())
-    transfer = distributed.send if distributed.get_rank() == 0 else distributed.recv
-    transfer(one, 1 - distributed.get_rank())
+    rank = distributed.get_rank()
+    transfer = distributed.recv if rank else distributed.send
+    transfer(one, 1 - rank)
+    exchange = [
+        distributed.P2POp(distributed.isend, one, 1 - rank),
+        distributed.P2POp(distributed.irecv, one.clone(), 1 - rank),
+    ]
+    for work in distributed.batch_isend_irecv(exchange):
+        work.wait()
     distributed.all_reduce(one, async_op=True).wait()
     distributed.barrier()
 
@@ -31,7 +38,11 @@ def _flight_record(backend):
     """The group and the sequence number of each collective, by PyTorch's own count."""
     dump = "_dump_nccl_trace_json" if backend == "nccl" else "_dump_fr_trace_json"
     entries = json.loads(getattr(torch._C._distributed_c10d, dump)())["entries"]
-    return [[e["process_group"][0], e["collective_seq_id"]] for e in entries if not e["is_p2p"]]
+    return [
+        [entry["process_group"][0], entry["collective_seq_id"]]
+        for entry in entries
+        if not entry["is_p2p"] and not entry["profiling_name"].endswith(":coalesced")  # the batch
+    ]
 
 
 def train(rank):
