@@ -26,6 +26,7 @@ _PAUSES = {
     Reason.EVALUATION: "an evaluation",
     Reason.COMPILE: "a compile",
     Reason.WORKING: "other work",
+    Reason.IDLE: "a prompt",
 }
 
 
@@ -51,25 +52,53 @@ class Hang:
     def duration_ns(self) -> int:
         return max(row["duration_ns"] or 0 for row in self.rows)
 
-    def headline(self) -> str:
+    @property
+    def has_ended(self) -> bool:
+        return all(row["has_ended"] is not False for row in self.rows)
+
+    @property
+    def waiting(self) -> list[Row]:
+        return [r for r in self.rows if r["waits_for"] or r["reason"] == Reason.ALL_ARRIVED]
+
+    def headline(self, has_resumed: bool = False) -> str:
+        """It says no more than is known: a pause looks like a hang for as long as it lasts."""
         reasons = {row["reason"] for row in self.rows}
-        if self.culprits and len(self.rows) == 1:
-            return "The process has stopped making progress."
-        if self.culprits:
+        if self.is_hang and reasons != {Reason.STUCK}:
+            state = "hung" if self.has_ended else "hangs"
+            state = "failed" if self.has_ended and not self.duration_ns else state
+            if not self.culprits:
+                return f"The job {state}, and no rank can be named as the culprit."
             verb = "culprit is" if len(self.culprits) == 1 else "culprits are"
-            return f"The job hangs, and the {verb} {who(self.culprits)}."
-        if reasons == {Reason.STUCK}:
-            return "Every rank has stopped making progress, and none waits for another."
+            return f"The job {state}, and the {verb} {who(self.culprits)}."
+        if not (self.culprits or self.is_hang) and (pause := _known_pause(self)):
+            return pause
+        is_over = has_resumed or self.has_ended
+        subject = "The process" if len(self.rows) == 1 else "The job"
+        lasted = format_duration(self.duration_ns)
+        text = f"{subject} {'made' if is_over else 'has made'} no step for {lasted}"
+        if self.waiting and self.culprits:
+            text += f", and {'waited' if is_over else 'waits'} for {who(self.culprits)}"
+        elif not self.waiting and len(self.rows) > 1:
+            text += ", with no rank waiting for another"
+        if has_resumed:
+            return f"{text}."
         if self.is_hang:
-            return "The job hangs, and no rank can be named as the culprit."
-        for reason, pause in _PAUSES.items():
-            if reason in reasons:
-                return f"The steps pause for {pause}, which is no hang."
-        if reasons == {Reason.STOPPED}:
-            return "The whole job is suspended."
-        if reasons == {Reason.STUCK, Reason.ENDED}:
-            return "Some ranks have ended, and the rest are still in their own code."
+            return f"{text}, which is long enough to be taken for a hang."
+        return f"{text}. That may {'have been' if is_over else 'be'} a pause or a hang."
+
+
+def _known_pause(hang: Hang) -> str | None:
+    reasons = {row["reason"] for row in hang.rows}
+    for reason, pause in _PAUSES.items():
+        if reason in reasons:
+            return f"The steps pause for {pause}, which is no hang."
+    if reasons == {Reason.STOPPED}:
+        return "The whole job is suspended."
+    if reasons == {Reason.STUCK, Reason.ENDED}:
+        return "Some ranks have ended, and the rest are still in their own code."
+    if Reason.RUNNING in reasons:
         return "Some ranks have stalled, and others have not said so. Whether it hangs is open."
+    return None
 
 
 def who(rows: Sequence[Row]) -> str:
@@ -155,7 +184,7 @@ def _wrapped(text: str, indent: str = "") -> str:
 
 def _lines(hang: Hang, past: bool) -> Iterator[str]:
     yield _wrapped(_heading(hang, past))
-    yield _wrapped(hang.headline())
+    yield _wrapped(hang.headline(has_resumed=past and not hang.has_ended))
     groups = alike([row for row in hang.rows if row["is_selected"]])
     for group in groups[:_MAX_GROUPS]:
         row = group[0]
@@ -183,7 +212,7 @@ def _heading(hang: Hang, past: bool) -> str:
     if times := [row["since_ns"] for row in hang.rows if row["since_ns"] is not None]:
         text += f": no progress from {format_time(min(times))}"
         text += f", for {format_duration(hang.duration_ns)}" if hang.duration_ns else ""
-    if all(row["has_ended"] is not False for row in hang.rows):
+    if hang.has_ended:
         return f"{text}. Its ranks were started again." if past else f"{text}. It has ended."
     return f"{text}. Then it went on." if past else f"{text}."
 
@@ -202,10 +231,15 @@ def _stack_lines(stack: list[str | None], location: str | None) -> Iterator[str]
 
 
 def describe_open_hangs(store: Store, run: str) -> list[tuple[str, str]]:
-    """For each hang of the run: a key that is the same while it lasts, and a few lines."""
+    """A key and a few lines for each hang of the run, and for each wait that may become one."""
     with store.narrowed(processes_of(store, run)):
         hangs = find_hangs(store, Selection())
-    return [(_key(hang), _brief(hang)) for hang in hangs if hang.is_hang and _is_settled(hang)]
+    return [(_key(hang), _brief(hang)) for hang in hangs if _is_worth_telling(hang)]
+
+
+def _is_worth_telling(hang: Hang) -> bool:
+    may_be_one = hang.waiting and (hang.culprits or not _known_pause(hang))
+    return bool(hang.is_hang or may_be_one) and _is_settled(hang)
 
 
 def _is_settled(hang: Hang) -> bool:
@@ -215,7 +249,11 @@ def _is_settled(hang: Hang) -> bool:
 
 
 def _key(hang: Hang) -> str:
-    """The start of one process's stall, which stays the same when the ranks are ended."""
+    """A hang's is the start of one process's stall, which stays the same when the ranks are ended.
+    A wait's is its places in the code, so that a pause that recurs has one key."""
+    if not hang.is_hang:
+        places = {row["location"] or row["reason"] for row in hang.culprits or hang.waiting}
+        return f"wait at {sorted(places)}"
     rows = [row for row in hang.rows if row["process"]]
     first = min(rows, key=lambda row: (row["duration_ns"] is None, row["process"]))
     return f"{hang.run} {first['process']} {first['since_ns']}"

@@ -1,11 +1,14 @@
 """What `gputrail run` says while its job hangs."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 
+from gputrail.app.run_ingest import Rounds
+from gputrail.schemas.config.settings import load_settings
 from tests.support.workspace import GPUTRAIL, wait_until
 
 JOB = """
@@ -19,7 +22,7 @@ while True: gputrail.step(); time.sleep(0.01)
 def start(workspace, *flags):
     command = [sys.executable, workspace.script(JOB)]
     return workspace.start_cli(
-        "run", "--stall-seconds", "0.5", *flags, "--", *command, GPUTRAIL_QUIET="0"
+        "run", "--stall-seconds", "0.1", *flags, "--", *command, GPUTRAIL_QUIET="0"
     )
 
 
@@ -31,12 +34,24 @@ def wait_for_stored_reports(workspace, count):
 def test_a_hang_is_printed_once_while_it_lasts(workspace):
     job = start(workspace)
     lines = [job.stderr.readline() for _ in range(3)]
-    assert lines[0].startswith("gputrail: The process ")
+    assert lines[0].startswith("gputrail: The process has made no step for ")
     assert "at deadlock (" in lines[1]
     assert "gputrail hangs --run " in lines[2]
-    wait_for_stored_reports(workspace, 3)  # so that a later round has also given its answer
     print(file=job.stdin, flush=True)
-    assert job.stderr.readline() == "gputrail: The job no longer hangs.\n"
+    assert job.stderr.readline() == "gputrail: The job went on, so that was a pause.\n"
+
+
+def test_pauses_do_not_fill_the_log_and_success_has_the_last_word(workspace, capfd):
+    rounds = Rounds(load_settings())
+    for key in [f"wait at {line}" for line in (1, 1, 2, 3, 1, 4, 5, 6, 7)]:
+        for answer in ([[key, key]], [[key, key]], []):
+            rounds._print_new_hangs([json.dumps(answer)])
+    rounds.note_success()
+    rounds._print_new_hangs([json.dumps([["a hang", "a hang"]])])
+    rounds.note_success()
+    said = [line.removeprefix("gputrail: ") for line in capfd.readouterr().err.splitlines()]
+    assert said[::2] == [*(f"wait at {line}" for line in range(1, 6)), "a hang"]
+    assert said[-1] == "The job has since exited with 0."
 
 
 def test_quiet_prints_nothing_and_still_stores_the_stall(workspace):

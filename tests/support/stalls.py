@@ -79,6 +79,11 @@ class Rank:
     def say(self, state, at_s=6):
         return self._send(at_s, report={"state": state})
 
+    def step_again(self, at_s):
+        """Later times count from this step."""
+        self._zero_ns = self._at(at_s)
+        return self
+
     def live_until(self, seconds):
         return self._send(seconds)
 

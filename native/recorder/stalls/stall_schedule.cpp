@@ -48,10 +48,13 @@ StallSchedule::Report StallSchedule::poll(int64_t now_ns, const Observation& see
 }
 
 // A timeout or Ctrl-C ends a hung thread's ranges, and that must not replace the report of its
-// hang.
+// hang. If the process lives on, it may have moved on, so another report is due soon.
 bool StallSchedule::counts_as_work() {
   if (!reported_ || reported_->is_progressing) return true;
-  if (!stirred_ns_) stirred_ns_ = clock_ns_;
+  if (!stirred_ns_) {
+    stirred_ns_ = clock_ns_;
+    reported_->next_ns = std::min(reported_->next_ns, clock_ns_ + limit_ns_);
+  }
   return clock_ns_ - *stirred_ns_ >= kLastingWorkNs;
 }
 

@@ -22,6 +22,7 @@ class Episode:
     has_succeeded: bool = False  # its launcher exited with 0
     was_asked_to_end: bool = False  # by Ctrl-C or a scheduler
     may_restart: bool = False
+    longest_pause_ns: int = 0  # of those between steps, after which it went on
 
 
 def latest_episodes(run: Sequence[Process], stalls: Stalls, now_ns: int) -> Iterator[Episode]:
@@ -35,7 +36,8 @@ def latest_episodes(run: Sequence[Process], stalls: Stalls, now_ns: int) -> Iter
         is_recent = now_ns - max(each.last_arrived_ns for each in attempt) < _RESTART_NS
         may_restart = is_recent and any(each.state is None for each in launchers)
         if any(rank.stall for rank in ranks) or (_has_failed(ranks) and not may_restart):
-            yield Episode(ranks, False, has_succeeded, was_asked, may_restart)
+            pause_ns = _longest_pause_ns(attempt, stalls)
+            yield Episode(ranks, False, has_succeeded, was_asked, may_restart, pause_ns)
 
 
 def past_episodes(run: Sequence[Process], stalls: Stalls) -> Iterator[Episode]:
@@ -90,6 +92,11 @@ def _at_the_end(attempt: Sequence[Process], stalls: Stalls) -> list[Rank]:
         is_silent = process.state is None and lag_ns >= _SILENT_NS
         ranks.append(Rank(process, stall, process.has_ended, is_silent))
     return ranks
+
+
+def _longest_pause_ns(attempt: Sequence[Process], stalls: Stalls) -> int:
+    earlier = (stall for process in attempt for stall in stalls.get(process.id, ()))
+    return max((s.resumed_ns - s.start_ns for s in earlier if s.resumed_ns and s.step), default=0)
 
 
 def _has_failed(ranks: Sequence[Rank]) -> bool:

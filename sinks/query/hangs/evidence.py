@@ -35,7 +35,7 @@ _STALLS = """
         FROM _stalls WHERE process IS NOT NULL
     )
     SELECT
-        process, start_ns,
+        process, start_ns, min(last_ns),
         max(last_ns) FILTER (state != 'resumed') AS reported_ns,
         coalesce(max(last_ns) FILTER (state != 'resumed' AND is_progressing), start_ns),
         if(arg_max(state, last_ns) = 'resumed', max(last_ns),

@@ -33,6 +33,7 @@ class Reason(StrEnum):
     ENDED = "ended"
     RUNNING = "running"
     WORKING = "working"
+    IDLE = "idle"
     CHECKPOINT = "checkpoint"
     EVALUATION = "evaluation"
     COMPILE = "compile"
@@ -79,6 +80,7 @@ class Stall:
     """A time in which a process's steps had stopped. Times are by its own host's clock."""
 
     start_ns: int
+    first_reported_ns: int
     reported_ns: int  # of its latest report, other than that it has resumed
     quiet_since_ns: int  # since when it has done no other work either
     resumed_ns: int | None

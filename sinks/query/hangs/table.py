@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gputrail.sinks.query.hangs import endings, evidence
+from gputrail.sinks.query.hangs import endings, evidence, pauses
 from gputrail.sinks.query.hangs.episodes import Episode, latest_episodes, past_episodes
 from gputrail.sinks.query.hangs.ranks import Rank, Role, Verdict
 from gputrail.sinks.query.hangs.verdicts import Judgement, judge
@@ -54,7 +54,7 @@ def rows_of(episodes: Iterable[Episode]) -> Iterator[dict[str, Any]]:
         if not _is_shown(episode, judgement):
             continue
         run = episode.ranks[0].process.run
-        common = {"run": run, "episode": number, "is_hang": judgement.is_hang}
+        common = {"run": run, "episode": number, "is_hang": pauses.is_hang(episode, judgement)}
         for rank, verdict in judgement.verdicts.items():
             yield common | _of_verdict(verdict) | _of_rank(rank, verdict)
         for rank_number, verdict in judgement.unrecorded.items():
@@ -70,6 +70,8 @@ def _has_stopped(episode: Episode) -> bool:
     ranks = episode.ranks
     if all(rank.process.is_import for rank in ranks):
         return any(rank.pending for rank in ranks)
+    if not episode.is_over and _has_finished(episode):
+        return False
     was_left_waiting = any(rank.ended_in_a_collective for rank in ranks)
     if any((rank.stall or rank.has_failed_collective) and not rank.has_ended for rank in ranks):
         return True
@@ -92,10 +94,18 @@ def _has_stopped(episode: Episode) -> bool:
     return was_left_waiting and (has_failed or any(map(endings.ended_by_itself, ranks)))
 
 
+def _has_finished(episode: Episode) -> bool:
+    """Whether it ended well, if with a collective that it never waited for. A shell can exit with 0
+    after its job failed, so the ranks must agree."""
+    ranks = episode.ranks
+    has_exited = all(rank.has_ended and endings.has_exited(rank.process) for rank in ranks)
+    return has_exited and not any(map(endings.is_victim, ranks))
+
+
 def _is_shown(episode: Episode, judgement: Judgement) -> bool:
     """A pause that was under way when the job ended is over, and was no hang."""
     is_alive = not all(rank.has_ended for rank in episode.ranks)
-    return judgement.is_hang or episode.is_over or is_alive
+    return judgement.may_hang or episode.is_over or is_alive
 
 
 def _of_verdict(verdict: Verdict) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Gives each rank its role, by following the waits to the ranks that wait for nobody."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,14 +19,17 @@ _PAUSES = {
 }
 # The stepping thread is busy above this share of a CPU.
 _BUSY_SHARE = 0.5
-_NO_HANG = {Reason.WORKING, Reason.RUNNING, *(reason for reason, _ in _PAUSES.values())}
+_NO_HANG = {Reason.WORKING, Reason.RUNNING, Reason.IDLE, *(each for each, _ in _PAUSES.values())}
+# The files of notebooks' kernels and of prompts, and the functions in which they run what is typed.
+_PROMPT_FILE = re.compile(r"/(ipykernel|IPython|_pyrepl)/")
+_RUNS_A_CELL = re.compile(r"\b(run_code|runcode|safe_execfile)$")
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdicts: dict[Rank, Verdict]
     unrecorded: dict[int, Verdict]  # by rank
-    is_hang: bool  # false for a pause that may end by itself
+    may_hang: bool  # false for what is known to be a pause
 
 
 def judge(ranks: Sequence[Rank]) -> Judgement:
@@ -56,10 +60,10 @@ def judge(ranks: Sequence[Rank]) -> Judgement:
     }
     members = {number for group in waits.groups.values() for number in group} | awaited
     unrecorded = {n: _not_recorded(ranks[0], n in awaited) for n in members - by_number.keys()}
-    return Judgement(verdicts, unrecorded, _is_hang(verdicts, bool(awaited & unrecorded.keys())))
+    return Judgement(verdicts, unrecorded, _may_hang(verdicts, bool(awaited & unrecorded.keys())))
 
 
-def _is_hang(verdicts: dict[Rank, Verdict], awaits_unrecorded: bool) -> bool:
+def _may_hang(verdicts: dict[Rank, Verdict], awaits_unrecorded: bool) -> bool:
     if any(verdict.role is Role.CULPRIT for verdict in verdicts.values()):
         return True
     reasons = {verdict.reason for verdict in verdicts.values()}
@@ -102,6 +106,7 @@ class _Reader:
         if number in self._waits.of:
             return self._in_a_wait(number, role)
         if rank.is_stopped:
+            role = Role.UNKNOWN if self._is_alone else role
             evidence = "It is stopped, as by SIGSTOP, a debugger or a frozen cgroup."
             return Verdict(role, Reason.STOPPED, evidence)
         if rank.process.is_import and rank.stall:
@@ -154,6 +159,8 @@ class _Reader:
         reason, activity = _PAUSES.get(rank.phase or "", (Reason.WORKING, "doing other work"))
         if rank.is_progressing:
             return Verdict(Role.UNKNOWN, reason, f"It is {activity}, and is making progress.")
+        if rank.number not in self._roots and _is_at_a_prompt(rank):
+            return Verdict(Role.UNKNOWN, Reason.IDLE, "It waits for the next cell or command.")
         if reason is Reason.WORKING:
             return Verdict(role, Reason.STUCK, _stuck(rank))
         quiet_ns = (rank.stall.resumed_ns or rank.process.last_ns) - rank.stall.quiet_since_ns
@@ -164,6 +171,14 @@ class _Reader:
         else:
             return Verdict(Role.UNKNOWN, reason, f"It is {activity}.")
         return Verdict(role, Reason.STUCK, f"It is {activity}, {how}.{_gil(rank)}")
+
+
+def _is_at_a_prompt(rank: Rank) -> bool:
+    if rank.thread is None or any(
+        _RUNS_A_CELL.search(each or "") for each in rank.thread.functions
+    ):
+        return False
+    return any(map(_PROMPT_FILE.search, rank.thread.files))
 
 
 def _stuck(rank: Rank) -> str:

@@ -61,6 +61,8 @@ def run(
         status = job.wait()
         if recording:
             record_exit(status, job.was_terminated)
+        if rounds and status == 0:
+            rounds.note_success()
         if rounds and not settings.quiet and not job.was_terminated:
             rounds.summary_request = SummaryRequest(added[LAUNCH_VARIABLE], explain_command)
         with job.afterwards(), delivery.pop_all():

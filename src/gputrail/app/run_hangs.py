@@ -19,7 +19,7 @@ _RUNS_OF_LAUNCH = "SELECT DISTINCT run FROM _run_members WHERE launch = $launch 
 
 
 def print_hangs(settings: Settings, launch: str, hangs_command: list[str]) -> None:
-    """Print one line of JSON on stdout, with the key and the text of each hang."""
+    """Print one line of JSON on stdout, with the key and the text of each hang or wait."""
     if not store_exists(settings.store):
         return
     deadline = threading.Timer(_LONGEST_SECONDS, os._exit, [0])  # it is only reading

@@ -36,6 +36,9 @@ _POLL_SECONDS = 0.05
 _GATHER_SECONDS = 0.5
 _LAST_ROUND_SECONDS = 30
 _STDERR_SECONDS = 1
+# How the key of a wait that may be only a pause begins, and how many of those are printed.
+_WAIT, _MAX_WAITS = "wait at ", 5
+_WENT_ON = "The job went on, so that was a pause."
 
 # Each of these libraries would start a thread for every core of the host.
 _FEW_THREADS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKIO_WORKER_THREADS": "2"}
@@ -116,12 +119,20 @@ class Rounds:
         if not lines or self.job_ended.is_set():  # the round failed, or the summary is to come
             return
         hangs = dict(json.loads(lines[0]))
+        if sum(key.startswith(_WAIT) for key in self._printed_hangs) >= _MAX_WAITS:
+            self._printed_hangs.update(key for key in hangs if key.startswith(_WAIT))
         texts = [text for key, text in hangs.items() if key not in self._printed_hangs]
         if self._is_hanging and not hangs:
-            texts = ["The job no longer hangs."]
+            texts = [_WENT_ON]
         self._is_hanging = bool(hangs) and (self._is_hanging or bool(texts))
         self._printed_hangs.update(hangs)
         _print_lines([f"{line}\n" for text in texts for line in text.splitlines()])
+
+    def note_success(self) -> None:
+        """A job that has exited with 0 must not leave a possible hang as the last word."""
+        if self._is_hanging:
+            self._is_hanging = False
+            _print_lines(["The job has since exited with 0.\n"])
 
     def _store_and_ask(
         self, batches: list[Path], question: _Question | None, *, is_urgent: bool = False

@@ -45,7 +45,7 @@ SELECT
     holds_gil,
     -- The reason in whole sentences.
     evidence,
-    -- False if the job only pauses, as for a checkpoint, or if ranks have yet to report.
+    -- False if it is, or [may still be](hangs.md#a-pause-or-a-hang), only a pause.
     is_hang,
     -- Whether the process has ended since.
     has_ended,

@@ -20,7 +20,7 @@ _CAUSES = {
     "exposed_communication": "Communication that compute does not hide",
     "gpu_waiting": "The GPU waits with work queued",
     "slow_rank": "A slow rank",
-    "hang": "A hang",
+    "hang": "A hang or a failed rank",
     "throttled": "Throttling",
     "memory_growth": "Memory keeps growing",
     "queueing": "Requests wait in the queue",

@@ -22,7 +22,7 @@ def ranks(workspace):
         if number == 2:
             rank.stall(done(6), frames=[("lo\x1b[2Jad", "/job/data.py", 7)])
         else:
-            rank.stall(done(6), call(7))
+            rank.stall(done(6), call(7)).stall(done(6), call(7), at_s=80)
     workspace.deliver()
     return ranks
 
@@ -80,7 +80,7 @@ def test_runs_key_for_a_hang_outlasts_later_reports_and_the_jobs_end(workspace, 
     assert "the culprit is rank 2." in text
     assert "\x1b" not in text
     for rank in ranks[:2]:
-        rank.stall(done(6), call(7), at_s=20).end(21, call(7))
+        rank.stall(done(6), call(7), at_s=160).end(161, call(7))
     launcher(workspace, -9)
     assert [each for each, _ in described()] == [key]
 
@@ -97,12 +97,12 @@ def test_the_metric_has_a_hang_only_while_it_lasts(workspace, ranks):
         ("job", "waiting"): 3,
     }
     assert scrape().by("hang_culprit", "rank", "reason") == {("2", "stuck"): 1}
-    ranks[2].stall(done(6), phase="checkpoint", at_s=7)
+    ranks[2].stall(done(6), phase="checkpoint", at_s=81)
     assert scrape().by("hung_ranks", "role") == {}
-    ranks[2].stall(done(6), at_s=8)
+    ranks[2].stall(done(6), at_s=82)
     assert scrape().one("hung_ranks") == 4
     for rank in ranks:
-        rank.say("resumed", 9)
+        rank.say("resumed", 90)
     assert scrape().by("hung_ranks", "role") == {}
 
 

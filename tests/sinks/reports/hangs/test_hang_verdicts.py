@@ -77,7 +77,7 @@ UNDECIDED = {
 @pytest.mark.parametrize("reason", UNDECIDED)
 def test_no_culprit_is_guessed(workspace, reason):
     for rank, calls in zip(job(workspace, 2, a=[0, 1]), UNDECIDED[reason], strict=True):
-        rank.stall(*calls)
+        rank.stall(*calls).stall(*calls, at_s=320)
     assert verdicts(workspace) == [f"unknown {reason}"] * 2
     assert workspace.one("select bool_and(is_hang) from hangs")
 
@@ -95,7 +95,7 @@ def test_a_rank_that_was_not_recorded_or_has_yet_to_report_is_not_blamed(workspa
     late = Rank(workspace, 1, groups).live_until(5)
     assert verdicts(workspace) == ["waiting", "unknown running", "unknown not_recorded"]
     assert not workspace.one("select bool_or(is_hang) from hangs")
-    late.stall(call(7))
+    late.stall(call(7)).stall(call(7), at_s=80)
     assert verdicts(workspace) == ["waiting", "waiting", "unknown not_recorded"]
     assert workspace.one("select bool_and(is_hang) from hangs")
 
