@@ -70,7 +70,7 @@ class Hang:
                 return f"The job {state}, and no rank can be named as the culprit."
             verb = "culprit is" if len(self.culprits) == 1 else "culprits are"
             return f"The job {state}, and the {verb} {who(self.culprits)}."
-        if not (self.culprits or self.is_hang) and (pause := _known_pause(self)):
+        if pause := self.known_pause():
             return pause
         is_over = has_resumed or self.has_ended
         subject = "The process" if len(self.rows) == 1 else "The job"
@@ -86,19 +86,21 @@ class Hang:
             return f"{text}, which is long enough to be taken for a hang."
         return f"{text}. That may {'have been' if is_over else 'be'} a pause or a hang."
 
-
-def _known_pause(hang: Hang) -> str | None:
-    reasons = {row["reason"] for row in hang.rows}
-    for reason, pause in _PAUSES.items():
-        if reason in reasons:
-            return f"The steps pause for {pause}, which is no hang."
-    if reasons == {Reason.STOPPED}:
-        return "The whole job is suspended."
-    if reasons == {Reason.STUCK, Reason.ENDED}:
-        return "Some ranks have ended, and the rest are still in their own code."
-    if Reason.RUNNING in reasons:
-        return "Some ranks have stalled, and others have not said so. Whether it hangs is open."
-    return None
+    def known_pause(self) -> str | None:
+        """What keeps it from being called a hang, other than its length."""
+        if self.culprits or self.is_hang:
+            return None
+        reasons = {row["reason"] for row in self.rows}
+        for reason, pause in _PAUSES.items():
+            if reason in reasons:
+                return f"The steps pause for {pause}, which is no hang."
+        if reasons == {Reason.STOPPED}:
+            return "The whole job is suspended."
+        if reasons == {Reason.STUCK, Reason.ENDED}:
+            return "Some ranks have ended, and the rest are still in their own code."
+        if Reason.RUNNING in reasons:
+            return "Some ranks have stalled, and others have not said so. Whether it hangs is open."
+        return None
 
 
 def who(rows: Sequence[Row]) -> str:
@@ -238,7 +240,7 @@ def describe_open_hangs(store: Store, run: str) -> list[tuple[str, str]]:
 
 
 def _is_worth_telling(hang: Hang) -> bool:
-    may_be_one = hang.waiting and (hang.culprits or not _known_pause(hang))
+    may_be_one = hang.waiting and not hang.known_pause()
     return bool(hang.is_hang or may_be_one) and _is_settled(hang)
 
 

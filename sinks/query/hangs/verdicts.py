@@ -20,6 +20,7 @@ _PAUSES = {
 # The stepping thread is busy above this share of a CPU.
 _BUSY_SHARE = 0.5
 _NO_HANG = {Reason.WORKING, Reason.RUNNING, Reason.IDLE, *(each for each, _ in _PAUSES.values())}
+_WAITS_FOR_A_WORKER = "_MultiProcessingDataLoaderIter._get_data"
 # The files of notebooks' kernels and of prompts, and the functions in which they run what is typed.
 _PROMPT_FILE = re.compile(r"/(ipykernel|IPython|_pyrepl)/")
 _RUNS_A_CELL = re.compile(r"\b(run_code|runcode|safe_execfile)$")
@@ -150,7 +151,7 @@ class _Reader:
             "Every rank has issued this collective, and it does not finish. A GPU or a link may "
             "have stopped, and whose cannot be told."
             if collective
-            else "Every rank waits, in calls that were not identified."
+            else _unidentified(self._ranks[number])
         )
         return Verdict(Role.UNKNOWN, Reason.ALL_ARRIVED, evidence, collective)
 
@@ -181,8 +182,19 @@ def _is_at_a_prompt(rank: Rank) -> bool:
     return any(map(_PROMPT_FILE.search, rank.thread.files))
 
 
+def _unidentified(rank: Rank) -> str:
+    if rank.thread and "init_process_group" in rank.thread.functions:
+        return (
+            "It waits for the others in init_process_group. A rank that has not got there records "
+            "nothing, so which is missing cannot be told."
+        )
+    return "It waits in a call that was not identified, as every recorded rank does."
+
+
 def _stuck(rank: Rank) -> str:
     text = "It is in its own code, and in no collective."
+    if rank.thread and _WAITS_FOR_A_WORKER in rank.thread.functions:
+        text = "It waits for a batch from its DataLoader's workers, and is in no collective."
     if rank.cpu_share is not None:
         text += " It keeps a CPU busy." if rank.cpu_share > _BUSY_SHARE else " It uses little CPU."
     return text + _gil(rank)

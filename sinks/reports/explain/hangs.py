@@ -33,10 +33,11 @@ _ADVICE = {
 def check(judged: Judged, selection: Selection, run: str, account: Account) -> list[Finding]:
     hangs = find_hangs(judged.store, selection)
     for pause in (hang for hang in hangs if not hang.is_hang):
-        account.notes["pause"] = f"{pause.headline()} See: gputrail hangs"
+        said = account.notes if pause.known_pause() else account.unknowns
+        said["pause"] = f"{pause.headline()} See: gputrail hangs"
     if not hangs and selection.until_ns is None:
         _check_unreported(judged, account)
-    if any(hang.is_hang for hang in hangs):  # More steps are not what such a job needs.
+    if not all(hang.known_pause() for hang in hangs):  # More steps are not what such a job needs.
         account.unknowns.pop("steps", None)
     steps_ns = max((process.total_ns for process in judged.processes), default=0)
     return [_finding(hang, run, steps_ns) for hang in hangs if hang.is_hang]

@@ -98,6 +98,13 @@ TEST_F(StallScheduleTest, TheRangesThatATimeoutEndsAreNoProgress) {
   EXPECT_FALSE(schedule.is_progressing());
 }
 
+TEST_F(StallScheduleTest, AProcessThatLeavesABarrierAndLivesOnReportsAgain) {
+  step();
+  pause(100);
+  pause(0.25, /*works=*/true);
+  EXPECT_EQ(pause(30), Times{5});
+}
+
 TEST_F(StallScheduleTest, WorkThatComesAndGoesIsReportedEverMoreRarely) {
   step();
   size_t reports = 0;

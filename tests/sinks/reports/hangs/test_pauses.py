@@ -31,6 +31,8 @@ def test_a_wait_is_told_at_once_and_is_a_hang_only_when_it_has_lasted(workspace)
         "The job has made no step for 40 s, and waits for rank 0. That may be a pause or a hang."
     ]
     assert not is_hang(workspace)
+    assert "a pause or a hang" in " ".join(workspace.cli("explain").stdout.split())
+    assert workspace.cli_json("explain") == []
     wait_for_rank_0(ranks, 80)
     assert told(workspace) == ["The job hangs, and the culprit is rank 0."]
     for rank in ranks:
@@ -80,6 +82,18 @@ def test_a_job_in_which_nobody_waits_gets_minutes(workspace, size):
 def test_a_notebook_hangs_only_inside_a_cell(workspace, frames, reason):
     Rank(workspace, None, {}).stall(frames=frames).stall(frames=frames, at_s=3000)
     assert workspace.one("select reason, is_hang from hangs") == (reason, reason == "stuck")
+
+
+@pytest.mark.parametrize(
+    ("function", "file", "words"),
+    [
+        ("init_process_group", "/x/torch/distributed/distributed_c10d.py", "cannot be told"),
+        ("_MultiProcessingDataLoaderIter._get_data", "/x/dataloader.py", "DataLoader's workers"),
+    ],
+)
+def test_a_wait_inside_pytorch_is_named(workspace, function, file, words):
+    Rank(workspace, None, {}).stall(frames=[*OWN_CODE, (function, file, 1)])
+    assert words in workspace.one("select evidence from hangs")
 
 
 def test_a_suspended_process_is_no_culprit(workspace):
