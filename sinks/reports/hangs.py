@@ -63,7 +63,8 @@ class Hang:
     def headline(self, has_resumed: bool = False) -> str:
         """It says no more than is known: a pause looks like a hang for as long as it lasts."""
         reasons = {row["reason"] for row in self.rows}
-        if self.is_hang and reasons != {Reason.STUCK}:
+        was_cut_short = self.has_ended and {r["reason"] for r in self.culprits} == {Reason.STUCK}
+        if self.is_hang and reasons != {Reason.STUCK} and not was_cut_short:
             state = "hung" if self.has_ended else "hangs"
             state = "failed" if self.has_ended and not self.duration_ns else state
             if not self.culprits:
@@ -82,6 +83,8 @@ class Hang:
             text += ", with no rank waiting for another"
         if has_resumed:
             return f"{text}."
+        if self.is_hang and self.has_ended:
+            return f"{text}. It never went on."
         if self.is_hang:
             return f"{text}, which is long enough to be taken for a hang."
         return f"{text}. That may {'have been' if is_over else 'be'} a pause or a hang."

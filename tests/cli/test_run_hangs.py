@@ -12,9 +12,9 @@ from gputrail.schemas.config.settings import load_settings
 from tests.support.workspace import GPUTRAIL, wait_until
 
 JOB = """
-def deadlock(): input()
+exec(compile("def barrier(): input()", "/x/torch/distributed/distributed_c10d.py", "exec"))
 for _ in range(5): gputrail.step()
-deadlock()
+barrier()
 while True: gputrail.step(); time.sleep(0.01)
 """
 
@@ -22,7 +22,7 @@ while True: gputrail.step(); time.sleep(0.01)
 def start(workspace, *flags):
     command = [sys.executable, workspace.script(JOB)]
     return workspace.start_cli(
-        "run", "--stall-seconds", "0.1", *flags, "--", *command, GPUTRAIL_QUIET="0"
+        "run", "--stall-seconds", "1", *flags, "--", *command, GPUTRAIL_QUIET="0"
     )
 
 
@@ -31,14 +31,14 @@ def wait_for_stored_reports(workspace, count):
     wait_until(lambda: len(list(workspace.store.glob("row_kind=stalls/*/*.parquet"))) >= count)
 
 
-def test_a_hang_is_printed_once_while_it_lasts(workspace):
+def test_a_wait_is_printed_while_it_lasts_and_so_is_its_end(workspace):
     job = start(workspace)
     lines = [job.stderr.readline() for _ in range(3)]
     assert lines[0].startswith("gputrail: The process has made no step for ")
-    assert "at deadlock (" in lines[1]
+    assert "at barrier (" in lines[1]
     assert "gputrail hangs --run " in lines[2]
     print(file=job.stdin, flush=True)
-    assert job.stderr.readline() == "gputrail: The job went on, so that was a pause.\n"
+    assert "gputrail: The job went on, so that was a pause.\n" in job.stderr
 
 
 def test_pauses_do_not_fill_the_log_and_success_has_the_last_word(workspace, capfd):

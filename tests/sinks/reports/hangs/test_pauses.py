@@ -119,3 +119,4 @@ def test_a_job_that_fails_after_a_pause_hung_only_if_the_wait_never_ended(
     ranks[0].end(9, done(6), exit_code=1), ranks[1].end(9, last, exit_code=1)
     launcher(workspace, 1)
     assert is_hang(workspace) is expected
+    assert ("It never went on." in workspace.cli("hangs").stdout) is expected
