@@ -102,8 +102,8 @@ def _verdict(rank: Rank, role: Role) -> Verdict:
     evidence = f"It {how_it_ended(rank.process)}."
     if role is Role.UNKNOWN:
         evidence += (
-            " So did other ranks, and which was first cannot be told. The launcher's log has their "
-            "exit codes, which `gputrail run -- torchrun` records too."
+            " Other ranks ended too, and which was first cannot be told. The launcher's log has "
+            "their exit codes, which `gputrail run -- torchrun` records too."
         )
     return Verdict(role, Reason.DEAD, evidence, collective)
 

@@ -18,7 +18,7 @@ _SAME_CALLS = "Make every rank issue the same collectives, in the same order and
 _ADVICE = {
     Reason.STUCK: "Look at what that line waits for.",
     Reason.STOPPED: "Continue it with `kill -CONT`, or detach its debugger.",
-    Reason.DEAD: "Read that rank's log, and `dmesg` on its host for a kill for lack of memory.",
+    Reason.DEAD: "Read the log of each dead rank, and `dmesg` for a kill for lack of memory.",
     Reason.EXITED: "Give every rank the same number of batches, or use DDP's `join()`.",
     Reason.SKIPPED: _SAME_CALLS,
     Reason.DIFFERENT_COLLECTIVE: _SAME_CALLS,
