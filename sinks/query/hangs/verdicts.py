@@ -111,7 +111,10 @@ class _Reader:
             evidence = "It is stopped, as by SIGSTOP, a debugger or a frozen cgroup."
             return Verdict(role, Reason.STOPPED, evidence)
         if rank.process.is_import and rank.stall:
-            return Verdict(role, Reason.STUCK, "Its dump has no pending collective.")
+            evidence = "Its dump has no pending collective."
+            if rank.thread and rank.thread.functions:
+                evidence += " The stack is that of its last, so it is somewhere after that line."
+            return Verdict(role, Reason.STUCK, evidence)
         if rank.stall:
             return self._in_its_own_code(rank, role)
         if rank.has_ended:
