@@ -8,8 +8,8 @@ from gputrail.sinks.reports.render import format_duration, format_list, format_r
 Rank = dict[str, Any]
 
 _MAX_DESCRIBED = 5
-# From these shares of the time on, a wait or an uneven step is worth a sentence.
-_NOTABLE_WAIT, _NOTABLE_SHARE = 0.25, 0.05
+# From these shares of the time on, a wait, an uneven step or an early rank is worth a sentence.
+_NOTABLE_WAIT, _NOTABLE_SHARE, _NOTABLE_LEAD = 0.25, 0.05, 0.1
 
 # The explanation of each value of the view's `reason`.
 REASONS = {
@@ -28,6 +28,11 @@ REASONS = {
     "to work all the time; see `processes.sources_off`",
     "the calls may not wait": "the host's calls are short, and may only enqueue the collective. "
     "Put a range named rank_wait where the host blocks, or trace the GPU",
+    "some waits are not seen": "some waits are not seen, and would pass for work. Either NCCL's "
+    "kernels are not traced or a process group is not followed; `processes.sources_off` says why",
+    "unlike steps": "the ranks' steps differ in length, so they do not wait for each other in each "
+    "step. If they have different roles, give each role its own GPUTRAIL_SERVICE. If they count "
+    "steps differently, call gputrail.step() at the same place on all",
     "uneven phases": "the ranks' phases differ and their own times do not, so they may wait "
     "somewhere that is not seen. `gputrail steps` shows each one's phases",
     "unnamed time": "the extra time is in no range of the trace, so it may be a wait for the late "
@@ -52,6 +57,7 @@ def describe_attempt(ranks: list[Rank]) -> list[str]:
         findings.append(f"cannot tell: {why_unknown(unknown)}.{_spread(ranks)}")
     elif not findings:
         findings.append(_describe_even([rank for rank in ranks if not rank["reason"]]))
+        findings += filter(None, [describe_early(ranks)])
     if 0 < len(unknown) < len(ranks):
         findings.append(f"cannot tell for {who(unknown)}: {why_unknown(unknown)}.")
     if missing := _missing(ranks):
@@ -87,9 +93,14 @@ def describe_late(group: list[Rank], ranks: list[Rank]) -> str:
     else:
         cost = f"{whose} own work took {cost} more than a typical rank's"
     cost += f" ({worst['late_share']:.0%}){_when(worst)}."
-    sentences = [_headline(group), cost, _where(worst), _cause(group), _gain(worst)]
+    sentences = [_headline(group), cost, _where(worst), _cause(group), _gain(worst, ranks)]
     hidden = [rank for rank in ranks if rank["verdict"] == "on time"][:1]
-    if worst["scope"] != "stage" and hidden and hidden[0]["late_share"] >= _NOTABLE_SHARE:
+    if (
+        worst is ranks[0]
+        and worst["scope"] != "stage"
+        and hidden
+        and hidden[0]["late_share"] >= _NOTABLE_SHARE
+    ):
         sentences.append(f"Then {who(hidden)} would be the latest.")
     return " ".join(filter(None, sentences))
 
@@ -106,10 +117,21 @@ def describe_moving(ranks: list[Rank]) -> str:
     )
 
 
+def describe_early(ranks: list[Rank]) -> str | None:
+    """Where most ranks are slow, none is behind the typical one."""
+    early = [r for r in ranks if r["verdict"] == "on time" and -r["late_share"] >= _NOTABLE_LEAD]
+    if not early or any(rank["verdict"] not in ("on time", "unknown") for rank in ranks):
+        return None
+    return (
+        f"most ranks are behind {who(early)}, by up to {-early[-1]['late_share']:.0%} of the time. "
+        "If all have the same work, most are slow. `gputrail steps` shows each one's phases."
+    )
+
+
 def _describe_even(ranks: list[Rank]) -> str:
     first = ranks[0]
     text = (
-        f"no straggler among the {len(ranks):,} ranks that were recorded, in steps "
+        f"no straggler among the {len(ranks):,} ranks that were judged, in steps "
         f"{first['first_step']} to {first['last_step']}, which leave out the warm-up. The latest "
         f"is behind by {max(first['late_share'], 0):.1%} of the time."
     )
@@ -178,10 +200,15 @@ def _cause(group: list[Rank]) -> str | None:
     return None
 
 
-def _gain(rank: Rank) -> str | None:
+def _gain(rank: Rank, ranks: list[Rank]) -> str | None:
     if rank["speedup"] is None or rank["source"] == "step":
         return None
     remedy = "With the work shared evenly" if rank["scope"] == "stage" else "Without that"
+    steady = [group[0] for group in late_groups(ranks) if group[0]["late_in"] == "most steps"]
+    if len(steady) > 1 and rank in steady:  # They are late at the same time.
+        if rank is not steady[0]:
+            return None
+        remedy = "If none of the late ranks were late"
     return f"{remedy}, the job would be {rank['speedup']:.2f}x as fast."
 
 

@@ -38,7 +38,7 @@ _NO_RANKS = (
 
 
 def judged_ranks(store: Store, selection: Selection) -> pa.Table:
-    """The view's rows, with no filter on the rank, which is late only beside the others."""
+    """The view's rows, on all hosts and of all ranks, as a rank is late only beside the others."""
     lacks_records = store.sql(
         "SELECT 1 FROM _job_batches ANTI JOIN _processes_with_records() USING (process) "
         "WHERE event_count > 0 LIMIT 1"
@@ -47,7 +47,6 @@ def judged_ranks(store: Store, selection: Selection) -> pa.Table:
         "stragglers_where" if lacks_records else "_recorded_stragglers_where",
         only_service=selection.service,
         only_version=selection.version,
-        only_host=selection.host,
         since_ns=selection.since_ns,
         until_ns=selection.until_ns,
     )
@@ -63,9 +62,15 @@ def by_attempt(ranks: list[Rank]) -> list[list[Rank]]:
 def print_stragglers(store: Store, selection: Selection, form: Format, out: TextIO) -> list[str]:
     """Print the ranks, and return the findings. CSV and JSON have every row and column."""
     rows = judged_ranks(store, selection)
-    ranks = rows.to_pylist()
-    attempts = by_attempt(ranks)
-    restarted = {rank["run"] for rank in ranks if rank["attempt"] > 1}
+    all_ranks = rows.to_pylist()
+    restarted = {rank["run"] for rank in all_ranks if rank["attempt"] > 1}
+
+    def is_selected(rank: Rank) -> bool:
+        return selection.host in (None, rank["host"])
+
+    attempts = [together for together in by_attempt(all_ranks) if any(map(is_selected, together))]
+    rows = rows.filter(pa.array(map(is_selected, all_ranks), pa.bool_()))
+    ranks = list(filter(is_selected, all_ranks))
     findings = [
         f"{_name(together[0], together[0]['run'] in restarted)}: {finding}"
         for together in attempts
@@ -77,7 +82,9 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
     if form is not Format.TABLE:
         show(duckdb.from_arrow(rows), _COLUMNS, out, form)
     elif ranks:
-        is_shown = [place < _TABLE_RANKS for some in attempts for place in range(len(some))]
+        is_shown = [
+            place < _TABLE_RANKS for some in by_attempt(ranks) for place in range(len(some))
+        ]
         _show_table(duckdb.from_arrow(rows.filter(is_shown)), out)
         if not all(is_shown):
             findings.append(f"a run's {_TABLE_RANKS} latest ranks are shown. CSV has all.")

@@ -7,12 +7,15 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 EPOCH_NS = 1_800_000_000_000_000_000
 
 
-def key_values(attributes):
+def _any_value(value):
+    if isinstance(value, dict):
+        return AnyValue(kvlist_value={"values": key_values(value)})
     fields = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
-    return [
-        KeyValue(key=key, value=AnyValue(**{fields[type(value)]: value}))
-        for key, value in attributes.items()
-    ]
+    return AnyValue(**{fields[type(value)]: value})
+
+
+def key_values(attributes):
+    return [KeyValue(key=key, value=_any_value(value)) for key, value in attributes.items()]
 
 
 def span(name, duration_ns=1000, start_ns=EPOCH_NS, **ours):

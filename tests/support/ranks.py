@@ -40,12 +40,15 @@ def job(
     skew_ms=0,
     host_of=lambda rank: "h0",
     exchange_ms=2,
+    first_step=lambda rank: 0,
+    sources_off=None,
 ):
     """Each rank's batch. `extra(rank, step)` adds to the phases of WORK, and can have these too:
 
     `kernels` adds to a GPU's work, and `run_queue` is time without a CPU. `hidden` hides the wait,
     `graph` is time in whole graphs, and `lost` says that some of the step's GPU work was lost.
     `waits` is the phase in which the ranks wait, or `gpu`. A row stands for `each` steps.
+    `call` is the name of a range that the step has.
     """
     jitter = random.Random(1).uniform
     ranks = range(ranks) if isinstance(ranks, int) else ranks
@@ -62,7 +65,8 @@ def job(
         }
         duration_ns = max(sum(own.values()) for own in work.values()) + exchange_ms * MS * each
         for rank, own in work.items():
-            record = {"start_ns": now_ns + rank * skew_ms * MS, "step": step}
+            number = step + first_step(rank)
+            record = {"start_ns": now_ns + rank * skew_ms * MS, "step": number}
             change, wait_ns = changes[rank], duration_ns - sum(own.values())
             kernels_ns = own.pop("kernels")
             times = {f"{part}_ns": ns for part, ns in own.items()}
@@ -76,18 +80,22 @@ def job(
                 elif not change.get("hidden"):
                     gpu |= {"comm_ns": wait_ns, "min_exposed_comm_ns": wait_ns}
                 rows[rank] += step_row(**record, **gpu, device=0, last_ns=now_ns + duration_ns)
-                place = {"kind": "kernel", "path": "forward/mlp", "step": step}
+                place = {"kind": "kernel", "path": "forward/mlp", "step": number}
                 spans[rank].append(otlp.span("gemm", own["forward"] + kernels_ns, now_ns, **place))
             elif not change.get("hidden"):
                 times["rank_wait_ns"] = wait_ns
                 if waits != "other":
                     times[f"{waits}_wait_ns"] = wait_ns
             times |= {"run_queue_ns": change.get("run_queue", 0) * MS, "duration_ns": duration_ns}
-            rows[rank] += step_row(**record, **times, step_count=each, last_step=step + each - 1)
+            rows[rank] += step_row(**record, **times, step_count=each, last_step=number + each - 1)
+            if call := change.get("call"):
+                spans[rank].append(otlp.span(call, MS, now_ns, kind="range", step=number))
         now_ns += duration_ns
     for rank in ranks:
         recorder = fleet.Recorder(name, host=host_of(rank), rank=rank)
         recorder.resource["gputrail.run"] = name
+        if sources_off:
+            recorder.resource["gputrail.sources_off"] = sources_off
         began = otlp.span("step", 0, START_NS + after_ms * MS, kind="marker")
         own = [began, *spans[rank], records_span(rows[rank])]
         yield recorder.batch(*own, state="stopped", at_ns=now_ns, uncounted=1)

@@ -20,6 +20,9 @@ _MIN_HOST_COMMUNICATION_SHARE = 0.25
 # These causes hit one rank after another, and so explain slowness that moves.
 _MOVING_CAUSES = ("cpu_starved", "garbage_collection", "data_loading", "stall")
 
+# For these reasons of `stragglers`, a late rank could hide among waits that were seen.
+_DOUBTS = ("some waits are not seen", "unlike steps", "uneven phases")
+
 _ADVICE = {
     "rank": "Compare its batches and its code with the other ranks'. If they are alike, move it to "
     "another GPU or machine, and see whether the slowness follows.",
@@ -40,6 +43,8 @@ def check(judged: Judged, gpus: dict[str, GpuTime], account: Account) -> list[Fi
             own_costs[cost.cause][cost.process.id] += cost.lost_ns
     found = [_late(ranks, own_costs, account) or _moving(ranks, own_costs) for ranks in attempts]
     findings = [finding for finding in found if finding]
+    for ranks in attempts:
+        _check_doubts(ranks, account)
     _check_communication(judged, gpus, attempts, account)
 
     lost_ns = sum(finding.lost_ns for finding in findings)
@@ -53,16 +58,23 @@ def _ranks_of_run(judged: Judged) -> list[Rank]:
     """All the ranks, as those that were not selected may be the ones that are waited for."""
     if not judged.most_steps or judged.store.sql("FROM _processes LIMIT 2").shape[0] < 2:
         return []
-    rows: list[Rank] = stragglers.judged_ranks(
-        judged.store, replace(judged.selection, host=None)
-    ).to_pylist()
+    rows: list[Rank] = stragglers.judged_ranks(judged.store, judged.selection).to_pylist()
     return [rank for rank in rows if rank["source"] in ("kernel", "range")]
+
+
+def _check_doubts(ranks: list[Rank], account: Account) -> None:
+    if doubted := [rank for rank in ranks if rank["reason"] in _DOUBTS]:
+        why = late_ranks.why_unknown(doubted)
+        account.unknowns.setdefault("ranks", f"It cannot be told whether a rank is late: {why}.")
+    elif early := late_ranks.describe_early(ranks):
+        account.unknowns.setdefault("ranks", _sentence(early))
 
 
 def _late(
     ranks: list[Rank], own_costs: dict[str, dict[str, int]], account: Account
 ) -> Finding | None:
     unexplained = []
+    counted_ns = 0  # Ranks that are late in most steps are late at the same time.
     for group in late_ranks.late_groups(ranks):
         worst = group[0]
         lost_ns = worst["late_ns"]
@@ -74,16 +86,23 @@ def _late(
         if explained_ns * 2 >= worst["late_ns"] or worst["extra_phase"] in late_ranks.CHORES:
             note = f"The other ranks wait for {late_ranks.who(group)}, which is counted only once."
             account.notes.setdefault("waiting", f"{note} See: gputrail stragglers")
+            if worst["late_in"] == "most steps":
+                counted_ns = max(counted_ns, worst["late_ns"])
         elif worst["verdict"] == "late" or worst["late_in"] == "one step":
             unexplained.append((max(lost_ns - explained_ns, 0), group))
         else:
             text = _sentence(late_ranks.describe_late(group, ranks))
-            account.unknowns["ranks"] = f"{text} More steps would tell."
+            account.unknowns["ranks"] = f"{text} See: gputrail stragglers"
     if not unexplained:
         return None
     lost_ns, group = max(unexplained, key=lambda pair: pair[0])
     worst, evidence = group[0], late_ranks.describe_late(group, ranks)
     named = [rank for _, some in unexplained for rank in some]
+    if counted_ns and worst["late_in"] == "most steps":
+        lost_ns = max(lost_ns - counted_ns, 0)
+        account.notes["also late"] = (
+            f"The job would then still wait for {late_ranks.who(named)}, late in the same steps."
+        )
     location = worst["extra_path"] or worst["extra_phase"]
     return _finding(named, location, lost_ns, evidence, worst["scope"])
 
@@ -165,13 +184,11 @@ def _check_communication(
 
 
 def _communication_share(ranks: list[Rank]) -> float:
-    """The least wait of any rank, less what it waits for others that are late in their turn."""
+    """What even each step's latest rank waits. Of merged steps, the least wait of any rank."""
     if ranks[0]["scope"] == "stage":  # Even the late stage waits, for the pipeline to fill.
         return 0
-    is_steady = any(rank["late_in"] == "most steps" for rank in ranks)
-    in_turn = 0 if is_steady else ranks[0]["uneven_share"] or 0
-    own_turns = max(0, *(rank["late_share"] or 0 for rank in ranks))
-    return max(late_ranks.least_wait_share(ranks) - max(in_turn - own_turns, 0), 0)
+    least, common = late_ranks.least_wait_share(ranks), ranks[0]["common_wait_share"]
+    return least if common is None else min(least, float(common))
 
 
 def _story_of_waits(judged: Judged, process: Process, lost_ns: int) -> Story:

@@ -114,7 +114,10 @@ def diff(
 
 
 @with_settings(*QUERY, *KERNEL_RULES)
-@with_filters(host=Annotated[str | None, filter_option("Only the ranks on this host.")], rank=None)
+@with_filters(
+    host=Annotated[str | None, filter_option("List only this host's ranks. All are compared.")],
+    rank=None,
+)
 def stragglers(
     settings: Settings,
     selection: Selection,

@@ -74,7 +74,7 @@ def test_the_late_rank_is_found_with_its_phase_and_cost_whatever_the_clocks_say(
     assert "rank 2 is late (high confidence" in said["forward"]
     assert "in forward. Without that, the job would be 1.49x as fast." in said["forward"]
     assert "in the kernels of 'forward/mlp'" in said["kernels"]
-    assert "no straggler among the 4 ranks that were recorded, in steps 10 to 99" in said["even"]
+    assert "no straggler among the 4 ranks that were judged, in steps 10 to 99" in said["even"]
 
 
 def test_a_slow_rank_is_told_from_a_host_a_stretch_a_chore_and_slowness_that_moves(workspace):
@@ -197,6 +197,50 @@ def test_what_cannot_be_told_is_never_on_time(workspace):
     }
     for name, ranks in rows.items():
         assert REASONS[ranks[0]["reason"]] in said[name]
+
+
+def test_no_rank_is_blamed_or_cleared_on_steps_or_waits_that_cannot_be_compared(workspace):
+    unfollowed = {"collectives": "process group 1 is not followed: its backend is mpi"}
+    saving = slow(0, 1, checkpoint=500, when=lambda step: step % 10 == 0)
+    rows, said = judge(
+        workspace,
+        job("evaluator", ranks=2),
+        job("evaluator", slow(2, forward=900), ranks=[2], steps=20),
+        job("twice the steps", ranks=[0], steps=200),
+        job("twice the steps", slow(1, forward=100), ranks=[1]),
+        job("offset", saving, ranks=2, first_step=lambda rank: rank),
+        job("unfollowed", slow(1, forward=20), ranks=2, sources_off=unfollowed),
+        job("turned off", ranks=2, sources_off={"collectives": "--disable names it"}),
+        job("untraced NCCL", slow(0, 1, call="nccl:all_reduce"), ranks=2),
+        job("most", slow(1, 2, 3, forward=100)),
+        job("two of three", slow(1, 2, forward=100), ranks=3),
+    )
+    assert verdicts(rows) == {
+        "evaluator": ["unlike steps"] * 3,
+        "twice the steps": ["unlike steps"] * 2,
+        "offset": [ON_TIME] * 2,
+        "unfollowed": ["some waits are not seen", "maybe late"],
+        "turned off": [ON_TIME] * 2,
+        "untraced NCCL": ["some waits are not seen"] * 2,
+        "most": [ON_TIME] * 4,
+        "two of three": [ON_TIME, "late", "late"],
+    }
+    assert "most ranks are behind rank 0, by up to 49%" in said["most"]
+    assert late(rows["two of three"], "late_in", "speedup") == [
+        (rank, "most steps", pytest.approx(2, rel=0.03)) for rank in (1, 2)
+    ]
+    assert said["two of three"].count("the job would be") == 1
+    assert "If none of the late ranks were late" in said["two of three"]
+
+
+def test_one_hosts_ranks_are_compared_with_all_the_others(workspace):
+    workspace.send(*job("job", slow(2, 3, forward=20), host_of=lambda rank: f"h{rank // 2}"))
+    workspace.deliver()
+    out = io.StringIO()
+    with gputrail.Store(workspace.store) as store:
+        [finding] = print_stragglers(store, Selection(host="h1"), Format.TABLE, out)
+    assert "the host 'h1', with ranks 2, 3, is late" in finding
+    assert (out.getvalue().count("h1"), out.getvalue().count("h0")) == (2, 0)
 
 
 def raw_job(name, work_ms, exchange, kind="kernel", waits=True):

@@ -34,6 +34,7 @@ WITH bars AS (
         0.05 AS late_on_host,  -- and with no GPU it also works this much longer than the others
         0.15 AS moving,        -- the share of the time from which slowness that moves is a verdict
         0.1 AS uneven_phase,   -- a difference in one phase that equal own times cannot account for
+        0.1 AS unlike_steps,   -- a difference in whole steps that ranks which wait for each other cannot have
         100_000 AS wait_ns,    -- a call that takes less in each step may only start the exchange
         0.75 AS most_steps,    -- a rank that is behind in this share of single steps is always late
         5 AS steps, 30 AS steps_of_stretch, 4 AS standard_errors
@@ -57,7 +58,7 @@ WITH bars AS (
     WHERE step IS NOT NULL GROUP BY process, labels
 ), named AS (
     SELECT
-        l.* EXCLUDE (process, labels), process, run, host, m.pid, rank, state,
+        l.* EXCLUDE (process, labels), process, run, host, m.pid, rank, state, has_unfollowed_group,
         if(labels IS NULL, m.service, labels[1]) AS service, if(labels IS NULL, m.version, labels[2]) AS version
     FROM _run_members AS m LEFT JOIN (SELECT process, labels, unnest(life) FROM lives) AS l USING (process)
     WHERE NOT is_launcher AND (
@@ -146,10 +147,14 @@ WITH bars AS (
     WHERE if(round < 0, 0, step_count) > 0
 ), rounds AS MATERIALIZED (
     SELECT
-        r.*, _median_of_others(middle, own_ns) AS others_ns, (own_ns - others_ns) * step_count AS late_ns,
+        r.*, typical_step_ns * step_count AS typical_elapsed_ns,
+        _median_of_others(middle, own_ns) AS others_ns, (own_ns - others_ns) * step_count AS late_ns,
         greatest(bars.late * elapsed_ns, if(communicates, 0, bars.late_on_host * others_ns * step_count)) AS bar_ns
     FROM round_times AS r
-    JOIN (SELECT job, round, _middle(own_ns) AS middle FROM round_times GROUP BY ALL HAVING count(*) > 1) USING (job, round), bars
+    JOIN (
+        SELECT job, round, _middle(own_ns) AS middle, quantile_disc(elapsed_ns / step_count, 0.5) AS typical_step_ns
+        FROM round_times GROUP BY ALL HAVING count(*) > 1
+    ) USING (job, round), bars
 ), stretches AS (
     -- Each rank's costliest run of rounds in which it was late by twice the bar.
     SELECT
@@ -179,7 +184,9 @@ WITH bars AS (
     GROUP BY job, member, step
     HAVING max(step_count) = 1
 ), step_spreads AS MATERIALIZED (
-    SELECT job, step, max(own_ns) AS most_ns, quantile_disc(own_ns, 0.5) AS middle_ns, max(step_ns) AS longest_ns
+    SELECT
+        job, step, _middle(own_ns) AS middle, max(own_ns) - quantile_disc(own_ns, 0.5) AS behind_ns,
+        min(step_ns - own_ns) AS shortest_wait_ns, max(step_ns - own_ns) AS longest_wait_ns, max(step_ns) AS longest_ns
     FROM single_steps GROUP BY job, step HAVING count(*) > 1
 ), totals AS (
     SELECT
@@ -189,14 +196,20 @@ WITH bars AS (
         avg(late_ns) * sqrt(count(*)) / greatest(stddev_samp(late_ns), 1) AS score, median(late_ns / bar_ns) AS usual_bars,
         median(elapsed_ns / step_count) AS step_ns, median(own_ns) AS outside_ns,
         min(from_step) AS from_step, max(to_step) AS to_step,
+        -- One stall moves only the sum, and ranks that meet every few steps differ only in the median.
+        least(abs(sum(elapsed_ns) / sum(typical_elapsed_ns) - 1), abs(median(elapsed_ns / typical_elapsed_ns) - 1)) AS step_difference,
         CASE WHEN bool_or(communicates) THEN 'kernel' WHEN count(host_wait_ns) > 0 THEN 'range' ELSE 'step' END AS source,
         count(busy_ns) > 0 AS has_kernels, coalesce(bool_or(has_whole_graphs), false) AS own_graphs,
         if(bit_count(bit_or(devices)) = 1, bit_count(bit_or(devices) - 1)::BIGINT, NULL) AS device
     FROM rounds GROUP BY member
+), launching_collectives AS (
+    -- The ranks that may lack kernels, and that called a backend whose waits are in kernels.
+    SELECT DISTINCT process FROM _rollups SEMI JOIN (FROM members WHERE last_gpu_step IS NULL) USING (process)
+    WHERE kind = 'range' AND name LIKE '_ccl:%'
 ), measured AS (
     SELECT
         m.* EXCLUDE (first_ns, last_ns, first_step, last_step), t.* EXCLUDE (member, late_ns), s.* EXCLUDE (member),
-        late_steps_share, moving_share, run_queue_share, backward_share, others_share,
+        late_steps_share, moving_share, common_wait_share, run_queue_share, backward_share, others_share,
         coalesce(stretch_steps >= bars.steps_of_stretch AND stall_ns < stretch_ns / 2, false) AS has_stretch,
         -- Among few ranks, one's checkpoints can cancel another's lateness in the sums.
         coalesce(
@@ -217,20 +230,30 @@ WITH bars AS (
         bool_or(source = 'kernel') OVER of_job AND bool_or(NOT has_kernels) OVER of_job AS some_lack_kernels,
         bool_and(source = 'step') OVER of_job AS none_shows_waits,
         bool_or(source = 'step') OVER of_job AS some_show_no_waits,
+        bool_or(source != 'step' AND (has_unfollowed_group OR NOT has_kernels AND process IN (FROM launching_collectives)))
+            OVER of_job AS has_unseen_waits,
+        max(step_difference) OVER of_job >= bars.unlike_steps AS has_unlike_steps,
         max(waited_ns / judged_steps) OVER of_job AS most_wait_ns
     FROM members AS m
     LEFT JOIN totals AS t USING (member)
     LEFT JOIN stretches AS s USING (member)
     LEFT JOIN (
         SELECT
-            member, avg((own_ns - middle_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share,
-            median(own_ns - middle_ns) AS usual_late_ns, count(*) AS single_count,
+            member, avg((late_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share,
+            median(late_ns) AS usual_late_ns, count(*) AS single_count,
             sum(queued_ns) / nullif(sum(step_ns), 0) AS run_queue_share, sum(in_backward_ns) / sum(step_ns) AS backward_share,
             sum(in_others_ns) / sum(step_ns) AS others_share
-        FROM single_steps JOIN step_spreads USING (job, step), bars GROUP BY member
+        FROM (
+            SELECT *, own_ns - _median_of_others(middle, own_ns) AS late_ns FROM single_steps JOIN step_spreads USING (job, step)
+        ), bars
+        GROUP BY member
     ) USING (member)
     LEFT JOIN (
-        SELECT job, sum(most_ns - middle_ns) / nullif(sum(longest_ns), 0) AS moving_share FROM step_spreads GROUP BY job
+        -- Ranks that number their steps differently seem uneven, but then no one waits.
+        SELECT
+            job, least(sum(behind_ns), sum(longest_wait_ns)) / nullif(sum(longest_ns), 0) AS moving_share,
+            sum(shortest_wait_ns) / nullif(sum(longest_ns), 0) AS common_wait_share
+        FROM step_spreads GROUP BY job
     ) USING (job), bars
     WINDOW of_job AS (PARTITION BY job)
 ), suspected AS (
@@ -244,6 +267,7 @@ WITH bars AS (
             WHEN some_lack_kernels THEN 'only some ranks have kernels'
             -- A rank whose waits are not seen would seem to work all the time.
             WHEN some_show_no_waits AND NOT none_shows_waits THEN if(has_whole_graphs, 'whole graphs', 'only some ranks show waits')
+            WHEN has_unlike_steps AND NOT none_shows_waits THEN 'unlike steps'
         END AS blocked,
         -- A rank that is far ahead of one that is always late waits too, and is not waited for.
         is_over_bar AND (is_for_a_stretch OR late_ns / elapsed_ns >= coalesce(
@@ -252,7 +276,7 @@ WITH bars AS (
         -- The others take longer too where no one rank accounts for the time that single steps lose.
         coalesce(NOT some_show_no_waits AND judged_steps >= bars.steps AND moving_share >= bars.moving
             AND max(greatest(late_ns, if(has_stretch, stretch_ns, 0)) / elapsed_ns) OVER of_job < 0.6 * moving_share, false) AS is_moving,
-        source = 'range' AND NOT has_kernels AND greatest(
+        source = 'range' AND NOT has_kernels AND NOT bool_or(is_over_bar OR -late_ns >= bar_ns) OVER of_job AND greatest(
             max(backward_share) OVER of_job - min(backward_share) OVER of_job,
             max(others_share) OVER of_job - min(others_share) OVER of_job
         ) >= bars.uneven_phase AS has_uneven_phases
@@ -267,13 +291,14 @@ WITH bars AS (
             WHEN is_suspect OR is_moving THEN NULL
             WHEN has_whole_graphs THEN 'whole graphs'
             WHEN none_shows_waits OR max(waiting_rounds / round_count) OVER of_job < 0.5 THEN 'no collectives seen'
+            WHEN has_unseen_waits THEN 'some waits are not seen'
             WHEN judged_steps < bars.steps THEN 'too few steps'
             WHEN source = 'range' AND most_wait_ns < bars.wait_ns THEN 'the calls may not wait'
-            WHEN has_uneven_phases AND NOT bool_or(is_over_bar) OVER of_job THEN 'uneven phases'
+            WHEN has_uneven_phases THEN 'uneven phases'
         END AS reason,
         CASE
             WHEN reason IS NOT NULL THEN 'unknown'
-            WHEN is_suspect THEN if(is_steady OR is_for_a_stretch, 'late', 'maybe late')
+            WHEN is_suspect THEN if((is_steady OR is_for_a_stretch) AND NOT has_unseen_waits, 'late', 'maybe late')
             WHEN is_moving THEN 'late in turn'
             ELSE 'on time'
         END AS verdict
@@ -405,7 +430,10 @@ WITH bars AS (
             WHEN NOT is_suspect THEN if(verdict = 'late in turn', moving_share * elapsed_ns, NULL)
             WHEN scope = 'stage' THEN elapsed_ns - waited_ns - judged_steps * avg((elapsed_ns - waited_ns) / judged_steps) OVER of_job
             WHEN late_in != 'most steps' THEN late_ns
-            ELSE late_ns - greatest(max(late_ns) FILTER (verdict = 'on time') OVER of_job, 0)
+            ELSE coalesce(
+                elapsed_ns - waited_ns - judged_steps * max((elapsed_ns - waited_ns) / judged_steps) FILTER (verdict = 'on time') OVER of_job,
+                late_ns
+            )
         END AS gain_ns
     FROM checked AS j LEFT JOIN late_groups USING (job)
     WINDOW of_job AS (PARTITION BY job)
@@ -434,6 +462,7 @@ SELECT
     TRY_CAST(extra_run_queue_ns AS BIGINT) AS extra_run_queue_ns,
     run_queue_share,
     if(blocked IS NULL AND NOT some_show_no_waits, moving_share, NULL) AS uneven_share,
+    if(blocked IS NULL AND NOT some_show_no_waits, common_wait_share, NULL) AS common_wait_share,
     TRY_CAST(step_ns AS BIGINT) AS step_ns,
     TRY_CAST(if(source = 'step' OR has_whole_graphs, NULL, outside_ns) AS BIGINT) AS outside_ns,
     source, rank_count, has_whole_graphs
@@ -471,14 +500,14 @@ SELECT
     process,
     -- The rank's GPU, if it has just one.
     device,
-    -- `late`, `maybe late` (by enough time, but not steadily or not for long), `late in turn` (the
-    -- slowness moves from rank to rank), `on time` or `unknown`.
+    -- `late`, `maybe late` (by enough time, but not steadily, not for long, or beside waits that are not
+    -- seen), `late in turn` (the slowness moves from rank to rank), `on time` or `unknown`.
     verdict,
     -- `high`, `medium` or `low`, for a rank that is or may be late.
     confidence,
     -- Why it is unknown: `no collectives seen`, `no steps`, `too few steps`, `only one rank`, `ranks
     -- repeat`, `only some ranks have kernels`, `only some ranks show waits`, `the calls may not wait`,
-    -- `uneven phases`, `unnamed time` or `whole graphs`.
+    -- `some waits are not seen`, `unlike steps`, `uneven phases`, `unnamed time` or `whole graphs`.
     reason,
     -- What is late: this `rank`, all the ranks of its `host`, or its `stage` of a pipeline.
     scope,
@@ -488,7 +517,7 @@ SELECT
     late_ns,
     -- That as a share of `elapsed_ns`.
     late_share,
-    -- How many times as fast the job would be if it were like the others. For a stage, if the work were
+    -- How many times as fast the job would be if no rank were later than those on time. For a stage, if the work were
     -- shared evenly, and for `late in turn`, if each step's latest rank were like its median one.
     speedup,
     -- Its own wait for other ranks. NULL if that is not seen, or whole graphs may hide some.
@@ -518,11 +547,13 @@ SELECT
     extra_ns,
     -- How much longer a late rank waited for a CPU than they did.
     extra_run_queue_ns,
-    -- The share of its time in which any rank waited for a CPU. This and the next are of the latest
+    -- The share of its time in which any rank waited for a CPU. This and the next two are of the latest
     -- 50,000 steps of all the ranks together.
     run_queue_share,
     -- The share of the job's time by which each step's latest rank, whichever it was, was behind the median one.
     uneven_share,
+    -- The share of the job's time for which even each step's latest rank waited, as for the exchange itself.
+    common_wait_share,
     -- Its usual step. In a synchronous job all ranks have the same.
     step_ns,
     -- Its own time in a usual step. NULL if its waits are not seen, and with whole graphs.

@@ -37,13 +37,15 @@ SELECT
     least(TRY_CAST(fields[11] AS BIGINT), first_ns) AS started_ns,
     latest.pid AS pid,
     fields[12] AS child_exits,
-    fields[13] IS NOT NULL AS was_terminated
+    fields[13] IS NOT NULL AS was_terminated,
+    -- producers/frameworks/torch_collectives.py words the reasons.
+    coalesce(regexp_matches(fields[14], 'is not followed|cannot follow'), false) AS has_unfollowed_group
 FROM (
     SELECT *, json_extract_string(latest.resource, [
         '/gputrail.run', '/gputrail.launch', '/gputrail.rendezvous', '/gputrail.launcher',
         '/gputrail.file.content', '/gputrail.file.folder', '/gputrail.replica',
         '/process.exit.code', '/error.type', '/gputrail.exception_ns', '/gputrail.started_ns',
-        '/gputrail.child_exits', '/gputrail.terminated'
+        '/gputrail.child_exits', '/gputrail.terminated', '/gputrail.sources_off/collectives'
     ]) AS fields
     FROM lives
 );
