@@ -33,6 +33,9 @@ REASONS = {
     "unlike steps": "the ranks' steps differ in length, so they do not wait for each other in each "
     "step. If they have different roles, give each role its own GPUTRAIL_SERVICE. If they count "
     "steps differently, call gputrail.step() at the same place on all",
+    "uneven calls": "the ranks' collectives differ in length and their waits do not, so they may "
+    "wait on futures, which is not seen. Put a range named rank_wait around that wait. The rank "
+    "with the least `waited_ns` in the view `collectives` comes last",
     "uneven phases": "the ranks' phases differ and their own times do not, so they may wait "
     "somewhere that is not seen. `gputrail steps` shows each one's phases",
     "unnamed time": "the extra time is in no range of the trace, so it may be a wait for the late "

@@ -48,7 +48,7 @@ def job(
     `kernels` adds to a GPU's work, and `run_queue` is time without a CPU. `hidden` hides the wait,
     `graph` is time in whole graphs, and `lost` says that some of the step's GPU work was lost.
     `waits` is the phase in which the ranks wait, or `gpu`. A row stands for `each` steps.
-    `call` is the name of a range that the step has.
+    `call` is the name of a range that the step has, and `call_ms` is its length.
     """
     jitter = random.Random(1).uniform
     ranks = range(ranks) if isinstance(ranks, int) else ranks
@@ -89,7 +89,8 @@ def job(
             times |= {"run_queue_ns": change.get("run_queue", 0) * MS, "duration_ns": duration_ns}
             rows[rank] += step_row(**record, **times, step_count=each, last_step=number + each - 1)
             if call := change.get("call"):
-                spans[rank].append(otlp.span(call, MS, now_ns, kind="range", step=number))
+                call_ns = change.get("call_ms", 1) * MS
+                spans[rank].append(otlp.span(call, call_ns, now_ns, kind="range", step=number))
         now_ns += duration_ns
     for rank in ranks:
         recorder = fleet.Recorder(name, host=host_of(rank), rank=rank)

@@ -21,7 +21,7 @@ _MIN_HOST_COMMUNICATION_SHARE = 0.25
 _MOVING_CAUSES = ("cpu_starved", "garbage_collection", "data_loading", "stall")
 
 # For these reasons of `stragglers`, a late rank could hide among waits that were seen.
-_DOUBTS = ("some waits are not seen", "unlike steps", "uneven phases")
+_DOUBTS = ("some waits are not seen", "unlike steps", "uneven calls", "uneven phases")
 
 _ADVICE = {
     "rank": "Compare its batches and its code with the other ranks'. If they are alike, move it to "

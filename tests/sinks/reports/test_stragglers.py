@@ -212,6 +212,8 @@ def test_no_rank_is_blamed_or_cleared_on_steps_or_waits_that_cannot_be_compared(
         job("unfollowed", slow(1, forward=20), ranks=2, sources_off=unfollowed),
         job("turned off", ranks=2, sources_off={"collectives": "--disable names it"}),
         job("untraced NCCL", slow(0, 1, call="nccl:all_reduce"), ranks=2),
+        job("futures", lambda r, _: {"call": "gloo:all_reduce", "call_ms": 1 + 50 * r}, ranks=2),
+        job("overlapped", slow(0, 1, call="gloo:all_reduce", call_ms=50), ranks=2),
         job("most", slow(1, 2, 3, forward=100)),
         job("two of three", slow(1, 2, forward=100), ranks=3),
     )
@@ -222,6 +224,8 @@ def test_no_rank_is_blamed_or_cleared_on_steps_or_waits_that_cannot_be_compared(
         "unfollowed": ["some waits are not seen", "maybe late"],
         "turned off": [ON_TIME] * 2,
         "untraced NCCL": ["some waits are not seen"] * 2,
+        "futures": ["uneven calls"] * 2,
+        "overlapped": [ON_TIME] * 2,
         "most": [ON_TIME] * 4,
         "two of three": [ON_TIME, "late", "late"],
     }

@@ -33,7 +33,7 @@ WITH bars AS (
         0.03 AS late,          -- a late rank costs this share of the time,
         0.05 AS late_on_host,  -- and with no GPU it also works this much longer than the others
         0.15 AS moving,        -- the share of the time from which slowness that moves is a verdict
-        0.1 AS uneven_phase,   -- a difference in one phase that equal own times cannot account for
+        0.1 AS uneven_phase,   -- a difference in one phase, or in calls, that equal own times cannot account for
         0.1 AS unlike_steps,   -- a difference in whole steps that ranks which wait for each other cannot have
         100_000 AS wait_ns,    -- a call that takes less in each step may only start the exchange
         0.75 AS most_steps,    -- a rank that is behind in this share of single steps is always late
@@ -202,10 +202,18 @@ WITH bars AS (
         count(busy_ns) > 0 AS has_kernels, coalesce(bool_or(has_whole_graphs), false) AS own_graphs,
         if(bit_count(bit_or(devices)) = 1, bit_count(bit_or(devices) - 1)::BIGINT, NULL) AS device
     FROM rounds GROUP BY member
-), launching_collectives AS (
-    -- The ranks that may lack kernels, and that called a backend whose waits are in kernels.
-    SELECT DISTINCT process FROM _rollups SEMI JOIN (FROM members WHERE last_gpu_step IS NULL) USING (process)
-    WHERE kind = 'range' AND name LIKE '_ccl:%'
+), host_calls AS (
+    -- Signs of unseen waits: NCCL's are in kernels, and one on a future shows only in its call's length.
+    -- DDP's calls, which are in backward, overlap each other, and its wait for them is seen.
+    SELECT
+        member, bool_or(name LIKE '_ccl:%') AS calls_nccl,
+        sum(CASE WHEN state = 'imported' OR contains(path, 'backward') THEN 0
+                 WHEN name = 'rank_wait' THEN -total_time_ns WHEN name LIKE 'gloo:%' THEN total_time_ns ELSE 0 END)
+            FILTER (r.first_step IS NOT NULL) / nullif(any_value(m.last_ns - m.first_ns), 0) AS unwaited_share
+    FROM _rollups AS r JOIN (FROM members WHERE last_gpu_step IS NULL) AS m USING (process)
+    WHERE kind = 'range' AND (name = 'rank_wait' OR name LIKE 'gloo:%' OR name LIKE '_ccl:%')
+      AND _in_windows(window_ns, window_length_ns, since_ns, until_ns)
+    GROUP BY member
 ), measured AS (
     SELECT
         m.* EXCLUDE (first_ns, last_ns, first_step, last_step), t.* EXCLUDE (member, late_ns), s.* EXCLUDE (member),
@@ -230,13 +238,15 @@ WITH bars AS (
         bool_or(source = 'kernel') OVER of_job AND bool_or(NOT has_kernels) OVER of_job AS some_lack_kernels,
         bool_and(source = 'step') OVER of_job AS none_shows_waits,
         bool_or(source = 'step') OVER of_job AS some_show_no_waits,
-        bool_or(source != 'step' AND (has_unfollowed_group OR NOT has_kernels AND process IN (FROM launching_collectives)))
+        bool_or(source != 'step' AND (has_unfollowed_group OR NOT has_kernels AND coalesce(calls_nccl, false)))
             OVER of_job AS has_unseen_waits,
+        max(unwaited_share) OVER of_job - min(unwaited_share) OVER of_job >= bars.uneven_phase AS has_uneven_calls,
         max(step_difference) OVER of_job >= bars.unlike_steps AS has_unlike_steps,
         max(waited_ns / judged_steps) OVER of_job AS most_wait_ns
     FROM members AS m
     LEFT JOIN totals AS t USING (member)
     LEFT JOIN stretches AS s USING (member)
+    LEFT JOIN host_calls USING (member)
     LEFT JOIN (
         SELECT
             member, avg((late_ns >= bars.late * step_ns)::INTEGER) AS late_steps_share,
@@ -276,7 +286,8 @@ WITH bars AS (
         -- The others take longer too where no one rank accounts for the time that single steps lose.
         coalesce(NOT some_show_no_waits AND judged_steps >= bars.steps AND moving_share >= bars.moving
             AND max(greatest(late_ns, if(has_stretch, stretch_ns, 0)) / elapsed_ns) OVER of_job < 0.6 * moving_share, false) AS is_moving,
-        source = 'range' AND NOT has_kernels AND NOT bool_or(is_over_bar OR -late_ns >= bar_ns) OVER of_job AND greatest(
+        source = 'range' AND NOT has_kernels AND NOT bool_or(is_over_bar OR -late_ns >= bar_ns) OVER of_job AS seems_even_on_host,
+        greatest(
             max(backward_share) OVER of_job - min(backward_share) OVER of_job,
             max(others_share) OVER of_job - min(others_share) OVER of_job
         ) >= bars.uneven_phase AS has_uneven_phases
@@ -294,7 +305,8 @@ WITH bars AS (
             WHEN has_unseen_waits THEN 'some waits are not seen'
             WHEN judged_steps < bars.steps THEN 'too few steps'
             WHEN source = 'range' AND most_wait_ns < bars.wait_ns THEN 'the calls may not wait'
-            WHEN has_uneven_phases THEN 'uneven phases'
+            WHEN seems_even_on_host AND has_uneven_calls THEN 'uneven calls'
+            WHEN seems_even_on_host AND has_uneven_phases THEN 'uneven phases'
         END AS reason,
         CASE
             WHEN reason IS NOT NULL THEN 'unknown'
@@ -507,7 +519,8 @@ SELECT
     confidence,
     -- Why it is unknown: `no collectives seen`, `no steps`, `too few steps`, `only one rank`, `ranks
     -- repeat`, `only some ranks have kernels`, `only some ranks show waits`, `the calls may not wait`,
-    -- `some waits are not seen`, `unlike steps`, `uneven phases`, `unnamed time` or `whole graphs`.
+    -- `some waits are not seen`, `unlike steps`, `uneven calls`, `uneven phases`,
+    -- `unnamed time` or `whole graphs`.
     reason,
     -- What is late: this `rank`, all the ranks of its `host`, or its `stage` of a pipeline.
     scope,
