@@ -50,7 +50,9 @@ def judged_ranks(store: Store, selection: Selection) -> pa.Table:
         since_ns=selection.since_ns,
         until_ns=selection.until_ns,
     )
-    return store.sql(f"FROM {ranks} ORDER BY {_ORDER}").to_arrow_table()
+    # A relation would be bound twice, which takes long for this query.
+    with store.computed("_judged_ranks", f"FROM {ranks}"):
+        return store.sql(f"FROM _judged_ranks ORDER BY {_ORDER}").to_arrow_table()
 
 
 def by_attempt(ranks: list[Rank]) -> list[list[Rank]]:
