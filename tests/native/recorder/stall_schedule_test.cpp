@@ -112,7 +112,8 @@ TEST_F(StallScheduleTest, WorkThatComesAndGoesIsReportedEverMoreRarely) {
     reports += pause(1, /*works=*/true).size();
     reports += pause(9).size();
   }
-  EXPECT_LE(reports, 24u * 5 + 20);
+  // An hour has its own report, four changes, and at most one new beginning of work after each.
+  EXPECT_LE(reports, 24u * 9);
 }
 
 }  // namespace
