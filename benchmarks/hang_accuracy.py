@@ -103,7 +103,7 @@ def _fault(folder: Path, fault: str, shape: str, broker: str | None) -> Row:
 
 
 def _clean_runs(folder: Path, count: int) -> Row:
-    wrong = 0
+    wrong: list[object] = []
     for number in range(count):
         job, shape = (
             Job(folder / f"clean-{number}", None),
@@ -117,9 +117,12 @@ def _clean_runs(folder: Path, count: int) -> Row:
         log = (job.folder / "log").read_text()
         assert process.returncode == 0, log
         job.look()
-        wrong += bool(job.named) or "culprit" in log
+        if job.named or "culprit" in log:
+            wrong.append(job.named or "in its log")
     work = f"{count} clean runs, with an elastic restart and checkpoints of {SAVE_SECONDS} s"
-    return Row(work, f"{wrong} named a rank", "", "", "none", wrong == 0)
+    return Row(
+        work, f"{len(wrong)} named a rank", "", ", ".join(map(str, wrong)), "none", not wrong
+    )
 
 
 def run(

@@ -51,6 +51,27 @@ def ended_by_itself(rank: Rank) -> bool:
     return rank.has_ended and is_known and not (is_victim(rank) or was_asked_to_end(process))
 
 
+def without_outdated_reports(ranks: Sequence[Rank]) -> list[Rank]:
+    """Forgets a wait that another rank has since finished, on its way to a clean exit.
+
+    No step follows a job's last barrier, so nothing says that it resumed, and the ranks' ends
+    arrive one by one. A rank that does go on waiting reports again.
+    """
+    exited = [rank for rank in ranks if rank.has_ended and has_exited(rank.process)]
+
+    def is_outdated(rank: Rank) -> bool:
+        if rank.has_ended or rank.stall is None or not rank.pending:
+            return False
+        oldest, reported_ns = rank.pending[0], rank.stall.reported_ns
+        return any(
+            other.number == oldest.peer if oldest.is_p2p else other.has_finished(oldest)
+            for other in exited
+            if other.process.last_ns >= reported_ns
+        )
+
+    return [Rank(r.process, is_silent=r.is_silent) if is_outdated(r) else r for r in ranks]
+
+
 def find_deaths(ranks: Sequence[Rank]) -> dict[Rank, Verdict]:
     """The verdicts on the ranks whose end may have stopped the job."""
     ended = [

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from gputrail.sinks.query.filters import literal
+from gputrail.sinks.query.hangs import endings
 from gputrail.sinks.query.hangs.ranks import Collective, Process, Rank, Stall, Thread
 from gputrail.sinks.query.hangs.waits import is_in_a_wait
 
@@ -320,7 +321,7 @@ def _add_spans(rank: Rank, spans: list[_Span]) -> None:
         rank.stall = None  # It was only slow to exit, or it caught the error.
     # A report that shows a rank in its own code stands, though the rank woke and failed later.
     lacks_its_wait = is_in_a_wait(rank) and not rank.pending and rank.ended_in_a_collective
-    if rank.stall is None or lacks_its_wait:
+    if rank.stall is None or lacks_its_wait or endings.has_exited(rank.process):
         _add_collectives(rank, map(_Span.collective, spans))
 
 

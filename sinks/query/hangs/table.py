@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -43,7 +44,8 @@ def _table(sql: evidence.Sql, episodes: list[Episode]) -> pa.Table:
     evidence.add_open_waits(sql, ranks)
     with_an_end = (each for each in episodes if any(rank.has_ended for rank in each.ranks))
     evidence.add_last_spans(sql, (rank for episode in with_an_end for rank in episode.ranks))
-    return pa.Table.from_pylist(list(rows_of(episodes)), SCHEMA)
+    current = [replace(e, ranks=endings.without_outdated_reports(e.ranks)) for e in episodes]
+    return pa.Table.from_pylist(list(rows_of(current)), SCHEMA)
 
 
 def rows_of(episodes: Iterable[Episode]) -> Iterator[dict[str, Any]]:

@@ -120,3 +120,21 @@ def test_a_job_that_fails_after_a_pause_hung_only_if_the_wait_never_ended(
     launcher(workspace, 1)
     assert is_hang(workspace) is expected
     assert ("It never went on." in workspace.cli("hangs").stdout) is expected
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_no_rank_is_named_while_the_ends_arrive_after_the_last_barrier(workspace, first):
+    ranks = job(workspace, 3)
+    for at_s in (5, 160):
+        ranks[0].stall(done(6), at_s=at_s, phase="checkpoint")
+        for rank in ranks[1:]:
+            rank.stall(done(6), call(7, "barrier"), at_s=at_s)
+    ranks[first].end(200, done(6), done(7, "barrier"), exit_code=0)
+    assert workspace.one("select count(*) from hangs where is_hang or role = 'culprit'") == 0
+
+
+def test_a_rank_that_exits_without_the_last_barrier_is_named(workspace):
+    ranks = job(workspace, 2)
+    wait_for_rank_0(ranks, 5)
+    ranks[0].end(8, done(6), exit_code=0)
+    assert workspace.one("select rank, reason from hangs where role = 'culprit'") == (0, "exited")
