@@ -1,15 +1,20 @@
 """What a fleet costs, for sizing it: through a real broker, and into a table that workers share."""
 
 import multiprocessing
+import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks import simulated_job, stages
-from benchmarks.harness import MB, Row, broker_in
+from benchmarks.harness import MB, Row, broker_in, in_fresh_process
+from benchmarks.simulated_steps import large_step
+from gputrail.pipeline.maintenance.maintainer import STEADY, Maintainer
+from gputrail.pipeline.maintenance.plan import Limits
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
@@ -18,6 +23,8 @@ from gputrail.sinks.storage.delta import Advance, DeltaStore
 # Processes, steps a second in each, and seconds.
 LOADS = {"busy": (16, 12, 60), "light": (200, 1, 60)}
 COMMIT_SECONDS = 10
+# A fleet's backlog in small: merges are of an eighth of the usual size, so that there are several.
+BACKLOG_SPANS, BACKLOG_SECONDS, MERGE_LIMITS = 24 * MB, 1680, Limits(spans=4_000_000)
 
 
 def _through_kafka(folder: Path, address: str, name: str) -> Iterator[Row]:
@@ -91,3 +98,35 @@ def run(folder: Path) -> list[Row]:
     with broker_in(folder / "kafka") as broker:
         rows = [row for name in LOADS for row in _through_kafka(folder, broker.address(), name)]
     return rows + [_commit_rate(folder / f"table-{count}", count) for count in (1, 2, 8)]
+
+
+def _merge_until_done(store: Path, ready: Any) -> tuple[float, float, int]:
+    """A worker's maintenance with no pause between rounds: its wall time, CPU time and files."""
+    maintainer, merged = Maintainer(DeltaStore(store), replace(STEADY, limits=MERGE_LIMITS)), 0
+    ready.wait()
+    began, cpu_before = time.perf_counter(), time.process_time()
+    for _ in range(3):  # one may give way at the start
+        merged += maintainer.run_round().merged
+    return time.perf_counter() - began, time.process_time() - cpu_before, merged
+
+
+def _fill_backlog(store: Path) -> None:
+    simulated_job.fill(store, BACKLOG_SPANS, BACKLOG_SECONDS, "v42", large_step)
+
+
+def shared_merges(folder: Path) -> list[Row]:
+    in_fresh_process(_fill_backlog, folder / "backlog")
+    context, rows, alone = multiprocessing.get_context("spawn"), [], 0.0
+    for workers in (1, 2, 4):
+        store = shutil.copytree(folder / "backlog", folder / str(workers))
+        with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
+            ready = manager.Barrier(workers)
+            jobs = [pool.submit(_merge_until_done, store, ready) for _ in range(workers)]
+            seconds, cpu_seconds, files = zip(*(job.result() for job in jobs), strict=True)
+        stored = DeltaStore(store).data_files()
+        assert sum(file.rows or 0 for file in stored if file.kind == "spans") >= BACKLOG_SPANS
+        alone = alone or max(seconds)
+        work = f"merging {BACKLOG_SPANS // MB}M spans, {workers} worker(s)"
+        cost = f"{max(seconds):.1f} s, {sum(cpu_seconds):.1f} CPU-s"
+        rows.append(Row(work, cost, "", f"{alone / max(seconds):.2f}x as fast; files: {files}"))
+    return rows

@@ -28,8 +28,8 @@ class Cost:
     rows: list[dict[str, Any]]
 
 
-def _once(folder: Path, report: str) -> Cost:
-    command = [sys.executable, "-m", "gputrail", report, "--format", "json"]
+def measure_once(folder: Path, report: str, form: str = "json") -> Cost:
+    command = [sys.executable, "-m", "gputrail", report, "--format", form]
     places = {"GPUTRAIL_STORE": str(folder / "store"), "GPUTRAIL_SPOOL": str(folder / "spool")}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | places
@@ -38,11 +38,14 @@ def _once(folder: Path, report: str) -> Cost:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, f"gputrail {report} failed"
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, json.loads(printed))
+    rows = json.loads(printed) if form == "json" else []
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, rows)
 
 
 def measure(folder: Path, report: str) -> Cost:
-    return min((_once(folder, report) for _ in range(TRIES)), key=lambda cost: cost.cpu_seconds)
+    return min(
+        (measure_once(folder, report) for _ in range(TRIES)), key=lambda cost: cost.cpu_seconds
+    )
 
 
 def beside_top(report: str, cost: Cost, top: Cost) -> list[Row]:

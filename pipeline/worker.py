@@ -18,7 +18,7 @@ from gputrail.pipeline.stages.rollup import Rollups
 from gputrail.pipeline.stages.stalls import stall_rows
 from gputrail.pipeline.stages.steps import step_stack_rows
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
 

@@ -4,7 +4,14 @@ import json
 import re
 
 from gputrail.schemas import native
-from gputrail.schemas.config.settings import Settings, default_of, flag_of, is_secret, variable_of
+from gputrail.schemas.config.settings import (
+    DECLARED,
+    default_of,
+    description_of,
+    flag_of,
+    is_secret,
+    variable_of,
+)
 from gputrail.schemas.models.jit_trace import JitBackendOptimizationTrace
 from gputrail.schemas.models.node_stats import NodeStats
 from gputrail.schemas.models.trace_opts import TraceOpts
@@ -26,10 +33,10 @@ def json_schema(model):
 def settings_table():
     """All the settings, in Markdown."""
     rows = ["| Variable | Flag | Default | Meaning |", "|---|---|---|---|"]
-    for name, field in Settings.model_fields.items():
+    for name in DECLARED:
         flag = "" if is_secret(name) else f"`{flag_of(name)}`"
         default = default_of(name) or ""
-        rows.append(f"| `{variable_of(name)}` | {flag} | {default} | {field.description} |")
+        rows.append(f"| `{variable_of(name)}` | {flag} | {default} | {description_of(name)} |")
     return "\n".join(rows) + "\n"
 
 

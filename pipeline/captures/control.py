@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
@@ -66,12 +67,11 @@ class ControlTopic:
     """A connection to the control topic. It receives only what is sent after it was opened."""
 
     def __init__(self, settings: Settings, wanted: Collection[type[Message]]) -> None:
-        self._settings = settings = settings.model_copy(
-            update={
-                "kafka_topic": settings.control_topic,
-                "kafka_partitions": 1,
-                "kafka_retention_bytes": min(settings.kafka_retention_bytes, _RETENTION_BYTES),
-            }
+        self._settings = settings = replace(
+            settings,
+            kafka_topic=str(settings.control_topic),
+            kafka_partitions=1,
+            kafka_retention_bytes=min(settings.kafka_retention_bytes, _RETENTION_BYTES),
         )
         self._wanted = {_KEYS[kind]: kind for kind in wanted}
         self._partition = TopicPartition(settings.kafka_topic, 0)

@@ -36,7 +36,7 @@ def client_options(settings: Settings) -> dict[str, Any]:
         client_log.setLevel(max(client_log.getEffectiveLevel(), logging.INFO))
         options["sasl_mechanism"] = settings.kafka_sasl_mechanism
         options["sasl_plain_username"] = settings.kafka_sasl_username
-        options["sasl_plain_password"] = settings.kafka_sasl_password.get_secret_value()
+        options["sasl_plain_password"] = settings.kafka_sasl_password.text
     return options
 
 
@@ -80,7 +80,7 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
             context.load_cert_chain(
                 settings.kafka_ssl_certfile,
                 settings.kafka_ssl_keyfile,
-                password.get_secret_value() if password else "",  # None would prompt for one
+                password.text if password else "",  # None would prompt for one
             )
     except OSError as error:
         raise SettingsError(

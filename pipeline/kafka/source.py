@@ -28,7 +28,7 @@ from gputrail.pipeline.stages.chunks import MAX_MESSAGE_BYTES
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BrokerError
 from gputrail.schemas.store.losses import Loss
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import Advance, DeltaStore
 from gputrail.sinks.storage.staging import Staging
 

@@ -7,8 +7,9 @@ from operator import itemgetter
 
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.sinks.storage.damage import aside_name
-from gputrail.sinks.storage.data_files import OUR_NAME, DataFile
+from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.file_names import OUR_NAME
 from gputrail.sinks.storage.space import GARBAGE_RECORD, space_of
 from gputrail.sinks.storage.staging import CONDEMNED, Staging, write_errors
 from gputrail.sinks.storage.torn_log import SET_ASIDE, TORN_PREFIX
@@ -41,8 +42,11 @@ class GarbageCollector:
             self._retired, self._strays, self._sizes, self._seen = {}, {}, {}, None
 
     def retire(self, files: Iterable[DataFile], now_ns: int) -> None:
-        for file in files:
-            self._retired[file.relative], self._sizes[file.relative] = now_ns, file.size_bytes
+        self.retire_sizes({file.relative: file.size_bytes for file in files}, now_ns)
+
+    def retire_sizes(self, sizes: dict[str, int], now_ns: int) -> None:
+        self._retired |= dict.fromkeys(sizes, now_ns)
+        self._sizes |= sizes
         self._save()
 
     def sweep(self, now_ns: int, retired_ns: int = RETIRED_NS) -> tuple[int, int]:

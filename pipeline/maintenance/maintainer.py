@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -11,6 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.pipeline.maintenance import plan, replay, retention, size_limits
+from gputrail.pipeline.maintenance.claims import (
+    Claim,
+    claimed_files,
+    claiming,
+    collect_claims,
+    read_claims,
+)
 from gputrail.pipeline.maintenance.dates import dated_files
 from gputrail.pipeline.maintenance.garbage import RETIRED_NS, GarbageCollector
 from gputrail.pipeline.maintenance.lock import maintenance_lock
@@ -21,10 +29,11 @@ from gputrail.pipeline.maintenance.timers import Timers
 from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
+from gputrail.schemas.store.rows import RAW, TOTALS, RowKind
 from gputrail.sinks.storage.damage import set_aside
-from gputrail.sinks.storage.data_files import DataFile, Layout, file_id
+from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.storage.file_names import file_id
 from gputrail.sinks.storage.space import has_fine_windows, space_of
 from gputrail.sinks.storage.staging import Staging
 
@@ -51,9 +60,10 @@ class Effort:
     trusts_clock: bool = False  # go by the clock even after a jump
     is_frugal: bool = False  # merge in less memory, as beside a job
     only_compacts: bool = False  # do nothing that would change the answer to a query
+    shares_merges: bool = False  # claim the files of each merge, and merge without the lock too
 
 
-STEADY = Effort()
+STEADY = Effort(shares_merges=True)
 BRIEF = Effort(Limits(500_000, 16 << 20, 100), 0.3, is_brief=True)
 COMPACTING = replace(BRIEF, only_compacts=True)  # for a query, as it changes no answer
 THOROUGH = Effort(seconds=inf, is_asked_for=True, trusts_clock=True)
@@ -96,12 +106,15 @@ class Maintainer:
         self._own_timers = Timers()
 
     def run_round(self, retired_ns: int = RETIRED_NS) -> Done:
-        """Does nothing while another process has the lock, unless the user asked for it."""
+        """While another process has the lock it waits, helps with the merges or does nothing."""
         self._done = Done()
         deadline = time.monotonic() + self._effort.seconds
         wait_until = self._stopping if self._effort.is_asked_for else None
         with maintenance_lock(self._store.backend, wait_until) as is_ours:
+            self._has_lock = is_ours
             if not is_ours:
+                if self._effort.shares_merges:
+                    self._help(deadline)
                 return self._done
             self._garbage = GarbageCollector(self._store)
             # A user who asks for maintenance gets all of it, however lately another did it.
@@ -128,6 +141,21 @@ class Maintainer:
                 self._sweep(retired_ns)
         return self._done
 
+    def _help(self, deadline: float) -> None:
+        """Merges, and leaves all else to the holder of the lock: ages, damage and deleting."""
+        with suppress(DamagedFile, _Stopped):
+            while not self._stopping.is_set() and time.monotonic() < deadline:
+                self._claimed = claimed_files(read_claims(self._store.backend))
+                self._store.refresh()
+                self._keep, self._now_ns = self._store.retention(), time.time_ns()
+                self._files = [f for f in self._store.data_files() if f.kind in set(RowKind)]
+                self._space = space_of(self._store, self._files)
+                # A deletion's last commit needs a moment in which no file is replaced.
+                if deletions.unfinished(self._files) or self._store.has_unknown_columns():
+                    return
+                if not (self._merge_files() or self._add_node_totals()):
+                    return
+
     def _tasks(self) -> list[Callable[[], bool]]:
         """Lists the tasks, the most pressing first. Each returns whether it had work to commit."""
         removing = [self._expire_old_files, self._keep_size_limits, self._check_files]
@@ -143,7 +171,11 @@ class Maintainer:
 
     def _read_store(self) -> None:
         """Takes the view of the store from which the next task is chosen."""
+        claims = read_claims(self._store.backend)  # first, so that the log has all of their files
         self._store.refresh()
+        live = collect_claims(self._store, claims, self._garbage)
+        # A user does not wait for the claim of a worker that was killed.
+        self._claimed = set() if self._effort.is_asked_for else claimed_files(live)
         self._keep, self._now_ns = self._store.retention(), time.time_ns()
         dated = dated_files(self._store, self._now_ns, trust_clock=self._effort.trusts_clock)
         self._all_files = [file for file in dated if file.kind in set(RowKind)]
@@ -160,12 +192,15 @@ class Maintainer:
             if newest_ns < self._now_ns - DAY_NS:
                 self._space = replace(self._space, disk_limit=inf)
             self._now_ns = min(self._now_ns, newest_ns)
+
+    @property
+    def _merge_limits(self) -> Limits:
         size_bytes = min(self._effort.limits.size_bytes, self._space.limit * _LARGEST_FILE_SHARE)
-        self._merge_limits = replace(self._effort.limits, size_bytes=int(size_bytes))
+        return replace(self._effort.limits, size_bytes=int(size_bytes))
 
     def _drop_orphaned_node_totals(self) -> bool:
         if orphans := plan.orphaned_node_totals(self._all_files):
-            self._replace(orphans, [])
+            self._replace(orphans, [], changes_data=False)
         return bool(orphans)
 
     def _expire_old_files(self) -> bool:
@@ -275,23 +310,38 @@ class Maintainer:
             self._now_ns,
             self._merge_limits,
             self._effort.is_asked_for,
-            coarsen=not self._effort.only_compacts,
+            coarsen=self._has_lock and not self._effort.only_compacts,
         )
         # The smallest goes first, as most queries read the totals, and spans can take minutes.
-        if job := min(jobs, key=lambda job: sum(f.size_bytes for f in job.files), default=None):
-            self._rewrite(job)
-        return job is not None
+        job = min(jobs, key=lambda job: sum(f.size_bytes for f in job.files), default=None)
+        if job is None:
+            return False
+        with self._claiming(self._with_node_totals(job.files)) as claim:
+            if claim and self._rewrite(job):
+                claim.is_kept = not self._has_lock
+        return claim is not None
 
     def _add_node_totals(self) -> bool:
         if not (lacking := plan.lacking_node_totals(self._mergeable())):
             return False
         rollups, layout = lacking[0], Layout.SORTED
         totals_of = file_id(rollups.relative)
-        with Staging(self._store.folder, rollups.arrived_ns, layout, totals_of) as staging:
-            for kind, rows in self._rewritten(Rewrite(RowKind.NODE_TOTALS, [rollups], layout)):
-                staging.write(kind, rows)
-            self._store.commit(staging, {}, lambda: True)
-        return True
+        with (
+            self._claiming([rollups]) as claim,
+            Staging(
+                self._store.folder, rollups.arrived_ns, layout, totals_of, changes_data=False
+            ) as staging,
+        ):
+            if claim:
+                for kind, rows in self._rewritten(Rewrite(RowKind.NODE_TOTALS, [rollups], layout)):
+                    staging.write(kind, rows)
+                self._store.commit(staging, {}, lambda: True)
+        return claim is not None
+
+    def _claiming(self, files: list[DataFile]) -> AbstractContextManager[Claim | None]:
+        if self._effort.shares_merges:
+            return claiming(self._store.backend, files)
+        return nullcontext(Claim("", {}))
 
     def _sweep(self, retired_ns: int) -> None:
         deleted, self._done.waiting = self._garbage.sweep(time.time_ns(), retired_ns)
@@ -319,9 +369,9 @@ class Maintainer:
         return not self._effort.is_brief or self._effort.limits.hold(files)
 
     def _mergeable(self) -> list[DataFile]:
-        if not self._effort.is_brief:
-            return self._files
-        return [file for file in self._files if self._merge_limits.share(file) <= 1]
+        free = [file for file in self._files if file.relative not in self._claimed]
+        limits = self._merge_limits
+        return [file for file in free if not self._effort.is_brief or limits.share(file) <= 1]
 
     def _give_up_if_stopping(self) -> None:
         if self._stopping.is_set():
@@ -332,7 +382,7 @@ class Maintainer:
             yield job.kind, rows
 
     def _rewrite(self, job: Rewrite) -> int:
-        count = self._replace(job.files, self._rewritten(job), job.layout)
+        count = self._replace(job.files, self._rewritten(job), job.layout, changes_data=False)
         self._done.merged += count
         return count
 
@@ -347,17 +397,23 @@ class Maintainer:
         rows: Iterable[tuple[RowKind, pa.Table]],
         layout: Layout = Layout.SORTED,
         arrived_ns: int | None = None,
+        *,
+        changes_data: bool = True,
     ) -> int:
         """Commits the rows in place of the files. Returns how many went, or 0 if overtaken."""
         arrived_ns = arrived_ns or max(file.arrived_ns for file in files)
-        totals = plan.node_totals(self._store.data_files())
-        going = [*files, *(totals[file] for file in files if file in totals)]
-        with Staging(self._store.folder, arrived_ns, layout) as staging:
+        going = self._with_node_totals(files)
+        with Staging(self._store.folder, arrived_ns, layout, changes_data=changes_data) as staging:
             for kind, part in rows:
                 staging.write(kind, part)
             if not self._store.commit(
                 staging, {}, lambda: self._store.retention() == self._keep, going
             ):
                 return 0
-        self._garbage.retire(going, time.time_ns())
+        if self._has_lock:
+            self._garbage.retire(going, time.time_ns())
         return len(files)
+
+    def _with_node_totals(self, files: list[DataFile]) -> list[DataFile]:
+        totals = plan.node_totals(self._store.data_files())
+        return [*files, *(totals[file] for file in files if file in totals)]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gputrail.schemas.config.retention import DAY_NS, Retention
-from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
-from gputrail.sinks.storage.data_files import DataFile, Layout, pair_node_totals
+from gputrail.schemas.store.rows import RAW, WINDOWED, RowKind
+from gputrail.sinks.storage.data_files import DataFile, Layout
+from gputrail.sinks.storage.file_names import pair_node_totals
 from gputrail.sinks.storage.space import has_fine_windows
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 

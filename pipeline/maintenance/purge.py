@@ -18,7 +18,7 @@ from gputrail.pipeline.maintenance.rewrite import rewritten
 from gputrail.pipeline.stages import deletions
 from gputrail.pipeline.stages.arrays import without_unused_texts
 from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
-from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
+from gputrail.schemas.store.rows import RAW, TOTALS, RowKind
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging

@@ -11,7 +11,7 @@ from gputrail.pipeline.maintenance.plan import LONGEST_PERIOD_NS, is_older, peri
 from gputrail.schemas.config.retention import DAY_NS, Retention
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import attributes, tables
-from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
+from gputrail.schemas.store.rows import RAW, TOTALS, RowKind
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.data_files import DataFile, conform

@@ -14,7 +14,7 @@ from gputrail.pipeline.stages.memory_use import merge_memory_use
 from gputrail.pipeline.stages.merging import merge_nodes, merge_rows
 from gputrail.pipeline.stages.steps import merge_steps
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import WINDOWED, RowKind
+from gputrail.schemas.store.rows import COARSE_WINDOW_NS, WINDOWED, RowKind
 from gputrail.sinks.storage.data_files import Layout
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
@@ -102,8 +102,8 @@ def _merge_windows(merge: _Reduce, to_hours: bool, rows: pa.Table) -> pa.Table:
     if to_hours:
         start = rows["window_ns"].to_numpy()
         hours = {
-            "window_ns": start - start % tables.COARSE_WINDOW_NS,
-            "window_length_ns": np.full(len(rows), tables.COARSE_WINDOW_NS),
+            "window_ns": start - start % COARSE_WINDOW_NS,
+            "window_length_ns": np.full(len(rows), COARSE_WINDOW_NS),
         }
         for name, values in hours.items():
             rows = rows.set_column(rows.column_names.index(name), name, pa.array(values))

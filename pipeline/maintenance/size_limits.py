@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.schemas.config.retention import Retention
-from gputrail.schemas.store.tables import RAW, TOTALS, RowKind
+from gputrail.schemas.store.rows import RAW, TOTALS, RowKind
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.space import Space
 

@@ -1,13 +1,12 @@
 """Checks that a store's files can be read, and agree with each other."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gputrail.pipeline.maintenance.retention import paths_by_kind
+from gputrail.schemas.config.settings import DEFAULT_QUERY_BYTES
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import TOO_LARGE, RowKind
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.storage.delta import DeltaStore
 
@@ -123,7 +122,7 @@ class Verdict:
     set_aside: list[str] = field(default_factory=list)  # the kinds of rows that damage has cost
 
 
-def verify(store: DeltaStore) -> Verdict:
+def verify(store: DeltaStore, memory_bytes: int = DEFAULT_QUERY_BYTES) -> Verdict:
     """Reads every page of one version of the store, and changes nothing."""
     store.refresh()
     files = [file for file in store.data_files() if file.kind in set(RowKind)]
@@ -135,11 +134,7 @@ def verify(store: DeltaStore) -> Verdict:
             verdict.damaged.append(damage)
     if verdict.damaged:
         return verdict
-    with (
-        tempfile.TemporaryDirectory(prefix="gputrail-verify-") as folder,
-        Database(paths_by_kind(files)) as rows,
-    ):
-        rows.connection.execute("SET temp_directory = ?", [folder])
+    with Database(paths_by_kind(files), memory_bytes=memory_bytes) as rows:
         lacking = dict(
             rows.sql(
                 """SELECT removed_kind, if(count(row_count) = count(*), sum(row_count), 2**63)
@@ -168,7 +163,7 @@ def _disagreements(rows: Database, lacking: dict[str, float]) -> Iterator[str]:
         return  # what has expired is not known
     for process, *counts in rows.sql(_COUNTS).fetchall():
         listed, events, rolled, executions = (count or 0 for count in counts)
-        if max(listed, rolled) >= tables.TOO_LARGE:
+        if max(listed, rolled) >= TOO_LARGE:
             continue
         short += max(listed - events, 0)
         if listed != events and not (lacks_raw if events < listed else RowKind.BATCHES in lacking):

@@ -12,7 +12,7 @@ from gputrail.pipeline.spool import destinations
 from gputrail.pipeline.spool.destinations import Destination
 from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas import native
-from gputrail.schemas.config.settings import Settings, data_folder
+from gputrail.schemas.config.settings import Settings, data_folder, usual_spool
 from gputrail.schemas.store.locations import BucketPath, location_of
 
 log = logging.getLogger(__name__)
@@ -123,6 +123,11 @@ class SpoolShare(Spool):
         if isinstance(spool, BucketPath):
             return data_folder() / "spools" / hashlib.sha256(str(spool).encode()).hexdigest()[:16]
         return spool
+
+
+def share_of_a_query(settings: Settings, *, is_quiet: bool = False) -> SpoolShare:
+    """Returns what a query takes in. A spool that its command line names is meant for its store."""
+    return SpoolShare(settings, takes_defaults=settings.spool != usual_spool(), is_quiet=is_quiet)
 
 
 def _destination_of(folder: Path, claim: Destination | None) -> Destination | None:

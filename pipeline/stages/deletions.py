@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gputrail.schemas.store import attributes, tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore
 

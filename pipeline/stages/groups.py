@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gputrail.pipeline.stages.arrays import numbers
-from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import TOO_LARGE
 
 _Ints = NDArray[np.int64]
 
@@ -16,9 +16,9 @@ _Ints = NDArray[np.int64]
 def totals(add_up: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
     """Adds the values up. A sum of integers that would overflow is TOO_LARGE instead."""
     sums = add_up(values)
-    if values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= tables.TOO_LARGE:
+    if values.dtype == np.int64 and int(values.max(initial=0)) * len(values) >= TOO_LARGE:
         upper_half = add_up(values >> 32) + (add_up(values & 0xFFFF_FFFF) >> 32)
-        sums[upper_half >= 2**31] = tables.TOO_LARGE
+        sums[upper_half >= 2**31] = TOO_LARGE
     return sums
 
 
@@ -69,6 +69,6 @@ class Groups:
         )
 
     def extreme_of_known(self, operation: np.ufunc, values: pa.Array) -> pa.Array:
-        neutral = tables.TOO_LARGE if operation is np.minimum else -tables.TOO_LARGE - 1
+        neutral = TOO_LARGE if operation is np.minimum else -TOO_LARGE - 1
         known = self.count(values.is_valid()) > 0
         return pa.array(self.reduce(operation, numbers(values, neutral)), mask=~known)

@@ -14,7 +14,7 @@ from gputrail.pipeline.stages.arrays import without_unused_texts
 from gputrail.pipeline.stages.decode import Decoded, digest
 from gputrail.pipeline.stages.deletions import Deletions
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.damage import set_aside
 from gputrail.sinks.storage.delta import DeltaStore
 

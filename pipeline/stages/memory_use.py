@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gputrail.pipeline.stages.arrays import numbers, whole
 from gputrail.pipeline.stages.groups import Groups
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import WINDOW_NS
 
 _KEYS = [*tables.LABELS.names, "device", "allocator"]
 _NEEDED = [*tables.LABELS.names, "device", "start_ns", "span_id"]
@@ -27,7 +28,7 @@ def memory_use_of(spans: pa.Table) -> pa.Table:
         return _NONE
     time, size = gauges["start_ns"].to_numpy(), gauges["bytes"]
     columns = {name: gauges[name] for name in _KEYS} | {"peak_bytes": size, "last_bytes": size}
-    columns |= {"window_ns": time - time % tables.WINDOW_NS, "last_ns": time}
+    columns |= {"window_ns": time - time % WINDOW_NS, "last_ns": time}
     rows = pa.table(columns).select(tables.MEMORY_USE.names)
     return merge_memory_use(rows, numbers(whole(gauges["span_id"]), 0)).cast(tables.MEMORY_USE)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gputrail.pipeline.stages.arrays import take, whole
 from gputrail.pipeline.stages.groups import Groups, totals
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import NODE_KEYS, ZERO_BUCKET
 
 _Ints = NDArray[np.int64]
 
@@ -67,7 +68,7 @@ def merge_nodes(partial: pa.Table) -> pa.Table:
     """Merges rows of tables.NODE_TOTALS into one for each node."""
     partial = partial.combine_chunks()
     (rows,) = partial.to_batches()
-    groups = Groups([rows[key] for key in tables.NODE_KEYS])
+    groups = Groups([rows[key] for key in NODE_KEYS])
     first = groups.reduce(np.minimum, np.arange(len(rows)))
     return _with_keys(_merged_figures(rows, groups), partial, first, tables.NODE_TOTALS)
 
@@ -107,7 +108,7 @@ def _lists(owners: _Ints, items: pa.Array, size: int) -> pa.Array:
 
 
 def _cell(group: _Ints, bucket: _Ints) -> _Ints:
-    return group << 16 | bucket - tables.ZERO_BUCKET
+    return group << 16 | bucket - ZERO_BUCKET
 
 
 def _run_starts(ordered: _Ints) -> _Ints:
@@ -125,7 +126,7 @@ def _counted(cells: _Ints, counts: _Ints) -> tuple[_Ints, _Ints]:
 def _histograms(cells: _Ints, counts: _Ints, size: int) -> pa.Array:
     """Makes `size` histograms from sorted cells and their counts."""
     entries = pa.StructArray.from_arrays(
-        [((cells & 0xFFFF) + tables.ZERO_BUCKET).astype(np.int16), counts],
+        [((cells & 0xFFFF) + ZERO_BUCKET).astype(np.int16), counts],
         fields=list(tables.HISTOGRAM_BUCKET),
     )
     return _lists(cells >> 16, entries, size)

@@ -10,6 +10,7 @@ from gputrail.pipeline.stages.merging import CODED_ROLLUPS, merge_rows
 from gputrail.pipeline.stages.summaries import Summaries
 from gputrail.schemas import native
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import WINDOW_NS
 
 _NODE_TEXTS = ("kind", "name", "short_name", "path")
 _NUMBERS = ("start_ns", "self_ns", "device", "step", "bytes", "cache_misses", "flops")
@@ -24,7 +25,7 @@ class Rollups:
     """Adds up many chunks, so that the number of rows does not grow with the event rate."""
 
     def __init__(self) -> None:
-        self._totals = native.Rollup(tables.WINDOW_NS)
+        self._totals = native.Rollup(WINDOW_NS)
         # The resource stands for all the labels, which are derived from it.
         self._codes: dict[str, dict[str, int]] = {name: {} for name in ("resource", *_NODE_TEXTS)}
         self._folded: list[pa.Table] = []

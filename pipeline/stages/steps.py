@@ -11,6 +11,7 @@ from gputrail.pipeline.stages.arrays import numbers, whole
 from gputrail.pipeline.stages.groups import Groups
 from gputrail.schemas import native
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import COARSE_WINDOW_NS, TOO_LARGE
 
 # As DecodedStepRow in native/otlp/decoder.h.
 _ROW = np.dtype([(name, np.int64) for name in ("batch", *native.STEP_COLUMNS)])
@@ -69,7 +70,7 @@ def merge_steps(to_hours: bool, rows: pa.Table) -> pa.Table:
 
 
 def _last_if_null(column: pa.ChunkedArray) -> NDArray[Any]:
-    return numbers(whole(column), tables.TOO_LARGE)
+    return numbers(whole(column), TOO_LARGE)
 
 
 def _keyed_by_hour(rows: pa.Table) -> pa.Table:
@@ -90,7 +91,7 @@ def _keyed_by_hour(rows: pa.Table) -> pa.Table:
         [
             *(whole(rows[name]) for name in tables.LABELS.names),
             *(whole(rows[name]).is_valid() for name in known),
-            pa.array(start // tables.COARSE_WINDOW_NS),
+            pa.array(start // COARSE_WINDOW_NS),
             *map(pa.array, (is_host, count > 0, (lacks_work + 2 * has_work)[records.of_row])),
         ]
     )
@@ -102,7 +103,7 @@ def _keyed_by_hour(rows: pa.Table) -> pa.Table:
 
     def first_of_hour(values: NDArray[Any]) -> NDArray[Any]:
         """For each row, the least value in its record's hour; -1 if the record is not merged."""
-        least = hours.reduce(np.minimum, np.where(is_merged, values, tables.TOO_LARGE))
+        least = hours.reduce(np.minimum, np.where(is_merged, values, TOO_LARGE))
         of_hosts = np.where(is_merged, least[hours.of_row], -1)
         return records.reduce(np.maximum, of_hosts)[records.of_row]
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import COARSE_WINDOW_NS, WINDOW_NS, ZERO_BUCKET
 
 _TEXTS = ("kind", "name", "short_name", "path")
 _NUMBERS = (
@@ -52,12 +53,12 @@ class Summaries:
         """Returns the columns with codes in place of text, and `batch` in place of the labels."""
         rows = self._rows
         columns = {name: pa.array(rows[name], mask=rows[name] < 0) for name in _ROW.names or ()}
-        length_ns = np.where(rows["is_hourly"], tables.COARSE_WINDOW_NS, tables.WINDOW_NS)
+        length_ns = np.where(rows["is_hourly"], COARSE_WINDOW_NS, WINDOW_NS)
         columns["window_ns"] = pa.array(rows["start_ns"] // length_ns * length_ns)
         columns["window_length_ns"] = pa.array(length_ns, mask=rows["is_hourly"] == 0)
 
         bucket, count = self._buckets.T
-        bucket = np.where(bucket == 0, tables.ZERO_BUCKET, bucket - 1).astype(np.int16)
+        bucket = np.where(bucket == 0, ZERO_BUCKET, bucket - 1).astype(np.int16)
         columns["histogram"] = _lists(rows["buckets_end"], [bucket, count], tables.HISTOGRAM_BUCKET)
         columns["steps"] = _lists(rows["runs_end"], list(self._runs.T), tables.STEP_RUN)
         return columns

@@ -10,7 +10,7 @@ from gputrail.sinks.query.store import Store
 
 def otlp(store: Store, extent: Extent, encoding: Encoding) -> Iterator[bytes]:
     """Yield the spans that begin in the chosen time, in the order in which they were stored."""
-    spans.limit_memory(store)
+    store.spill_early()
     selected = spans.select_list(spans.COLUMNS)
     rows = store.sql(f"SELECT {selected} FROM _spans WHERE {spans.condition(extent)}")
     total = 0

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.store.locations import Location
-from gputrail.sinks.storage.delta import store_exists
+from gputrail.sinks.storage.delta_reader import store_exists
 
 _GZIP_LEVEL = 1  # higher ones take several times as long as the export itself
 _MAX_LINKS = 40  # as Linux follows

@@ -40,7 +40,7 @@ def parquet(store: Store, extent: Extent, folder: Path) -> None:
     elsewhere = folded(store, extent.selection) or old_data.expired(
         store, extent.selection, "spans"
     )
-    if not store.sql(raw).fetchall() and not elsewhere:
+    if not store.rows(raw) and not elsewhere:
         raise spans.nothing_matches(store, "event", extent, is_raw=False)
 
     def write(view: str, query: str) -> None:
@@ -49,5 +49,5 @@ def parquet(store: Store, extent: Extent, folder: Path) -> None:
 
     for view, query in _queries(extent).items():
         write(view, query)
-    spans.limit_memory(store)
+    store.spill_early()
     write("spans", f"FROM spans WHERE {spans.condition(extent)}")

@@ -26,7 +26,7 @@ _COLUMNS = [c for c in spans.COLUMNS if c not in ("links", "scope", "otlp_fields
 
 def perfetto(store: Store, extent: Extent, notes: list[str]) -> Iterator[bytes]:
     """Yield the events that overlap the time, uncut. It adds to `notes`, which the file repeats."""
-    spans.limit_memory(store)
+    store.spill_early()
     last_ns = "start_ns + greatest(coalesce(duration_ns, 0) - 1, 0)"
     chosen = spans.condition(extent, last_ns=last_ns)
     store.sql(

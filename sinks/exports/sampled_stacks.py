@@ -16,7 +16,7 @@ def _frame(function: str | None, file: str | None) -> str:
 def sampled_stacks(store: Store, extent: Extent) -> list[Stack]:
     """The sampled stacks, each with its thread's name as its first frame."""
     keys = ", ".join([*LABELS, "thread_name", "functions", "files"])
-    rows = store.sql(
+    rows = store.rows(
         f"""
         SELECT {keys},
                sum(if(state = 'waiting', 0, samples)), sum(if(state = 'waiting', samples, 0))
@@ -24,7 +24,7 @@ def sampled_stacks(store: Store, extent: Extent) -> list[Stack]:
         WHERE samples > 0 AND len(functions) = len(files) AND {spans.condition(extent, "time_ns")}
         GROUP BY {keys} ORDER BY {keys}
         """
-    ).fetchall()
+    )
     has_several_versions = len({row[:2] for row in rows}) > 1
     return [
         labelled(

@@ -1,8 +1,6 @@
 """What the exports share: choosing rows, and streaming spans to the native writers."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -17,25 +15,6 @@ from gputrail.sinks.reports.caveats import WHY_FOLDED, folded
 COLUMNS = [name for name in tables.DECODED.names if name != "short_name"]
 
 _BATCH_ROWS = 8192
-_MEMORY_BYTES, _MEMORY_BYTES_A_THREAD = 250_000_000, 75_000_000
-_MAX_THREADS = 4  # more would only wait for the one that writes
-
-
-@contextmanager
-def snapshot(store: Store) -> Iterator[None]:
-    """In this block all queries see the same commits, and spill to a folder in TMPDIR."""
-    store.freeze()
-    with tempfile.TemporaryDirectory(prefix="gputrail-export-") as folder:
-        store.sql(f"SET temp_directory = {filters.literal(folder)}")
-        yield
-
-
-def limit_memory(store: Store) -> None:
-    """Call this before streaming or sorting spans. A query that merges histograms cannot spill."""
-    [(cores,)] = store.sql("SELECT current_setting('threads')").fetchall()
-    threads = min(cores, _MAX_THREADS)
-    store.sql(f"SET threads = {threads}")
-    store.sql(f"SET memory_limit = '{_MEMORY_BYTES + threads * _MEMORY_BYTES_A_THREAD}B'")
 
 
 def condition(extent: Extent, first_ns: str = "start_ns", last_ns: str | None = None) -> str:
@@ -68,12 +47,12 @@ def nothing_matches(store: Store, what: str, extent: Extent, *, is_raw: bool = T
 
 def _which_steps(store: Store, extent: Extent) -> str:
     labelled = filters.labelled(extent.selection)
-    [(first, last)] = store.sql(
+    [(first, last)] = store.rows(
         f"""SELECT min(steps.first), max(steps.last) FROM (
                 SELECT unnest(steps) AS steps FROM _rollups WHERE {labelled}
                 UNION ALL SELECT unnest(steps) FROM _batches WHERE {labelled}
             )"""
-    ).fetchall()
+    )
     if first is None:
         return "An event has a step only if its program counts them. "
     return f"The steps go from {first} to {last}. "

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gputrail.schemas.errors import ExportError
 from gputrail.schemas.models.exports import Extent, Measure
-from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import TOO_LARGE, WINDOW_NS
 from gputrail.sinks.exports import spans
 from gputrail.sinks.query.store import Store
 
@@ -30,8 +30,8 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
     """The stacks that have any of these measures. GPU work or an allocation is a last frame."""
     labels = ", ".join(LABELS)
     # A range's own bytes include those of the ranges inside it, so allocations are counted instead.
-    allocated = spans.window_condition(extent, f"start_ns - start_ns % {tables.WINDOW_NS}", "NULL")
-    rows = store.sql(
+    allocated = spans.window_condition(extent, f"start_ns - start_ns % {WINDOW_NS}", "NULL")
+    rows = store.rows(
         f"""
         WITH parts AS (
             SELECT
@@ -55,8 +55,8 @@ def stacks(store: Store, extent: Extent, measures: Collection[Measure]) -> list[
         GROUP BY {labels}, path, name, kind HAVING list_max(totals) > 0
         ORDER BY {labels}, path, name, kind
         """
-    ).fetchall()
-    if any(sum(totals) >= tables.TOO_LARGE for totals in zip(*(r[-1] for r in rows), strict=True)):
+    )
+    if any(sum(totals) >= TOO_LARGE for totals in zip(*(r[-1] for r in rows), strict=True)):
         raise ExportError("a total passes 2^63. Choose less with --service, --since or --until.")
 
     has_several_versions = len({row[:2] for row in rows}) > 1

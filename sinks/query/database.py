@@ -8,16 +8,26 @@ from typing import Any, Self
 import duckdb
 
 from gputrail.schemas import native
+from gputrail.schemas.config.settings import DEFAULT_QUERY_BYTES
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.models.reports import KernelRules
-from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import URL_SCHEMES
 from gputrail.schemas.store.losses import Loss
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import (
+    BUCKETS_PER_DOUBLING,
+    COARSE_WINDOW_NS,
+    COLUMNS,
+    LABELS,
+    TOO_LARGE,
+    WINDOW_NS,
+    RowKind,
+)
 from gputrail.sinks.query import views
+from gputrail.sinks.query.connection import limited_connection
 from gputrail.sinks.query.filters import FILTER_MACROS, literal
-from gputrail.sinks.query.hangs import table as hang_tables
-from gputrail.sinks.storage.data_files import pair_node_totals
+from gputrail.sinks.storage.file_names import pair_node_totals
+
+Params = list[Any] | dict[str, Any] | None
 
 # native/otlp/vocabulary.h says which kinds of event each macro is true of.
 _KIND_MACROS = {
@@ -31,10 +41,7 @@ _ANY_NAME = re.compile(
 )
 _BUILT_NAME = re.compile(r"\bquery(_table)?\s*\(")
 # Each of these views selects from a table that Python computes.
-_COMPUTED = {
-    "hangs": ("_latest_hangs", hang_tables.latest_hangs),
-    "past_hangs": ("_past_hangs", hang_tables.past_hangs),
-}
+_COMPUTED = {"hangs": "_latest_hangs", "past_hangs": "_past_hangs"}
 _TEXT_OR_COMMENT = re.compile(r"""("[^"]*")|'[^']*'|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 
 
@@ -42,114 +49,150 @@ class Database:
     """Defines each view and macro when a query first names it, since defining them takes time."""
 
     def __init__(
-        self, files: Mapping[RowKind, list[str]], rules: KernelRules | None = None
+        self,
+        files: Mapping[RowKind, list[str]],
+        rules: KernelRules | None = None,
+        memory_bytes: int = DEFAULT_QUERY_BYTES,
+        *,
+        may_spill: bool = True,
     ) -> None:
-        self.connection = _connect()
+        self.connection, self._delete_spilled = limited_connection(
+            memory_bytes, may_spill=may_spill
+        )
         self._defined: set[str] = set()
+        self.connection.execute(_constants())
         _set_rules(self.connection, rules or KernelRules())
         self.point_at(files)
 
-    def sql(
-        self, query: str, params: list[Any] | dict[str, Any] | None = None
-    ) -> duckdb.DuckDBPyRelation:
-        self.define_for(query)
+    def sql(self, query: str, params: Params = None) -> duckdb.DuckDBPyRelation:
+        self._define_for(query)
         try:
             return self.connection.sql(query, params=params)
         except duckdb.CatalogException:
             self._define(views.DEFINITIONS)  # so that DuckDB's "Did you mean" can name any view
         return self.connection.sql(query, params=params)
 
-    def define_for(self, query: str) -> None:
+    def rows(self, query: str, params: Params = None) -> list[tuple[Any, ...]]:
+        """A relation binds its query twice, and on a small store binding is half of the work."""
+        self._define_for(query)
+        return self.connection.execute(query, params).fetchall()
+
+    def define_views_for(self, query: str) -> None:
         if _ANY_NAME.search(query):
             self._define(views.DEFINITIONS)
+            self._define_stored(views.STORED)
         words = re.findall(r"\w+", query.lower())
         self._define(word for word in words if word in views.DEFINITIONS)
+        self._define_stored(views.STORED.keys() & words)
+
+    def _define_for(self, query: str) -> None:
+        self.define_views_for(query)
         code = _TEXT_OR_COMMENT.sub(r" \1 ", query.lower())
-        for view, (table, compute) in _COMPUTED.items():
+        for view in _COMPUTED:
             if re.search(rf"\b{view}\b", code) or _BUILT_NAME.search(code):
-                self.connection.register(table, compute(self.sql))
+                self._register(view, is_computed=True)
 
     def point_at(
         self, files: Mapping[RowKind, list[str]], processes: Sequence[str] | None = None
     ) -> None:
         """Make the views read these files, and in them only these processes if any are given."""
-        connection = self.connection
         scheme = next((paths[0].partition("://")[0] for paths in files.values() if paths), None)
-        if scheme in URL_SCHEMES and scheme not in connection.list_filesystems():
+        if scheme in URL_SCHEMES and scheme not in self.connection.list_filesystems():
             from gputrail.sinks.storage.backends.for_duckdb import ReadOnlyFileSystem
 
-            connection.register_filesystem(ReadOnlyFileSystem(scheme))
+            self.connection.register_filesystem(ReadOnlyFileSystem(scheme))
         rollups = files.get(RowKind.ROLLUPS, [])
         totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
         totals_of = pair_node_totals(rollups, totals)
-        files = {**files, RowKind.NODE_TOTALS: [totals_of.get(path, path) for path in rollups]}
-        for kind, schema in tables.SCHEMAS.items():
-            if processes and kind is RowKind.NODE_TOTALS:
-                schema = schema.append(tables.LABELS.field("process"))
-            empty = connection.from_arrow(schema.empty_table())
-            columns = list(zip(empty.columns, empty.types, strict=True))
-            if files.get(kind):
-                paths = ", ".join(literal(glob.escape(file)) for file in files[kind])
-                # With a schema, a column that an older file lacks reads as NULL.
-                wanted = ", ".join(
-                    f"'{name}': {{name: '{name}', type: {literal(str(type_))}, "
-                    "default_value: NULL}"
-                    for name, type_ in columns
-                )
-                options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
-                rows = f"FROM read_parquet([{paths}], {options})"
-                if processes and "process" in schema.names:
-                    rows += f" WHERE process IN ({', '.join(map(literal, processes))})"
-            else:
-                nulls = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in columns)
-                rows = f"SELECT {nulls} WHERE false"
-            connection.execute(f"CREATE OR REPLACE VIEW _{kind} AS {rows}")
+        self._files = {**files, RowKind.NODE_TOTALS: [totals_of.get(at, at) for at in rollups]}
+        self._processes = processes
+        for name in self._defined & views.STORED.keys():
+            self._create_stored(name)
+
+    def has_rows(self, kind: RowKind) -> bool:
+        return bool(self._files.get(kind))
+
+    def close(self) -> None:
+        self.connection.close()
+        self._delete_spilled()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.connection.close()
+        self.close()
 
     def _define(self, names: Iterable[str]) -> None:
         for name in views.with_dependencies(names):
             if name not in self._defined:
                 if name in _COMPUTED:
-                    self.connection.register(_COMPUTED[name][0], hang_tables.SCHEMA.empty_table())
-                # An interrupt may have come between its definition and the next line.
-                sql = views.DEFINITIONS[name].replace("CREATE", "CREATE OR REPLACE", 1)
-                self.connection.execute(sql)
+                    self._register(name, is_computed=False)
+                self._define_stored(views.stored_in(name))
+                self.connection.execute(views.statement(name))
                 self._defined.add(name)
 
+    def _define_stored(self, names: Iterable[str]) -> None:
+        for name in set(names) - self._defined:
+            self._create_stored(name)
+            self._defined.add(name)
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    """Open DuckDB with the settings, and the constants that the views take from Python."""
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.execute("SET enable_progress_bar = false")  # it would draw on stdout
-    # Where it guesses that a side has few rows, DuckDB would do an ASOF join in quadratic time.
-    connection.execute("SET asof_loop_join_threshold = 0")
-    connection.execute(f"SET VARIABLE _window_ns = {tables.WINDOW_NS}")
-    connection.execute(f"SET VARIABLE _coarse_window_ns = {tables.COARSE_WINDOW_NS}")
-    connection.execute(f"SET VARIABLE _buckets_per_doubling = {tables.BUCKETS_PER_DOUBLING}")
-    connection.execute(f"SET VARIABLE _too_large = {tables.TOO_LARGE}")
-    connection.execute(FILTER_MACROS)
-    for macro, kinds in _KIND_MACROS.items():
-        listed = ", ".join(map(literal, kinds))
-        connection.execute(f"CREATE MACRO {macro}(kind) AS kind IN ({listed})")
-    is_whole_graph = f"kind = 'kernel' AND name = {literal(native.WHOLE_GRAPH)}"
-    connection.execute(f"CREATE MACRO _is_whole_graph(kind, name) AS {is_whole_graph}")
+    def _create_stored(self, name: str) -> None:
+        kind = views.STORED[name]
+        columns = COLUMNS[kind]
+        if self._processes and kind is RowKind.NODE_TOTALS:
+            columns = columns | {"process": LABELS["process"]}
+        if files := self._files.get(kind):
+            paths = ", ".join(literal(glob.escape(file)) for file in files)
+            # With a schema, a column that an older file lacks reads as NULL.
+            wanted = ", ".join(
+                f"'{column}': {{name: '{column}', type: '{type_}', default_value: NULL}}"
+                for column, type_ in columns.items()
+            )
+            options = f"hive_partitioning = false, schema = MAP {{{wanted}}}"
+            rows = f"FROM read_parquet([{paths}], {options})"
+            if self._processes and "process" in columns:
+                rows += f" WHERE process IN ({', '.join(map(literal, self._processes))})"
+        else:
+            nulls = ", ".join(f'NULL::{type_} AS "{column}"' for column, type_ in columns.items())
+            rows = f"SELECT {nulls} WHERE false"
+        self.connection.execute(f"CREATE OR REPLACE VIEW {name} AS {rows}")
+
+    def _register(self, view: str, *, is_computed: bool) -> None:
+        from gputrail.sinks.query.hangs import table  # which loads Arrow
+
+        compute = table.past_hangs if view == "past_hangs" else table.latest_hangs
+        rows = compute(self.sql) if is_computed else table.SCHEMA.empty_table()
+        self.connection.register(_COMPUTED[view], rows)
+
+
+def _constants() -> str:
+    """DuckDB's settings, and the constants that the views take from Python."""
+    kind_macros = "".join(
+        f"CREATE MACRO {macro}(kind) AS kind IN ({', '.join(map(literal, kinds))});"
+        for macro, kinds in _KIND_MACROS.items()
+    )
     reasons = ", ".join(
         f"({', '.join(map(literal, (loss.reason, loss.stage, loss.description)))})" for loss in Loss
-    )
-    connection.execute(
-        f"CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons}"
     )
     rules = ", ".join(
         f"({4 if communicates else 3}, {literal(pattern)}, {literal(description)})"
         for communicates, pattern, description in native.KERNEL_RULES
     )
-    connection.execute(f"CREATE VIEW _recorders_kernel_rules AS VALUES {rules}")
-    return connection
+    return f"""
+        SET enable_progress_bar = false;  -- it would draw on stdout
+        -- DuckDB would do an ASOF join in quadratic time, where it guesses that a side is small.
+        SET asof_loop_join_threshold = 0;
+        SET VARIABLE _window_ns = {WINDOW_NS};
+        SET VARIABLE _coarse_window_ns = {COARSE_WINDOW_NS};
+        SET VARIABLE _buckets_per_doubling = {BUCKETS_PER_DOUBLING};
+        SET VARIABLE _too_large = {TOO_LARGE};
+        {FILTER_MACROS}
+        {kind_macros}
+        CREATE MACRO _is_whole_graph(kind, name) AS
+            kind = 'kernel' AND name = {literal(native.WHOLE_GRAPH)};
+        CREATE VIEW _loss_reasons (reason, stage, description) AS VALUES {reasons};
+        CREATE VIEW _recorders_kernel_rules AS VALUES {rules};
+    """
 
 
 def _set_rules(connection: duckdb.DuckDBPyConnection, rules: KernelRules) -> None:

@@ -33,7 +33,12 @@ def query_errors() -> Iterator[None]:
         message = message_of(error)
         if is_outage(error):
             raise StoreError(f"cannot read the store ({message}). Try again.") from error
-        if isinstance(error, duckdb.CatalogException):
+        if isinstance(error, duckdb.OutOfMemoryException):
+            message = (
+                f"the query needs more room ({message.splitlines()[0]}). Narrow it, as with "
+                "--since or --rank, raise --query-bytes, or set TMPDIR to a disk with more space."
+            )
+        elif isinstance(error, duckdb.CatalogException):
             message += f"\nThe views are {', '.join(VIEWS)}; `describe spans` lists one's columns."
         elif isinstance(error, duckdb.BinderException):
             message += "\n`describe VIEW` lists a view's columns, and text takes 'single quotes'."

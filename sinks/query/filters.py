@@ -83,6 +83,11 @@ def view_where(view: str, selection: Selection, **more: int) -> str:
     return call(f"{view}_where", **{name: getattr(selection, name) for name in _ARGUMENTS}, **more)
 
 
+def arguments(selection: Selection) -> str:
+    """The selection as the arguments of a macro that takes them by position."""
+    return ", ".join(literal(getattr(selection, name)) for name in _ARGUMENTS)
+
+
 def selected_nodes(selection: Selection) -> str:
     """The selected rows of `node_stats`, whose macro takes only what is not among its columns."""
     nodes = call("node_stats_where", **{name: getattr(selection, name) for name in _ARGUMENTS[2:]})
@@ -92,5 +97,4 @@ def selected_nodes(selection: Selection) -> str:
 
 def selected_processes(selection: Selection) -> str:
     """A table of the processes that have had the labels, and were alive in the selected time."""
-    values = (literal(getattr(selection, name)) for name in _ARGUMENTS)
-    return f"_processes_where({', '.join(values)})"
+    return f"_processes_where({arguments(selection)})"

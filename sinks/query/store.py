@@ -3,20 +3,23 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
+from gputrail.schemas.config.settings import DEFAULT_QUERY_BYTES
 from gputrail.schemas.errors import SettingsError
-from gputrail.schemas.models.node_stats import NodeStats
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store.locations import Location, parse_location
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.query import filters
-from gputrail.sinks.query.database import Database
-from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.query.database import Database, Params
+from gputrail.sinks.storage.delta_reader import DeltaReader
 
-_T = TypeVar("_T")
+if TYPE_CHECKING:
+    from gputrail.schemas.models.node_stats import NodeStats
+
+_SORTING_BYTES, _SORTING_BYTES_A_THREAD, _MAX_SORTING_THREADS = 250_000_000, 75_000_000, 4
 
 
 def _location(given: Location | str | os.PathLike[str]) -> Location:
@@ -36,28 +39,30 @@ class Store:
         folder: Location | str | os.PathLike[str],
         before_query: Callable[[], None] | None = None,
         rules: KernelRules | None = None,
+        memory_bytes: int = DEFAULT_QUERY_BYTES,
     ) -> None:
-        self.folder = _location(folder)
+        self.folder, self._memory_bytes = _location(folder), memory_bytes
         self._before_query = before_query
         self._is_frozen = False
-        self._delta = DeltaStore(self.folder)
+        self._delta = DeltaReader(self.folder)
         self._processes: Sequence[str] | None = None
-        self._bound_to: object = self._snapshot_key()
-        self._database = self._bind(lambda files: Database(files, rules))
+        self._bound_to: object = None
+        self._database = Database({}, rules, memory_bytes)
 
-    def sql(
-        self, query: str, params: list[Any] | dict[str, Any] | None = None
-    ) -> duckdb.DuckDBPyRelation:
+    def sql(self, query: str, params: Params = None) -> duckdb.DuckDBPyRelation:
         """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
-        if not self._is_frozen:
-            if self._before_query:
-                self._before_query()
-            self._delta.refresh()
-        if self._bound_to != self._snapshot_key():
-            self._bound_to = None  # in case this is interrupted
-            self._bind(lambda files: self._database.point_at(files, self._processes))
-            self._bound_to = self._snapshot_key()
+        self._prepare(query)
         return self._database.sql(query, params)
+
+    def rows(self, query: str, params: Params = None) -> list[tuple[Any, ...]]:
+        """The same as `sql(...).fetchall()`, and sooner."""
+        self._prepare(query)
+        return self._database.rows(query, params)
+
+    def has_rows(self, kind: RowKind) -> bool:
+        """Whether the store has any of that kind. It saves planning a query that finds nothing."""
+        self._prepare("")
+        return self._database.has_rows(kind)
 
     @contextmanager
     def narrowed(self, processes: Sequence[str]) -> Iterator[None]:
@@ -71,7 +76,7 @@ class Store:
     @contextmanager
     def computed(self, name: str, query: str) -> Iterator[None]:
         """In this block the query's rows are a table of that name, and are computed only once."""
-        self.sql(f"CREATE TEMPORARY TABLE {name} AS {query}")
+        self.rows(f"CREATE TEMPORARY TABLE {name} AS {query}")
         try:
             yield
         finally:
@@ -81,17 +86,27 @@ class Store:
     def is_narrowed(self) -> bool:
         return bool(self._processes)
 
+    def spill_early(self) -> None:
+        """Call this before streaming or sorting spans, which would fill any memory that they get.
+        A query that merges histograms cannot spill. A limit that the user chose stands."""
+        if self._memory_bytes == DEFAULT_QUERY_BYTES:
+            threads = min(len(os.sched_getaffinity(0)), _MAX_SORTING_THREADS)
+            size = _SORTING_BYTES + threads * _SORTING_BYTES_A_THREAD
+            self.rows(f"SET threads = {threads}; SET memory_limit = '{size}B'")
+
     def freeze(self) -> None:
         """Pick up no more commits, so that the answers of several queries agree."""
         self._is_frozen = True
 
     def node_stats(
         self, service: str | None = None, version: str | None = None
-    ) -> dict[tuple[str, str], NodeStats]:
+    ) -> "dict[tuple[str, str], NodeStats]":
         """The totals by kind and name, merged over the services and versions that match.
 
         A row of the view whose totals are too large to be known is left out.
         """
+        from gputrail.schemas.models.node_stats import NodeStats  # which loads Pydantic
+
         rows = self.sql(
             f"""
             SELECT kind, name, execution_count, total_time_ns, min_time_ns, max_time_ns,
@@ -108,16 +123,12 @@ class Store:
             nodes[kind, name] = found.merge(nodes.get((kind, name), NodeStats()))
         return nodes
 
-    def latest_files(self) -> dict[RowKind, list[str]]:
-        self._delta.refresh()
-        return self._files()
-
     def interrupt(self) -> None:
         """End the query that is running. Any thread may call it."""
         self._database.connection.interrupt()
 
     def close(self) -> None:
-        self._database.connection.close()
+        self._database.close()
 
     def __enter__(self) -> Self:
         return self
@@ -128,15 +139,30 @@ class Store:
     def _snapshot_key(self) -> object:
         return self._delta.id, self._delta.version, self._processes
 
-    def _bind(self, to_files: Callable[[dict[RowKind, list[str]]], _T]) -> _T:
-        """Call `to_files`. Unreadable node totals are left out; any other damaged file raises."""
+    def _prepare(self, query: str) -> None:
+        """Unreadable node totals are left out. Any other damaged file raises DamagedFile."""
+        if not self._is_frozen:
+            if self._before_query:
+                self._before_query()
+            self._delta.refresh()
         try:
-            return to_files(self._files())
+            if self._bound_to != self._snapshot_key():
+                self._point_at(self._files())
+            self._database.define_views_for(query)
+        except duckdb.InterruptException:
+            raise
         except duckdb.Error:
-            for file in self._delta.data_files():
+            from gputrail.sinks.storage.delta import DeltaStore  # which loads Arrow
+
+            for file in DeltaStore(self.folder).data_files():
                 if file.kind != RowKind.NODE_TOTALS:
                     file.check(every_page=False)
-        return to_files(self._files() | {RowKind.NODE_TOTALS: []})
+            self._point_at(self._files() | {RowKind.NODE_TOTALS: []})
+
+    def _point_at(self, files: dict[RowKind, list[str]]) -> None:
+        self._bound_to = None  # in case this is interrupted
+        self._database.point_at(files, self._processes)
+        self._bound_to = self._snapshot_key()
 
     def _files(self) -> dict[RowKind, list[str]]:
         return {kind: self._delta.files(kind) for kind in RowKind}

@@ -5,6 +5,7 @@ import re
 import duckdb
 
 from gputrail.schemas.errors import QueryError
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.errors import query_errors
 from gputrail.sinks.query.store import Store
 
@@ -26,7 +27,7 @@ def decode_query(saved: bytes) -> str:
 def select(store: Store, query: str) -> duckdb.DuckDBPyRelation:
     """Run one SELECT, and refuse all else: a stray COPY could overwrite the store's files."""
     with query_errors():
-        statements = duckdb.extract_statements(query)
+        statements = scratch().extract_statements(query)
         if (
             len(statements) != 1
             or statements[0].type != duckdb.StatementType.SELECT
@@ -47,5 +48,5 @@ def without_semicolons(statement: str) -> str:
 
 def _writes(query: str) -> bool:
     """Whether a COPY or a DELETE hides in the WITH clause of what DuckDB calls a SELECT."""
-    [(tree,)] = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    [(tree,)] = scratch().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     return _WRITING_NODE.search(tree) is not None

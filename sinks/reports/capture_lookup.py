@@ -20,10 +20,10 @@ def find_capture(store: Store, prefix: str) -> str:
     prefix = prefix.strip().lower()
     if not re.fullmatch(r"[0-9a-f]{1,16}", prefix):
         raise QueryError(f"{prefix!r} is not a capture's id. List them with: {_LISTING}")
-    found = store.sql(
+    found = store.rows(
         "SELECT DISTINCT capture_id FROM captures WHERE starts_with(capture_id, ?) LIMIT 2",
         [prefix],
-    ).fetchall()
+    )
     if len(found) != 1:
         amount = "several captures" if found else "no capture"
         raise QueryError(f"the store has {amount} with the id {prefix}. List them with: {_LISTING}")
@@ -32,7 +32,7 @@ def find_capture(store: Store, prefix: str) -> str:
 
 def finished_processes(store: Store, capture_id: str) -> set[str]:
     query = "SELECT process FROM captures WHERE capture_id = ? AND status != 'running'"
-    return {process for (process,) in store.sql(query, [capture_id]).fetchall()}
+    return {process for (process,) in store.rows(query, [capture_id])}
 
 
 def live_processes(

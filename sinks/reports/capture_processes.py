@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gputrail.schemas.models.capture_requests import CaptureResult
 from gputrail.schemas.models.reports import Format
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.columns import Column, show
 from gputrail.sinks.reports.render import render
@@ -53,7 +54,7 @@ def recorded(store: Store, capture_id: str) -> duckdb.DuckDBPyRelation:
 
 def _as_processes(rows: pa.Table) -> duckdb.DuckDBPyRelation:
     as_json = "coalesce(TRY_CAST(not_collected AS JSON), '{}'::JSON) AS not_collected"
-    return duckdb.from_arrow(rows).project(f"* REPLACE ({as_json})")
+    return scratch().from_arrow(rows).project(f"* REPLACE ({as_json})")
 
 
 def print_processes(rows: duckdb.DuckDBPyRelation, form: Format, out: TextIO) -> None:
@@ -99,7 +100,7 @@ def _print_not_collected(rows: duckdb.DuckDBPyRelation, total: int, out: TextIO)
             {"profiler": profiler, "by": _who(names, total), "why": why}
             for (profiler, why), names in sorted(gaps.items())
         ]
-        render(duckdb.from_arrow(pa.Table.from_pylist(table)), Format.TABLE, out)
+        render(scratch().from_arrow(pa.Table.from_pylist(table)), Format.TABLE, out)
 
 
 def _who(names: list[str], total: int) -> str:

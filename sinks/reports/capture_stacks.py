@@ -2,6 +2,7 @@
 
 import duckdb
 
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.capture_processes import BY_WORKER, MAX_LISTED
 from gputrail.sinks.reports.columns import Column, start_of
@@ -96,7 +97,7 @@ def with_holders(
     names = "processes", "steps", "starts", "ends"
     lists = {name: [row[i] for row in chosen] for i, name in enumerate(names)}
     holders = store.sql(_HOLDERS, {"id": capture_id, **lists}).to_arrow_table()
-    return steps.join(duckdb.from_arrow(holders), "process, step", how="left")
+    return steps.join(scratch().from_arrow(holders), "process, step", how="left")
 
 
 def location_columns() -> list[Column]:

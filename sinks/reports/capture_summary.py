@@ -6,6 +6,7 @@ from typing import TextIO
 import duckdb
 
 from gputrail.schemas.models.reports import CaptureRows, Format, Selection
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import capture_stacks as stacks
 from gputrail.sinks.reports.capture_processes import BY_WORKER, MAX_LISTED
@@ -115,24 +116,24 @@ def print_findings(store: Store, capture_id: str, limit: int, out: TextIO) -> No
 
 def capture_caveats(store: Store, capture_id: str) -> list[str]:
     """Return notes on what the summary's figures lack."""
-    services = store.sql(
+    services = store.rows(
         """SELECT service, min(start_ns), max(coalesce(end_ns, start_ns)) FROM captures
            WHERE capture_id = ? GROUP BY service ORDER BY service""",
         [capture_id],
-    ).fetchall()
+    )
     effect = "if it was during the capture, these figures are too low"
     notes = []
     for service, since_ns, until_ns in services:
         selection = Selection(service or "", since_ns=since_ns, until_ns=until_ns + 1)
         notes += loss_caveats(store, selection, effect)
         notes += ration_caveats(store, selection, "the capture may lack samples and allocations")
-    [(folded,)] = store.sql(_FOLDED_GPU_WORK, [capture_id]).fetchall()
+    [(folded,)] = store.rows(_FOLDED_GPU_WORK, [capture_id])
     if folded:
         notes.append(
             f"GPU work was folded, {WHY_FOLDED}, and is not in these figures. "
             "--kernel keeps all of it, as long as the spool has room."
         )
-    if store.sql(_WHOLE_GRAPH, [capture_id]).fetchall():
+    if store.rows(_WHOLE_GRAPH, [capture_id]):
         notes.append(graph_note(EFFECT_OF_GRAPHS_ON_BUSY_TIME))
     return notes
 
@@ -142,23 +143,23 @@ def _rows(store: Store, capture_id: str, which: CaptureRows) -> duckdb.DuckDBPyR
 
 
 def _fetch(store: Store, query: str, capture_id: str) -> duckdb.DuckDBPyRelation:
-    return duckdb.from_arrow(store.sql(query, {"id": capture_id}).to_arrow_table())
+    return scratch().from_arrow(store.sql(query, {"id": capture_id}).to_arrow_table())
 
 
 def _steps(store: Store, capture_id: str, detailed: list[int]) -> duckdb.DuckDBPyRelation:
     """The capture's steps. Only those whose numbers are in `detailed` have their ranges."""
     rows = store.sql("FROM _capture_steps(?::VARCHAR, ?::BIGINT[])", [capture_id, detailed])
-    return duckdb.from_arrow(rows.to_arrow_table())
+    return scratch().from_arrow(rows.to_arrow_table())
 
 
 def _wants_steps(store: Store, capture_id: str) -> bool:
     """Whether the step profiler was on. Only a request can leave it off."""
-    [(wanted,)] = store.sql(
+    [(wanted,)] = store.rows(
         """SELECT bool_or(mechanism != 'request'
                           OR (TRY_CAST(options AS JSON)->>'use_step_profiler') = 'true')
            FROM captures WHERE capture_id = ?""",
         [capture_id],
-    ).fetchall()
+    )
     return bool(wanted)
 
 

@@ -3,6 +3,7 @@
 from gputrail.schemas import native
 from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.losses import Loss
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports import old_data
@@ -18,6 +19,8 @@ EFFECT_OF_GRAPHS_ON_BUSY_TIME = (
 
 def _of_selected(table: str, selection: Selection) -> str:
     """The table's rows of the processes that have had the selection's labels at any time."""
+    if selection == Selection(kind=selection.kind):  # the join would double a small query's time
+        return f"(FROM {table} WHERE process IS NOT NULL)"
     return f"{table} SEMI JOIN ({_selected(selection)}) USING (process)"
 
 
@@ -38,7 +41,8 @@ def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
     """List why the selected processes lost events that totals may lack, and how many, in words."""
     has_no_labels = {selection.service, selection.version, selection.host, selection.rank} == {None}
     # A rejected message could be anyone's, so it counts if it came while these were recorded.
-    rows = store.sql(
+    while_recorded = f"arrived_ns >= (SELECT min(first_ns) FROM ({_selected(selection)}))"
+    rows = store.rows(
         f"""
         SELECT reason, sum(events), sum(batches) FROM {_of_selected("losses", selection)}
         WHERE reason != '{Loss.RATIONED.reason}'
@@ -46,39 +50,40 @@ def lost(store: Store, selection: Selection) -> list[tuple[str, str]]:
         UNION ALL
         SELECT reason, NULL, sum(message_count) FROM rejected
         WHERE arrived_ns >= {selection.since_ns or 0:d}
-          AND ({has_no_labels and not store.is_narrowed}
-               OR arrived_ns >= (SELECT min(first_ns) FROM ({_selected(selection)})))
+          AND {"true" if has_no_labels and not store.is_narrowed else while_recorded}
         GROUP BY reason
         ORDER BY reason
         """
-    ).fetchall()
+    )
     return [(why, _amount(why, events, batches)) for why, events, batches in rows]
 
 
 def rationed(store: Store, selection: Selection) -> int:
     """How many events the selected processes dropped of the kinds that are in no totals."""
-    [(events,)] = store.sql(
+    [(events,)] = store.rows(
         f"""SELECT coalesce(sum(events), 0) FROM {_of_selected("losses", selection)}
             WHERE reason = '{Loss.RATIONED.reason}'"""
-    ).fetchall()
+    )
     return int(events)
 
 
 def folded(store: Store, selection: Selection, steps: tuple[int, int] | None = None) -> int:
     """How many executions are in the summaries that overlap the selection and these steps."""
-    [(executions,)] = store.sql(
+    if not store.has_rows(RowKind.FOLDED):
+        return 0
+    [(executions,)] = store.rows(
         f"""
         SELECT coalesce(sum(execution_count), 0) FROM {_of_selected("_folded", selection)}
         WHERE {filters.has_labels(service=selection.service, version=selection.version)}
           AND {filters.may_be_in_time(selection, "start_ns", "end_ns")} AND {_in_steps(steps)}
         """
-    ).fetchall()
+    )
     return int(executions)
 
 
 def not_ended(store: Store, selection: Selection) -> tuple[int, int]:
     """Count the ranges that never ended, and the running processes with a range long open."""
-    [(unfinished, waiting)] = store.sql(
+    [(unfinished, waiting)] = store.rows(
         f"""
         SELECT
             sum(unfinished_ranges),
@@ -86,20 +91,20 @@ def not_ended(store: Store, selection: Selection) -> tuple[int, int]:
                                                < last_seen_ns - {_LONG_OPEN_NS})
         FROM {_of_selected("_processes", selection)}
         """
-    ).fetchall()
+    )
     return unfinished or 0, waiting
 
 
 def extended_captures(store: Store, selection: Selection) -> list[str]:
     """The ids of the captures with --extended that overlap the selection."""
-    rows = store.sql(
+    rows = store.rows(
         f"""
         SELECT DISTINCT capture_id FROM {_of_selected("captures", selection)}
         WHERE (options->>'use_extended_profiler') = 'true' AND status NOT IN ('busy', 'refused')
           AND {filters.may_be_in_time(selection, "start_ns", "end_ns")}
         ORDER BY capture_id
         """
-    ).fetchall()
+    )
     return [capture_id for (capture_id,) in rows]
 
 
@@ -107,13 +112,13 @@ def untraced_gpu_caveats(store: Store, selection: Selection) -> list[str]:
     """Notes on the selected processes that loaded CUPTI, and so use a GPU, and do not trace it."""
     if selection.kind not in (None, *native.GPU_WORK_KINDS):
         return []
-    rows = store.sql(
+    rows = store.rows(
         f"""
         SELECT sources_off->>'cupti' AS why, count(*) FROM {_of_selected("_processes", selection)}
         WHERE why IS NOT NULL AND (resource->>'$."gputrail.cupti_version"') IS NOT NULL
         GROUP BY why ORDER BY count(*) DESC, why LIMIT 1
         """
-    ).fetchall()
+    )
     return [
         f"GPU work is missing from {count:,} process(es), as {ascii(why)[1:-1]}."
         for why, count in rows
@@ -127,7 +132,7 @@ def has_whole_graphs(
     if selection.kind not in (None, *native.GPU_WORK_KINDS):
         return False
     graphs = filters.view_where("_whole_graphs", selection)
-    return bool(store.sql(f"SELECT 1 FROM {graphs} WHERE {_in_steps(steps)} LIMIT 1").fetchall())
+    return bool(store.rows(f"SELECT 1 FROM {graphs} WHERE {_in_steps(steps)} LIMIT 1"))
 
 
 def graph_note(effect: str | None = None) -> str:

@@ -9,6 +9,7 @@ from gputrail.schemas import native
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Basis, Format, Selection
 from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import graph_note
 from gputrail.sinks.reports.columns import NODE_NAME, Column, show
@@ -162,9 +163,9 @@ def side_named(store: Store, name: str, both: Selection) -> Side:
     if not name:  # most likely a variable that was not set
         raise QueryError("a side is empty. Give two versions, runs or time ranges.")
     text = filters.literal(name)
-    if not store.sql(f"SELECT 1 FROM _batches WHERE version = {text} LIMIT 1").fetchall():
+    if not store.rows(f"SELECT 1 FROM _batches WHERE version = {text} LIMIT 1"):
         test = f"starts_with(run, {text})" if len(name) >= _MIN_RUN_PREFIX else f"run = {text}"
-        if store.sql(f"SELECT 1 FROM _run_members WHERE {test} LIMIT 1").fetchall():
+        if store.rows(f"SELECT 1 FROM _run_members WHERE {test} LIMIT 1"):
             return Side(name, both, find_run(store, name))
     return Side(name, replace(both, version=name))
 
@@ -175,7 +176,7 @@ def compare(
     """Compare two sides with the same service, host and kind, or raise QueryError with why not."""
     kind = a.selection.kind
     wanted = _parameters(store, a, b)
-    contents = {side: rest for side, *rest in store.sql(_CONTENTS, wanted).fetchall()}
+    contents = {side: rest for side, *rest in store.rows(_CONTENTS, wanted)}
     blocks: dict[str, list[Block]] = {}
     for name, side in [("a", a), ("b", b)]:
         services = {service or "" for service in contents[name][0]} if name in contents else set()
@@ -193,7 +194,7 @@ def compare(
     steps = step_change(*blocks.values()) if blocks and all(blocks.values()) else None
 
     rows = store.sql(_NODES, wanted | {"per": per, "kind": kind}).to_arrow_table()
-    nodes = duckdb.from_arrow(rows)
+    nodes = scratch().from_arrow(rows)
     if len(rows) == 0:
         if steps is None:
             raise QueryError(_why_no_nodes(kind, per, controls))
@@ -221,7 +222,7 @@ def compare(
         method = f"figures are per process ({units})."
         if per is None:
             method += " Not both sides have steps, so a longer run shows as called more."
-        lifetimes_ns = [round(ns or 0) for (ns,) in store.sql(_LIFETIMES, wanted).fetchall()]
+        lifetimes_ns = [round(ns or 0) for (ns,) in store.rows(_LIFETIMES, wanted)]
     if graphs.differ:
         method += (
             f" GPU work is not compared, as {a.label!r} {_HOW_GRAPHS_WERE_TRACED[graphs.a]} and "
@@ -291,10 +292,10 @@ def _number(amount: float) -> str:
 
 
 def _why_empty(store: Store, side: Side, controls: Controls) -> str:
-    rows = store.sql(
+    rows = store.rows(
         "SELECT version FROM _batches WHERE version IS NOT NULL GROUP BY version "
         "ORDER BY max(arrived_ns) DESC, max(last_ns) DESC, version"
-    ).fetchall()
+    )
     known, chosen = [version for (version,) in rows], side.selection
     if chosen.version and chosen.version not in known:
         others = f"The versions are, newest first: {format_list(known, _MAX_LISTED)}."

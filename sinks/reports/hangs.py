@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-import duckdb
-
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.hangs.ranks import Reason, Role, ranks_text
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.render import format_duration, format_time, printable, render
@@ -158,7 +157,7 @@ def print_hangs(
     """Print the hangs, and return notes."""
     view = "past_hangs" if past else "hangs"
     if form is not Format.TABLE:
-        rows = duckdb.from_arrow(store.sql(_selected(view, selection)).to_arrow_table())
+        rows = scratch().from_arrow(store.sql(_selected(view, selection)).to_arrow_table())
         render(rows.filter("is_selected").project("* EXCLUDE (is_selected)"), form, out)
         return []
     hangs = find_hangs(store, selection, view)

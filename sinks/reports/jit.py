@@ -154,7 +154,7 @@ def _why_none(store: Store, selection: Selection, rows: JitRows | None) -> str:
 
 def _hooks_off(store: Store, selection: Selection) -> list[str]:
     sources = {known.source: compiler for compiler, known in COMPILERS.items()}
-    found = store.sql(
+    found = store.rows(
         f"""
         SELECT source, count(*), arg_max(sources_off->>source, last_seen_ns)
         FROM _processes SEMI JOIN {filters.selected_processes(selection)} USING (process),
@@ -163,7 +163,7 @@ def _hooks_off(store: Store, selection: Selection) -> list[str]:
         GROUP BY source ORDER BY source
         """,
         {"sources": list(sources)},
-    ).fetchall()
+    )
     return [
         f"compiles by {sources[source]} may be missing from {count:,} process(es): "
         f"{ascii(why)[1:-1]}"

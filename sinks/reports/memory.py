@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from gputrail.schemas.models.reports import Format, MemoryRows, Selection
 from gputrail.schemas.store.losses import Loss
+from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.columns import BY_PROCESS, Column, process_columns, show, tail_of
 from gputrail.sinks.reports.render import format_bytes, format_time, render
-from gputrail.sinks.reports.view_rows import selected_rows
+from gputrail.sinks.reports.view_rows import rows_with_runs, selected_rows
 
 _BY_LAYER = f"{BY_PROCESS}, allocator"
 _MAX_NAMED = 3
@@ -91,7 +93,20 @@ def print_memory(
     store: Store, selection: Selection, rows: MemoryRows, limit: int, form: Format, out: TextIO
 ) -> list[str]:
     """Print the report, and return notes. CSV and JSON have the columns of one view."""
-    usage = selected_rows(store, "memory_usage", selection).order(_BY_LAYER)
+    store.spill_early()
+    with store.computed("memory_history", f"FROM _memory_history({filters.arguments(selection)})"):
+        return _print(store, selection, rows, limit, form, out)
+
+
+def _from_history(store: Store, view: str, selection: Selection) -> duckdb.DuckDBPyRelation:
+    """Sorting the changes is most of each view's work, so the report does that only once."""
+    return rows_with_runs(store, f"_{view}_of('memory_history', {filters.arguments(selection)})")
+
+
+def _print(
+    store: Store, selection: Selection, rows: MemoryRows, limit: int, form: Format, out: TextIO
+) -> list[str]:
+    usage = _from_history(store, "memory_usage", selection).order(_BY_LAYER)
     labels = [
         *process_columns(usage),
         Column("device", "coalesce(device::VARCHAR, 'host')"),
@@ -149,17 +164,17 @@ def _bounded(
     """
     harmless = [loss.reason for loss in _NEVER_ALLOCATIONS]
     query = "SELECT process FROM losses WHERE reason NOT IN ?::VARCHAR[]"
-    lossy = {process for (process,) in store.sql(query, [harmless]).fetchall()}
+    lossy = {process for (process,) in store.rows(query, [harmless])}
     layer = "process, device, allocator"
     layers = usage.filter("coalesce(untracked_bytes >= 0, true)").project(layer).fetchall()
     short = {found for found in layers if found[0] in lossy}
-    rows = selected_rows(store, view, selection)
+    rows = _from_history(store, view, selection)
     marks = [
         tuple(own) in short and name is not None
         for *own, name in rows.project(f"{layer}, coalesce(name, path)").fetchall()
     ]
     marked = rows.to_arrow_table().append_column("is_lower_bound", pa.array(marks, pa.bool_()))
-    return duckdb.from_arrow(marked)
+    return scratch().from_arrow(marked)
 
 
 def _show(
@@ -185,7 +200,7 @@ def _largest(holders: duckdb.DuckDBPyRelation, moment: str, limit: int) -> duckd
 
 def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelation) -> int:
     """A round length of time that gives the longest run at most about _MAX_TIMELINE_ROWS."""
-    [(longest_ns,)] = store.sql(
+    [(longest_ns,)] = store.rows(
         """
         SELECT max(least(last_seen_ns, $until::BIGINT) - greatest(first_seen_ns, $since::BIGINT))
         FROM _processes WHERE process IN $processes::VARCHAR[]
@@ -195,7 +210,7 @@ def _bucket_ns(store: Store, selection: Selection, usage: duckdb.DuckDBPyRelatio
             "until": selection.until_ns,
             "processes": [process for (process,) in usage.project("process").fetchall()],
         },
-    ).fetchall()
+    )
     lengths = (digit * 10**power for power in range(6, 19) for digit in (1, 2, 5))
     return int(next(ns for ns in lengths if ns * _MAX_TIMELINE_ROWS >= (longest_ns or 0)))
 

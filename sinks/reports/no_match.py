@@ -25,18 +25,18 @@ _HOW_TO_TIME = (
 def what_there_is(store: Store, selection: Selection) -> str:
     """Say what the selection has instead of the wanted nodes, or else what the store has."""
     labelled = filters.labelled(selection)
-    node_kinds = store.sql(
+    node_kinds = store.rows(
         f"""SELECT DISTINCT kind FROM _rollups
             WHERE {labelled} AND {filters.in_windows(selection)} ORDER BY kind"""
-    ).fetchall()
+    )
     if kinds := [str(kind) for (kind,) in node_kinds]:
         return f"The selection has nodes of these kinds: {', '.join(kinds)}."
-    instants = store.sql(
+    instants = store.rows(
         f"""SELECT kind, count(*) FROM _spans
             WHERE {labelled} AND {filters.in_time(selection, "start_ns")}
               AND kind IN ('marker', 'message', 'alloc', 'free', 'sample')
             GROUP BY kind ORDER BY kind"""
-    ).fetchall()
+    )
     if instants:
         counts = ", ".join(f"{count:,} of kind {kind}" for kind, count in instants)
         return f"Events were recorded, but only those that take no time: {counts}. {_HOW_TO_TIME}"
@@ -45,7 +45,7 @@ def what_there_is(store: Store, selection: Selection) -> str:
 
 def what_is_stored(store: Store, selection: Selection) -> str:
     """List the services and versions in the store, with the times at which each ran."""
-    jobs = store.sql(_JOBS).fetchall()
+    jobs = store.rows(_JOBS)
     if not jobs:
         if store.is_narrowed:
             return f"This run has recorded no events. {_HOW_TO_TIME}"

@@ -1,7 +1,7 @@
 """What a report's reader must know of old data: that it has expired, or goes by the hour."""
 
 from gputrail.schemas.models.reports import Selection
-from gputrail.schemas.store.tables import COARSE_WINDOW_NS
+from gputrail.schemas.store.rows import COARSE_WINDOW_NS, RowKind
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.render import format_time
@@ -20,12 +20,14 @@ def expired(store: Store, selection: Selection, data: str) -> list[str]:
 
 def expiry(store: Store, selection: Selection, data: str) -> list[str]:
     """The same note, without the command that shows more."""
-    rows = store.sql(
+    if not store.has_rows(RowKind.REMOVED):
+        return []
+    rows = store.rows(
         f"""SELECT max(end_ns), arg_max(reason, end_ns) FROM expired
             WHERE data = {filters.literal(data)} AND {filters.labelled(selection)}
               AND {filters.may_be_in_time(selection, "start_ns", "end_ns")}
             GROUP BY data"""
-    ).fetchall()
+    )
     if not rows:
         return []
     [(end_ns, reason)] = rows
@@ -38,10 +40,10 @@ def expiry(store: Store, selection: Selection, data: str) -> list[str]:
 
 def expired_allocations(store: Store, selection: Selection) -> list[str]:
     """A note, if memory that the selected processes still hold may have no record."""
-    found = store.sql(
+    found = store.rows(
         f"""SELECT 1 FROM expired SEMI JOIN {filters.selected_processes(selection)} USING (process)
             WHERE data = 'spans' LIMIT 1"""
-    ).fetchall()
+    )
     note = "these processes' early allocations have expired, so holders may be missing."
     return [note] if found else []
 
@@ -52,11 +54,11 @@ def widened(store: Store, selection: Selection) -> list[str]:
     if not ends:
         return []
     hours = ", ".join(str(at - at % COARSE_WINDOW_NS) for at in ends)
-    found = store.sql(
+    found = store.rows(
         f"""SELECT 1 FROM _rollups
             WHERE window_length_ns IS NOT NULL AND window_ns IN ({hours})
               AND {filters.labelled(selection)} LIMIT 1"""
-    ).fetchall()
+    )
     note = (
         "these times go by whole hours. Totals are kept by the hour when they are old, or when the "
         "spool or the store is short of room."

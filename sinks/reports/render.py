@@ -14,6 +14,7 @@ import duckdb
 from rich.cells import cell_len
 
 from gputrail.schemas.models.reports import Format
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.filters import literal
 
 log = logging.getLogger(__name__)
@@ -149,9 +150,7 @@ def _write_table(
 def relation_of(rows: list[dict[str, Any]], types: Mapping[str, object]) -> duckdb.DuckDBPyRelation:
     """Make a relation of these columns. A type is DuckDB's name for it, or a list of that."""
     arguments = (literal(json.dumps(value, ensure_ascii=False)) for value in (rows, [types]))
-    return duckdb.default_connection().sql(
-        f"SELECT unnest(from_json({', '.join(arguments)}), recursive := true)"
-    )
+    return scratch().sql(f"SELECT unnest(from_json({', '.join(arguments)}), recursive := true)")
 
 
 def printable(text: str) -> str:

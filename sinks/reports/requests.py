@@ -6,6 +6,7 @@ import duckdb
 
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.columns import Column, show, start_of
 from gputrail.sinks.reports.render import format_duration
@@ -36,7 +37,7 @@ def print_requests(
 ) -> list[str]:
     """Print the requests, slowest first, and return notes. A table begins with percentiles."""
     rows = f"FROM {filters.view_where('requests', selection)}"
-    requests = duckdb.from_arrow(store.sql(rows).to_arrow_table())
+    requests = scratch().from_arrow(store.sql(rows).to_arrow_table())
     slowest = requests.order("duration_ns DESC NULLS LAST, start_ns, span_id")
     if form is not Format.TABLE:
         show(slowest.limit(limit) if limit else slowest, [], out, form)

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-import duckdb
-
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
@@ -43,10 +41,11 @@ def print_runs(
 ) -> tuple[int, int]:
     """Print the runs, the latest first. Return how many were shown and how many match."""
     query = f"{matching_runs(selection)} ORDER BY started_ns DESC NULLS LAST, run"
-    found = duckdb.from_arrow(store.sql(query).to_arrow_table())
-    shown = found.limit(limit) if limit else found
-    show(shown, _COLUMNS, out, form)
-    return len(shown), len(found)
+    with store.computed("found_runs", query):
+        found = store.sql("FROM found_runs")
+        show(found.limit(limit) if limit else found, _COLUMNS, out, form)
+        count = len(found)
+    return min(count, limit or count), count
 
 
 def matching_runs(selection: Selection) -> str:
@@ -75,10 +74,10 @@ def find_run(store: Store, typed: str) -> str:
     """The id of the run that is `typed`, or else of the only one that begins with it."""
     if not typed:
         raise QueryError("--run needs a run's id, or its first characters. See: gputrail runs")
-    matching = store.sql(
+    matching = store.rows(
         f"""SELECT DISTINCT run FROM _run_members
             WHERE starts_with(run, {filters.literal(typed)}) ORDER BY run"""
-    ).fetchall()
+    )
     found: list[str] = [run for (run,) in matching]
     if not found:
         raise QueryError(f"no run's id begins with {typed!r}. To list them: gputrail runs")
@@ -92,7 +91,7 @@ def find_run(store: Store, typed: str) -> str:
 
 def processes_of(store: Store, run: str) -> list[str]:
     """The ids of a run's processes, and of the records that `gputrail run` keeps of the job."""
-    rows = store.sql("SELECT process FROM _run_members WHERE run = ?", [run]).fetchall()
+    rows = store.rows("SELECT process FROM _run_members WHERE run = ?", [run])
     if not rows:
         raise QueryError(f"there is no run {run!r} any more. To list them: gputrail runs")
     return [process for (process,) in rows]

@@ -21,7 +21,7 @@ def step_blocks(
     store: Store, selection: Selection, run: str | None
 ) -> tuple[list[Block], set[str]]:
     """The blocks in order, and the services that they are of. A step counts where it began."""
-    rows = store.sql(
+    rows = store.rows(
         f"""
         WITH _chosen_steps AS MATERIALIZED (
             SELECT service, run, process, start_ns, step_count, duration_ns, run_queue_ns
@@ -33,5 +33,5 @@ def step_blocks(
         FROM _step_blocks('_chosen_steps', {BLOCKS}, {_WARM_UP_SHARE}, {_MAX_WARM_UP_STEPS})
         ORDER BY block
         """
-    ).fetchall()
+    )
     return [Block(*row[1:]) for row in rows], {service for row in rows for service in row[0]}

@@ -6,6 +6,7 @@ import duckdb
 
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import EFFECT_OF_GRAPHS_ON_BUSY_TIME, graph_note
 from gputrail.sinks.reports.columns import Column, process_columns, show
@@ -39,7 +40,7 @@ def print_steps(
         # A launcher's or a loader's windows must not crowd out the job's steps.
         query = f"{query} ORDER BY step IS NULL, {chosen}, process LIMIT {limit + 1:d}"
     found = store.sql(query).to_arrow_table()
-    rows = duckdb.from_arrow(found[:limit])
+    rows = scratch().from_arrow(found[:limit])
     if form is Format.TABLE and len(rows.filter("step IS NOT NULL")):
         has_more = limit is not None and found["step"].null_count == 0 and len(found) > limit
         rows = rows.filter("step IS NOT NULL")

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.caveats import graph_note
 from gputrail.sinks.reports.columns import Column, show, tail_of
@@ -39,10 +40,10 @@ _NO_RANKS = (
 
 def judged_ranks(store: Store, selection: Selection) -> pa.Table:
     """The view's rows, on all hosts and of all ranks, as a rank is late only beside the others."""
-    lacks_records = store.sql(
+    lacks_records = store.rows(
         "SELECT 1 FROM _job_batches ANTI JOIN _processes_with_records() USING (process) "
         "WHERE event_count > 0 LIMIT 1"
-    ).fetchall()
+    )
     ranks = filters.call(
         "stragglers_where" if lacks_records else "_recorded_stragglers_where",
         only_service=selection.service,
@@ -82,12 +83,12 @@ def print_stragglers(store: Store, selection: Selection, form: Format, out: Text
         findings.append(graph_note("Only the waits outside them were measured"))
 
     if form is not Format.TABLE:
-        show(duckdb.from_arrow(rows), _COLUMNS, out, form)
+        show(scratch().from_arrow(rows), _COLUMNS, out, form)
     elif ranks:
         is_shown = [
             place < _TABLE_RANKS for some in by_attempt(ranks) for place in range(len(some))
         ]
-        _show_table(duckdb.from_arrow(rows.filter(is_shown)), out)
+        _show_table(scratch().from_arrow(rows.filter(is_shown)), out)
         if not all(is_shown):
             findings.append(f"a run's {_TABLE_RANKS} latest ranks are shown. CSV has all.")
     return findings or [_NO_RANKS]

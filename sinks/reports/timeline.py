@@ -1,5 +1,6 @@
 """The `timeline` report: how each GPU's time was spent, and why it was idle."""
 
+from dataclasses import replace
 from typing import TextIO
 
 import duckdb
@@ -20,6 +21,9 @@ from gputrail.sinks.reports.render import format_duration, render
 from gputrail.sinks.reports.view_rows import selected_rows
 
 _NOTABLE_SHARE_OF_IDLE = 0.1
+# The table's late ranges come from about this many raw events, of the processes that were alive
+# within this time of the last work.
+_EVENTS_IN_TABLE, _ALIVE_NS = 2_000_000, 60 * 10**9
 
 _DEVICE = Column("device", "device")
 _BUSY = [
@@ -64,6 +68,7 @@ def print_timeline(
     store: Store, selection: Selection, rows: TimelineRows, limit: int, form: Format, out: TextIO
 ) -> list[str]:
     """Print the report, and return notes. CSV and JSON have the columns of one view."""
+    store.spill_early()
     if rows is TimelineRows.LATE:
         late = _worst_ranges(store, selection, limit)
         if show(late, [*process_columns(late), _DEVICE, *_LATE], out, form):
@@ -87,11 +92,39 @@ def print_timeline(
         has_folded = len(totals.filter("folded_ns > 0")) > 0
         show(totals, labels + times + (_FOLDED if has_folded else []), out)
         if len(totals.filter("idle_late_ns > 0")):
-            out.write("\nWhile the GPU was idle and its next work had not been launched:\n")
-            show(_worst_ranges(store, selection, limit), labels + _LATE, out)
+            notes += _print_late_ranges(store, selection, totals, limit, labels, out)
             notes += _ranges_leave_out(store, selection)
     if by_step and len(totals) and not len(totals.filter("step IS NOT NULL")):
         notes.append(f"this GPU work has no steps. {_how_to_get_steps(store, totals)}")
+    return notes
+
+
+def _print_late_ranges(
+    store: Store,
+    selection: Selection,
+    totals: duckdb.DuckDBPyRelation,
+    limit: int,
+    labels: list[Column],
+    out: TextIO,
+) -> list[str]:
+    """Each gap takes a sort and several joins, so of a large selection only the end is read."""
+    [(first_ns, last_ns)] = totals.aggregate(
+        "min(first_ns), max(first_ns::HUGEINT + span_ns + folded_ns)"
+    ).fetchall()
+    [(events, events_a_ns)] = store.rows(
+        f"""SELECT sum(raw), sum(raw / greatest(last_seen_ns - first_seen_ns, 1))
+                             FILTER (last_seen_ns >= {last_ns - _ALIVE_NS})
+            FROM (SELECT *, events_stored - events_folded AS raw FROM _processes)
+            SEMI JOIN {filters.selected_processes(selection)} USING (process)"""
+    )
+    heading, notes = "While the GPU was idle and its next work had not been launched", []
+    length_ns = round(_EVENTS_IN_TABLE / events_a_ns) if events_a_ns else last_ns - first_ns
+    if (events or 0) > _EVENTS_IN_TABLE and length_ns < last_ns - first_ns:
+        selection = replace(selection, since_ns=last_ns - length_ns)
+        heading += f", in the last {format_duration(length_ns)}"
+        notes.append("the host's ranges are those of the selection's end. For all of it: --late")
+    out.write(f"\n{heading}:\n")
+    show(_worst_ranges(store, selection, limit), labels + _LATE, out)
     return notes
 
 
@@ -111,11 +144,11 @@ def _how_to_get_steps(store: Store, totals: duckdb.DuckDBPyRelation) -> str:
         True: "An imported trace gets them from ranges named ProfilerStep#N, which torch.profiler "
         "writes if it has a schedule and its step() is called.",
     }
-    origins = store.sql(
+    origins = store.rows(
         "SELECT DISTINCT ended IS NOT DISTINCT FROM 'imported' FROM _processes "
         "WHERE process IN $processes::VARCHAR[] ORDER BY ALL",
         {"processes": [process for (process,) in totals.project("process").fetchall()]},
-    ).fetchall()
+    )
     return " ".join(advice[imported] for (imported,) in origins)
 
 
@@ -178,13 +211,13 @@ def _left_out(store: Store, selection: Selection, totals: duckdb.DuckDBPyRelatio
 
 
 def _why_no_work(store: Store, selection: Selection) -> str:
-    reasons = store.sql(
+    reasons = store.rows(
         f"""
         SELECT sources_off->>'cupti' FROM _processes
         SEMI JOIN {filters.selected_processes(selection)} USING (process)
         ORDER BY last_seen_ns DESC LIMIT 1
         """
-    ).fetchall()
+    )
     if reasons and reasons[0][0]:
         return f"CUPTI was off in the latest process: {ascii(reasons[0][0])[1:-1]}"
     return what_there_is(store, selection)

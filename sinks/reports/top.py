@@ -25,21 +25,25 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def top(store: Store, selection: Selection, order: Order, limit: int) -> duckdb.DuckDBPyRelation:
-    return store.sql(
-        f"""
+def top_query(selection: Selection, order: Order, limit: int) -> str:
+    return f"""
         FROM {filters.selected_nodes(selection)}
         ORDER BY {_FIGURES[order][0]} DESC NULLS LAST, service, version, kind, name
         LIMIT {limit:d}
         """
-    )
 
 
 def print_top(
     store: Store, selection: Selection, order: Order, limit: int, form: Format, out: TextIO
 ) -> list[str] | None:
     """Print the nodes and return notes, or None if none matched. CSV and JSON have node_stats."""
-    nodes = duckdb.from_arrow(top(store, selection, order, limit).to_arrow_table())
+    with store.computed("top_nodes", top_query(selection, order, limit)):
+        return _print(store.sql("FROM top_nodes"), selection, order, form, out)
+
+
+def _print(
+    nodes: duckdb.DuckDBPyRelation, selection: Selection, order: Order, form: Format, out: TextIO
+) -> list[str] | None:
     labels = [name for name in ("service", "version", "kind") if getattr(selection, name) is None]
     columns = [*(Column(name, name) for name in labels), NODE_NAME]
     columns += [

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-import duckdb
-import pyarrow as pa
-
 from gputrail.schemas.models.reports import Format, Order, Selection
+from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.columns import Column, show, start_of
 from gputrail.sinks.reports.render import format_duration
-from gputrail.sinks.reports.view_rows import selected_rows
 
 _Row = dict[str, Any]
 _Key = tuple[str | None, str | None, str | None]
@@ -52,10 +50,10 @@ def print_tree(
     store: Store, selection: Selection, pruning: Pruning, form: Format, out: TextIO
 ) -> list[str] | None:
     """Print the tree, and return notes for the reader, or None if no path matched."""
-    paths = selected_rows(store, "path_tree", selection).to_arrow_table()
+    paths = store.sql(f"FROM {filters.view_where('path_tree', selection)}").to_arrow_table()
     rows = paths.to_pylist()
     kept = _prune(rows, pruning)
-    shown = duckdb.from_arrow(paths.take(pa.array(kept, pa.int64())))
+    shown = scratch().from_arrow(paths.take(kept) if kept else paths[:0])
     labels = [name for name in ("service", "version") if getattr(selection, name) is None]
     columns = [*(Column(name, name) for name in labels), *_HOST]
     if any(row["gpu_time_ns"] is not None for row in rows):

@@ -10,7 +10,7 @@ from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.losses import Loss
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore

@@ -1,8 +1,7 @@
 """One Parquet file of the store: what its name says, and reading it with checks."""
 
 import mmap
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,12 +15,9 @@ from gputrail.schemas.config.retention import DAY_NS
 from gputrail.schemas.errors import DamagedFile, StoreError, store_error
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import Location
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.backends import open_file
-
-# A name holds the time of arrival, a random id, the layout, and for node totals their rollups' id.
-OUR_NAME = re.compile(
-    r"(\d{1,19})-([0-9a-f]{12})(?:-(sorted|hourly|pending))?(?:-of-([0-9a-f]{12}))?\.parquet"
-)
+from gputrail.sinks.storage.file_names import OUR_NAME
 
 _NOT_DAMAGE = MemoryError, pa.ArrowNotImplementedError, pa.ArrowCapacityError
 
@@ -73,7 +69,7 @@ class DataFile:
         self, *, coded: bool = False, columns: list[str] | None = None
     ) -> Iterator[pa.Table]:
         """Reads these columns, or all of its kind's. If `coded`, text comes as dictionaries."""
-        schema = tables.SCHEMAS[tables.RowKind(self.kind)]
+        schema = tables.SCHEMAS[RowKind(self.kind)]
         schema = pa.schema(map(schema.field, columns)) if columns else schema
         texts = [field.name for field in schema if coded and pa.types.is_string(field.type)]
         schema = tables.coded(schema) if coded else schema
@@ -100,21 +96,6 @@ class DataFile:
                 read_dictionary=[name for name in texts if name in metadata.schema.names],
                 page_checksum_verification=True,
             )
-
-
-def file_id(path: str) -> str | None:
-    """Returns the random id in a file's name, or None if another tool named the file."""
-    found = OUR_NAME.fullmatch(path.rpartition("/")[2])
-    return found[2] if found else None
-
-
-def pair_node_totals(rollups: Iterable[str], node_totals: Iterable[str]) -> dict[str, str]:
-    """Maps each of these files of rollups to its file of node totals, if it has one."""
-    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in sorted(node_totals))
-    by_id = {found.group(1, 4): path for found, path in named if found}
-    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in rollups)
-    ids = {path: found.group(1, 2) for found, path in named if found}
-    return {path: by_id[id_] for path, id_ in ids.items() if id_ in by_id}
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:

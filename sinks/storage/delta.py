@@ -1,11 +1,10 @@
-"""The store's Delta table: opening it, listing its files, and committing to it."""
+"""The store's Delta table: creating it, describing its files, and committing to it."""
 
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
@@ -16,21 +15,27 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
 from gputrail.schemas.config.retention import NEW_STORE, Retention
-from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound, store_error
+from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import Location
-from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.storage import data_files, delta_log, torn_log
+from gputrail.schemas.store.rows import STORE_FORMAT
+from gputrail.sinks.storage import data_files, delta_log
 from gputrail.sinks.storage.backends import backend_of, open_file
-from gputrail.sinks.storage.backends.backend import LOG, Backend
 from gputrail.sinks.storage.data_files import DataFile
+from gputrail.sinks.storage.delta_reader import (
+    FORMAT_KEY,
+    DeltaReader,
+    has_log,
+    log_errors,
+    repair_and_find_log,
+)
 from gputrail.sinks.storage.positions import Positions
-from gputrail.sinks.storage.staging import Staging, write_errors
+from gputrail.sinks.storage.staging import IN_THE_LOG, Staging, write_errors
 
 _PROPERTY_PREFIX = "gputrail."
-_FORMAT_KEY = "gputrail.format"
 _CONFIGURATION = {
-    _FORMAT_KEY: str(tables.STORE_FORMAT),
+    FORMAT_KEY: str(STORE_FORMAT),
+    "delta.dataSkippingStatsColumns": ",".join(IN_THE_LOG),  # or only the first 32 would count
     # A commit's time grows with the length of the log, and a checkpoint's with the files removed.
     "delta.checkpointInterval": "50",
     "delta.logRetentionDuration": f"interval {delta_log.KEPT_SECONDS // 60} minutes",
@@ -52,44 +57,18 @@ class Advance:
     reached: int
 
 
-def store_exists(folder: Location) -> bool:
-    try:
-        return _has_log(backend_of(folder))
-    except (OSError, SettingsError):
-        return True  # opening it will say what is wrong
+class DeltaStore(DeltaReader):
+    """A handle that also describes the files, and commits."""
 
-
-def _has_log(backend: Backend) -> bool:
-    return any(name.endswith((".json", ".parquet")) for name in backend.names(LOG))
-
-
-def _repair_and_find_log(backend: Backend) -> bool:
-    if isinstance(backend.location, Path):
-        torn_log.repair(backend.location)
-    with _read_errors(backend):
-        return _has_log(backend)
-
-
-class DeltaStore:
-    """A handle on the store, which sees one version of it until it is refreshed."""
-
-    def __init__(self, folder: Location) -> None:
-        self.folder, self.backend = folder, backend_of(folder)
-        if not _repair_and_find_log(self.backend):
-            raise StoreNotFound(
-                f"there is no store at {folder}. Record something first (try `gputrail demo`), "
-                "or name the store with --store or GPUTRAIL_STORE."
-            )
-        with _read_errors(self.backend):
-            self._open()
-            self._seen = self.version, self.backend.status(delta_log.commit_name(self.version))
+    def _open(self) -> None:
+        super()._open()
+        self._positions = Positions(self._table, self.backend)
         self._listed: tuple[object, list[DataFile]] = None, []
-        self._check_format()
 
     @classmethod
     def open_or_create(cls, folder: Location) -> Self:
         backend = backend_of(folder)
-        if not _repair_and_find_log(backend):
+        if not repair_and_find_log(backend):
             with write_errors(folder), backend.opening_table():
                 backend.prepare()
                 try:
@@ -103,52 +82,15 @@ class DeltaStore:
                         raise_if_key_not_exists=False,
                     )
                 except (DeltaError, OSError) as error:
-                    if not _has_log(backend):  # if it has, another worker was quicker
+                    if not has_log(backend):  # if it has, another worker was quicker
                         raise backend.as_os_error(error) from error
                 delta_log.finish_commit(backend, 0)
         return cls(folder)
 
-    def _open(self) -> None:
-        with self.backend.opening_table():
-            self._table = DeltaTable(str(self.folder), storage_options=self.backend.delta_options())
-        self._positions = Positions(self._table, self.backend)
-
-    @property
-    def id(self) -> str:
-        return str(self._table.metadata().id)
-
-    @property
-    def created_ns(self) -> int:
-        return (self._table.metadata().created_time or 0) * 10**6
-
-    @property
-    def version(self) -> int:
-        return self._table.version()
-
-    def refresh(self) -> None:
-        """Moves this handle to the store's latest version."""
-        with _read_errors(self.backend):
-            version, status = self._seen
-            if self.backend.status(delta_log.commit_name(version)) == status:
-                self._table.update_incremental()
-                if self.version == version:
-                    return
-            else:  # the store was made anew, or that commit was cleaned out of the log
-                self._open()
-            self._check_format()
-            self._seen = self.version, self.backend.status(delta_log.commit_name(self.version))
-
-    def files(self, kind: RowKind) -> list[str]:
-        """Returns the whole paths of the committed files of one kind, oldest first."""
-        with _read_errors(self.backend):
-            return sorted(
-                self._table.file_uris(file_pruning_predicate=[("row_kind", "=", kind.value)])
-            )
-
     def data_files(self) -> list[DataFile]:
         """Returns the committed files of every kind, oldest first."""
         if self._listed[0] != self._seen:
-            with _read_errors(self.backend):
+            with log_errors(self.backend):
                 added = pa.table(self._table.get_add_actions(flatten=True))
             names = ["path", "size_bytes", "num_records", "partition.row_kind", "partition.day"]
             rows = added.select(names).to_pylist() if len(added) else []
@@ -157,7 +99,7 @@ class DeltaStore:
         return self._listed[1]
 
     def relative_paths(self) -> set[str]:
-        with _read_errors(self.backend):
+        with log_errors(self.backend):
             return {"/".join(unquote(uri).split("/")[-3:]) for uri in self._table.file_uris()}
 
     def read(self, file: str, columns: list[str]) -> pa.Table:
@@ -168,7 +110,7 @@ class DeltaStore:
 
     def position(self, source: str) -> int | None:
         """Returns how far a source, such as a Kafka partition, is stored in this version."""
-        with _read_errors(self.backend):
+        with log_errors(self.backend):
             return self._positions.of(source)
 
     def commit(
@@ -186,7 +128,10 @@ class DeltaStore:
         """
         if not staging.is_intact():
             return False
-        actions: list[AddAction | RemoveAction] = [*staging.finish(), *map(_removal, removing)]
+        actions: list[AddAction | RemoveAction] = [
+            *staging.finish(),
+            *(_removal(file, staging.changes_data) for file in removing),
+        ]
         if not actions and not advances:
             return True
         # With no retries of its own, delta-rs fails if anyone has committed since our refresh. So
@@ -280,35 +225,10 @@ class DeltaStore:
                 )
                 delta_log.finish_commit(self.backend, self.version)
 
-    def _check_format(self) -> None:
-        version = self._table.metadata().configuration.get(_FORMAT_KEY, "")
-        if not version.isdecimal():
-            raise StoreError(
-                f"{self.folder} is a Delta table, but not a gputrail store. Choose another folder "
-                "with --store or GPUTRAIL_STORE."
-            )
-        if int(version) != tables.STORE_FORMAT:
-            is_newer = int(version) > tables.STORE_FORMAT
-            fix = "Upgrade gputrail" if is_newer else "No release wrote it, so start a new store"
-            raise StoreError(
-                f"the store at {self.folder} has format {version}, but this gputrail reads format "
-                f"{tables.STORE_FORMAT}. {fix}; nothing was changed."
-            )
-
-
-@contextmanager
-def _read_errors(backend: Backend) -> Iterator[None]:
-    try:
-        yield
-    except (DeltaError, OSError) as error:
-        cause = backend.as_os_error(error)
-        message = f"cannot read the store at {backend.location} ({cause.strerror or cause})."
-        raise store_error(cause, f"{message} {backend.read_advice}") from error
-
 
 def _as_properties(retention: Mapping[str, str]) -> dict[str, str]:
     return {_PROPERTY_PREFIX + name: text for name, text in retention.items()}
 
 
-def _removal(file: DataFile) -> RemoveAction:
-    return RemoveAction(file.relative, True, time.time_ns() // 1_000_000, file.size_bytes)
+def _removal(file: DataFile, changes_data: bool) -> RemoveAction:
+    return RemoveAction(file.relative, changes_data, time.time_ns() // 1_000_000, file.size_bytes)

@@ -3,9 +3,6 @@
 import time
 from contextlib import suppress
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from gputrail.sinks.storage.backends.backend import LOG, Backend
 
 # A commit says how many lines follow its first, as one that is cut at a line's end still parses.
@@ -15,6 +12,7 @@ KEPT_SECONDS = 1800
 
 HINT = f"{LOG}/_last_checkpoint"
 _COMMIT, _CHECKPOINT = ".json", ".checkpoint.parquet"
+_PARQUET_MARK, _ZEROES = b"PAR1", bytes(512)
 
 
 def commit_name(version: int) -> str:
@@ -63,8 +61,11 @@ def _clean(backend: Backend, version: int) -> None:
 
 
 def is_whole_checkpoint(content: bytes) -> bool:
-    try:
-        pq.read_metadata(pa.BufferReader(content))
-    except (OSError, pa.ArrowInvalid):
-        return False
-    return True
+    """A power cut leaves a file short, or with zeroes in place of whole pages of its disk."""
+    footer_bytes = int.from_bytes(content[-8:-4], "little")
+    has_marks = content.startswith(_PARQUET_MARK) and content.endswith(_PARQUET_MARK)
+    return (
+        has_marks
+        and 0 < footer_bytes < len(content)
+        and _ZEROES not in content[-8 - footer_bytes :]
+    )

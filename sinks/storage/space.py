@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gputrail.schemas.config.retention import ALERT_SHARE, format_size
-from gputrail.schemas.store.tables import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.rows import RAW, WINDOWED, RowKind
 from gputrail.sinks.storage.backends.backend import MAINTENANCE, Disk
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore

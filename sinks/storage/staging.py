@@ -15,7 +15,8 @@ from deltalake.transaction import AddAction
 
 from gputrail.schemas.errors import store_error
 from gputrail.schemas.store.locations import Location
-from gputrail.schemas.store.tables import LABELS, RowKind
+from gputrail.schemas.store.rows import RowKind
+from gputrail.schemas.store.tables import LABELS
 from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.data_files import Layout
@@ -33,8 +34,11 @@ _AS_DIFFERENCES = {
 # Unrelated neighbours make for large differences. These are smaller as they are, and slower.
 _PLAIN_WHEN_SORTED = {"duration_ns", "self_ns"}
 
+# The log has each file's least and greatest value of these, by which other engines skip files.
+IN_THE_LOG = ("rank", "start_ns", "step", "window_ns")
+
 # Statistics take time to write, so only the columns that let a query skip data have them.
-_WITH_STATISTICS = {"start_ns", "window_ns", "trace_id_low", "step", "window_length_ns"}
+_WITH_STATISTICS = {*IN_THE_LOG, "trace_id_low", "window_length_ns"}
 
 SORTED_GROUP_ROWS = 100_000
 
@@ -90,6 +94,7 @@ class _File:
         if kind is RowKind.STEPS:
             encoded = dict.fromkeys(names - set(LABELS.names), "DELTA_BINARY_PACKED")
         encoded |= dict.fromkeys(_PLAIN_WHEN_SORTED & names if layout else (), "PLAIN")
+        self._footers: list[pq.FileMetaData] = []
         self.writer = pq.ParquetWriter(
             self.draft.sink,
             schema,
@@ -102,6 +107,7 @@ class _File:
             max_rows_per_page=_PAGE_ROWS,
             store_schema=False,  # so that a dictionary column reads back as plain text
             write_page_checksum=True,
+            metadata_collector=self._footers,
             bloom_filter_options=_TRACE_FILTER if layout and kind is RowKind.SPANS else None,
         )
 
@@ -121,12 +127,29 @@ class _File:
         self.writer.close()
         self.draft.sink.close()
 
+    def statistics(self) -> str:
+        """The closed file's statistics, in Delta's form."""
+        (footer,) = self._footers
+        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        least, greatest, nulls = {}, {}, {}
+        for number in range(footer.num_columns):
+            if (name := footer.schema.column(number).path) in IN_THE_LOG:
+                parts = [group.column(number).statistics for group in groups]
+                nulls[name] = sum(part.null_count for part in parts)
+                if known := [part for part in parts if part.has_min_max]:
+                    least[name] = min(part.min for part in known)
+                    greatest[name] = max(part.max for part in known)
+        return json.dumps(
+            {"numRecords": self.rows, "minValues": least, "maxValues": greatest, "nullCount": nulls}
+        )
+
 
 class Staging:
     """Writes a file for each kind of row. On exit it deletes them, unless a commit was tried.
 
     Rows that are written anew keep the time of their arrival. Node totals name the id of their file
-    of rollups in `totals_of`.
+    of rollups in `totals_of`. A merge does not change the data, and Delta's streaming readers go
+    past a commit that says so.
     """
 
     def __init__(
@@ -135,7 +158,10 @@ class Staging:
         arrived_ns: int | None = None,
         layout: Layout = Layout.AS_INGESTED,
         totals_of: str | None = None,
+        *,
+        changes_data: bool = True,
     ) -> None:
+        self.changes_data = changes_data
         self._folder, self._backend = folder, backend_of(folder)
         self._arrived_ns = arrived_ns
         self._layout, self._totals_of = layout, totals_of
@@ -184,8 +210,8 @@ class Staging:
                     status.size_bytes,
                     file.partition,
                     status.modified_ns // 1_000_000,
-                    data_change=True,
-                    stats=json.dumps({"numRecords": file.rows}),
+                    data_change=self.changes_data,
+                    stats=file.statistics(),
                 )
                 self._finished.append((self._files.pop(kind), action))
         return [action for _, action in self._finished]

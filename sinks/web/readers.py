@@ -1,71 +1,46 @@
-"""A pool of open stores, which each request borrows from."""
+"""Runs gputrail's own queries, for the page and Jaeger. Those that a user wrote go to sql/."""
 
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 
-import duckdb
-
-from gputrail.schemas.errors import QueryError, ServerBusy
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.schemas.store.locations import Location
 from gputrail.sinks.query.store import Store
+from gputrail.sinks.reports.runs import only_run
+from gputrail.sinks.web.children import Answer, Children, Limits, serve
 
-_POOL_SIZE = 4
-_WATCH_SECONDS = 0.1
 
-
+@dataclass(frozen=True)
 class Readers:
-    """Runs gputrail's own queries. Those that a user wrote go to sql/sandbox.py instead."""
+    children: Children
+    folder: Location
+    rules: KernelRules
 
-    def __init__(
-        self,
-        open_store: Callable[[], Store],
-        seconds: float,
-        stopping: threading.Event,
-    ) -> None:
-        self._open_store = open_store
-        self._seconds = seconds
-        self._stopping = stopping
-        self._slots = threading.Semaphore(_POOL_SIZE)
-        self._idle: list[Store] = []
+    def ask(
+        self, query: Callable[..., object], *arguments: object, run: str | None = None
+    ) -> bytes:
+        """Returns `query(store, *arguments)` as JSON. All are pickled, so it can be no lambda."""
+        return self.children.run((self.folder, self.rules, run, query, arguments)).body
 
-    @contextmanager
-    def store(self) -> Iterator[Store]:
-        """Waits for a free store. A block that takes too long is interrupted, with a QueryError."""
-        if not self._slots.acquire(timeout=self._seconds):
-            raise ServerBusy("the server is busy with other queries. Try again.")
-        try:
-            try:
-                store = self._idle.pop()
-            except IndexError:
-                store = self._open_store()
-            with self._time_limit(store):
-                yield store
-        finally:
-            self._slots.release()
 
-    @contextmanager
-    def _time_limit(self, store: Store) -> Iterator[None]:
-        done, deadline = threading.Event(), time.monotonic() + self._seconds
+_Job = tuple[Location, KernelRules, str | None, Callable[..., object], tuple[object, ...]]
 
-        def watch() -> None:
-            # It interrupts more than once, as the block may be between two queries.
-            while not done.wait(_WATCH_SECONDS):
-                if time.monotonic() > deadline or self._stopping.is_set():
-                    store.interrupt()
 
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        except duckdb.InterruptException:
-            if self._stopping.is_set():
-                raise ServerBusy("the server is stopping.") from None
-            raise QueryError(
-                f"this took over {self._seconds:g} s. Choose a shorter time, or raise "
-                "--query-seconds."
-            ) from None
-        finally:
-            done.set()
-            watcher.join()
-            self._idle.append(store)
+@cache
+def _store(folder: Location, rules: KernelRules, memory_bytes: int) -> Store:
+    return Store(folder, rules=rules, memory_bytes=memory_bytes)
+
+
+def _answer(job: _Job, limits: Limits) -> Answer:
+    folder, rules, run, query, arguments = job
+    store = _store(folder, rules, limits.duckdb_bytes)
+    with only_run(store, run):
+        found = query(store, *arguments)
+    text = json.dumps(found, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return Answer(text.encode())
+
+
+if __name__ == "__main__":
+    serve(_answer)

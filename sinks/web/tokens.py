@@ -45,7 +45,7 @@ class Token:
 def token_of(settings: Settings) -> Token:
     if settings.http_token is None:
         return _saved_token(settings.store)
-    secret = settings.http_token.get_secret_value().strip()
+    secret = settings.http_token.text.strip()
     if len(secret) < _MIN_CHARACTERS:
         raise SettingsError(
             f"{variable_of('http_token')} needs at least {_MIN_CHARACTERS} characters. Make one "

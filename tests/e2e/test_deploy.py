@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from deploy.local_kafka import Broker, free_ports
-from gputrail.sinks.storage.delta import store_exists
+from gputrail.sinks.storage.delta_reader import store_exists
 from tests import ROOT
 from tests.support.manual import examples, shell
 from tests.support.missing import missing

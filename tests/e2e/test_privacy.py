@@ -11,7 +11,13 @@ import pytest
 import gputrail
 from gputrail.app.ingest import ingest
 from gputrail.pipeline.spool.files import Spool
-from gputrail.schemas.config.settings import Settings, is_secret, load_settings, variable_of
+from gputrail.schemas.config.settings import (
+    DECLARED,
+    Settings,
+    is_secret,
+    load_settings,
+    variable_of,
+)
 from tests.pipeline.kafka.test_kafka import security
 from tests.producers.captures.topology.conftest import serving  # noqa: F401
 from tests.support import nvidia, otlp, traces
@@ -200,16 +206,16 @@ def test_the_servers_token_is_never_shown_or_stored(workspace):
     assert holding(basic, workspace.store, workspace.spool) == []
 
 
-@pytest.mark.parametrize("name", [*filter(is_secret, Settings.model_fields)])
+@pytest.mark.parametrize("name", [*filter(is_secret, DECLARED)])
 def test_settings_do_not_show_a_secret(name, monkeypatch):
     monkeypatch.setenv(variable_of(name), SECRET)
     settings = load_settings()
-    assert getattr(settings, name).get_secret_value() == SECRET
-    assert SECRET not in f"{settings} {settings!r} {settings.model_dump_json()}"
+    assert getattr(settings, name).text == SECRET
+    assert SECRET not in f"{settings} {settings!r} {vars(settings)}"
 
 
 def test_each_setting_that_is_named_like_a_secret_is_one():
-    named = [n for n in Settings.model_fields if n.endswith(("password", "token", "secret"))]
+    named = [n for n in DECLARED if n.endswith(("password", "token", "secret"))]
     assert named
     assert all(map(is_secret, named))
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.data_files import conform
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
@@ -61,7 +62,7 @@ def _add_files(store, spans):
     rows = conform(pa.table(columns), tables.SPANS)
     with Staging(store.folder) as staging:
         for _ in range(16):
-            staging.write(tables.RowKind.SPANS, rows)
+            staging.write(RowKind.SPANS, rows)
             staging.finish()
         assert store.commit(staging, {}, lambda: True)
 
@@ -77,7 +78,7 @@ def test_a_running_worker_gives_back_the_memory_of_a_merge(workspace, command):
 
     def is_merged():
         store.refresh()
-        return len(store.files(tables.RowKind.SPANS)) < 16
+        return len(store.files(RowKind.SPANS)) < 16
 
     def merge_and_ingest(spans):
         _add_files(store, spans)

@@ -5,7 +5,8 @@ import pytest
 
 from gputrail import ProfilerColor
 from gputrail.schemas import native
-from gputrail.schemas.config.settings import load_settings, parse_bytes
+from gputrail.schemas.config.settings import load_settings
+from gputrail.schemas.config.values import parse_bytes
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.store.losses import Loss
 

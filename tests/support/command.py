@@ -1,7 +1,6 @@
 """The command line, run in the test's own process. That saves the second that each start takes."""
 
 import contextlib
-import functools
 import json
 import logging
 import os
@@ -11,12 +10,9 @@ import sys
 import tempfile
 from unittest import mock
 
-import typer.main
-
 from gputrail.cli.main import app, main
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_get_command = functools.cache(typer.main.get_command)  # Typer would build it for each call
 
 
 @contextlib.contextmanager
@@ -25,8 +21,7 @@ def _restoring_what_a_command_sets():
     before = [(logger.handlers[:], logger.level) for logger in loggers]
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
-        with mock.patch("typer.main.get_command", _get_command):
-            yield
+        yield
     finally:
         for logger, (kept, level) in zip(loggers, before, strict=True):
             logger.handlers = kept

@@ -48,10 +48,10 @@ def _choose(
     store: Store, selection: Selection, typed: str | None, account: Account
 ) -> tuple[str, str | None, str | None]:
     wanted = "true" if typed is None else f"run = {filters.literal(find_run(store, typed))}"
-    found = store.sql(
+    found = store.rows(
         f"""SELECT run, service, version, count(*) OVER () FROM ({matching_runs(selection)})
             WHERE {wanted} ORDER BY ranks = 0, started_ns DESC NULLS LAST, run LIMIT 1"""
-    ).fetchall()
+    )
     if not found:
         raise QueryError(f"no run matches. {what_is_stored(store, selection)}")
     [(run, service, version, count)] = found

@@ -48,7 +48,7 @@ _FACTS = """
 
 
 def facts_of(judged: Judged) -> dict[str, Facts]:
-    return {process: Facts(*rest) for process, *rest in judged.store.sql(_FACTS).fetchall()}
+    return {process: Facts(*rest) for process, *rest in judged.store.rows(_FACTS)}
 
 
 def why_nothing_was_judged(judged: Judged) -> str:
@@ -58,7 +58,7 @@ def why_nothing_was_judged(judged: Judged) -> str:
             "longer, or widen --since and --until."
         )
     labels = filters.labelled(judged.selection)
-    if judged.store.sql(f"FROM _steps WHERE step_count > 0 AND {labels} LIMIT 1").fetchall():
+    if judged.store.rows(f"FROM _steps WHERE step_count > 0 AND {labels} LIMIT 1"):
         return "No step ended in the selected time. `gputrail steps` shows the latest that did."
     return f"The run has no steps. {_HOW_TO_STEP}"
 
@@ -95,11 +95,11 @@ def _check_the_end(judged: Judged, process: Process, facts: Facts, account: Acco
     if not (facts.has_finished and is_long) or "end" in account.notes:
         return
     text = f"The {format_duration(open_ns)} after the last step were not judged."
-    for (location,) in judged.store.sql(
+    for (location,) in judged.store.rows(
         f"""SELECT location FROM step_stacks_where(since_ns := {process.until_ns})
             WHERE {is_of(process)} GROUP BY location
             HAVING sum(time_ns) * 2 > {open_ns}"""
-    ).fetchall():
+    ):
         text += f" Most of that time was in {location}."
     account.notes["end"] = text
 

@@ -154,11 +154,11 @@ def _nodes_sql(process: Process, condition: str) -> str:
 def _nodes(judged: Judged, process: Process, condition: str) -> list[tuple[str, str | None, int]]:
     """Each node's name, path and time in the windows of the judged steps, the most first."""
     during = Selection(since_ns=process.from_ns, until_ns=judged.selection.until_ns)
-    return judged.store.sql(
+    return judged.store.rows(
         f"""SELECT name, path, sum(total_time_ns) FROM _rollups
             WHERE {is_of(process)} AND {condition} AND {filters.in_windows(during)}
             GROUP BY ALL ORDER BY 3 DESC, 1, 2"""
-    ).fetchall()
+    )
 
 
 def _check_copies(judged: Judged, process: Process, gpu: GpuTime, account: Account) -> None:

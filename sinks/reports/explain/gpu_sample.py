@@ -10,6 +10,7 @@ import pyarrow as pa
 from gputrail.schemas import native
 from gputrail.schemas.models.reports import Selection
 from gputrail.sinks.query import filters
+from gputrail.sinks.query.connection import limited_connection
 from gputrail.sinks.query.filters import literal
 from gputrail.sinks.reports.explain.judged import PARTS, WORK, Judged, Process, is_of
 
@@ -70,12 +71,12 @@ class Sample:
 def take_sample(judged: Judged, process: Process, device: int | None, end_ns: int) -> Sample | None:
     """`end_ns` is when the judged steps' GPU work ended. Returns None if none of that is raw."""
     with judged.store.narrowed([process.id]):
-        [(since_ns, is_cut)] = judged.store.sql(
+        [(since_ns, is_cut)] = judged.store.rows(
             f"""SELECT min(start_ns), count(*) = {_MAX_WORK} FROM (
                     SELECT start_ns FROM _spans
                     WHERE _is_gpu_work(kind) AND start_ns BETWEEN {process.from_ns} AND {end_ns}
                     ORDER BY start_ns DESC LIMIT {_MAX_WORK})"""
-        ).fetchall()
+        )
         if since_ns is None:
             return None
         sample = Sample(since_ns=since_ns if is_cut else process.from_ns)
@@ -110,7 +111,7 @@ def _fill(
     paths = [path for path in gaps["host_path"].unique().to_pylist() if path is not None]
     phases = pa.table([paths, list(map(_phase_of, paths))], schema=_PHASES_OF_PATHS)
 
-    with duckdb.connect() as tables:
+    with limited_connection(may_spill=False)[0] as tables:
         for name, table in {"rows": rows, "gaps": gaps, "events": events, "phases": phases}.items():
             tables.register(f"all_{name}", table)
         tables.execute(_OF_RAW_STEPS if process.count else _OF_WINDOWS)

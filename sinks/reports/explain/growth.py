@@ -29,9 +29,9 @@ def check(judged: Judged, selection: Selection, account: Account) -> None:
             tell = partial(_story_of_host, process, row)
             account.costs.append(Cost("memory_growth", process, 0, 1, tell, 0, "host"))
 
-    [(has_allocations,)] = judged.store.sql(
+    [(has_allocations,)] = judged.store.rows(
         "SELECT EXISTS (FROM _spans WHERE kind = 'alloc') OR EXISTS (FROM allocator_readings)"
-    ).fetchall()
+    )
     if not has_allocations:
         return
     for row in judged.fetch(

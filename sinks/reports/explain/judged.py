@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gputrail.schemas.models.reports import Selection
-from gputrail.schemas.store.tables import PHASES_WITH_WAITS
+from gputrail.schemas.store.rows import PHASES_WITH_WAITS
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.filters import literal
 from gputrail.sinks.query.store import Store
@@ -98,20 +98,20 @@ def is_of(process: Process) -> str:
 @contextmanager
 def judging(store: Store, selection: Selection) -> Iterator[Judged]:
     """Choose the rows, and add them up. If any process has steps, no windows are judged."""
-    [(cut_ns,)] = store.sql(
+    [(cut_ns,)] = store.rows(
         f"""SELECT if(count(*) > {MAX_ROWS}, min(start_ns), NULL) FROM (
                 SELECT start_ns FROM _steps
                 WHERE duration_ns IS NOT NULL AND {filters.labelled(selection)}
                   AND {filters.in_time(selection, "start_ns")}
                 ORDER BY start_ns DESC LIMIT {MAX_ROWS + 1})"""
-    ).fetchall()
+    )
     latest = replace(selection, since_ns=cut_ns or selection.since_ns)
     with store.computed("_chosen_steps", f"FROM {filters.view_where('steps', latest)}"):
         yield _judge(Judged(store, latest, "", [], [], 0, cut_ns is not None))
 
 
 def _judge(judged: Judged) -> Judged:
-    starts = judged.store.sql(_starts(judged.selection.since_ns or 0)).fetchall()
+    starts = judged.store.rows(_starts(judged.selection.since_ns or 0))
     most_steps = max((steps for *_, steps in starts), default=0)
     judged = replace(judged, most_steps=most_steps)
     chosen = [

@@ -57,14 +57,14 @@ def explain_requests(
             f"Only about the latest {_MAX_REQUESTS:,} requests for the model were judged. "
             "--until selects earlier ones."
         )
-    [(requests, for_a_model, names)] = store.sql(
+    [(requests, for_a_model, names)] = store.rows(
         f"""SELECT count(*), count(source), count(DISTINCT peers) FILTER (source IS NOT NULL)
             FROM {filters.view_where("_compared_requests", selection)}"""
-    ).fetchall()
+    )
     if not requests:
         return None
     if not for_a_model:
-        if store.sql("SELECT 1 FROM _steps WHERE step IS NOT NULL LIMIT 1").fetchall():
+        if store.rows("SELECT 1 FROM _steps WHERE step IS NOT NULL LIMIT 1"):
             return None  # a job that also answers health checks
         unknown = (
             f"None of the {requests:,} request(s) is known to have called generate, or is vLLM's "
@@ -96,13 +96,13 @@ def explain_requests(
 
 def _start_of_latest(store: Store, selection: Selection) -> int | None:
     """Return the time from which to read, or None if all the selection can be."""
-    found = store.sql(
+    found = store.rows(
         f"""SELECT start_ns FROM _spans
             WHERE (kind = 'marker' AND name = 'gputrail.generation'
                    OR kind = 'span' AND _has_engine_figures(attributes))
               AND {filters.labelled(selection)} AND {filters.in_time(selection, "start_ns")}
             ORDER BY start_ns DESC LIMIT 1 OFFSET {_MAX_REQUESTS}"""
-    ).fetchall()
+    )
     return found[0][0] if found else None
 
 

@@ -50,7 +50,7 @@ def _stretches(judged: Judged) -> list[Stretch]:
     means = ", ".join(f"coalesce(sum({part}_ns) // sum(step_count), 0)" for part in PARTS[:-1])
     named = " + ".join(f"coalesce({part}_ns, 0)" for part in PARTS[:-1])
     width = -(-max(process.count for process in judged.processes) // _MAX_STRETCHES)
-    rows = judged.store.sql(
+    rows = judged.store.rows(
         f"""
         SELECT arg_min(step, start_ns), arg_max(coalesce(last_step, step), start_ns), {means},
                sum(duration_ns - ({named})) // sum(step_count)
@@ -61,7 +61,7 @@ def _stretches(judged: Judged) -> list[Stretch]:
             FROM ({judged.rows}) WHERE step_count > 0
         )
         GROUP BY before // {width} ORDER BY before // {width}"""
-    ).fetchall()
+    )
     return [
         Stretch(first, last, {part: ns for part, ns in zip(PARTS, times, strict=True) if ns})
         for first, last, *times in rows

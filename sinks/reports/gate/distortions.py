@@ -114,7 +114,7 @@ def _lost(store: Store, side: Side) -> dict[str, float]:
     """Heartbeats have running totals, so those around a side's times rule out the rest."""
     chosen = side.selection
     since_ns, until_ns = map(filters.literal, (chosen.since_ns, chosen.until_ns))
-    rows = store.sql(
+    rows = store.rows(
         f"""
         SELECT reason, sum(
             coalesce(least(events, total_after), at_the_end, 'inf') - coalesce(total_before, 0)
@@ -137,7 +137,7 @@ def _lost(store: Store, side: Side) -> dict[str, float]:
         GROUP BY reason HAVING lost_events > 0
         ORDER BY reason
         """
-    ).fetchall()
+    )
     lost = dict(rows)
     # A damaged file names no process, and may have held any rows.
     if any(reason == Loss.DAMAGED_FILE.reason for reason, _ in caveats.lost(store, chosen)):

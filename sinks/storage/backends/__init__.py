@@ -7,19 +7,21 @@ To add one, for an object store that delta-rs can write to:
 3. Return it for that scheme from `backend_of` below.
 4. Accept it beside `s3://` in `destination()` in native/recorder/session/settings.cpp. Otherwise
    imports and queries work, but recordings are addressed to the default store.
-5. If it reads environment variables, add them to `_FOR_BUCKETS` in sinks/web/sql/sandbox.py.
+5. If it reads environment variables, add them to `_FOR_BUCKETS` in sinks/web/children.py.
 
 DuckDB needs nothing more: for_duckdb.py reads every scheme through its backend.
 """
 
 from dataclasses import replace
 from pathlib import Path
-
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from gputrail.schemas.store.locations import Location, location_of
 from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.backends.folder import Folder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def backend_of(location: Location) -> Backend:
@@ -41,6 +43,6 @@ def locate(file: str) -> tuple[Backend, str]:
     return backend_of(replace(found, key="")), found.key
 
 
-def open_file(file: str) -> pa.NativeFile:
+def open_file(file: str) -> "pa.NativeFile":
     backend, name = locate(file)
     return backend.open(name)

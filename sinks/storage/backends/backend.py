@@ -6,12 +6,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import NamedTuple
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store.locations import Location
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 LOG = "_delta_log"
 MAINTENANCE = "_maintenance"
@@ -60,7 +61,7 @@ def one_line(text: str) -> str:
 class Draft(ABC):
     """A new data file, while it is being written."""
 
-    sink: pa.NativeFile  # Parquet's writer writes to this
+    sink: "pa.NativeFile"  # Parquet's writer writes to this
     is_visible: bool  # whether other processes can see the file yet
 
     @abstractmethod
@@ -116,7 +117,7 @@ class Backend(ABC):
         """Returns the whole content of a file."""
 
     @abstractmethod
-    def open(self, name: str) -> pa.NativeFile:
+    def open(self, name: str) -> "pa.NativeFile":
         """Opens a file for reading at any offset."""
 
     @abstractmethod

@@ -10,9 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, BinaryIO
 
 from gputrail.schemas.errors import StoreError
 from gputrail.schemas.store.private_files import make_private_folder
@@ -27,6 +25,9 @@ from gputrail.sinks.storage.backends.backend import (
 )
 from gputrail.sinks.storage.backends.modes import make_folder, set_permissions
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 LEASE_SECONDS = 30.0
 
 
@@ -38,12 +39,18 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def _arrow_file(path: Path, mode: str) -> "pa.NativeFile":
+    import pyarrow as pa  # a query opens its files through DuckDB, and need not wait for this
+
+    return pa.OSFile(os.fsencode(path), mode)
+
+
 class _Draft(Draft):
     is_visible = True
 
     def __init__(self, store: Path, name: str) -> None:
         self._store, self._name = store, Path(name)
-        self.sink = pa.OSFile(os.fsencode(store / name), "wb")
+        self.sink = _arrow_file(store / name, "wb")
         set_permissions(store, store / name)
 
     def publish(self) -> Status:
@@ -111,8 +118,8 @@ class Folder(Backend):
     def read(self, name: str) -> bytes:
         return (self.location / name).read_bytes()
 
-    def open(self, name: str) -> pa.NativeFile:
-        return pa.OSFile(os.fsencode(self.location / name))
+    def open(self, name: str) -> "pa.NativeFile":
+        return _arrow_file(self.location / name, "rb")
 
     def write(self, name: str, content: bytes) -> None:
         path = self._with_folder(name)

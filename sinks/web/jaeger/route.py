@@ -5,13 +5,11 @@ import re
 import time
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Query
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Query, Response
 
 from gputrail.schemas.errors import GputrailError, QueryError
-from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.jaeger import search
 from gputrail.sinks.web.jaeger.traces import TraceId, traces
 from gputrail.sinks.web.readers import Readers
@@ -72,27 +70,29 @@ def _trace_id(text: str) -> TraceId:
 def jaeger_router(readers: Readers) -> APIRouter:
     routes = APIRouter(prefix="/api", tags=["Jaeger"])
 
-    def answer(ask: Callable[[Store], list[Any]], counted: bool = False) -> JSONResponse:
-        reply: dict[str, Any] = {"data": None, "total": 0, "limit": 0, "offset": 0, "errors": None}
+    def answer(ask: Callable[[], bytes], counted: bool = False) -> Response:
+        """A trace is megabytes of JSON, so the reader's text is passed on and not parsed."""
+        data, total, errors, code = b"null", 0, None, 200
         try:
-            with readers.store() as store:
-                data = ask(store)
+            data = ask()
+            total = len(json.loads(data)) if counted else 0
         except GputrailError as error:
             code = 400 if isinstance(error, QueryError) else 503
             if isinstance(error, _NotFound):
                 code = 404
-            return JSONResponse(reply | {"errors": [{"code": code, "msg": str(error)}]}, code)
-        return JSONResponse(reply | {"data": data, "total": len(data) if counted else 0})
+            errors = [{"code": code, "msg": str(error)}]
+        rest = json.dumps({"total": total, "limit": 0, "offset": 0, "errors": errors}).encode()
+        return Response(b'{"data":' + data + b"," + rest[1:], code, media_type="application/json")
 
     @routes.get("/services")
-    def services() -> JSONResponse:
+    def services() -> Response:
         """The services that have spans."""
-        return answer(search.services, counted=True)
+        return answer(lambda: readers.ask(search.services), counted=True)
 
     @routes.get("/services/{service:path}/operations")
-    def operations(service: str) -> JSONResponse:
+    def operations(service: str) -> Response:
         """The names of a service's nodes."""
-        return answer(lambda store: search.operations(store, service), counted=True)
+        return answer(lambda: readers.ask(search.operations, service), counted=True)
 
     @routes.get("/traces")
     def search_traces(
@@ -105,10 +105,10 @@ def jaeger_router(readers: Readers) -> APIRouter:
         start: Annotated[str, Query(description="Microseconds since the epoch.")] = "",
         end: str = "",
         limit: str = "",
-    ) -> JSONResponse:
+    ) -> Response:
         """The newest traces in which one execution matches all of these."""
 
-        def ask(store: Store) -> list[Any]:
+        def ask() -> bytes:
             if not service:
                 raise QueryError("parameter 'service' is required")
             wanted = search.Search(
@@ -123,19 +123,19 @@ def jaeger_router(readers: Readers) -> APIRouter:
             )
             if wanted.min_ns > wanted.max_ns:
                 raise QueryError("'maxDuration' should be greater than 'minDuration'")
-            ids = search.find(store, wanted)
-            return traces(store, ids, MAX_SPANS_IN_SEARCH // max(len(ids), 1))
+            return readers.ask(search.found_traces, wanted, MAX_SPANS_IN_SEARCH)
 
         return answer(ask)
 
     @routes.get("/traces/{trace_id}")
-    def trace(trace_id: str) -> JSONResponse:
+    def trace(trace_id: str) -> Response:
         """One trace, by its id in hex."""
 
-        def ask(store: Store) -> list[Any]:
-            if found := traces(store, [_trace_id(trace_id.strip())], MAX_SPANS_IN_TRACE):
-                return found
-            raise _NotFound("trace not found")
+        def ask() -> bytes:
+            found = readers.ask(traces, [_trace_id(trace_id.strip())], MAX_SPANS_IN_TRACE)
+            if found == b"[]":
+                raise _NotFound("trace not found")
+            return found
 
         return answer(ask)
 
@@ -143,13 +143,13 @@ def jaeger_router(readers: Readers) -> APIRouter:
     def dependencies(
         end: Annotated[str, Query(alias="endTs", description="Milliseconds since the epoch.")] = "",
         lookback: Annotated[str, Query(description="Milliseconds; by default a day.")] = "",
-    ) -> JSONResponse:
+    ) -> Response:
         """How often each service called another."""
 
-        def ask(store: Store) -> list[Any]:
+        def ask() -> bytes:
             until_ns = _integer("endTs", end, time.time_ns(), 10**6)
             since_ns = until_ns - _integer("lookback", lookback, 24 * _UNIT_NS["h"], 10**6)
-            return search.dependencies(store, max(since_ns, 0), until_ns)
+            return readers.ask(search.dependencies, max(since_ns, 0), until_ns)
 
         return answer(ask)
 

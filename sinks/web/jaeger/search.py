@@ -1,10 +1,11 @@
 """Finding services, operations, traces and dependencies. Rollups say where to look."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from gputrail.sinks.query.filters import all_of, has_labels, literal
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.web.jaeger.traces import COLUMN_TAGS, NO_SERVICE, Json, TraceId
+from gputrail.sinks.web.jaeger.traces import COLUMN_TAGS, NO_SERVICE, Json, TraceId, traces
 
 MAX_NAMES = 2000
 
@@ -50,13 +51,13 @@ def find(store: Store, search: Search) -> list[TraceId]:
     """The traces with the newest executions that match, newest first."""
     node = all_of(_of_service(search.service), has_labels(name=search.operation or None))
     failed = "AND error_count > 0" if search.tags.get("error") == "true" else ""
-    windows = store.sql(
+    windows = store.rows(
         f"""SELECT DISTINCT window_ns, window_ns + _length(window_length_ns) - 1 FROM _rollups
             WHERE {node} {failed}
               AND _in_windows(window_ns, window_length_ns, {search.since_ns}, {search.until_ns + 1})
               AND max_time_ns >= {search.min_ns} AND min_time_ns <= {search.max_ns}
             ORDER BY 2 DESC, 1"""
-    ).fetchall()
+    )
 
     tagged = all_of(*(_has_tag(store, key, value) for key, value in search.tags.items()))
     found: dict[TraceId, None] = {}
@@ -86,18 +87,24 @@ def _has_tag(store: Store, key: str, value: str) -> str:
     # Each resource is parsed once, and not for each of its spans.
     resources = f"""FROM (SELECT DISTINCT resource FROM _batches)
                     WHERE (resource->>{pointer}) = {wanted}"""
-    if store.sql(f"{resources} LIMIT 1").fetchall():
+    if store.rows(f"{resources} LIMIT 1"):
         ways.append(f"resource IN ({resources})")
     return f"({' OR '.join(ways)})"
 
 
+def found_traces(store: Store, wanted: Search, max_spans: int) -> list[Any]:
+    """The traces that match, which share `max_spans` between them."""
+    ids = find(store, wanted)
+    return traces(store, ids, max_spans // max(len(ids), 1))
+
+
 def dependencies(store: Store, since_ns: int, until_ns: int) -> list[Json]:
     """Calls between services. Only applications' own spans cross from one to another."""
-    [(count,)] = store.sql(
+    [(count,)] = store.rows(
         f"""SELECT count(DISTINCT {_SERVICE}) FROM _rollups
             WHERE kind = 'span'
               AND _in_windows(window_ns, window_length_ns, {since_ns}, {until_ns + 1})"""
-    ).fetchall()
+    )
     if count < 2:
         return []
     rows = store.sql(

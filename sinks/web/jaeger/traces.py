@@ -112,9 +112,9 @@ def traces(store: Store, ids: Sequence[TraceId], max_spans: int) -> list[Json]:
 
 def _all_spans(store: Store, wanted: str, id_: TraceId, max_spans: int) -> _Found | None:
     """Returns None if the trace has over `max_spans`."""
-    rows = store.sql(
+    rows = store.rows(
         f"SELECT {_COLUMNS} FROM (FROM _spans WHERE {wanted} LIMIT {max_spans + 1}) {_IN_ORDER}"
-    ).fetchall()
+    )
     if len(rows) > max_spans:
         return None
     times = [row[2:4] for row in rows] or [(0, 0)]
@@ -124,13 +124,13 @@ def _all_spans(store: Store, wanted: str, id_: TraceId, max_spans: int) -> _Foun
 
 def _longest_spans(store: Store, wanted: str, ids: Sequence[TraceId], max_spans: int) -> _Found:
     # One range around a whole job makes a trace of millions, which must not be sorted.
-    found = store.sql(
+    found = store.rows(
         f"""SELECT trace_id_high, trace_id_low, count(*), min(start_ns), max(start_ns),
                    max_by([span_id, parent_span_id], coalesce(duration_ns, -1), {max_spans}),
                    max_by(span_id, coalesce(duration_ns, -1)) FILTER (parent_span_id IS NULL),
                    max(start_ns + coalesce(duration_ns, 0))
             FROM _spans WHERE {wanted} GROUP BY ALL"""
-    ).fetchall()
+    )
     sizes = {(high, low): size for high, low, size, *_ in found if (high, low) in ids}
     if not sizes:
         return _Found([], {}, 0, 0)
@@ -148,20 +148,20 @@ def _longest_spans(store: Store, wanted: str, ids: Sequence[TraceId], max_spans:
         for id_, spans in longest.items()
         for span_id in (_parents_first(spans, parents[id_])[:max_spans] if id_ in cut else spans)
     ]
-    rows = store.sql(
+    rows = store.rows(
         f"""SELECT {_COLUMNS} FROM {_CHOSEN} WHERE {wanted} {_IN_ORDER}
             LIMIT {sum(min(size, max_spans) for size in sizes.values())}""",
         {"chosen": json.dumps(chosen)},
-    ).fetchall()
+    )
     return _Found(rows, sizes, since_ns, max(row[7] for row in found) + 1)
 
 
 def _partly_folded(store: Store, wanted: str, since_ns: int, until_ns: int) -> set[TraceId]:
     around = f"end_ns >= {since_ns} AND start_ns < {until_ns}"
-    if not store.sql(f"SELECT 1 FROM _folded WHERE {around} LIMIT 1").fetchall():
+    if not store.rows(f"SELECT 1 FROM _folded WHERE {around} LIMIT 1"):
         return set()
     query = _PARTLY_FOLDED.format(wanted=wanted, since_ns=since_ns, until_ns=until_ns)
-    return set(store.sql(query).fetchall())
+    return set(store.rows(query))
 
 
 def _ancestry(store: Store, wanted: str, spans: dict[TraceId, _Parents]) -> dict[TraceId, _Parents]:
@@ -172,11 +172,11 @@ def _ancestry(store: Store, wanted: str, spans: dict[TraceId, _Parents]) -> dict
         missing = [ids for ids in unseen if ids[2] and ids[2] not in known[ids[:2]]]
         if not missing:
             break
-        rows = store.sql(
+        rows = store.rows(
             f"""SELECT trace_id_high, trace_id_low, span_id, any_value(parent_span_id)
                 FROM {_CHOSEN} WHERE {wanted} GROUP BY ALL""",
             {"chosen": json.dumps(missing)},
-        ).fetchall()
+        )
         for high, low, span_id, parent in rows:
             known[high, low][span_id] = parent
         unseen = {(high, low, parent) for high, low, _, parent in rows}

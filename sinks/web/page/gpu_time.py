@@ -7,7 +7,7 @@ once count twice. A pair is one process on one device, as processes see only the
 import numpy as np
 from numpy.typing import NDArray
 
-from gputrail.schemas.store.tables import WINDOW_NS
+from gputrail.schemas.store.rows import WINDOW_NS
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.scope import Json, TimeAxis, TimeRange, fetch
 

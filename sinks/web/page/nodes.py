@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
-from gputrail.schemas.store.tables import BUCKETS_PER_DOUBLING, WINDOW_NS, ZERO_BUCKET
+from gputrail.schemas.store.rows import BUCKETS_PER_DOUBLING, WINDOW_NS, ZERO_BUCKET
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.scope import (
     MAX_BINS,

@@ -3,28 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import JSONResponse
 
 from gputrail.schemas.errors import QueryError
-from gputrail.schemas.models.reports import Basis, Selection
-from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports import diff
-from gputrail.sinks.reports.runs import only_run
-from gputrail.sinks.web.page import contents, flame, nodes, timeline
-from gputrail.sinks.web.page.gpu_time import gpu_time
-from gputrail.sinks.web.page.memory import memory
-from gputrail.sinks.web.page.scope import Json, Scope, TimeRange, with_display_names
+from gputrail.schemas.models.reports import Basis
+from gputrail.sinks.web.page import answers, contents, flame, nodes, timeline
+from gputrail.sinks.web.page.scope import Json, Scope
 from gputrail.sinks.web.readers import Readers
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FRESH = {"Cache-Control": "no-cache"}
 _LAST_NS = 2**63 - 1
-_PICKERS = diff.Controls(
-    per_process="“Per process”", choose_service="under “Service”", service="the service"
-)
 
 _Instant = Annotated[int, Query(ge=0, le=_LAST_NS)]
 
@@ -72,17 +64,14 @@ def _files() -> APIRouter:
 def _data(readers: Readers) -> APIRouter:
     routes = APIRouter()
 
-    def answer(query: Callable[[Store], Any], run: str | None = None) -> Response:
-        with readers.store() as store, only_run(store, run):
-            found = query(store)
-        return JSONResponse(found, headers=_FRESH)
+    def answer(
+        query: Callable[..., object], *arguments: object, run: str | None = None
+    ) -> Response:
+        body = readers.ask(query, *arguments, run=run)
+        return Response(body, headers=_FRESH, media_type="application/json")
 
-    def answer_over(scope: Scope, query: Callable[[Store, TimeRange], Json]) -> Response:
-        def described(store: Store) -> Json:
-            time_range = TimeRange.of(store, scope)
-            return time_range.describe() | query(store, time_range)
-
-        return answer(described, scope.run)
+    def answer_over(scope: Scope, query: Callable[..., Json], *arguments: object) -> Response:
+        return answer(answers.over_time, scope, query, *arguments, run=scope.run)
 
     @routes.get("/sources")
     def sources() -> Response:
@@ -94,37 +83,31 @@ def _data(readers: Readers) -> APIRouter:
 
     @routes.get("/losses")
     def losses(scope: _Chosen) -> Response:
-        return answer(lambda store: contents.losses(store, scope), scope.run)
+        return answer(contents.losses, scope, run=scope.run)
 
     @routes.get("/overview")
     def overview(scope: _Chosen) -> Response:
-        return answer_over(scope, _overview)
+        return answer_over(scope, answers.overview)
 
     @routes.get("/node")
     def node(scope: _Chosen, kind: str, name: str) -> Response:
-        return answer_over(
-            scope, lambda store, time_range: nodes.charts(store, time_range, kind, name)
-        )
+        return answer_over(scope, nodes.charts, kind, name)
 
     @routes.get("/slowest")
     def slowest(scope: _Chosen, kind: str, name: str) -> Response:
-        return answer(
-            lambda store: nodes.slowest(store, TimeRange.of(store, scope), kind, name), scope.run
-        )
+        return answer(answers.slowest, scope, kind, name, run=scope.run)
 
     @routes.get("/flame")
     def frames(scope: _Chosen, measure: flame.Measure = "host") -> Response:
-        return answer_over(scope, lambda store, time_range: flame.flame(store, time_range, measure))
+        return answer_over(scope, flame.flame, measure)
 
     @routes.get("/processes")
     def processes(scope: _Chosen) -> Response:
-        return answer(lambda store: timeline.processes(store, scope), scope.run)
+        return answer(timeline.processes, scope, run=scope.run)
 
     @routes.get("/timeline")
     def events(scope: _Chosen, process: str | None = None, around: int | None = None) -> Response:
-        return answer(
-            lambda store: timeline.events(store, replace(scope, process=process), around), scope.run
-        )
+        return answer(timeline.events, replace(scope, process=process), around, run=scope.run)
 
     @routes.get("/event")
     def event(
@@ -137,26 +120,10 @@ def _data(readers: Readers) -> APIRouter:
     ) -> Response:
         wanted = {"process": process, "kind": kind, "name": name, "number": number}
         times = {"start": start, "duration": duration}
-        return answer(lambda store: timeline.details(store, wanted | times))
+        return answer(timeline.details, wanted | times)
 
     @routes.get("/diff")
     def compare(a: str, b: str, service: str = "", per: Basis | None = None) -> Response:
-        def compared(store: Store) -> Json:
-            before, after = (
-                diff.side_named(store, name, Selection(service or None)) for name in (a, b)
-            )
-            found = diff.compare(store, before, after, per, _PICKERS)
-            rows = with_display_names(diff.with_verdicts(found.nodes).to_arrow_table().to_pylist())
-            return {"basis": found.basis, "summary": found.summary, "nodes": rows}
-
-        return answer(compared)
+        return answer(answers.compare, a, b, service, per)
 
     return routes
-
-
-def _overview(store: Store, time_range: TimeRange) -> Json:
-    charts = {"gpu": gpu_time(store, time_range), "memory": memory(store, time_range)}
-    around = nodes.running(store, time_range) | {
-        "processes": contents.processes(store, time_range.scope)
-    }
-    return nodes.table(store, time_range) | charts | around

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gputrail.schemas.models.reports import Selection
-from gputrail.schemas.store.tables import (
+from gputrail.schemas.store.rows import (
     BUCKETS_PER_DOUBLING,
     COARSE_WINDOW_NS,
     WINDOW_NS,
@@ -36,7 +36,7 @@ def window_of(time_ns: int, length_ns: int = WINDOW_NS) -> int:
 
 
 def fetch(store: Store, query: str, **parameters: Any) -> list[Any]:
-    return store.sql(query, parameters or None).fetchall()
+    return store.rows(query, parameters or None)
 
 
 def with_display_names(nodes: list[Json]) -> list[Json]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputrail.schemas import native
-from gputrail.schemas.store.tables import WINDOW_NS
+from gputrail.schemas.store.rows import WINDOW_NS
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.web.page.folded import ON_STREAM, folded_times
 from gputrail.sinks.web.page.scope import Json, Scope, fetch, records, with_display_names

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.backends.backend import Backend
 from gputrail.sinks.storage.delta_log import commit_name
 

@@ -14,7 +14,7 @@ from prometheus_client.core import Metric
 
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.errors import message_of
 from gputrail.sinks.storage.delta import DeltaStore

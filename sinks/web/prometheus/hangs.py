@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus.labels import label

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
-from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import BUCKETS_PER_DOUBLING, TOO_LARGE
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.web.prometheus.labels import OTHER, Labels, label
 
@@ -33,7 +33,7 @@ _NODES = f"""
         FROM _rollups
     ), cells AS (
         SELECT service, version, kind, name, sum(cell.count) AS count,
-               least(greatest(ceil(cell.bucket / {tables.BUCKETS_PER_DOUBLING})::INTEGER
+               least(greatest(ceil(cell.bucket / {BUCKETS_PER_DOUBLING})::INTEGER
                               - {_DOUBLINGS.start}, 0), {len(_DOUBLINGS)}) AS bucket
         FROM (SELECT service, version, kind, name, unnest(histogram) AS cell FROM labelled)
         GROUP BY ALL
@@ -41,7 +41,7 @@ _NODES = f"""
         SELECT service, version, kind, name, list((bucket, count)) AS cells FROM cells GROUP BY ALL
     ), totals AS (
         SELECT service, version, kind, name,
-               [{", ".join(f"sum(nullif({name}, {tables.TOO_LARGE}))" for name in _SUMS)}] AS sums
+               [{", ".join(f"sum(nullif({name}, {TOO_LARGE}))" for name in _SUMS)}] AS sums
         FROM labelled GROUP BY ALL
     )
     SELECT service, version, kind, name, sums, cells

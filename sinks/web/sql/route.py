@@ -13,8 +13,10 @@ from starlette.types import Receive, Scope, Send
 
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import BadRequest, QueryError, ServerBusy
-from gputrail.sinks.web.readers import Readers
-from gputrail.sinks.web.sql.sandbox import Answer, Sandbox
+from gputrail.schemas.models.reports import KernelRules
+from gputrail.schemas.store.rows import RowKind
+from gputrail.sinks.storage.delta_reader import DeltaReader
+from gputrail.sinks.web.children import Answer, Children
 from gputrail.sinks.web.sql.sandboxed import Job
 
 _MAX_BODY_BYTES = 1 << 20
@@ -79,14 +81,16 @@ class _Reply(Response):
             self._done()
 
 
-def sql_router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRouter:
+def sql_router(sandbox: Children, settings: Settings) -> APIRouter:
     routes = APIRouter(tags=["SQL"])
     # It has threads of its own, so that waiting queries do not hold up the other routes.
     threads, slots = ThreadPoolExecutor(_MAX_WAITING), asyncio.Semaphore(_MAX_WAITING)
+    store, refreshing = DeltaReader(settings.store), threading.Lock()
 
     def run(asked: Query, form: str, abandoned: threading.Event) -> Answer:
-        with readers.store() as store:
-            files = {kind.value: paths for kind, paths in store.latest_files().items()}
+        with refreshing:
+            store.refresh()
+            files = {kind: store.files(kind) for kind in RowKind}
         most = settings.http_query_rows
         may_truncate = asked.limit is not None
         job = Job(
@@ -94,11 +98,9 @@ def sql_router(readers: Readers, sandbox: Sandbox, settings: Settings) -> APIRou
             form,
             most if asked.limit is None else min(asked.limit, most),
             may_truncate,
-            settings.http_query_seconds,
-            settings.http_query_bytes,
             str(settings.store.resolve()),
             files,
-            {"comm_kernels": settings.comm_kernels, "compute_kernels": settings.compute_kernels},
+            KernelRules(settings.comm_kernels, settings.compute_kernels),
         )
         return sandbox.run(job, abandoned)
 

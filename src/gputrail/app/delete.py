@@ -14,6 +14,7 @@ from gputrail.pipeline.stages import deletions
 from gputrail.pipeline.stages.deletions import LAUNCH, PROCESS, Target
 from gputrail.schemas.errors import QueryError, StoreError
 from gputrail.schemas.store.locations import Location
+from gputrail.sinks.query.connection import scratch
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.runs import find_run
 from gputrail.sinks.storage.delta import DeltaStore
@@ -62,7 +63,7 @@ class Choice:
 
 def choose_run(store: Store, typed: str) -> Choice:
     query = "SELECT process, launch FROM _run_members WHERE run = ?"
-    members = store.sql(query, [find_run(store, typed)]).fetchall()
+    members = store.rows(query, [find_run(store, typed)])
     targets = {Target(PROCESS, process) for process, _ in members}
     targets |= {Target(LAUNCH, launch) for _, launch in members if launch}
     return _choice(store, targets, None, None)
@@ -71,7 +72,7 @@ def choose_run(store: Store, typed: str) -> Choice:
 def choose_version(store: Store, service: str, version: str) -> Choice:
     service, version = (text.encode(errors="replace").decode() for text in (service, version))
     targets = set()
-    found = store.sql(_LABELLED, {"service": service, "version": version}).fetchall()
+    found = store.rows(_LABELLED, {"service": service, "version": version})
     for process, launch, is_recorder, other_version in found:
         if is_recorder and other_version is not None:
             raise QueryError(
@@ -99,7 +100,7 @@ def _choice(store: Store, targets: set[Target], service: str | None, version: st
         "service": service,
         "version": version,
     }
-    return Choice(list(targets), duckdb.from_arrow(store.sql(_LISTING, given).to_arrow_table()))
+    return Choice(list(targets), scratch().from_arrow(store.sql(_LISTING, given).to_arrow_table()))
 
 
 def delete(folder: Location, targets: list[Target], stopping: threading.Event) -> None:

@@ -17,7 +17,7 @@ from gputrail.producers.importers.import_task import ImportTask
 from gputrail.producers.importers.version_labels import ImportedFile
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.store import attributes
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 
 

@@ -9,10 +9,10 @@ from functools import partial
 
 from gputrail.app.maintain import maintaining
 from gputrail.app.reconnect import Report, keep_connected, keep_trying, warn_of_outage
-from gputrail.pipeline.spool.share import SpoolShare
+from gputrail.pipeline.spool.share import SpoolShare, share_of_a_query
 from gputrail.pipeline.spool.source import SpoolSource
 from gputrail.pipeline.worker import Ingested, Worker
-from gputrail.schemas.config.settings import Settings, load_settings
+from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import StoreError, StoreRefused
 from gputrail.schemas.store.locations import BucketPath
 from gputrail.sinks.storage.delta import DeltaStore
@@ -39,20 +39,16 @@ def ingest(
         return fill(store, settings, once, stopping or threading.Event(), report)
 
 
-def share_of_a_query(settings: Settings, *, is_quiet: bool = False) -> SpoolShare:
-    """Returns what a query takes in. A spool that its command line names is meant for its store."""
-    usual = load_settings(**settings.model_dump(exclude={"spool"}))
-    return SpoolShare(settings, takes_defaults=settings.spool != usual.spool, is_quiet=is_quiet)
-
-
-def take_in(spool: SpoolShare, settings: Settings) -> bool:
-    """Store what waits in this share of the spool. Returns whether there was anything."""
+def take_in(spool: SpoolShare, settings: Settings) -> None:
+    """Store what waits in this share of the spool, with the totals that recorders hold back."""
     spool.ask_for_held_totals()
-    if not spool.waiting():
-        return False
+    if spool.waiting():
+        store_waiting(spool, settings)
+
+
+def store_waiting(spool: SpoolShare, settings: Settings) -> None:
     store = DeltaStore.open_or_create(settings.store)
     Worker(store, SpoolSource(spool), settings.commit_seconds).catch_up(threading.Event())
-    return True
 
 
 def _from_spool(

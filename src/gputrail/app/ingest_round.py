@@ -35,7 +35,8 @@ def _ingest_and_maintain(lock: int, job_ended: threading.Event) -> None:
     from gputrail.pipeline.maintenance.maintainer import BRIEF, Effort, Maintainer
     from gputrail.pipeline.maintenance.plan import Limits
     from gputrail.schemas.config.settings import load_settings
-    from gputrail.sinks.storage.delta import DeltaStore, store_exists
+    from gputrail.sinks.storage.delta import DeltaStore
+    from gputrail.sinks.storage.delta_reader import store_exists
 
     settings = load_settings()
     try:

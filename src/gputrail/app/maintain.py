@@ -97,9 +97,9 @@ def _report(error: Exception) -> None:
 
 def verify_store(settings: Settings, *, set_aside: bool) -> verify.Verdict:
     store = DeltaStore(settings.store)
-    verdict = verify.verify(store)
+    verdict = verify.verify(store, settings.query_bytes)
     if not (set_aside and verdict.damaged):
         return verdict
     for found in verdict.damaged:
         damage.set_aside(store, found)
-    return verify.verify(store)
+    return verify.verify(store, settings.query_bytes)

@@ -13,6 +13,6 @@ def own_command(name: str, settings: Settings, *passed_on: str) -> list[str]:
     words.append(name)
     for setting in passed_on:
         value = str(getattr(settings, setting))
-        if setting in settings.model_fields_set and value != os.environ.get(variable_of(setting)):
+        if setting in settings.given and value != os.environ.get(variable_of(setting)):
             words += [flag_of(setting), value]
     return words

@@ -2,17 +2,16 @@
 
 import logging
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from gputrail.app.ingest import share_of_a_query, take_in
-from gputrail.app.maintain import maintain_briefly
-from gputrail.pipeline.maintenance.maintainer import COMPACTING
-from gputrail.pipeline.spool.share import SpoolShare
+from gputrail.pipeline.spool.share import SpoolShare, share_of_a_query
 from gputrail.schemas.config.settings import Settings, load_settings
 from gputrail.schemas.errors import SpoolError, StoreError
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.storage.delta import store_exists
+from gputrail.sinks.storage.delta_reader import store_exists
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +26,24 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
     """
     settings = load_settings(store=path, spool=spool)
     if spool is not None:
-        settings = settings.model_copy(update={"kafka": None})
+        settings = replace(settings, kafka=None)
     take_in_spool = partial(
         _take_in_spool, SpoolShare(settings, takes_defaults=spool is not None), settings
     )
     take_in_spool()
-    return Store(settings.store, take_in_spool, kernel_rules(settings))
+    return store_of(settings, take_in_spool)
 
 
 def open_for_command(settings: Settings) -> Store:
-    """Take in what was recorded for the store, and open it."""
+    """Take in what was recorded for the store, and open it. All queries see the same commits."""
     _take_in_spool(share_of_a_query(settings), settings)
-    return Store(settings.store, rules=kernel_rules(settings))
+    store = store_of(settings)
+    store.freeze()
+    return store
+
+
+def store_of(settings: Settings, before_query: Callable[[], None] | None = None) -> Store:
+    return Store(settings.store, before_query, kernel_rules(settings), settings.query_bytes)
 
 
 def kernel_rules(settings: Settings) -> KernelRules:
@@ -49,9 +54,20 @@ def _take_in_spool(spool: SpoolShare, settings: Settings) -> None:
     if settings.kafka is not None:  # workers fill the store
         return
     try:
-        if take_in(spool, settings):
-            maintain_briefly(settings, COMPACTING)
+        spool.ask_for_held_totals()
+        if spool.waiting():
+            _ingest(spool, settings)
     except (SpoolError, StoreError) as error:
         if not store_exists(settings.store):
             raise
         log.warning("newer events may be missing: %s", error)
+
+
+def _ingest(spool: SpoolShare, settings: Settings) -> None:
+    """The pipeline takes longer to load than a small query to run, so it is loaded only here."""
+    from gputrail.app.ingest import store_waiting
+    from gputrail.app.maintain import maintain_briefly
+    from gputrail.pipeline.maintenance.maintainer import COMPACTING
+
+    store_waiting(spool, settings)
+    maintain_briefly(settings, COMPACTING)

@@ -5,11 +5,11 @@ import os
 import threading
 from contextlib import suppress
 
+from gputrail.app.query import store_of
 from gputrail.schemas.config.settings import Settings
-from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.explain.output.shell import command_line
 from gputrail.sinks.reports.hangs import describe_open_hangs
-from gputrail.sinks.storage.delta import store_exists
+from gputrail.sinks.storage.delta_reader import store_exists
 
 # `run` looks for no other stall meanwhile, and reads the answer only once it has all been written.
 _LONGEST_SECONDS = 120
@@ -25,15 +25,14 @@ def print_hangs(settings: Settings, launch: str, hangs_command: list[str]) -> No
     deadline = threading.Timer(_LONGEST_SECONDS, os._exit, [0])  # it is only reading
     deadline.start()
     try:
-        with Store(settings.store) as store:
+        with store_of(settings) as store:
             store.freeze()
-            store.sql("SET temp_directory = ''")  # or DuckDB could leave files in the job's folder
             hangs = [
                 (
                     key,
                     f"{_shortened(text)}\nFor more: {command_line([*hangs_command, '--run', run])}",
                 )
-                for (run,) in store.sql(_RUNS_OF_LAUNCH, {"launch": launch}).fetchall()
+                for (run,) in store.rows(_RUNS_OF_LAUNCH, {"launch": launch})
                 for key, text in describe_open_hangs(store, run)
             ]
     except Exception:  # the job's log is no place for our traceback, and `hangs` gives the cause

@@ -4,10 +4,9 @@ import os
 import threading
 from contextlib import suppress
 
-from gputrail.app.query import kernel_rules
+from gputrail.app.query import store_of
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.reports import Selection
-from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.explain import answer
 from gputrail.sinks.reports.explain.output.brief import brief_lines
 from gputrail.sinks.reports.explain.output.shell import command_line
@@ -38,10 +37,9 @@ def print_summary(settings: Settings, launch: str, explain_command: list[str]) -
     deadline = threading.Timer(settings.summary_seconds, give_up)
     deadline.start()
     try:
-        with Store(settings.store, rules=kernel_rules(settings)) as store:
+        with store_of(settings) as store:
             store.freeze()
-            store.sql("SET temp_directory = ''")  # or DuckDB could leave files in the job's folder
-            found = store.sql(_RUN_TO_SPEAK_FOR, {"launch": launch}).fetchall()
+            found = store.rows(_RUN_TO_SPEAK_FOR, {"launch": launch})
             if not found:
                 return
             run, goes_on = found[0]

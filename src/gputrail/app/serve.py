@@ -17,18 +17,18 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import ClientDisconnect
 
 from gputrail.app.background import Background
-from gputrail.app.ingest import share_of_a_query
-from gputrail.app.query import kernel_rules
+from gputrail.app.query import kernel_rules, store_of
 from gputrail.pipeline.spool.files import Spool
 from gputrail.pipeline.spool.inbox import Inbox
+from gputrail.pipeline.spool.share import share_of_a_query
 from gputrail.producers.receiver import route as otlp
 from gputrail.schemas.config.settings import Settings, variable_of
 from gputrail.schemas.errors import BadRequest, GputrailError, QueryError, SettingsError, SpoolError
 from gputrail.schemas.models.health import PipelineHealth
 from gputrail.schemas.store.locations import BucketPath
 from gputrail.sinks.query.errors import message_of
-from gputrail.sinks.query.store import Store
 from gputrail.sinks.storage.delta import DeltaStore
+from gputrail.sinks.web.children import Children, Limits
 from gputrail.sinks.web.guard import Guard
 from gputrail.sinks.web.jaeger.route import jaeger_router
 from gputrail.sinks.web.page.routes import page_router
@@ -36,10 +36,12 @@ from gputrail.sinks.web.peers import PeerCheckingProtocol
 from gputrail.sinks.web.prometheus.route import metrics_router
 from gputrail.sinks.web.readers import Readers
 from gputrail.sinks.web.sql.route import sql_router
-from gputrail.sinks.web.sql.sandbox import Sandbox
+from gputrail.sinks.web.sql.sandboxed import Job
 from gputrail.sinks.web.tokens import Token, token_of
 
 log = logging.getLogger(__name__)
+
+_SQL_PROCESSES, _READERS = 2, 4
 
 
 def _refuse(request: Request, status: int, message: str) -> Response:
@@ -70,8 +72,8 @@ def make_app(
     settings: Settings,
     token: Token,
     background: Background,
-    sandbox: Sandbox,
-    stopping: threading.Event,
+    sandbox: Children,
+    readers: Readers,
 ) -> FastAPI:
     # FastAPI's own pages for the description would load scripts from the internet.
     app = FastAPI(title="gputrail", version=version("gputrail"), docs_url=None, redoc_url=None)
@@ -100,13 +102,6 @@ def make_app(
         background.report("receiving", None)
 
     receiver = otlp.Receiver(put, settings.http_body_bytes)
-    readers = Readers(
-        lambda: Store(settings.store, rules=kernel_rules(settings)),
-        settings.http_query_seconds,
-        stopping,
-    )
-    with readers.store():  # so that a store or a rule that cannot be used stops the start
-        pass
 
     def health() -> PipelineHealth:
         waiting = share.backlog()
@@ -126,7 +121,7 @@ def make_app(
         return JSONResponse({"status": "failing" if failing else "ok"}, 503 if failing else 200)
 
     app.include_router(receiver.router)
-    app.include_router(sql_router(readers, sandbox, settings))
+    app.include_router(sql_router(sandbox, settings))
     app.include_router(metrics_router(settings, health))
     app.include_router(jaeger_router(readers))
     app.include_router(page_router(readers))
@@ -152,14 +147,22 @@ def _listen(settings: Settings) -> socket.socket:
 def serve(settings: Settings, stopping: threading.Event) -> None:
     """Blocks until `stopping` is set."""
     token = token_of(settings)
-    sandbox = Sandbox(stopping, reads_bucket=isinstance(settings.store, BucketPath))
-    with _listen(settings) as listener, closing(sandbox):
+    limits = Limits(settings.http_query_seconds, settings.http_query_bytes)
+    sandbox, children = (
+        Children(
+            module, count, limits, stopping, reads_bucket=isinstance(settings.store, BucketPath)
+        )
+        for module, count in [(Job.__module__, _SQL_PROCESSES), (Readers.__module__, _READERS)]
+    )
+    readers = Readers(children, settings.store, kernel_rules(settings))
+    with _listen(settings) as listener, closing(sandbox), closing(children):
         DeltaStore.open_or_create(settings.store)
+        store_of(settings).close()  # so that a rule that cannot be used stops the start
         with suppress(SpoolError):  # a store can be read without it; the receiver will say so
             Spool(settings.spool).prepare()
         background = Background(settings)
         config = uvicorn.Config(
-            make_app(settings, token, background, sandbox, stopping),
+            make_app(settings, token, background, sandbox, readers),
             http=PeerCheckingProtocol,
             log_level="error",
             proxy_headers=False,

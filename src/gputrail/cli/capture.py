@@ -4,17 +4,19 @@ import logging
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
+import click
+from click.exceptions import Exit
 
 from gputrail.cli import capture_topology
 from gputrail.cli.options import (
     KAFKA,
     KERNEL_RULES,
-    FormatOption,
-    HostOption,
-    VersionOption,
+    Choice,
+    filter_option,
+    format_option,
     limit_option,
     with_settings,
 )
@@ -22,6 +24,7 @@ from gputrail.cli.querying import warn
 from gputrail.cli.signals import exit_on_signal
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.errors import RequestError
+from gputrail.schemas.models.capture_mechanism import CaptureMechanism
 from gputrail.schemas.models.reports import CaptureRows, Format
 
 if TYPE_CHECKING:
@@ -43,44 +46,66 @@ class Output:
     form: Format
 
 
-def _switch(name: str, help_text: str) -> Any:
-    return typer.Option(f"--{name}", help=help_text)
-
-
+@click.option("--service", help="The service to trace.")
+@click.option("--duration", type=float, metavar="SECONDS", help="How long to trace, up to 600.")
+@click.option(
+    "--rank", type=int, multiple=True, metavar="R", help="Only this rank. May be repeated."
+)
+@filter_option("version", "Only this version.")
+@filter_option("host", "Only this host.")
+@click.option("--step", is_flag=True, help="Break down each step of each worker.")
+@click.option("--kernel", is_flag=True, help="Keep every kernel, copy and memset.")
+@click.option("--extended", is_flag=True, help="Record PyTorch's operators.")
+@click.option("--gpu", is_flag=True, help="Take device readings and stream times.")
+@click.option("--sample", is_flag=True, help="Sample Python's stacks.")
+@click.option(
+    "--wait", type=float, metavar="SECONDS", help="How long to wait for answers. Default: 3, or 5."
+)
+@click.option(
+    "--id", "earlier", metavar="ID", help="Only print the summary of this earlier capture."
+)
+@click.option(
+    "--show", type=Choice(CaptureRows), help="Only this part. For CSV and JSON: processes."
+)
+@limit_option("Rows. Default: 10, or all of --show.")
+@click.option(
+    "--topology", type=Path, metavar="FILE", help="Capture the serving topology in this TOML file."
+)
+@click.option(
+    "--mechanism",
+    type=Choice(CaptureMechanism),
+    help="How to. Default: the file's, or managed_collection.",
+)
+@click.option(
+    "--output",
+    "-o",
+    "folder",
+    type=Path,
+    metavar="DIR",
+    help="Where its folder is made. Default: gputrail/captures under XDG_DATA_HOME.",
+)
+@format_option
 @with_settings("store", "spool", *KERNEL_RULES, *KAFKA)
 def capture(
     settings: Settings,
-    service: Annotated[str | None, typer.Option(help="The service to trace.")] = None,
-    duration: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="How long to trace, up to 600.")
-    ] = None,
-    rank: Annotated[
-        list[int] | None, typer.Option(metavar="R", help="Only this rank. May be repeated.")
-    ] = None,
-    version: VersionOption = None,
-    host: HostOption = None,
-    step: Annotated[bool, _switch("step", "Break down each step of each worker.")] = False,
-    kernel: Annotated[bool, _switch("kernel", "Keep every kernel, copy and memset.")] = False,
-    extended: Annotated[bool, _switch("extended", "Record PyTorch's operators.")] = False,
-    gpu: Annotated[bool, _switch("gpu", "Take device readings and stream times.")] = False,
-    sample: Annotated[bool, _switch("sample", "Sample Python's stacks.")] = False,
-    wait: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="How long to wait for answers. Default: 3, or 5."),
-    ] = None,
-    earlier: Annotated[
-        str | None,
-        typer.Option("--id", metavar="ID", help="Only print the summary of this earlier capture."),
-    ] = None,
-    show: Annotated[
-        CaptureRows | None,
-        typer.Option(case_sensitive=False, help="Only this part. For CSV and JSON: processes."),
-    ] = None,
-    limit: Annotated[int | None, limit_option("Rows. Default: 10, or all of --show.")] = None,
-    topology: capture_topology.TopologyOption = None,
-    mechanism: capture_topology.MechanismOption = None,
-    folder: capture_topology.OutputOption = None,
-    form: FormatOption = Format.TABLE,
+    service: str | None,
+    duration: float | None,
+    rank: tuple[int, ...],
+    version: str | None,
+    host: str | None,
+    step: bool,
+    kernel: bool,
+    extended: bool,
+    gpu: bool,
+    sample: bool,
+    wait: float | None,
+    earlier: str | None,
+    show: CaptureRows | None,
+    limit: int | None,
+    topology: Path | None,
+    mechanism: CaptureMechanism | None,
+    folder: Path | None,
+    form: Format,
 ) -> None:
     """Trace running processes more deeply for a while, and print what was found.
 
@@ -93,7 +118,7 @@ def capture(
         if rank or any(switches) or others != {None}:
             raise RequestError("--topology goes only with --mechanism, --output and --format.")
         ended = capture_topology.run(settings, topology, mechanism, folder, form, INCOMPLETE)
-        raise typer.Exit(ended)
+        raise Exit(ended)
     if mechanism or folder:
         raise RequestError("--mechanism and --output are for a topology: add --topology FILE.")
     if earlier is not None:
@@ -107,10 +132,10 @@ def capture(
     from gputrail.app.capture import make_request, options_of
 
     opts = options_of(duration, switches)
-    request = make_request(settings, opts, service, version, host, rank or (), wait)
+    request = make_request(settings, opts, service, version, host, rank, wait)
     result = _ask(settings, request, patient=wait is not None)
     _print_result(settings, result, output)
-    raise typer.Exit(_exit_code(result))
+    raise Exit(_exit_code(result))
 
 
 def _ask(settings: Settings, request: "Request", *, patient: bool) -> "CaptureResult":
@@ -158,16 +183,15 @@ def _exit_code(result: "CaptureResult") -> int:
 
 
 def _print_result(settings: Settings, result: "CaptureResult", output: Output) -> None:
-    from gputrail.app.query import kernel_rules
-    from gputrail.sinks.query.store import Store
+    from gputrail.app.query import store_of
     from gputrail.sinks.reports.capture_processes import answered, print_processes
-    from gputrail.sinks.storage.delta import store_exists
+    from gputrail.sinks.storage.delta_reader import store_exists
 
     if output.rows in (None, CaptureRows.PROCESSES):
         print_processes(answered(result), output.form, sys.stdout)
     warn(result.notes)
     if store_exists(settings.store):
-        with Store(settings.store, rules=kernel_rules(settings)) as store:
+        with store_of(settings) as store:
             _print_findings(store, result.capture_id, output)
 
 

@@ -1,11 +1,8 @@
-"""`gputrail capture --topology`: its flags, and the verdicts that it prints."""
+"""`gputrail capture --topology`: running it, and printing its verdicts."""
 
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.capture_mechanism import CaptureMechanism
@@ -13,27 +10,6 @@ from gputrail.schemas.models.coverage import TopologyCapture, Verdict
 from gputrail.schemas.models.reports import Format
 
 log = logging.getLogger(__name__)
-
-TopologyOption = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE", readable=False, help="Capture the serving topology in this TOML file."
-    ),
-]
-MechanismOption = Annotated[
-    CaptureMechanism | None,
-    typer.Option(case_sensitive=False, help="How to. Default: the file's, or managed_collection."),
-]
-OutputOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="DIR",
-        readable=False,
-        help="Where its folder is made. Default: gputrail/captures under XDG_DATA_HOME.",
-    ),
-]
 
 
 def run(

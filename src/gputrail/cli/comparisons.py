@@ -4,16 +4,17 @@ import logging
 import math
 import sys
 from dataclasses import replace
-from typing import Annotated
 
-import typer
+import click
+from click.exceptions import Exit
 
 from gputrail.cli.options import (
     KERNEL_RULES,
     NODE_FILTERS,
     QUERY,
-    FormatOption,
+    Choice,
     filter_option,
+    format_option,
     is_backwards,
     limit_option,
     parse_time,
@@ -30,45 +31,48 @@ log = logging.getLogger(__name__)
 _TABLE_ROWS = 20
 
 
-@with_settings(*QUERY)
+@click.argument("a")
+@click.argument("b")
+@click.option("--per", type=Choice(Basis), help="What to divide by. Steps, if both have them.")
+@click.option(
+    "--fail-over",
+    type=click.FloatRange(min=0),
+    metavar="PCT",
+    help="Exit with 3 if B is over PCT% slower, or with 1 if that cannot be told.",
+)
+@click.option(
+    "--verdicts", is_flag=True, help="Print only the verdicts of --fail-over, in any format."
+)
+@limit_option("Rows. Default: 20 in a table.")
+@format_option
 @with_filters(
     **NODE_FILTERS,
-    version=Annotated[str | None, filter_option("Only this version, in a side that is times.")],
-    run=Annotated[str | None, filter_option("Only this run, on both sides.")],
+    version=filter_option("version", "Only this version, in a side that is times."),
+    run=filter_option("run", "Only this run, on both sides."),
     rank=None,
 )
+@with_settings(*QUERY)
 def diff(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    a: Annotated[
-        str, typer.Argument(help="The baseline: a version, a run, or times such as 2h..1h.")
-    ],
-    b: Annotated[str, typer.Argument(help="What to compare with it, such as 1h..now.")],
-    per: Annotated[
-        Basis | None,
-        typer.Option(case_sensitive=False, help="What to divide by. Steps, if both have them."),
-    ] = None,
-    fail_over: Annotated[
-        float | None,
-        typer.Option(
-            min=0,
-            metavar="PCT",
-            help="Exit with 3 if B is over PCT% slower, or with 1 if that cannot be told.",
-        ),
-    ] = None,
-    verdicts: Annotated[
-        bool,
-        typer.Option("--verdicts", help="Print only the verdicts of --fail-over, in any format."),
-    ] = False,
-    limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
-    form: FormatOption = Format.TABLE,
+    a: str,
+    b: str,
+    per: Basis | None,
+    fail_over: float | None,
+    verdicts: bool,
+    limit: int | None,
+    form: Format,
 ) -> None:
-    """Compare two versions, runs or time ranges, ranked by time added."""
+    """Compare two versions, runs or time ranges, ranked by time added.
+
+    A is the baseline: a version, a run, or times such as 2h..1h. B is what to compare with it,
+    such as 1h..now.
+    """
     if fail_over is not None and not math.isfinite(fail_over):
-        raise typer.BadParameter("--fail-over takes a percentage, such as 5.")
+        raise click.BadParameter("--fail-over takes a percentage, such as 5.")
     if verdicts and fail_over is None:
-        raise typer.BadParameter("--verdicts needs a limit to judge by, such as --fail-over 5.")
+        raise click.BadParameter("--verdicts needs a limit to judge by, such as --fail-over 5.")
 
     from gputrail.sinks.reports.caveats import caveats
     from gputrail.sinks.reports.diff import Side, compare, graph_caveats, print_diff, side_named
@@ -110,20 +114,16 @@ def diff(
     if is_table or verdicts:
         print_verdicts(judgement, form, sys.stdout)
     if judgement.exit_code:
-        raise typer.Exit(judgement.exit_code)
+        raise Exit(judgement.exit_code)
 
 
-@with_settings(*QUERY, *KERNEL_RULES)
+@format_option
 @with_filters(
-    host=Annotated[str | None, filter_option("List only this host's ranks. All are compared.")],
+    host=filter_option("host", "List only this host's ranks. All are compared."),
     rank=None,
 )
-def stragglers(
-    settings: Settings,
-    selection: Selection,
-    run: str | None,
-    form: FormatOption = Format.TABLE,
-) -> None:
+@with_settings(*QUERY, *KERNEL_RULES)
+def stragglers(settings: Settings, selection: Selection, run: str | None, form: Format) -> None:
     """Find the rank that the others wait for."""
     from gputrail.sinks.reports.caveats import loss_caveats, untraced_gpu_caveats
     from gputrail.sinks.reports.stragglers import print_stragglers
@@ -139,7 +139,7 @@ def _times(text: str, both: Selection) -> Selection | None:
     first, dots, last = text.partition("..")
     try:
         ends = [None if end in ("", "now") else parse_time(end) for end in (first, last) if dots]
-    except typer.BadParameter:
+    except click.BadParameter:
         ends = []
     if not ends:
         return None

@@ -2,11 +2,14 @@
 
 import logging
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from gputrail.cli.options import QUERY, filter_option, with_settings
+from gputrail.cli.options import (
+    QUERY,
+    filter_option,
+    with_settings,
+)
 from gputrail.cli.querying import querying
 from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.config.settings import Settings
@@ -15,15 +18,13 @@ from gputrail.schemas.errors import QueryError
 log = logging.getLogger(__name__)
 
 
+@filter_option("service", "The service of that --version.")
+@filter_option("version", "Delete this version of --service.")
+@filter_option("run", "Delete this run. The start of its id will do.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
 @with_settings(*QUERY)
 def delete(
-    settings: Settings,
-    service: Annotated[str | None, filter_option("The service of that --version.")] = None,
-    version: Annotated[str | None, filter_option("Delete this version of --service.")] = None,
-    run: Annotated[
-        str | None, filter_option("Delete this run. The start of its id will do.")
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    settings: Settings, service: str | None, version: str | None, run: str | None, yes: bool
 ) -> None:
     """Delete a run, or a version of a service, for good. It shows what will go, and asks."""
     from gputrail.app.delete import choose_run, choose_version, delete
@@ -32,7 +33,7 @@ def delete(
     by_run = run is not None and service is None and version is None
     by_version = run is None and service is not None and version is not None
     if not (by_run or by_version):
-        raise typer.BadParameter("give --service and --version, or else --run. See: gputrail runs")
+        raise click.BadParameter("give --service and --version, or else --run. See: gputrail runs")
     with querying(settings) as store:
         store.freeze()
         if service is not None and version is not None:

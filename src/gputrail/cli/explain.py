@@ -5,12 +5,18 @@ import shutil
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from gputrail.app.own_command import own_command
-from gputrail.cli.options import KERNEL_RULES, QUERY, with_filters, with_settings
+from gputrail.cli.options import (
+    KERNEL_RULES,
+    QUERY,
+    Choice,
+    output_option,
+    with_filters,
+    with_settings,
+)
 from gputrail.cli.querying import querying, warn
 from gputrail.cli.signals import unwinding_on_signal
 from gputrail.schemas.config.settings import Settings
@@ -37,32 +43,21 @@ _BY_SUFFIX = {
 }
 
 
-@with_settings(*QUERY, *KERNEL_RULES)
+@click.option(
+    "--format",
+    "form",
+    type=Choice(ExplainFormat),
+    help="Default: what the FILE's name says, and else table.",
+)
+@output_option("The file to write, such as slow.html or slow.md. Default: standard output.")
 @with_filters()
+@with_settings(*QUERY, *KERNEL_RULES)
 def explain(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    form: Annotated[
-        ExplainFormat | None,
-        typer.Option(
-            "--format",
-            case_sensitive=False,
-            help="Default: what the FILE's name says, and else table.",
-            show_default=False,
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The file to write, such as slow.html or slow.md. Default: standard output.",
-            callback=lambda path: None if path == Path("-") else path,
-            show_default=False,
-        ),
-    ] = None,
+    form: ExplainFormat | None,
+    output: Path | None,
 ) -> None:
     """Say why a run is slow: the latest that matches, or the one that --run names."""
     from gputrail.sinks.exports.output import check_target

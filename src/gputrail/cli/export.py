@@ -4,12 +4,19 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from gputrail.cli.export_grafana import grafana
-from gputrail.cli.options import KERNEL_RULES, QUERY, with_filters, with_settings
+from gputrail.cli.options import (
+    KERNEL_RULES,
+    QUERY,
+    Choice,
+    output_option,
+    with_filters,
+    with_settings,
+)
 from gputrail.cli.querying import warn
 from gputrail.cli.signals import unwinding_on_signal
 from gputrail.schemas.config.settings import Settings
@@ -21,33 +28,15 @@ if TYPE_CHECKING:
     from gputrail.sinks.query.store import Store
 
 
-app = typer.Typer(
-    help="Write stored data in a form that another tool reads.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-
 _RAW_EVENTS = "This export has only raw events, so a gap in it may not be idle time"
 _RAW_STEPS = "With --steps the totals have only raw events, and may be too low"
 _STANDARD_OUTPUT = Path("-")
 _GPU_MEASURES = Measure.GPU_TIME, Measure.GPU_COUNT
 _RATIONED_MEASURES = Measure.ALLOCATED, Measure.SAMPLES, Measure.WAITING_SAMPLES
 
-_Output = Annotated[
-    Path | None,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="The file to write; gzipped if it ends in .gz. Default: standard output.",
-        callback=lambda path: None if path == _STANDARD_OUTPUT else path,
-        show_default=False,
-    ),
-]
-_Steps = Annotated[
-    str | None,
-    typer.Option(metavar="N[-M]", help="Only this step, or these steps.", show_default=False),
-]
+
+_output = output_option("The file to write; gzipped if it ends in .gz. Default: standard output.")
+_steps = click.option("--steps", metavar="N[-M]", help="Only this step, or these steps.")
 
 
 def _extent(selection: Selection, steps: str | None) -> Extent:
@@ -78,7 +67,6 @@ def _exporting(
     """
     from gputrail.app.query import open_for_command
     from gputrail.sinks.exports.output import check_target
-    from gputrail.sinks.exports.spans import snapshot
     from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports import old_data
     from gputrail.sinks.reports.caveats import (
@@ -95,7 +83,6 @@ def _exporting(
         unwinding_on_signal(),  # so that a draft is removed
         open_for_command(settings) as store,
         query_errors(),
-        snapshot(store),
         only_run(store, run),
     ):
         expired = old_data.expired(store, extent.selection, "spans")
@@ -114,15 +101,16 @@ def _exporting(
     warn(note for note in notes if note not in expired)
 
 
-@app.command()
-@with_settings(*QUERY)
+@_output
+@_steps
 @with_filters()
+@with_settings(*QUERY)
 def perfetto(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    output: _Output = None,
-    steps: _Steps = None,
+    output: Path | None,
+    steps: str | None,
 ) -> None:
     """A timeline for ui.perfetto.dev, as Chrome's JSON."""
     from gputrail.sinks.exports.output import write_file
@@ -134,23 +122,22 @@ def perfetto(
         write_file(output, perfetto(store, extent, notes))
 
 
-@app.command()
-@with_settings(*QUERY)
+@_output
+@click.option(
+    "--encoding",
+    type=Choice(Encoding),
+    help="Default: json for a FILE named .json or .jsonl, and else protobuf.",
+)
+@_steps
 @with_filters()
+@with_settings(*QUERY)
 def otlp(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    output: _Output = None,
-    encoding: Annotated[
-        Encoding | None,
-        typer.Option(
-            case_sensitive=False,
-            help="Default: json for a FILE named .json or .jsonl, and else protobuf.",
-            show_default=False,
-        ),
-    ] = None,
-    steps: _Steps = None,
+    output: Path | None,
+    encoding: Encoding | None,
+    steps: str | None,
 ) -> None:
     """OpenTelemetry spans, as protobuf or JSON lines."""
     from gputrail.sinks.exports.otlp import otlp
@@ -165,15 +152,16 @@ def otlp(
         write_file(output, otlp(store, extent, encoding))
 
 
-@app.command()
-@with_settings(*QUERY)
+@_output
+@_steps
 @with_filters()
+@with_settings(*QUERY)
 def pprof(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    output: _Output = None,
-    steps: _Steps = None,
+    output: Path | None,
+    steps: str | None,
 ) -> None:
     """Time, counts and allocated bytes by path, for pprof."""
     from gputrail.sinks.exports.output import write_file
@@ -188,18 +176,20 @@ def pprof(
         write_file(output, pprof(store, extent, notes), is_packed=True)
 
 
-@app.command()
-@with_settings(*QUERY)
+@_output
+@click.option(
+    "--by", type=Choice(Measure), default=Measure.HOST_TIME.value, help="What a stack's number is."
+)
+@_steps
 @with_filters()
+@with_settings(*QUERY)
 def folded(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    output: _Output = None,
-    by: Annotated[
-        Measure, typer.Option(case_sensitive=False, help="What a stack's number is.")
-    ] = Measure.HOST_TIME,
-    steps: _Steps = None,
+    output: Path | None,
+    by: Measure,
+    steps: str | None,
 ) -> None:
     """A line for each path, for flame graph tools."""
     from gputrail.sinks.exports.folded import folded
@@ -221,17 +211,12 @@ def folded(
         write_file(output, folded(store, extent, by))
 
 
-@app.command()
-@with_settings(*QUERY, *KERNEL_RULES)
+@click.option(
+    "--output", "-o", type=Path, metavar="FOLDER", required=True, help="A new or empty folder."
+)
 @with_filters()
-def parquet(
-    settings: Settings,
-    selection: Selection,
-    run: str | None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new or empty folder.")
-    ],
-) -> None:
+@with_settings(*QUERY, *KERNEL_RULES)
+def parquet(settings: Settings, selection: Selection, run: str | None, output: Path) -> None:
     """A plain folder with a Parquet file for each main view."""
     from gputrail.sinks.exports.output import new_folder
     from gputrail.sinks.exports.parquet import parquet
@@ -247,4 +232,8 @@ def parquet(
         parquet(store, extent, folder)
 
 
-app.command()(grafana)
+export = click.Group(
+    "export",
+    [click.command(each) for each in (perfetto, otlp, pprof, folded, parquet, grafana)],
+    help="Write stored data in a form that another tool reads.",
+)

@@ -2,32 +2,42 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from gputrail.sinks.exports.grafana.files import PROVISIONING, grafana_files, write_files
 
 log = logging.getLogger(__name__)
 
 
+@click.option(
+    "--output",
+    "-o",
+    type=Path,
+    metavar="FOLDER",
+    default=Path("gputrail-grafana"),
+    help="The folder to write into.",
+)
+@click.option(
+    "--url",
+    default="http://127.0.0.1:4318",
+    help="`gputrail serve`, as Grafana and Prometheus reach it.",
+)
+@click.option(
+    "--prometheus-url",
+    metavar="URL",
+    default="http://127.0.0.1:9090",
+    help="Prometheus, as Grafana reaches it.",
+)
+@click.option("--token-file", metavar="FILE", help="Where Prometheus will find the server's token.")
+@click.option(
+    "--provisioning",
+    metavar="FOLDER",
+    default=PROVISIONING,
+    help="Grafana's provisioning folder, as it sees it.",
+)
 def grafana(
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write into.")
-    ] = Path("gputrail-grafana"),
-    url: Annotated[
-        str, typer.Option(help="`gputrail serve`, as Grafana and Prometheus reach it.")
-    ] = "http://127.0.0.1:4318",
-    prometheus_url: Annotated[
-        str, typer.Option(metavar="URL", help="Prometheus, as Grafana reaches it.")
-    ] = "http://127.0.0.1:9090",
-    token_file: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Where Prometheus will find the server's token."),
-    ] = None,
-    provisioning: Annotated[
-        str, typer.Option(metavar="FOLDER", help="Grafana's provisioning folder, as it sees it.")
-    ] = PROVISIONING,
+    output: Path, url: str, prometheus_url: str, token_file: str | None, provisioning: str
 ) -> None:
     """Write Grafana's dashboards and data sources, and Prometheus's scrape job and alert rules."""
     files = grafana_files(url, prometheus_url, token_file, provisioning)

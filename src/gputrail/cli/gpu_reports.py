@@ -1,14 +1,14 @@
 """The commands that say where a GPU's time and memory go: timeline and memory."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from gputrail.cli.options import (
     KERNEL_RULES,
     QUERY,
-    FormatOption,
+    Choice,
+    format_option,
     limit_option,
     with_filters,
     with_settings,
@@ -19,18 +19,20 @@ from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, MemoryRows, Selection, TimelineRows
 
 
-@with_settings(*QUERY, *KERNEL_RULES)
+@click.option("--steps", is_flag=True, help="A row for each step.")
+@click.option("--late", is_flag=True, help="Only the host ranges that kept the GPU idle.")
+@limit_option("How many of those ranges.", default=10)
+@format_option
 @with_filters()
+@with_settings(*QUERY, *KERNEL_RULES)
 def timeline(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    steps: Annotated[bool, typer.Option("--steps", help="A row for each step.")] = False,
-    late: Annotated[
-        bool, typer.Option("--late", help="Only the host ranges that kept the GPU idle.")
-    ] = False,
-    limit: Annotated[int, limit_option("How many of those ranges.")] = 10,
-    form: FormatOption = Format.TABLE,
+    steps: bool,
+    late: bool,
+    limit: int,
+    form: Format,
 ) -> None:
     """Show how busy each GPU was, with what, and why it was idle."""
     from gputrail.sinks.reports.caveats import loss_caveats
@@ -46,22 +48,24 @@ def timeline(
     warn(notes)
 
 
-@with_settings(*QUERY)
+@click.option(
+    "--show",
+    type=Choice(MemoryRows),
+    default=MemoryRows.USAGE.value,
+    help="Live and peak bytes, the same over time, what was live at the peak or at the "
+    "end, or what keeps growing.",
+)
+@limit_option("Holders for each allocator.", default=5)
+@format_option
 @with_filters()
+@with_settings(*QUERY)
 def memory(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    show: Annotated[
-        MemoryRows,
-        typer.Option(
-            case_sensitive=False,
-            help="Live and peak bytes, the same over time, what was live at the peak or at the "
-            "end, or what keeps growing.",
-        ),
-    ] = MemoryRows.USAGE,
-    limit: Annotated[int, limit_option("Holders for each allocator.")] = 5,
-    form: FormatOption = Format.TABLE,
+    show: MemoryRows,
+    limit: int,
+    form: Format,
 ) -> None:
     """Show live and peak memory, who holds it, and which paths keep growing."""
     from gputrail.sinks.reports import old_data

@@ -1,26 +1,26 @@
 """The command `hangs`."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from gputrail.cli.options import QUERY, FormatOption, with_filters, with_settings
+from gputrail.cli.options import (
+    QUERY,
+    format_option,
+    with_filters,
+    with_settings,
+)
 from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.reports import Format, Selection
 
 
-@with_settings(*QUERY)
+@click.option("--past", is_flag=True, help="The stalls after which the job went on or restarted.")
+@format_option
 @with_filters()
+@with_settings(*QUERY)
 def hangs(
-    settings: Settings,
-    selection: Selection,
-    run: str | None,
-    past: Annotated[
-        bool, typer.Option("--past", help="The stalls after which the job went on or restarted.")
-    ] = False,
-    form: FormatOption = Format.TABLE,
+    settings: Settings, selection: Selection, run: str | None, past: bool, form: Format
 ) -> None:
     """Name the rank that a hung job waits for, and show where each rank is."""
     from gputrail.sinks.reports.hangs import print_hangs

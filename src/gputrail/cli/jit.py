@@ -1,34 +1,38 @@
 """The command that explains compile stalls: jit."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from gputrail.cli.options import QUERY, FormatOption, limit_option, with_filters, with_settings
+from gputrail.cli.options import (
+    QUERY,
+    Choice,
+    format_option,
+    limit_option,
+    with_filters,
+    with_settings,
+)
 from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.reports import Format, JitRows, Selection
 
 
-@with_settings(*QUERY)
+@click.option(
+    "--show",
+    type=Choice(JitRows),
+    help="Only one table. Default: all four, or traces in CSV and JSON.",
+)
+@limit_option("Rows. Default: all, or 10 in each of four tables.")
+@format_option
 @with_filters()
+@with_settings(*QUERY)
 def jit(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    show: Annotated[
-        JitRows | None,
-        typer.Option(
-            case_sensitive=False,
-            help="Only one table. Default: all four, or traces in CSV and JSON.",
-            show_default=False,
-        ),
-    ] = None,
-    limit: Annotated[
-        int | None, limit_option("Rows. Default: all, or 10 in each of four tables.")
-    ] = None,
-    form: FormatOption = Format.TABLE,
+    show: JitRows | None,
+    limit: int | None,
+    form: Format,
 ) -> None:
     """Show compile time, declines, fallbacks and recompiles, and the steps that they stalled."""
     from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats

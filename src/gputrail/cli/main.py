@@ -1,96 +1,107 @@
-"""The entry point. Heavy libraries load inside the commands that need them."""
+"""The entry point. It loads only the command that is run, and that loads its own libraries."""
 
+import atexit
+import functools
+import gc
 import logging
 import os
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Any
 
-import typer
+import click
+from click.exceptions import Exit
 
-from gputrail.cli import (
-    capture,
-    comparisons,
-    delete,
-    explain,
-    export,
-    gpu_reports,
-    hangs,
-    jit,
-    maintenance,
-    pipeline,
-    reports,
-    requests,
-    steps,
-)
 from gputrail.schemas import native
 from gputrail.schemas.errors import GputrailError
 
-app = typer.Typer(
-    help="A continuous GPU profiler. Begin with `gputrail demo`.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command()(reports.demo)
-app.command(context_settings={"allow_interspersed_args": False})(pipeline.run)
-app.command()(pipeline.ship)
-app.command()(pipeline.ingest)
-app.command()(pipeline.serve)
-app.command("import")(pipeline.import_files)
-# A query may begin with a comment, which is no flag.
-app.command(context_settings={"ignore_unknown_options": True})(reports.sql)
-app.command()(reports.runs)
-app.command()(explain.explain)
-app.command()(hangs.hangs)
-app.command()(reports.top)
-app.command()(steps.steps)
-app.command()(comparisons.diff)
-app.command()(comparisons.stragglers)
-app.command()(gpu_reports.timeline)
-app.command()(gpu_reports.memory)
-app.command()(jit.jit)
-app.command()(requests.requests)
-app.add_typer(export.app, name="export")
-app.command()(capture.capture)
-app.command()(delete.delete)
-app.command()(maintenance.maintain)
-app.command()(maintenance.verify)
-app.command()(reports.doctor)
-for command in app.registered_commands:  # or the list of commands would cut them short
-    command.short_help = (command.callback.__doc__ or "").partition("\n")[0]
+# Each command's function in this package, in the order of the help.
+_COMMANDS = {
+    "demo": "reports.demo",
+    "run": "pipeline.run",
+    "ship": "pipeline.ship",
+    "ingest": "pipeline.ingest",
+    "serve": "pipeline.serve",
+    "import": "pipeline.import_files",
+    "sql": "reports.sql",
+    "runs": "reports.runs",
+    "explain": "explain.explain",
+    "hangs": "hangs.hangs",
+    "top": "reports.top",
+    "steps": "steps.steps",
+    "diff": "comparisons.diff",
+    "stragglers": "comparisons.stragglers",
+    "timeline": "gpu_reports.timeline",
+    "memory": "gpu_reports.memory",
+    "jit": "jit.jit",
+    "requests": "requests.requests",
+    "export": "export.export",
+    "capture": "capture.capture",
+    "delete": "delete.delete",
+    "maintain": "maintenance.maintain",
+    "verify": "maintenance.verify",
+    "doctor": "reports.doctor",
+}
+_PARSING = {
+    "run": {"allow_interspersed_args": False},
+    "sql": {"ignore_unknown_options": True},  # a query may begin with a comment, which is no flag
+}
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+@functools.cache
+def _command(name: str) -> click.Command:
+    module, _, attribute = _COMMANDS[name].partition(".")
+    found = getattr(import_module(f"{__package__}.{module}"), attribute)
+    if isinstance(found, click.Group):
+        return found
+    summary = found.__doc__.partition("\n")[0]  # or the list of commands would cut it short
+    return click.command(name, short_help=summary, context_settings=_PARSING.get(name))(found)
 
-        print("gputrail", version("gputrail"))
-        raise typer.Exit
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            return _command(cmd_name)
+        self.commands = {name: _command(name) for name in _COMMANDS}  # for Click's "Did you mean"
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise Exit(130) from None
 
 
-def _print_prefix(wanted: bool) -> None:
+def _print_prefix(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
         print(native.PREFIX)
-        raise typer.Exit
+        context.exit()
 
 
-@app.callback()
-def _common(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-    prefix: Annotated[
-        bool,
-        typer.Option(
-            "--prefix", callback=_print_prefix, help="Print the folder of the C header and library."
-        ),
-    ] = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", help="Log the Kafka client's work.")
-    ] = False,
-) -> None:
+@click.group(
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
+)
+@click.version_option(
+    package_name="gputrail", message="gputrail %(version)s", help="Print the version."
+)
+@click.option(
+    "--prefix",
+    is_flag=True,
+    expose_value=False,
+    callback=_print_prefix,
+    help="Print the folder of the C header and library.",
+)
+@click.option("--verbose", is_flag=True, help="Log the Kafka client's work.")
+def app(verbose: bool) -> None:
+    """A continuous GPU profiler. Begin with `gputrail demo`."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("gputrail: %(message)s"))
     # Never the client's debug level, at which it logs the bytes of a login.
@@ -101,6 +112,7 @@ def _common(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last collections would take a tenth of a small query
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:

@@ -1,11 +1,13 @@
 """The commands that look after a store: maintain and verify."""
 
 import logging
-from typing import Annotated
 
-import typer
+import click
 
-from gputrail.cli.options import RETENTION, with_settings
+from gputrail.cli.options import (
+    RETENTION,
+    with_settings,
+)
 from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.config.retention import format_size
 from gputrail.schemas.config.settings import Settings
@@ -15,25 +17,20 @@ from gputrail.schemas.store.locations import BucketPath
 log = logging.getLogger(__name__)
 
 
+@click.option(
+    "--delete-now",
+    is_flag=True,
+    help="Free the space of replaced files now, not in an hour. Running queries may fail.",
+)
+@click.option(
+    "--trust-clock",
+    is_flag=True,
+    help="Go by this host's clock, even after a jump of over 180 days.",
+)
+@click.option("--share-with", metavar="GROUP", help="Let this group read and write the store.")
 @with_settings("store", *RETENTION)
 def maintain(
-    settings: Settings,
-    delete_now: Annotated[
-        bool,
-        typer.Option(
-            "--delete-now",
-            help="Free the space of replaced files now, not in an hour. Running queries may fail.",
-        ),
-    ] = False,
-    trust_clock: Annotated[
-        bool,
-        typer.Option(
-            "--trust-clock", help="Go by this host's clock, even after a jump of over 180 days."
-        ),
-    ] = False,
-    share_with: Annotated[
-        str | None, typer.Option(metavar="GROUP", help="Let this group read and write the store.")
-    ] = None,
+    settings: Settings, delete_now: bool, trust_clock: bool, share_with: str | None
 ) -> None:
     """Compact the store, and delete what is past its retention or its size cap."""
     stopping = stop_on_signal()
@@ -74,14 +71,11 @@ def maintain(
         print(f"Warning: {alert}")
 
 
-@with_settings("store")
-def verify(
-    settings: Settings,
-    set_aside: Annotated[
-        bool,
-        typer.Option("--set-aside", help="Go on without damaged files. They are kept in _damaged."),
-    ] = False,
-) -> None:
+@click.option(
+    "--set-aside", is_flag=True, help="Go on without damaged files. They are kept in _damaged."
+)
+@with_settings("store", "query_bytes")
+def verify(settings: Settings, set_aside: bool) -> None:
     """Check that the store's files can be read, and that its spans, totals and ledger agree."""
     from gputrail.app.maintain import verify_store
     from gputrail.sinks.query.errors import query_errors

@@ -1,20 +1,22 @@
 """Flags that several commands share."""
 
 import functools
-import inspect
 import re
 import time
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
 from gputrail.schemas import native
 from gputrail.schemas.config.retention import NEW_STORE
 from gputrail.schemas.config.settings import (
-    Settings,
+    DECLARED,
     default_of,
+    description_of,
     flag_of,
     is_secret,
     load_settings,
@@ -23,19 +25,28 @@ from gputrail.schemas.config.settings import (
 from gputrail.schemas.errors import QueryError
 from gputrail.schemas.models.reports import Format, Selection
 
-KAFKA = tuple(name for name in Settings.model_fields if name.startswith("kafka"))
-HTTP = tuple(name for name in Settings.model_fields if name.startswith("http"))
+KAFKA = tuple(name for name in DECLARED if name.startswith("kafka"))
+HTTP = tuple(name for name in DECLARED if name.startswith("http"))
 RETENTION = tuple(NEW_STORE)
-QUERY = ("store", "spool", "kafka")  # without Kafka, a query first takes in the spool
+# Without Kafka, a query first takes in the spool.
+QUERY = ("store", "spool", "kafka", "query_bytes")
 KERNEL_RULES = ("comm_kernels", "compute_kernels")
 
 _Command = Callable[..., None]
+_Decorator = Callable[[_Command], _Command]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGE_PART = r"(\d+(?:\.\d+)?)\s*(s(?:ec)?|m(?:in)?|h|d|w)\s*"
 
 
-def with_settings(*names: str) -> Callable[[_Command], _Command]:
+class Choice(click.Choice[StrEnum]):
+    """The members of an enum, typed as their values and in either case."""
+
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice).lower()
+
+
+def with_settings(*names: str) -> _Decorator:
     """Give a command a flag for each of these settings, and their values as `settings`."""
 
     def load(**given: Any) -> dict[str, Any]:
@@ -44,13 +55,13 @@ def with_settings(*names: str) -> Callable[[_Command], _Command]:
         return {"settings": load_settings(**given)}
 
     flags = {name: _flag(name) for name in names if not is_secret(name)}
-    return functools.partial(_add_flags, flags, {"settings"}, load)
+    return functools.partial(_add_flags, flags, load)
 
 
-def with_filters(**changed: object) -> Callable[[_Command], _Command]:
+def with_filters(**changed: _Decorator | None) -> _Decorator:
     """Give a command the usual filters as flags, and their values as `selection` and `run`.
 
-    Each of `changed` adds a filter, gives it another annotation, or if None leaves it out.
+    Each of `changed` adds a filter, replaces one, or if None leaves it out.
     """
 
     def select(
@@ -65,46 +76,33 @@ def with_filters(**changed: object) -> Callable[[_Command], _Command]:
         return {"selection": selection, "run": run}
 
     flags = {name: flag for name, flag in (_FILTERS | changed).items() if flag is not None}
-    return functools.partial(_add_flags, flags, {"selection", "run"}, select)
+    return functools.partial(_add_flags, flags, select)
 
 
 def _add_flags(
-    flags: dict[str, object],
-    replaced: set[str],
-    convert: Callable[..., dict[str, Any]],
-    command: _Command,
+    flags: dict[str, _Decorator], convert: Callable[..., dict[str, Any]], command: _Command
 ) -> _Command:
-    """Show Typer `flags` in place of the `replaced` parameters, which `convert` makes from them."""
+    """The command gets the arguments that `convert` makes from these flags."""
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in flags}
         command(**convert(**given), **arguments)
 
-    parameters = [
-        p for p in inspect.signature(command).parameters.values() if p.name not in replaced
-    ]
-    parameters += [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
-        for name, flag in flags.items()
-    ]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+    for add in reversed(flags.values()):
+        add(with_flags)
     return with_flags
 
 
-def _flag(name: str) -> object:
-    field = Settings.model_fields[name]
+def _flag(name: str) -> _Decorator:
     default = f" Default: {default_of(name)}." if default_of(name) else ""
-    is_switch, is_age = field.annotation is bool, name.startswith("keep_")
-    option = typer.Option(
-        flag_of(name),
-        help=f"{field.description}{default} ({variable_of(name)})",
-        metavar=None if is_switch else "AGE" if is_age else name.rpartition("_")[2].upper(),
-        show_default=False,
+    help_text = f"{description_of(name)}{default} ({variable_of(name)})"
+    if DECLARED[name].type is bool:
+        return click.option(flag_of(name), name, is_flag=True, default=None, help=help_text)
+    metavar = "AGE" if name.startswith("keep_") else name.rpartition("_")[2].upper()
+    return click.option(
+        flag_of(name), name, metavar=metavar, multiple=name == "disable", help=help_text
     )
-    type_ = bool if is_switch else list[str] if name == "disable" else str
-    return Annotated[type_ | None, option]
 
 
 def parse_time(text: str) -> int:
@@ -117,50 +115,58 @@ def parse_time(text: str) -> int:
         try:
             seconds = datetime.fromisoformat(text.strip()).timestamp()
         except (ValueError, OverflowError):
-            raise typer.BadParameter(
+            raise click.BadParameter(
                 f"{text!r} is not a time. Write an age such as 90s, 15m, 2h or 7d, or a time such "
                 "as 2026-03-01T14:00 (local) or 2026-03-01T14:00Z."
             ) from None
     return int(min(max(seconds, 0), 9e9) * 1e6) * 1000
 
 
-def filter_option(help_text: str) -> Any:
-    return typer.Option(help=help_text, show_default=False)
+def filter_option(name: str, help_text: str) -> _Decorator:
+    return click.option(f"--{name}", help=help_text)
 
 
-def limit_option(help_text: str) -> Any:
-    return typer.Option("--limit", "-n", min=1, max=10**9, help=help_text)
+def limit_option(help_text: str, default: int | None = None) -> _Decorator:
+    rows = click.IntRange(1, 10**9)
+    return click.option("--limit", "-n", type=rows, metavar="N", default=default, help=help_text)
 
 
-def time_option(help_text: str) -> Any:
-    return typer.Option(parser=parse_time, metavar="TIME", help=help_text)
+def output_option(help_text: str) -> _Decorator:
+    """A file to write. Its value is None for standard output."""
+
+    def path_of(text: str) -> Path | None:
+        return None if text == "-" else Path(text)
+
+    return click.option("--output", "-o", type=path_of, metavar="FILE", help=help_text)
 
 
-VersionOption = Annotated[str | None, filter_option("Only this version.")]
-HostOption = Annotated[str | None, filter_option("Only this host.")]
-_FILTERS: dict[str, object] = {
-    "service": Annotated[str | None, filter_option("Only this service.")],
-    "version": VersionOption,
-    "run": Annotated[
-        str | None, filter_option("Only this run: its id in `gputrail runs`, or the start of that.")
-    ],
-    "host": HostOption,
-    "rank": Annotated[
-        int | None, typer.Option(min=0, max=2**62, help="Only this rank.", show_default=False)
-    ],
-    "since": Annotated[int | None, time_option("From this age (15m, 2h) or ISO time on.")],
-    "until": Annotated[int | None, time_option("Up to this age or time.")],
+def _time_option(name: str, help_text: str) -> _Decorator:
+    return click.option(f"--{name}", type=parse_time, metavar="TIME", help=help_text)
+
+
+_FILTERS: dict[str, _Decorator | None] = {
+    "service": filter_option("service", "Only this service."),
+    "version": filter_option("version", "Only this version."),
+    "run": filter_option("run", "Only this run: its id in `gputrail runs`, or the start of that."),
+    "host": filter_option("host", "Only this host."),
+    "rank": click.option(
+        "--rank", type=click.IntRange(0, 2**62), metavar="R", help="Only this rank."
+    ),
+    "since": _time_option("since", "From this age (15m, 2h) or ISO time on."),
+    "until": _time_option("until", "Up to this age or time."),
 }
 # The commands that read the nodes' totals have these filters too.
 NODE_FILTERS = {
-    "kind": Annotated[
-        str | None, filter_option("Only this kind of node, such as range or kernel.")
-    ],
-    "until": Annotated[int | None, time_option("Up to this age or time. Both go by 10 s windows.")],
+    "kind": filter_option("kind", "Only this kind of node, such as range or kernel."),
+    "until": _time_option("until", "Up to this age or time. Both go by 10 s windows."),
 }
-FormatOption = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
-]
+format_option = click.option(
+    "--format",
+    "form",
+    type=Choice(Format),
+    default=Format.TABLE.value,
+    help="How to print the result.",
+)
 
 
 def is_backwards(since_ns: int | None, until_ns: int | None) -> bool:

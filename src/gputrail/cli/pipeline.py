@@ -6,17 +6,24 @@ import resource
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
+from click.exceptions import Exit
 
-from gputrail.cli.options import HTTP, KAFKA, KERNEL_RULES, RETENTION, with_settings
+from gputrail.cli.options import (
+    HTTP,
+    KAFKA,
+    KERNEL_RULES,
+    RETENTION,
+    with_settings,
+)
 from gputrail.cli.signals import stop_on_signal
 from gputrail.schemas.config.settings import RECORDER_SETTINGS, Settings
 
 log = logging.getLogger(__name__)
 
-Once = Annotated[bool, typer.Option("--once", help="End when caught up.")]
+
+_once = click.option("--once", is_flag=True, help="End when caught up.")
 
 
 def _exit_as(status: int) -> None:
@@ -25,26 +32,25 @@ def _exit_as(status: int) -> None:
         with suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    raise typer.Exit(status if status >= 0 else 128 - status)
+    raise Exit(status if status >= 0 else 128 - status)
 
 
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--service", help="The job's name. By default its script's.")
+@click.option("--version", help="Its version, to compare runs by.")
 @with_settings("store", "otel", "quiet", "summary_seconds", *RECORDER_SETTINGS, *RETENTION, *KAFKA)
 def run(
-    settings: Settings,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
-    service: Annotated[
-        str | None, typer.Option(help="The job's name. By default its script's.")
-    ] = None,
-    version: Annotated[str | None, typer.Option(help="Its version, to compare runs by.")] = None,
+    settings: Settings, command: tuple[str, ...], service: str | None, version: str | None
 ) -> None:
     """Run a command with recording on, store or ship its events, and exit as it does."""
     from gputrail.app.run import run
 
-    _exit_as(run(command, settings, service, version))
+    _exit_as(run(list(command), settings, service, version))
 
 
+@_once
 @with_settings("spool", *KAFKA)
-def ship(settings: Settings, once: Once = False) -> None:
+def ship(settings: Settings, once: bool) -> None:
     """Send the spool's batches to Kafka."""
     from gputrail.app.ship import ship
 
@@ -52,8 +58,9 @@ def ship(settings: Settings, once: Once = False) -> None:
     log.info("shipped %s batches to %s", f"{shipped:,}", settings.kafka_topic)
 
 
+@_once
 @with_settings("store", "spool", "commit_seconds", *RETENTION, *KAFKA)
-def ingest(settings: Settings, once: Once = False) -> None:
+def ingest(settings: Settings, once: bool) -> None:
     """Fill the store from the spool or, if Kafka is set, from its topic."""
     stopping = stop_on_signal()
     from gputrail.pipeline import heap
@@ -91,24 +98,20 @@ def serve(settings: Settings) -> None:
     serve(settings, stopping)
 
 
+@click.argument("paths", nargs=-1, required=True, metavar="FILE...", type=Path)
+@click.option("--service", help="Their service. By default `imported`.")
+@click.option("--version", help="Their version. By default each file's name.")
 @with_settings("store")
 def import_files(
-    settings: Settings,
-    paths: Annotated[
-        list[Path],
-        typer.Argument(metavar="FILE...", help="Trace files, or folders of them.", readable=False),
-    ],
-    service: Annotated[
-        str | None, typer.Option(help="Their service. By default `imported`.")
-    ] = None,
-    version: Annotated[
-        str | None, typer.Option(help="Their version. By default each file's name.")
-    ] = None,
+    settings: Settings, paths: tuple[Path, ...], service: str | None, version: str | None
 ) -> None:
-    """Store traces of PyTorch's profiler, Nsight Systems, Chrome's format or OTLP."""
+    """Store traces of PyTorch's profiler, Nsight Systems, Chrome's format or OTLP.
+
+    Each FILE is a trace file, or a folder of them.
+    """
     from gputrail.app.import_files import import_files
     from gputrail.cli.progress import progress_bar
 
     with progress_bar() as show:
-        failures = import_files(settings, paths, service or None, version or None, show)
-    raise typer.Exit(failures != 0)
+        failures = import_files(settings, list(paths), service or None, version or None, show)
+    raise Exit(failures != 0)

@@ -3,9 +3,9 @@
 import inspect
 import shlex
 import sys
-from typing import Annotated
 
-import typer
+import click
+from click.exceptions import Exit
 
 from gputrail.app.own_command import own_command
 from gputrail.cli.explain import print_explanation
@@ -14,7 +14,8 @@ from gputrail.cli.options import (
     KERNEL_RULES,
     NODE_FILTERS,
     QUERY,
-    FormatOption,
+    Choice,
+    format_option,
     limit_option,
     with_filters,
     with_settings,
@@ -27,13 +28,14 @@ from gputrail.schemas.models.reports import Format, Order, Selection
 _TABLE_ROWS, _TREE_ROWS = 20, 40
 
 
+@click.argument("query")
+@format_option
 @with_settings(*QUERY, *KERNEL_RULES)
-def sql(
-    settings: Settings,
-    query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
-    form: FormatOption = Format.TABLE,
-) -> None:
-    """Query the views, such as spans, node_stats, gpu_timeline, allocations and processes."""
+def sql(settings: Settings, query: str, form: Format) -> None:
+    """Query the views, such as spans, node_stats, gpu_timeline, allocations and processes.
+
+    QUERY is one SELECT, or - to read it from standard input.
+    """
     from gputrail.sinks.query.user_queries import decode_query, select
     from gputrail.sinks.reports.render import render
 
@@ -43,14 +45,12 @@ def sql(
         render(select(store, query), form, sys.stdout)
 
 
-@with_settings(*QUERY)
+@limit_option("Rows. Default: 20 in a table.")
+@format_option
 @with_filters()
+@with_settings(*QUERY)
 def runs(
-    settings: Settings,
-    selection: Selection,
-    run: str | None,
-    limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
-    form: FormatOption = Format.TABLE,
+    settings: Settings, selection: Selection, run: str | None, limit: int | None, form: Format
 ) -> None:
     """List the launches of jobs, and the imports, with how each ended."""
     from gputrail.sinks.reports.no_match import what_is_stored
@@ -65,19 +65,22 @@ def runs(
             warn([f"the latest {shown:,} of {found:,} runs are shown. Raise --limit for more."])
 
 
-@with_settings(*QUERY)
+@click.option("--by", type=Choice(Order), default=Order.TOTAL.value, help="What to rank by.")
+@limit_option("Rows. Default: 20, or 40 of a tree.")
+@click.option("--tree", is_flag=True, help="Show paths as a tree, with the GPU time under each.")
+@click.option("--depth", type=click.IntRange(min=1), help="The tree's levels.")
+@format_option
 @with_filters(**NODE_FILTERS)
+@with_settings(*QUERY)
 def top(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    by: Annotated[Order, typer.Option(case_sensitive=False, help="What to rank by.")] = Order.TOTAL,
-    limit: Annotated[int | None, limit_option("Rows. Default: 20, or 40 of a tree.")] = None,
-    tree: Annotated[
-        bool, typer.Option("--tree", help="Show paths as a tree, with the GPU time under each.")
-    ] = False,
-    depth: Annotated[int | None, typer.Option(min=1, help="The tree's levels.")] = None,
-    form: FormatOption = Format.TABLE,
+    by: Order,
+    limit: int | None,
+    tree: bool,
+    depth: int | None,
+    form: Format,
 ) -> None:
     """List the nodes that take the most time."""
     from gputrail.sinks.reports.caveats import caveats, graph_caveats
@@ -105,8 +108,9 @@ def top(
         warn(notes + graph_caveats(store, selection) + caveats(store, selection))
 
 
+@format_option
 @with_settings("store", "spool", "disable", "cupti", *KAFKA)
-def doctor(settings: Settings, form: FormatOption = Format.TABLE) -> None:
+def doctor(settings: Settings, form: Format) -> None:
     """Try each part on this host, and say what is off and why. Exits with 1 if one is broken."""
     from gputrail.app.doctor import State, examine
     from gputrail.sinks.reports.render import relation_of, render
@@ -114,18 +118,16 @@ def doctor(settings: Settings, form: FormatOption = Format.TABLE) -> None:
     findings = examine(settings)
     columns = dict.fromkeys(("part", "state", "detail"), "text")
     render(relation_of([vars(found) for found in findings], columns), form, sys.stdout)
-    raise typer.Exit(any(found.state is State.BROKEN for found in findings))
+    raise Exit(any(found.state is State.BROKEN for found in findings))
 
 
+@click.option(
+    "--steps", type=click.IntRange(min=1), default=500, help="Training steps for each worker."
+)
+@click.option("--record-only", is_flag=True, help="Leave it in the spool.")
+@format_option
 @with_settings("store", "spool", *KAFKA)
-def demo(
-    settings: Settings,
-    steps: Annotated[int, typer.Option(min=1, help="Training steps for each worker.")] = 500,
-    record_only: Annotated[
-        bool, typer.Option("--record-only", help="Leave it in the spool.")
-    ] = False,
-    form: FormatOption = Format.TABLE,
-) -> None:
+def demo(settings: Settings, steps: int, record_only: bool, form: Format) -> None:
     """Record a small training job, and print its top nodes and why it is slow."""
     from gputrail.app.demo import SERVICE, deliver, record_demo
 
@@ -135,7 +137,8 @@ def demo(
         return
     deliver(settings)
     selection = Selection(SERVICE, version)
-    inspect.unwrap(top)(settings, selection, run=None, form=form)  # less its flags
+    without_flags = {"by": Order.TOTAL, "limit": None, "tree": False, "depth": None}
+    inspect.unwrap(top)(settings, selection, run=None, form=form, **without_flags)
     if form is Format.TABLE:
         print()
         print_explanation(settings, selection, sql)

@@ -1,24 +1,19 @@
 """The command that lists a server's requests: requests."""
 
 import sys
-from typing import Annotated
 
-from gputrail.cli.options import QUERY, FormatOption, limit_option, with_filters, with_settings
+from gputrail.cli.options import QUERY, format_option, limit_option, with_filters, with_settings
 from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.reports import Format, Selection
 
 
-@with_settings(*QUERY)
+@limit_option("How many of the slowest. Default: 10, or all in CSV and JSON.")
+@format_option
 @with_filters()
+@with_settings(*QUERY)
 def requests(
-    settings: Settings,
-    selection: Selection,
-    run: str | None,
-    limit: Annotated[
-        int | None, limit_option("How many of the slowest. Default: 10, or all in CSV and JSON.")
-    ] = None,
-    form: FormatOption = Format.TABLE,
+    settings: Settings, selection: Selection, run: str | None, limit: int | None, form: Format
 ) -> None:
     """Show the queueing, time to first token and decoding of a server's requests."""
     from gputrail.sinks.reports.caveats import loss_caveats, ration_caveats

@@ -1,11 +1,16 @@
 """The command `steps`."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from gputrail.cli.options import QUERY, FormatOption, limit_option, with_filters, with_settings
+from gputrail.cli.options import (
+    QUERY,
+    format_option,
+    limit_option,
+    with_filters,
+    with_settings,
+)
 from gputrail.cli.querying import querying, warn
 from gputrail.schemas.config.settings import Settings
 from gputrail.schemas.models.reports import Format, Selection
@@ -13,17 +18,18 @@ from gputrail.schemas.models.reports import Format, Selection
 _TABLE_ROWS = 20
 
 
-@with_settings(*QUERY)
+@click.option("--slowest", is_flag=True, help="The slowest steps, and not the latest.")
+@limit_option("Rows. Default: 20 in a table.")
+@format_option
 @with_filters()
+@with_settings(*QUERY)
 def steps(
     settings: Settings,
     selection: Selection,
     run: str | None,
-    slowest: Annotated[
-        bool, typer.Option("--slowest", help="The slowest steps, and not the latest.")
-    ] = False,
-    limit: Annotated[int | None, limit_option("Rows. Default: 20 in a table.")] = None,
-    form: FormatOption = Format.TABLE,
+    slowest: bool,
+    limit: int | None,
+    form: Format,
 ) -> None:
     """Show how long each step took, and in what."""
     from gputrail.sinks.reports.caveats import loss_caveats

@@ -21,7 +21,7 @@ from gputrail.pipeline.kafka.source import KafkaSource
 from gputrail.pipeline.maintenance.purge import Purge
 from gputrail.pipeline.spool.files import Spool
 from gputrail.pipeline.stages.ledger import Ledger
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests.harness.faults.traps import VARIABLE, Traps

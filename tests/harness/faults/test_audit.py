@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests import ROOT

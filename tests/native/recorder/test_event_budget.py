@@ -4,7 +4,7 @@ import pytest
 
 from gputrail.pipeline.source import Message
 from gputrail.pipeline.stages.decode import decode
-from gputrail.schemas.store.tables import BUCKETS_PER_DOUBLING
+from gputrail.schemas.store.rows import BUCKETS_PER_DOUBLING
 
 JOB = """
     gputrail.start("job")

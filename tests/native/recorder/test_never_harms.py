@@ -7,7 +7,7 @@ import pytest
 import gputrail
 from tests.support import programs
 
-HEAVY = "pyarrow duckdb kafka pydantic pydantic_settings deltalake numpy opentelemetry typer rich"
+HEAVY = "pyarrow duckdb kafka pydantic deltalake numpy opentelemetry click rich"
 
 
 def test_recording_imports_nothing_heavy(workspace):

@@ -13,7 +13,7 @@ from gputrail.pipeline.maintenance import plan, rewrite
 from gputrail.pipeline.maintenance.maintainer import COMPACTING, STEADY, THOROUGH
 from gputrail.pipeline.stages import ledger
 from gputrail.schemas.config.retention import DAY_NS, NEW_STORE, Retention
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from tests.pipeline.maintenance.history import BEGAN_NS, SECOND_NS
 from tests.support import otlp, programs

@@ -12,8 +12,7 @@ from gputrail.pipeline.maintenance.maintainer import STEADY, Maintainer
 from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas import native
 from gputrail.schemas.errors import StoreError
-from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import WINDOW_NS, RowKind
 from gputrail.sinks.storage import damage, delta_log
 from gputrail.sinks.storage.backends import modes
 from gputrail.sinks.storage.delta import Advance, DeltaStore
@@ -117,7 +116,7 @@ def change(column, by):
         ("spans", lambda rows: rows.slice(0, 3), "the ledger has 8 events, but"),
         ("spans", change("duration_ns", 1), "differs from its spans and summaries (in its totals)"),
         ("rollups", change("execution_count", 1), "its rollups have 7 executions, but"),
-        ("rollups", change("window_ns", tables.WINDOW_NS), "executions against"),
+        ("rollups", change("window_ns", WINDOW_NS), "executions against"),
         ("batches", change("sequence", -1), "the ledger has 2 batches for 1 numbers"),
     ],
 )

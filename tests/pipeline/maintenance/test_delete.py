@@ -21,7 +21,7 @@ from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import QueryError, StoreError
 from gputrail.schemas.models.health import PipelineHealth
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from gputrail.sinks.web.prometheus.route import Scraper

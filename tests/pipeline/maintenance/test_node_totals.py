@@ -5,8 +5,9 @@ import pytest
 
 from gputrail.pipeline.maintenance import plan
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas.store.tables import RowKind
-from gputrail.sinks.storage.data_files import Layout, file_id
+from gputrail.schemas.store.rows import RowKind
+from gputrail.sinks.storage.data_files import Layout
+from gputrail.sinks.storage.file_names import file_id
 from gputrail.sinks.storage.space import Space
 from gputrail.sinks.storage.staging import Staging
 from tests.pipeline.maintenance.test_damage import change, cut_short, flip_a_bit

@@ -17,7 +17,7 @@ from gputrail.pipeline.maintenance.maintainer import THOROUGH, Maintainer
 from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging
 from tests.pipeline.maintenance import history as past

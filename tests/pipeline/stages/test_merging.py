@@ -11,7 +11,7 @@ from gputrail.pipeline.stages import chunks
 from gputrail.pipeline.stages.decode import decode
 from gputrail.pipeline.stages.merging import merge_rows
 from gputrail.pipeline.stages.rollup import Rollups
-from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import TOO_LARGE
 from tests.support import otlp
 
 T, S = otlp.EPOCH_NS, 10**9
@@ -58,7 +58,7 @@ def test_merged_rollups_are_those_of_all_the_spans_at_once(seed):
     chance = random.Random(seed)
     messages = [made_up(chance) for _ in range(30)]
     merged = merge_rows(pa.concat_tables(rolled_up([message]) for message in messages))
-    assert tables.TOO_LARGE in merged["total_time_ns"].to_pylist()
+    assert TOO_LARGE in merged["total_time_ns"].to_pylist()
     assert comparable(merged) == comparable(rolled_up(messages))
     assert comparable(merged) == comparable(rolled_up(*([message] for message in messages)))
 

@@ -8,7 +8,7 @@ from gputrail.pipeline.spool.files import Spool
 from gputrail.pipeline.spool.source import SpoolSource
 from gputrail.pipeline.stages.ledger import Intervals
 from gputrail.pipeline.worker import Worker
-from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import BUCKETS_PER_DOUBLING, WINDOW_NS
 from gputrail.sinks.storage.delta import DeltaStore
 from tests.pipeline.stages.test_merging import rolled_up
 from tests.support import otlp
@@ -31,12 +31,12 @@ def test_a_buckets_middle_is_within_two_percent_of_every_duration_in_it():
     message = otlp.message([otlp.span("n", ns) for ns in durations.tolist()])
     [histogram] = rolled_up([Message("", message)])["histogram"].to_pylist()
     buckets = np.repeat(*zip(*(cell.values() for cell in histogram), strict=True))
-    middles = np.round(2 ** ((buckets - 0.5) / tables.BUCKETS_PER_DOUBLING))
+    middles = np.round(2 ** ((buckets - 0.5) / BUCKETS_PER_DOUBLING))
     assert (np.abs(middles - durations) <= 0.02 * durations).all()
 
 
 def test_rollups_split_by_window_and_device_and_skip_what_is_not_an_execution(workspace):
-    edge = otlp.EPOCH_NS + tables.WINDOW_NS
+    edge = otlp.EPOCH_NS + WINDOW_NS
     workspace.send(
         otlp.message(
             [
@@ -55,9 +55,9 @@ def test_rollups_split_by_window_and_device_and_skip_what_is_not_an_execution(wo
         f"select name, device, window_ns - {edge}, total_time_ns, p99_ns, self_time_ns,"
         " memory_allocated, flops from node_windows order by all"
     ) == [
-        ("copy", None, -tables.WINDOW_NS, 3, 3, 3, 0, None),
-        ("foreign", None, -tables.WINDOW_NS, 7, 7, None, 0, None),
-        ("k", 0, -tables.WINDOW_NS, 5, 5, 5, 0, None),
+        ("copy", None, -WINDOW_NS, 3, 3, 3, 0, None),
+        ("foreign", None, -WINDOW_NS, 7, 7, None, 0, None),
+        ("k", 0, -WINDOW_NS, 5, 5, 5, 0, None),
         ("k", 0, 0, 0, 0, 0, 0, None),
         ("k", 1, 0, 9, 9, 9, 0, 2),
     ]

@@ -8,10 +8,11 @@ from gputrail.pipeline.stages.decode import decode
 from gputrail.pipeline.stages.steps import SLOW_STEPS_KEPT, merge_steps
 from gputrail.schemas import native
 from gputrail.schemas.store import tables
+from gputrail.schemas.store.rows import COARSE_WINDOW_NS
 from gputrail.schemas.store.wire import varint
 from tests.support import otlp
 
-HOUR_NS = tables.COARSE_WINDOW_NS
+HOUR_NS = COARSE_WINDOW_NS
 
 
 def test_the_recorder_and_the_schema_have_the_same_columns():

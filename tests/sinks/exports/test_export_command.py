@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-import gputrail
+from gputrail.app.query import open_for_command
+from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import ExportError, QueryError
 from gputrail.sinks.exports import parquet
 from gputrail.sinks.exports.output import new_folder, write_file
-from gputrail.sinks.exports.spans import snapshot
 from tests.sinks.exports.samples import event, store_events
 from tests.support.otlp import spans_of
 from tests.support.traces import import_traces, pytorch_trace, write
@@ -170,6 +170,6 @@ def test_binary_goes_to_a_pipe_and_not_to_a_terminal(filled):
 
 
 def test_an_export_does_not_see_what_arrives_meanwhile(filled):
-    with gputrail.Store(filled.store) as store, snapshot(store):
+    with open_for_command(load_settings(store=filled.store, spool=filled.spool)) as store:
         store_events(filled, event("late", 0, 1))
         assert store.sql("select count(*) from spans").fetchall() == [(1000,)]

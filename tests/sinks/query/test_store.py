@@ -11,7 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 import gputrail
 from gputrail.schemas.errors import SettingsError, StoreError, StoreNotFound
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.query.views import DEFINITIONS, VIEWS, with_dependencies
 from gputrail.sinks.storage.delta import Advance, DeltaStore

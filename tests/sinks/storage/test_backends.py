@@ -4,7 +4,7 @@ import pytest
 
 from gputrail.pipeline.spool import destinations
 from gputrail.schemas.store import locations
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.query import database
 from gputrail.sinks.storage import backends
 from gputrail.sinks.storage.backends.folder import Folder

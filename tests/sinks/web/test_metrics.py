@@ -8,7 +8,7 @@ from deltalake import DeltaTable
 
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.models.health import PipelineHealth
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.web.prometheus import nodes
 from gputrail.sinks.web.prometheus.route import Scraper

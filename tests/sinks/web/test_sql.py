@@ -163,3 +163,20 @@ def test_a_query_ends_when_its_client_goes(workspace):
     client.close()
     wait_until(lambda: not children(server))
     server.stop()
+
+
+def test_the_pages_queries_run_apart_from_ingest_and_within_the_limits(workspace):
+    workspace.send(otlp.message([otlp.span("first")]))
+    workspace.deliver()
+    server = Server(workspace, "--commit-seconds", 0.2, "--query-seconds", 10)
+    assert server.get("/api/services").status == 200
+    [reader] = children(server)
+    os.kill(reader, signal.SIGSTOP)  # as a query that nothing can interrupt
+    with ThreadPoolExecutor(1) as pool:
+        stuck = pool.submit(server.get, "/api/page/sources")
+        workspace.send(otlp.message([otlp.span("second")]))
+        wait_until(lambda: workspace.stored("select count(*) from spans") == [(2,)])
+        assert "took over 10 s" in stuck.result().json()["error"]
+    assert reader not in children(server)
+    assert server.get("/api/page/sources").status == 200
+    server.stop()

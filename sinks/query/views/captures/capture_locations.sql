@@ -70,7 +70,7 @@ SELECT
     waiting_ns, only_overdue
 FROM locations LEFT JOIN _processes USING (process);
 
-CREATE VIEW capture_locations WITH (defer_binding = true) AS
+CREATE VIEW capture_locations AS
 SELECT
     capture_id,
     service,

@@ -115,7 +115,7 @@ LEFT JOIN _processes USING (process);
 
 CREATE MACRO capture_steps_of(id) AS TABLE FROM _capture_steps(id, NULL::BIGINT[]);
 
-CREATE VIEW capture_steps WITH (defer_binding = true) AS
+CREATE VIEW capture_steps AS
 SELECT
     capture_id,
     service,

@@ -36,7 +36,7 @@ FROM frames
 JOIN (SELECT capture, sum(running) AS all_running FROM stacks GROUP BY capture) USING (capture)
 GROUP BY capture, frame;
 
-CREATE VIEW hot_functions WITH (defer_binding = true) AS
+CREATE VIEW hot_functions AS
 SELECT
     capture_id,
     -- The function's qualified name.

@@ -70,7 +70,7 @@ SELECT
     run_id, backend, operation, group_ranks, sequence, bytes, peer, called_ns, unfinished, failed
 FROM numbered LEFT JOIN instances USING (identity);
 
-CREATE VIEW collectives WITH (defer_binding = true) AS
+CREATE VIEW collectives AS
 SELECT
     service,
     version,

@@ -20,7 +20,7 @@ LEFT JOIN labels USING (process)
 LEFT JOIN located USING (files, package_folders)
 WINDOW together AS (PARTITION BY episode);
 
-CREATE VIEW hangs WITH (defer_binding = true) AS
+CREATE VIEW hangs AS
 SELECT
     run,
     rank,

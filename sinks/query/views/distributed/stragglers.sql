@@ -499,7 +499,7 @@ CREATE MACRO _recorded_stragglers_where(
 WITH _no_steps AS (SELECT NULL::VARCHAR AS process WHERE false)
 FROM _stragglers_with('_no_steps', only_service, only_version, only_host, since_ns, until_ns);
 
-CREATE VIEW stragglers WITH (defer_binding = true) AS
+CREATE VIEW stragglers AS
 SELECT
     service,
     version,

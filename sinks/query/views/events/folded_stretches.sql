@@ -11,7 +11,7 @@ SELECT
 FROM _folded_intervals(service, version, host, rank, since_ns, until_ns)
 JOIN _labels(service, version, rank) AS labels USING (process);
 
-CREATE VIEW folded_stretches WITH (defer_binding = true) AS
+CREATE VIEW folded_stretches AS
 SELECT
     service,
     version,

@@ -103,7 +103,7 @@ FROM (
 ) AS gaps
 JOIN _labels(service, version, rank) AS labels USING (process);
 
-CREATE VIEW gpu_gaps WITH (defer_binding = true) AS
+CREATE VIEW gpu_gaps AS
 SELECT
     service,
     version,

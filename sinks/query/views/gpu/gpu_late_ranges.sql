@@ -18,7 +18,7 @@ FROM (
 ) AS ranges
 JOIN _labels(service, version, rank) AS labels USING (process);
 
-CREATE VIEW gpu_late_ranges WITH (defer_binding = true) AS
+CREATE VIEW gpu_late_ranges AS
 SELECT
     service,
     version,

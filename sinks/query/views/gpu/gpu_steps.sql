@@ -9,7 +9,7 @@ SELECT labels.*, totals.* EXCLUDE (process)
 FROM _gpu_totals(true, service, version, host, rank, since_ns, until_ns) AS totals
 JOIN _labels(service, version, rank) AS labels USING (process);
 
-CREATE VIEW gpu_steps WITH (defer_binding = true) AS
+CREATE VIEW gpu_steps AS
 SELECT
     service,
     version,

@@ -54,15 +54,24 @@ WITH numbered AS MATERIALIZED (
     FROM _whole_gpu_work(chosen, service, version, host, rank, since_ns, until_ns) JOIN numbered USING (process)
 ), slices AS (
     FROM _sliced('_work_to_slice')
+), wanted_calls AS MATERIALIZED (
+    -- Calls are looked for up to ten minutes outside the chosen time, but only those of its work are kept.
+    SELECT process, process_number, coalesce(first_id, -1 - getvariable('_too_large')) AS first_id, coalesce(last_id, getvariable('_too_large')) AS last_id
+    FROM numbered LEFT JOIN (
+        SELECT process_number, min(correlation_id) AS first_id, max(correlation_id) AS last_id
+        FROM _gpu_work('numbered', service, version, host, rank, since_ns, until_ns)
+        WHERE coalesce(since_ns, until_ns) IS NOT NULL
+        GROUP BY process_number
+    ) USING (process_number)
 ), launches AS (
-    -- A call may be listed twice. Calls are looked for up to ten minutes outside the chosen time.
+    -- A call may be listed twice.
     SELECT
         process_number, correlation_id,
         min(start_ns) AS called_ns,
         max(start_ns + coalesce(duration_ns, 0)) AS returned_ns,
         max(thread_id) AS thread_id
-    FROM _spans JOIN numbered USING (process)
-    WHERE kind = 'runtime' AND correlation_id IS NOT NULL
+    FROM _spans JOIN wanted_calls USING (process)
+    WHERE kind = 'runtime' AND correlation_id BETWEEN first_id AND last_id
       AND (since_ns IS NULL OR start_ns > since_ns - 600_000_000_000)
       AND (until_ns IS NULL OR start_ns - 600_000_000_000 < until_ns)
     GROUP BY process_number, correlation_id
@@ -135,7 +144,7 @@ FULL JOIN _all_gpu_time('_from_spans', service, version, host, rank, since_ns, u
 JOIN _labels(service, version, rank) AS labels
   ON labels.process = coalesce(whole.process, partly_folded.process);
 
-CREATE VIEW gpu_timeline WITH (defer_binding = true) AS
+CREATE VIEW gpu_timeline AS
 SELECT
     service,
     version,

@@ -61,7 +61,7 @@ FROM jit_compiles_where(service, version, host, rank, since_ns, until_ns) AS c,
     )) AS findings(found)
 WHERE found.reason IS NOT NULL;
 
-CREATE VIEW jit_compiles WITH (defer_binding = true) AS
+CREATE VIEW jit_compiles AS
 SELECT
     service,
     version,

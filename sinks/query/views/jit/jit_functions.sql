@@ -17,7 +17,7 @@ SELECT
 FROM jit_compiles_where(service, version, host, rank, since_ns, until_ns) AS c
 GROUP BY c.service, c.version, compiler, function, location;
 
-CREATE VIEW jit_functions WITH (defer_binding = true) AS
+CREATE VIEW jit_functions AS
 SELECT
     service,
     version,

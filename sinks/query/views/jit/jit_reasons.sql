@@ -19,7 +19,7 @@ FROM (
 ) AS compiles
 GROUP BY ALL;
 
-CREATE VIEW jit_reasons WITH (defer_binding = true) AS
+CREATE VIEW jit_reasons AS
 SELECT
     service,
     version,

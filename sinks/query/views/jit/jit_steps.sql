@@ -25,7 +25,7 @@ FROM (
 ) AS c
 GROUP BY process, step;
 
-CREATE VIEW jit_steps WITH (defer_binding = true) AS
+CREATE VIEW jit_steps AS
 SELECT
     service,
     version,

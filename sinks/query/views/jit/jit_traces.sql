@@ -90,7 +90,7 @@ LEFT JOIN lists USING (process, compiler)
 LEFT JOIN failures USING (process, compiler)
 LEFT JOIN outcomes USING (process, compiler);
 
-CREATE VIEW jit_traces WITH (defer_binding = true) AS
+CREATE VIEW jit_traces AS
 SELECT
     service,
     version,

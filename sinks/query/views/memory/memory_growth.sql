@@ -4,9 +4,7 @@
 -- not levelled off; [the reports' page](reports.md#growth) has the whole rule. A layer that grows
 -- as a whole, with no one path that does, has a row with no path and no name. So does one whose
 -- allocations were rationed, as its paths then show only a part of the growth.
-CREATE MACRO memory_growth_where(
-    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
-) AS TABLE
+CREATE MACRO _memory_growth_of(history_rows, service, version, host, rank, since_ns, until_ns) AS TABLE
 WITH steps AS (
     SELECT process, step, min(start_ns) AS first_ns, max(start_ns) AS last_ns
     FROM _spans SEMI JOIN _processes_where(service, version, host, rank, since_ns, until_ns)
@@ -44,7 +42,7 @@ WITH steps AS (
         process, device, layer, path, name, number, sign, change_bytes, is_tracked, used_bytes,
         block_count,
         if(time_ns <= since_ns, 0, len(list_filter(bounds, lambda bound: bound <= time_ns))) AS part
-    FROM _memory_history(service, version, host, rank, since_ns, until_ns) JOIN cuts USING (process)
+    FROM query_table(history_rows) JOIN cuts USING (process)
 ), series AS (
     SELECT
         process, device, layer, path, name, false AS is_whole, part, number, sign,
@@ -111,7 +109,13 @@ SELECT
     TRY_CAST(floors[:10] AS BIGINT[]) AS floor_bytes
 FROM growing JOIN _labels(service, version, rank) AS labels USING (process);
 
-CREATE VIEW memory_growth WITH (defer_binding = true) AS
+CREATE MACRO memory_growth_where(
+    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH _history AS (FROM _memory_history(service, version, host, rank, since_ns, until_ns))
+FROM _memory_growth_of('_history', service, version, host, rank, since_ns, until_ns);
+
+CREATE VIEW memory_growth AS
 SELECT
     service,
     version,

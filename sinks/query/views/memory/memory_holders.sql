@@ -1,14 +1,12 @@
 -- One row per process, device, allocator, path and name that had memory live at that layer's peak
 -- or at the end. What no recorded allocation accounts for has a row with no path and no name, so
 -- the rows add up to the figures of `memory_usage`.
-CREATE MACRO memory_holders_where(
-    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
-) AS TABLE
+CREATE MACRO _memory_holders_of(history_rows, service, version, host, rank, since_ns, until_ns) AS TABLE
 WITH history AS MATERIALIZED (
     SELECT
         {'process': process, 'device': device, 'allocator': layer} AS pool,
         number, path, name, sign, change_bytes, is_tracked, is_chosen, used_bytes, new_high_bytes
-    FROM _memory_history(service, version, host, rank, since_ns, until_ns)
+    FROM query_table(history_rows)
 ), peaks AS (
     SELECT
         pool,
@@ -44,7 +42,13 @@ WITH history AS MATERIALIZED (
 SELECT labels.*, pool.device AS device, pool.allocator AS allocator, holders.* EXCLUDE (pool)
 FROM holders JOIN _labels(service, version, rank) AS labels ON labels.process = pool.process;
 
-CREATE VIEW memory_holders WITH (defer_binding = true) AS
+CREATE MACRO memory_holders_where(
+    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH _history AS (FROM _memory_history(service, version, host, rank, since_ns, until_ns))
+FROM _memory_holders_of('_history', service, version, host, rank, since_ns, until_ns);
+
+CREATE VIEW memory_holders AS
 SELECT
     service,
     version,

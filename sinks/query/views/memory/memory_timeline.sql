@@ -23,7 +23,7 @@ SELECT labels.*, buckets.* EXCLUDE (process) REPLACE (
 )
 FROM buckets JOIN _labels(service, version, rank) AS labels USING (process);
 
-CREATE VIEW memory_timeline WITH (defer_binding = true) AS
+CREATE VIEW memory_timeline AS
 SELECT
     service,
     version,

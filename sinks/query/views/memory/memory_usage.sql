@@ -92,9 +92,7 @@ SELECT
     ) AS BIGINT) AS used_bytes
 FROM summed;
 
-CREATE MACRO memory_usage_where(
-    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
-) AS TABLE
+CREATE MACRO _memory_usage_of(history_rows, service, version, host, rank, since_ns, until_ns) AS TABLE
 WITH layers AS (
     SELECT
         process, device, layer AS allocator,
@@ -109,7 +107,7 @@ WITH layers AS (
              THEN TRY_CAST(arg_max(used_bytes - sum_bytes, number) AS BIGINT) END AS untracked_bytes,
         count(*) FILTER (sign < 0 AND NOT is_tracked) AS unmatched_frees,
         bool_or(sign > 0 OR change_bytes != 0 OR gauge_bytes IS NOT NULL) AS is_known
-    FROM _memory_history(service, version, host, rank, since_ns, until_ns)
+    FROM query_table(history_rows)
     WHERE is_chosen
     GROUP BY process, device, layer
 )
@@ -122,7 +120,13 @@ FROM layers
 JOIN _labels(service, version, rank) AS labels USING (process)
 JOIN (SELECT process, ended FROM _processes) USING (process);
 
-CREATE VIEW memory_usage WITH (defer_binding = true) AS
+CREATE MACRO memory_usage_where(
+    service := NULL, version := NULL, host := NULL, rank := NULL, since_ns := NULL, until_ns := NULL
+) AS TABLE
+WITH _history AS (FROM _memory_history(service, version, host, rank, since_ns, until_ns))
+FROM _memory_usage_of('_history', service, version, host, rank, since_ns, until_ns);
+
+CREATE VIEW memory_usage AS
 SELECT
     service,
     version,

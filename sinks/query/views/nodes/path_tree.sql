@@ -61,7 +61,7 @@ FROM nodes
 LEFT JOIN subtrees USING (id)
 JOIN (SELECT tree, sum(work) > 0 AS has_gpu FROM own GROUP BY tree) USING (tree);
 
-CREATE VIEW path_tree WITH (defer_binding = true) AS
+CREATE VIEW path_tree AS
 SELECT
     service,
     version,

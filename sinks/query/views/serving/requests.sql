@@ -182,7 +182,7 @@ FROM _requests(_read_requests_from(since_ns)) AS f
 WHERE _is(f.service, service) AND _is(f.version, version) AND _is(f.host, host) AND _is(f.rank, rank)
   AND _in_time(start_ns, start_ns, since_ns, until_ns);
 
-CREATE VIEW requests WITH (defer_binding = true) AS
+CREATE VIEW requests AS
 SELECT
     service,
     version,

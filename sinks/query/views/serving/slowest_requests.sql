@@ -244,7 +244,7 @@ JOIN left_out USING (peers)
 LEFT JOIN parts USING (request)
 LEFT JOIN names USING (request);
 
-CREATE VIEW slowest_requests WITH (defer_binding = true) AS
+CREATE VIEW slowest_requests AS
 SELECT
     service,
     version,

@@ -99,7 +99,7 @@ SELECT
     functions, files, lines
 FROM summed AS s JOIN located USING (files, folders);
 
-CREATE VIEW step_stacks WITH (defer_binding = true) AS
+CREATE VIEW step_stacks AS
 SELECT
     service,
     version,

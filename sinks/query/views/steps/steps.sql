@@ -71,7 +71,7 @@ FROM (
 ) AS s
 LEFT JOIN (SELECT process, run FROM _run_members) USING (process);
 
-CREATE VIEW steps WITH (defer_binding = true) AS
+CREATE VIEW steps AS
 SELECT
     service,
     version,

@@ -9,7 +9,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.store.locations import BucketPath
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.backends.bucket import Bucket
 from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import Staging

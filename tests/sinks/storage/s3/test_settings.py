@@ -14,7 +14,7 @@ from gputrail.sinks.storage.backends import s3_client
 def test_a_url_is_read_as_people_write_it(text, monkeypatch):
     monkeypatch.setenv("GPUTRAIL_STORE", text)
     assert load_settings().store == BucketPath("b1", "a/team=x")
-    assert load_settings(**load_settings().model_dump()) == load_settings()
+    assert load_settings(store=load_settings().store) == load_settings()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from gputrail.pipeline.maintenance.lock import maintenance_lock
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage import delta_log
 from gputrail.sinks.storage.backends import bucket as buckets
 from gputrail.sinks.storage.backends.bucket import Bucket

@@ -16,9 +16,10 @@ from gputrail.pipeline.worker import Worker
 from gputrail.schemas.config.settings import load_settings
 from gputrail.schemas.errors import BrokerError, StoreError
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.storage.backends.bucket import Bucket
-from gputrail.sinks.storage.delta import Advance, DeltaStore, store_exists
+from gputrail.sinks.storage.delta import Advance, DeltaStore
+from gputrail.sinks.storage.delta_reader import store_exists
 from gputrail.sinks.storage.staging import Staging
 from tests import ROOT
 from tests.pipeline.maintenance.history import ingest

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 
 from gputrail.app.ingest import ingest
 from gputrail.schemas.config.settings import load_settings
@@ -146,7 +147,7 @@ def store(space, payloads):
 
 
 def settings_of(space):
-    return load_settings(store=space.store, spool=space.spool).model_copy(update={"kafka": None})
+    return replace(load_settings(store=space.store, spool=space.spool), kafka=None)
 
 
 def store_all(space):

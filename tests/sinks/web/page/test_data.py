@@ -8,7 +8,7 @@ import pytest
 
 import gputrail
 from gputrail.schemas.models.reports import Selection
-from gputrail.schemas.store.tables import RowKind
+from gputrail.schemas.store.rows import RowKind
 from gputrail.sinks.reports import top
 from gputrail.sinks.storage.staging import Staging
 from gputrail.sinks.web.page import contents, flame, nodes, timeline
@@ -295,7 +295,7 @@ def test_a_close_up_and_the_rollups_agree_with_top(workspace):
     ours = ["name", "count", "total", "self", "avg", "p50", "p90", "p99", "max", "allocated"]
     with gputrail.Store(workspace.store) as store:
         expected = (
-            top.top(store, Selection(), top.Order.TOTAL, 9)
+            store.sql(top.top_query(Selection(), top.Order.TOTAL, 9))
             .project(
                 "name, execution_count, total_time_ns, self_time_ns, avg_time_ns, p50_ns, p90_ns, "
                 "p99_ns, max_time_ns, memory_allocated"
