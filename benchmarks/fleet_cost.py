@@ -116,7 +116,7 @@ def _fill_backlog(store: Path) -> None:
 
 def shared_merges(folder: Path) -> list[Row]:
     in_fresh_process(_fill_backlog, folder / "backlog")
-    context, rows, alone = multiprocessing.get_context("spawn"), [], 0.0
+    context, rows = multiprocessing.get_context("spawn"), []
     for workers in (1, 2, 4):
         store = shutil.copytree(folder / "backlog", folder / str(workers))
         with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
@@ -125,8 +125,8 @@ def shared_merges(folder: Path) -> list[Row]:
             seconds, cpu_seconds, files = zip(*(job.result() for job in jobs), strict=True)
         stored = DeltaStore(store).data_files()
         assert sum(file.rows or 0 for file in stored if file.kind == "spans") >= BACKLOG_SPANS
-        alone = alone or max(seconds)
         work = f"merging {BACKLOG_SPANS // MB}M spans, {workers} worker(s)"
         cost = f"{max(seconds):.1f} s, {sum(cpu_seconds):.1f} CPU-s"
-        rows.append(Row(work, cost, "", f"{alone / max(seconds):.2f}x as fast; files: {files}"))
+        cores = sum(cpu_seconds) / max(seconds)
+        rows.append(Row(work, cost, "", f"{cores:.2f} cores; files of each: {files}"))
     return rows

@@ -1,6 +1,8 @@
 """What the commands that print an answer share: opening the store, and printing notes."""
 
+import gc
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,10 +16,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Loading libraries and fetching rows make many objects, and few of them are garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 @contextmanager
 def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
     """Open the store. Ctrl-C then kills us, as not every query can be interrupted."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy would start a spinning thread for each core
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from gputrail.app.query import open_for_command
     from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports.runs import only_run
