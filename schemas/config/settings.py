@@ -171,7 +171,7 @@ class Settings:
     )
     http_query_rows: int = _setting(100_000, values.count(1), "The most rows of /api/sql.")
     http_query_bytes: int = _setting(
-        1 << 30, values.parse_bytes, "The most memory for a query of /api/sql."
+        1 << 30, values.parse_bytes, "The most memory for a request's queries."
     )
     http_query_seconds: float = _setting(
         30.0, values.seconds(0.001, 3600), "The longest that a request's queries may take."

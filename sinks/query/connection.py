@@ -17,6 +17,7 @@ from gputrail.schemas.config.settings import DEFAULT_QUERY_BYTES
 
 # With less for each thread, a join or a sort fails where it could have spilled.
 _BYTES_A_THREAD = 192 << 20
+_KEPT_WHEN_FREED = "32 MiB"
 
 _SPILL_PREFIX = "gputrail-spill-"
 _SHARE_OF_FREE_DISK = 0.5
@@ -35,6 +36,9 @@ def limited_connection(
         "memory_limit": f"{memory_bytes} B",
         "threads": max(1, min(len(os.sched_getaffinity(0)), memory_bytes // _BYTES_A_THREAD)),
         "temp_directory": "",
+        # Its allocator would keep up to 512 MB of freed memory, which the limit does not count.
+        "allocator_flush_threshold": _KEPT_WHEN_FREED,
+        "allocator_bulk_deallocation_flush_threshold": _KEPT_WHEN_FREED,
     }
     if may_spill:
         with suppress(OSError):  # most queries need no disk

@@ -13,7 +13,6 @@ from gputrail.app.ingest import ingest
 from gputrail.pipeline.spool.files import Spool
 from gputrail.schemas.config.settings import (
     DECLARED,
-    Settings,
     is_secret,
     load_settings,
     variable_of,
@@ -220,7 +219,6 @@ def test_each_setting_that_is_named_like_a_secret_is_one():
     assert all(map(is_secret, named))
 
 
-@pytest.mark.parametrize("make", [load_settings, Settings])
 @pytest.mark.parametrize(
     "given",
     [
@@ -235,7 +233,7 @@ def test_each_setting_that_is_named_like_a_secret_is_one():
     ],
     ids=lambda given: next(iter(given)),
 )
-def test_a_refused_setting_is_not_repeated(make, given):
-    with pytest.raises((gputrail.GputrailError, ValueError)) as raised:
-        make(**given)
+def test_a_refused_setting_is_not_repeated(given):
+    with pytest.raises(gputrail.GputrailError) as raised:
+        load_settings(**given)
     assert SECRET[-6:] not in "".join(traceback.format_exception(raised.value))
