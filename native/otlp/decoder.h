@@ -13,7 +13,7 @@
 
 namespace gputrail::otlp {
 
-// schemas/store/tables.py declares and describes these columns, under the same names.
+// schemas/store/rows.py declares and describes these columns, under the same names.
 struct SpanColumns {
   Column<int64_t> trace_id_high, trace_id_low, span_id, parent_span_id, start_ns, duration_ns;
   Column<double> flops;

@@ -16,7 +16,7 @@ inline int64_t plus(int64_t a, int64_t b) { return static_cast<uint64_t>(a) + b;
 inline int64_t minus(int64_t a, int64_t b) { return static_cast<uint64_t>(a) - b; }
 
 struct StepRow {
-  // schemas/store/tables.py describes these, under the names of kColumns.
+  // schemas/store/rows.py describes these, under the names of kColumns.
   enum Number {
     kStart,
     kStep,
