@@ -7,77 +7,45 @@ fails if a file that it replaces has gone.
 import json
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 
-from gputrail.pipeline.maintenance.garbage import GarbageCollector
 from gputrail.sinks.storage.backends.backend import MAINTENANCE, Backend, renewing
 from gputrail.sinks.storage.data_files import DataFile
-from gputrail.sinks.storage.delta import DeltaStore
 from gputrail.sinks.storage.staging import write_errors
 
 LEASE_SECONDS = 60.0
 
-_PREFIX, _SUFFIX = "claim-", ".json"
+_PREFIX = f"{MAINTENANCE}/claim-"
 
 
-@dataclass
-class Claim:
-    name: str
-    sizes: dict[str, int]  # of its files, by their names in the store
-    has_expired: bool = False
-    is_kept: bool = False  # for the holder of the maintenance lock, which deletes replaced files
-
-
-def read_claims(backend: Backend) -> list[Claim]:
-    claims = []
+def claimed_files(backend: Backend, own_claim: str | None = None) -> set[str]:
+    """The names of the files that others have claimed. It deletes the claims that have expired."""
+    files: set[str] = set()
     with write_errors(backend.location):
-        names = [name for name in backend.names(MAINTENANCE) if name.startswith(_PREFIX)]
-        for name in (f"{MAINTENANCE}/{name}" for name in names if name.endswith(_SUFFIX)):
-            sizes = {}
-            with suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
-                sizes = {file: int(size) for file, size in json.loads(backend.read(name)).items()}
-            if status := backend.status(name):
-                age_ns = abs(time.time_ns() - status.modified_ns)
-                claims.append(Claim(name, sizes, has_expired=age_ns > LEASE_SECONDS * 1e9))
-    return claims
-
-
-def claimed_files(claims: Iterable[Claim]) -> set[str]:
-    return {file for claim in claims if not claim.has_expired for file in claim.sizes}
-
-
-def collect_claims(
-    store: DeltaStore, claims: list[Claim], garbage: GarbageCollector
-) -> list[Claim]:
-    """Retires the files that other workers have replaced, and returns the claims still in use."""
-    in_use, live = store.relative_paths() if claims else set(), []
-    for claim in claims:
-        if replaced := {name: size for name, size in claim.sizes.items() if name not in in_use}:
-            garbage.retire_sizes(replaced, time.time_ns())
-        if replaced or claim.has_expired:
-            with write_errors(store.folder):
-                store.backend.delete([claim.name])
-        else:
-            live.append(claim)
-    return live
+        for name in (f"{MAINTENANCE}/{name}" for name in backend.names(MAINTENANCE)):
+            if not name.startswith(_PREFIX) or name == own_claim:
+                continue
+            status = backend.status(name)
+            if status and abs(time.time_ns() - status.modified_ns) > LEASE_SECONDS * 1e9:
+                backend.delete([name])
+            else:
+                with suppress(FileNotFoundError, ValueError, TypeError):
+                    files.update(json.loads(backend.read(name)))
+    return files
 
 
 @contextmanager
-def claiming(backend: Backend, files: list[DataFile]) -> Iterator[Claim | None]:
-    """Yields None if another worker has just claimed any of the files. Both may then give way."""
-    name = f"{MAINTENANCE}/{_PREFIX}{uuid.uuid4().hex}{_SUFFIX}"
-    claim = Claim(name, {file.relative: file.size_bytes for file in files})
-    renew = partial(backend.write, name, json.dumps(claim.sizes).encode())
+def claiming(backend: Backend, files: list[DataFile]) -> Iterator[bool]:
+    """Yields False if another worker has just claimed any of the files. Both may then give way."""
+    name, names = f"{_PREFIX}{uuid.uuid4().hex}.json", [file.relative for file in files]
+    renew = partial(backend.write, name, json.dumps(names).encode())
     with write_errors(backend.location):
         renew()
     try:
-        others = claimed_files(other for other in read_claims(backend) if other.name != name)
         with renewing(renew, LEASE_SECONDS / 4):
-            yield claim if others.isdisjoint(claim.sizes) else None
+            yield claimed_files(backend, name).isdisjoint(names)
     finally:
-        if not claim.is_kept:
-            with suppress(OSError):
-                backend.delete([name])
+        with suppress(OSError):
+            backend.delete([name])

@@ -1,11 +1,13 @@
 """Garbage collection: files that the log does not name are marked now, and deleted later."""
 
 import json
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from operator import itemgetter
 
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
+from gputrail.sinks.storage.backends.backend import MAINTENANCE
 from gputrail.sinks.storage.damage import aside_name
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
@@ -23,6 +25,14 @@ STRAY_NS = DAY_NS
 _LEAST_RETIRED_NS = 60 * 10**9
 
 _BARRIER = "gputrail/sweeps"
+_HANDED_OVER = f"{MAINTENANCE}/replaced-"
+
+
+def hand_over(store: DeltaStore, replaced: Iterable[DataFile]) -> None:
+    """For a worker without the lock: the next sweep retires the files that its commit replaced."""
+    sizes = json.dumps({file.relative: file.size_bytes for file in replaced})
+    with write_errors(store.folder):
+        store.backend.write(f"{_HANDED_OVER}{uuid.uuid4().hex}.json", sizes.encode())
 
 
 class GarbageCollector:
@@ -42,9 +52,17 @@ class GarbageCollector:
             self._retired, self._strays, self._sizes, self._seen = {}, {}, {}, None
 
     def retire(self, files: Iterable[DataFile], now_ns: int) -> None:
-        self.retire_sizes({file.relative: file.size_bytes for file in files}, now_ns)
+        self._retire({file.relative: file.size_bytes for file in files}, now_ns)
 
-    def retire_sizes(self, sizes: dict[str, int], now_ns: int) -> None:
+    def _take_over(self, now_ns: int) -> None:
+        for name in (f"{MAINTENANCE}/{name}" for name in self._backend.names(MAINTENANCE)):
+            if name.startswith(_HANDED_OVER) and name.endswith(".json"):
+                with suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
+                    sizes = json.loads(self._backend.read(name))
+                    self._retire({file: int(size) for file, size in sizes.items()}, now_ns)
+                self._backend.delete([name])
+
+    def _retire(self, sizes: dict[str, int], now_ns: int) -> None:
         self._retired |= dict.fromkeys(sizes, now_ns)
         self._sizes |= sizes
         self._save()
@@ -53,6 +71,7 @@ class GarbageCollector:
         """Deletes the files that are due. Returns how many it deleted, and how many still wait."""
         before = self._retired, self._strays, self._seen
         with write_errors(self._store.folder):
+            self._take_over(now_ns)
             found = self._backend.data_names()
             self._store.refresh()
             self._notice_replaced_log(now_ns)

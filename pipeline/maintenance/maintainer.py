@@ -13,14 +13,11 @@ import pyarrow.compute as pc
 
 from gputrail.pipeline.maintenance import plan, replay, retention, size_limits
 from gputrail.pipeline.maintenance.claims import (
-    Claim,
     claimed_files,
     claiming,
-    collect_claims,
-    read_claims,
 )
 from gputrail.pipeline.maintenance.dates import dated_files
-from gputrail.pipeline.maintenance.garbage import RETIRED_NS, GarbageCollector
+from gputrail.pipeline.maintenance.garbage import RETIRED_NS, GarbageCollector, hand_over
 from gputrail.pipeline.maintenance.lock import maintenance_lock
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.purge import Purge
@@ -145,7 +142,7 @@ class Maintainer:
         """Merges, and leaves all else to the holder of the lock: ages, damage and deleting."""
         with suppress(DamagedFile, _Stopped):
             while not self._stopping.is_set() and time.monotonic() < deadline:
-                self._claimed = claimed_files(read_claims(self._store.backend))
+                self._claimed = claimed_files(self._store.backend)
                 self._store.refresh()
                 self._keep, self._now_ns = self._store.retention(), time.time_ns()
                 self._files = [f for f in self._store.data_files() if f.kind in set(RowKind)]
@@ -171,11 +168,9 @@ class Maintainer:
 
     def _read_store(self) -> None:
         """Takes the view of the store from which the next task is chosen."""
-        claims = read_claims(self._store.backend)  # first, so that the log has all of their files
-        self._store.refresh()
-        live = collect_claims(self._store, claims, self._garbage)
         # A user does not wait for the claim of a worker that was killed.
-        self._claimed = set() if self._effort.is_asked_for else claimed_files(live)
+        self._claimed = set() if self._effort.is_asked_for else claimed_files(self._store.backend)
+        self._store.refresh()
         self._keep, self._now_ns = self._store.retention(), time.time_ns()
         dated = dated_files(self._store, self._now_ns, trust_clock=self._effort.trusts_clock)
         self._all_files = [file for file in dated if file.kind in set(RowKind)]
@@ -316,10 +311,10 @@ class Maintainer:
         job = min(jobs, key=lambda job: sum(f.size_bytes for f in job.files), default=None)
         if job is None:
             return False
-        with self._claiming(self._with_node_totals(job.files)) as claim:
-            if claim and self._rewrite(job):
-                claim.is_kept = not self._has_lock
-        return claim is not None
+        with self._claiming(job.files) as is_ours:
+            if is_ours:
+                self._rewrite(job)
+        return is_ours
 
     def _add_node_totals(self) -> bool:
         if not (lacking := plan.lacking_node_totals(self._mergeable())):
@@ -327,21 +322,21 @@ class Maintainer:
         rollups, layout = lacking[0], Layout.SORTED
         totals_of = file_id(rollups.relative)
         with (
-            self._claiming([rollups]) as claim,
+            self._claiming([rollups]) as is_ours,
             Staging(
                 self._store.folder, rollups.arrived_ns, layout, totals_of, changes_data=False
             ) as staging,
         ):
-            if claim:
+            if is_ours:
                 for kind, rows in self._rewritten(Rewrite(RowKind.NODE_TOTALS, [rollups], layout)):
                     staging.write(kind, rows)
                 self._store.commit(staging, {}, lambda: True)
-        return claim is not None
+        return is_ours
 
-    def _claiming(self, files: list[DataFile]) -> AbstractContextManager[Claim | None]:
+    def _claiming(self, files: list[DataFile]) -> AbstractContextManager[bool]:
         if self._effort.shares_merges:
             return claiming(self._store.backend, files)
-        return nullcontext(Claim("", {}))
+        return nullcontext(True)
 
     def _sweep(self, retired_ns: int) -> None:
         deleted, self._done.waiting = self._garbage.sweep(time.time_ns(), retired_ns)
@@ -402,7 +397,8 @@ class Maintainer:
     ) -> int:
         """Commits the rows in place of the files. Returns how many went, or 0 if overtaken."""
         arrived_ns = arrived_ns or max(file.arrived_ns for file in files)
-        going = self._with_node_totals(files)
+        totals = plan.node_totals(self._store.data_files())
+        going = [*files, *(totals[file] for file in files if file in totals)]
         with Staging(self._store.folder, arrived_ns, layout, changes_data=changes_data) as staging:
             for kind, part in rows:
                 staging.write(kind, part)
@@ -412,8 +408,6 @@ class Maintainer:
                 return 0
         if self._has_lock:
             self._garbage.retire(going, time.time_ns())
+        else:
+            hand_over(self._store, going)
         return len(files)
-
-    def _with_node_totals(self, files: list[DataFile]) -> list[DataFile]:
-        totals = plan.node_totals(self._store.data_files())
-        return [*files, *(totals[file] for file in files if file in totals)]

@@ -320,7 +320,8 @@ def description_of(setting: str) -> str:
 
 
 def _parsed(name: str, given: object) -> object:
-    text, source = str(given), flag_of(name)
+    text = os.fsdecode(given) if isinstance(given, os.PathLike) else str(given)
+    source = flag_of(name)
     if given is None:
         text, source = os.environ[variable_of(name)], variable_of(name)
     try:

@@ -39,7 +39,7 @@ class Store:
         folder: Location | str | os.PathLike[str],
         before_query: Callable[[], None] | None = None,
         rules: KernelRules | None = None,
-        memory_bytes: int = DEFAULT_QUERY_BYTES,
+        memory_bytes: int | None = None,
     ) -> None:
         self.folder, self._memory_bytes = _location(folder), memory_bytes
         self._before_query = before_query
@@ -47,7 +47,7 @@ class Store:
         self._delta = DeltaReader(self.folder)
         self._processes: Sequence[str] | None = None
         self._bound_to: object = None
-        self._database = Database({}, rules, memory_bytes)
+        self._database = Database({}, rules, memory_bytes or DEFAULT_QUERY_BYTES)
 
     def sql(self, query: str, params: Params = None) -> duckdb.DuckDBPyRelation:
         """A DuckDB relation over the views. `params` fills `?` or `$name` in the query."""
@@ -89,7 +89,7 @@ class Store:
     def spill_early(self) -> None:
         """Call this before streaming or sorting spans, which would fill any memory that they get.
         A query that merges histograms cannot spill. A limit that the user chose stands."""
-        if self._memory_bytes == DEFAULT_QUERY_BYTES:
+        if self._memory_bytes is None:
             threads = min(len(os.sched_getaffinity(0)), _MAX_SORTING_THREADS)
             size = _SORTING_BYTES + threads * _SORTING_BYTES_A_THREAD
             self.rows(f"SET threads = {threads}; SET memory_limit = '{size}B'")

@@ -64,8 +64,5 @@ def is_whole_checkpoint(content: bytes) -> bool:
     """A power cut leaves a file short, or with zeroes in place of whole pages of its disk."""
     footer_bytes = int.from_bytes(content[-8:-4], "little")
     has_marks = content.startswith(_PARQUET_MARK) and content.endswith(_PARQUET_MARK)
-    return (
-        has_marks
-        and 0 < footer_bytes < len(content)
-        and _ZEROES not in content[-8 - footer_bytes :]
-    )
+    footer_pages = content[-(8 + footer_bytes + len(_ZEROES)) :]
+    return has_marks and 0 < footer_bytes < len(content) and _ZEROES not in footer_pages

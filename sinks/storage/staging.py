@@ -94,7 +94,6 @@ class _File:
         if kind is RowKind.STEPS:
             encoded = dict.fromkeys(names - set(LABELS.names), "DELTA_BINARY_PACKED")
         encoded |= dict.fromkeys(_PLAIN_WHEN_SORTED & names if layout else (), "PLAIN")
-        self._footers: list[pq.FileMetaData] = []
         self.writer = pq.ParquetWriter(
             self.draft.sink,
             schema,
@@ -107,7 +106,6 @@ class _File:
             max_rows_per_page=_PAGE_ROWS,
             store_schema=False,  # so that a dictionary column reads back as plain text
             write_page_checksum=True,
-            metadata_collector=self._footers,
             bloom_filter_options=_TRACE_FILTER if layout and kind is RowKind.SPANS else None,
         )
 
@@ -129,7 +127,7 @@ class _File:
 
     def statistics(self) -> str:
         """The closed file's statistics, in Delta's form."""
-        (footer,) = self._footers
+        footer = self.writer.writer.metadata
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
         least, greatest, nulls = {}, {}, {}
         for number in range(footer.num_columns):

@@ -4,12 +4,16 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store.locations import Location
 from gputrail.sinks.query.store import Store
 from gputrail.sinks.reports.runs import only_run
 from gputrail.sinks.web.children import Answer, Children, Limits, serve
+
+# These are loaded first, so that their memory is not charged to a query.
+_PRELOADED = ("pyarrow.compute", "gputrail.sinks.web.page.answers")
 
 
 @dataclass(frozen=True)
@@ -43,4 +47,6 @@ def _answer(job: _Job, limits: Limits) -> Answer:
 
 
 if __name__ == "__main__":
+    for module in _PRELOADED:
+        import_module(module)
     serve(_answer)

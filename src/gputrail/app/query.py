@@ -35,15 +35,14 @@ def open_store(path: _Path | None = None, *, spool: _Path | None = None) -> Stor
 
 
 def open_for_command(settings: Settings) -> Store:
-    """Take in what was recorded for the store, and open it. All queries see the same commits."""
+    """Take in what was recorded for the store, and open it."""
     _take_in_spool(share_of_a_query(settings), settings)
-    store = store_of(settings)
-    store.freeze()
-    return store
+    return store_of(settings)
 
 
 def store_of(settings: Settings, before_query: Callable[[], None] | None = None) -> Store:
-    return Store(settings.store, before_query, kernel_rules(settings), settings.query_bytes)
+    memory_bytes = settings.query_bytes if "query_bytes" in settings.given else None
+    return Store(settings.store, before_query, kernel_rules(settings), memory_bytes)
 
 
 def kernel_rules(settings: Settings) -> KernelRules:

@@ -85,7 +85,7 @@ class Output:
     help="Where its folder is made. Default: gputrail/captures under XDG_DATA_HOME.",
 )
 @format_option
-@with_settings("store", "spool", *KERNEL_RULES, *KAFKA)
+@with_settings("store", "spool", "query_bytes", *KERNEL_RULES, *KAFKA)
 def capture(
     settings: Settings,
     service: str | None,

@@ -85,6 +85,7 @@ def _exporting(
         query_errors(),
         only_run(store, run),
     ):
+        store.freeze()
         expired = old_data.expired(store, extent.selection, "spans")
         warn(expired)  # now, as it may be why nothing matches
         if has_totals:

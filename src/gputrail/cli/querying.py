@@ -29,13 +29,10 @@ def querying(settings: Settings, run: str | None = None) -> Iterator["Store"]:
     from gputrail.sinks.query.errors import query_errors
     from gputrail.sinks.reports.runs import only_run
 
-    with (
-        open_for_command(settings) as store,
-        query_errors(),
-        ended_by_ctrl_c(),
-        only_run(store, run),
-    ):
-        yield store
+    with open_for_command(settings) as store, query_errors(), ended_by_ctrl_c():
+        store.freeze()
+        with only_run(store, run):
+            yield store
 
 
 def warn(notes: Iterable[str]) -> None:

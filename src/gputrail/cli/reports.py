@@ -126,7 +126,7 @@ def doctor(settings: Settings, form: Format) -> None:
 )
 @click.option("--record-only", is_flag=True, help="Leave it in the spool.")
 @format_option
-@with_settings("store", "spool", *KAFKA)
+@with_settings("store", "spool", "query_bytes", *KAFKA)
 def demo(settings: Settings, steps: int, record_only: bool, form: Format) -> None:
     """Record a small training job, and print its top nodes and why it is slow."""
     from gputrail.app.demo import SERVICE, deliver, record_demo

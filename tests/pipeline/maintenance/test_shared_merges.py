@@ -1,5 +1,6 @@
 """The workers of one store share its merges."""
 
+import json
 import os
 from dataclasses import replace
 
@@ -30,6 +31,10 @@ def filled(history, monkeypatch):
     return history
 
 
+def left_by_workers(history):
+    return list(history.folder.glob("_maintenance/*-*.json"))
+
+
 def help_the_holder(history, effort=STEADY):
     with history.store.backend.maintenance_lock() as is_ours:
         assert is_ours
@@ -41,7 +46,7 @@ def test_a_worker_without_the_lock_merges_and_the_holder_deletes_what_it_replace
     assert help_the_holder(filled).merged == 4 * COMMITS
     assert (filled.answers(), len(filled.files()), filled.faults()) == (before, 4, [])
     filled.maintain(STEADY)
-    assert claims.read_claims(filled.store.backend) == []
+    assert left_by_workers(filled) == []
     filled.wait(seconds=3601)
     assert filled.maintain().deleted == 4 * COMMITS
     assert filled.on_disk() == {file.path for file in filled.files()}
@@ -70,15 +75,15 @@ def test_two_workers_merge_different_files_at_once(filled, monkeypatch):
 
 def test_a_killed_workers_claim_holds_for_a_minute_and_never_against_a_user(filled):
     def leave_a_claim(kind):
-        with claims.claiming(filled.store.backend, filled.files(kind)) as claim:
-            claim.is_kept = True
+        names = json.dumps([file.relative for file in filled.files(kind)])
+        filled.store.backend.write("_maintenance/claim-killed.json", names.encode())
 
     leave_a_claim("spans")
     filled.maintain(STEADY)
     assert (len(filled.files("spans")), len(filled.files("rollups"))) == (COMMITS, 1)
     filled.wait(seconds=claims.LEASE_SECONDS + 1)
     filled.maintain(STEADY)
-    assert (len(filled.files("spans")), claims.read_claims(filled.store.backend)) == (1, [])
+    assert (len(filled.files("spans")), left_by_workers(filled)) == (1, [])
 
     filled.run(Recorder(), commits=COMMITS)
     leave_a_claim("spans")
@@ -89,7 +94,7 @@ def test_a_killed_workers_claim_holds_for_a_minute_and_never_against_a_user(fill
 def test_of_two_claims_on_one_file_the_later_gives_way(filled):
     backend, files = filled.store.backend, filled.files("spans")
     with claims.claiming(backend, files[:2]) as first, claims.claiming(backend, files[1:]) as later:
-        assert (first is None, later is None) == (False, True)
+        assert (first, later) == (True, False)
 
 
 def test_no_worker_helps_while_a_deletion_is_under_way(filled):

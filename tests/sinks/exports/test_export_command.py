@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gputrail.app.query import open_for_command
-from gputrail.schemas.config.settings import load_settings
+import gputrail
 from gputrail.schemas.errors import ExportError, QueryError
 from gputrail.sinks.exports import parquet
 from gputrail.sinks.exports.output import new_folder, write_file
@@ -170,6 +169,7 @@ def test_binary_goes_to_a_pipe_and_not_to_a_terminal(filled):
 
 
 def test_an_export_does_not_see_what_arrives_meanwhile(filled):
-    with open_for_command(load_settings(store=filled.store, spool=filled.spool)) as store:
+    with gputrail.Store(filled.store) as store:
+        store.freeze()
         store_events(filled, event("late", 0, 1))
         assert store.sql("select count(*) from spans").fetchall() == [(1000,)]

@@ -8,6 +8,8 @@ import tempfile
 import pytest
 
 import gputrail
+from gputrail.app.query import store_of
+from gputrail.schemas.config.settings import load_settings
 from tests.support import otlp
 from tests.support.workspace import GPUTRAIL, wait_until
 
@@ -56,6 +58,16 @@ def test_a_relation_outlives_its_store_and_so_does_its_folder(workspace, tempora
     del limit
     gc.collect()
     assert list(temporary.iterdir()) == []
+
+
+def test_a_limit_that_the_user_gave_holds_for_sorts_too(workspace, temporary):
+    def limit_for_sorts(**given):
+        with store_of(load_settings(store=workspace.store, **given)) as store:
+            store.spill_early()
+            return store.rows("select current_setting('memory_limit')")[0][0]
+
+    assert limit_for_sorts().endswith("MiB")
+    assert limit_for_sorts(query_bytes="2GB") == "2.0 GiB"
 
 
 @pytest.mark.parametrize("report", ["top", "runs"])

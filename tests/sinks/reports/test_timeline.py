@@ -248,3 +248,22 @@ def test_the_rules_know_collectives_from_kernels_that_sound_like_them():
 def test_the_settings_come_before_the_rules():
     names = ["ncclKernel", "nccl_fused<It's>", "triton_poi_send", "gemm"]
     assert communicating(names, KernelRules("_send|fused", "<it's>")) == names[::2]
+
+
+def test_the_table_takes_its_late_ranges_from_the_end_of_a_large_selection(workspace, monkeypatch):
+    spans = []
+    for number in range(20):
+        at_ns, path = T + 1000 * number, "early" if number < 10 else "lately"
+        launch = {"correlation_id": number + 1}
+        spans += [
+            on_thread(1, otlp.span(path, 900, at_ns, kind="range", path=path)),
+            on_thread(1, otlp.span("cudaLaunchKernel", 10, at_ns + 800, kind="runtime", **launch)),
+            otlp.span("gemm", 150, at_ns + 850, kind="kernel", device=0, **launch),
+        ]
+    workspace.send(otlp.message(spans))
+    assert "early" in workspace.cli("timeline").stdout
+    monkeypatch.setattr("gputrail.sinks.reports.timeline._EVENTS_IN_TABLE", 15)
+    done = workspace.cli("timeline")
+    assert ("early" in done.stdout, "lately" in done.stdout) == (False, True)
+    assert ("in the last 5 us" in done.stdout, "--late" in done.stderr) == (True, True)
+    assert "early" in workspace.cli("timeline", "--late").stdout
