@@ -158,11 +158,13 @@ void SpoolFolder::mark_as_holding(bool is_holding) try {
 
 void SpoolFolder::mark_as_answered() const { unlink((path_ + "/wanted").c_str()); }
 
-// The lock goes first: without it nobody looks for the rings, so they are never missed.
+// The lock goes before the rings: without it nobody looks for them, so they are never missed. It
+// goes after the notes, as nobody else would delete those if this process were killed meanwhile.
 void SpoolFolder::close() {
   char link[PATH_MAX];
   const ssize_t size = readlink(rings_path().c_str(), link, sizeof link);
   const std::string target(link, std::max<ssize_t>(size, 0));
+  for (const std::string_view note : kNotes) unlink((path_ + '/').append(note).c_str());
   unlink((path_ + "/lock").c_str());
   if (ends_with(target, ring_file_name())) unlink(target.c_str());
   if (!ring_folder_.empty()) unlink((ring_folder_ + ring_file_name()).c_str());
