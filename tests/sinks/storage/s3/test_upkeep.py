@@ -2,6 +2,7 @@
 
 import threading
 import time
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -101,12 +102,13 @@ def test_one_process_maintains_at_a_time_and_a_dead_ones_lock_passes(bucket, mon
         assert (at_once, later) == (False, True)
 
 
-def test_a_worker_does_nothing_while_another_has_the_lock(history, monkeypatch):
+def test_a_worker_only_merges_while_another_has_the_lock(history, monkeypatch):
     history.run(Recorder(), commits=16)
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 10**9)  # the history's clock is not the server's
     with history.store.backend.maintenance_lock():
-        assert history.maintain(STEADY).merged == 0
-    assert history.maintain(STEADY).merged == 64
+        assert history.maintain(replace(STEADY, shares_merges=False)).merged == 0
+        done = history.maintain(STEADY)
+    assert (done.merged, done.deleted, history.faults()) == (64, 0, [])
 
 
 def test_the_log_is_cleaned(bucket, monkeypatch):
