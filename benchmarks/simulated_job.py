@@ -23,7 +23,6 @@ from tests.support.otlp import key_values
 SERVICE = "trainer"
 RANKS = 4
 START_NS = 1_790_000_000 * 10**9
-SECONDS_PER_COMMIT = 60
 
 SPANS_PER_STEP = len(small_step())
 
@@ -66,7 +65,7 @@ def _varint_mark(span: int, which: int) -> int:
     return 2**41 + 0x5A5A_000000 + span * 4 + which
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
     return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
 
@@ -74,17 +73,19 @@ def _varint(number: int) -> bytes:
 def _places(encoded: bytes, span: int) -> list[int]:
     """Of a span's stand-ins; -1 for one that it lacks."""
     marks = [_fixed_mark(span, which).to_bytes(8, "little") for which in range(6)]
-    marks += [_varint(_varint_mark(span, which)) for which in range(2)]
+    marks += [varint(_varint_mark(span, which)) for which in range(2)]
     at = encoded.index(marks[0])
     return [encoded.find(mark, at, at + 10_000) for mark in marks]
 
 
 def _field(number: int, body: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(body)) + body
+    return varint(number << 3 | 2) + varint(len(body)) + body
 
 
 class Job:
     """The worker's source: batches from each rank for each second, and a commit for each minute."""
+
+    seconds_per_commit = 60
 
     def __init__(
         self,
@@ -153,14 +154,14 @@ class Job:
         for copy in self._spans(rank, np.arange(first, last)):
             for count, (start, end) in zip(self._counts, self._cuts, strict=True):
                 if len(held) + end - start > _BATCH_BYTES:
-                    yield self._batch(rank, second, "running", held, events)
+                    yield self.batch(rank, second, "running", held, events)
                     held, events = bytearray(), 0
                 held += copy[start:end].data
                 events += count
         state = "stopped" if second == self.seconds - 1 else "running"
-        yield self._batch(rank, second, state, held, events)
+        yield self.batch(rank, second, state, held, events)
 
-    def _batch(self, rank: int, second: int, state: str, spans: bytearray, events: int) -> bytes:
+    def batch(self, rank: int, second: int, state: str, spans: bytearray, events: int) -> bytes:
         ours = {"kind": "heartbeat", "sequence": self._sequences[rank], "state": state}
         ours["events_before"] = self._events[rank]
         self._sequences[rank] += 1
@@ -168,7 +169,8 @@ class Job:
         batch = ResourceSpans()
         labels = {"service.name": SERVICE, "service.version": self._version, "host.name": "node1"}
         process = {"gputrail.process": f"{self._version}-{rank}", "gputrail.rank": rank}
-        batch.resource.attributes.extend(key_values(labels | process | {"gputrail.format": 2}))
+        process["gputrail.run"] = self._version
+        batch.resource.attributes.extend(key_values(labels | process | {"gputrail.format": 3}))
         at = START_NS + (second + 1) * 10**9
         batch.scope_spans.add().spans.add(
             name="heartbeat",
@@ -178,8 +180,11 @@ class Job:
         )
         return _field(1, batch.SerializeToString() + spans)
 
+    def seconds_to_commit(self) -> range:
+        return range(self._second, min(self._second + self.seconds_per_commit, self.seconds))
+
     def read(self, seconds: float) -> Iterator[Message]:
-        for second in range(self._second, min(self._second + SECONDS_PER_COMMIT, self.seconds)):
+        for second in self.seconds_to_commit():
             for rank in range(self.ranks):
                 yield from (Message("simulated", batch) for batch in self.batches(rank, second))
 
@@ -187,7 +192,7 @@ class Job:
         return {}
 
     def acknowledge(self) -> None:
-        self._second += SECONDS_PER_COMMIT
+        self._second += self.seconds_per_commit
 
     def rewind(self) -> None:
         pass

@@ -26,7 +26,7 @@ _FORWARD_MS, _BACKWARD_MS, _SLOWER_MS, _IDLE_MS = 250, 500, 150, 20
 _VARINT_BYTES = 10
 
 
-def _rows(**numbers: np.ndarray | int) -> bytes:
+def step_rows(**numbers: np.ndarray | int) -> bytes:
     """Rows of native/otlp/step_rows.h, with each varint padded to one length."""
     places = sorted(map(native.STEP_COLUMNS.index, numbers))
     zigzags = [np.asarray(numbers[native.STEP_COLUMNS[place]], np.uint64) * 2 for place in places]
@@ -83,7 +83,7 @@ class Job:
         duration_ns = STEP_NS + about(10) - 10 * MS
         compute_ns, idle_ns = about(forward_ms + _BACKWARD_MS), about(_IDLE_MS)
         exposed_ns = duration_ns - compute_ns - idle_ns
-        rows = _rows(
+        rows = step_rows(
             **record,
             **phases,
             step_count=1,
@@ -92,7 +92,7 @@ class Job:
             cpu_ns=about(900),
             run_queue_ns=about(1),
             rss_bytes=8 << 30,
-        ) + _rows(
+        ) + step_rows(
             **record,
             device=0,
             first_ns=record["start_ns"] + idle_ns,
