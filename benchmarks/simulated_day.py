@@ -88,7 +88,7 @@ class Day(Job):
         }
         for events, section in self._windows[self._chance.integers(len(self._windows))]:
             for mark, value in filled.items():
-                section = section.replace(mark, value)  # noqa: PLW2901
+                section = section.replace(mark, value)
             yield self.batch(rank, second + _WINDOW_SECONDS - 1, "running", section, events)
 
     def _records(self, rank: int, second: int) -> bytes:

@@ -11,7 +11,7 @@ from math import inf
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.maintenance import plan, replay, retention, size_limits
+from gputrail.pipeline.maintenance import plan, replay, retention, size_limits, tiers
 from gputrail.pipeline.maintenance.claims import (
     claimed_files,
     claiming,
@@ -26,7 +26,7 @@ from gputrail.pipeline.maintenance.timers import Timers
 from gputrail.pipeline.stages import deletions
 from gputrail.schemas.config.retention import DAY_NS, HOUR_NS
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.store.rows import RAW, TOTALS, RowKind
+from gputrail.schemas.store.rows import RAW, TIERS, TOTALS, RowKind
 from gputrail.sinks.storage.damage import set_aside
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore
@@ -150,21 +150,21 @@ class Maintainer:
                 # A deletion's last commit needs a moment in which no file is replaced.
                 if deletions.unfinished(self._files) or self._store.has_unknown_columns():
                     return
-                if not (self._merge_files() or self._add_node_totals()):
+                if not (self._merge_files() or self._add_tier()):
                     return
 
     def _tasks(self) -> list[Callable[[], bool]]:
         """Lists the tasks, the most pressing first. Each returns whether it had work to commit."""
         removing = [self._expire_old_files, self._keep_size_limits, self._check_files]
         editing = [self._continue_deletion, self._replay_rejects, self._forget_processes]
-        compacting = [self._merge_files, self._add_node_totals]
+        compacting = [self._merge_files, self._add_tier]
         if self._effort.only_compacts:  # the others change what queries find
             removing, editing = [], []
         if self._store.has_unknown_columns():  # rows that we wrote anew would lose those
             editing, compacting = [], []
             if self._timers.is_due("newer", DAY_NS):
                 log.warning("a newer gputrail writes to this store, so this one compacts nothing")
-        return [self._drop_orphaned_node_totals, *removing, *editing, *compacting]
+        return [self._drop_orphaned_tiers, *removing, *editing, *compacting]
 
     def _read_store(self) -> None:
         """Takes the view of the store from which the next task is chosen."""
@@ -193,8 +193,8 @@ class Maintainer:
         size_bytes = min(self._effort.limits.size_bytes, self._space.limit * _LARGEST_FILE_SHARE)
         return replace(self._effort.limits, size_bytes=int(size_bytes))
 
-    def _drop_orphaned_node_totals(self) -> bool:
-        if orphans := plan.orphaned_node_totals(self._all_files):
+    def _drop_orphaned_tiers(self) -> bool:
+        if orphans := tiers.orphaned(self._all_files):
             self._replace(orphans, [], changes_data=False)
         return bool(orphans)
 
@@ -250,7 +250,7 @@ class Maintainer:
         for file in self._files:
             if file not in self._checked:
                 self._give_up_if_stopping()
-                file.check(every_page=file.kind == RowKind.NODE_TOTALS)  # no merge reads those
+                file.check(every_page=file.kind in TIERS)  # no merge reads those
                 self._checked.add(file)
         return False
 
@@ -316,19 +316,19 @@ class Maintainer:
                 self._rewrite(job)
         return is_ours
 
-    def _add_node_totals(self) -> bool:
-        if not (lacking := plan.lacking_node_totals(self._mergeable())):
+    def _add_tier(self) -> bool:
+        free = set(self._mergeable())
+        if not (lack := next((c for c in tiers.lacking(self._files) if c.of in free), None)):
             return False
-        rollups, layout = lacking[0], Layout.SORTED
-        totals_of = file_id(rollups.relative)
+        layout, totals_of = Layout.SORTED, file_id(lack.of.relative)
         with (
-            self._claiming([rollups]) as is_ours,
+            self._claiming([lack.of]) as is_ours,
             Staging(
-                self._store.folder, rollups.arrived_ns, layout, totals_of, changes_data=False
+                self._store.folder, lack.of.arrived_ns, layout, totals_of, changes_data=False
             ) as staging,
         ):
             if is_ours:
-                for kind, rows in self._rewritten(Rewrite(RowKind.NODE_TOTALS, [rollups], layout)):
+                for kind, rows in self._rewritten(Rewrite(lack.tier, [lack.source], layout)):
                     staging.write(kind, rows)
                 self._store.commit(staging, {}, lambda: True)
         return is_ours
@@ -343,9 +343,9 @@ class Maintainer:
         self._done.deleted += deleted
 
     def _handle_damage(self, damage: DamagedFile) -> None:
-        """A damaged file is set aside. A missing one is skipped, unless it is only node totals."""
-        totals = (file for file in self._store.data_files() if file.kind == RowKind.NODE_TOTALS)
-        is_needed = damage.is_missing and all(str(file.path) != damage.path for file in totals)
+        """A damaged file is set aside. A missing one is skipped, unless it is only a tier."""
+        spare = {str(file.path) for file in self._store.data_files() if file.kind in TIERS}
+        is_needed = damage.is_missing and damage.path not in spare
         if is_needed and damage.path not in self._missing:
             log.warning("%s", damage)  # it may come back, as while the store is being copied
             self._missing.add(damage.path)
@@ -397,8 +397,7 @@ class Maintainer:
     ) -> int:
         """Commits the rows in place of the files. Returns how many went, or 0 if overtaken."""
         arrived_ns = arrived_ns or max(file.arrived_ns for file in files)
-        totals = plan.node_totals(self._store.data_files())
-        going = [*files, *(totals[file] for file in files if file in totals)]
+        going = tiers.with_tiers(files, self._store.data_files())
         with Staging(self._store.folder, arrived_ns, layout, changes_data=changes_data) as staging:
             for kind, part in rows:
                 staging.write(kind, part)

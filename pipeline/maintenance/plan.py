@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gputrail.schemas.config.retention import DAY_NS, Retention
-from gputrail.schemas.store.rows import RAW, WINDOWED, RowKind
+from gputrail.schemas.store.rows import RAW, TIERS, WINDOWED, RowKind
 from gputrail.sinks.storage.data_files import DataFile, Layout
-from gputrail.sinks.storage.file_names import pair_node_totals
 from gputrail.sinks.storage.space import has_fine_windows
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
@@ -23,9 +22,6 @@ _ROW_WEIGHT = 8
 
 # A file that takes this share of the limits is not merged again.
 _LARGE_SHARE = 1 / 4
-
-# A file of fewer rollups is read as soon as its node totals would be.
-_WORTH_ADDING_UP = 5000
 
 
 @dataclass(frozen=True)
@@ -104,7 +100,7 @@ def rewrites(
     """Yields the merges that are due. If `thorough`, they do not wait for more files to gather."""
     groups: defaultdict[tuple[str, bool, bool, int], list[DataFile]] = defaultdict(list)
     for file in files:
-        if file.kind == RowKind.NODE_TOTALS or file.layout is Layout.PENDING:
+        if file.kind in TIERS or file.layout is Layout.PENDING:
             continue
         is_hourly = file.layout is Layout.HOURLY
         is_due = coarsen and file.kind in WINDOWED and is_older(file, retention.windows_ns, now_ns)
@@ -121,28 +117,6 @@ def rewrites(
         chosen = group if is_due else _to_merge(group, limits, is_closed, thorough)
         if chosen:
             yield Rewrite(RowKind(kind), limits.first(chosen), layout)
-
-
-def node_totals(files: list[DataFile]) -> dict[DataFile, DataFile]:
-    """Maps each file of rollups to its file of node totals, if it has one."""
-    rollups, totals = (
-        {file.relative: file for file in files if file.kind == kind}
-        for kind in (RowKind.ROLLUPS, RowKind.NODE_TOTALS)
-    )
-    return {rollups[of]: totals[path] for of, path in pair_node_totals(rollups, totals).items()}
-
-
-def lacking_node_totals(files: list[DataFile]) -> list[DataFile]:
-    """Lists the rollups that need node totals. Unmerged ones do not, as they will soon go."""
-    done = node_totals(files)
-    merged = (file for file in files if file.kind == RowKind.ROLLUPS and file.layout)
-    return [file for file in merged if (file.rows or 0) >= _WORTH_ADDING_UP and file not in done]
-
-
-def orphaned_node_totals(files: list[DataFile]) -> list[DataFile]:
-    """Lists the node totals whose rollups have gone, as after damage or another tool's rewrite."""
-    in_use = set(node_totals(files).values())
-    return [file for file in files if file.kind == RowKind.NODE_TOTALS and file not in in_use]
 
 
 def _to_merge(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputrail.pipeline.maintenance import plan, retention
+from gputrail.pipeline.maintenance import retention, tiers
 from gputrail.pipeline.maintenance.garbage import GarbageCollector
 from gputrail.pipeline.maintenance.plan import Limits, Rewrite
 from gputrail.pipeline.maintenance.rewrite import rewritten
@@ -50,7 +50,6 @@ class Purge:
         files = [file for file in self._store.data_files() if file.kind in _LABELLED]
         raw = limits.first(filter(self._holds_any, (f for f in files if f.kind in RAW)))
         going = raw or list(filter(self._holds_any, files))
-        totals = plan.node_totals(self._store.data_files())
         seen = {file.relative for file in files}
 
         def no_file_was_replaced() -> bool:
@@ -71,7 +70,7 @@ class Purge:
                 staging.begin_files(self.record.arrived_ns, Layout.SORTED)
                 for rows in self.record.row_groups():
                     staging.write(RowKind.DELETED, rows)
-                going += [self.record, *(totals[file] for file in going if file in totals)]
+                going = [self.record, *tiers.with_tiers(going, self._store.data_files())]
             if self._store.commit(staging, {}, no_file_was_replaced, going):
                 garbage.retire(going, time.time_ns())
 

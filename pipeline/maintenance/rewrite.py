@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from gputrail.pipeline.maintenance.ledger_rows import merge_ledger, merge_removed
 from gputrail.pipeline.maintenance.plan import Rewrite
+from gputrail.pipeline.maintenance.tiers import REDUCTIONS
 from gputrail.pipeline.stages.arrays import numbers, take
 from gputrail.pipeline.stages.memory_use import merge_memory_use
-from gputrail.pipeline.stages.merging import merge_nodes, merge_rows
+from gputrail.pipeline.stages.merging import merge_rows
 from gputrail.pipeline.stages.steps import merge_steps
-from gputrail.schemas.store import tables
-from gputrail.schemas.store.rows import COARSE_WINDOW_NS, WINDOWED, RowKind
+from gputrail.schemas.store.rows import COARSE_WINDOW_NS, TIERS, WINDOWED, RowKind, base_of
 from gputrail.sinks.storage.data_files import Layout
 from gputrail.sinks.storage.staging import SORTED_GROUP_ROWS
 
@@ -24,6 +24,10 @@ RUN_BYTES = 64 << 20
 
 # Where memory matters more than the order of the rows, runs are this many times smaller.
 _FRUGAL_PARTS = 6
+
+# Each row group of their source is added up as it is read, which leaves a small part of it.
+_NODE_TIERS = [tier for tier in TIERS if base_of(tier) is RowKind.ROLLUPS]
+_READ_AS_CODES = (RowKind.SPANS, *_NODE_TIERS)
 
 _Reduce = Callable[[pa.Table], pa.Table]
 
@@ -36,11 +40,10 @@ def rewritten(
 
     def read() -> Iterator[pa.Table]:
         for file in job.files:
-            for rows in file.row_groups(coded=job.kind in (RowKind.SPANS, RowKind.NODE_TOTALS)):
+            for rows in file.row_groups(coded=job.kind in _READ_AS_CODES):
                 on_read()
-                if job.kind is RowKind.NODE_TOTALS and len(rows):
-                    rows = merge_nodes(rows.select(tables.NODE_TOTALS.names))
-                yield rows
+                is_reduced = job.kind in _NODE_TIERS and len(rows)
+                yield REDUCTIONS[job.kind](rows) if is_reduced else rows
 
     if job.kind is RowKind.SPANS:
         # A loop's variable would keep each run in memory while the next is read.
@@ -53,12 +56,12 @@ def rewritten(
 
 def _reduction(job: Rewrite) -> _Reduce | None:
     if job.kind is RowKind.STEPS:
-        return partial(merge_steps, job.layout is Layout.HOURLY)
+        return partial(merge_steps, COARSE_WINDOW_NS if job.layout is Layout.HOURLY else None)
     if job.kind in WINDOWED:
         merge = merge_rows if job.kind is RowKind.ROLLUPS else merge_memory_use
         return partial(_merge_windows, merge, job.layout is Layout.HOURLY)
     return {
-        RowKind.NODE_TOTALS: merge_nodes,
+        **REDUCTIONS,
         RowKind.BATCHES: merge_ledger,
         RowKind.REMOVED: merge_removed,
     }.get(job.kind)

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from gputrail.pipeline.maintenance.retention import paths_by_kind
 from gputrail.schemas.config.settings import DEFAULT_QUERY_BYTES
 from gputrail.schemas.errors import DamagedFile
-from gputrail.schemas.store.rows import TOO_LARGE, RowKind
+from gputrail.schemas.store.rows import (
+    BLOCK_STEPS,
+    COARSE_WINDOW_NS,
+    COLUMNS,
+    MINUTE_NS,
+    TIERS,
+    TOO_LARGE,
+    RowKind,
+)
 from gputrail.sinks.query.database import Database
 from gputrail.sinks.storage.delta import DeltaStore
 
@@ -97,20 +105,20 @@ _DIFFERENT = f"""
     ORDER BY ALL LIMIT {_MAX_LISTED}
 """
 
-_BY_NODE = """
-    SELECT service, version, kind, name, {figures}, max(peak_memory), _total(cache_misses)
-    FROM (SELECT *, list_sum([cell.count FOR cell IN histogram]) AS in_histogram FROM {rows})
-    GROUP BY service, version, kind, name
-"""
-_TOTALS, _ROLLUPS = (
-    _BY_NODE.format(figures=_FIGURES, rows=rows) for rows in ("_node_totals", "_rollups")
-)
-_ADDED_UP_WRONG = f"""
-    WITH totals AS MATERIALIZED ({_TOTALS}), rollups AS MATERIALIZED ({_ROLLUPS})
-    SELECT DISTINCT kind, name
-    FROM ((FROM totals EXCEPT FROM rollups) UNION ALL (FROM rollups EXCEPT FROM totals))
-    ORDER BY ALL LIMIT {_MAX_LISTED}
-"""
+_NODES = "kind, name, service, version"
+_NODE_FIGURES = f"{_FIGURES}, max(peak_memory), _total(cache_misses)"
+_WINDOWS = f"{_NODES}, process, device, window_length_ns, window_ns // "
+
+# For each tier, what it keeps apart and the figures that it adds up.
+_IN_TIERS = {
+    RowKind.NODE_MINUTES: (f"{_WINDOWS}{MINUTE_NS}", _NODE_FIGURES),
+    RowKind.NODE_HOURS: (f"{_WINDOWS}{COARSE_WINDOW_NS}", _NODE_FIGURES),
+    RowKind.NODE_TOTALS: (_NODES, _NODE_FIGURES),
+    RowKind.STEP_MINUTES: (
+        f"process, device, start_ns // {MINUTE_NS}, step // {BLOCK_STEPS}",
+        "_total(step_count), _total(duration_ns), _total(rank_wait_ns), _total(busy_ns)",
+    ),
+}
 
 
 @dataclass
@@ -149,12 +157,29 @@ def verify(store: DeltaStore, memory_bytes: int = DEFAULT_QUERY_BYTES) -> Verdic
     return verdict
 
 
+def _added_up_wrong(rows: Database, tier: RowKind, finer: RowKind) -> int:
+    keys, figures = _IN_TIERS[tier]
+    cells = ", list_sum([cell.count FOR cell IN histogram]) AS in_histogram"
+    own, expected = (
+        f"""SELECT row({keys}) AS key, row({figures}) AS figures
+            FROM (SELECT *{cells if "histogram" in COLUMNS[kind] else ""} FROM _{kind})
+            GROUP BY {keys}"""
+        for kind in (tier, finer)
+    )
+    [(count,)] = rows.rows(
+        f"""SELECT count(*) FROM ({own}) AS own FULL JOIN ({expected}) AS expected USING (key)
+            WHERE own.figures IS DISTINCT FROM expected.figures"""
+    )
+    return int(count)
+
+
 def _disagreements(rows: Database, lacking: dict[str, float]) -> Iterator[str]:
     """A file that was set aside explains too few rows of its kind, and never too many."""
     for process, listed, numbers in rows.sql(_STORED_TWICE).limit(_MAX_LISTED).fetchall():
         yield f"process {process}: the ledger has {listed:,} batches for {numbers:,} numbers"
-    for kind, name in rows.sql(_ADDED_UP_WRONG).fetchall():
-        yield f"the node totals of the {kind} {name[:80]!r} differ from its rollups"
+    for tier, finer in TIERS.items():
+        if wrong := _added_up_wrong(rows, tier, finer):
+            yield f"{wrong:,} of the store's {tier} differ from its {finer}"
 
     lacks_raw = RowKind.SPANS in lacking or RowKind.FOLDED in lacking
     lacks_rollups = RowKind.ROLLUPS in lacking

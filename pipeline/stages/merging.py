@@ -64,9 +64,21 @@ def merge_rows(partial: pa.Table) -> pa.Table:
     return _with_keys(figures, partial, first, CODED_ROLLUPS if is_coded else tables.ROLLUPS)
 
 
+def merge_node_windows(length_ns: int, partial: pa.Table) -> pa.Table:
+    """Merges rollups over their paths and over windows of this length, in the order of time."""
+    start = partial["window_ns"].to_numpy()
+    changed = {
+        "window_ns": pa.array(start - start % length_ns),
+        "path": pa.nulls(len(partial), partial["path"].type),
+    }
+    rows = pa.table({name: changed.get(name, partial[name]) for name in partial.column_names})
+    merged = merge_rows(rows).cast(tables.ROLLUPS)
+    return merged.sort_by([("window_ns", "ascending"), ("process", "ascending")])
+
+
 def merge_nodes(partial: pa.Table) -> pa.Table:
-    """Merges rows of tables.NODE_TOTALS into one for each node."""
-    partial = partial.combine_chunks()
+    """Merges rollups, or rows of tables.NODE_TOTALS, into one of those for each node."""
+    partial = partial.select(tables.NODE_TOTALS.names).combine_chunks()
     (rows,) = partial.to_batches()
     groups = Groups([rows[key] for key in NODE_KEYS])
     first = groups.reduce(np.minimum, np.arange(len(rows)))

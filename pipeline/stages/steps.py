@@ -11,7 +11,7 @@ from gputrail.pipeline.stages.arrays import numbers, whole
 from gputrail.pipeline.stages.groups import Groups
 from gputrail.schemas import native
 from gputrail.schemas.store import tables
-from gputrail.schemas.store.rows import COARSE_WINDOW_NS, TOO_LARGE
+from gputrail.schemas.store.rows import TOO_LARGE
 
 # As DecodedStepRow in native/otlp/decoder.h.
 _ROW = np.dtype([(name, np.int64) for name in ("batch", *native.STEP_COLUMNS)])
@@ -21,8 +21,8 @@ _NONE = tables.STEPS.empty_table()
 _KEYS = [*tables.LABELS.names, "start_ns", "step", "device"]
 _GREATEST = ("last_step", "max_duration_ns", "rss_bytes", "last_ns", "lacks_work")
 
-# When records are merged into hours, the slowest steps of each stay as they are: this many, of
-# those that took this many times the hour's mean.
+# When records are merged, the slowest steps of each period stay as they are: this many, of
+# those that took this many times the period's mean.
 SLOW_STEPS_KEPT = 50
 _SLOW_FACTOR = 2
 
@@ -47,11 +47,12 @@ def step_stack_rows(batches: list[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows, tables.STEP_STACKS)
 
 
-def merge_steps(to_hours: bool, rows: pa.Table) -> pa.Table:
-    """Adds up each record's rows for a device. With `to_hours`, it first merges the records."""
+def merge_steps(length_ns: int | None, rows: pa.Table, block_steps: int = TOO_LARGE) -> pa.Table:
+    """Adds up each record's rows for a device. With a length, it first merges the records of each
+    such period and each block of step numbers."""
     rows = rows.combine_chunks()
-    if to_hours:
-        rows = _keyed_by_hour(rows)
+    if length_ns:
+        rows = _keyed_by_period(rows, length_ns, block_steps)
     is_host = whole(rows["duration_ns"]).is_valid()
     groups = Groups([*(whole(rows[key]) for key in _KEYS), is_host])
     # A device's gap before its first work only shrinks as more work is reported.
@@ -73,7 +74,7 @@ def _last_if_null(column: pa.ChunkedArray) -> NDArray[Any]:
     return numbers(whole(column), TOO_LARGE)
 
 
-def _keyed_by_hour(rows: pa.Table) -> pa.Table:
+def _keyed_by_period(rows: pa.Table, length_ns: int, block_steps: int) -> pa.Table:
     """Gives the rows of the records that are to be merged the start and step of their first.
 
     Records are merged only if the same figures are known of them. A device's rows whose record is
@@ -87,27 +88,28 @@ def _keyed_by_hour(rows: pa.Table) -> pa.Table:
     has_work = records.count(whole(rows["first_ns"]).is_valid()) > 0
 
     known = ("step", "other_ns", "rank_wait_ns", "cpu_ns", "run_queue_ns", "throttled_ns")
-    hours = Groups(
+    periods = Groups(
         [
             *(whole(rows[name]) for name in tables.LABELS.names),
             *(whole(rows[name]).is_valid() for name in known),
-            pa.array(start // COARSE_WINDOW_NS),
+            pa.array(start // length_ns),
+            pa.array(step // block_steps),
             *map(pa.array, (is_host, count > 0, (lacks_work + 2 * has_work)[records.of_row])),
         ]
     )
-    mean = (hours.total(duration) / np.maximum(hours.total(count), 1))[hours.of_row]
+    mean = (periods.total(duration) / np.maximum(periods.total(count), 1))[periods.of_row]
     is_slow = (count == 1) & (duration > _SLOW_FACTOR * mean)
     is_unfinished = (count == 0) & (step >= 0)
-    is_kept = is_unfinished | (is_slow & (_ranks(hours, duration * is_slow) < SLOW_STEPS_KEPT))
+    is_kept = is_unfinished | (is_slow & (_ranks(periods, duration * is_slow) < SLOW_STEPS_KEPT))
     is_merged = is_host & ~is_kept
 
-    def first_of_hour(values: NDArray[Any]) -> NDArray[Any]:
-        """For each row, the least value in its record's hour; -1 if the record is not merged."""
-        least = hours.reduce(np.minimum, np.where(is_merged, values, TOO_LARGE))
-        of_hosts = np.where(is_merged, least[hours.of_row], -1)
+    def first_of_period(values: NDArray[Any]) -> NDArray[Any]:
+        """For each row, the least value in its record's period; -1 if the record is not merged."""
+        least = periods.reduce(np.minimum, np.where(is_merged, values, TOO_LARGE))
+        of_hosts = np.where(is_merged, least[periods.of_row], -1)
         return records.reduce(np.maximum, of_hosts)[records.of_row]
 
-    new_start, new_step = first_of_hour(start), first_of_hour(step)
+    new_start, new_step = first_of_period(start), first_of_period(step)
     is_one = pa.array(is_merged & (count == 1))
     changed = {
         "start_ns": pa.array(np.where(new_start >= 0, new_start, start)),

@@ -15,6 +15,11 @@ WINDOW_NS = 10_000_000_000
 # summaries. Their rows say so in `window_length_ns`.
 COARSE_WINDOW_NS = 360 * WINDOW_NS
 
+# The finest of TIERS. Step records are added up only within blocks of this many step numbers, so
+# that the ranks of a job can be compared on the same steps, whatever their clocks say.
+MINUTE_NS = 6 * WINDOW_NS
+BLOCK_STEPS = 64
+
 # Histogram bucket b holds durations in (2^((b-1)/32), 2^(b/32)] ns. Its geometric middle is within
 # 1.1% of each of them.
 BUCKETS_PER_DOUBLING = 32
@@ -114,8 +119,7 @@ ROLLUPS = {
     "window_length_ns": INT,
 }
 
-# One file of rollups, added up by node so that `node_stats` need not read it. It is only a cache:
-# a reader takes either file, and a file of these whose rollups are gone counts for nothing.
+# The coarsest of TIERS: rollups added up over all processes and times.
 NODE_KEYS = ["service", "version", "kind", "name"]
 NODE_TOTALS = {
     name: ROLLUPS[name]
@@ -242,10 +246,13 @@ DELETED = {
 class RowKind(StrEnum):
     SPANS = "spans"
     ROLLUPS = "rollups"
+    NODE_MINUTES = "node_minutes"
+    NODE_HOURS = "node_hours"
     NODE_TOTALS = "node_totals"
     FOLDED = "folded"
     MEMORY_USE = "levels"
     STEPS = "steps"
+    STEP_MINUTES = "step_minutes"
     STEP_STACKS = "step_stacks"
     STALLS = "stalls"
     BATCHES = "batches"
@@ -258,13 +265,34 @@ RAW = (RowKind.SPANS, RowKind.FOLDED, RowKind.STEP_STACKS)
 WINDOWED = (RowKind.ROLLUPS, RowKind.MEMORY_USE, RowKind.STEPS)
 TOTALS = (*WINDOWED, RowKind.STALLS)  # a process's rows that outlast the raw ones
 
+# A file of a tier is one merged file of rollups or step records, added up so that a query over a
+# long time need not read that. A reader takes either file, and a tier whose file is gone counts
+# for nothing. Each tier here has the next finer one, and comes after it.
+# The minutes and hours of nodes are rollups with no path, and with `window_ns` rounded down.
+# Their `window_length_ns` is still that of the rollups that they add up.
+TIERS = {
+    RowKind.NODE_MINUTES: RowKind.ROLLUPS,
+    RowKind.NODE_HOURS: RowKind.NODE_MINUTES,
+    RowKind.NODE_TOTALS: RowKind.NODE_HOURS,
+    RowKind.STEP_MINUTES: RowKind.STEPS,
+}
+
+
+def base_of(kind: RowKind) -> RowKind:
+    """The kind of the files that a tier adds up."""
+    return base_of(TIERS[kind]) if kind in TIERS else kind
+
+
 COLUMNS = {
     RowKind.SPANS: SPANS,
     RowKind.ROLLUPS: ROLLUPS,
+    RowKind.NODE_MINUTES: ROLLUPS,
+    RowKind.NODE_HOURS: ROLLUPS,
     RowKind.NODE_TOTALS: NODE_TOTALS,
     RowKind.FOLDED: FOLDED,
     RowKind.MEMORY_USE: {**MEMORY_USE, "window_length_ns": INT},
     RowKind.STEPS: STEPS,
+    RowKind.STEP_MINUTES: STEPS,
     RowKind.STEP_STACKS: STEP_STACKS,
     RowKind.STALLS: STALLS,
     RowKind.BATCHES: BATCHES,

@@ -14,18 +14,22 @@ from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store.locations import URL_SCHEMES
 from gputrail.schemas.store.losses import Loss
 from gputrail.schemas.store.rows import (
+    BLOCK_STEPS,
     BUCKETS_PER_DOUBLING,
     COARSE_WINDOW_NS,
     COLUMNS,
     LABELS,
+    MINUTE_NS,
+    TIERS,
     TOO_LARGE,
     WINDOW_NS,
     RowKind,
+    base_of,
 )
 from gputrail.sinks.query import views
 from gputrail.sinks.query.connection import limited_connection
 from gputrail.sinks.query.filters import FILTER_MACROS, literal
-from gputrail.sinks.storage.file_names import pair_node_totals
+from gputrail.sinks.storage.file_names import pair_tiers
 
 Params = list[Any] | dict[str, Any] | None
 
@@ -101,10 +105,9 @@ class Database:
             from gputrail.sinks.storage.backends.for_duckdb import ReadOnlyFileSystem
 
             self.connection.register_filesystem(ReadOnlyFileSystem(scheme))
-        rollups = files.get(RowKind.ROLLUPS, [])
-        totals = [] if processes else files.get(RowKind.NODE_TOTALS, [])  # they name no process
-        totals_of = pair_node_totals(rollups, totals)
-        self._files = {**files, RowKind.NODE_TOTALS: [totals_of.get(at, at) for at in rollups]}
+        if processes:
+            files = {**files, RowKind.NODE_TOTALS: []}  # they name no process
+        self._files = _with_whole_tiers(files)
         self._processes = processes
         for name in self._defined & views.STORED.keys():
             self._create_stored(name)
@@ -165,6 +168,16 @@ class Database:
         self.connection.register(_COMPUTED[view], rows)
 
 
+def _with_whole_tiers(files: Mapping[RowKind, list[str]]) -> dict[RowKind, list[str]]:
+    """Where a file lacks a tier, the next finer one that it has stands in, or else the file."""
+    whole = dict(files)
+    for tier, finer in TIERS.items():
+        bases = files.get(base_of(tier), [])
+        own = pair_tiers(bases, files.get(tier, []))
+        whole[tier] = list(map(own.get, bases, whole.get(finer, [])))
+    return whole
+
+
 def _constants() -> str:
     """DuckDB's settings, and the constants that the views take from Python."""
     kind_macros = "".join(
@@ -183,6 +196,8 @@ def _constants() -> str:
         -- DuckDB would do an ASOF join in quadratic time, where it guesses that a side is small.
         SET asof_loop_join_threshold = 0;
         SET VARIABLE _window_ns = {WINDOW_NS};
+        SET VARIABLE _minute_ns = {MINUTE_NS};
+        SET VARIABLE _block_steps = {BLOCK_STEPS};
         SET VARIABLE _coarse_window_ns = {COARSE_WINDOW_NS};
         SET VARIABLE _buckets_per_doubling = {BUCKETS_PER_DOUBLING};
         SET VARIABLE _too_large = {TOO_LARGE};

@@ -95,6 +95,13 @@ def selected_nodes(selection: Selection) -> str:
     return f"(FROM {nodes} WHERE {labels})"
 
 
+def node_rollups(selection: Selection) -> str:
+    """The selected rollups, added up over their paths and over as much time as it allows."""
+    times = f"{literal(selection.since_ns)}, {literal(selection.until_ns)}"
+    rows = f"_node_rollups({times})" if selection.has_times else "_node_hours"
+    return f"(FROM {rows} WHERE {labelled(selection)} AND {in_windows(selection)})"
+
+
 def selected_processes(selection: Selection) -> str:
     """A table of the processes that have had the labels, and were alive in the selected time."""
     return f"_processes_where({arguments(selection)})"

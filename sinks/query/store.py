@@ -11,7 +11,7 @@ from gputrail.schemas.config.settings import DEFAULT_QUERY_BYTES
 from gputrail.schemas.errors import SettingsError
 from gputrail.schemas.models.reports import KernelRules
 from gputrail.schemas.store.locations import Location, parse_location
-from gputrail.schemas.store.rows import RowKind
+from gputrail.schemas.store.rows import TIERS, RowKind
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.database import Database, Params
 from gputrail.sinks.storage.delta_reader import DeltaReader
@@ -140,7 +140,7 @@ class Store:
         return self._delta.id, self._delta.version, self._processes
 
     def _prepare(self, query: str) -> None:
-        """Unreadable node totals are left out. Any other damaged file raises DamagedFile."""
+        """Unreadable tiers are left out. Any other damaged file raises DamagedFile."""
         if not self._is_frozen:
             if self._before_query:
                 self._before_query()
@@ -155,9 +155,9 @@ class Store:
             from gputrail.sinks.storage.delta import DeltaStore  # which loads Arrow
 
             for file in DeltaStore(self.folder).data_files():
-                if file.kind != RowKind.NODE_TOTALS:
+                if file.kind not in TIERS:
                     file.check(every_page=False)
-            self._point_at(self._files() | {RowKind.NODE_TOTALS: []})
+            self._point_at(self._files() | {tier: [] for tier in TIERS})
 
     def _point_at(self, files: dict[RowKind, list[str]]) -> None:
         self._bound_to = None  # in case this is interrupted

@@ -131,8 +131,13 @@ def has_whole_graphs(
     """Whether the totals of the selection and these steps have a graph that was traced whole."""
     if selection.kind not in (None, *native.GPU_WORK_KINDS):
         return False
-    graphs = filters.view_where("_whole_graphs", selection)
-    return bool(store.rows(f"SELECT 1 FROM {graphs} WHERE {_in_steps(steps)} LIMIT 1"))
+    rows = "_rollups" if steps else filters.node_rollups(selection)  # which blur the steps
+    found = store.rows(
+        f"""SELECT 1 FROM {rows}
+            WHERE _is_whole_graph(kind, name) AND {_in_steps(steps)}
+              AND {filters.labelled(selection)} AND {filters.in_windows(selection)} LIMIT 1"""
+    )
+    return bool(found)
 
 
 def graph_note(effect: str | None = None) -> str:

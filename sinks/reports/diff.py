@@ -28,7 +28,8 @@ _SIDES = "$a, $b, $a_since_ns, $a_until_ns, $b_since_ns, $b_until_ns, $a_process
 
 _CONTENTS = f"""
     SELECT side, list(DISTINCT service), sum(execution_count) FILTER (first_step IS NULL)
-    FROM _rollups, _sides({_SIDES})
+    FROM _near_sides($a, $b, $a_since_ns, $a_until_ns, $b_since_ns, $b_until_ns)
+    JOIN _sides({_SIDES}) USING (side)
     WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
       AND _is(service, $service) AND _is(host, $host)

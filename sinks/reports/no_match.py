@@ -26,8 +26,8 @@ def what_there_is(store: Store, selection: Selection) -> str:
     """Say what the selection has instead of the wanted nodes, or else what the store has."""
     labelled = filters.labelled(selection)
     node_kinds = store.rows(
-        f"""SELECT DISTINCT kind FROM _rollups
-            WHERE {labelled} AND {filters.in_windows(selection)} ORDER BY kind"""
+        f"""SELECT DISTINCT kind FROM {filters.node_rollups(selection)}
+            ORDER BY kind"""
     )
     if kinds := [str(kind) for (kind,) in node_kinds]:
         return f"The selection has nodes of these kinds: {', '.join(kinds)}."

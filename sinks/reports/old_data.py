@@ -55,7 +55,7 @@ def widened(store: Store, selection: Selection) -> list[str]:
         return []
     hours = ", ".join(str(at - at % COARSE_WINDOW_NS) for at in ends)
     found = store.rows(
-        f"""SELECT 1 FROM _rollups
+        f"""SELECT 1 FROM _node_hours
             WHERE window_length_ns IS NOT NULL AND window_ns IN ({hours})
               AND {filters.labelled(selection)} LIMIT 1"""
     )

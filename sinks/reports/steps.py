@@ -1,5 +1,6 @@
 """The `steps` report: how long each step took, and in what."""
 
+from dataclasses import replace
 from typing import TextIO
 
 import duckdb
@@ -35,7 +36,11 @@ def print_steps(
 ) -> list[str]:
     """Print the latest or the slowest `limit` rows, or all, and return notes."""
     chosen = "max_duration_ns DESC NULLS LAST, duration_ns DESC" if slowest else "start_ns DESC"
-    query = f"FROM {filters.view_where('steps', selection)}"
+    cut_ns = None
+    if limit and not slowest:
+        cut_ns = start_of_latest(store, selection, limit + 1, "step_count > 0")
+    latest = replace(selection, since_ns=cut_ns or selection.since_ns)
+    query = f"FROM {filters.view_where('steps', latest)}"
     if limit:
         # A launcher's or a loader's windows must not crowd out the job's steps.
         query = f"{query} ORDER BY step IS NULL, {chosen}, process LIMIT {limit + 1:d}"
@@ -59,6 +64,20 @@ def print_steps(
         which = "slowest" if slowest else "latest"
         notes.append(f"the {which} {limit:,} rows are shown. Raise --limit for more.")
     return notes
+
+
+def start_of_latest(
+    store: Store, selection: Selection, count: int, condition: str = "duration_ns IS NOT NULL"
+) -> int | None:
+    """When the latest `count` of the selected step records begin, or None if there are fewer."""
+    chosen = f"{condition} AND {filters.labelled(selection)}"
+    chosen += f" AND {filters.in_time(selection, 'start_ns')}"
+    [(start_ns,)] = store.rows(
+        f"""SELECT if(count(*) = {count:d}, min(start_ns), NULL) FROM (
+                SELECT start_ns FROM _steps WHERE {chosen}
+                ORDER BY start_ns DESC LIMIT {count:d})"""
+    )
+    return None if start_ns is None else int(start_ns)
 
 
 def _any(rows: duckdb.DuckDBPyRelation, condition: str) -> bool:

@@ -24,6 +24,8 @@ _NOTABLE_SHARE_OF_IDLE = 0.1
 # The table's late ranges come from about this many raw events, of the processes that were alive
 # within this time of the last work.
 _EVENTS_IN_TABLE, _ALIVE_NS = 2_000_000, 60 * 10**9
+# Where few are raw, the summaries between them are most of the work.
+_LONGEST_IN_TABLE_NS = 600 * 10**9
 
 _DEVICE = Column("device", "device")
 _BUSY = [
@@ -119,6 +121,7 @@ def _print_late_ranges(
     )
     heading, notes = "While the GPU was idle and its next work had not been launched", []
     length_ns = round(_EVENTS_IN_TABLE / events_a_ns) if events_a_ns else last_ns - first_ns
+    length_ns = min(length_ns, _LONGEST_IN_TABLE_NS)
     if (events or 0) > _EVENTS_IN_TABLE and length_ns < last_ns - first_ns:
         selection = replace(selection, since_ns=last_ns - length_ns)
         heading += f", in the last {format_duration(length_ns)}"

@@ -10,7 +10,7 @@ from gputrail.schemas.errors import DamagedFile, StoreError
 from gputrail.schemas.store import tables
 from gputrail.schemas.store.locations import Location
 from gputrail.schemas.store.losses import Loss
-from gputrail.schemas.store.rows import RowKind
+from gputrail.schemas.store.rows import TIERS, RowKind
 from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.data_files import DataFile
 from gputrail.sinks.storage.delta import Advance, DeltaStore
@@ -55,9 +55,11 @@ def set_aside(store: DeltaStore, damage: DamagedFile) -> DataFile | None:
             f"{file.path} could not be read ({damage.why}), and now it can. It stays in the store. "
             "Check its disk."
         )
-    if file.kind == RowKind.NODE_TOTALS:
+    if file.kind in TIERS:
         store.commit(Staging(store.folder), {}, lambda: True, [file])
-        log.warning("%s cannot be read (%s); its rollups have all it held", file.path, damage.why)
+        log.warning(
+            "%s cannot be read (%s); another file has all that it held", file.path, damage.why
+        )
         return file
     aside = _keep_aside(file)
     outcome = f"it is kept as {aside}" if aside else "the store goes on without it"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-# A name holds the time of arrival, a random id, the layout, and for node totals their rollups' id.
+# A name holds the time of arrival, a random id, the layout, and for a tier the id of its file.
 OUR_NAME = re.compile(
     r"(\d{1,19})-([0-9a-f]{12})(?:-(sorted|hourly|pending))?(?:-of-([0-9a-f]{12}))?\.parquet"
 )
@@ -15,10 +15,10 @@ def file_id(path: str) -> str | None:
     return found[2] if found else None
 
 
-def pair_node_totals(rollups: Iterable[str], node_totals: Iterable[str]) -> dict[str, str]:
-    """Maps each of these files of rollups to its file of node totals, if it has one."""
-    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in sorted(node_totals))
+def pair_tiers(bases: Iterable[str], of_one_tier: Iterable[str]) -> dict[str, str]:
+    """Maps each of these files of rollups or steps to its file of that tier, if it has one."""
+    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in sorted(of_one_tier))
     by_id = {found.group(1, 4): path for found, path in named if found}
-    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in rollups)
+    named = ((OUR_NAME.fullmatch(path.rpartition("/")[2]), path) for path in bases)
     ids = {path: found.group(1, 2) for found, path in named if found}
     return {path: by_id[id_] for path, id_ in ids.items() if id_ in by_id}

@@ -15,7 +15,7 @@ from deltalake.transaction import AddAction
 
 from gputrail.schemas.errors import store_error
 from gputrail.schemas.store.locations import Location
-from gputrail.schemas.store.rows import RowKind
+from gputrail.schemas.store.rows import RowKind, base_of
 from gputrail.schemas.store.tables import LABELS
 from gputrail.sinks.storage.backends import backend_of
 from gputrail.sinks.storage.backends.backend import Backend
@@ -38,7 +38,14 @@ _PLAIN_WHEN_SORTED = {"duration_ns", "self_ns"}
 IN_THE_LOG = ("rank", "start_ns", "step", "window_ns")
 
 # Statistics take time to write, so only the columns that let a query skip data have them.
-_WITH_STATISTICS = {*IN_THE_LOG, "trace_id_low", "window_length_ns"}
+_WITH_STATISTICS = {
+    *IN_THE_LOG,
+    "trace_id_low",
+    "window_length_ns",
+    "max_time_ns",
+    "end_ns",
+    "folded",
+}
 
 SORTED_GROUP_ROWS = 100_000
 
@@ -91,7 +98,7 @@ class _File:
         self._waiting_bytes = 0
         names = set(schema.names)
         encoded = dict.fromkeys(_AS_DIFFERENCES & names, "DELTA_BINARY_PACKED")
-        if kind is RowKind.STEPS:
+        if base_of(kind) is RowKind.STEPS:
             encoded = dict.fromkeys(names - set(LABELS.names), "DELTA_BINARY_PACKED")
         encoded |= dict.fromkeys(_PLAIN_WHEN_SORTED & names if layout else (), "PLAIN")
         self.writer = pq.ParquetWriter(
@@ -145,8 +152,8 @@ class _File:
 class Staging:
     """Writes a file for each kind of row. On exit it deletes them, unless a commit was tried.
 
-    Rows that are written anew keep the time of their arrival. Node totals name the id of their file
-    of rollups in `totals_of`. A merge does not change the data, and Delta's streaming readers go
+    Rows that are written anew keep the time of their arrival. A tier names the id of the file that
+    it adds up in `totals_of`. A merge does not change the data, and Delta's streaming readers go
     past a commit that says so.
     """
 

@@ -51,7 +51,7 @@ _PROCESSES = """
         SELECT
             process,
             coalesce(bool_or(len(steps) > 0), false) OR process IN (SELECT process FROM _stalls)
-                OR process IN (SELECT DISTINCT process FROM _steps WHERE step IS NOT NULL)
+                OR process IN (SELECT DISTINCT process FROM _step_minutes WHERE step IS NOT NULL)
                 AS has_steps,
             coalesce(bool_or(list_contains(sources, 'collectives')), false) AS has_collectives
         FROM _batches GROUP BY process

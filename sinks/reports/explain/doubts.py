@@ -35,15 +35,16 @@ _FACTS = """
     SELECT
         process, last_seen_ns, coalesce(ended, '') IN ('stopped', 'imported') AS has_finished,
         (resource->>'$."gputrail.cupti_version"') IS NOT NULL
-            OR process IN (SELECT process FROM _steps WHERE duration_ns IS NULL)
+            OR process IN (SELECT process FROM _step_minutes WHERE duration_ns IS NULL)
             OR process IN (SELECT process FROM device_readings WHERE device IS NOT NULL)
             AS uses_gpu,
         -- A trainer that has an engine inside counts steps of its own, each of many batches.
-        coalesce(batches < 2 * (SELECT sum(step_count) + 1 FROM _steps WHERE process = p.process),
-                 batches > 0, false) AS is_engine
+        coalesce(batches < 2 * (step_total + 1), batches > 0, false) AS is_engine
     FROM _processes AS p LEFT JOIN (
-        SELECT process, sum(execution_count) AS batches FROM _rollups
+        SELECT process, sum(execution_count) AS batches FROM _node_hours
         WHERE kind = 'range' AND name = 'engine_step' GROUP BY process
+    ) USING (process) LEFT JOIN (
+        SELECT process, sum(step_count) AS step_total FROM _step_minutes GROUP BY process
     ) USING (process)"""
 
 
@@ -58,7 +59,7 @@ def why_nothing_was_judged(judged: Judged) -> str:
             "longer, or widen --since and --until."
         )
     labels = filters.labelled(judged.selection)
-    if judged.store.rows(f"FROM _steps WHERE step_count > 0 AND {labels} LIMIT 1"):
+    if judged.store.rows(f"FROM _step_minutes WHERE step_count > 0 AND {labels} LIMIT 1"):
         return "No step ended in the selected time. `gputrail steps` shows the latest that did."
     return f"The run has no steps. {_HOW_TO_STEP}"
 

@@ -10,7 +10,7 @@ from gputrail.schemas.store.rows import PHASES_WITH_WAITS
 from gputrail.sinks.query import filters
 from gputrail.sinks.query.filters import literal
 from gputrail.sinks.query.store import Store
-from gputrail.sinks.reports.steps import PHASES
+from gputrail.sinks.reports.steps import PHASES, start_of_latest
 
 # The phases in which a model does its work. They are never a finding for their size.
 WORK = ("forward", "backward", "optimizer")
@@ -98,13 +98,7 @@ def is_of(process: Process) -> str:
 @contextmanager
 def judging(store: Store, selection: Selection) -> Iterator[Judged]:
     """Choose the rows, and add them up. If any process has steps, no windows are judged."""
-    [(cut_ns,)] = store.rows(
-        f"""SELECT if(count(*) > {MAX_ROWS}, min(start_ns), NULL) FROM (
-                SELECT start_ns FROM _steps
-                WHERE duration_ns IS NOT NULL AND {filters.labelled(selection)}
-                  AND {filters.in_time(selection, "start_ns")}
-                ORDER BY start_ns DESC LIMIT {MAX_ROWS + 1})"""
-    )
+    cut_ns = start_of_latest(store, selection, MAX_ROWS + 1)
     latest = replace(selection, since_ns=cut_ns or selection.since_ns)
     with store.computed("_chosen_steps", f"FROM {filters.view_where('steps', latest)}"):
         yield _judge(Judged(store, latest, "", [], [], 0, cut_ns is not None))
@@ -150,7 +144,7 @@ def _starts(since_ns: int) -> str:
             FROM _chosen_steps
             GROUP BY process
         ), earlier AS (
-            SELECT process, sum(step_count) AS steps_before FROM _steps
+            SELECT process, sum(step_count) AS steps_before FROM _steps_by_minute(NULL, {since_ns})
             WHERE start_ns + duration_ns < {since_ns} GROUP BY process
         ), planned AS (
             SELECT *, CASE

@@ -64,7 +64,7 @@ def explain_requests(
     if not requests:
         return None
     if not for_a_model:
-        if store.rows("SELECT 1 FROM _steps WHERE step IS NOT NULL LIMIT 1"):
+        if store.rows("SELECT 1 FROM _step_minutes WHERE step IS NOT NULL LIMIT 1"):
             return None  # a job that also answers health checks
         unknown = (
             f"None of the {requests:,} request(s) is known to have called generate, or is vLLM's "

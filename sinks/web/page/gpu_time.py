@@ -57,7 +57,9 @@ def _labelled(spent: _Floats) -> dict[str, _Floats]:
 def _summed(store: Store, time_range: TimeRange, axis: TimeAxis) -> _Spent:
     """Work counts in the bin where it began, unless it outlasts a window."""
     long_pairs, spent = _spread(store, time_range, axis)
-    work = f"{time_range.rows} WHERE _is_gpu_work(kind) AND max_time_ns <= {WINDOW_NS}"
+    # A coarser row would hide its short work with the long.
+    rows = time_range.rows if long_pairs else time_range.node_rows(axis.bin_ns)
+    work = f"{rows} WHERE _is_gpu_work(kind) AND max_time_ns <= {WINDOW_NS}"
     for category, at, time_ns in fetch(
         store,
         f"""

@@ -51,7 +51,7 @@ def table(store: Store, time_range: TimeRange) -> Json:
         _mean_ns(total_time_ns, execution_count) AS avg, _total(memory_allocated) AS allocated,
         _total(error_count) AS errors, any_value(short_name) AS short_name
     """
-    merged = _merged(f"FROM {time_range.rows}", "kind, name", figures)
+    merged = _merged(f"FROM {time_range.node_rows()}", "kind, name", figures)
     nodes = records(
         store,
         f"""SELECT * EXCLUDE (histogram) FROM ({merged})
@@ -98,11 +98,13 @@ def running(store: Store, time_range: TimeRange, is_wanted: str = "true") -> Jso
 
 def charts(store: Store, time_range: TimeRange, kind: str, name: str) -> Json:
     """Returns a node's histogram as [above, up to, count], and its figures over time."""
-    counted = f"SELECT coalesce(sum(execution_count), 0) FROM {time_range.rows} WHERE {_THE_NODE}"
+    rows = f"{time_range.node_rows()} WHERE {_THE_NODE}"
+    counted = f"SELECT coalesce(sum(execution_count), 0) FROM {rows}"
     [(executions,)] = fetch(store, counted, kind=kind, name=name)
     # With only an execution or two in a bin, the chart would show where the bins happen to fall.
     axis = time_range.axis(min(MAX_BINS, max(1, executions // 10, min(12, executions // 4))))
-    rows = f"SELECT *, {axis.bin_of('time_ns')} AS bin FROM {time_range.rows} WHERE {_THE_NODE}"
+    rows = f"{time_range.node_rows(axis.bin_ns)} WHERE {_THE_NODE}"
+    rows = f"SELECT *, {axis.bin_of('time_ns')} AS bin FROM {rows}"
     found = records(store, _merged(rows, "bin"), kind=kind, name=name)
     at = {row["bin"]: row for row in found}
     series = {

@@ -10,6 +10,7 @@ from gputrail.schemas.models.reports import Selection
 from gputrail.schemas.store.rows import (
     BUCKETS_PER_DOUBLING,
     COARSE_WINDOW_NS,
+    MINUTE_NS,
     WINDOW_NS,
     ZERO_BUCKET,
 )
@@ -75,7 +76,7 @@ class Scope:
         """If any of its time is kept by the hour, all of it goes by the hour."""
         hours = replace(self, window_ns=COARSE_WINDOW_NS)
         coarse = f"window_length_ns IS NOT NULL AND {hours.whole_windows().where('window_ns')}"
-        either = (f"SELECT 1 FROM {rows} WHERE {coarse}" for rows in ("_rollups", "_levels"))
+        either = (f"SELECT 1 FROM {rows} WHERE {coarse}" for rows in ("_node_hours", "_levels"))
         return hours if fetch(store, " UNION ALL ".join(either) + " LIMIT 1") else self
 
     def selection(self) -> Selection:
@@ -188,6 +189,17 @@ class TimeRange:
                     'count': 1::BIGINT
                 }}] AS histogram
             FROM _spans WHERE {_executions(self.scope)}
+        )"""
+
+    def node_rows(self, bin_ns: int = COARSE_WINDOW_NS) -> str:
+        """The same with no paths, and as coarse as bins of this length allow."""
+        if self.is_close_up or bin_ns % MINUTE_NS:
+            return self.rows
+        scope, by_hour = self.scope, bin_ns % COARSE_WINDOW_NS == 0
+        return f"""(
+            SELECT *, window_ns AS time_ns
+            FROM _node_rollups({scope.since_ns}, {scope.until_ns}, by_hour := {by_hour})
+            WHERE {scope.where("window_ns")}
         )"""
 
     def axis(self, max_bins: int = MAX_BINS) -> TimeAxis:

@@ -34,7 +34,8 @@ _FROM_SPANS = """
     FROM gpu_timeline WHERE process IN ?::VARCHAR[]"""
 
 _WHOLE_GRAPHS = """
-    SELECT process, coalesce(device, -1), sum(total_time_ns) FROM _whole_graphs_where()
+    SELECT process, coalesce(device, -1), sum(total_time_ns) FROM _rollups
+    WHERE _is_whole_graph(kind, name)
     GROUP BY ALL"""
 
 

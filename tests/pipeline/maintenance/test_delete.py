@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 import gputrail
 from gputrail.app.delete import choose_run, choose_version, delete
 from gputrail.app.import_files import import_files
-from gputrail.pipeline.maintenance import plan
+from gputrail.pipeline.maintenance import tiers
 from gputrail.pipeline.maintenance.maintainer import STEADY
 from gputrail.pipeline.maintenance.purge import Purge, begin_deletion
 from gputrail.pipeline.stages import deletions
@@ -60,7 +60,7 @@ def launched(launch, version="v1", **more):
 
 @pytest.mark.heavy
 def test_every_kind_of_row_goes_and_nothing_else_changes(history, monkeypatch):
-    monkeypatch.setattr(plan, "_WORTH_ADDING_UP", 1)
+    monkeypatch.setattr(tiers, "_WORTH_ADDING_UP", 1)
     bad, good = Recorder(version="bad"), Recorder(version="good")
     history.run(bad, good, commits=2)
     history.wait(days=31), history.maintain()

@@ -36,7 +36,7 @@ def test_hours_keep_the_totals_and_the_slowest_steps():
         host = {"step_count": 1, "duration_ns": duration, "other_ns": duration, "rss_bytes": step}
         rows.append(key | host | ({"other_ns": None} if step == 8 else {}))
         rows += [key | {"device": 0, "first_ns": step, "busy_ns": ns} for ns in (7, -2)]
-    once = merge_steps(True, pa.Table.from_pylist(rows, tables.STEPS))
+    once = merge_steps(COARSE_WINDOW_NS, pa.Table.from_pylist(rows, tables.STEPS))
     merged = once.to_pylist()
 
     hosts = {row["start_ns"]: row for row in merged if row["duration_ns"] is not None}
@@ -52,4 +52,4 @@ def test_hours_keep_the_totals_and_the_slowest_steps():
     assert (last["step"], last["last_step"], last["step_count"]) == (1000, 1999, 950)
     assert (last["max_duration_ns"], last["rss_bytes"]) == (2495, 1999)
     assert last["other_ns"] == last["duration_ns"]
-    assert merge_steps(True, once) == once
+    assert merge_steps(COARSE_WINDOW_NS, once) == once

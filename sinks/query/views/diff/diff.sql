@@ -11,15 +11,20 @@ CREATE MACRO diff(
 ) AS TABLE
 WITH sides AS (
     FROM _sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns, a_processes, b_processes)
-), chosen AS NOT MATERIALIZED (
-    SELECT side, r.* FROM _rollups AS r, sides
+), chosen AS MATERIALIZED (
+    SELECT r.* FROM _near_sides(a, b, a_since_ns, a_until_ns, b_since_ns, b_until_ns) AS r JOIN sides USING (side)
     WHERE _is_on_side(version, process, wanted, members)
       AND coalesce(window_ns >= since_ns, true) AND coalesce(window_ns < until_ns, true)
       AND _is(service, only_service) AND _is(host, only_host)
 ), _listed_steps AS (
     SELECT process, side AS part, steps FROM chosen
 ), step_records AS (
-    SELECT side, process, sum(step_count) AS recorded FROM _steps, sides
+    SELECT side, process, sum(step_count) AS recorded
+    FROM (
+        SELECT 'a' AS side, * FROM _steps_by_minute(_window_start(a_since_ns), _window_start(a_until_ns))
+        UNION ALL
+        SELECT 'b', * FROM _steps_by_minute(_window_start(b_since_ns), _window_start(b_until_ns))
+    ) JOIN sides USING (side)
     WHERE _is_on_side(version, process, wanted, members) AND _in_time(start_ns, start_ns, since_ns, until_ns)
     GROUP BY ALL
 ), step_counts AS (

@@ -38,10 +38,17 @@ WITH bars AS (
         100_000 AS wait_ns,    -- a call that takes less in each step may only start the exchange
         0.75 AS most_steps,    -- a rank that is behind in this share of single steps is always late
         5 AS steps, 30 AS steps_of_stretch, 4 AS standard_errors
+), _middles AS MATERIALIZED (
+    -- A long job is read by the minute, but for its warm-up and its latest steps.
+    FROM _middle_minutes(only_service, only_version, only_host, NULL, since_ns, until_ns, 10, 50_000)
+), of_long_jobs AS MATERIALIZED (
+    FROM _with_middles_added_up('_middles')
+), in_short_jobs AS MATERIALIZED (
+    FROM _without_middles('_middles')
 ), records AS NOT MATERIALIZED (
     -- There can be millions, so a record's rows for the host and for devices are never joined. Only a
     -- few columns are read of them all. The others are read for the latest steps, or for a few ranks.
-    FROM _steps
+    FROM (FROM _steps SEMI JOIN in_short_jobs USING (process) UNION ALL BY NAME FROM of_long_jobs)
     WHERE _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host)
       AND _in_time(start_ns, start_ns, since_ns, until_ns)
     UNION ALL BY NAME
@@ -89,7 +96,7 @@ WITH bars AS (
         job, -quantile_disc(-first_step, 0.5) AS first_step,
         quantile_disc(if(coalesce(state, 'lost') = 'lost', least(last_step, last_gpu_step - 1), last_step), 0.5) AS to_step,
         max(step_count) AS step_count, min(first_merged_step) AS first_merged_step, bool_or(state = 'imported') AS is_import,
-        count(*) AS member_count
+        count(*) AS member_count, if(bool_or(process IN (SELECT process FROM _middles)), getvariable('_block_steps'), 1) AS block_steps
     FROM members WHERE step_count > 0 GROUP BY job
 ), plans AS (
     SELECT
@@ -98,7 +105,9 @@ WITH bars AS (
             WHEN is_import THEN (first_step = 0 AND step_count > 1)::INTEGER
             ELSE least(10, greatest(step_count // 5, 1)) * stride
         END)::BIGINT AS from_step,
-        greatest(to_step - from_step, 0) // 40 + 1 AS round_steps,
+        -- A round is whole blocks, so that each rank's has the same steps.
+        from_step - from_step % block_steps AS origin_step,
+        (greatest(to_step - origin_step, 0) // 40 // block_steps + 1) * block_steps AS round_steps,
         greatest(to_step - 50_000 // member_count * stride::HUGEINT, 0)::BIGINT AS latest_from_step
     FROM jobs
 ), planned AS MATERIALIZED (
@@ -119,7 +128,7 @@ WITH bars AS (
         r.*, member, job, latest_from_step,
         if(step BETWEEN from_step AND to_step AND start_ns BETWEEN from_ns AND to_ns AND start_ns NOT IN (FROM incomplete)
            AND (step_count IS NULL OR step_count > 0 AND coalesce(other_ns, busy_ns) IS NOT NULL),
-           (step - from_step) // round_steps, -1) AS round
+           (step - origin_step) // round_steps, -1) AS round
     FROM (FROM records UNION ALL BY NAME FROM placed_work) AS r
     JOIN planned USING (process)
 ), round_sums AS (
@@ -138,8 +147,8 @@ WITH bars AS (
 ), round_times AS MATERIALIZED (
     -- The host runs ahead of its GPU, so ranks that wait in kernels go by their GPUs' time.
     SELECT
-        r.*, job, p.from_step + round * round_steps AS from_step,
-        greatest(least(p.from_step + (round + 1) * round_steps - 1, p.to_step), merged_to_step) AS to_step,
+        r.*, job, greatest(origin_step + round * round_steps, p.from_step) AS from_step,
+        greatest(least(origin_step + (round + 1) * round_steps - 1, p.to_step), merged_to_step) AS to_step,
         if(communicates, busy_ns + idle_ns, host_ns) AS elapsed_ns,
         least(if(busy_ns IS NULL, coalesce(host_wait_ns, 0), _wait_beside_gpu_ns(host_wait_ns, exposed_ns, idle_ns)), elapsed_ns) AS waited_ns,
         (elapsed_ns - waited_ns) / step_count AS own_ns
@@ -182,7 +191,7 @@ WITH bars AS (
     FROM judged_records
     WHERE step >= (SELECT min(latest_from_step) FROM planned) AND if(round < 0, NULL, step) >= latest_from_step
     GROUP BY job, member, step
-    HAVING max(step_count) = 1
+    HAVING max(step_count) = 1 AND bool_or(is_by_minute) IS NOT true
 ), step_spreads AS MATERIALIZED (
     SELECT
         job, step, _middle(own_ns) AS middle, max(own_ns) - quantile_disc(own_ns, 0.5) AS behind_ns,

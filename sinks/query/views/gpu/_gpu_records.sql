@@ -15,7 +15,7 @@ CREATE MACRO _device_bit(device) AS 1::BIGINT << (device % 62);
 CREATE MACRO _wait_beside_gpu_ns(host_wait_ns, exposed_comm_ns, idle_ns) AS
     greatest(exposed_comm_ns, least(coalesce(host_wait_ns, 0), idle_ns));
 
-CREATE MACRO _processes_with_records() AS TABLE SELECT DISTINCT process FROM _steps;
+CREATE MACRO _processes_with_records() AS TABLE SELECT DISTINCT process FROM _step_minutes;
 
 CREATE MACRO _timed_by_records(service, version, host, rank, since_ns, until_ns) AS TABLE
 -- The processes whose figures come from their records. Raw spans give the same figures, and are read
@@ -24,7 +24,7 @@ FROM _processes_where(service, version, host, rank, since_ns, until_ns)
 SEMI JOIN _processes_with_records() USING (process)
 WHERE getvariable('_comm_kernels') IS NULL AND getvariable('_compute_kernels') IS NULL
   AND (since_ns IS NULL AND until_ns IS NULL OR process IN (
-      SELECT process FROM _folded WHERE _in_time(start_ns, end_ns, since_ns, until_ns)
+      SELECT DISTINCT process FROM _folded WHERE coalesce(since_ns, until_ns) IS NOT NULL AND _in_time(start_ns, end_ns, since_ns, until_ns)
       UNION ALL
       SELECT process FROM _removed WHERE _in_time(first_ns, last_ns, since_ns, until_ns)
   ));
@@ -36,7 +36,12 @@ WITH records AS (
         min(first_ns) AS first_ns,
         coalesce(arg_min_null(lead_in_ns, (r.first_ns, lead_in_ns)), 0) AS lead_in_ns,
         sum(COLUMNS('^(busy|compute|comm|min_exposed_comm|memcpy|exposed_memcpy|graph|idle_\w+)_ns$'))
-    FROM _steps AS r SEMI JOIN query_table(chosen) USING (process)
+    FROM (
+        FROM _step_minutes WHERE NOT by_step AND coalesce(since_ns, until_ns) IS NULL
+        UNION ALL
+        FROM _steps WHERE (by_step OR coalesce(since_ns, until_ns) IS NOT NULL)
+          AND (since_ns IS NULL OR start_ns >= _first_record_ns(since_ns))
+    ) AS r SEMI JOIN query_table(chosen) USING (process)
     WHERE r.first_ns IS NOT NULL
       AND _is(r.service, service) AND _is(r.version, version)
       AND _is(r.host, host) AND _is(r.rank, rank)

@@ -1,4 +1,14 @@
 -- The kernels, copies and memsets that the GPU's views are made from, and what folding leaves out.
+
+-- No work that began before this reaches `since_ns`. It is NULL if no process is chosen. Either way,
+-- a filter on it skips files, which the join with those processes does not.
+CREATE MACRO _first_work_ns(chosen, since_ns) AS (
+    SELECT any_value(TRY_CAST(greatest(since_ns::HUGEINT - longest_ns - 600_000_000_000, -getvariable('_too_large')) AS BIGINT))
+    FROM query_table(chosen), (
+        SELECT coalesce(max(max_time_ns), 0) AS longest_ns FROM _node_totals WHERE since_ns IS NOT NULL AND _is_gpu_work(kind)
+    )
+);
+
 CREATE MACRO _gpu_work(chosen, service, version, host, rank, since_ns, until_ns) AS TABLE
 SELECT
     process_number, device, step, correlation_id,
@@ -12,7 +22,7 @@ FROM _spans AS s JOIN query_table(chosen) USING (process)
 WHERE _is_gpu_work(kind) AND duration_ns IS NOT NULL
   AND _is(s.service, service) AND _is(s.version, version)
   AND _is(s.host, host) AND _is(s.rank, rank)
-  AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
+  AND start_ns >= _first_work_ns(chosen, since_ns) AND (since_ns IS NULL OR start_ns + duration_ns > since_ns)
   AND (until_ns IS NULL OR start_ns < until_ns);
 
 CREATE MACRO _partly_folded_gpu_work(chosen, service, version, host, rank, since_ns, until_ns) AS TABLE
@@ -25,6 +35,9 @@ WITH _partly_folded AS MATERIALIZED (
     FROM _summaries_of(chosen, since_ns, until_ns)
     WHERE is_lacking
     GROUP BY process
+), _owners AS MATERIALIZED (
+    -- DuckDB knows this to be small, so it reads no span if it is empty.
+    SELECT process, process AS process_number FROM query_table(chosen) WHERE process IN (SELECT process FROM _partly_folded)
 ), folded_intervals AS MATERIALIZED (
     FROM _folded_intervals_of(chosen, since_ns, until_ns)
     UNION ALL
@@ -38,7 +51,7 @@ SELECT
     coalesce(w.step <= steps.last, false) OR coalesce(from_ns <= times.last, false) AS is_left_out,
     if(w.step IS NULL AND from_ns > steps_from_ns, NULL, coalesce(steps.last, -1)) AS raw_period,
     times.last AS clear_ns
-FROM _gpu_work('_partly_folded', service, version, host, rank, since_ns, until_ns) AS w
+FROM _gpu_work('_owners', service, version, host, rank, since_ns, until_ns) AS w
 JOIN _partly_folded AS t USING (process_number)
 ASOF LEFT JOIN (FROM folded_intervals WHERE by_step) AS steps
   ON t.process = steps.process AND w.step >= steps.first

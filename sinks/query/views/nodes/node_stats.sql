@@ -8,7 +8,7 @@ CREATE MACRO node_stats_where(
 WITH chosen AS NOT MATERIALIZED (
     FROM _node_totals WHERE host IS NULL AND rank IS NULL AND coalesce(since_ns, until_ns) IS NULL
     UNION ALL BY NAME
-    FROM _rollups AS r
+    FROM _node_rollups(since_ns, until_ns) AS r
     WHERE NOT (host IS NULL AND rank IS NULL AND coalesce(since_ns, until_ns) IS NULL)
       AND _is(r.host, host) AND _is(r.rank, rank)
       AND _in_windows(r.window_ns, r.window_length_ns, since_ns, until_ns)

@@ -3,7 +3,7 @@ CREATE VIEW runs AS
 WITH _listed_steps AS (
     -- An optimiser's marker begins the step after the one that did the work, so the steps with
     -- totals and those with markers are counted apart.
-    SELECT process, 'totals' AS part, steps FROM _rollups
+    SELECT process, 'totals' AS part, steps FROM _node_hours
     UNION ALL SELECT process, 'markers', steps FROM _batches
 ), step_counts AS (
     SELECT process, max(step_count) AS step_count FROM _step_counts('_listed_steps') GROUP BY process

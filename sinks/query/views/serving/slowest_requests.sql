@@ -30,7 +30,7 @@ SELECT s.*, hash(run, s.service, s.version, name) AS peers FROM selected AS s
 -- or a trainer's evaluation.
 WHERE source IS DISTINCT FROM 'own call' OR (
     NOT EXISTS (FROM selected AS other WHERE other.run = s.run AND other.source IN ('calls', 'engine'))
-    AND process NOT IN (SELECT DISTINCT process FROM _steps WHERE step IS NOT NULL)
+    AND process NOT IN (SELECT DISTINCT process FROM _step_minutes WHERE step IS NOT NULL)
 );
 
 CREATE MACRO slowest_requests_where(

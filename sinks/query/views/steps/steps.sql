@@ -10,7 +10,8 @@ WITH on_host AS (
       AND _is(s.service, service) AND _is(s.version, version)
       AND _is(s.host, host) AND _is(s.rank, rank)
       AND _in_time(start_ns, start_ns + duration_ns, since_ns, until_ns)
-      AND (step_count > 0 OR process NOT IN (SELECT DISTINCT process FROM _steps WHERE step IS NOT NULL))
+      AND (since_ns IS NULL OR start_ns >= _first_record_ns(since_ns))
+      AND (step_count > 0 OR process NOT IN (SELECT DISTINCT process FROM _step_minutes WHERE step IS NOT NULL))
 ), unsettled AS (
     -- The GPU's work is reported late, so the newest record that has any may get more.
     SELECT process, max(start_ns) AS from_ns

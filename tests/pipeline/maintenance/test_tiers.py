@@ -1,11 +1,11 @@
-"""Node totals only make `node_stats` quick: its answers never depend on which of them exist."""
+"""Tiers only make queries quick: their answers never depend on which of them exist."""
 
 import pyarrow as pa
 import pytest
 
-from gputrail.pipeline.maintenance import plan
+from gputrail.pipeline.maintenance import tiers
 from gputrail.pipeline.maintenance.maintainer import STEADY
-from gputrail.schemas.store.rows import RowKind
+from gputrail.schemas.store.rows import TIERS, RowKind
 from gputrail.sinks.storage.data_files import Layout
 from gputrail.sinks.storage.file_names import file_id
 from gputrail.sinks.storage.space import Space
@@ -14,6 +14,7 @@ from tests.pipeline.maintenance.test_damage import change, cut_short, flip_a_bit
 from tests.support import otlp
 from tests.support.fleet import Recorder
 
+NODE_TIERS = RowKind.NODE_MINUTES, RowKind.NODE_HOURS, RowKind.NODE_TOTALS
 FROM_ROLLUPS = "node_stats_where(since_ns := 0)"
 VIEWS = "node_stats", FROM_ROLLUPS, "node_stats_where(rank := 1)", "losses"
 
@@ -21,7 +22,7 @@ VIEWS = "node_stats", FROM_ROLLUPS, "node_stats_where(rank := 1)", "losses"
 @pytest.fixture
 def added_up(history, monkeypatch):
     """Three processes of two versions, whose rollups have been merged and added up."""
-    monkeypatch.setattr(plan, "_WORTH_ADDING_UP", 10)
+    monkeypatch.setattr(tiers, "_WORTH_ADDING_UP", 10)
     history.recorders = Recorder(rank=0), Recorder(rank=1), Recorder(version="v2")
     history.run(*history.recorders, commits=5)
     history.before = history.answers(*VIEWS)
@@ -56,10 +57,10 @@ def test_later_rollups_count_once_before_and_after_they_are_merged_in(added_up):
 
 
 def test_they_follow_their_rollups_to_the_hour_and_out_of_the_store(added_up, monkeypatch):
-    monkeypatch.setattr(plan, "_WORTH_ADDING_UP", 1)
+    monkeypatch.setattr(tiers, "_WORTH_ADDING_UP", 1)
     added_up.wait(days=20), added_up.maintain()
     assert [file.layout for file in added_up.files("rollups")] == [Layout.HOURLY]
-    assert len(added_up.files("node_totals")) == 1
+    assert [len(added_up.files(tier)) for tier in NODE_TIERS] == [0, 1, 1]
     assert added_up.answers("node_stats") == {"node_stats": added_up.before["node_stats"]}
     added_up.wait(days=500), added_up.maintain()
     assert added_up.files("node_totals") == added_up.sql("from node_stats") == []
@@ -78,25 +79,27 @@ def test_they_count_for_nothing_once_a_writer_that_does_not_know_them_has_replac
     assert (new != left_over, executions(added_up)) == (True, (45, 45))
 
 
+@pytest.mark.parametrize("tier", NODE_TIERS)
 @pytest.mark.parametrize("spoil", [cut_short, flip_a_bit, lambda file: file.path.unlink()])
-def test_a_damaged_or_missing_file_of_them_is_made_anew_and_is_no_loss(added_up, caplog, spoil):
-    spoil(spoiled := added_up.files("node_totals")[0])
+def test_a_damaged_or_missing_one_is_made_anew_and_is_no_loss(added_up, caplog, spoil, tier):
+    spoil(spoiled := added_up.files(tier)[0])
     if not spoiled.path.exists():
         assert added_up.answers(*VIEWS) == added_up.before
     added_up.maintain()
     assert spoiled.path.name in caplog.text
-    [new] = added_up.files("node_totals")
+    [new] = added_up.files(tier)
     assert (new != spoiled, added_up.answers(*VIEWS)) == (True, added_up.before)
 
 
-def test_they_do_not_count_towards_the_size_cap(added_up):
+def test_they_count_towards_the_size_cap_but_push_no_total_out(added_up):
     files = added_up.files()
-    size = sum(file.size_bytes for file in files if file.kind != "node_totals")
-    assert Space.of(files, None).size == size < sum(file.size_bytes for file in files)
+    space, bare = Space.of(files, None), Space.of([f for f in files if f.kind not in TIERS], None)
+    assert space.size == sum(file.size_bytes for file in files) > bare.size
+    assert space.totals == bare.totals
 
 
 def test_a_total_that_just_fits_stays_a_number(history, monkeypatch):
-    monkeypatch.setattr(plan, "_WORTH_ADDING_UP", 1)
+    monkeypatch.setattr(tiers, "_WORTH_ADDING_UP", 1)
     for host in "abc":
         history.ingest(otlp.message([otlp.span("n", (2**63 - 2) // 3, 1)], {"host.name": host}))
     history.maintain()
@@ -109,12 +112,12 @@ def test_they_go_with_damaged_rollups(added_up):
     assert added_up.files("node_totals") == added_up.sql("from node_stats") == []
 
 
-def test_verify_fails_if_they_differ_from_their_rollups(added_up):
-    [rollups], [totals] = added_up.files("rollups"), added_up.files("node_totals")
+@pytest.mark.parametrize("tier", NODE_TIERS)
+def test_verify_fails_if_they_differ_from_their_rollups(added_up, tier):
+    [rollups], [totals] = added_up.files("rollups"), added_up.files(tier)
     of = file_id(rollups.relative)
     with Staging(added_up.folder, rollups.arrived_ns, Layout.SORTED, of) as staging:
         rows = pa.concat_tables(totals.row_groups())
-        staging.write(RowKind.NODE_TOTALS, change("total_time_ns", 1)(rows))
+        staging.write(tier, change("total_time_ns", 1)(rows))
         assert added_up.store.commit(staging, {}, lambda: True, [totals])
-    [fault] = added_up.faults()
-    assert fault.endswith("differ from its rollups")
+    assert added_up.faults()[0] == f"1 of the store's {tier} differ from its {TIERS[tier]}"

@@ -1,0 +1,58 @@
+-- Step records for reports on a long time. `_step_minutes` has the records of each minute and block of step
+-- numbers added up, but for slow steps. A row has the `start_ns` and `step` of its first record.
+
+-- Rows to be chosen by `start_ns` from `since_ns` to `until_ns`. Only the minutes that those cut are single records.
+CREATE MACRO _steps_by_minute(since_ns, until_ns) AS TABLE
+FROM _step_minutes
+WHERE start_ns < _past_whole(until_ns, getvariable('_minute_ns'))
+  AND (start_ns < _rounded_down(greatest(since_ns, 0), getvariable('_minute_ns'))
+       OR start_ns >= _first_whole(since_ns, getvariable('_minute_ns')))
+UNION ALL
+FROM _steps
+WHERE coalesce(since_ns, until_ns) IS NOT NULL
+  AND start_ns >= _rounded_down(greatest(since_ns, 0), getvariable('_minute_ns'))
+  AND start_ns < coalesce(until_ns, getvariable('_too_large'))
+  AND (start_ns < _first_whole(since_ns, getvariable('_minute_ns'))
+       OR start_ns >= _past_whole(until_ns, getvariable('_minute_ns')));
+
+-- No record that began before this reaches `since_ns`. A filter on it skips the earlier files.
+CREATE MACRO _first_record_ns(since_ns) AS (
+    SELECT min(start_ns) FROM _step_minutes
+    WHERE coalesce(last_ns, 0) >= since_ns OR duration_ns::HUGEINT + start_ns + getvariable('_minute_ns') >= since_ns
+);
+
+-- For each process with at least fifty blocks of steps in the selected minutes: the whole
+-- minutes, from `from_ns` to `to_ns`, that have `head_steps` of its own before them, and after them
+-- `tail_steps` of all the processes that ran beside it.
+CREATE MACRO _middle_minutes(service, version, host, rank, since_ns, until_ns, head_steps, tail_steps) AS TABLE
+SELECT
+    process,
+    min(minute_ns) FILTER (before >= head_steps) AS from_ns,
+    max(minute_ns) FILTER ((total - before) * peers >= tail_steps) AS to_ns
+FROM (
+    SELECT
+        process, _rounded_down(start_ns, getvariable('_minute_ns')) AS minute_ns,
+        sum(sum(step_count)) OVER (PARTITION BY process ORDER BY minute_ns) - sum(step_count) AS before,
+        sum(sum(step_count)) OVER (PARTITION BY process) AS total,
+        count(*) OVER (PARTITION BY min(s.service), min(s.version), minute_ns) AS peers
+    FROM _step_minutes AS s
+    WHERE step_count > 0
+      AND _is(s.service, service) AND _is(s.version, version) AND _is(s.host, host) AND _is(s.rank, rank)
+      AND start_ns >= _first_whole(since_ns, getvariable('_minute_ns'))
+      AND start_ns < _past_whole(until_ns, getvariable('_minute_ns'))
+    GROUP BY process, minute_ns
+)
+GROUP BY process
+HAVING max(total) >= 50 * getvariable('_block_steps') AND from_ns < to_ns;
+
+-- The records of the processes in `middles`, a table of _middle_minutes(), with those minutes added up.
+CREATE MACRO _with_middles_added_up(middles) AS TABLE
+SELECT s.*, true AS is_by_minute
+FROM _step_minutes AS s JOIN query_table(middles) USING (process) WHERE start_ns >= from_ns AND start_ns < to_ns
+UNION ALL
+SELECT s.*, false FROM _steps AS s JOIN query_table(middles) USING (process) WHERE start_ns < from_ns
+UNION ALL
+SELECT s.*, false FROM _steps AS s JOIN query_table(middles) USING (process) WHERE start_ns >= to_ns;
+
+CREATE MACRO _without_middles(middles) AS TABLE
+FROM _processes_with_records() ANTI JOIN query_table(middles) USING (process);
