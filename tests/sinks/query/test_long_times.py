@@ -3,6 +3,7 @@
 import io
 import random
 import threading
+from itertools import pairwise
 
 import pytest
 
@@ -59,7 +60,7 @@ def test_any_time_has_exactly_the_executions_of_its_windows(workspace, monkeypat
     early, late = ([BEGAN_NS + hours * HOUR_NS + edge for edge in edges] for hours in (1, 3))
     times = [
         *zip(early, reversed(late), strict=True),
-        *zip(early, early[1:], strict=False),
+        *pairwise(early),
         *[(None, None), (None, late[5]), (early[5], None), (0, 2**63 - 1)],
     ]
 
