@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     budget_cost,
     collectives_cost,
+    day_cost,
     encode_cost,
     export_cost,
     first_token,
@@ -44,6 +45,7 @@ PARTS: dict[str, Callable[[Path], list[Row]]] = {
     "ingest": sustained_cost.run,
     "query": query_cost.run,
     "small-query": report_cost.on_a_small_store,
+    "day": day_cost.run,
     "raw-events": report_cost.on_more_events,
     "import": import_cost.run,
     "start": start_cost.run,

@@ -95,9 +95,9 @@ def in_fresh_process(function: Callable[..., _Result], *args: Any) -> _Result:
         return pool.submit(function, *args).result()
 
 
-def memory_bytes(field: str) -> int:
-    """A figure of /proc/self/status, such as VmRSS or its peak, VmHWM."""
-    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+def memory_bytes(field: str, pid: int | str = "self") -> int:
+    """A figure of a process's status, such as VmRSS or its peak, VmHWM."""
+    found = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     assert found is not None
     return int(found[1]) * 1024
 

@@ -28,8 +28,8 @@ class Cost:
     rows: list[dict[str, Any]]
 
 
-def measure_once(folder: Path, report: str, form: str = "json") -> Cost:
-    command = [sys.executable, "-m", "gputrail", report, "--format", form]
+def measure_once(folder: Path, report: str, form: str = "json", *more: str) -> Cost:
+    command = [sys.executable, "-m", "gputrail", report, "--format", form, *more]
     places = {"GPUTRAIL_STORE": str(folder / "store"), "GPUTRAIL_SPOOL": str(folder / "spool")}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | places

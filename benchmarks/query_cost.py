@@ -18,10 +18,24 @@ SPANS, SECONDS = 100 * MB, 4800
 TRIES = 3
 
 _STATS = """SELECT kind, name, execution_count, total_time_ns, [p50_ns, p90_ns, p99_ns]
-    FROM node_stats ORDER BY kind, name"""
+    FROM node_stats_where({}) ORDER BY kind, name"""
 _EXACT_STATS = """SELECT kind, name, count(*), sum(duration_ns),
         quantile_disc(duration_ns, [0.5, 0.9, 0.99])
-    FROM _spans WHERE duration_ns IS NOT NULL GROUP BY ALL ORDER BY kind, name"""
+    FROM _spans WHERE duration_ns IS NOT NULL AND {} GROUP BY ALL ORDER BY kind, name"""
+
+# Half of the time, with ends that are neither whole hours nor whole minutes.
+_SINCE_NS, _UNTIL_NS = (simulated_job.START_NS + seconds * 10**9 for seconds in (1210, 3610))
+
+# Each has the arguments of node_stats_where(), and the condition on the raw rows.
+_FILTERS = {
+    "": ("", "true"),
+    ", one rank": ("rank := 1", "rank = 1"),
+    ", one host": ("host := 'node1'", "host = 'node1'"),
+    ", half of the time": (
+        f"since_ns := {_SINCE_NS}, until_ns := {_UNTIL_NS}",
+        f"start_ns >= {_SINCE_NS} AND start_ns < {_UNTIL_NS}",
+    ),
+}
 
 
 def _best(ask: Callable[[], Any]) -> tuple[float, Any]:
@@ -34,16 +48,17 @@ def _best(ask: Callable[[], Any]) -> tuple[float, Any]:
     return min(times), answer
 
 
-def _node_stats(store: Store, model: str) -> list[Row]:
-    ours, found = _best(lambda: store.sql(_STATS).fetchall())
-    peer, exact = _best(lambda: store.sql(_EXACT_STATS).fetchall())
+def _node_stats(store: Store, model: str, chosen: str) -> list[Row]:
+    arguments, condition = _FILTERS[chosen]
+    ours, found = _best(lambda: store.sql(_STATS.format(arguments)).fetchall())
+    peer, exact = _best(lambda: store.sql(_EXACT_STATS.format(condition)).fetchall())
     assert [node[:4] for node in found] == [node[:4] for node in exact]
     error = max(
         abs(guess / truth - 1)
         for node, other in zip(found, exact, strict=True)
         for guess, truth in zip(node[4], other[4], strict=True)
     )
-    work = f"node_stats over {SPANS // MB}M spans, {model}"
+    work = f"node_stats over {SPANS // MB}M spans, {model}{chosen}"
     return [
         Row.cheaper(work, ours, "exact quantiles", peer, 30, "ms"),
         Row("  its worst percentile", f"{error:.2%} off", "", "", "within 2%", error <= 0.02),
@@ -86,7 +101,10 @@ def _lookups(store: Store) -> list[Row]:
 
 def _measure(folder: Path, model: str) -> list[Row]:
     with Store(folder) as store:
-        return _node_stats(store, model) + (_lookups(store) if model == "large model" else [])
+        if model != "large model":
+            return _node_stats(store, model, "")
+        totals = [row for chosen in _FILTERS for row in _node_stats(store, model, chosen)]
+        return totals + _lookups(store)
 
 
 def run(folder: Path) -> list[Row]:

@@ -51,7 +51,7 @@ def _everything(server: Server) -> dict[str, object]:
     return {"service": source["service"], "since": source["first"], "until": source["last"]}
 
 
-def _overview(server: Server) -> None:
+def overview(server: Server) -> None:
     """Each request that the page waits for before it shows the overview, one after another."""
     scope = _everything(server)
     _data(server, "losses", **scope)
@@ -141,7 +141,7 @@ def run(folder: Path) -> list[Row]:
             servers.append(Server(space, *flags, under=["env"]))
         sizes = " and ".join(f"{spans / MB:g}M" for spans in SPANS)
         return [
-            _compare(f"the page's overview, {sizes} spans", _overview, servers),
+            _compare(f"the page's overview, {sizes} spans", overview, servers),
             _compare("  a node's slowest executions", _slowest, servers, has_target=False),
             _compare("/metrics, the first scrape", _metrics, servers, rounds=1),
             _compare("  later scrapes", _metrics, servers),

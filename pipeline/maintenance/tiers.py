@@ -22,8 +22,6 @@ from gputrail.sinks.storage.file_names import pair_tiers
 # A file of fewer rows is read as soon as its tiers would be.
 _WORTH_ADDING_UP = 5000
 
-_BY_MINUTE = (RowKind.NODE_MINUTES, RowKind.STEP_MINUTES)
-
 # Each takes rows of its tier or of any finer one.
 REDUCTIONS: dict[RowKind, Callable[[pa.Table], pa.Table]] = {
     RowKind.NODE_MINUTES: partial(merge_node_windows, MINUTE_NS),
@@ -58,7 +56,8 @@ def with_tiers(going: list[DataFile], files: list[DataFile]) -> list[DataFile]:
 
 
 def lacking(files: list[DataFile]) -> Iterator[Lack]:
-    """A file that is not merged needs none, as it will soon go."""
+    """A file that is not merged needs none, as it will soon go. One by the hour is its own
+    minutes and hours."""
     tiers = by_file(files)
     for file in files:
         if not file.layout or (file.rows or 0) < _WORTH_ADDING_UP:
@@ -67,7 +66,7 @@ def lacking(files: list[DataFile]) -> Iterator[Lack]:
         for tier in (tier for tier in TIERS if base_of(tier) == file.kind):
             if tier in tiers.get(file, {}):
                 source = tiers[file][tier]
-            elif tier not in _BY_MINUTE or file.layout is not Layout.HOURLY:
+            elif tier is RowKind.NODE_TOTALS or file.layout is not Layout.HOURLY:
                 yield Lack(tier, file, source)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gputrail.schemas.config.retention import ALERT_SHARE, format_size
-from gputrail.schemas.store.rows import RAW, TIERS, WINDOWED
+from gputrail.schemas.store.rows import RAW, TIERS, WINDOWED, RowKind
 from gputrail.sinks.storage.backends.backend import MAINTENANCE, Disk
 from gputrail.sinks.storage.data_files import DataFile, Layout
 from gputrail.sinks.storage.delta import DeltaStore
@@ -30,10 +30,10 @@ def has_fine_windows(file: DataFile) -> bool:
 
 @dataclass(frozen=True)
 class Space:
-    """A store's sizes in bytes."""
+    """A store's sizes in bytes. Node totals are left out, so that no data goes for their sake."""
 
     raw: int  # spans and their summaries
-    windows: int  # totals in 10-second windows, and the tiers, for whose sake no total goes
+    windows: int  # totals in 10-second windows, and their tiers, which go with them
     totals: int  # totals by the hour, and the ledger and other records
     cap: float  # infinite if there is none
     disk_limit: float  # what the disk allows the store in all; infinite if that is not known
@@ -47,6 +47,7 @@ class Space:
 
         A store with no size cap ignores its disk too.
         """
+        files = [file for file in files if file.kind != RowKind.NODE_TOTALS]
         size = sum(file.size_bytes for file in files)
         raw = sum(file.size_bytes for file in files if file.kind in RAW)
         windows = sum(f.size_bytes for f in files if has_fine_windows(f) or f.kind in TIERS)

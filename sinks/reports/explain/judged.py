@@ -144,8 +144,8 @@ def _starts(since_ns: int) -> str:
             FROM _chosen_steps
             GROUP BY process
         ), earlier AS (
-            SELECT process, sum(step_count) AS steps_before FROM _steps_by_minute(NULL, {since_ns})
-            WHERE start_ns + duration_ns < {since_ns} GROUP BY process
+            SELECT process, sum(step_count) AS steps_before FROM _steps_ended_before({since_ns})
+            GROUP BY process
         ), planned AS (
             SELECT *, CASE
                 WHEN step_total = 0 THEN 0

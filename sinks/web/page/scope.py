@@ -11,6 +11,7 @@ from gputrail.schemas.store.rows import (
     BUCKETS_PER_DOUBLING,
     COARSE_WINDOW_NS,
     MINUTE_NS,
+    TOO_LARGE,
     WINDOW_NS,
     ZERO_BUCKET,
 )
@@ -196,9 +197,10 @@ class TimeRange:
         if self.is_close_up or bin_ns % MINUTE_NS:
             return self.rows
         scope, by_hour = self.scope, bin_ns % COARSE_WINDOW_NS == 0
+        since_ns, until_ns = (min(at_ns, TOO_LARGE) for at_ns in (scope.since_ns, scope.until_ns))
         return f"""(
             SELECT *, window_ns AS time_ns
-            FROM _node_rollups({scope.since_ns}, {scope.until_ns}, by_hour := {by_hour})
+            FROM _node_rollups({since_ns}, {until_ns}, by_hour := {by_hour})
             WHERE {scope.where("window_ns")}
         )"""
 

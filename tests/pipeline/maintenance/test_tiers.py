@@ -60,7 +60,7 @@ def test_they_follow_their_rollups_to_the_hour_and_out_of_the_store(added_up, mo
     monkeypatch.setattr(tiers, "_WORTH_ADDING_UP", 1)
     added_up.wait(days=20), added_up.maintain()
     assert [file.layout for file in added_up.files("rollups")] == [Layout.HOURLY]
-    assert [len(added_up.files(tier)) for tier in NODE_TIERS] == [0, 1, 1]
+    assert [len(added_up.files(tier)) for tier in NODE_TIERS] == [0, 0, 1]
     assert added_up.answers("node_stats") == {"node_stats": added_up.before["node_stats"]}
     added_up.wait(days=500), added_up.maintain()
     assert added_up.files("node_totals") == added_up.sql("from node_stats") == []
@@ -91,10 +91,10 @@ def test_a_damaged_or_missing_one_is_made_anew_and_is_no_loss(added_up, caplog, 
     assert (new != spoiled, added_up.answers(*VIEWS)) == (True, added_up.before)
 
 
-def test_they_count_towards_the_size_cap_but_push_no_total_out(added_up):
+def test_minutes_and_hours_count_towards_the_size_cap_but_push_no_total_out(added_up):
     files = added_up.files()
     space, bare = Space.of(files, None), Space.of([f for f in files if f.kind not in TIERS], None)
-    assert space.size == sum(file.size_bytes for file in files) > bare.size
+    assert space.size == sum(f.size_bytes for f in files if f.kind != "node_totals") > bare.size
     assert space.totals == bare.totals
 
 

@@ -13,6 +13,7 @@ from gputrail.pipeline.maintenance.maintainer import THOROUGH, Maintainer
 from gputrail.pipeline.maintenance.verify import verify
 from gputrail.schemas.models.reports import Format, Selection
 from gputrail.schemas.store.rows import COARSE_WINDOW_NS, MINUTE_NS, TIERS, WINDOW_NS
+from gputrail.sinks.reports.explain.judged import judging
 from gputrail.sinks.reports.step_blocks import step_blocks
 from gputrail.sinks.reports.steps import print_steps
 from gputrail.sinks.storage.delta import DeltaStore
@@ -149,3 +150,53 @@ def test_a_gpus_time_is_the_same_by_the_minute(workspace, monkeypatch):
     [(busy_ns, later)] = workspace.stored(f"select {figures} from steps")
     assert (len(after[0]), len(after[1])) == (2, later)
     assert sum(row[8] for row in after[0]) == pytest.approx(busy_ns, rel=0.001)
+
+
+JUDGED = "select rank, verdict, step_count, first_step, last_step from stragglers order by rank"
+
+
+def test_steps_whose_numbers_begin_again_in_each_epoch_are_not_added_up(workspace, monkeypatch):
+    step_row = ranks.step_row
+
+    def in_its_epoch(**row):
+        return step_row(**row | {name: row[name] % 50 for name in {"step", "last_step"} & {*row}})
+
+    monkeypatch.setattr(ranks, "step_row", in_its_epoch)
+    batches = list(ranks.job("epochs", ranks.slow(1, forward=30), ranks=24, steps=5000))
+
+    def ask(store):
+        blocks, _ = step_blocks(store, Selection(), None)
+        return store.rows(JUDGED), [block.step_count for block in blocks]
+
+    before, after = before_and_after_compaction(workspace, monkeypatch, batches, ask)
+    assert before == after
+    assert (after[0][1], after[1]) == ((1, "late", 4000, 10, 49), [24 * 490] * 10)
+
+
+@pytest.mark.parametrize(
+    ("first", "steps", "judged"),
+    [(0, 10_001, (9974, 10, 9983)), (10_000, 22_000, (21_952, 10_048, 31_999))],
+)
+def test_ranks_with_records_of_only_a_part_are_compared_on_whole_blocks(
+    workspace, monkeypatch, first, steps, judged
+):
+    batches = [
+        *ranks.job("j", ranks=[0, 1, 2], steps=steps, first_step=lambda rank: first),
+        *ranks.job("j", ranks=[3], steps=32_000 if first else 62_000),
+    ]
+    before, after = before_and_after_compaction(
+        workspace, monkeypatch, batches, lambda store: store.rows(JUDGED)
+    )
+    assert before == after
+    assert [row[2:] for row in after] == [judged] * 4
+
+
+def test_steps_in_an_earlier_minute_were_the_warm_up(workspace, monkeypatch):
+    monkeypatch.setattr(ranks, "START_NS", ranks.START_NS // MINUTE_NS * MINUTE_NS)
+    batches = list(ranks.job("slow", lambda rank, step: {"forward": 5400}, ranks=2))
+
+    def ask(store):
+        with judging(store, Selection(since_ns=ranks.START_NS + MINUTE_NS)) as judged:
+            return [process.count for process in judged.processes]
+
+    assert before_and_after_compaction(workspace, monkeypatch, batches, ask) == ([90, 90],) * 2

@@ -1,5 +1,6 @@
 """`timeline`, and the views behind it."""
 
+import json
 import random
 from collections import Counter, defaultdict
 
@@ -191,7 +192,16 @@ def test_a_slow_loader_in_a_recorded_process_is_named(workspace, command):
     (worst,) = command.json("timeline", "--late", "-n", 1)
     assert (worst["path"], worst["gap_count"]) == ("train/load", 2)
     with gputrail.Store(workspace.store) as store:  # such a join takes hours on a large trace
-        assert "Nested Loop Join" not in store.sql("from gpu_late_ranges").explain()
+        [(_, plan)] = store.rows("explain (format json) from gpu_late_ranges")
+    with_one_value = {"start_ns >= SUBQUERY", "SUBQUERY <= start_ns"}
+    assert set(nested_loops(json.loads(plan))) == with_one_value
+
+
+def nested_loops(operators):
+    for operator in operators:
+        if operator["name"] == "NESTED_LOOP_JOIN":
+            yield operator["extra_info"]["Conditions"]
+        yield from nested_loops(operator["children"])
 
 
 def test_timeline_says_why_it_has_nothing_and_what_it_cannot_know(workspace, command):

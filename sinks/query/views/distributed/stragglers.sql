@@ -20,10 +20,10 @@ CREATE MACRO _beyond_the_others_ns(is_own, total_ns, steps) AS
     max(total_ns) FILTER (is_own) - max(steps) FILTER (is_own) * coalesce(median(total_ns / steps) FILTER (NOT is_own), 0);
 
 -- When a process's steps began and ended. A row for a device has no `step_count`.
-CREATE MACRO _life(start_ns, step, steps) AS {
+CREATE MACRO _life(start_ns, step, steps, is_by_minute) AS {
     'first_ns': min(start_ns), 'last_ns': max(start_ns), 'step_count': sum(steps),
     'first_step': min(step), 'last_step': max(if(steps > 0, step, NULL)),
-    'first_merged_step': min(if(steps > 1, step, NULL)), 'last_gpu_step': max(if(steps IS NULL, step, NULL))
+    'first_merged_step': min(if(steps > 1 AND is_by_minute IS NOT true, step, NULL)), 'last_gpu_step': max(if(steps IS NULL, step, NULL))
 };
 
 -- The table `from_spans` has rows like those of `_steps`, for the processes that have no records.
@@ -57,11 +57,11 @@ WITH bars AS (
     SELECT process FROM _job_batches WHERE process IS NOT NULL GROUP BY process HAVING count(DISTINCT (service, version)) > 1
 ), lives AS (
     -- Grouping by labels is slow, so it is left for the rare process that changed them.
-    SELECT process, NULL AS labels, _life(start_ns, step, step_count) AS life
+    SELECT process, NULL AS labels, _life(start_ns, step, step_count, is_by_minute) AS life
     FROM records WHERE step IS NOT NULL GROUP BY process
     HAVING process NOT IN (FROM relabelled)
     UNION ALL
-    SELECT process, [service, version] AS labels, _life(start_ns, step, step_count) FROM records SEMI JOIN relabelled USING (process)
+    SELECT process, [service, version] AS labels, _life(start_ns, step, step_count, is_by_minute) FROM records SEMI JOIN relabelled USING (process)
     WHERE step IS NOT NULL GROUP BY process, labels
 ), named AS (
     SELECT
@@ -94,18 +94,21 @@ WITH bars AS (
     -- The steps that most ranks have, after the warm-up. A running process's newest GPU work may be incomplete.
     SELECT
         job, -quantile_disc(-first_step, 0.5) AS first_step,
-        quantile_disc(if(coalesce(state, 'lost') = 'lost', least(last_step, last_gpu_step - 1), last_step), 0.5) AS to_step,
+        quantile_disc(if(coalesce(state, 'lost') = 'lost', least(last_step, last_gpu_step - 1), last_step), 0.5) AS common_step,
         max(step_count) AS step_count, min(first_merged_step) AS first_merged_step, bool_or(state = 'imported') AS is_import,
-        count(*) AS member_count, if(bool_or(process IN (SELECT process FROM _middles)), getvariable('_block_steps'), 1) AS block_steps
-    FROM members WHERE step_count > 0 GROUP BY job
+        count(*) AS member_count, min(m.from_step) AS blocks_from_step, max(m.to_step) AS blocks_to_step,
+        if(blocks_from_step IS NULL, 1, getvariable('_block_steps')) AS block_steps
+    FROM members LEFT JOIN _middles AS m USING (process) WHERE step_count > 0 GROUP BY job
 ), plans AS (
     SELECT
-        job, to_step, greatest((to_step - first_step) // step_count, 1)::BIGINT AS stride,
+        job, greatest((common_step - first_step) // step_count, 1)::BIGINT AS stride,
         least(first_merged_step, first_step + CASE
             WHEN is_import THEN (first_step = 0 AND step_count > 1)::INTEGER
             ELSE least(10, greatest(step_count // 5, 1)) * stride
-        END)::BIGINT AS from_step,
-        -- A round is whole blocks, so that each rank's has the same steps.
+        END)::BIGINT AS warm_step,
+        -- No cut falls inside a block that a rank has added up, so that all ranks are judged on the same steps.
+        if(warm_step > blocks_from_step, (warm_step - 1) // block_steps * block_steps + block_steps, warm_step) AS from_step,
+        if(common_step < blocks_to_step, (common_step + 1) // block_steps * block_steps - 1, common_step) AS to_step,
         from_step - from_step % block_steps AS origin_step,
         (greatest(to_step - origin_step, 0) // 40 // block_steps + 1) * block_steps AS round_steps,
         greatest(to_step - 50_000 // member_count * stride::HUGEINT, 0)::BIGINT AS latest_from_step

@@ -21,29 +21,39 @@ CREATE MACRO _first_record_ns(since_ns) AS (
     WHERE coalesce(last_ns, 0) >= since_ns OR duration_ns::HUGEINT + start_ns + getvariable('_minute_ns') >= since_ns
 );
 
--- For each process with at least fifty blocks of steps in the selected minutes: the whole
--- minutes, from `from_ns` to `to_ns`, that have `head_steps` of its own before them, and after them
--- `tail_steps` of all the processes that ran beside it.
-CREATE MACRO _middle_minutes(service, version, host, rank, since_ns, until_ns, head_steps, tail_steps) AS TABLE
+CREATE MACRO _steps_ended_before(at_ns) AS TABLE
+FROM _step_minutes WHERE start_ns < _rounded_down(_first_record_ns(at_ns), getvariable('_minute_ns'))
+UNION ALL
+FROM _steps
+WHERE start_ns >= _rounded_down(_first_record_ns(at_ns), getvariable('_minute_ns'))
+  AND start_ns < at_ns AND start_ns + duration_ns < at_ns;
+
+-- For each process whose step numbers only go up, and which has at least fifty blocks of steps in the selected
+-- minutes: the whole minutes, from `from_ns` to `to_ns`, that have `head_steps` of its own before them, and after them
+-- `tail_steps` of all its run's processes. `from_step` and `to_step` are the steps that begin next at those times.
+CREATE MACRO _middle_minutes(only_service, only_version, only_host, only_rank, since_ns, until_ns, head_steps, tail_steps) AS TABLE
 SELECT
     process,
     min(minute_ns) FILTER (before >= head_steps) AS from_ns,
-    max(minute_ns) FILTER ((total - before) * peers >= tail_steps) AS to_ns
+    max(minute_ns) FILTER ((total - before) * peers >= tail_steps) AS to_ns,
+    min(first_step) FILTER (before >= head_steps) AS from_step,
+    max(first_step) FILTER ((total - before) * peers >= tail_steps) AS to_step
 FROM (
     SELECT
-        process, _rounded_down(start_ns, getvariable('_minute_ns')) AS minute_ns,
+        process, _rounded_down(start_ns, getvariable('_minute_ns')) AS minute_ns, min(step) AS first_step,
+        min(step) <= lag(max(coalesce(last_step, step))) OVER (PARTITION BY process ORDER BY minute_ns) AS goes_back,
         sum(sum(step_count)) OVER (PARTITION BY process ORDER BY minute_ns) - sum(step_count) AS before,
         sum(sum(step_count)) OVER (PARTITION BY process) AS total,
-        count(*) OVER (PARTITION BY min(s.service), min(s.version), minute_ns) AS peers
-    FROM _step_minutes AS s
+        count(*) OVER (PARTITION BY min(run), min(service), min(version), minute_ns) AS peers
+    FROM _step_minutes LEFT JOIN (SELECT process, run FROM _run_members) USING (process)
     WHERE step_count > 0
-      AND _is(s.service, service) AND _is(s.version, version) AND _is(s.host, host) AND _is(s.rank, rank)
+      AND _is(service, only_service) AND _is(version, only_version) AND _is(host, only_host) AND _is(rank, only_rank)
       AND start_ns >= _first_whole(since_ns, getvariable('_minute_ns'))
       AND start_ns < _past_whole(until_ns, getvariable('_minute_ns'))
     GROUP BY process, minute_ns
 )
 GROUP BY process
-HAVING max(total) >= 50 * getvariable('_block_steps') AND from_ns < to_ns;
+HAVING max(total) >= 50 * getvariable('_block_steps') AND from_ns < to_ns AND bool_or(goes_back) IS NOT true;
 
 -- The records of the processes in `middles`, a table of _middle_minutes(), with those minutes added up.
 CREATE MACRO _with_middles_added_up(middles) AS TABLE
