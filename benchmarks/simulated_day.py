@@ -100,7 +100,7 @@ class Day(Job):
 
         record = {"start_ns": START_NS + steps * step_ns, "step": steps}
         phases = {name: about(share) for name, share in _SHARES_ON_HOST.items()}
-        duration_ns = step_ns - about(0.01)
+        duration_ns = np.full(len(steps), step_ns)
         compute_ns, idle_ns = about(0.88), about(0.02)
         exposed_ns = duration_ns - compute_ns - idle_ns
         rows = step_rows(

@@ -72,12 +72,21 @@ def start_of_latest(
     """When the latest `count` of the selected step records begin, or None if there are fewer."""
     chosen = f"{condition} AND {filters.labelled(selection)}"
     chosen += f" AND {filters.in_time(selection, 'start_ns')}"
-    [(start_ns,)] = store.rows(
-        f"""SELECT if(count(*) = {count:d}, min(start_ns), NULL) FROM (
-                SELECT start_ns FROM _steps WHERE {chosen}
-                ORDER BY start_ns DESC LIMIT {count:d})"""
+    # They seldom begin before twice as many steps, so earlier records are read only if they do.
+    [(guess_ns,)] = store.rows(
+        f"""SELECT max(start_ns) FROM (
+                SELECT start_ns FROM _step_minutes WHERE {chosen}
+                QUALIFY sum(step_count) OVER (ORDER BY start_ns DESC) >= {2 * count:d})"""
     )
-    return None if start_ns is None else int(start_ns)
+    for later in [*([f"start_ns >= {guess_ns}"] if guess_ns else []), "true"]:
+        [(start_ns,)] = store.rows(
+            f"""SELECT if(count(*) = {count:d}, min(start_ns), NULL) FROM (
+                    SELECT start_ns FROM _steps WHERE {chosen} AND {later}
+                    ORDER BY start_ns DESC LIMIT {count:d})"""
+        )
+        if start_ns is not None:
+            return int(start_ns)
+    return None
 
 
 def _any(rows: duckdb.DuckDBPyRelation, condition: str) -> bool:

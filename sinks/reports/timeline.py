@@ -123,12 +123,26 @@ def _print_late_ranges(
     length_ns = round(_EVENTS_IN_TABLE / events_a_ns) if events_a_ns else last_ns - first_ns
     length_ns = min(length_ns, _LONGEST_IN_TABLE_NS)
     if (events or 0) > _EVENTS_IN_TABLE and length_ns < last_ns - first_ns:
+        length_ns = _shortened_by_bursts(store, selection, last_ns, length_ns)
         selection = replace(selection, since_ns=last_ns - length_ns)
         heading += f", in the last {format_duration(length_ns)}"
         notes.append("the host's ranges are those of the selection's end. For all of it: --late")
     out.write(f"\n{heading}:\n")
     show(_worst_ranges(store, selection, limit), labels + _LATE, out)
     return notes
+
+
+def _shortened_by_bursts(store: Store, selection: Selection, last_ns: int, length_ns: int) -> int:
+    """The length came from the mean rate, and the end of the selection may have far more events."""
+    [(seconds,)] = store.rows(
+        f"""SELECT min(seconds) FROM (
+                SELECT ({last_ns} - start_ns) // {10**9} + 1 AS seconds FROM _spans
+                WHERE start_ns BETWEEN {last_ns - length_ns} AND {last_ns}
+                  AND {filters.labelled(selection)}
+                GROUP BY seconds
+                QUALIFY sum(count(*)) OVER (ORDER BY seconds) > {_EVENTS_IN_TABLE})"""
+    )
+    return min(length_ns, seconds * 10**9) if seconds else length_ns
 
 
 def _ranges_leave_out(store: Store, selection: Selection) -> list[str]:

@@ -277,3 +277,16 @@ def test_the_table_takes_its_late_ranges_from_the_end_of_a_large_selection(works
     assert ("early" in done.stdout, "lately" in done.stdout) == (False, True)
     assert ("in the last 5 us" in done.stdout, "--late" in done.stderr) == (True, True)
     assert "early" in workspace.cli("timeline", "--late").stdout
+
+
+def test_a_burst_at_the_end_shortens_the_time_of_the_late_ranges(workspace, monkeypatch):
+    spans = []
+    for number, second in enumerate([0, 900, *[999] * 8]):
+        at_ns, launch = T + second * 10**9 + 1000 * number, {"correlation_id": number + 1}
+        spans += [
+            on_thread(1, otlp.span("cudaLaunchKernel", 10, at_ns, kind="runtime", **launch)),
+            otlp.span("gemm", 150, at_ns + 50, kind="kernel", device=0, **launch),
+        ]
+    workspace.send(otlp.message(spans))
+    monkeypatch.setattr("gputrail.sinks.reports.timeline._EVENTS_IN_TABLE", 10)
+    assert "in the last 1 s" in workspace.cli("timeline").stdout  # and not 500 s, by the mean rate

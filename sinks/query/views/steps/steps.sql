@@ -12,11 +12,16 @@ WITH on_host AS (
       AND _in_time(start_ns, start_ns + duration_ns, since_ns, until_ns)
       AND (since_ns IS NULL OR start_ns >= _first_record_ns(since_ns))
       AND (step_count > 0 OR process NOT IN (SELECT DISTINCT process FROM _step_minutes WHERE step IS NOT NULL))
+), _running AS MATERIALIZED (
+    SELECT process, max(start_ns) AS last_row_ns
+    FROM _step_minutes SEMI JOIN (FROM _processes WHERE coalesce(ended, 'lost') = 'lost') USING (process)
+    WHERE first_ns IS NOT NULL
+    GROUP BY process
 ), unsettled AS (
     -- The GPU's work is reported late, so the newest record that has any may get more.
     SELECT process, max(start_ns) AS from_ns
-    FROM _steps SEMI JOIN (FROM _processes WHERE coalesce(ended, 'lost') = 'lost') USING (process)
-    WHERE first_ns IS NOT NULL
+    FROM _steps SEMI JOIN _running USING (process)
+    WHERE first_ns IS NOT NULL AND start_ns >= (SELECT min(last_row_ns) FROM _running)
     GROUP BY process
 ), on_devices AS (
     SELECT
@@ -29,6 +34,7 @@ WITH on_host AS (
         greatest(bit_count(bit_or(_device_bit(device))), 1) AS device_count
     FROM _steps SEMI JOIN on_host USING (process, start_ns) LEFT JOIN unsettled USING (process)
     WHERE duration_ns IS NULL AND coalesce(start_ns < from_ns, true)
+      AND (since_ns IS NULL OR start_ns >= _first_record_ns(since_ns))
     GROUP BY process, start_ns
     HAVING count(lacks_work) = 0 AND gpu_busy_ns >= 0
 )
