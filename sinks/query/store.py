@@ -94,6 +94,17 @@ class Store:
             size = _SORTING_BYTES + threads * _SORTING_BYTES_A_THREAD
             self.rows(f"SET threads = {threads}; SET memory_limit = '{size}B'")
 
+    @contextmanager
+    def spilling_early(self) -> Iterator[None]:
+        """The same for one block."""
+        [(threads,)] = self.rows("SELECT current_setting('threads')")
+        self.spill_early()
+        try:
+            yield
+        finally:
+            size = self._memory_bytes or DEFAULT_QUERY_BYTES
+            self.rows(f"SET threads = {threads}; SET memory_limit = '{size}B'")
+
     def freeze(self) -> None:
         """Pick up no more commits, so that the answers of several queries agree."""
         self._is_frozen = True

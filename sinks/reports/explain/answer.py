@@ -71,7 +71,8 @@ def _check(judged: Judged, account: Account) -> tuple[StepTime | None, list[Find
         account.notes["cut"] = (
             "The run is long, so only its latest steps were judged. --until chooses earlier ones."
         )
-    gpus, stacks = gpu_times(judged), Stacks(judged)
+    with judged.store.spilling_early():
+        gpus, stacks = gpu_times(judged), Stacks(judged)
     phases = PhaseCauses(judged, stacks, account)
     facts = doubts.facts_of(judged)
     for process in judged.processes:

@@ -1,7 +1,7 @@
 """The steps of a run that are judged, and each process's totals over them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -100,8 +100,12 @@ def judging(store: Store, selection: Selection) -> Iterator[Judged]:
     """Choose the rows, and add them up. If any process has steps, no windows are judged."""
     cut_ns = start_of_latest(store, selection, MAX_ROWS + 1)
     latest = replace(selection, since_ns=cut_ns or selection.since_ns)
-    with store.computed("_chosen_steps", f"FROM {filters.view_where('steps', latest)}"):
-        yield _judge(Judged(store, latest, "", [], [], 0, cut_ns is not None))
+    rows = f"FROM {filters.view_where('steps', latest)}"
+    with ExitStack() as tables:
+        with store.spilling_early():
+            tables.enter_context(store.computed("_chosen_steps", rows))
+            judged = _judge(Judged(store, latest, "", [], [], 0, cut_ns is not None))
+        yield judged
 
 
 def _judge(judged: Judged) -> Judged:
