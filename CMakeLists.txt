@@ -60,12 +60,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86
   # TLS descriptors save a tenth of a range's cost. Before 2.40, glibc may spoil vector registers
   # on a thread's first use of one, so only this file has them, and it uses no such register.
   set_source_files_properties(native/library/c_hot_path.cpp PROPERTIES
-    COMPILE_OPTIONS "-mtls-dialect=gnu2;-mgeneral-regs-only;-fno-lto")
+    COMPILE_OPTIONS "-mtls-dialect=gnu2;-mgeneral-regs-only;-fno-lto" SKIP_PRECOMPILE_HEADERS ON)
   # `rep stos`, with which GCC would clear a span, takes longer to start than a call does to finish.
   set(clearing -mmemset-strategy=libcall:-1:noalign)
   set_source_files_properties(native/recorder/assembly/assembler.cpp
     native/recorder/assembly/open_ranges.cpp
-    PROPERTIES COMPILE_OPTIONS ${clearing})
+    PROPERTIES COMPILE_OPTIONS ${clearing} SKIP_PRECOMPILE_HEADERS ON)
   target_link_options(gputrail PRIVATE ${clearing})
 endif()
 # Its threads and callbacks outlive a dlclose().
@@ -99,3 +99,13 @@ else()
   install(FILES native/include/gputrail.h DESTINATION gputrail/include)
   install(FILES cmake/gputrailConfig.cmake DESTINATION gputrail/lib/cmake/gputrail)
 endif()
+
+# Most of a file's compile time would go to the standard headers. `make lint` builds without this,
+# so each file still includes what it needs.
+foreach(target gputrail gputrail_traces _native)
+  if(TARGET ${target})
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <cmath>
+      <condition_variable> <deque> <functional> <map> <memory> <mutex> <optional> <set> <string>
+      <string_view> <thread> <unordered_map> <vector>)
+  endif()
+endforeach()

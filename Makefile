@@ -33,7 +33,7 @@ test: $(VENV)/dev ## Run the tests; those that need Kafka skip without Java and 
 	$(PYTEST) --numprocesses 4 -m "not heavy" $(ARGS)
 
 test-all: $(VENV)/dev ## Also the slow ones, such as installing from a wheel and a git URL
-	$(PYTEST) --numprocesses logical --maxprocesses 4 $(ARGS)
+	$(PYTEST) --numprocesses 3 $(ARGS)
 
 lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the compiler's warnings
 	$(BIN)/ruff check .
@@ -42,7 +42,8 @@ lint: $(VENV)/dev ## ruff, strict mypy, import-linter, clang-format and the comp
 	$(BIN)/lint-imports
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-		-DGPUTRAIL_WERROR=ON -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+		-DGPUTRAIL_WERROR=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+		-DPython_EXECUTABLE="$(abspath $(BIN))/python"
 	$(BIN)/cmake --build build/lint --parallel 2 -- --no-print-directory
 
 format: $(VENV)/dev ## Format the Python and the C++

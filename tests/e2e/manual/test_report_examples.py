@@ -59,8 +59,9 @@ def outputs(workspace, example, **variables):
 @examples("README.md", commands="gputrail doctor")
 def test_the_readmes_first_commands(workspace, commands):
     (workspace.folder / "train.py").write_text(TRAIN)
-    doctor, _, answer, runs, top, rows = outputs(workspace, commands)
+    doctor, _, answer, hangs, runs, top, rows = outputs(workspace, commands)
     assert "trainer" in answer
+    assert "culprit" not in hangs
     assert re.search(r"trainer .* succeeded", runs)
     assert str(workspace.store) in doctor
     assert re.search(r"train_step\s+160\s", top)

@@ -144,7 +144,7 @@ def test_a_user_with_no_daemon_gets_a_bounded_amount_from_each_query(history, mo
     gputrail.open_store().close()
     assert len(history.files()) == 80  # nothing came, so nothing changes
     monkeypatch.setattr(
-        "gputrail.app.query.COMPACTING",
+        "gputrail.pipeline.maintenance.maintainer.COMPACTING",
         replace(COMPACTING, limits=plan.Limits(files=18), seconds=0),
     )
     history.workspace.send(history.batch(recorder))

@@ -147,5 +147,5 @@ def test_run_names_a_stopped_rank_of_an_unmodified_job_while_it_hangs(torch_serv
         said = next(line for line in job.stderr if line.startswith("gputrail:"))
     finally:
         _, at_the_end = job.communicate("\n")
-    assert "the culprit is rank 1." in said
+    assert "and waits for rank 1." in said
     assert "hang" in at_the_end

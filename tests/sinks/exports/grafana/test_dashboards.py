@@ -168,8 +168,9 @@ def test_each_panel_agrees_with_sql(workspace, prometheus, promtool):
     )
     other.batch(event("marker", "lost"), event("marker", "lost"), at_ns=late_ns)
     last = other.batch(at_ns=late_ns, ring_full=12)
-    stall = otlp.span("gputrail.stall", 1, late_ns, kind="marker", stall='{"state": "stalled"}')
-    workspace.send(otlp.message([stall], other.resource))
+    stalled = {"kind": "marker", "stall": '{"state": "stalled"}'}
+    reports = [otlp.span("gputrail.stall", ns, late_ns, **stalled) for ns in (1, 1000)]  # a hang
+    workspace.send(otlp.message(reports, other.resource))
     workspace.send(first, last)
     wait_until(lambda: stored("select count(*) from losses") == 2)
     least = stored("select count(*) from spans")
