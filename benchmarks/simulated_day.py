@@ -11,7 +11,7 @@ import numpy as np
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from benchmarks.simulated_job import START_NS, Job, varint
-from benchmarks.simulated_ranks import step_rows
+from benchmarks.simulated_ranks import step_records
 from benchmarks.simulated_steps import Event, small_step
 from gputrail.pipeline.source import Message
 from gputrail.schemas import native
@@ -102,31 +102,9 @@ class Day(Job):
         phases = {name: about(share) for name, share in _SHARES_ON_HOST.items()}
         duration_ns = np.full(len(steps), step_ns)
         compute_ns, idle_ns = about(0.88), about(0.02)
-        exposed_ns = duration_ns - compute_ns - idle_ns
-        rows = step_rows(
-            **record,
-            **phases,
-            step_count=1,
-            duration_ns=duration_ns,
-            other_ns=duration_ns - sum(phases.values()),
-            cpu_ns=about(0.9),
-            run_queue_ns=about(0.001),
-            rss_bytes=8 << 30,
-        ) + step_rows(
-            **record,
-            device=0,
-            first_ns=record["start_ns"] + idle_ns,
-            last_ns=record["start_ns"] + duration_ns,
-            lead_in_ns=idle_ns,
-            busy_ns=compute_ns + exposed_ns,
-            compute_ns=compute_ns,
-            comm_ns=exposed_ns,
-            min_exposed_comm_ns=exposed_ns,
-            idle_late_ns=idle_ns,
-        )
+        on_cpu = about(0.9), about(0.001)
+        span = step_records(record, phases, duration_ns, compute_ns, idle_ns, *on_cpu)
         section = ResourceSpans()
-        span = otlp.span("gputrail.steps", 0, int(record["start_ns"][-1]), kind="marker")
-        span.attributes.add(key="gputrail.steps").value.bytes_value = rows
         section.scope_spans.add().spans.append(span)
         return self.batch(rank, second, "running", section.SerializeToString(), 0)
 

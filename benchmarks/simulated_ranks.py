@@ -26,7 +26,7 @@ _FORWARD_MS, _BACKWARD_MS, _SLOWER_MS, _IDLE_MS = 250, 500, 150, 20
 _VARINT_BYTES = 10
 
 
-def step_rows(**numbers: np.ndarray | int) -> bytes:
+def _rows(**numbers: np.ndarray | int) -> bytes:
     """Rows of native/otlp/step_rows.h, with each varint padded to one length."""
     places = sorted(map(native.STEP_COLUMNS.index, numbers))
     zigzags = [np.asarray(numbers[native.STEP_COLUMNS[place]], np.uint64) * 2 for place in places]
@@ -35,6 +35,43 @@ def step_rows(**numbers: np.ndarray | int) -> bytes:
     octets = values[..., None] >> (7 * np.arange(_VARINT_BYTES, dtype=np.uint64)) & 0x7F
     octets[..., :-1] |= 0x80
     return octets.astype(np.uint8).tobytes()
+
+
+def step_records(
+    record: dict[str, np.ndarray],
+    phases: dict[str, np.ndarray],
+    duration_ns: np.ndarray,
+    compute_ns: np.ndarray,
+    idle_ns: np.ndarray,
+    cpu_ns: np.ndarray,
+    run_queue_ns: np.ndarray,
+) -> Span:
+    """Steps with one GPU, which communicates whenever it neither computes nor idles."""
+    exposed_ns = duration_ns - compute_ns - idle_ns
+    rows = _rows(
+        **record,
+        **phases,
+        step_count=1,
+        duration_ns=duration_ns,
+        other_ns=duration_ns - sum(phases.values()),
+        cpu_ns=cpu_ns,
+        run_queue_ns=run_queue_ns,
+        rss_bytes=8 << 30,
+    ) + _rows(
+        **record,
+        device=0,
+        first_ns=record["start_ns"] + idle_ns,
+        last_ns=record["start_ns"] + duration_ns,
+        lead_in_ns=idle_ns,
+        busy_ns=compute_ns + exposed_ns,
+        compute_ns=compute_ns,
+        comm_ns=exposed_ns,
+        min_exposed_comm_ns=exposed_ns,
+        idle_late_ns=idle_ns,
+    )
+    span = otlp.span("gputrail.steps", 0, int(record["start_ns"][-1]), kind="marker")
+    span.attributes.add(key="gputrail.steps").value.bytes_value = rows
+    return span
 
 
 class Job:
@@ -82,31 +119,7 @@ class Job:
         phases = {f"{name}_ns": about(ms) for name, ms in _HOST_MS.items()}
         duration_ns = STEP_NS + about(10) - 10 * MS
         compute_ns, idle_ns = about(forward_ms + _BACKWARD_MS), about(_IDLE_MS)
-        exposed_ns = duration_ns - compute_ns - idle_ns
-        rows = step_rows(
-            **record,
-            **phases,
-            step_count=1,
-            duration_ns=duration_ns,
-            other_ns=duration_ns - sum(phases.values()),
-            cpu_ns=about(900),
-            run_queue_ns=about(1),
-            rss_bytes=8 << 30,
-        ) + step_rows(
-            **record,
-            device=0,
-            first_ns=record["start_ns"] + idle_ns,
-            last_ns=record["start_ns"] + duration_ns,
-            lead_in_ns=idle_ns,
-            busy_ns=compute_ns + exposed_ns,
-            compute_ns=compute_ns,
-            comm_ns=exposed_ns,
-            min_exposed_comm_ns=exposed_ns,
-            idle_late_ns=idle_ns,
-        )
-        span = otlp.span("gputrail.steps", 0, int(record["start_ns"][-1]), kind="marker")
-        span.attributes.add(key="gputrail.steps").value.bytes_value = rows
-        return span
+        return step_records(record, phases, duration_ns, compute_ns, idle_ns, about(900), about(1))
 
     def read(self, seconds: float) -> Iterator[Message]:
         if self.caught_up():

@@ -3,17 +3,9 @@
 
 -- Rows to be chosen by `start_ns` from `since_ns` to `until_ns`. Only the minutes that those cut are single records.
 CREATE MACRO _steps_by_minute(since_ns, until_ns) AS TABLE
-FROM _step_minutes
-WHERE start_ns < _past_whole(until_ns, getvariable('_minute_ns'))
-  AND (start_ns < _rounded_down(greatest(since_ns, 0), getvariable('_minute_ns'))
-       OR start_ns >= _first_whole(since_ns, getvariable('_minute_ns')))
+FROM _step_minutes WHERE _in_uncut_minute(start_ns, since_ns, until_ns)
 UNION ALL
-FROM _steps
-WHERE coalesce(since_ns, until_ns) IS NOT NULL
-  AND start_ns >= _rounded_down(greatest(since_ns, 0), getvariable('_minute_ns'))
-  AND start_ns < coalesce(until_ns, getvariable('_too_large'))
-  AND (start_ns < _first_whole(since_ns, getvariable('_minute_ns'))
-       OR start_ns >= _past_whole(until_ns, getvariable('_minute_ns')));
+FROM _steps WHERE _in_cut_minute(start_ns, since_ns, until_ns);
 
 -- No record that began before this reaches `since_ns`. A filter on it skips the earlier files.
 CREATE MACRO _first_record_ns(since_ns) AS (
